@@ -1,0 +1,37 @@
+"""IMIMLC's paper recipe with an ordinary `SVC` per column and per label, as a yardstick."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.svm import SVC
+
+from raymiml.imimlc import coding, fisher
+
+
+class PlainIMIMLC:
+    """With the same seed it draws the same subtasks and mixture as `IMIMLC`."""
+
+    def __init__(self, k: int, d: int, n_components: int, seed: int) -> None:
+        self.k, self.d, self.n_components, self.seed = k, d, n_components, seed
+
+    def fit(self, bags: Sequence[np.ndarray], Y: np.ndarray) -> "PlainIMIMLC":
+        rng = np.random.default_rng(self.seed)
+        subtasks = coding.draw_subtasks(Y.shape[1], self.k, self.d, rng)
+        self.code = coding.code_matrix(subtasks, Y.shape[1])
+        self.mixture = fisher.fit_mixture(bags, self.n_components, int(rng.integers(2**31)))
+        vectors = fisher.fisher_vectors(self.mixture, bags)
+        self.base = [
+            SVC(C=10, gamma=0.5).fit(vectors[target != 0], target[target != 0])
+            for target in coding.column_targets(Y, subtasks)
+        ]
+        soft = self._soft_labels(vectors)
+        self.deciders = [SVC(C=1, gamma="scale").fit(soft, column) for column in Y.T]
+        return self
+
+    def decision_function(self, bags: Sequence[np.ndarray]) -> np.ndarray:
+        soft = self._soft_labels(fisher.fisher_vectors(self.mixture, bags))
+        return np.column_stack([svm.decision_function(soft) for svm in self.deciders])
+
+    def _soft_labels(self, vectors: np.ndarray) -> np.ndarray:
+        signs = np.column_stack([svm.predict(vectors) for svm in self.base])
+        return coding.soft_labels(signs, self.code)

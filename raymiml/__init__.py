@@ -1,0 +1,42 @@
+"""Multi-label learning from poor labels, on Ray.
+
+The names in `__all__` are the public API. Each is imported on first use, so that the command
+line starts quickly and nothing loads Ray or torch before it needs them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raymiml.version import VERSION
+
+if TYPE_CHECKING:
+    from raymiml.cluster.resources import Resources
+    from raymiml.data.dataset import LabeledData
+    from raymiml.data.read import read_dataset
+    from raymiml.estimators.evaluation import evaluate
+    from raymiml.estimators.imimlc import IMIMLC
+    from raymiml.estimators.loading import load_model
+    from raymiml.runs.train import run
+
+__version__ = VERSION
+__all__ = ["IMIMLC", "LabeledData", "Resources", "evaluate", "load_model", "read_dataset", "run"]
+
+_HOMES = {
+    "IMIMLC": "estimators.imimlc",
+    "LabeledData": "data.dataset",
+    "Resources": "cluster.resources",
+    "evaluate": "estimators.evaluation",
+    "load_model": "estimators.loading",
+    "read_dataset": "data.read",
+    "run": "runs.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raymiml' has no attribute {name!r}")
+    return getattr(import_module(f"raymiml.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,220 @@
+"""The command line: parse, call `runs`, print.
+
+Each command imports what it needs when it runs, so that `--help` is quick.
+"""
+
+import functools
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from raymiml.errors import InputError, RunError
+from raymiml.version import VERSION
+
+if TYPE_CHECKING:
+    from raymiml.runs.job import DataSection, Job
+    from raymiml.runs.train import Outcome
+
+Command = Callable[..., None]
+
+_BASELINE = "commonest labels"
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="raymiml")
+def main() -> None:
+    """Multi-label learning from poor labels, on Ray. Start with `raymiml demo`."""
+
+
+def _reported(command: Command) -> Command:
+    """Show progress while the command runs, and turn a known failure into one message."""
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        from raymiml.terminal.reporting import Reporter
+
+        reporter = Reporter()
+        try:
+            with reporter.attached():
+                command(**options)
+        except BrokenPipeError:
+            raise
+        except (InputError, RunError, OSError, MemoryError) as error:
+            reporter.say(f"Error: {str(error) or type(error).__name__}", "red")
+            sys.exit(2 if isinstance(error, InputError | FileNotFoundError) else 1)
+        except KeyboardInterrupt:
+            reporter.say("Interrupted.")
+            sys.exit(130)
+
+    return wrapper
+
+
+def _options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+_reader_options = _options(
+    click.option(
+        "--labels",
+        multiple=True,
+        metavar="FILE|NAMES",
+        help="A file of labels, or the label columns or variables, with commas between.",
+    ),
+    click.option(
+        "--features", multiple=True, metavar="NAMES", help="The feature columns or variable."
+    ),
+    click.option("--id", metavar="NAME", help="The column or variable that names each sample."),
+    click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_RAY = {"metavar": "auto|off|local|ADDRESS", "help": "Where the work runs."}
+_job_options = _options(
+    click.argument("data", required=False),
+    click.option("-o", "--output", required=True, metavar="RUN", help="A new folder or URI."),
+    click.option("--method", metavar="imimlc", help="By default, the one that suits the data."),
+    click.option("--job", metavar="FILE", help="A YAML job file. Flags override it."),
+    click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.k=4."),
+    click.option("--validation", metavar="DATA", help="Otherwise it is split from DATA."),
+    click.option("--test", metavar="DATA", help="Otherwise it is split from DATA."),
+    click.option("--resume", is_flag=True, help="Continue the run in RUN."),
+    click.option("--ray", **_RAY),  # type: ignore[arg-type]
+    _reader_options,
+)
+
+
+def _reader_keys(labels: tuple[str, ...], features: tuple[str, ...], **rest: Any) -> dict[str, Any]:
+    from raymiml.data.read import is_label_file
+
+    def names(values: tuple[str, ...]) -> list[str] | None:
+        # A repeated flag gives one name each time, which is the way to pass a name with a comma.
+        parts = values[0].split(",") if len(values) == 1 else values
+        return [name.strip() for name in parts] or None
+
+    is_file = len(labels) == 1 and is_label_file(labels[0])
+    return {"labels": labels[0] if is_file else names(labels), "features": names(features), **rest}
+
+
+def _reader(options: dict[str, Any]) -> "DataSection":
+    from raymiml.runs.job import DataSection
+
+    return DataSection(**_reader_keys(**options))
+
+
+def _job(
+    data: str | None,
+    job: str | None,
+    method: str | None,
+    ray: str | None,
+    changes: tuple[str, ...],
+    **files: Any,
+) -> "Job":
+    from raymiml.runs.job import load_job
+    from raymiml.runs.job_file import parse_override
+
+    def given(values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if value is not None}
+
+    flags = {
+        "ray": ray,
+        "data": given(_reader_keys(train=data, **files)) or None,
+        "model": given({"method": method}) or None,
+    }
+    return load_job(job or {}, [given(flags), *map(parse_override, changes)])
+
+
+def _show_outcome(outcome: "Outcome") -> None:
+    from raymiml.terminal.results import show_scores
+
+    if outcome.scores:
+        last = list(outcome.scores)[-1]
+        show_scores(outcome.scores | {f"{_BASELINE} ({last})": outcome.baseline[last]})
+
+
+@main.command()
+@click.option("-o", "--output", metavar="RUN", help="A new folder.  [default: raymiml-demo]")
+@click.option("--ray", default="local", show_default=True, **_RAY)  # type: ignore[arg-type]
+@_reported
+def demo(output: str | None, ray: str) -> None:
+    """Train on handwritten digits. Nothing is downloaded."""
+    from raymiml.runs.demo import BAGS, bags_demo, free_folder
+    from raymiml.terminal.results import show_scores
+
+    output = output or free_folder()
+    bags = bags_demo(output, ray)
+    click.echo("\nTest scores on bags of digits, where nine is 25 times rarer than zero:")
+    headline = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss")
+    show_scores({"IMIMLC": bags.scores["test"], _BASELINE: bags.baseline["test"]}, headline)
+    command = shlex.join([_program(), "predict", output, BAGS, "-o", "predictions.csv"])
+    click.echo(f"\nThe run is in {output}. Try next:\n  {command}")
+
+
+def _program() -> str:
+    """How to call raymiml again: as it was called now, which need not be on the PATH."""
+    import shutil
+
+    return "raymiml" if shutil.which("raymiml") or sys.argv[0].endswith(".py") else sys.argv[0]
+
+
+@main.command()
+@click.argument("data")
+@_json_option
+@_reader_options
+@_reported
+def inspect(data: str, as_json: bool, **reader: Any) -> None:
+    """Say what DATA holds."""
+    from raymiml.runs.summary import summarise
+    from raymiml.terminal.results import show_summary
+
+    summary = summarise(_reader(reader).read(data))
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        show_summary(summary)
+
+
+@main.command()
+@_job_options
+@_reported
+def train(output: str, resume: bool, **options: Any) -> None:
+    """Train a model on DATA and score it on held-out samples."""
+    from raymiml.runs.train import train
+
+    _show_outcome(train(_job(**options), output, resume))
+    click.echo(f"\nThe model and its scores are in {output}.")
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@_json_option
+@_reader_options
+@_reported
+def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
+    """Score MODEL, a model file or a run directory, on DATA."""
+    from raymiml.runs.apply import evaluate_file
+    from raymiml.terminal.results import show_labels, show_scores
+
+    assessment = evaluate_file(model, data, _reader(reader))
+    if as_json:
+        click.echo(json.dumps({**assessment.overall, "labels": assessment.by_label}, indent=2))
+    else:
+        show_labels(assessment.by_label)
+        show_scores({"score": assessment.overall})
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
+@_reader_options
+@_reported
+def predict(model: str, data: str, output: str, **reader: Any) -> None:
+    """Write the labels that MODEL gives the samples in DATA."""
+    from raymiml.runs.apply import predict_file
+
+    n_samples = predict_file(model, data, _reader(reader), output)
+    click.echo(f"Wrote the predictions for {n_samples:,} samples to {output}.")

@@ -1,0 +1,77 @@
+"""Whether the connected Ray has room for the workers asked for, and waiting until it has."""
+
+import logging
+import time
+
+import ray
+
+from raymiml.cluster.resources import Resources
+from raymiml.errors import InputError, RunError, counted
+
+log = logging.getLogger(__name__)
+
+_REMINDER_SECONDS = 60
+
+
+def n_slots(resources: Resources) -> int:
+    """How many such workers the living nodes could hold, if they did nothing else."""
+    needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
+    return sum(
+        min(int(node["Resources"].get(kind, 0) // need) for kind, need in needs.items() if need)
+        for node in ray.nodes()
+        if node["Alive"]
+    )
+
+
+def is_local() -> bool:
+    """Whether this process started its own Ray, which no autoscaler will add nodes to."""
+    node = ray._private.worker._global_node
+    return node is not None and bool(node.is_head())
+
+
+def refuse_excess(resources: Resources) -> None:
+    n_workers = resources.n_workers or 1
+    if is_local() and n_slots(resources) < n_workers:
+        raise InputError(
+            f"The resources ask for {_wanted(resources, n_workers)}, but this local Ray has "
+            f"{_present()}. Ask for fewer, or run on a cluster."
+        )
+
+
+class Patience:
+    """Says what is awaited while the cluster is too small, and gives up after `wait_seconds`."""
+
+    def __init__(self, resources: Resources, n_workers: int) -> None:
+        self._resources, self._n_workers = resources, n_workers
+        self._short_since: float | None = None
+        self._said_at = -float("inf")
+
+    def has_room(self) -> bool:
+        if n_slots(self._resources) >= self._n_workers:
+            self._short_since = None
+            return True
+        now, limit = time.monotonic(), self._resources.wait_seconds
+        if self._short_since is None:
+            self._short_since = now
+        wanted = _wanted(self._resources, self._n_workers)
+        if now - self._short_since >= limit:
+            raise RunError(
+                f"Gave up after waiting {limit:g} s for {wanted}. The cluster has {_present()}. "
+                "Add nodes, ask for less, or raise resources.wait_seconds."
+            )
+        if now - self._said_at >= _REMINDER_SECONDS:
+            self._said_at = now
+            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, wanted, _present())
+        return False
+
+
+def _wanted(resources: Resources, n_workers: int) -> str:
+    each = counted(resources.cpus_per_worker, "CPU")
+    if resources.gpus_per_worker:
+        each += f" and {counted(resources.gpus_per_worker, 'GPU')}"
+    return f"{counted(n_workers, 'worker')} with {each}{' each' if n_workers > 1 else ''}"
+
+
+def _present() -> str:
+    total = ray.cluster_resources()
+    return " and ".join(counted(int(total.get(kind, 0)), kind) for kind in ("CPU", "GPU"))

@@ -1,0 +1,70 @@
+"""IMIMLC's ordered map as Ray remote tasks."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import ray
+from threadpoolctl import threadpool_limits
+
+from raymiml.cluster import capacity
+from raymiml.cluster.resources import Resources
+from raymiml.imimlc.mapping import Item, Result, blocks
+from raymiml.progress import tally
+
+# Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
+_CHUNKS_PER_WORKER = 8
+_FEWEST_CHUNKS = 32
+
+
+@ray.remote(scheduling_strategy="SPREAD", max_retries=10)
+def _run_chunk(
+    function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
+) -> tuple[str, list[Any]]:
+    with threadpool_limits(n_threads):
+        return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
+
+
+class RayMap:
+    """A `TaskMap` that puts `shared` in the object store once and sends the items in chunks."""
+
+    def __init__(self, resources: Resources) -> None:
+        # SVMs have no use for a GPU, so none is held for them.
+        self._resources = replace(resources, gpus_per_worker=0)
+        capacity.refuse_excess(resources)
+
+    def __call__(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> Iterator[Result]:
+        n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
+        n_chunks = _CHUNKS_PER_WORKER * (n_workers or capacity.n_slots(self._resources))
+        size = max(1, math.ceil(len(items) / max(n_chunks, _FEWEST_CHUNKS)))
+        waiting = deque(blocks(len(items), size))
+        remote = _run_chunk.options(num_cpus=n_threads)
+        stored = ray.put(shared)
+        patience = capacity.Patience(self._resources, n_workers=1)
+
+        running: dict[Any, slice] = {}
+        finished: dict[int, list[Result]] = {}
+        n_yielded = 0
+        try:
+            while waiting or running:
+                while waiting and len(running) < (n_workers or math.inf):
+                    chunk = waiting.popleft()
+                    running[remote.remote(function, stored, items[chunk], n_threads)] = chunk
+                ready, _ = ray.wait(list(running), timeout=1)
+                if not ready:
+                    patience.has_room()
+                for reference in ready:
+                    node, finished[running.pop(reference).start] = ray.get(reference)
+                    tally("tasks_by_node", node[:8])
+                while n_yielded in finished:
+                    results = finished.pop(n_yielded)
+                    n_yielded += len(results)
+                    yield from results
+        finally:
+            if ray.is_initialized():
+                for reference in running:
+                    ray.cancel(reference)

@@ -1,0 +1,1 @@
+"""One reader per format, and what is done to data before training."""

@@ -1,0 +1,162 @@
+"""Bring what a caller or a reader hands over into one form, or say exactly what is wrong."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from raymiml.errors import InputError, counted, quoted
+
+_FORMS = (
+    "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
+    "array, or pictures as a list of paths."
+)
+
+
+def as_sequence(X: Any) -> Any:
+    """`X` as a dense array of numbers, or as a list with an item per sample."""
+    if sparse.issparse(X):
+        return X.toarray()
+    if isinstance(X, str | bytes | Mapping | os.PathLike) or not hasattr(X, "__iter__"):
+        raise InputError(f"X is a {type(X).__name__}. {_FORMS} Read files with read_dataset.")
+    if not hasattr(X, "__array__"):
+        return list(X)
+    array = np.asarray(X)
+    if array.ndim == 0:
+        raise InputError(f"X is a single value. {_FORMS}")
+    return array if array.ndim == 2 else list(array)
+
+
+def samples(X: Any, ids: list[str]) -> Any:
+    if isinstance(X, list):
+        if all(isinstance(item, str | os.PathLike) for item in X):
+            return [os.fspath(item) for item in X]
+        arrays = [_numbers(item, f'sample "{name}"') for item, name in zip(X, ids, strict=True)]
+        if any(array.ndim > 1 for array in arrays):
+            return _bags(arrays, ids)
+        if any(array.ndim == 0 for array in arrays):
+            raise InputError(f"X holds single values. {_FORMS}")
+        _common_width([len(array) for array in arrays], ids, "sample")
+        X = np.stack(arrays)
+    vectors = _numbers(X, "X")
+    if vectors.shape[1] == 0:
+        raise InputError("the samples have no features.")
+    return vectors
+
+
+def _numbers(values: Any, what: str) -> np.ndarray:
+    """Floats: float32 stays, to spare memory, and every other kind of number becomes float64."""
+    try:
+        array = np.asarray(values.toarray() if sparse.issparse(values) else values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"the values have the type {array.dtype}")
+        return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} is not a table of real numbers with rows of one length ({error})."
+        ) from error
+
+
+def _bags(arrays: list[np.ndarray], ids: list[str]) -> list[np.ndarray]:
+    for array, name in zip(arrays, ids, strict=True):
+        if array.size and array.ndim != 2:
+            raise InputError(
+                f'bag "{name}" has the shape {array.shape}. A bag is (instances, features), also '
+                "when it has one instance."
+            )
+    filled = [position for position, array in enumerate(arrays) if array.size]
+    if filled:
+        widths = [arrays[position].shape[1] for position in filled]
+        width = _common_width(widths, [ids[position] for position in filled], "bag")
+    else:
+        width = max(array.shape[-1] for array in arrays)
+    return [array if array.size else np.empty((0, width)) for array in arrays]
+
+
+def _common_width(widths: list[int], ids: list[str], noun: str) -> int:
+    usual = Counter(widths).most_common(1)[0][0]
+    for width, name in zip(widths, ids, strict=True):
+        if width != usual:
+            raise InputError(
+                f'{noun} "{name}" has {counted(width, "feature")}, but {noun} '
+                f'"{ids[widths.index(usual)]}" has {usual}. All must have the same features.'
+            )
+    return usual
+
+
+def finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
+    if isinstance(X[0], str) or (isinstance(X, np.ndarray) and np.isfinite(X).all()):
+        return
+    for array, name in zip(X, ids, strict=True):
+        if np.isfinite(array).all():
+            continue
+        *instance, feature = np.argwhere(~np.isfinite(array))[0]
+        place = f'bag "{name}", instance {instance[0] + 1}' if instance else f'sample "{name}"'
+        column = f'"{feature_names[feature]}"' if feature_names else feature + 1
+        value = array[(*instance, feature)]
+        raise InputError(
+            f"{place}: feature {column} is {'NaN' if np.isnan(value) else 'infinite'}. "
+            f"Fill it in or remove the {'instance' if instance else 'sample'}."
+        )
+
+
+def label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
+    """(n, L) float32 of 1, 0 and NaN, from 0/1, +1/-1, booleans or a sparse matrix."""
+    matrix = _numbers(Y, "Y")
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InputError(f"Y has the shape {matrix.shape}. It needs a column for each label.")
+    if len(matrix) != len(ids):
+        raise InputError(
+            f"there are {counted(len(ids), 'sample')} but labels for {len(matrix):,}. "
+            "Y needs a row for each sample."
+        )
+    odd = ~(np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix))
+    if odd.any():
+        row, column = np.argwhere(odd)[0]
+        raise InputError(
+            f'sample "{ids[row]}": label {column + 1} is {matrix[row, column]:g}. Use 1 for '
+            "present, 0 or -1 for absent, and NaN for not checked."
+        )
+    if (matrix == -1).any() and (matrix == 0).any():
+        raise InputError(
+            "the labels hold both 0 and -1, so one of them may mean not checked. Use one of the "
+            "two for absent, and NaN for not checked."
+        )
+    return np.maximum(matrix, 0).astype(np.float32, copy=False)
+
+
+def names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True) -> list[str]:
+    if isinstance(values, str):
+        raise InputError(f'the {what} are the one text "{values}". Give a list.')
+    texts = []
+    for position, value in enumerate(values, start=1):
+        if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+            raise InputError(f"the {what} have a gap at {per} {position}. Fill it in.")
+        texts.append(str(value))
+    if len(texts) != n_needed:
+        raise InputError(
+            f"the number of {what} is {len(texts):,}, for {counted(n_needed, per)}. "
+            f"Give one for each {per}."
+        )
+    if distinct and (repeated := [name for name, count in Counter(texts).items() if count > 1]):
+        raise InputError(f"the {what} repeat {quoted(repeated)}. Give each {per} its own name.")
+    return texts
+
+
+def per_instance(values: Any, bags: Any, ids: list[str], what: str) -> list[Any] | None:
+    if values is None:
+        return None
+    lists = list(values)
+    if len(lists) != len(ids):
+        raise InputError(f"there are {what} for {len(lists):,} of {counted(len(ids), 'bag')}.")
+    for items, bag, name in zip(lists, bags, ids, strict=True):
+        if len(items) != len(bag):
+            raise InputError(
+                f'bag "{name}" has {counted(len(bag), "instance")}, but {what} for {len(items)}.'
+            )
+    return lists

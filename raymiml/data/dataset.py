@@ -1,0 +1,122 @@
+"""`LabeledData`: samples, their labels and their names, whatever file they came from."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from raymiml.data import checks
+from raymiml.errors import InputError
+
+Kind = Literal["bags", "vectors", "pictures"]
+
+
+def numbered_labels(n_labels: int) -> list[str]:
+    """The names of labels that came without any."""
+    return [f"label{number}" for number in range(1, n_labels + 1)]
+
+
+@dataclass(eq=False, repr=False)
+class LabeledData:
+    """A data set, checked when it is made.
+
+    X: bags as a list of (n_i, D) arrays, vectors as an (n, D) array, or pictures as paths.
+    Y: (n, L) with 1 present, 0 absent and NaN not checked; None for data without labels.
+    label_names, feature_names: columns are matched by these wherever both sides have them.
+    ids: a name per sample; by default its number, from 1.
+    instance_ids: per bag, a name per instance.
+    groups: a name per sample; samples that share one are never split apart.
+    instance_labels: per bag, the label of each instance or None. Never used for training.
+    """
+
+    X: Any
+    Y: Any = None
+    label_names: Any = None
+    feature_names: Any = None
+    ids: Any = None
+    instance_ids: Any = None
+    groups: Any = None
+    instance_labels: Any = field(default=None, kw_only=True)
+    # Where the data came from, for messages.
+    _source: str = field(default="the data", kw_only=True)
+    # The file names only the labels that occur in it, so any other label is absent throughout.
+    _open_labels: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        try:
+            self._check()
+        except InputError as error:
+            if self._source == "the data":
+                raise
+            raise InputError(f"{self._source}: {error}") from None
+
+    def _check(self) -> None:
+        self.X = checks.as_sequence(self.X)
+        n_samples = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
+        if n_samples == 0:
+            raise InputError("there are no samples.")
+        if self.ids is None:
+            self.ids = range(1, n_samples + 1)
+        self.ids = checks.names(self.ids, n_samples, "ids", "sample", distinct=False)
+        self.X = checks.samples(self.X, self.ids)
+        if self.feature_names is not None:
+            self.feature_names = checks.names(
+                self.feature_names, self.n_features, "feature names", "feature"
+            )
+        checks.finite(self.X, self.ids, self.feature_names)
+        if self.groups is not None:
+            self.groups = checks.names(self.groups, n_samples, "groups", "sample", distinct=False)
+        if self.Y is not None:
+            self.Y = checks.label_matrix(self.Y, self.ids)
+            given = (
+                numbered_labels(self.Y.shape[1]) if self.label_names is None else self.label_names
+            )
+            self.label_names = checks.names(given, self.Y.shape[1], "label names", "label")
+        self.instance_ids = checks.per_instance(self.instance_ids, self.X, self.ids, "instance ids")
+        self.instance_labels = checks.per_instance(
+            self.instance_labels, self.X, self.ids, "instance labels"
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        labels = "no" if self.Y is None else self.Y.shape[1]
+        return f"<LabeledData: {len(self):,} {self.kind}, {labels} labels>"
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.X, np.ndarray):
+            return "vectors"
+        return "pictures" if isinstance(self.X[0], str) else "bags"
+
+    @property
+    def n_features(self) -> int:
+        """The width of an instance or a vector; 0 for pictures."""
+        return 0 if self.kind == "pictures" else int(self.X[0].shape[-1])
+
+    def __getitem__(self, rows: Any) -> "LabeledData":
+        """The samples picked by a slice, an array of positions or a mask."""
+        picked = np.atleast_1d(np.arange(len(self))[rows])
+
+        def take(values: Sequence[Any] | np.ndarray | None) -> Any:
+            if values is None:
+                return None
+            return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
+
+        per_sample = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels")
+        return replace(self, **{name: take(getattr(self, name)) for name in per_sample})
+
+
+def fingerprint(data: LabeledData) -> str:
+    """A digest of everything in `data` that can change a split or a model."""
+    names = [data.label_names, data.feature_names, data.ids, data.groups]
+    digest = hashlib.sha256(json.dumps(names).encode())
+    for array in [*(data.X if data.kind == "bags" else [data.X]), data.Y]:
+        if isinstance(array, np.ndarray):
+            digest.update(str(array.shape).encode())
+            digest.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,31 @@
+"""The reader's keywords, which say what a file does not make evident."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from raymiml.errors import InputError, suggestion
+from raymiml.storage.location import Location
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`read_dataset`'s `labels` is either `label_file` or the names in `labels`."""
+
+    label_file: Location | None = None
+    labels: Sequence[str] | None = None
+    features: Sequence[str] | None = None
+    id: str | None = None
+    group: str | None = None
+
+    def refuse_label_file(self, source: object, form: str) -> None:
+        if self.label_file:
+            raise InputError(
+                f"{source}: {form} holds its own labels, so {self.label_file} cannot be used. "
+                "Leave out --labels, or give it names from the file."
+            )
+
+
+def require_names(wanted: Iterable[str], known: Sequence[str], source: object, noun: str) -> None:
+    for name in wanted:
+        if name not in known:
+            raise InputError(f'{source}: there is no {noun} "{name}". {suggestion(name, known)}')

@@ -1,0 +1,242 @@
+"""What both estimators do alike: take input, predict, and save."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from raymiml import metrics
+from raymiml.cluster.connection import require_connection
+from raymiml.cluster.resources import Resources
+from raymiml.data.align import Schema, align, align_features
+from raymiml.data.dataset import Kind, LabeledData
+from raymiml.errors import DataWarning, InputError, counted, listing
+from raymiml.estimators import settings
+from raymiml.storage.location import Location, PathLike
+from raymiml.storage.model_file import Arrays, write_model
+
+# Parameters that say how a fit runs. A job file sets them outside its `model` section.
+NOT_SETTINGS = ("random_state", "resources")
+
+
+class Estimator(ClassifierMixin, BaseEstimator, ABC):
+    method: ClassVar[str]
+    kinds: ClassVar[tuple[Kind, ...]]
+    # The papers' letters for parameters, accepted in job files.
+    short_names: ClassVar[dict[str, str]]
+
+    random_state: Any
+    resources: Resources | None
+
+    def fit(
+        self,
+        X: Any,
+        Y: Any = None,
+        *,
+        label_names: Any = None,
+        feature_names: Any = None,
+        groups: Any = None,
+        validation: Any = None,
+    ) -> Self:
+        """Learn from a `LabeledData`, or from samples X and an (n, L) label matrix Y.
+
+        validation: held-out data for the model's own choices, as a `LabeledData` or a pair (X, Y).
+        """
+        data = as_data(X, Y, label_names=label_names, feature_names=feature_names, groups=groups)
+        chosen = self._checked_settings()
+        self._check_trainable(data)
+        schema = Schema.of(data)
+        if validation is not None:
+            validation = _checked_rows(align(_as_validation(validation), schema))
+        rng = _generator(self.random_state)
+        if self.resources is not None:
+            if not isinstance(self.resources, Resources):
+                raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
+            require_connection()
+        _warn_of_rare_labels(data)
+        self._fit(_checked_rows(data), validation, chosen, rng)
+        seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
+        self._remember(schema, chosen | {"random_state": seed})
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(n, L) scores: higher means more likely, and a label is predicted from 0 up."""
+        return self._scores(self._samples(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(n, L) of 1 for present and 0 for absent."""
+        return self._outputs(X)[1].astype(int)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, L) probabilities that each label is present."""
+        return self._probabilities(self.decision_function(X))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Micro F1, which is what `GridSearchCV` maximises when it is given no other score."""
+        check_is_fitted(self)
+        data = align(as_data(X, y), self._schema)
+        return float(metrics.f1(data.Y, self.predict(data)))
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, to a path or a URI."""
+        check_is_fitted(self)
+        extra, arrays = self._state()
+        header = {"method": self.method, "parameters": self._parameters, **asdict(self._schema)}
+        write_model(Location.of(path), header | extra, arrays)
+
+    @classmethod
+    def _from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
+        model = cls(**header["parameters"])
+        names = ("kind", "n_features", "feature_names", "label_names")
+        model._remember(Schema(*(header[name] for name in names)), header["parameters"])
+        model._restore(header, arrays)
+        return model
+
+    def _remember(self, schema: Schema, parameters: dict[str, Any]) -> None:
+        self._schema, self._parameters = schema, parameters
+        self.label_names_ = schema.label_names
+        self.feature_names_ = schema.feature_names
+        self.n_features_in_ = schema.n_features
+        # A pair of classes per label. With a flat array, scorers take two labels for two classes.
+        self.classes_ = [np.array([0, 1]) for _ in schema.label_names]
+
+    def _checked_settings(self) -> dict[str, Any]:
+        given = {k: v for k, v in self.get_params(deep=False).items() if k not in NOT_SETTINGS}
+        return settings.checked(type(self), given)
+
+    def _check_trainable(self, data: LabeledData) -> None:
+        if data.kind not in self.kinds:
+            raise InputError(
+                f"{data._source} holds {data.kind}, and {type(self).__name__} learns from "
+                f"{' or '.join(self.kinds)}."
+            )
+        require_labels(data)
+        if not (data.Y == 1).any():
+            raise InputError(
+                f"{data._source}: no sample has a label, so there is nothing to learn."
+            )
+
+    def _samples(self, X: Any) -> LabeledData:
+        check_is_fitted(self)
+        return align_features(as_data(X), self._schema)
+
+    def _outputs(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and decisions, from one pass over the samples."""
+        data = self._samples(X)
+        scores = self._scores(data)
+        return scores, self._decide(scores, data)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
+        tags.input_tags.sparse = True
+        return tags
+
+    @abstractmethod
+    def _fit(
+        self,
+        data: LabeledData,
+        validation: LabeledData | None,
+        chosen: dict[str, Any],
+        rng: np.random.Generator,
+    ) -> None: ...
+
+    @abstractmethod
+    def _shareable_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        """Roughly how much of a fit's time on one core several local workers could share."""
+
+    @abstractmethod
+    def _scores(self, data: LabeledData) -> np.ndarray: ...
+
+    @abstractmethod
+    def _decide(self, scores: np.ndarray, data: LabeledData) -> np.ndarray: ...
+
+    @abstractmethod
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _state(self) -> tuple[dict[str, Any], Arrays]:
+        """The method's own part of the model file: header entries and arrays."""
+
+    @abstractmethod
+    def _restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
+
+
+def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
+    """A `LabeledData` from whatever a method was called with. Data frames lend their names."""
+    if given.get("label_names") is None:
+        given["label_names"] = _column_names(Y)
+    if given.get("feature_names") is None:
+        given["feature_names"] = _column_names(X)
+    given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
+    if isinstance(X, LabeledData):
+        return replace(X, **given) if given else X
+    return LabeledData(X, **given)
+
+
+def require_labels(data: LabeledData) -> None:
+    if data.Y is None:
+        raise InputError(
+            f"{data._source} has no labels to learn from. If they are in the file or beside it, "
+            "name them with --labels; in Python, pass Y."
+        )
+
+
+def _column_names(table: Any) -> list[str] | None:
+    names = list(getattr(table, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _as_validation(validation: Any) -> LabeledData:
+    if isinstance(validation, LabeledData):
+        return validation
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise InputError("validation must be a LabeledData or a pair (X, Y).")
+    return as_data(*validation, _source="the validation data")
+
+
+def _checked_rows(data: LabeledData) -> LabeledData:
+    """Without the samples in which no entry was checked."""
+    keep = ~np.isnan(data.Y).all(axis=1)
+    if not keep.any():
+        raise InputError(f"{data._source}: no entry of the labels was checked.")
+    return data if keep.all() else data[keep]
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state is {random_state!r}. Give a whole number of 0 or more, or None."
+        ) from None
+
+
+def _warn_of_rare_labels(data: LabeledData) -> None:
+    n_present, n_absent = (data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0)
+    cases = {
+        "never present": n_present == 0,
+        "present only once": (n_present == 1) & (n_absent > 0),
+        "always present": (n_present > 0) & (n_absent == 0),
+    }
+    found = [
+        f"{counted(mask.sum(), 'label')} {case}: "
+        + listing(f'"{data.label_names[i]}" ({n_present[i]:,})' for i in np.flatnonzero(mask))
+        for case, mask in cases.items()
+        if mask.any()
+    ]
+    if found:
+        warnings.warn(
+            f"Some labels cannot be learned from these {counted(len(data), 'training sample')}. "
+            f"{'; '.join(found)}.",
+            DataWarning,
+            stacklevel=3,
+        )

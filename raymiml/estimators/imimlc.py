@@ -1,0 +1,154 @@
+"""The `IMIMLC` estimator."""
+
+import warnings
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from raymiml.cluster.resources import Resources
+from raymiml.data.dataset import LabeledData
+from raymiml.errors import DataWarning, InputError, counted
+from raymiml.estimators.base import Estimator
+from raymiml.estimators.settings import Count, Positive
+from raymiml.imimlc import coding, cost, paper
+from raymiml.imimlc.mapping import TaskMap, map_here
+from raymiml.storage.model_file import Arrays
+
+_SUBTASKS_PER_LABEL = 4
+
+
+class IMIMLC(Estimator):
+    """Imbalanced multi-instance multi-label learning with a coded ensemble of SVMs.
+
+    It learns from bags, and treats plain vectors as bags of one.
+
+    recipe: "paper" is the method of Zhang, Luo, Liu and Hou (2024).
+    subset_size: the paper's k, the number of labels in a subtask.
+    n_subtasks: the paper's d; "auto" is four times the number of labels.
+    n_components: the size of the mixture; "auto" picks from 1, 2, 4, 8 and 16 by micro F1 on the
+        validation data, and is 4 when there is none.
+    kernel_gamma: of the base SVMs' RBF kernel, on Fisher vectors of unit length.
+    base_cost, threshold_cost: the SVMs' penalties for violating the margin.
+    resources: None fits in this process; with `Resources` the SVMs are Ray tasks.
+
+    After a fit, `subset_size_`, `n_subtasks_` and `n_components_` are the values that were used.
+    """
+
+    method = "imimlc"
+    kinds = ("bags", "vectors")
+    short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
+
+    def __init__(
+        self,
+        recipe: Literal["paper"] = "paper",
+        *,
+        subset_size: Count = 3,
+        n_subtasks: Count | Literal["auto"] = "auto",
+        n_components: Count | Literal["auto"] = "auto",
+        kernel_gamma: Positive = 0.5,
+        base_cost: Positive = 10.0,
+        threshold_cost: Positive = 1.0,
+        random_state: Any = None,
+        resources: Resources | None = None,
+    ) -> None:
+        self.recipe = recipe
+        self.subset_size = subset_size
+        self.n_subtasks = n_subtasks
+        self.n_components = n_components
+        self.kernel_gamma = kernel_gamma
+        self.base_cost = base_cost
+        self.threshold_cost = threshold_cost
+        self.random_state = random_state
+        self.resources = resources
+
+    def _check_trainable(self, data: LabeledData) -> None:
+        super()._check_trainable(data)
+        if not any(len(bag) for bag in _bags(data)):
+            raise InputError(f"{data._source}: no bag has an instance.")
+        if self._checked_settings()["subset_size"] == 1 < data.Y.shape[1]:
+            raise InputError(
+                "subset_size is 1, which leaves a subtask no label to tell its own from. "
+                "Give 2 or more."
+            )
+
+    def _fit(
+        self,
+        data: LabeledData,
+        validation: LabeledData | None,
+        chosen: dict[str, Any],
+        rng: np.random.Generator,
+    ) -> None:
+        task_map = self._task_map()
+        n_labels = data.Y.shape[1]
+        k, d = _code_size(n_labels, chosen)
+        _warn_of_caps(n_labels, k, d, chosen)
+        plan = paper.Plan(
+            coding.draw_subtasks(n_labels, k, d, rng),
+            _component_choices(chosen, validation is not None),
+            int(rng.integers(2**31)),
+            chosen["kernel_gamma"],
+            chosen["base_cost"],
+            chosen["threshold_cost"],
+        )
+        held_out = None if validation is None else (_bags(validation), validation.Y)
+        self._adopt(paper.fit_paper(_bags(data), data.Y, held_out, plan, task_map))
+
+    def _task_map(self) -> TaskMap:
+        if self.resources is None:
+            return map_here
+        from raymiml.cluster.tasks import RayMap
+
+        return RayMap(self.resources)
+
+    def _shareable_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        chosen = self._checked_settings()
+        n_fits = len(_component_choices(chosen, has_validation))
+        return n_fits * cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
+
+    def _adopt(self, model: paper.PaperModel) -> None:
+        self._model = model
+        self.n_subtasks_, self.subset_size_ = model.ensemble.subtasks.shape
+        self.n_components_ = len(model.mixture.weights)
+
+    def _scores(self, data: LabeledData) -> np.ndarray:
+        return self._model.scores(_bags(data))
+
+    def _decide(self, scores: np.ndarray, data: LabeledData) -> np.ndarray:
+        return self._model.decide(scores, _bags(data))
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self._model.probabilities(scores)
+
+    def _state(self) -> tuple[dict[str, Any], Arrays]:
+        return {}, self._model.to_arrays()
+
+    def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
+        self._adopt(paper.PaperModel.from_arrays(arrays))
+
+
+def _bags(data: LabeledData) -> paper.Bags:
+    return list(data.X[:, None]) if data.kind == "vectors" else data.X
+
+
+def _code_size(n_labels: int, chosen: dict[str, Any]) -> tuple[int, int]:
+    d = _SUBTASKS_PER_LABEL * n_labels if chosen["n_subtasks"] == "auto" else chosen["n_subtasks"]
+    return coding.feasible_size(n_labels, chosen["subset_size"], d)
+
+
+def _component_choices(chosen: dict[str, Any], has_validation: bool) -> tuple[int, ...]:
+    if chosen["n_components"] != "auto":
+        return (chosen["n_components"],)
+    return paper.COMPONENT_CHOICES if has_validation else (paper.COMPONENTS_WITHOUT_VALIDATION,)
+
+
+def _warn_of_caps(n_labels: int, k: int, d: int, chosen: dict[str, Any]) -> None:
+    changes = []
+    if k != chosen["subset_size"]:
+        changes.append(f"subset_size is capped at {k}, from {chosen['subset_size']}")
+    if chosen["n_subtasks"] != "auto" and d < chosen["n_subtasks"]:
+        changes.append(f"n_subtasks is capped at {d}, from {chosen['n_subtasks']}")
+    elif chosen["n_subtasks"] != "auto" and d > chosen["n_subtasks"]:
+        changes.append(f"n_subtasks is raised to {d}, from {chosen['n_subtasks']}, to cover them")
+    if changes:
+        message = f"With {counted(n_labels, 'label')}, {' and '.join(changes)}."
+        warnings.warn(message, DataWarning, stacklevel=4)

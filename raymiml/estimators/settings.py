@@ -1,0 +1,57 @@
+"""Check settings against type annotations, so that a signature is their one definition."""
+
+import inspect
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from raymiml.errors import InputError, suggestion
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+_CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+@cache
+def _annotations(owner: type) -> dict[str, Any]:
+    hints = get_type_hints(owner.__init__, include_extras=True)  # type: ignore[misc]
+    return {name: hints[name] for name in inspect.signature(owner).parameters}
+
+
+@cache
+def _adapter(owner: type, name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_annotations(owner)[name], config=_CONFIG)
+
+
+def defaults(owner: type) -> dict[str, Any]:
+    parameters = inspect.signature(owner).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def refuse_unknown(keys: Any, known: Any, prefix: str) -> None:
+    for key in keys:
+        if key not in known:
+            raise InputError(f'There is no setting "{prefix}{key}". {suggestion(str(key), known)}')
+
+
+def checked(owner: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`values` converted to the types that `owner` takes, so the text "1e-4" becomes a number."""
+    refuse_unknown(values, _annotations(owner), prefix)
+    converted = {}
+    for name, value in values.items():
+        try:
+            converted[name] = _adapter(owner, name).validate_python(value)
+        except ValidationError as error:
+            needs = dict.fromkeys(
+                problem["msg"].removeprefix("Input should be ").partition(", unable")[0]
+                for problem in error.errors()
+            )
+            raise InputError(
+                f"{prefix}{name} is {value!r:.80}. It must be {' or '.join(needs)}."
+            ) from None
+    return converted

@@ -1,0 +1,47 @@
+"""Stage 2: the k*d coded base SVMs, which turn Fisher vectors into soft labels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from raymiml.imimlc import coding
+from raymiml.imimlc.mapping import TaskMap, blocks
+from raymiml.imimlc.svm import Machines, Problem, fit_machines, rbf_kernel
+from raymiml.progress import stage
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    subtasks: np.ndarray
+    machines: Machines
+
+    @cached_property
+    def code(self) -> sparse.csr_array:
+        # Every label is in some subtask, so the highest one gives their number.
+        return coding.code_matrix(self.subtasks, int(self.subtasks.max()) + 1)
+
+    def soft_labels(self, vectors: np.ndarray) -> np.ndarray:
+        return coding.soft_labels(self.machines.margins(vectors), self.code)
+
+
+def fit_ensemble(
+    vectors: np.ndarray,
+    Y: np.ndarray,
+    subtasks: np.ndarray,
+    gamma: float,
+    cost: float,
+    task_map: TaskMap,
+) -> tuple[Ensemble, np.ndarray]:
+    """The ensemble, and its (n, C) soft labels for the training bags."""
+    with stage("Base SVMs", total=subtasks.size) as progress:
+        kernel = rbf_kernel(vectors, vectors, gamma)
+        problem = Problem(kernel, coding.column_targets(Y, subtasks), cost)
+        machines, pool = fit_machines(vectors, gamma, problem, task_map, progress)
+        ensemble = Ensemble(subtasks, machines)
+        soft = [
+            coding.soft_labels(machines.margins_from_kernel(kernel[rows, pool]), ensemble.code)
+            for rows in blocks(len(vectors), 1024)
+        ]
+    return ensemble, np.concatenate(soft)

@@ -1,0 +1,120 @@
+"""`recipe="paper"`: the three stages in order, and the choice of the mixture's size."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from raymiml import metrics
+from raymiml.imimlc import thresholds
+from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
+from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
+from raymiml.imimlc.mapping import TaskMap, blocks
+from raymiml.imimlc.svm import Machines
+from raymiml.progress import stage
+from raymiml.storage.model_file import Arrays, nested, section
+
+COMPONENT_CHOICES = (1, 2, 4, 8, 16)
+COMPONENTS_WITHOUT_VALIDATION = 4
+
+Bags = Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that is settled before work is sent out, all randomness included."""
+
+    subtasks: np.ndarray
+    component_choices: Sequence[int]
+    mixture_seed: int
+    kernel_gamma: float
+    base_cost: float
+    threshold_cost: float
+
+
+@dataclass(frozen=True)
+class PaperModel:
+    """`always_label`: no training bag was free of labels, so every bag gets at least one."""
+
+    mixture: Mixture
+    ensemble: Ensemble
+    deciders: Machines
+    always_label: bool
+    slope: float = thresholds.DEFAULT_SLOPE
+
+    def scores(self, bags: Bags) -> np.ndarray:
+        """(n, C) decision values. A bag without instances shows no label, and scores -1."""
+        scores = np.empty((len(bags), len(self.deciders.machine_of)))
+        for block in blocks(len(bags), 1024):
+            soft = self.ensemble.soft_labels(fisher_vectors(self.mixture, bags[block]))
+            scores[block] = self.deciders.margins(soft)
+        scores[~_filled(bags)] = -1
+        return scores
+
+    def decide(self, scores: np.ndarray, bags: Bags) -> np.ndarray:
+        return thresholds.decide(scores, self.always_label & _filled(bags))
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(self.slope * scores))
+
+    def to_arrays(self) -> Arrays:
+        return {
+            **nested("mixture", asdict(self.mixture)),
+            "subtasks": self.ensemble.subtasks,
+            **nested("base", self.ensemble.machines.to_arrays()),
+            **nested("threshold", self.deciders.to_arrays()),
+            "always_label": np.array(self.always_label),
+            "slope": np.array(self.slope),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "PaperModel":
+        return cls(
+            Mixture(**section("mixture", arrays)),
+            Ensemble(arrays["subtasks"], Machines.from_arrays(section("base", arrays))),
+            Machines.from_arrays(section("threshold", arrays)),
+            bool(arrays["always_label"]),
+            float(arrays["slope"]),
+        )
+
+
+def fit_paper(
+    bags: Bags,
+    Y: np.ndarray,
+    validation: tuple[Bags, np.ndarray] | None,
+    plan: Plan,
+    task_map: TaskMap,
+) -> PaperModel:
+    """Fit once per mixture size, and keep the fit with the best micro F1 on `validation`."""
+    models = (_fit_stages(bags, Y, size, plan, task_map) for size in plan.component_choices)
+    if validation is None:
+        return next(models)
+    held_bags, held_Y = validation
+
+    def judged(model: PaperModel) -> tuple[float, PaperModel]:
+        with stage("Validation", n_components=len(model.mixture.weights)) as progress:
+            scores = model.scores(held_bags)
+            # F1 is undefined only when nothing is present and nothing is predicted: no mistake.
+            f1 = float(np.nan_to_num(metrics.f1(held_Y, model.decide(scores, held_bags)), nan=1))
+            progress.facts["f1_micro"] = f1
+        return f1, replace(model, slope=thresholds.fit_slope(scores, held_Y))
+
+    return max(map(judged, models), key=lambda pair: pair[0])[1]
+
+
+def _fit_stages(
+    bags: Bags, Y: np.ndarray, n_components: int, plan: Plan, task_map: TaskMap
+) -> PaperModel:
+    with stage("Fisher vectors", n_components=n_components):
+        mixture = fit_mixture(bags, n_components, plan.mixture_seed)
+        vectors = fisher_vectors(mixture, bags)
+    ensemble, soft = fit_ensemble(
+        vectors, Y, plan.subtasks, plan.kernel_gamma, plan.base_cost, task_map
+    )
+    deciders = thresholds.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
+    return PaperModel(mixture, ensemble, deciders, always_label=bool((Y == 1).any(axis=1).all()))
+
+
+def _filled(bags: Bags) -> np.ndarray:
+    return np.array([len(bag) > 0 for bag in bags])

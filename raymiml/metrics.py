@@ -1,0 +1,140 @@
+"""Multi-label metrics that skip unchecked entries and never report an undefined value as 0.
+
+`Y` is (n, L) with 1 present, 0 absent and NaN not checked; `scores` and `predicted` have its shape.
+"""
+
+from typing import Any
+
+import numpy as np
+
+METRICS = (
+    "auc_macro",
+    "auc_micro",
+    "f1_macro",
+    "f1_micro",
+    "f1_samples",
+    "accuracy",
+    "hamming_loss",
+    "one_error",
+    "ranking_loss",
+    "map",
+)
+LOWER_IS_BETTER = frozenset({"hamming_loss", "one_error", "ranking_loss"})
+
+Scores = dict[str, float | None]
+
+
+def overall(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> Scores:
+    """Every metric in `METRICS`; None for one that nothing defines."""
+    auc, average_precision = _ranking_by_label(Y, scores)
+    hamming = _ratio(((Y == 1) != (predicted == 1))[~np.isnan(Y)].sum(), (~np.isnan(Y)).sum())
+    values = {
+        "auc_macro": _mean(auc),
+        "auc_micro": _ranking(Y.ravel(), scores.ravel())[0],
+        "f1_macro": _mean(f1(Y, predicted, axis=0)),
+        "f1_micro": f1(Y, predicted),
+        "f1_samples": _mean(f1(Y, predicted, axis=1)),
+        "accuracy": 1 - hamming,
+        "hamming_loss": hamming,
+        "one_error": _mean(_one_error(Y, scores)),
+        "ranking_loss": _mean(_ranking_loss(Y, scores)),
+        "map": _mean(average_precision),
+    }
+    return {name: _defined(values[name]) for name in METRICS}
+
+
+def by_label(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> list[Scores]:
+    """Support, precision, recall, F1, AUC and average precision of each label."""
+    hits, n_true, n_predicted = _counts(Y, predicted, axis=0)
+    auc, average_precision = _ranking_by_label(Y, scores)
+    columns = {
+        "precision": _ratio(hits, n_predicted),
+        "recall": _ratio(hits, n_true),
+        "f1": f1(Y, predicted, axis=0),
+        "auc": auc,
+        "average_precision": average_precision,
+    }
+    return [
+        {"support": int(support)} | {name: _defined(row[label]) for name, row in columns.items()}
+        for label, support in enumerate(n_true)
+    ]
+
+
+def f1(Y: np.ndarray, predicted: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """F1 over all entries, per label (axis 0) or per sample (axis 1); NaN where it is 0/0."""
+    hits, n_true, n_predicted = _counts(Y, predicted, axis)
+    return _ratio(2 * hits, n_true + n_predicted)
+
+
+def mean_average_precision(Y: np.ndarray, scores: np.ndarray) -> float | None:
+    return _defined(_mean(_ranking_by_label(Y, scores)[1]))
+
+
+def imbalance_ratio(Y: np.ndarray) -> float | None:
+    """Equation 9 of the IMIMLC paper: the mean over labels of minority count / majority count."""
+    n_present, n_absent = (Y == 1).sum(axis=0), (Y == 0).sum(axis=0)
+    return _defined(_mean(_ratio(np.minimum(n_present, n_absent), np.maximum(n_present, n_absent))))
+
+
+def frequency_baseline(Y_train: np.ndarray, Y: np.ndarray) -> Scores:
+    """The scores of ignoring the features: every sample gets the commonest training labels.
+
+    It gets as many of them as a training sample has on average, and at least one.
+    """
+    frequency = np.nan_to_num(_ratio((Y_train == 1).sum(axis=0), (~np.isnan(Y_train)).sum(axis=0)))
+    commonest = np.argsort(-frequency, kind="stable")[: max(1, round(frequency.sum()))]
+    predicted = np.zeros(Y.shape, dtype=bool)
+    predicted[:, commonest] = True
+    return overall(Y, np.broadcast_to(frequency, Y.shape), predicted)
+
+
+def _counts(Y: np.ndarray, predicted: np.ndarray, axis: int | None) -> tuple[Any, Any, Any]:
+    true, claimed = Y == 1, (predicted == 1) & ~np.isnan(Y)
+    return (true & claimed).sum(axis=axis), true.sum(axis=axis), claimed.sum(axis=axis)
+
+
+def _ranking_by_label(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.array([_ranking(*pair) for pair in zip(Y.T, scores.T, strict=True)]).T
+
+
+def _ranking(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """AUC and average precision of one vector of entries, with tied scores as one step."""
+    positives, negatives = np.sort(scores[truth == 1]), np.sort(scores[truth == 0])
+    if not len(positives):
+        return np.nan, np.nan
+    below = np.searchsorted(negatives, positives, side="left")
+    not_above = np.searchsorted(negatives, positives, side="right")
+    hits = len(positives) - np.searchsorted(positives, positives, side="left")
+    average_precision = np.mean(hits / (hits + len(negatives) - below))
+    auc = _ratio((below + not_above).mean() / 2, len(negatives))
+    return float(auc), float(average_precision)
+
+
+def _one_error(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Per sample with a label: the share of its top-scoring labels that it does not have."""
+    checked = ~np.isnan(Y)
+    top = checked & (scores == np.where(checked, scores, -np.inf).max(axis=1, keepdims=True))
+    error = _ratio((top & (Y == 0)).sum(axis=1), top.sum(axis=1))
+    return error[(Y == 1).any(axis=1)]
+
+
+def _ranking_loss(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Per sample: the share of (present, absent) pairs in the wrong order. A tie is wrong."""
+    present, absent = Y == 1, Y == 0
+    order = np.lexsort((present, -scores), axis=1)
+    absent_ahead = np.take_along_axis(absent, order, axis=1).cumsum(axis=1)
+    wrong = (absent_ahead * np.take_along_axis(present, order, axis=1)).sum(axis=1)
+    return _ratio(wrong, present.sum(axis=1) * absent.sum(axis=1))
+
+
+def _ratio(top: Any, bottom: Any) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=np.greater(bottom, 0))
+
+
+def _mean(values: np.ndarray) -> float:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else np.nan
+
+
+def _defined(value: Any) -> float | None:
+    return None if np.isnan(value) else float(value)

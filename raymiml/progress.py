@@ -1,0 +1,65 @@
+"""Stages of work announce themselves here, and whoever listens draws or records them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(eq=False)
+class Stage:
+    """A piece of work. `seconds` is set when it ends well, and `facts` go to the run's history."""
+
+    name: str
+    total: int | None = None
+    done: int = 0
+    facts: dict[str, Any] = field(default_factory=dict)
+    seconds: float | None = None
+
+    def advance(self, amount: int = 1) -> None:
+        self.done += amount
+        announce(self)
+
+
+Listener = Callable[[Stage], None]
+
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_current: ContextVar[Stage | None] = ContextVar("stage", default=None)
+
+
+def announce(state: Stage) -> None:
+    for listener in _listeners.get():
+        listener(state)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Call `listener` whenever a stage starts, advances or ends."""
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
+def stage(name: str, total: int | None = None, **facts: Any) -> Iterator[Stage]:
+    state = Stage(name, total, facts=facts)
+    token = _current.set(state)
+    started = time.perf_counter()
+    announce(state)
+    try:
+        yield state
+    finally:
+        _current.reset(token)
+    state.seconds = time.perf_counter() - started
+    announce(state)
+
+
+def tally(fact: str, key: str) -> None:
+    """Count one more `key` under `fact` in the stage that is running, if one is."""
+    if state := _current.get():
+        counts = state.facts.setdefault(fact, {})
+        counts[key] = counts.get(key, 0) + 1

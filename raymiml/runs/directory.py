@@ -1,0 +1,137 @@
+"""The run directory: who may write to it, and its files."""
+
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import yaml
+
+from raymiml import progress
+from raymiml.errors import InputError, listing
+from raymiml.runs.job import Job
+from raymiml.runs.parts import Parts
+from raymiml.storage.location import Location, PathLike
+from raymiml.storage.tables import write_table
+from raymiml.version import VERSION
+
+LAYOUT_VERSION = 1
+
+_PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
+
+
+class RunDirectory:
+    def __init__(self, path: PathLike) -> None:
+        self.location = Location.of(path)
+
+    def __truediv__(self, name: str) -> Location:
+        return self.location / name
+
+    def record(self) -> dict[str, Any] | None:
+        """The content of run.json, if this is a run directory."""
+        if not (self / "run.json").is_file():
+            return None
+        record = self.read_json("run.json")
+        if not isinstance(record.get("layout_version"), int):
+            raise InputError(f"{self / 'run.json'}: this file was not written by raymiml.")
+        if record["layout_version"] > LAYOUT_VERSION:
+            raise InputError(
+                f"{self.location}: the run has layout version {record['layout_version']}, and "
+                f"raymiml {VERSION} reads up to version {LAYOUT_VERSION}. Upgrade raymiml."
+            )
+        return record
+
+    def check_free(self, resume: bool) -> None:
+        """Refuse to write over anything but an earlier attempt that is to be resumed."""
+        if self.location.is_file():
+            raise InputError(f"{self.location}: this is a file. Name a new folder for the run.")
+        if not self.location.names():
+            return
+        if not (self / "run.json").is_file():
+            raise InputError(f"{self.location}: this folder is not empty. Name a new one.")
+        if not resume:
+            raise InputError(
+                f"{self.location}: this folder is not empty: it holds a run. Name a new one, or "
+                "add --resume to continue it."
+            )
+
+    def is_done(self, job: Job, parts: Parts) -> bool:
+        """Whether this same job has already finished here. Another job or other data is refused."""
+        record = self.record()
+        if record is None:
+            return False
+        if record.get("data_fingerprint") != parts.fingerprints:
+            raise InputError(
+                f"{self.location}: the data has changed since this run began, so it cannot be "
+                "resumed. Name a new folder."
+            )
+        before, now = record.get("settings", {}), _settings(job)
+        if changed := [key for key in before if before[key] != now.get(key)]:
+            changes = listing(f"{key} was {before[key]} and is {now.get(key)}" for key in changed)
+            raise InputError(
+                f"{self.location}: the settings have changed, so the run cannot be resumed: "
+                f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
+            )
+        return bool(record.get("status") == "done")
+
+    @contextmanager
+    def running(self, job: Job, parts: Parts) -> Iterator[None]:
+        """Keep run.json and history.jsonl true while the block does the work."""
+        record = {
+            "layout_version": LAYOUT_VERSION,
+            "status": "running",
+            "versions": _versions(),
+            "data_fingerprint": parts.fingerprints,
+            "settings": _settings(job),
+        }
+        self.write_json("run.json", record)
+        lines: list[str] = []
+
+        def add_history(stage: progress.Stage) -> None:
+            if stage.seconds is not None:
+                entry = {"stage": stage.name, **stage.facts, "seconds": round(stage.seconds, 3)}
+                lines.append(json.dumps(entry) + "\n")
+                (self / "history.jsonl").write("".join(lines))
+
+        try:
+            text = yaml.safe_dump(asdict(job), sort_keys=False, allow_unicode=True)
+            (self / "job.yaml").write(text)
+            write_table(self / "split.parquet", parts.table())
+            with progress.listening(add_history):
+                yield
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            with suppress(OSError, InputError):
+                self.write_json("run.json", record | {"status": status, "error": str(error)})
+            raise
+        self.write_json("run.json", record | {"status": "done"})
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        (self / name).write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        text = (self / name).read_text()
+        try:
+            return dict(json.loads(text))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self / name}: this file is damaged ({error}).") from error
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    """The keys that decide the result, flat. Where data lies and where work runs do not."""
+    content = asdict(job)
+    flat = {"seed": job.seed}
+    for section in ("split", "model"):
+        flat |= {f"{section}.{key}": value for key, value in content[section].items()}
+    return flat
+
+
+def _versions() -> dict[str, str]:
+    versions = {"raymiml": VERSION, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

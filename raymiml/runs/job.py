@@ -1,0 +1,153 @@
+"""A job: its sections and keys, checked, with every default filled in."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from raymiml.cluster.resources import Resources
+from raymiml.data.dataset import Kind, LabeledData
+from raymiml.data.digits import DEMO_PREFIX
+from raymiml.data.read import is_label_file, read_dataset
+from raymiml.errors import InputError, suggestion
+from raymiml.estimators import settings
+from raymiml.estimators.base import NOT_SETTINGS, Estimator
+from raymiml.estimators.loading import METHODS
+from raymiml.runs.job_file import merged, plain, read_job_file
+from raymiml.storage.location import Location, PathLike, is_uri
+
+PARTS = ("train", "validation", "test")
+
+_SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls.short_names.items()}
+
+
+@dataclass(frozen=True)
+class DataSection:
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    labels: str | list[str] | None = None
+    features: str | list[str] | None = None
+    id: str | None = None
+    group: str | None = None
+
+    def read(self, path: str, with_groups: bool = True) -> LabeledData:
+        group = self.group if with_groups else None
+        return read_dataset(path, self.labels, self.features, self.id, group)
+
+
+@dataclass(frozen=True)
+class SplitSection:
+    validation: settings.Share = 0.2
+    test: settings.Share = 0.2
+
+
+@dataclass(frozen=True)
+class Job:
+    seed: Annotated[int, Field(ge=0)] = 0
+    ray: str = "auto"
+    data: DataSection = DataSection()
+    split: SplitSection = SplitSection()
+    model: dict[str, Any] = field(default_factory=dict)
+    resources: Resources = field(default_factory=lambda: Resources(None))
+
+    def resolved(self, kind: Kind) -> "Job":
+        """With the method that suits the data, all of its settings, and absolute paths."""
+        model = _model_section({"method": default_method(kind)} | self.model)
+        paths = _map_paths(asdict(self.data), lambda path: Location.of(path).absolute)
+        return replace(self, model=model, data=DataSection(**paths))
+
+    def estimator(self) -> Estimator:
+        """The unfitted model of a resolved job."""
+        chosen = {key: value for key, value in self.model.items() if key != "method"}
+        return METHODS[self.model["method"]](**chosen, random_state=self.seed)
+
+
+def default_method(kind: Kind) -> str:
+    return "imimlc"
+
+
+def load_job(
+    source: PathLike | Mapping[str, Any], overrides: Iterable[Mapping[str, Any]] = ()
+) -> Job:
+    """A job file or mapping, with later overrides winning. A file's paths start at its folder."""
+    if isinstance(source, Mapping):
+        content = plain(source)
+    else:
+        file = Location.of(source)
+        content = read_job_file(file)
+        if isinstance(content.get("data"), dict):
+            content["data"] = _map_paths(content["data"], lambda path: _beside(file, path))
+    content = _long_names(content)
+    for override in overrides:
+        content = merged(content, _long_names(override))
+    return _checked_job(content)
+
+
+def _checked_job(content: Mapping[str, Any]) -> Job:
+    for key in content:
+        if key in _SHORT_NAMES or key in _model_keys(METHODS.values()):
+            raise InputError(f'There is no setting "{key}". Did you mean "model.{key}"?')
+    settings.refuse_unknown(content, Job.__annotations__, "")
+
+    def section(name: str) -> dict[str, Any]:
+        given = content.get(name)
+        if given is not None and not isinstance(given, Mapping):
+            raise InputError(f'"{name}" is {given!r:.60}, but it is a section of keys and values.')
+        return dict(given or {})
+
+    def built(name: str, owner: type, **fallback: Any) -> Any:
+        return owner(**fallback | settings.checked(owner, section(name), f"{name}."))
+
+    return Job(
+        **settings.checked(Job, {key: content[key] for key in ("seed", "ray") if key in content}),
+        data=built("data", DataSection),
+        split=built("split", SplitSection),
+        model=_model_section(section("model")),
+        resources=built("resources", Resources, n_workers=None),
+    )
+
+
+def _model_section(given: dict[str, Any]) -> dict[str, Any]:
+    """Checked in full if it names its method. Until then, only its keys can be."""
+    chosen = {key: value for key, value in given.items() if key != "method"}
+    if "random_state" in chosen:
+        raise InputError('There is no setting "model.random_state". Use "seed".')
+    method = given.get("method")
+    if method is None:
+        settings.refuse_unknown(chosen, _model_keys(METHODS.values()), "model.")
+        return chosen
+    if str(method).lower() not in METHODS:
+        raise InputError(f'model.method is "{method}". {suggestion(str(method), METHODS)}')
+    owner = METHODS[method.lower()]
+    settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
+    defaults = {k: v for k, v in settings.defaults(owner).items() if k not in NOT_SETTINGS}
+    return {"method": owner.method} | defaults | settings.checked(owner, chosen, "model.")
+
+
+def _model_keys(owners: Iterable[type[Estimator]]) -> list[str]:
+    keys = [key for owner in owners for key in settings.defaults(owner)]
+    return ["method", *(key for key in dict.fromkeys(keys) if key not in NOT_SETTINGS)]
+
+
+def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
+    model = content.get("model")
+    if not isinstance(model, Mapping):
+        return dict(content)
+    for short, name in _SHORT_NAMES.items():
+        if short in model and name in model:
+            raise InputError(f"model.{short} and model.{name} are one setting. Give only one.")
+    return {**content, "model": {_SHORT_NAMES.get(key, key): v for key, v in model.items()}}
+
+
+def _map_paths(data: Mapping[str, Any], change: Any) -> dict[str, Any]:
+    def is_path(key: str, value: Any) -> bool:
+        names_a_file = is_label_file(value) if key == "labels" else key in PARTS
+        return names_a_file and isinstance(value, str) and not value.startswith(DEMO_PREFIX)
+
+    return {key: change(value) if is_path(key, value) else value for key, value in data.items()}
+
+
+def _beside(file: Location, path: str) -> str:
+    return path if is_uri(path) or path.startswith(("/", "~")) else str(file.parent / path)

@@ -1,0 +1,137 @@
+"""A file or folder, local or at a URI, that is written whole or not at all."""
+
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raymiml.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def is_uri(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+@dataclass(frozen=True)
+class Location:
+    """`path` on `filesystem`. `shown` is how the user spelled it, for messages."""
+
+    filesystem: fs.FileSystem
+    path: str
+    shown: str
+
+    @classmethod
+    def of(cls, path: "PathLike | Location") -> "Location":
+        if isinstance(path, Location):
+            return path
+        shown = os.fspath(path)
+        if not is_uri(shown):
+            return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
+        try:
+            filesystem, inner = fs.FileSystem.from_uri(shown)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{shown}: this URI cannot be opened: {error}") from error
+        return cls(filesystem, inner.rstrip("/"), shown)
+
+    def __str__(self) -> str:
+        return self.shown
+
+    def __truediv__(self, name: str) -> "Location":
+        # A URI's query holds options, such as an endpoint, and has to stay at the end.
+        base, mark, query = (
+            self.shown.partition("?") if is_uri(self.shown) else (self.shown, "", "")
+        )
+        shown = posixpath.join(base, name) + mark + query
+        return Location(self.filesystem, posixpath.join(self.path, name), shown)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        base, mark, query = (
+            self.shown.partition("?") if is_uri(self.shown) else (self.shown, "", "")
+        )
+        shown = posixpath.dirname(base.rstrip("/")) + mark + query
+        return Location(self.filesystem, posixpath.dirname(self.path), shown)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    @property
+    def absolute(self) -> str:
+        """A spelling that means the same from any working directory."""
+        return self.path if self.is_local else self.shown
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_dir(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def names(self) -> list[str]:
+        """What the folder holds; nothing if it does not exist."""
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+
+    def open(self) -> pa.NativeFile:
+        if self.is_dir():
+            raise InputError(f"{self}: this is a folder. Name a file.")
+        if not self.is_file():
+            raise FileNotFoundError(f"{self}: there is no such file.")
+        try:
+            return self.filesystem.open_input_file(self.path)
+        except OSError as error:
+            raise InputError(f"{self}: this file cannot be opened: {error}") from error
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_text(self) -> str:
+        try:
+            return self.read_bytes().decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{self}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
+            ) from error
+
+    def make_dir(self) -> None:
+        try:
+            self.filesystem.create_dir(self.path)
+        except OSError as error:
+            raise InputError(f"{self}: this folder cannot be made: {error}") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """A binary stream whose content replaces the file only if the block ends well."""
+        if self.is_dir():
+            raise InputError(f"{self}: this is a folder. Name a file to write.")
+        self.parent.make_dir()
+        draft = (self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.part").path
+        try:
+            stream = self.filesystem.open_output_stream(draft, compression=None)
+        except OSError as error:
+            raise InputError(f"{self}: this file cannot be written: {error}") from error
+        try:
+            with stream:
+                yield stream
+            self.filesystem.move(draft, self.path)
+        except BaseException:
+            with suppress(OSError):
+                self.filesystem.delete_file(draft)
+            raise
+
+    def write(self, content: bytes | str) -> None:
+        with self.writing() as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)

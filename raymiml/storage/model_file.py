@@ -1,0 +1,72 @@
+"""The model file: safetensors arrays, with one JSON header in its metadata. No pickle."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from raymiml.errors import InputError
+from raymiml.storage.location import Location
+from raymiml.version import VERSION
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+_KEY = "raymiml"
+
+Arrays = dict[str, np.ndarray]
+
+
+def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> None:
+    # safetensors writes an array's memory as it lies, which is wrong for a strided view.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    full = {"format_version": FORMAT_VERSION, "raymiml_version": VERSION, **header}
+    full["checksum"] = _checksum(full, arrays)
+    target.write(safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(full)}))
+
+
+def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
+    content = source.read_bytes()
+    try:
+        arrays = safetensors.numpy.load(content)
+        length = int.from_bytes(content[:8], "little")
+        metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+        header = json.loads(metadata[_KEY])
+        version = int(header["format_version"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{source}: this is not a raymiml model file, or it is damaged or cut short. "
+            f"Name a run directory or its {FILE_NAME}, or copy the file again."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{source}: the model has format version {version}, and raymiml {VERSION} reads up to "
+            f"version {FORMAT_VERSION}. Upgrade raymiml."
+        )
+    if header.pop("checksum", None) != _checksum(header, arrays):
+        raise InputError(
+            f"{source}: the model file is damaged: its content does not match its checksum. "
+            "Copy it again from where it was trained."
+        )
+    return header, arrays
+
+
+def nested(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def section(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `nested`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
+
+
+def _checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,48 @@
+"""Result tables as Parquet, or as CSV in which a user's text stays text in a spreadsheet."""
+
+import csv
+import io
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raymiml.errors import InputError
+from raymiml.storage.location import Location
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+
+
+def check_table_name(target: Location) -> None:
+    if not target.name.lower().endswith((".csv", ".parquet")):
+        raise InputError(f"{target}: the name must end in .csv or .parquet, to say which to write.")
+
+
+def write_table(target: Location, table: pa.Table) -> None:
+    check_table_name(target)
+    with target.writing() as stream:
+        if target.name.lower().endswith(".parquet"):
+            pq.write_table(table, stream)
+            return
+        stream.write(_csv_lines([table.column_names]))
+        for batch in table.to_batches(max_chunksize=4096):
+            stream.write(_csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
+
+
+def _csv_lines(rows: Any) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        # Spreadsheets that split on semicolons would make a cell of each name, so guard each.
+        joined = io.StringIO()
+        csv.writer(joined, delimiter=";", lineterminator="").writerow(map(_cell, value))
+        return joined.getvalue()
+    if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
+        return "'" + value
+    return value

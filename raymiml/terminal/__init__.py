@@ -1,0 +1,1 @@
+"""What the command line draws: progress on stderr, results on stdout."""

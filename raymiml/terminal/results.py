@@ -1,0 +1,66 @@
+"""Results as tables on stdout."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from raymiml.errors import listing
+from raymiml.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.terminal.reporting import as_text
+
+_MOST_LABELS = 40
+
+
+def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -> None:
+    rows = (
+        [f"{name} (lower is better)" if name in LOWER_IS_BETTER else name]
+        + [scores[name] for scores in columns.values()]
+        for name in names
+    )
+    _show_table(["metric", *columns], rows)
+
+
+def show_labels(by_label: Mapping[str, Mapping[str, Any]]) -> None:
+    """A row per label, commonest first. Of many, only the two ends are shown."""
+    rows: list[list[Any]] = [[name, *row.values()] for name, row in by_label.items()]
+    rows.sort(key=lambda row: -row[1])
+    if len(rows) > _MOST_LABELS:
+        half = _MOST_LABELS // 2
+        rows[half:-half] = [[f"({len(rows) - _MOST_LABELS:,} more: see --json)"]]
+    _show_table(["label", *next(iter(by_label.values()))], rows)
+
+
+def show_summary(summary: Mapping[str, Any]) -> None:
+    facts = {key: value for key, value in summary.items() if key != "label_counts"}
+    facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
+    if "bag_sizes" in facts:
+        facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])
+    _show_table(
+        ["data", ""], ([k.removeprefix("n_").replace("_", " "), v] for k, v in facts.items())
+    )
+    if "label_counts" in summary:
+        show_labels({name: {"samples": n} for name, n in summary["label_counts"].items()})
+
+
+def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for position, title in enumerate(header):
+        table.add_column(as_text(title), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(as_text(_cell(value)) for value in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print()
+    console.print(table)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "undefined"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
