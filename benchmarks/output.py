@@ -10,9 +10,8 @@ import numpy as np
 
 def print_machine(*packages: str) -> None:
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    print(
-        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {versions}\n"
-    )
+    cores = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{cores}, Python {platform.python_version()}, {versions}\n")
 
 
 def print_header(titles: Sequence[str]) -> None:

@@ -25,8 +25,9 @@ def read_mat(source: Location, options: ReadOptions) -> LabeledData:
     named = [*(options.features or ()), *(options.labels or ()), options.id, options.group]
     require_names(filter(None, named), list(variables), source, "variable")
 
-    cells = [name for name, value in variables.items() if _holds_bags(value) and name not in named]
-    # Some files keep per-bag label vectors, or lists of indices, in cells beside the bags.
+    others = {name: value for name, value in variables.items() if name not in named}
+    # Some files keep instance labels, or lists of indices, in cells beside the bags.
+    cells = [n for n, v in others.items() if _holds_bags(v) and n.lower() not in _LABEL_VARIABLES]
     proper = [name for name in cells if any(min(c.shape) > 1 for c in variables[name].flat)]
     bag_name = _choose(options.features or proper or cells, "the bags", "--features", source)
     if bag_name is None or not _holds_bags(variables[bag_name]):
@@ -36,7 +37,6 @@ def read_mat(source: Location, options: ReadOptions) -> LabeledData:
         )
     bags = list(variables[bag_name].flat)
 
-    others = {name: value for name, value in variables.items() if name not in named}
     label_name = _choose(
         options.labels or _label_candidates(others, len(bags)), "the labels", "--labels", source
     )

@@ -21,8 +21,7 @@ def stratified_parts(
 
     A unit is a group, or a sample when there are none. Units are placed one by one, those with
     rare labels first, where they add least to the chi-square distance between the counts that
-    the parts have and the counts that they should have. A label's only example therefore goes
-    to the largest part.
+    the parts have and the counts that they should have.
     """
     wanted = np.flatnonzero(np.asarray(shares) > 0)
     share = np.asarray(shares, dtype=float)[wanted] / sum(shares)

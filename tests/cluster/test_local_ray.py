@@ -1,0 +1,110 @@
+"""The Ray that the command line starts, watched from outside."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.helpers import cli, history, read_json, refused
+
+
+class Watched:
+    """A command, with every process and listening address that it has been seen to have."""
+
+    def __init__(self, *arguments, cwd):
+        unset = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED")
+        environment = {k: v for k, v in os.environ.items() if k not in unset} | {"HOME": str(cwd)}
+        self.log = cwd / "log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "raymiml", *arguments],
+                cwd=cwd,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+                # A shell's background jobs inherit an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self.children, self.listening, self.usage_statistics = set(), set(), set()
+
+    def watch(self, until=lambda: False):
+        while self.process.poll() is None and not until():
+            with suppress(psutil.Error):
+                root = psutil.Process(self.process.pid)
+                self.children |= set(root.children(recursive=True))
+                for process in [root, *root.children(recursive=True)]:
+                    sockets = process.net_connections("tcp")
+                    self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+                    if process.name() == "raylet":
+                        self.usage_statistics.add(process.environ().get("RAY_USAGE_STATS_ENABLED"))
+            time.sleep(0.3)
+
+    def survivors(self):
+        alive = psutil.wait_procs(self.children, timeout=10)[1]
+        return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    command = Watched("demo", cwd=folder)
+    command.watch()
+    assert command.process.returncode == 0, command.log.read_text()
+    return command, folder
+
+
+def test_the_demo_learns_on_ray_and_its_next_command_works(demo, monkeypatch):
+    command, folder = demo
+    printed = command.process.stdout.read()
+    assert "commonest labels" in printed
+    assert read_json(folder / "raymiml-demo/metrics.json")["test"]["f1_micro"] > 0.85
+    assert any("tasks_by_node" in line for line in history(folder / "raymiml-demo"))
+    monkeypatch.chdir(folder)
+    cli(*printed.splitlines()[-1].split()[1:])
+    assert (folder / "predictions.csv").exists()
+
+
+def test_it_is_private_quiet_and_gone_afterwards(demo):
+    command, _ = demo
+    assert command.listening
+    assert command.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert command.usage_statistics == {"0"}
+    noise = ("INFO", "WARNING", "Warning", ".cc:", "pid=", "(raylet)")
+    assert [
+        line for line in command.log.read_text().splitlines() if any(n in line for n in noise)
+    ] == []
+    assert command.survivors() == []
+
+
+def test_it_is_gone_after_ctrl_c(tmp_path):
+    command = Watched("train", "demo:bags", "-o", "run", "--ray", "local", cwd=tmp_path)
+    command.watch(until=lambda: "Fisher vectors" in command.log.read_text())
+    os.killpg(command.process.pid, signal.SIGINT)
+    assert command.process.wait(60) == 130
+    assert command.children
+    assert command.survivors() == []
+    assert "Traceback" not in command.log.read_text()
+    assert read_json(tmp_path / "run/run.json")["status"] == "interrupted"
+
+
+def test_more_workers_than_it_has_are_refused_before_a_run_is_made(bag_file, tmp_path):
+    message = refused("train", bag_file, "-o", tmp_path / "run", "--set", "resources.n_workers=999")
+    assert "999 workers" in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_address_where_nothing_listens_is_named(bag_file, tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        result = cli("train", bag_file, "-o", tmp_path / "run", "--ray", address, status=1)
+    assert f"No Ray answers at {address}" in result.stderr
+    assert "HOST:PORT" in refused("train", bag_file, "-o", tmp_path / "run", "--ray", "locl")

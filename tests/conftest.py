@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, separable_bags, write_native
+
+# Set before Ray is imported, so that the tests' own clusters stay on loopback and report nothing.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("RAYMIML_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("RAYMIML_TEST_DATA does not name a folder of real data")
+    return folder
+
+
+@pytest.fixture
+def bag_file(tmp_path):
+    return write_native(tmp_path / "bags.parquet", separable_bags())
+
+
+@pytest.fixture(scope="session")
+def two_nodes():
+    """A cluster of two nodes with a CPU each, shared by all tests because it is slow to start."""
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False}
+    )
+    cluster.add_node(num_cpus=1)
+    yield cluster
+    cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def on_two_nodes(two_nodes):
+    import ray
+
+    ray.init(address=two_nodes.address)
+    yield two_nodes
+    ray.shutdown()

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+from raymiml import read_dataset
+
+CLEAN = r"""@relation birds
+@attribute id {007,b}
+@attribute bag relational
+@attribute low numeric
+@attribute high numeric
+@end bag
+@attribute owl {0,1}
+@attribute wren {0,1}
+@data
+007,"1,2\n3,4.5",1,0
+b,"5,0",?,1
+"""
+
+
+def read(tmp_path, text, xml=None, **options):
+    (tmp_path / "d.arff").write_bytes(text if isinstance(text, bytes) else text.encode())
+    if xml:
+        labels = "".join(f'<label name="{name}"/>' for name in xml)
+        (tmp_path / "d.xml").write_text(f'<labels xmlns="urn:labels">{labels}</labels>')
+    return read_dataset(tmp_path / "d.arff", **options)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"@attribute": "@ATTRIBUTE", "@data": "@DATA", "relational": "RELATIONAL"},
+        {'"': "'", " owl ": " 'owl' ", "bag": "'the calls'"},
+        {" {": "{", ",": " , "},
+        {"@relation": "\ufeff% notes\n\n@relation", "?,1\n": "?,1 % last\n"},
+        {"numeric\n": "numeric\r\n", "}\n": "}\r"},
+        {'",1,0': '"\t1\t0'},
+        {'007,"1,2\\n3,4.5",1,0': '{1 "1,2\\n3,4.5", 2 1}', '"5,0"': '"{0 5}"'},
+        {"{0,1}": "{FALSE,TRUE}", ",1,0": ",TRUE,FALSE", "?,1": "?,TRUE"},
+        {"4.5": "4.5" + "0" * 200_000},
+    ],
+)
+def test_spellings_give_the_same_data(tmp_path, changes):
+    text = CLEAN
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    data = read(tmp_path, text)
+    assert [bag.tolist() for bag in data.X] == [[[1, 2], [3, 4.5]], [[5, 0]]]
+    assert (data.ids, data.feature_names) == (["007", "b"], ["low", "high"])
+    assert data.label_names == ["owl", "wren"]
+    np.testing.assert_array_equal(data.Y, [[1, 0], [np.nan, 1]])
+
+
+def test_the_xml_picks_labels_by_name(tmp_path):
+    assert read(tmp_path, CLEAN, xml=["wren", "owl"]).Y[0].tolist() == [1, 0]
+    assert read(tmp_path, CLEAN, xml=["wren"]).Y.tolist() == [[0], [1]]
+    with pytest.raises(ValueError, match=r'd\.xml: there is no attribute "wrens"'):
+        read(tmp_path, CLEAN, xml=["wrens"])
+
+
+def test_options_pick_features_and_groups(tmp_path):
+    data = read(tmp_path, CLEAN, features=["high"], group="wren")
+    assert (data.X[0].tolist(), data.groups, data.label_names) == (
+        [[2], [4.5]],
+        ["0", "1"],
+        ["owl"],
+    )
+
+
+def test_a_bag_may_be_empty(tmp_path):
+    assert read(tmp_path, CLEAN.replace('"5,0"', '""')).X[1].shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("?,1", "?,1,0", "line 11: there are 5 values for 4 attributes"),
+        ("3,4.5", "3,4,5", "line 10, instance 2: there are 3 values for 2"),
+        ("3,4.5", "3,?", 'line 10, instance 2: attribute "high" holds "[?]"'),
+        ("3,4.5", "3,NaN", 'bag "007", instance 2: feature "high" is NaN'),
+        ('"5,0"', '"5,0', "line 11: value 2 opens a quote"),
+        ("?,1", "?,2", 'line 11: label "wren" is "2"'),
+        ("wren {0,1}", "wren numeric", "not evident which attributes are labels"),
+        ("@end bag\n", "", "@end bag must come before @data"),
+        ("wren {", "owl {", 'line 8: the attribute "owl" is declared twice'),
+        ("@data", "data", "line 9: expected"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, CLEAN.replace(old, new))
+
+
+def test_text_that_is_not_utf8_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"line 7.*UTF-8"):
+        read(tmp_path, CLEAN.replace("owl", "Käuzchen").encode("cp1252"))

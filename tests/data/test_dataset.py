@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from raymiml import LabeledData
+from raymiml.data.align import Schema, align
+from raymiml.data.dataset import fingerprint
+from raymiml.errors import DataWarning
+
+BAGS = [[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"X": []}, "no samples"),
+        ({"X": "bags.parquet"}, "read_dataset"),
+        ({"X": [*BAGS, [[1, 2, 3]]]}, 'bag "4" has 3 features, but bag "1" has 2'),
+        ({"X": [*BAGS, [1, 2]]}, r'bag "4" has the shape \(2,\)'),
+        ({"X": [*BAGS, [[1, 2], [1, np.nan]]]}, 'bag "4", instance 2: feature 2 is NaN'),
+        ({"X": np.array([[np.inf]]), "feature_names": ["f"]}, 'feature "f" is infinite'),
+        ({"X": [[["high", 2]]]}, "not a table of real numbers"),
+        ({"X": BAGS, "Y": [[1], [2], [0]]}, 'sample "2": label 1 is 2'),
+        ({"X": BAGS, "Y": [[1], [-1], [0]]}, "both 0 and -1"),
+        ({"X": BAGS, "Y": np.eye(3), "label_names": ["a", "b"]}, "label names is 2, for 3"),
+        ({"X": BAGS, "Y": np.eye(3), "label_names": ["a", "b", "a"]}, 'repeat "a"'),
+        ({"X": BAGS, "groups": ["a", None, "b"]}, "gap at sample 2"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(fields, message):
+    with pytest.raises(ValueError, match=message):
+        LabeledData(**fields)
+
+
+def test_indexing_keeps_each_sample_with_its_own_facts():
+    data = LabeledData(BAGS, np.eye(3), ids=list("abc"), groups=list("xyz"))[[2, 1]]
+    assert (data.ids, data.groups, data.Y.argmax(axis=1).tolist()) == (
+        ["c", "b"],
+        ["z", "y"],
+        [2, 1],
+    )
+    assert [bag.tolist() for bag in data.X] == [BAGS[2], BAGS[1]]
+
+
+def test_the_fingerprint_sees_where_one_bag_ends():
+    regrouped = [[[1, 2], [3, 4]], [[5, 6]], [[7, 8]]]
+    assert fingerprint(LabeledData(BAGS)) == fingerprint(LabeledData(BAGS))
+    assert fingerprint(LabeledData(BAGS)) != fingerprint(LabeledData(regrouped))
+
+
+def test_a_missing_label_is_absent_only_in_a_file_that_names_what_occurs():
+    schema = Schema("bags", 2, None, ["owl", "wren"])
+    data = LabeledData(BAGS, [[1, 1], [0, 1], [1, 0]], ["wren", "jay"])
+    with pytest.raises(ValueError, match='lacks "owl"'):
+        align(data, schema)
+    with pytest.warns(DataWarning, match='left out: "jay"'):
+        aligned = align(replace(data, _open_labels=True), schema)
+    assert aligned.Y.tolist() == [[0, 1], [0, 0], [0, 1]]
+
+
+def test_other_names_are_never_matched_by_position():
+    data = LabeledData(BAGS, [[1], [0], [1]], ["jay"], ["x", "y"])
+    with pytest.raises(ValueError, match="none is among"):
+        align(data, Schema("bags", 2, None, ["owl"]))
+    with pytest.raises(ValueError, match='lacks features that training used: "z"'):
+        align(data, Schema("bags", 2, ["x", "z"], ["jay"]))

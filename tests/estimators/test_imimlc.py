@@ -1,0 +1,132 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from raymiml import IMIMLC, evaluate, progress
+from raymiml.errors import DataWarning
+from tests.helpers import separable_bags
+
+pytestmark = pytest.mark.filterwarnings("ignore:With . labels?, subset_size is capped")
+
+
+def paper(**settings):
+    return IMIMLC("paper", random_state=0, **settings)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ({"n_labels": 1, "label_free": 0.5}, {}),
+        ({"n_labels": 2}, {}),
+        ({"n_labels": 3}, {"subset_size": 6}),
+        ({"n_labels": 6, "label_free": 0.5}, {}),
+    ],
+)
+def test_learns_separable_data_of_awkward_shape(shape, settings):
+    model = paper(**settings).fit(separable_bags(200, **shape))
+    assert evaluate(model, separable_bags(seed=1, **shape))["auc_macro"] > 0.95
+
+
+def test_says_when_it_caps_k_and_d():
+    with pytest.warns(DataWarning, match="subset_size is capped at 4.*n_subtasks is capped at 1"):
+        model = paper(subset_size=9, n_subtasks=50).fit(separable_bags())
+    assert (model.subset_size_, model.n_subtasks_) == (4, 1)
+
+
+def test_labels_that_cannot_be_learned_give_one_warning_and_keep_their_columns():
+    data = separable_bags()
+    extra = np.zeros((120, 3))
+    extra[:, 1], extra[0, 2] = 1, 1
+    names = [*data.label_names, "never", "always", "once"]
+    with pytest.warns(DataWarning) as caught:
+        model = paper().fit(data.X, np.hstack([data.Y, extra]), label_names=names)
+    assert len(caught) == 1
+    for text in ('"never" (0)', '"always" (120)', '"once" (1)'):
+        assert text in str(caught[0].message)
+    predicted = model.predict(separable_bags(seed=1).X)
+    assert predicted.shape == (120, 7)
+    assert predicted[:, 5].all()
+    assert not predicted[:, 4].any()
+
+
+def test_silence_stays_silent_only_if_training_had_some():
+    silent = separable_bags(seed=1, label_free=1.0).X
+    assert paper().fit(separable_bags(label_free=0.4)).predict(silent).sum() == 0
+    assert paper().fit(separable_bags()).predict(silent).any(axis=1).all()
+
+
+def test_bags_without_instances_train_and_get_no_label():
+    data = separable_bags()
+    model = paper().fit([[], *data.X[1:]], data.Y)
+    assert model.predict([np.empty((0, 6)), data.X[1]]).tolist() == [[0] * 4, data.Y[1].tolist()]
+    assert model.predict([np.empty((0, 0))]).tolist() == [[0] * 4]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda bag: bag.mean(axis=0, keepdims=True),
+        lambda bag: np.column_stack([bag, np.full(len(bag), 0.1)]),
+        lambda bag: np.repeat(bag.round(), 3, axis=0),
+        lambda bag: (bag * 8 + 128).clip(0, 255).astype(np.uint8),
+        lambda bag: bag * [1e5, 1, 1e-5, 1e5, 1, 1],
+    ],
+    ids=["one instance", "constant feature", "duplicates", "uint8", "wild scales"],
+)
+def test_learns_from_awkward_features(change):
+    train, test = separable_bags(200), separable_bags(seed=1)
+    model = paper().fit([change(bag) for bag in train.X], train.Y)
+    assert evaluate(model, [change(bag) for bag in test.X], test.Y)["auc_macro"] > 0.93
+
+
+def test_fewer_instances_than_components():
+    bags, Y = [[[0.0, 1]], [[0.1, 1]], [[5.0, 0]], [[5.1, 0]]], [[1, 0], [1, 0], [0, 1], [0, 1]]
+    model = paper(n_components=16).fit(bags, Y)
+    assert model.n_components_ == 4
+    assert model.predict(bags).tolist() == Y
+
+
+def test_memory_is_linear_in_the_instances():
+    """A matrix over pairs of these 120,000 instances would take 115 GB."""
+    data = separable_bags(200)
+    bags = [np.resize(bag, (600, 6)) for bag in data.X]
+    tracemalloc.start()
+    paper(n_components=2).fit(bags, data.Y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * sum(bag.nbytes for bag in bags)
+
+
+def test_unchecked_entries_are_not_taken_for_absent():
+    train, test = separable_bags(300), separable_bags(seed=1)
+    hidden = (train.Y == 1) & (np.random.default_rng(0).random(train.Y.shape) < 0.6)
+    unchecked = paper().fit(train.X, np.where(hidden, np.nan, train.Y))
+    absent = paper().fit(train.X, np.where(hidden, 0, train.Y))
+    assert evaluate(unchecked, test.X, test.Y)["f1_micro"] > 0.9
+    assert evaluate(absent, test.X, test.Y)["f1_micro"] < 0.7
+
+
+def test_the_mixture_size_is_the_best_on_validation_data_or_else_four():
+    train, held_out = separable_bags(60, 6, width=2), separable_bags(60, 6, seed=1, width=2)
+    f1 = {n: paper(n_components=n).fit(train).score(held_out) for n in (1, 2, 4, 8, 16)}
+    assert len(set(f1.values())) > 1
+    assert paper().fit(train, validation=held_out).n_components_ == max(f1, key=f1.get)
+    assert paper().fit(train).n_components_ == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"subset_size": 1}, "subset_size is 1"),
+        ({"n_subtasks": 2.5}, "n_subtasks is 2.5"),
+        ({"base_cost": 0}, "greater than 0"),
+        ({"kernel_gamma": float("nan")}, "finite"),
+        ({"recipe": "best"}, "'paper'"),
+    ],
+)
+def test_a_wrong_setting_is_refused_before_any_work(settings, message):
+    stages = []
+    with progress.listening(stages.append), pytest.raises(ValueError, match=message):
+        IMIMLC(**settings).fit(separable_bags())
+    assert stages == []

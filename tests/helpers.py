@@ -1,0 +1,72 @@
+"""Data that tests build for themselves, and ways to call the command line."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from click.testing import CliRunner
+
+from raymiml import LabeledData
+from raymiml.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def separable_bags(n_bags=120, n_labels=4, seed=0, label_free=0.0, width=6):
+    """Each label of a bag contributes one instance near that label's own centre."""
+    centres = np.random.default_rng(99).normal(size=(n_labels + 1, width)) * 4
+    rng = np.random.default_rng(seed)
+    Y = rng.random((n_bags, n_labels)) < 0.25
+    Y[np.arange(n_bags), rng.integers(n_labels, size=n_bags)] = True
+    Y[rng.random(n_bags) < label_free] = False
+    bags = [centres[[*np.flatnonzero(row), n_labels]] for row in Y]
+    bags = [bag + rng.normal(size=bag.shape) * 0.3 for bag in bags]
+    names = [f"species{number}" for number in range(n_labels)]
+    return LabeledData(bags, Y, names, [f"f{number}" for number in range(width)])
+
+
+def write_native(path, data, **columns):
+    samples = {"bags": "instances", "vectors": "features"}[data.kind]
+    content = {"id": data.ids, samples: [sample.tolist() for sample in data.X]}
+    metadata = {"feature_names": json.dumps(data.feature_names)} if data.feature_names else {}
+    if data.Y is not None:
+        names = np.array(data.label_names)
+        content["labels"] = [names[row == 1].tolist() for row in data.Y]
+        metadata["label_names"] = json.dumps(data.label_names)
+    pq.write_table(pa.table(content | columns, metadata=metadata), path)
+    return path
+
+
+def cli(*arguments, status=0):
+    """Run a command in this process."""
+    result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def refused(*arguments):
+    """The one message of a command that must exit with status 2."""
+    result = cli(*arguments, status=2)
+    assert result.stderr.count("Error:") == 1
+    assert result.stdout == ""
+    return result.stderr[result.stderr.index("Error:") :]
+
+
+def python(*arguments, **options):
+    """Run Python in a fresh process, which must succeed."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def history(run):
+    return [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.svm import SVC
+
+from benchmarks.plain_svc import PlainIMIMLC
+from raymiml import IMIMLC
+from raymiml.imimlc import svm, thresholds
+from raymiml.imimlc.mapping import map_here
+from raymiml.progress import Stage
+from tests.helpers import separable_bags
+
+
+def fit(X, targets, task_map=map_here, cost=2.0):
+    problem = svm.Problem(svm.rbf_kernel(X, X, 0.5), np.array(targets, dtype=np.int8), cost)
+    return svm.fit_machines(X, 0.5, problem, task_map, Stage("test"))[0]
+
+
+@pytest.fixture
+def X():
+    return np.random.default_rng(0).normal(size=(30, 3))
+
+
+@pytest.mark.parametrize("dense_from", [0, 2])
+def test_each_column_equals_an_ordinary_svc_on_its_rows(X, dense_from, monkeypatch):
+    monkeypatch.setattr(svm, "_DENSE_FROM", dense_from)
+    targets = np.random.default_rng(1).choice([-1, 0, 1], (6, 30))
+    for target, found in zip(targets, fit(X, targets).margins(X + 0.1).T, strict=True):
+        plain = SVC(C=2, gamma=0.5).fit(X[target != 0], target[target != 0])
+        np.testing.assert_allclose(found, plain.decision_function(X + 0.1), atol=2 * plain.tol)
+
+
+def test_margins_solve_equations_4_to_7(X):
+    """The dual problem, written as loops and handed to a general solver."""
+    y = np.where(X[:, 0] + np.random.default_rng(2).normal(size=30) > 0, 1, -1)
+    kernel = np.array([[np.exp(-0.5 * sum((a - b) ** 2)) for b in X] for a in X])
+    alpha = minimize(
+        lambda alpha: (alpha * y) @ kernel @ (alpha * y) / 2 - alpha.sum(),
+        np.zeros(30),
+        bounds=[(0, 2)] * 30,
+        constraints={"type": "eq", "fun": lambda alpha: alpha @ y},
+        tol=1e-10,
+    ).x
+    outputs = np.array([sum(alpha[i] * y[i] * kernel[i, j] for i in range(30)) for j in range(30)])
+    free = (alpha > 1e-4) & (alpha < 2 - 1e-4)
+    expected = outputs + (y - outputs)[free].mean()
+    np.testing.assert_allclose(fit(X, [y]).margins(X)[:, 0], expected, atol=5e-3)
+
+
+def test_identical_columns_are_fitted_once(X):
+    first, second = np.random.default_rng(1).choice([-1, 1], (2, 30))
+    sent = []
+
+    def recording(function, shared, items):
+        sent.extend(items)
+        return map_here(function, shared, items)
+
+    margins = fit(X, [first, second, first], recording).margins(X)
+    assert sent == [0, 1]
+    np.testing.assert_array_equal(margins[:, 0], margins[:, 2])
+    assert not np.allclose(margins[:, 0], margins[:, 1])
+
+
+def test_a_column_with_one_class_is_constant(X):
+    margins = fit(X, [[1, 0] * 15, [-1] * 30, [0] * 30]).margins(X)
+    np.testing.assert_array_equal(margins, np.tile([1, -1, -1], (30, 1)))
+
+
+def test_the_whole_recipe_equals_a_loop_of_ordinary_svcs():
+    train, test = separable_bags(n_labels=5, width=2), separable_bags(n_labels=5, width=2, seed=1)
+    ours = IMIMLC("paper", subset_size=3, n_subtasks=6, n_components=2, random_state=4).fit(train)
+    plain = PlainIMIMLC(3, 6, 2, seed=4).fit(train.X, train.Y)
+    np.testing.assert_allclose(
+        ours.decision_function(test), plain.decision_function(test.X), atol=5e-3
+    )
+
+
+def test_only_a_bag_that_needs_a_label_gets_its_best_negative_one():
+    scores = np.array([[-2, -1], [-2, -1], [1, 2]])
+    decided = thresholds.decide(scores, needs_label=np.array([True, False, True]))
+    assert decided.tolist() == [[False, True], [False, False], [True, True]]
+
+
+def test_the_slope_that_made_the_labels_is_recovered():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(4000, 3))
+    Y = (rng.random(scores.shape) < expit(3.5 * scores)).astype(float)
+    assert thresholds.fit_slope(scores, Y) == pytest.approx(3.5, rel=0.1)

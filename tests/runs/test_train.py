@@ -1,0 +1,103 @@
+import os
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from raymiml import IMIMLC, evaluate, load_model, read_dataset, run
+from raymiml.errors import DataWarning
+from tests.helpers import history, read_json, separable_bags, write_native
+
+
+@pytest.fixture
+def job(bag_file):
+    return {"data": {"train": bag_file}, "model": {"n_components": 2}, "ray": "off"}
+
+
+def split(run_directory):
+    table = pq.read_table(run_directory / "split.parquet").to_pydict()
+    return dict(zip(table["id"], table["split"], strict=True))
+
+
+def test_the_run_directory_tells_the_truth(job, bag_file, tmp_path):
+    returned = run(job, tmp_path / "run")
+    data, parts = read_dataset(bag_file), split(tmp_path / "run")
+    test = data[np.array([parts[name] == "test" for name in data.ids])]
+    assert len(test) == 24
+    assert evaluate(load_model(tmp_path / "run"), test) == returned["test"]
+    assert read_json(tmp_path / "run/metrics.json") == returned
+    assert (
+        read_json(tmp_path / "run/labels.json")["test"]["species0"]["support"] == test.Y[:, 0].sum()
+    )
+    assert read_json(tmp_path / "run/run.json")["status"] == "done"
+    assert {"Base SVMs", "Threshold SVMs"} < {line["stage"] for line in history(tmp_path / "run")}
+
+
+def test_the_stored_job_gives_the_same_model_from_another_folder(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(job | {"data": {"train": "bags.parquet"}}, "first")
+    monkeypatch.chdir(tmp_path / "first")
+    run("job.yaml", tmp_path / "second")
+    models = [(tmp_path / name / "model.safetensors").read_bytes() for name in ("first", "second")]
+    assert models[0] == models[1]
+
+
+def test_a_test_file_chooses_nothing(job, tmp_path):
+    models = []
+    for seed in (1, 2):
+        job["data"]["test"] = write_native(tmp_path / "test.parquet", separable_bags(seed=seed))
+        run(job | {"model": {}}, tmp_path / str(seed))
+        models.append((tmp_path / str(seed) / "model.safetensors").read_bytes())
+    assert models[0] == models[1]
+
+
+def test_groups_are_not_split(job, tmp_path):
+    sites = [number % 7 for number in range(120)]
+    job["data"] = {
+        "train": write_native(tmp_path / "sites.parquet", separable_bags(), site=sites),
+        "group": "site",
+    }
+    run(job, tmp_path / "run")
+    assert (
+        len({(sites[int(name) - 1], part) for name, part in split(tmp_path / "run").items()}) == 7
+    )
+
+
+def test_a_test_file_that_repeats_training_samples_is_pointed_out(job, tmp_path):
+    job["data"]["test"] = write_native(tmp_path / "test.parquet", separable_bags()[:30])
+    with pytest.warns(DataWarning, match="30 identical samples"):
+        run(job, tmp_path / "run")
+
+
+def test_with_no_held_out_share_all_data_trains(job, tmp_path):
+    assert run(job | {"split": {"validation": 0, "test": 0}}, tmp_path / "run") == {}
+    assert set(split(tmp_path / "run").values()) == {"train"}
+
+
+def test_an_interrupted_run_resumes_but_only_as_the_same_job(job, bag_file, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    output = tmp_path / "run"
+    with monkeypatch.context() as patched:
+        patched.setattr(IMIMLC, "_fit", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(job, output)
+    assert read_json(output / "run.json")["status"] == "interrupted"
+    with pytest.raises(ValueError, match="add --resume"):
+        run(job, output)
+    with pytest.raises(ValueError, match="seed was 0 and is 1"):
+        run(job | {"seed": 1}, output, resume=True)
+
+    scores = run(job, output, resume=True)
+    monkeypatch.setattr(IMIMLC, "_fit", None)
+    assert run(job, output, resume=True) == scores
+    write_native(bag_file, separable_bags(seed=5))
+    with pytest.raises(ValueError, match="data has changed"):
+        run(job, output, resume=True)
+
+
+def test_a_folder_of_other_things_is_never_written_to(job, tmp_path):
+    with pytest.raises(ValueError, match="not empty"):
+        run(job, tmp_path, resume=True)
+    assert os.listdir(tmp_path) == ["bags.parquet"]

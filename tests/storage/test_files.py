@@ -1,0 +1,83 @@
+import csv
+import os
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import safetensors.numpy
+
+from raymiml.storage import model_file
+from raymiml.storage.location import Location
+from raymiml.storage.tables import write_table
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Location.of(tmp_path / "model")
+
+
+def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(target, tmp_path):
+    target.write("first")
+
+    def interrupted():
+        with target.writing() as stream:
+            stream.write(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert (target.read_text(), os.listdir(tmp_path)) == ("first", ["model"])
+
+
+def test_a_uri_keeps_its_options_at_the_end(tmp_path):
+    folder = Location(Location.of(tmp_path).filesystem, "b/run", "s3://b/run?region=x")
+    assert str(folder / "job.yaml") == "s3://b/run/job.yaml?region=x"
+    assert str(folder.parent) == "s3://b?region=x"
+
+
+def test_strided_and_scalar_arrays_survive_and_the_file_has_the_usual_mode(target, tmp_path):
+    arrays = {
+        "turned": np.arange(6.0).reshape(2, 3).T,
+        "one": np.array(2.5),
+        "none": np.empty((0, 3)),
+    }
+    model_file.write_model(target, {"name": "Käuzchen"}, arrays)
+    header, loaded = model_file.read_model(target)
+    assert header["name"] == "Käuzchen"
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_no_changed_or_missing_byte_goes_unnoticed(target):
+    model_file.write_model(target, {"names": ["owl"]}, {"weights": np.arange(4.0)})
+    content = target.read_bytes()
+    for position in range(len(content)):
+        flipped = content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        for damaged in (flipped, content[:position]):
+            target.write(damaged)
+            with pytest.raises(ValueError, match="damaged"):
+                model_file.read_model(target)
+
+
+def test_a_newer_format_asks_for_an_upgrade(target):
+    model_file.write_model(target, {"format_version": model_file.FORMAT_VERSION + 1}, {})
+    with pytest.raises(ValueError, match="Upgrade raymiml"):
+        model_file.read_model(target)
+
+
+def test_another_programs_safetensors_file_is_refused(target):
+    target.write(safetensors.numpy.save({"weight": np.ones(2)}))
+    with pytest.raises(ValueError, match="not a raymiml model"):
+        model_file.read_model(target)
+
+
+def test_text_stays_text_in_a_csv(tmp_path):
+    table = pa.table({"=id": ["@a", "-3"], "labels": [["owl", "=1+1"], ["a;b"]], "p": [-0.5, 1.0]})
+    write_table(Location.of(tmp_path / "out.csv"), table)
+    assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines())) == [
+        ["'=id", "labels", "p"],
+        ["'@a", "owl;'=1+1", "-0.5"],
+        ["-3", '"a;b"', "1.0"],
+    ]
