@@ -4,6 +4,7 @@ Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
 import functools
+import io
 import json
 import shlex
 import sys
@@ -28,6 +29,9 @@ _BASELINE = "commonest labels"
 @click.version_option(VERSION, prog_name="raymiml")
 def main() -> None:
     """Multi-label learning from poor labels, on Ray. Start with `raymiml demo`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label's name may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _reported(command: Command) -> Command:

@@ -73,6 +73,11 @@ def _parse(text: str, source: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: this is not valid YAML: {error.problem}.") from error
+        hint = (
+            " Use plain spaces, not tabs or no-break spaces." if {"\t", "\xa0"} & set(text) else ""
+        )
+        raise InputError(
+            f"{source}{line}: this is not valid YAML: {error.problem}.{hint}"
+        ) from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{source}: this is not valid YAML: {error}") from error
