@@ -17,7 +17,8 @@ from raymiml.errors import InputError, RunError
 from raymiml.version import VERSION
 
 if TYPE_CHECKING:
-    from raymiml.runs.job import DataSection, Job
+    from raymiml.runs.job import Job
+    from raymiml.runs.source import DataSection
     from raymiml.runs.train import Outcome
 
 Command = Callable[..., None]
@@ -103,7 +104,7 @@ def _reader_keys(labels: tuple[str, ...], features: tuple[str, ...], **rest: Any
 
 
 def _reader(options: dict[str, Any]) -> "DataSection":
-    from raymiml.runs.job import DataSection
+    from raymiml.runs.source import DataSection
 
     return DataSection(**_reader_keys(**options))
 
@@ -152,15 +153,17 @@ def demo(output: str | None, ray: str) -> None:
     click.echo("\nTest scores on bags of digits, where nine is 25 times rarer than zero:")
     headline = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss")
     show_scores({"IMIMLC": bags.scores["test"], _BASELINE: bags.baseline["test"]}, headline)
-    command = shlex.join([_program(), "predict", output, BAGS, "-o", "predictions.csv"])
+    command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
     click.echo(f"\nThe run is in {output}. Try next:\n  {command}")
 
 
-def _program() -> str:
+def _program() -> list[str]:
     """How to call raymiml again: as it was called now, which need not be on the PATH."""
     import shutil
 
-    return "raymiml" if shutil.which("raymiml") or sys.argv[0].endswith(".py") else sys.argv[0]
+    if sys.argv[0].endswith("__main__.py"):
+        return [sys.executable, "-m", "raymiml"]
+    return ["raymiml" if shutil.which("raymiml") == sys.argv[0] else sys.argv[0]]
 
 
 @main.command()

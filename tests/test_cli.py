@@ -60,6 +60,9 @@ def test_predict_needs_no_labels_and_writes_either_format(trained, tmp_path):
     assert table["id"] == data.ids
     decided = [[name in labels for name in NAMES] for labels in table["labels"]]
     assert decided == load_model(model).predict(data).tolist()
+    expected = load_model(model).predict_proba(data)
+    for name, column in zip(NAMES, expected.T, strict=True):
+        assert table[f"p_{name}"] == pytest.approx(column, abs=1e-6)
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     assert [float(row["p_=1+1"]) for row in rows] == table["p_=1+1"]
     assert not any(row["labels"].startswith("=") for row in rows)
@@ -90,7 +93,28 @@ def test_bad_input_leaves_earlier_predictions(trained, tmp_path):
     assert "damaged" in refused("predict", tmp_path / "cut", data, "-o", output)
     assert '"f5"' in refused("predict", model, narrow, "-o", output)
     assert "the data itself" in refused("predict", model, data, "-o", data)
+    (tmp_path / "link.parquet").symlink_to(data)
+    assert "the data itself" in refused("predict", model, tmp_path / "link.parquet", "-o", data)
     assert output.read_text() == "earlier"
+
+
+def test_later_files_are_read_as_the_training_file_was(tmp_path):
+    data, run = separable_bags(), tmp_path / "run"
+    columns = {"clean": [bag.tolist() for bag in data.X], "site": [n % 9 for n in range(120)]}
+    both = write_native(tmp_path / "both.parquet", replace(data, X=data.X[::-1]), **columns)
+    cli("train", both, "-o", run, "--features", "clean", "--group", "site")
+    for file in (both, write_native(tmp_path / "plain.parquet", data)):
+        result = cli("evaluate", run, file, "--json")
+        assert json.loads(result.stdout)["f1_micro"] > 0.9
+        assert "was trained on" in result.stderr
+
+
+def test_an_unchecked_validation_file_makes_no_run(bag_file, tmp_path):
+    held_out = write_native(tmp_path / "v.parquet", separable_bags(seed=1), labels=[None] * 120)
+    assert "v.parquet" in refused(
+        "train", bag_file, "--validation", held_out, "-o", tmp_path / "run"
+    )
+    assert not (tmp_path / "run").exists()
 
 
 def test_help_imports_no_heavy_library():

@@ -111,20 +111,23 @@ def _session(**options: Any) -> Iterator[None]:
     import ray
 
     on_terminate = signal.getsignal(signal.SIGTERM)
+    may_handle = threading.current_thread() is threading.main_thread() and on_terminate is not None
     try:
         try:
             with _stderr_discarded():
                 ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Ray could not be reached: {error}") from error
+        if may_handle:
+            # Ray's own handler prints a C++ stack, and stays after a shutdown.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         cpus = int(ray.cluster_resources().get("CPU", 0))
         n_nodes = sum(node["Alive"] for node in ray.nodes())
         log.info("Ray has %s on %s.", counted(cpus, "CPU"), counted(n_nodes, "node"))
         yield
     finally:
         ray.shutdown()
-        # Ray replaces the handler and does not put it back.
-        if threading.current_thread() is threading.main_thread() and on_terminate is not None:
+        if may_handle:
             signal.signal(signal.SIGTERM, on_terminate)
 
 

@@ -62,40 +62,36 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
 
 
 def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
-    """By name, unless one side's labels have only numbers for names and the other's do not."""
-    wanted = schema.label_names
+    """By name where both sides have names, and otherwise by position."""
+    wanted, source = schema.label_names, data._source
     if data.Y is None:
-        raise InputError(f"{data._source} has no labels, so there is nothing to score against.")
+        raise InputError(f"{source} has no labels, so there is nothing to score against.")
     if data.label_names == wanted:
         return data
     position = {name: column for column, name in enumerate(data.label_names)}
-    if position.keys().isdisjoint(wanted):
-        nameless = any(side == numbered_labels(len(side)) for side in (data.label_names, wanted))
-        if nameless and len(position) == len(wanted) and not data._open_labels:
-            return replace(data, label_names=wanted)
+    has = f"{source} has {counted(len(position), 'label')}"
+    unrelated = bool(position) and position.keys().isdisjoint(wanted)
+    trained_nameless = unrelated and wanted == numbered_labels(len(wanted))
+    if data._nameless or (trained_nameless and not data._open_labels):
+        if len(position) != len(wanted):
+            raise InputError(
+                f"{has}, but training had {len(wanted):,}. Give the same labels in the same order."
+            )
+        return replace(data, label_names=wanted)
+    if unrelated:
         raise InputError(
-            f"{data._source} has {counted(len(position), 'label')} ({quoted(position)}), and none "
-            f"is among the {len(wanted):,} of training ({quoted(wanted)})."
+            f"{has} ({quoted(position)}), and none is among those of training ({quoted(wanted)})."
         )
     missing = [name for name in wanted if name not in position]
     if missing and not data._open_labels:
         raise InputError(
-            f"{data._source} has {counted(len(position), 'label')} and training had "
-            f"{len(wanted):,}: it lacks {quoted(missing)}. Add them, as absent or as not checked."
+            f"{has} and training had {len(wanted):,}: it lacks {quoted(missing)}. Add them, as "
+            "absent or as not checked."
         )
     if surplus := sorted(position.keys() - set(wanted)):
-        if data.label_names == numbered_labels(len(position)):
-            raise InputError(
-                f"{data._source} has {counted(len(position), 'label')} without names, but training "
-                f"had {len(wanted):,}. Give the same labels in the same order."
-            )
-        warnings.warn(
-            f"{data._source} has labels that training did not, and they are left out: "
-            f"{quoted(surplus)}.",
-            DataWarning,
-            stacklevel=2,
-        )
-    padded = np.column_stack([data.Y, np.zeros(len(data), dtype=data.Y.dtype)])
-    return replace(
-        data, Y=padded[:, [position.get(name, -1) for name in wanted]], label_names=wanted
-    )
+        message = f"{source} has labels that training did not, and they are left out: "
+        warnings.warn(f"{message}{quoted(surplus)}.", DataWarning, stacklevel=2)
+    unchecked = np.isnan(data.Y).all(axis=1) & bool(position)
+    padded = np.column_stack([data.Y, np.where(unchecked, np.nan, 0)])
+    Y = padded[:, [position.get(name, -1) for name in wanted]]
+    return replace(data, Y=Y, label_names=wanted)

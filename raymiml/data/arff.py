@@ -16,7 +16,7 @@ from raymiml.storage.location import Location
 log = logging.getLogger(__name__)
 
 _LABEL_VALUES = {"1": 1.0, "+1": 1.0, "1.0": 1.0, "true": 1.0}
-_LABEL_VALUES |= {"0": 0.0, "-1": 0.0, "0.0": 0.0, "false": 0.0}
+_LABEL_VALUES |= {"0": 0.0, "0.0": 0.0, "false": 0.0, "-1": -1.0}
 
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
@@ -30,14 +30,16 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
         )
     bag = bags[0]
     labels = _label_names(arff, bag, options, source)
-    leading = [name for name in names[: names.index(bag.name)] if name not in labels]
-    id_name = options.id or next((name for name in leading if name != options.group), None)
-    if unused := [n for n in names if n not in {bag.name, id_name, options.group, *labels}]:
-        log.info("%s: these attributes are not used: %s.", source, quoted(unused))
 
     def column(name: str) -> list[tuple[str, str | None]]:
         position = names.index(name)
         return [(place, row[position]) for place, row in arff.rows]
+
+    leading = [name for name in names[: names.index(bag.name)] if name not in labels]
+    distinct = (n for n in leading if len({value for _, value in column(n)}) == len(arff.rows))
+    id_name = options.id or next((n for n in leading if n.lower() == "id"), next(distinct, None))
+    if unused := [n for n in names if n not in {bag.name, id_name, options.group, *labels}]:
+        log.info("%s: these attributes are not used: %s.", source, quoted(unused))
 
     inner = [child.name for child in bag.children]
     features = list(options.features or inner)
@@ -124,7 +126,8 @@ def _bag(text: str | None, bag: Attribute, picked: list[int], place: str) -> np.
 
 def _number(value: str | None, name: str, place: str) -> float:
     try:
-        return float(value or "")
+        # Python would read 1_0 as ten.
+        return float((value or "").replace("_", " "))
     except ValueError:
         shown = "?" if value is None else value[:40]
         raise InputError(

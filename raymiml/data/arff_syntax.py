@@ -8,7 +8,8 @@ from raymiml.errors import InputError, counted, quoted
 
 _QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
 _DECLARATION = re.compile(rf"@(\w+)\s*({_QUOTED}|[^\s{{]*)\s*(.*)", re.DOTALL)
-_VALUE = re.compile(rf"""\s*({_QUOTED}|(?!['"\s])[^,\t%]*+)[ ]*(,|\t\s*,?|%.*|$)""", re.DOTALL)
+_BARE = r"""(?!['"\s])(?:[^,\t%]|(?<! )%)*+"""
+_VALUE = re.compile(rf"\s*({_QUOTED}|{_BARE})[ ]*(,|\s*%.*|\t\s*,?|$)", re.DOTALL)
 _SPARSE_VALUE = re.compile(rf"""\s*(\d{{1,9}})\s+({_QUOTED}|[^,'"]+)\s*(?:,|$)""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = {

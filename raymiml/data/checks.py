@@ -2,13 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from raymiml.errors import InputError, counted, quoted
+
+# Larger values overflow when squared, and are usually a marker for "no data".
+_LARGEST = 1e30
 
 _FORMS = (
     "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
@@ -19,12 +22,12 @@ _FORMS = (
 def as_sequence(X: Any) -> Any:
     """`X` as a dense array of numbers, or as a list with an item per sample."""
     if sparse.issparse(X):
-        return X.toarray()
+        return _dense(X)
     if isinstance(X, str | bytes | Mapping | os.PathLike) or not hasattr(X, "__iter__"):
         raise InputError(f"X is a {type(X).__name__}. {_FORMS} Read files with read_dataset.")
     if not hasattr(X, "__array__"):
         return list(X)
-    array = np.asarray(X)
+    array = _dense(X)
     if array.ndim == 0:
         raise InputError(f"X is a single value. {_FORMS}")
     return array if array.ndim == 2 else list(array)
@@ -35,7 +38,7 @@ def samples(X: Any, ids: list[str]) -> Any:
         if all(isinstance(item, str | os.PathLike) for item in X):
             return [os.fspath(item) for item in X]
         arrays = [_numbers(item, f'sample "{name}"') for item, name in zip(X, ids, strict=True)]
-        if any(array.ndim > 1 for array in arrays):
+        if any(array.ndim > 1 for array in arrays) or not any(array.size for array in arrays):
             return _bags(arrays, ids)
         if any(array.ndim == 0 for array in arrays):
             raise InputError(f"X holds single values. {_FORMS}")
@@ -47,10 +50,21 @@ def samples(X: Any, ids: list[str]) -> Any:
     return vectors
 
 
+def _dense(values: Any) -> np.ndarray:
+    """A plain array, with NaN for what pandas or a mask marks as missing."""
+    if sparse.issparse(values):
+        return np.asarray(values.toarray())
+    if np.ma.is_masked(values):
+        return np.asarray(values.astype(float).filled(np.nan))
+    if hasattr(values, "isna") and values.isna().to_numpy().any():
+        return np.where(values.isna(), np.nan, np.asarray(values, dtype=object))
+    return np.asarray(values)
+
+
 def _numbers(values: Any, what: str) -> np.ndarray:
     """Floats: float32 stays, to spare memory, and every other kind of number becomes float64."""
     try:
-        array = np.asarray(values.toarray() if sparse.issparse(values) else values)
+        array = _dense(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"the values have the type {array.dtype}")
         return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
@@ -88,17 +102,21 @@ def _common_width(widths: list[int], ids: list[str], noun: str) -> int:
 
 
 def finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
-    if isinstance(X[0], str) or (isinstance(X, np.ndarray) and np.isfinite(X).all()):
+    def in_range(array: np.ndarray) -> bool:
+        return not array.size or bool(-_LARGEST <= array.min() <= array.max() <= _LARGEST)
+
+    if isinstance(X[0], str) or (isinstance(X, np.ndarray) and in_range(X)):
         return
     for array, name in zip(X, ids, strict=True):
-        if np.isfinite(array).all():
+        if in_range(array):
             continue
-        *instance, feature = np.argwhere(~np.isfinite(array))[0]
+        *instance, feature = np.argwhere(~(np.abs(array) <= _LARGEST))[0]
         place = f'bag "{name}", instance {instance[0] + 1}' if instance else f'sample "{name}"'
         column = f'"{feature_names[feature]}"' if feature_names else feature + 1
         value = array[(*instance, feature)]
+        fault = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {_LARGEST:g}"
         raise InputError(
-            f"{place}: feature {column} is {'NaN' if np.isnan(value) else 'infinite'}. "
+            f"{place}: feature {column} is {'NaN' if np.isnan(value) else fault}. "
             f"Fill it in or remove the {'instance' if instance else 'sample'}."
         )
 
@@ -108,7 +126,7 @@ def label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
     matrix = _numbers(Y, "Y")
     if matrix.ndim == 1:
         matrix = matrix[:, None]
-    if matrix.ndim != 2 or matrix.shape[1] == 0:
+    if matrix.ndim != 2:
         raise InputError(f"Y has the shape {matrix.shape}. It needs a column for each label.")
     if len(matrix) != len(ids):
         raise InputError(
@@ -135,7 +153,7 @@ def names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True
         raise InputError(f'the {what} are the one text "{values}". Give a list.')
     texts = []
     for position, value in enumerate(values, start=1):
-        if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+        if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT"):
             raise InputError(f"the {what} have a gap at {per} {position}. Fill it in.")
         texts.append(str(value))
     if len(texts) != n_needed:
@@ -155,8 +173,9 @@ def per_instance(values: Any, bags: Any, ids: list[str], what: str) -> list[Any]
     if len(lists) != len(ids):
         raise InputError(f"there are {what} for {len(lists):,} of {counted(len(ids), 'bag')}.")
     for items, bag, name in zip(lists, bags, ids, strict=True):
-        if len(items) != len(bag):
+        if isinstance(items, str) or not isinstance(items, Sized) or len(items) != len(bag):
             raise InputError(
-                f'bag "{name}" has {counted(len(bag), "instance")}, but {what} for {len(items)}.'
+                f'bag "{name}" has {counted(len(bag), "instance")}, and its {what} are '
+                f"{items!r:.60}. Give a list with one for each instance."
             )
     return lists

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,6 +13,11 @@ from raymiml.data import checks
 from raymiml.errors import InputError
 
 Kind = Literal["bags", "vectors", "pictures"]
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted, with label2 before label10."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
 
 
 def numbered_labels(n_labels: int) -> list[str]:
@@ -44,6 +50,8 @@ class LabeledData:
     _source: str = field(default="the data", kw_only=True)
     # The file names only the labels that occur in it, so any other label is absent throughout.
     _open_labels: bool = field(default=False, kw_only=True)
+    # The labels came without names, so their numbered names must not be used to match them.
+    _nameless: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         try:
@@ -70,15 +78,21 @@ class LabeledData:
         if self.groups is not None:
             self.groups = checks.names(self.groups, n_samples, "groups", "sample", distinct=False)
         if self.Y is not None:
-            self.Y = checks.label_matrix(self.Y, self.ids)
-            given = (
-                numbered_labels(self.Y.shape[1]) if self.label_names is None else self.label_names
-            )
-            self.label_names = checks.names(given, self.Y.shape[1], "label names", "label")
+            self._check_labels()
         self.instance_ids = checks.per_instance(self.instance_ids, self.X, self.ids, "instance ids")
         self.instance_labels = checks.per_instance(
             self.instance_labels, self.X, self.ids, "instance labels"
         )
+
+    def _check_labels(self) -> None:
+        self.Y = checks.label_matrix(self.Y, self.ids)
+        numbered = numbered_labels(self.Y.shape[1])
+        if not numbered and not self._open_labels:
+            raise InputError("Y has no columns. It needs one for each label.")
+        given = numbered if self.label_names is None else self.label_names
+        names = checks.names(given, len(numbered), "label names", "label")
+        self._nameless = self.label_names is None or (self._nameless and names == numbered)
+        self.label_names = names
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -114,9 +128,17 @@ class LabeledData:
 def fingerprint(data: LabeledData) -> str:
     """A digest of everything in `data` that can change a split or a model."""
     names = [data.label_names, data.feature_names, data.ids, data.groups]
-    digest = hashlib.sha256(json.dumps(names).encode())
-    for array in [*(data.X if data.kind == "bags" else [data.X]), data.Y]:
-        if isinstance(array, np.ndarray):
-            digest.update(str(array.shape).encode())
-            digest.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
+    return _digest([data.Y] if data.Y is not None else [], [names, sample_digest(data)])
+
+
+def sample_digest(data: LabeledData) -> str:
+    """A digest of the samples alone."""
+    return _digest(data.X if data.kind == "bags" else [data.X], None)
+
+
+def _digest(arrays: Sequence[np.ndarray], facts: object) -> str:
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for array in arrays:
+        digest.update(str(array.shape).encode())
+        digest.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
     return digest.hexdigest()

@@ -1,6 +1,8 @@
 """Bags from a MATLAB file: a cell array with a matrix per bag, and a matrix of labels."""
 
 import io
+import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from raymiml.storage.location import Location
 
 _NAME_VARIABLES = ("label_names", "class_names", "class_name")
 _LABEL_VARIABLES = ("targets", "target", "labels", "y")
+_TRIAL = "import io, sys, scipy.io; scipy.io.loadmat(io.BytesIO(sys.stdin.buffer.read()))"
 
 Variables = dict[str, Any]
 
@@ -41,19 +44,25 @@ def read_mat(source: Location, options: ReadOptions) -> LabeledData:
         options.labels or _label_candidates(others, len(bags)), "the labels", "--labels", source
     )
     Y = None if label_name is None else _by_bag(variables, label_name, len(bags), source)
-    listed = next((_texts(variables[name]) for name in _NAME_VARIABLES if name in variables), None)
+    listed = next(
+        (_texts(variables, name, source) for name in _NAME_VARIABLES if name in variables), None
+    )
     return LabeledData(
         bags,
         Y,
         None if Y is None else listed,
-        ids=_texts(variables[options.id]) if options.id else None,
-        groups=_texts(variables[options.group]) if options.group else None,
+        ids=_texts(variables, options.id, source) if options.id else None,
+        groups=_texts(variables, options.group, source) if options.group else None,
         _source=str(source),
     )
 
 
 def _load(source: Location) -> Variables:
     content = source.read_bytes()
+    # A damaged file can crash SciPy's parser outright, so another process goes first.
+    trial = subprocess.run([sys.executable, "-Pc", _TRIAL], input=content, capture_output=True)
+    if trial.returncode not in (0, 1):
+        raise InputError(f"{source}: this MAT file is damaged, or too large to fit in memory.")
     try:
         # No squeezing: it would turn a bag of one instance into a vector.
         variables = scipy.io.loadmat(io.BytesIO(content))
@@ -119,10 +128,12 @@ def _by_bag(variables: Variables, name: str, n_bags: int, source: Location) -> n
     return matrix if len(matrix) == n_bags else matrix.T
 
 
-def _texts(value: Any) -> list[str | None]:
+def _texts(variables: Variables, name: str, source: Location) -> list[str | None]:
     """A vector of numbers, a cell array or a char matrix, as one text per item."""
     texts: list[str | None] = []
-    for item in _dense(value).flat:
+    for number, item in enumerate(_dense(variables[name]).flat, start=1):
+        if np.size(item) > 1:
+            raise InputError(f'{source}: cell {number} of "{name}" holds more than one value.')
         scalar = np.asarray(item).flat[0] if np.size(item) else np.nan
         if isinstance(scalar, float | np.floating):
             texts.append(None if np.isnan(scalar) else np.format_float_positional(scalar, trim="-"))

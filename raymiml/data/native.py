@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.errors import InputError, counted, quoted, suggestion
 from raymiml.storage.location import Location
@@ -20,6 +20,7 @@ def read_parquet(source: Location, options: ReadOptions) -> LabeledData:
     with source.open() as file:
         try:
             table = pq.ParquetFile(file).read()
+            table.validate(full=True)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise InputError(f"{source}: this is not a readable Parquet file: {error}") from error
     return from_table(table, options, str(source))
@@ -35,7 +36,7 @@ def from_table(table: pa.Table, options: ReadOptions, source: str) -> LabeledDat
 
     def column(named: str | None, usual: str) -> Any:
         require_names([named] if named else [], present, source, "column")
-        return table[named or usual].to_pylist() if (named or usual) in present else None
+        return _values(table, named or usual, source) if (named or usual) in present else None
 
     ids = column(options.id, "id") or list(range(1, table.num_rows + 1))
     Y, label_names, open_labels = _labels(table, options, ids, source)
@@ -56,6 +57,13 @@ def from_table(table: pa.Table, options: ReadOptions, source: str) -> LabeledDat
         _source=source,
         _open_labels=open_labels,
     )
+
+
+def _values(table: pa.Table, name: str, source: str) -> list[Any]:
+    try:
+        return list(table[name].to_pylist())
+    except (pa.ArrowException, OverflowError, ValueError) as error:
+        raise InputError(f'{source}: column "{name}" cannot be read: {error}.') from error
 
 
 def _sample_column(present: list[str], options: ReadOptions, source: str) -> str:
@@ -126,8 +134,8 @@ def _labels(
     present = _name_lists(table, name, source)
     unknown = _name_lists(table, "unknown", source) if "unknown" in table.column_names else []
     declared = _listed(table, "label_names", source)
-    names = declared or sorted({label for row in present + unknown for label in row or ()})
-    if not names:
+    names = declared or in_natural_order({name for row in present + unknown for name in row or ()})
+    if not names and None in present:
         return None, None, False
 
     position = {label: column for column, label in enumerate(names)}
@@ -148,14 +156,14 @@ def _labels(
 
 
 def _name_lists(table: pa.Table, name: str, source: str) -> list[list[str] | None]:
-    cells = table[name].to_pylist()
+    cells = _values(table, name, source)
     for number, cell in enumerate(cells, start=1):
         if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
             raise InputError(
                 f'{source}, row {number}: column "{name}" holds {cell!r:.60}. It takes a list of '
                 'label names as text, such as ["owl", "wren"].'
             )
-    return list(cells)
+    return cells
 
 
 def _listed(table: pa.Table, key: str, source: str) -> list[str] | None:

@@ -1,6 +1,6 @@
 """The reader's keywords, which say what a file does not make evident."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from raymiml.errors import InputError, suggestion
@@ -25,7 +25,17 @@ class ReadOptions:
             )
 
 
-def require_names(wanted: Iterable[str], known: Sequence[str], source: object, noun: str) -> None:
+class UnknownNameError(InputError):
+    """A keyword names a column or variable that the file does not have."""
+
+    name = ""
+
+
+def require_names(wanted: Iterable[str], known: Collection[str], source: object, noun: str) -> None:
     for name in wanted:
         if name not in known:
-            raise InputError(f'{source}: there is no {noun} "{name}". {suggestion(name, known)}')
+            error = UnknownNameError(
+                f'{source}: there is no {noun} "{name}". {suggestion(name, known)}'
+            )
+            error.name = name
+            raise error

@@ -42,6 +42,8 @@ def read_dataset(
     if not isinstance(path, str | os.PathLike):
         return from_table(_as_table(path), options, "the table")
     if os.fspath(path).startswith(DEMO_PREFIX):
+        if options != ReadOptions():
+            raise InputError(f"{path}: demo data takes no --labels, --features, --id or --group.")
         return read_demo(os.fspath(path))
     source = Location.of(path)
     for ending, reader in _READERS.items():

@@ -16,7 +16,7 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.data.align import Schema, align, align_features
 from raymiml.data.dataset import Kind, LabeledData
-from raymiml.errors import DataWarning, InputError, counted, listing
+from raymiml.errors import DataWarning, InputError, counted, listing, quoted
 from raymiml.estimators import settings
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import Arrays, write_model
@@ -33,6 +33,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     random_state: Any
     resources: Resources | None
+    # Set by a run: the reader's keywords that the training file needed.
+    _reading: dict[str, Any] | None = None
 
     def fit(
         self,
@@ -88,13 +90,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         extra, arrays = self._state()
         header = {"method": self.method, "parameters": self._parameters, **asdict(self._schema)}
-        write_model(Location.of(path), header | extra, arrays)
+        write_model(Location.of(path), header | extra | {"reading": self._reading or {}}, arrays)
 
     @classmethod
     def _from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
         model = cls(**header["parameters"])
         names = ("kind", "n_features", "feature_names", "label_names")
         model._remember(Schema(*(header[name] for name in names)), header["parameters"])
+        model._reading = header["reading"]
         model._restore(header, arrays)
         return model
 
@@ -104,7 +107,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         self.feature_names_ = schema.feature_names
         self.n_features_in_ = schema.n_features
         # A pair of classes per label. With a flat array, scorers take two labels for two classes.
-        self.classes_ = [np.array([0, 1]) for _ in schema.label_names]
+        self.classes_ = np.tile([0, 1], (len(schema.label_names), 1))
 
     def _checked_settings(self) -> dict[str, Any]:
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in NOT_SETTINGS}
@@ -172,8 +175,11 @@ def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
     """A `LabeledData` from whatever a method was called with. Data frames lend their names."""
     if given.get("label_names") is None:
         given["label_names"] = _column_names(Y)
+    columns = _column_names(X)
+    if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
+        X = [_with_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
     if given.get("feature_names") is None:
-        given["feature_names"] = _column_names(X)
+        given["feature_names"] = columns
     given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
     if isinstance(X, LabeledData):
         return replace(X, **given) if given else X
@@ -191,6 +197,15 @@ def require_labels(data: LabeledData) -> None:
 def _column_names(table: Any) -> list[str] | None:
     names = list(getattr(table, "columns", ()))
     return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _with_columns(bag: Any, columns: list[str], number: int) -> Any:
+    own = _column_names(bag)
+    if own and sorted(own) != sorted(columns):
+        raise InputError(
+            f"bag {number} has the columns {quoted(own)}, and bag 1 {quoted(columns)}."
+        )
+    return bag[columns] if own else bag
 
 
 def _as_validation(validation: Any) -> LabeledData:

@@ -12,6 +12,8 @@ from raymiml.imimlc.mapping import blocks
 # In standardised units. A component that sits on a repeated value would otherwise have almost no
 # variance, and one new instance beside it would fill the whole Fisher vector.
 VARIANCE_FLOOR = 1e-3
+# A feature that varies less than this is constant: dividing by its spread could overflow.
+_NO_SPREAD = 1e-100
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def fit_mixture(bags: Sequence[np.ndarray], n_components: int, seed: int) -> Mix
 
     instances = np.concatenate(bags, dtype=np.float64)
     center, scale = instances.mean(axis=0), instances.std(axis=0)
-    scale[np.ptp(instances, axis=0) == 0] = 1
+    scale[np.ptp(instances, axis=0) < _NO_SPREAD] = 1
     instances -= center
     instances /= scale
     n_components = _n_distinct(instances, most=n_components)

@@ -5,19 +5,19 @@ import warnings
 import numpy as np
 import pyarrow as pa
 
-from raymiml.data.dataset import LabeledData, fingerprint
+from raymiml.data.dataset import LabeledData, sample_digest
 from raymiml.errors import DataWarning, InputError
 from raymiml.estimators.evaluation import Assessment, assess
 from raymiml.estimators.loading import load_model
 from raymiml.runs.directory import RunDirectory
-from raymiml.runs.job import DataSection
+from raymiml.runs.source import DataSection
 from raymiml.storage.location import Location
 from raymiml.storage.tables import check_table_name, write_table
 
 
 def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Assessment:
     model = load_model(model_path)
-    data = reader.read(data_path)
+    data = reader.read(data_path, model._reading)
     assessment = assess(model, data)
     _warn_if_trained_on(model_path, data)
     return assessment
@@ -27,10 +27,10 @@ def predict_file(model_path: str, data_path: str, reader: DataSection, output: s
     """Write a row per sample: its id, its labels, and each label's probability."""
     target = Location.of(output)
     check_table_name(target)
-    if target.absolute == Location.of(data_path).absolute:
+    if target.is_same(Location.of(data_path)):
         raise InputError(f"{target}: this is the data itself. Name another file to write.")
     model = load_model(model_path)
-    data = reader.read(data_path)
+    data = reader.read(data_path, model._reading)
     scores, predicted = model._outputs(data)
     names = model.label_names_
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
@@ -44,7 +44,7 @@ def predict_file(model_path: str, data_path: str, reader: DataSection, output: s
 def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
     directory = RunDirectory(model_path)
     record = directory.record() if directory.location.is_dir() else None
-    if record and record.get("data_fingerprint", {}).get("train") == fingerprint(data):
+    if record and record.get("data_fingerprint", {}).get("samples") == sample_digest(data):
         warnings.warn(
             f"The model was trained on {data._source}, so these scores flatter it. Its scores on "
             f"held-out samples are in {directory / 'metrics.json'}.",

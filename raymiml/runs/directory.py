@@ -15,6 +15,7 @@ from raymiml.errors import InputError, listing
 from raymiml.runs.job import Job
 from raymiml.runs.parts import Parts
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
 from raymiml.version import VERSION
 
@@ -75,7 +76,8 @@ class RunDirectory:
                 f"{self.location}: the settings have changed, so the run cannot be resumed: "
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
-        return bool(record.get("status") == "done")
+        is_whole = all((self / name).is_file() for name in (FILE_NAME, "metrics.json"))
+        return is_whole and record.get("status") == "done"
 
     @contextmanager
     def running(self, job: Job, parts: Parts) -> Iterator[None]:
@@ -105,7 +107,8 @@ class RunDirectory:
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError, InputError):
-                self.write_json("run.json", record | {"status": status, "error": str(error)})
+                cause = {"error": str(error)} if status == "failed" else {}
+                self.write_json("run.json", record | {"status": status} | cause)
             raise
         self.write_json("run.json", record | {"status": "done"})
 

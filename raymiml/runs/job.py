@@ -7,34 +7,20 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from raymiml.cluster.resources import Resources
-from raymiml.data.dataset import Kind, LabeledData
+from raymiml.data.dataset import Kind
 from raymiml.data.digits import DEMO_PREFIX
-from raymiml.data.read import is_label_file, read_dataset
+from raymiml.data.read import is_label_file
 from raymiml.errors import InputError, suggestion
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.estimators.loading import METHODS
 from raymiml.runs.job_file import merged, plain, read_job_file
+from raymiml.runs.source import DataSection
 from raymiml.storage.location import Location, PathLike, is_uri
 
 PARTS = ("train", "validation", "test")
 
 _SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls.short_names.items()}
-
-
-@dataclass(frozen=True)
-class DataSection:
-    train: str | None = None
-    validation: str | None = None
-    test: str | None = None
-    labels: str | list[str] | None = None
-    features: str | list[str] | None = None
-    id: str | None = None
-    group: str | None = None
-
-    def read(self, path: str, with_groups: bool = True) -> LabeledData:
-        group = self.group if with_groups else None
-        return read_dataset(path, self.labels, self.features, self.id, group)
 
 
 @dataclass(frozen=True)
@@ -47,7 +33,7 @@ class SplitSection:
 class Job:
     seed: Annotated[int, Field(ge=0)] = 0
     ray: str = "auto"
-    data: DataSection = DataSection()
+    data: DataSection = field(default_factory=DataSection)
     split: SplitSection = SplitSection()
     model: dict[str, Any] = field(default_factory=dict)
     resources: Resources = field(default_factory=lambda: Resources(None))

@@ -3,13 +3,14 @@
 import hashlib
 import logging
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import LabeledData, fingerprint
+from raymiml.data.dataset import LabeledData, fingerprint, sample_digest
 from raymiml.data.splits import stratified_parts
 from raymiml.errors import DataWarning, InputError, counted, listing, quoted
 from raymiml.estimators.base import require_labels
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Parts:
-    """`fingerprints` has a digest for each file that was read, under its key in `data`."""
+    """`fingerprints` has a digest for each file, and one of the training file's `samples` alone."""
 
     train: LabeledData
     validation: LabeledData | None
@@ -31,14 +32,14 @@ class Parts:
         return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
 
     def table(self) -> pa.Table:
-        """The content of split.parquet."""
-        parts = self.present()
-        return pa.table(
-            {
-                "id": [name for data in parts.values() for name in data.ids],
-                "split": [part for part, data in parts.items() for _ in data.ids],
-            }
-        )
+        """For split.parquet. If files reuse ids, a later part's get its name in front."""
+        ids: list[str] = []
+        names: list[str] = []
+        for part, data in self.present().items():
+            prefix = "" if set(ids).isdisjoint(data.ids) else f"{part}:"
+            ids += [prefix + name for name in data.ids]
+            names += [part] * len(data)
+        return pa.table({"id": ids, "split": names})
 
 
 def load_parts(job: Job) -> Parts:
@@ -49,6 +50,7 @@ def load_parts(job: Job) -> Parts:
     require_labels(whole)
     given = {name: _read_held_out(job, name) for name in PARTS[1:] if getattr(job.data, name)}
     fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
+    fingerprints["samples"] = sample_digest(whole)
 
     shares = [0 if name in given else getattr(job.split, name) for name in PARTS[1:]]
     if sum(shares) >= 1:
@@ -57,27 +59,35 @@ def load_parts(job: Job) -> Parts:
             "train on. Keep their sum below 1."
         )
     rng = np.random.default_rng(job.seed)
-    part_of = stratified_parts(whole.Y, [1 - sum(shares), *shares], rng, whole.groups)
+    part_of = stratified_parts(whole.Y, [1 - sum(shares), *shares], rng, _units(whole))
     parts = {name: whole[part_of == i] for i, name in enumerate(PARTS) if (part_of == i).any()}
     for name, data in given.items():
         parts[name] = align(data, Schema.of(whole))
         _warn_of_overlap(whole, parts[name])
 
     result = Parts(parts["train"], parts.get("validation"), parts.get("test"), fingerprints)
+    for name, data in result.present().items():
+        if np.isnan(data.Y).all():
+            raise InputError(f"{data._source}: no label of the {name} samples was checked.")
     sizes = listing(f"{len(data):,} {name}" for name, data in result.present().items())
     log.info("Read %s with %s: %s.", whole.kind, counted(whole.Y.shape[1], "label"), sizes)
     return result
 
 
 def _read_held_out(job: Job, name: str) -> LabeledData:
-    path = getattr(job.data, name)
-    try:
-        return job.data.read(path)
-    except InputError:
-        # A file that is not split has no need of the group column.
-        if job.data.group is None:
-            raise
-        return job.data.read(path, with_groups=False)
+    """A file that is not split has no need of the group column."""
+    optional = {"group": job.data.group} if job.data.group else None
+    return replace(job.data, group=None).read(getattr(job.data, name), optional)
+
+
+def _units(data: LabeledData) -> list[str] | None:
+    """What a split must keep together: the groups, or else samples that share an id."""
+    repeated = [name for name, count in Counter(data.ids).items() if count > 1]
+    if repeated:
+        kept = "" if data.groups else " Samples with one id stay in one part of the split."
+        message = f"{data._source} repeats the ids {quoted(repeated, 5)}.{kept}"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return data.groups or (data.ids if repeated else None)
 
 
 def _warn_of_overlap(train: LabeledData, held_out: LabeledData) -> None:

@@ -39,6 +39,7 @@ def train(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     parts = load_parts(job)
     job = job.resolved(parts.train.kind)
     model = job.estimator()
+    model._reading = job.data.habits()
     model._check_trainable(parts.train)
 
     if directory.is_done(job, parts):

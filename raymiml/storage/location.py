@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -72,6 +73,11 @@ class Location:
         """A spelling that means the same from any working directory."""
         return self.path if self.is_local else self.shown
 
+    def is_same(self, other: "Location") -> bool:
+        if self.is_local and other.is_local:
+            return os.path.realpath(self.path) == os.path.realpath(other.path)
+        return self.path == other.path and bool(self.filesystem.equals(other.filesystem))
+
     def is_file(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
 
@@ -79,9 +85,10 @@ class Location:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """What the folder holds; nothing if it does not exist."""
+        """What the folder holds, apart from the drafts of writes that were killed."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
-        return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+        names = (info.base_name for info in self.filesystem.get_file_info(selector))
+        return sorted(name for name in names if not re.fullmatch(r"\..+\.[0-9a-f]{8}\.part", name))
 
     def open(self) -> pa.NativeFile:
         if self.is_dir():

@@ -61,14 +61,13 @@ def demo(tmp_path_factory):
     return command, folder
 
 
-def test_the_demo_learns_on_ray_and_its_next_command_works(demo, monkeypatch):
+def test_the_demo_learns_on_ray_and_its_next_command_works(demo):
     command, folder = demo
     printed = command.process.stdout.read()
     assert "commonest labels" in printed
     assert read_json(folder / "raymiml-demo/metrics.json")["test"]["f1_micro"] > 0.85
     assert any("tasks_by_node" in line for line in history(folder / "raymiml-demo"))
-    monkeypatch.chdir(folder)
-    cli(*printed.splitlines()[-1].split()[1:])
+    subprocess.run(printed.splitlines()[-1], shell=True, cwd=folder, check=True)
     assert (folder / "predictions.csv").exists()
 
 
@@ -84,14 +83,17 @@ def test_it_is_private_quiet_and_gone_afterwards(demo):
     assert command.survivors() == []
 
 
-def test_it_is_gone_after_ctrl_c(tmp_path):
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_it_is_gone_after_ctrl_c_or_a_kill(tmp_path, send, number):
     command = Watched("train", "demo:bags", "-o", "run", "--ray", "local", cwd=tmp_path)
     command.watch(until=lambda: "Fisher vectors" in command.log.read_text())
-    os.killpg(command.process.pid, signal.SIGINT)
-    assert command.process.wait(60) == 130
+    send(command.process.pid, number)
+    assert command.process.wait(60) == 128 + number
     assert command.children
     assert command.survivors() == []
-    assert "Traceback" not in command.log.read_text()
+    assert not any(mark in command.log.read_text() for mark in ("Traceback", "SIGTERM"))
     assert read_json(tmp_path / "run/run.json")["status"] == "interrupted"
 
 

@@ -80,6 +80,9 @@ def test_a_bag_may_be_empty(tmp_path):
         ("3,4.5", "3,?", 'line 10, instance 2: attribute "high" holds "[?]"'),
         ("3,4.5", "3,NaN", 'bag "007", instance 2: feature "high" is NaN'),
         ('"5,0"', '"5,0', "line 11: value 2 opens a quote"),
+        ("3,4.5", "3,4%5", 'holds "4%5"'),
+        ("3,4.5", "3,4_5", 'holds "4_5"'),
+        ("?,1", "-1,1", "both 0 and -1"),
         ("?,1", "?,2", 'line 11: label "wren" is "2"'),
         ("wren {0,1}", "wren numeric", "not evident which attributes are labels"),
         ("@end bag\n", "", "@end bag must come before @data"),
@@ -95,3 +98,11 @@ def test_a_fault_is_named_with_its_line(tmp_path, old, new, message):
 def test_text_that_is_not_utf8_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"line 7.*UTF-8"):
         read(tmp_path, CLEAN.replace("owl", "Käuzchen").encode("cp1252"))
+
+
+def test_the_id_is_the_leading_attribute_that_tells_bags_apart(tmp_path):
+    text = CLEAN.replace("@attribute id", "@attribute site {s}\n@attribute file")
+    assert read(tmp_path, text.replace("\n007", "\ns,007").replace("\nb,", "\ns,b,")).ids == [
+        "007",
+        "b",
+    ]

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from raymiml import LabeledData
@@ -20,6 +21,8 @@ BAGS = [[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]]
         ({"X": [*BAGS, [1, 2]]}, r'bag "4" has the shape \(2,\)'),
         ({"X": [*BAGS, [[1, 2], [1, np.nan]]]}, 'bag "4", instance 2: feature 2 is NaN'),
         ({"X": np.array([[np.inf]]), "feature_names": ["f"]}, 'feature "f" is infinite'),
+        ({"X": np.array([[0, -3e38]])}, "feature 2 is -3e.38, beyond the limit"),
+        ({"X": BAGS, "groups": pd.array(["a", None, "b"])}, "gap at sample 2"),
         ({"X": [[["high", 2]]]}, "not a table of real numbers"),
         ({"X": BAGS, "Y": [[1], [2], [0]]}, 'sample "2": label 1 is 2'),
         ({"X": BAGS, "Y": [[1], [-1], [0]]}, "both 0 and -1"),
@@ -65,3 +68,16 @@ def test_other_names_are_never_matched_by_position():
         align(data, Schema("bags", 2, None, ["owl"]))
     with pytest.raises(ValueError, match='lacks features that training used: "z"'):
         align(data, Schema("bags", 2, ["x", "z"], ["jay"]))
+
+
+def test_an_unchecked_sample_stays_unchecked_for_labels_that_its_file_never_names():
+    data = LabeledData(BAGS, [[1], [np.nan], [0]], ["owl"], _open_labels=True)
+    aligned = align(data, Schema("bags", 2, None, ["owl", "wren"]))
+    np.testing.assert_array_equal(aligned.Y[:, 1], [0, np.nan, 0])
+
+
+@pytest.mark.parametrize(
+    "Y", [np.ma.array([1, 0, 0], mask=[0, 1, 0]), pd.DataFrame({"a": [1, None, 0]}, dtype="Int8")]
+)
+def test_masked_and_missing_entries_are_not_checked(Y):
+    np.testing.assert_array_equal(LabeledData(BAGS, Y).Y.ravel(), [1, np.nan, 0])

@@ -64,3 +64,13 @@ def test_two_candidates_are_listed_with_the_option_that_decides(tmp_path):
 def test_bad_content_is_refused(tmp_path, variables, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, variables)
+
+
+def test_a_file_that_crashes_the_parser_is_refused(tmp_path):
+    read(tmp_path, {"target": Y})
+    content = bytearray((tmp_path / "d.mat").read_bytes())
+    # The type tag of the first bag's numbers.
+    content[content.index(np.array([1, 2]).tobytes()) - 8] = 200
+    (tmp_path / "d.mat").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        read_dataset(tmp_path / "d.mat")

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 
 from raymiml import IMIMLC, LabeledData, Resources, evaluate, load_model
 from raymiml.errors import DataWarning
@@ -152,3 +152,13 @@ assert not {"ray", "torch"} & set(sys.modules)
     python("-c", script, cwd=tmp_path)
     expected = model.decision_function(separable_bags())
     np.testing.assert_array_equal(np.load(tmp_path / "scores.npy"), expected)
+
+
+def test_a_plain_label_matrix_matches_by_position_whatever_the_names(model, data):
+    model.fit(data.X, data.Y, label_names=["label4", "label3", "label2", "label1"])
+    assert model.score(data.X, data.Y) > 0.9
+
+
+def test_gives_out_of_fold_probabilities(model, data):
+    held_out = cross_val_predict(model, data.X, data.Y, cv=2, method="predict_proba")
+    assert ((held_out > 0.5) == data.Y).mean() > 0.9

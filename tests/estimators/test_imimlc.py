@@ -1,9 +1,11 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
-from raymiml import IMIMLC, evaluate, progress
+from raymiml import IMIMLC, evaluate, load_model, progress
 from raymiml.errors import DataWarning
 from tests.helpers import separable_bags
 
@@ -60,7 +62,7 @@ def test_bags_without_instances_train_and_get_no_label():
     data = separable_bags()
     model = paper().fit([[], *data.X[1:]], data.Y)
     assert model.predict([np.empty((0, 6)), data.X[1]]).tolist() == [[0] * 4, data.Y[1].tolist()]
-    assert model.predict([np.empty((0, 0))]).tolist() == [[0] * 4]
+    assert model.predict([[]]).tolist() == [[0] * 4]
 
 
 @pytest.mark.parametrize(
@@ -130,3 +132,21 @@ def test_a_wrong_setting_is_refused_before_any_work(settings, message):
     with progress.listening(stages.append), pytest.raises(ValueError, match=message):
         IMIMLC(**settings).fit(separable_bags())
     assert stages == []
+
+
+def test_validation_data_calibrates_the_probabilities(tmp_path):
+    train, held_out = separable_bags(width=1), separable_bags(400, seed=1, width=1)
+    paper(n_components=2).fit(train, validation=held_out).save(tmp_path / "model")
+    models = load_model(tmp_path / "model"), paper(n_components=2).fit(train)
+    fitted, fixed = (
+        log_loss(held_out.Y.ravel(), m.predict_proba(held_out).ravel()) for m in models
+    )
+    assert fitted < fixed
+
+
+def test_bags_given_as_data_frames_match_by_name():
+    data = separable_bags()
+    frames = [pd.DataFrame(bag, columns=data.feature_names) for bag in data.X]
+    model = paper().fit(frames, data.Y)
+    mixed = [frame.iloc[:, ::-1] if number % 2 else frame for number, frame in enumerate(frames, 1)]
+    np.testing.assert_allclose(model.decision_function(mixed), model.decision_function(data.X))

@@ -101,3 +101,18 @@ def test_a_folder_of_other_things_is_never_written_to(job, tmp_path):
     with pytest.raises(ValueError, match="not empty"):
         run(job, tmp_path, resume=True)
     assert os.listdir(tmp_path) == ["bags.parquet"]
+
+
+def test_samples_that_share_an_id_stay_together(job, tmp_path):
+    twice = separable_bags()[np.arange(240) % 120]
+    job["data"]["train"] = write_native(tmp_path / "twice.parquet", twice)
+    with pytest.warns(DataWarning, match="repeats the ids"):
+        run(job, tmp_path / "run")
+    assert len(split(tmp_path / "run")) == 120
+
+
+def test_resuming_replaces_a_model_that_was_deleted(job, tmp_path):
+    run(job, tmp_path / "run")
+    (tmp_path / "run/model.safetensors").unlink()
+    run(job, tmp_path / "run", resume=True)
+    assert load_model(tmp_path / "run").n_components_ == 2

@@ -1,0 +1,48 @@
+"""A job's `data` section: which files to read, and how."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from raymiml.data.dataset import LabeledData
+from raymiml.data.options import UnknownNameError
+from raymiml.data.read import is_label_file, read_dataset
+
+log = logging.getLogger(__name__)
+
+_KEYWORDS = ("labels", "features", "id", "group")
+
+
+@dataclass(frozen=True)
+class DataSection:
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    labels: str | list[str] | None = None
+    features: str | list[str] | None = None
+    id: str | None = None
+    group: str | None = None
+
+    def read(self, path: str, if_present: dict[str, Any] | None = None) -> LabeledData:
+        """`if_present` fills in keywords that are not set, if the file has what they name."""
+        given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
+        optional = {key: value for key, value in (if_present or {}).items() if key not in given}
+        while True:
+            try:
+                return read_dataset(path, **given, **optional)
+            except UnknownNameError as error:
+                lacking = [key for key, value in optional.items() if error.name in _as_list(value)]
+                if not lacking:
+                    raise
+                if lacking[0] == "features":
+                    log.info('%s has no "%s", which training used as features.', path, error.name)
+                del optional[lacking[0]]
+
+    def habits(self) -> dict[str, Any]:
+        """The keywords that a model remembers, so that later files are read as its own were."""
+        keywords = {"labels": self.labels, "features": self.features, "id": self.id}
+        return {key: value for key, value in keywords.items() if value and not is_label_file(value)}
+
+
+def _as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
