@@ -13,15 +13,26 @@ if TYPE_CHECKING:
     from raymiml.cluster.resources import Resources
     from raymiml.data.dataset import LabeledData
     from raymiml.data.read import read_dataset
+    from raymiml.estimators.coasl import CoASL
     from raymiml.estimators.evaluation import evaluate
     from raymiml.estimators.imimlc import IMIMLC
     from raymiml.estimators.loading import load_model
     from raymiml.runs.train import run
 
 __version__ = VERSION
-__all__ = ["IMIMLC", "LabeledData", "Resources", "evaluate", "load_model", "read_dataset", "run"]
+__all__ = [
+    "IMIMLC",
+    "CoASL",
+    "LabeledData",
+    "Resources",
+    "evaluate",
+    "load_model",
+    "read_dataset",
+    "run",
+]
 
 _HOMES = {
+    "CoASL": "estimators.coasl",
     "IMIMLC": "estimators.imimlc",
     "LabeledData": "data.dataset",
     "Resources": "cluster.resources",

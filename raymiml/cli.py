@@ -80,7 +80,9 @@ _RAY = {"metavar": "auto|off|local|ADDRESS", "help": "Where the work runs."}
 _job_options = _options(
     click.argument("data", required=False),
     click.option("-o", "--output", required=True, metavar="RUN", help="A new folder or URI."),
-    click.option("--method", metavar="imimlc", help="By default, the one that suits the data."),
+    click.option(
+        "--method", metavar="imimlc|coasl", help="By default, the one that suits the data."
+    ),
     click.option("--job", metavar="FILE", help="A YAML job file. Flags override it."),
     click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.k=4."),
     click.option("--validation", metavar="DATA", help="Otherwise it is split from DATA."),
@@ -145,16 +147,24 @@ def _show_outcome(outcome: "Outcome") -> None:
 @_reported
 def demo(output: str | None, ray: str) -> None:
     """Train on handwritten digits. Nothing is downloaded."""
-    from raymiml.runs.demo import BAGS, bags_demo, free_folder
+    from raymiml.runs.demo import BAGS, free_folder, run_demo
     from raymiml.terminal.results import show_scores
 
     output = output or free_folder()
-    bags = bags_demo(output, ray)
-    click.echo("\nTest scores on bags of digits, where nine is 25 times rarer than zero:")
-    headline = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss")
-    show_scores({"IMIMLC": bags.scores["test"], _BASELINE: bags.baseline["test"]}, headline)
+    bags, pictures = run_demo(output, ray)
+    headline = ("auc_macro", "map", "f1_micro", "f1_macro", "hamming_loss")
+    for method, outcome, data in (
+        ("IMIMLC", bags, "bags of digits, where nine is 25 times rarer than zero"),
+        (
+            "Co-ASL",
+            pictures,
+            "pictures of digits, after training on tags of which a third are false",
+        ),
+    ):
+        click.echo(f"\nTest scores on {data}:")
+        show_scores({method: outcome.scores["test"], _BASELINE: outcome.baseline["test"]}, headline)
     command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
-    click.echo(f"\nThe run is in {output}. Try next:\n  {command}")
+    click.echo(f"\nThe runs are in {output} and its coasl folder. Try next:\n  {command}")
 
 
 def _program() -> list[str]:

@@ -29,11 +29,18 @@ def is_local() -> bool:
     return node is not None and bool(node.is_head())
 
 
+def session_folder() -> str:
+    """Scratch space on this node, inside Ray's own folder for logs."""
+    node = ray._private.worker._global_node
+    assert node is not None
+    return f"{node.get_session_dir_path()}/raymiml"
+
+
 def refuse_excess(resources: Resources) -> None:
     n_workers = resources.n_workers or 1
     if is_local() and n_slots(resources) < n_workers:
         raise InputError(
-            f"The resources ask for {_wanted(resources, n_workers)}, but this local Ray has "
+            f"The resources ask for {wanted(resources, n_workers)}, but this local Ray has "
             f"{_present()}. Ask for fewer, or run on a cluster."
         )
 
@@ -53,19 +60,19 @@ class Patience:
         now, limit = time.monotonic(), self._resources.wait_seconds
         if self._short_since is None:
             self._short_since = now
-        wanted = _wanted(self._resources, self._n_workers)
+        lacking = wanted(self._resources, self._n_workers)
         if now - self._short_since >= limit:
             raise RunError(
-                f"Gave up after waiting {limit:g} s for {wanted}. The cluster has {_present()}. "
+                f"Gave up after waiting {limit:g} s for {lacking}. The cluster has {_present()}. "
                 "Add nodes, ask for less, or raise resources.wait_seconds."
             )
         if now - self._said_at >= _REMINDER_SECONDS:
             self._said_at = now
-            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, wanted, _present())
+            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, lacking, _present())
         return False
 
 
-def _wanted(resources: Resources, n_workers: int) -> str:
+def wanted(resources: Resources, n_workers: int) -> str:
     each = counted(resources.cpus_per_worker, "CPU")
     if resources.gpus_per_worker:
         each += f" and {counted(resources.gpus_per_worker, 'GPU')}"

@@ -65,7 +65,7 @@ def connect(where: str, start_local: bool) -> Iterator[bool]:
         log.info("Running in this process.")
         yield False
     elif is_connected():
-        log.info("Running on the Ray that this program has initialised.")
+        log.info("Running on the Ray that is already connected.")
         yield True
     else:
         with _local_ray() if where == "local" else _joined_ray(where):

@@ -1,9 +1,8 @@
-"""IMIMLC's ordered map as Ray remote tasks."""
+"""The ordered map as Ray remote tasks."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import ray
@@ -11,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
-from raymiml.imimlc.mapping import Item, Result, blocks
+from raymiml.mapping import Item, Result, blocks
 from raymiml.progress import tally
 
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
@@ -31,9 +30,7 @@ class RayMap:
     """A `TaskMap` that puts `shared` in the object store once and sends the items in chunks."""
 
     def __init__(self, resources: Resources) -> None:
-        # SVMs have no use for a GPU, so none is held for them.
-        self._resources = replace(resources, gpus_per_worker=0)
-        capacity.refuse_excess(resources)
+        self._resources = resources
 
     def __call__(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
@@ -42,7 +39,7 @@ class RayMap:
         n_chunks = _CHUNKS_PER_WORKER * (n_workers or capacity.n_slots(self._resources))
         size = max(1, math.ceil(len(items) / max(n_chunks, _FEWEST_CHUNKS)))
         waiting = deque(blocks(len(items), size))
-        remote = _run_chunk.options(num_cpus=n_threads)
+        remote = _run_chunk.options(num_cpus=n_threads, num_gpus=self._resources.gpus_per_worker)
         stored = ray.put(shared)
         patience = capacity.Patience(self._resources, n_workers=1)
 

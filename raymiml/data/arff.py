@@ -9,14 +9,14 @@ import numpy as np
 
 from raymiml.data.arff_syntax import Arff, Attribute, parse, split_row
 from raymiml.data.dataset import LabeledData
+from raymiml.data.label_cells import LABEL_VALUES
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.errors import InputError, quoted
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-_LABEL_VALUES = {"1": 1.0, "+1": 1.0, "1.0": 1.0, "true": 1.0}
-_LABEL_VALUES |= {"0": 0.0, "0.0": 0.0, "false": 0.0, "-1": -1.0}
+_BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
 
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
@@ -88,7 +88,7 @@ def _label_names(arff: Arff, bag: Attribute, options: ReadOptions, source: Locat
 
 def _is_binary(attribute: Attribute) -> bool:
     values = [str(value).lower() for value in attribute.values]
-    return attribute.kind == "nominal" and all(value in _LABEL_VALUES for value in values)
+    return attribute.kind == "nominal" and set(values) <= _BINARY
 
 
 def _xml_labels(source: Location) -> list[str]:
@@ -105,12 +105,12 @@ def _xml_labels(source: Location) -> list[str]:
 def _label(value: str | None, name: str, place: str) -> float:
     if value is None:
         return np.nan
-    if value.lower() not in _LABEL_VALUES:
+    if value.lower() not in LABEL_VALUES:
         raise InputError(
             f'{place}: label "{name}" is "{value[:40]}". Use 1 for present, 0 for absent, and ? '
             "for not checked."
         )
-    return _LABEL_VALUES[value.lower()]
+    return LABEL_VALUES[value.lower()]
 
 
 def _bag(text: str | None, bag: Attribute, picked: list[int], place: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -52,6 +53,8 @@ class LabeledData:
     _open_labels: bool = field(default=False, kw_only=True)
     # The labels came without names, so their numbered names must not be used to match them.
     _nameless: bool = field(default=False, kw_only=True)
+    # Y before noise was injected. It only measures how pure a selection is.
+    _true_Y: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         try:
@@ -121,7 +124,7 @@ class LabeledData:
                 return None
             return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
 
-        per_sample = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels")
+        per_sample = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y")
         return replace(self, **{name: take(getattr(self, name)) for name in per_sample})
 
 
@@ -132,7 +135,11 @@ def fingerprint(data: LabeledData) -> str:
 
 
 def sample_digest(data: LabeledData) -> str:
-    """A digest of the samples alone."""
+    """A digest of the samples alone. Pictures count by their files' names, so they can move."""
+    if data.kind == "pictures":
+        return _digest(
+            [], [os.path.relpath(path, os.path.dirname(data.X[0]) or ".") for path in data.X]
+        )
     return _digest(data.X if data.kind == "bags" else [data.X], None)
 
 

@@ -4,12 +4,16 @@ The digits are the UCI set of Alpaydin and Kaynak (1998). They are dealt into po
 draws from one pool only. The pool is its group, so no scan is on both sides of a split.
 """
 
+import io
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData
 from raymiml.errors import InputError, suggestion
+from raymiml.storage.location import Location
+from raymiml.storage.tables import write_table
 
 DEMO_PREFIX = "demo:"
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -35,6 +39,25 @@ def digit_bags(n_bags: int = 2000) -> LabeledData:
         instance_labels=[[_NAMES[digit] for digit in digits] for _, digits, _ in draws],
         _source=f"{DEMO_PREFIX}bags",
     )
+
+
+def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:
+    """Pictures with one to three scans in their four corners. Returns the CSV that lists them."""
+    from PIL import Image
+
+    rng = np.random.default_rng(1)
+    draws = list(_draw(n_pictures, most_digits=3, decay=0.9))
+    names = [f"{number:04}.png" for number in range(1, n_pictures + 1)]
+    for name, (scans, _, _) in zip(names, draws, strict=True):
+        corners = rng.permutation(np.concatenate([scans, np.zeros((4 - len(scans), 8, 8))]))
+        ink = corners.reshape(2, 2, 8, 8).swapaxes(1, 2).reshape(16, 16)
+        content = io.BytesIO()
+        Image.fromarray((255 - ink * 255 / 16).astype(np.uint8)).save(content, "PNG")
+        (folder / name).write(content.getvalue())
+    labels = [[_NAMES[digit] for digit in sorted(set(digits))] for _, digits, _ in draws]
+    listed = folder / "labels.csv"
+    write_table(listed, pa.table({"path": names, "labels": labels, "group": [d[2] for d in draws]}))
+    return listed
 
 
 def _draw(

@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 
 from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions, require_names
+from raymiml.data.picture_list import resolve
 from raymiml.errors import InputError, counted, quoted, suggestion
 from raymiml.storage.location import Location
 
-_SAMPLE_COLUMNS = ("instances", "features")
+_SAMPLE_COLUMNS = ("instances", "features", "path")
 
 
 def read_parquet(source: Location, options: ReadOptions) -> LabeledData:
@@ -23,10 +24,11 @@ def read_parquet(source: Location, options: ReadOptions) -> LabeledData:
             table.validate(full=True)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise InputError(f"{source}: this is not a readable Parquet file: {error}") from error
-    return from_table(table, options, str(source))
+    return from_table(table, options, str(source), source.parent)
 
 
-def from_table(table: pa.Table, options: ReadOptions, source: str) -> LabeledData:
+def from_table(table: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:
+    """`folder` is where the paths of pictures start."""
     options.refuse_label_file(source, "a table in the native layout")
     present = table.column_names
     if repeated := {name for name in present if present.count(name) > 1}:
@@ -38,9 +40,15 @@ def from_table(table: pa.Table, options: ReadOptions, source: str) -> LabeledDat
         require_names([named] if named else [], present, source, "column")
         return _values(table, named or usual, source) if (named or usual) in present else None
 
-    ids = column(options.id, "id") or list(range(1, table.num_rows + 1))
+    sample_column = _sample_column(present, options, source)
+    paths = _paths(table, sample_column, source)
+    ids = column(options.id, "id") or paths or list(range(1, table.num_rows + 1))
     Y, label_names, open_labels = _labels(table, options, ids, source)
-    X = _samples(table, _sample_column(present, options, source), ids, source)
+    X = (
+        [resolve(p, folder) for p in paths]
+        if paths
+        else _samples(table, sample_column, ids, source)
+    )
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
@@ -69,12 +77,24 @@ def _values(table: pa.Table, name: str, source: str) -> list[Any]:
 def _sample_column(present: list[str], options: ReadOptions, source: str) -> str:
     require_names(options.features or [], present, source, "column")
     found = options.features or [name for name in _SAMPLE_COLUMNS if name in present]
+    if not options.features and len(found) > 1 and "path" in found:
+        # Beside bags or vectors, a path says which file they were made from.
+        found = found[:-1]
     if len(found) != 1:
         raise InputError(
             f"{source}: the samples must be in exactly one column, called one of "
             f"{quoted(_SAMPLE_COLUMNS)} or named with --features. It has {quoted(present)}."
         )
     return found[0]
+
+
+def _paths(table: pa.Table, name: str, source: str) -> list[str] | None:
+    if table[name].type not in (pa.string(), pa.large_string(), pa.string_view()):
+        return None
+    paths = _values(table, name, source)
+    if blank := [row for row, path in enumerate(paths, start=1) if not path]:
+        raise InputError(f'{source}, row {blank[0]}: column "{name}" holds no path.')
+    return paths
 
 
 def _is_list(kind: pa.DataType) -> bool:

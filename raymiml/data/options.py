@@ -24,6 +24,10 @@ class ReadOptions:
                 "Leave out --labels, or give it names from the file."
             )
 
+    def refuse_all(self, source: object, form: str) -> None:
+        if self != ReadOptions():
+            raise InputError(f"{source}: {form} takes no --labels, --features, --id or --group.")
+
 
 class UnknownNameError(InputError):
     """A keyword names a column or variable that the file does not have."""

@@ -7,11 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from raymiml.data.arff import read_arff
+from raymiml.data.coco import read_coco
 from raymiml.data.dataset import LabeledData
 from raymiml.data.digits import DEMO_PREFIX, read_demo
 from raymiml.data.mat import read_mat
 from raymiml.data.native import from_table, read_parquet
 from raymiml.data.options import ReadOptions
+from raymiml.data.picture_list import read_picture_folder, read_picture_list
 from raymiml.errors import InputError, listing
 from raymiml.storage.location import Location, PathLike
 
@@ -19,6 +21,9 @@ _READERS: dict[str, Callable[[Location, ReadOptions], LabeledData]] = {
     ".parquet": read_parquet,
     ".arff": read_arff,
     ".mat": read_mat,
+    ".csv": read_picture_list,
+    ".tsv": read_picture_list,
+    ".json": read_coco,
 }
 _LABEL_FILES = (".xml", *_READERS)
 
@@ -40,12 +45,13 @@ def read_dataset(
         label_file, None if label_file else _names(labels), _names(features), id, group
     )
     if not isinstance(path, str | os.PathLike):
-        return from_table(_as_table(path), options, "the table")
+        return from_table(_as_table(path), options, "the table", Location.of("."))
     if os.fspath(path).startswith(DEMO_PREFIX):
-        if options != ReadOptions():
-            raise InputError(f"{path}: demo data takes no --labels, --features, --id or --group.")
+        options.refuse_all(path, "demo data")
         return read_demo(os.fspath(path))
     source = Location.of(path)
+    if source.is_dir() and not source.name.lower().endswith(tuple(_READERS)):
+        return read_picture_folder(source, options)
     for ending, reader in _READERS.items():
         if source.name.lower().endswith(ending):
             return reader(source, options)

@@ -35,6 +35,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     resources: Resources | None
     # Set by a run: the reader's keywords that the training file needed.
     _reading: dict[str, Any] | None = None
+    # Set by a run: where a fit keeps what it needs to resume.
+    _scratch: Location | None = None
+    # Set by a run, which has made the slow checks before it wrote anything.
+    _is_ready = False
 
     def fit(
         self,
@@ -61,6 +65,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             if not isinstance(self.resources, Resources):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
             require_connection()
+            from raymiml.cluster.capacity import refuse_excess
+
+            refuse_excess(self.resources)
+        if not self._is_ready:
+            self._check_ready([data, validation] if validation else [data])
         _warn_of_rare_labels(data)
         self._fit(_checked_rows(data), validation, chosen, rng)
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
@@ -125,6 +134,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
                 f"{data._source}: no sample has a label, so there is nothing to learn."
             )
 
+    def _check_ready(self, parts: list[LabeledData]) -> None:
+        """The slow checks: of the files that the data and the settings refer to."""
+
     def _samples(self, X: Any) -> LabeledData:
         check_is_fitted(self)
         return align_features(as_data(X), self._schema)
@@ -151,8 +163,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     ) -> None: ...
 
     @abstractmethod
-    def _shareable_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        """Roughly how much of a fit's time on one core several local workers could share."""
+    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
+        """Whether a local Ray would save this fit more time than it takes to start."""
 
     @abstractmethod
     def _scores(self, data: LabeledData) -> np.ndarray: ...

@@ -1,17 +1,19 @@
 """The `IMIMLC` estimator."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.data.dataset import LabeledData
 from raymiml.errors import DataWarning, InputError, counted
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.settings import Count, Positive
 from raymiml.imimlc import coding, cost, paper
-from raymiml.imimlc.mapping import TaskMap, map_here
+from raymiml.mapping import TaskMap, map_here
 from raymiml.storage.model_file import Arrays
 
 _SUBTASKS_PER_LABEL = 4
@@ -98,12 +100,14 @@ class IMIMLC(Estimator):
             return map_here
         from raymiml.cluster.tasks import RayMap
 
-        return RayMap(self.resources)
+        # SVMs have no use for a GPU, so none is held for them.
+        return RayMap(replace(self.resources, gpus_per_worker=0))
 
-    def _shareable_seconds(self, data: LabeledData, has_validation: bool) -> float:
+    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         chosen = self._checked_settings()
         n_fits = len(_component_choices(chosen, has_validation))
-        return n_fits * cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
+        seconds = cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
+        return worth_starting(n_fits * seconds)
 
     def _adopt(self, model: paper.PaperModel) -> None:
         self._model = model

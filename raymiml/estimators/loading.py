@@ -2,11 +2,12 @@
 
 from raymiml.errors import InputError
 from raymiml.estimators.base import Estimator
+from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.imimlc import IMIMLC
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME, read_model
 
-METHODS: dict[str, type[Estimator]] = {"imimlc": IMIMLC}
+METHODS: dict[str, type[Estimator]] = {"imimlc": IMIMLC, "coasl": CoASL}
 
 
 def load_model(path: PathLike) -> Estimator:

@@ -1,18 +1,26 @@
 """Check settings against type annotations, so that a signature is their one definition."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from raymiml.errors import InputError, suggestion
 
 Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+# Left to right, so that the text "false" of a job file is not taken for a file's name.
+SwitchOrPath = Annotated[
+    bool | str,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
 
 _CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 

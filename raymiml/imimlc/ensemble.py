@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.imimlc import coding
-from raymiml.imimlc.mapping import TaskMap, blocks
 from raymiml.imimlc.svm import Machines, Problem, fit_machines, rbf_kernel
+from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 
 

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from raymiml import metrics
+from raymiml import calibration, metrics
 from raymiml.imimlc import thresholds
 from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
 from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.mapping import TaskMap, blocks
 from raymiml.imimlc.svm import Machines
+from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
 
@@ -98,7 +98,8 @@ def fit_paper(
             # F1 is undefined only when nothing is present and nothing is predicted: no mistake.
             f1 = float(np.nan_to_num(metrics.f1(held_Y, model.decide(scores, held_bags)), nan=1))
             progress.facts["f1_micro"] = f1
-        return f1, replace(model, slope=thresholds.fit_slope(scores, held_Y))
+        # Without an offset, 0.5 stays the cut.
+        return f1, replace(model, slope=calibration.platt(scores, held_Y, offset=False)[0])
 
     return max(map(judged, models), key=lambda pair: pair[0])[1]
 

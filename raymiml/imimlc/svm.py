@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from raymiml.imimlc.mapping import TaskMap
+from raymiml.mapping import TaskMap
 from raymiml.progress import Stage
 from raymiml.storage.model_file import Arrays
 

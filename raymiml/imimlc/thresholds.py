@@ -1,10 +1,9 @@
 """Stage 3: an SVM per label decides from all soft labels, in place of a fixed cut."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
-from raymiml.imimlc.mapping import TaskMap
 from raymiml.imimlc.svm import Machines, Problem, fit_machines, rbf_kernel
+from raymiml.mapping import TaskMap
 from raymiml.progress import stage
 
 # Without held-out bags to fit it on: a score on the SVM's margin reads as 0.88.
@@ -26,19 +25,3 @@ def decide(scores: np.ndarray, needs_label: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(needs_label)
     predicted[rows, scores[rows].argmax(axis=1)] = True
     return predicted
-
-
-def fit_slope(scores: np.ndarray, Y: np.ndarray) -> float:
-    """The a for which sigmoid(a * score) fits held-out entries best.
-
-    This is Platt scaling with his softened targets but no offset, so that 0.5 stays the cut.
-    """
-    checked = ~np.isnan(Y)
-    scores, present = scores[checked], Y[checked] == 1
-    n_present, n_absent = present.sum(), (~present).sum()
-    target = np.where(present, (n_present + 1) / (n_present + 2), 1 / (n_absent + 2))
-
-    def loss(slope: float) -> float:
-        return float(np.mean(np.logaddexp(0, slope * scores) - target * slope * scores))
-
-    return float(minimize_scalar(loss, bounds=(0.1, 20), method="bounded").x)

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData, sample_digest
+from raymiml.data.pictures import require_pictures
 from raymiml.errors import DataWarning, InputError
+from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment, assess
 from raymiml.estimators.loading import load_model
 from raymiml.runs.directory import RunDirectory
@@ -17,7 +19,7 @@ from raymiml.storage.tables import check_table_name, write_table
 
 def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Assessment:
     model = load_model(model_path)
-    data = reader.read(data_path, model._reading)
+    data = _read(data_path, reader, model)
     assessment = assess(model, data)
     _warn_if_trained_on(model_path, data)
     return assessment
@@ -30,7 +32,7 @@ def predict_file(model_path: str, data_path: str, reader: DataSection, output: s
     if target.is_same(Location.of(data_path)):
         raise InputError(f"{target}: this is the data itself. Name another file to write.")
     model = load_model(model_path)
-    data = reader.read(data_path, model._reading)
+    data = _read(data_path, reader, model)
     scores, predicted = model._outputs(data)
     names = model.label_names_
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
@@ -39,6 +41,13 @@ def predict_file(model_path: str, data_path: str, reader: DataSection, output: s
     columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
     write_table(target, pa.table(columns))
     return len(data)
+
+
+def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:
+    data = reader.read(path, model._reading)
+    if data.kind == model._schema.kind == "pictures":
+        require_pictures(data.X)
+    return data
 
 
 def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:

@@ -2,11 +2,28 @@
 
 from itertools import count
 
+from raymiml.cluster.connection import connect
+from raymiml.data.digits import write_digit_pictures
+from raymiml.runs.directory import RunDirectory
 from raymiml.runs.job import load_job
 from raymiml.runs.train import Outcome, train
 from raymiml.storage.location import Location
 
 BAGS = "demo:bags"
+
+_PICTURES_JOB = {
+    "noise": {"kind": "weak", "rate": 0.5},
+    "model": {
+        "backbone": "test_efficientnet",
+        "pretrained": False,
+        "image_size": 64,
+        # A turned or half-covered digit is another digit.
+        "augment": False,
+        "n_epochs": 8,
+        "batch_size": 32,
+        "learning_rate": 0.01,
+    },
+}
 
 
 def free_folder() -> str:
@@ -15,5 +32,13 @@ def free_folder() -> str:
     return next(n for n in names if not (Location.of(n).is_dir() or Location.of(n).is_file()))
 
 
-def bags_demo(output: str, ray: str) -> Outcome:
-    return train(load_job({"ray": ray, "data": {"train": BAGS}}), output)
+def run_demo(output: str, ray: str) -> tuple[Outcome, Outcome]:
+    """The IMIMLC run is `output` itself. The Co-ASL run and its pictures are folders inside it."""
+    directory = RunDirectory(output)
+    directory.check_free(resume=False)
+    with connect(ray, start_local=False) as on_ray:
+        where = "auto" if on_ray else "off"
+        bags = train(load_job({"ray": where, "data": {"train": BAGS}}), output)
+        listed = write_digit_pictures(directory / "pictures")
+        job = _PICTURES_JOB | {"ray": where, "data": {"train": listed.absolute}}
+        return bags, train(load_job(job), (directory / "coasl").absolute)

@@ -31,6 +31,10 @@ class RunDirectory:
     def __truediv__(self, name: str) -> Location:
         return self.location / name
 
+    @property
+    def scratch(self) -> Location:
+        return self / "ray"
+
     def record(self) -> dict[str, Any] | None:
         """The content of run.json, if this is a run directory."""
         if not (self / "run.json").is_file():
@@ -126,8 +130,10 @@ class RunDirectory:
 def _settings(job: Job) -> dict[str, Any]:
     """The keys that decide the result, flat. Where data lies and where work runs do not."""
     content = asdict(job)
-    flat = {"seed": job.seed}
-    for section in ("split", "model"):
+    flat = {"seed": job.seed} | {
+        f"data.{k}": content["data"][k] for k in ("min_labels", "subsample")
+    }
+    for section in ("split", "noise", "model"):
         flat |= {f"{section}.{key}": value for key, value in content[section].items()}
     return flat
 

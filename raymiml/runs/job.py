@@ -1,6 +1,6 @@
 """A job: its sections and keys, checked, with every default filled in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from pydantic import Field
 from raymiml.cluster.resources import Resources
 from raymiml.data.dataset import Kind
 from raymiml.data.digits import DEMO_PREFIX
+from raymiml.data.noise import NoiseKind
 from raymiml.data.read import is_label_file
 from raymiml.errors import InputError, suggestion
 from raymiml.estimators import settings
@@ -30,19 +31,26 @@ class SplitSection:
 
 
 @dataclass(frozen=True)
+class NoiseSection:
+    kind: NoiseKind = "weak"
+    rate: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+
+@dataclass(frozen=True)
 class Job:
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: settings.Whole = 0
     ray: str = "auto"
     data: DataSection = field(default_factory=DataSection)
     split: SplitSection = SplitSection()
+    noise: NoiseSection = NoiseSection()
     model: dict[str, Any] = field(default_factory=dict)
     resources: Resources = field(default_factory=lambda: Resources(None))
 
     def resolved(self, kind: Kind) -> "Job":
         """With the method that suits the data, all of its settings, and absolute paths."""
         model = _model_section({"method": default_method(kind)} | self.model)
-        paths = _map_paths(asdict(self.data), lambda path: Location.of(path).absolute)
-        return replace(self, model=model, data=DataSection(**paths))
+        content = _map_paths({"data": asdict(self.data), "model": model}, _absolute)
+        return replace(self, model=content["model"], data=DataSection(**content["data"]))
 
     def estimator(self) -> Estimator:
         """The unfitted model of a resolved job."""
@@ -51,7 +59,7 @@ class Job:
 
 
 def default_method(kind: Kind) -> str:
-    return "imimlc"
+    return "imimlc" if kind == "bags" else "coasl"
 
 
 def load_job(
@@ -62,9 +70,7 @@ def load_job(
         content = plain(source)
     else:
         file = Location.of(source)
-        content = read_job_file(file)
-        if isinstance(content.get("data"), dict):
-            content["data"] = _map_paths(content["data"], lambda path: _beside(file, path))
+        content = _map_paths(read_job_file(file), lambda path: _beside(file, path))
     content = _long_names(content)
     for override in overrides:
         content = merged(content, _long_names(override))
@@ -86,10 +92,13 @@ def _checked_job(content: Mapping[str, Any]) -> Job:
     def built(name: str, owner: type, **fallback: Any) -> Any:
         return owner(**fallback | settings.checked(owner, section(name), f"{name}."))
 
+    if "kind" in section("noise") and "rate" not in section("noise"):
+        raise InputError("noise.kind is set, but noise.rate is not. Give a rate from 0 to 1.")
     return Job(
         **settings.checked(Job, {key: content[key] for key in ("seed", "ray") if key in content}),
         data=built("data", DataSection),
         split=built("split", SplitSection),
+        noise=built("noise", NoiseSection),
         model=_model_section(section("model")),
         resources=built("resources", Resources, n_workers=None),
     )
@@ -127,12 +136,25 @@ def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
     return {**content, "model": {_SHORT_NAMES.get(key, key): v for key, v in model.items()}}
 
 
-def _map_paths(data: Mapping[str, Any], change: Any) -> dict[str, Any]:
-    def is_path(key: str, value: Any) -> bool:
-        names_a_file = is_label_file(value) if key == "labels" else key in PARTS
-        return names_a_file and isinstance(value, str) and not value.startswith(DEMO_PREFIX)
+def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """A job's sections, with `change` applied to each value that names a file."""
 
-    return {key: change(value) if is_path(key, value) else value for key, value in data.items()}
+    def is_path(key: str, value: Any) -> bool:
+        if not isinstance(value, str) or value.startswith(DEMO_PREFIX):
+            return False
+        if key == "pretrained":
+            return isinstance(settings.checked(METHODS["coasl"], {key: value})[key], str)
+        return is_label_file(value) if key == "labels" else key in PARTS
+
+    return dict(content) | {
+        name: {key: change(v) if is_path(key, v) else v for key, v in content[name].items()}
+        for name in ("data", "model")
+        if isinstance(content.get(name), Mapping)
+    }
+
+
+def _absolute(path: str) -> str:
+    return Location.of(path).absolute
 
 
 def _beside(file: Location, path: str) -> str:

@@ -11,12 +11,16 @@ import pyarrow as pa
 
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, sample_digest
+from raymiml.data.noise import with_noise
 from raymiml.data.splits import stratified_parts
 from raymiml.errors import DataWarning, InputError, counted, listing, quoted
 from raymiml.estimators.base import require_labels
 from raymiml.runs.job import PARTS, Job
 
 log = logging.getLogger(__name__)
+
+# Each use of the seed has a random stream of its own.
+_NOISE, _SUBSAMPLE = 1, 2
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ def load_parts(job: Job) -> Parts:
     given = {name: _read_held_out(job, name) for name in PARTS[1:] if getattr(job.data, name)}
     fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
     fingerprints["samples"] = sample_digest(whole)
+    whole = _subsampled(_with_enough_labels(whole, job.data.min_labels), job)
+    given = {name: _with_enough_labels(data, job.data.min_labels) for name, data in given.items()}
 
     shares = [0 if name in given else getattr(job.split, name) for name in PARTS[1:]]
     if sum(shares) >= 1:
@@ -61,6 +67,10 @@ def load_parts(job: Job) -> Parts:
     rng = np.random.default_rng(job.seed)
     part_of = stratified_parts(whole.Y, [1 - sum(shares), *shares], rng, _units(whole))
     parts = {name: whole[part_of == i] for i, name in enumerate(PARTS) if (part_of == i).any()}
+    for number, name in enumerate(PARTS[:2]):
+        if job.noise.rate and name in parts:
+            rng = np.random.default_rng([job.seed, _NOISE, number])
+            parts[name] = with_noise(parts[name], job.noise.kind, job.noise.rate, rng)
     for name, data in given.items():
         parts[name] = align(data, Schema.of(whole))
         _warn_of_overlap(whole, parts[name])
@@ -72,6 +82,25 @@ def load_parts(job: Job) -> Parts:
     sizes = listing(f"{len(data):,} {name}" for name, data in result.present().items())
     log.info("Read %s with %s: %s.", whole.kind, counted(whole.Y.shape[1], "label"), sizes)
     return result
+
+
+def _with_enough_labels(data: LabeledData, least: int) -> LabeledData:
+    if not least or data.Y is None:
+        return data
+    enough = (data.Y == 1).sum(axis=1) >= least
+    if not enough.any():
+        raise InputError(
+            f"{data._source}: no sample has {counted(least, 'label')}. Lower data.min_labels."
+        )
+    log.info("%s: %d of %d samples have enough labels.", data._source, enough.sum(), len(data))
+    return data[enough]
+
+
+def _subsampled(data: LabeledData, job: Job) -> LabeledData:
+    if job.data.subsample == 1:
+        return data
+    order = np.random.default_rng([job.seed, _SUBSAMPLE]).permutation(len(data))
+    return data[np.sort(order[: max(1, round(job.data.subsample * len(data)))])]
 
 
 def _read_held_out(job: Job, name: str) -> LabeledData:

@@ -2,11 +2,14 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from raymiml.data.dataset import LabeledData
 from raymiml.data.options import UnknownNameError
 from raymiml.data.read import is_label_file, read_dataset
+from raymiml.estimators.settings import Whole
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,8 @@ class DataSection:
     features: str | list[str] | None = None
     id: str | None = None
     group: str | None = None
+    min_labels: Whole = 0
+    subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     def read(self, path: str, if_present: dict[str, Any] | None = None) -> LabeledData:
         """`if_present` fills in keywords that are not set, if the file has what they name."""

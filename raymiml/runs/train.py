@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from raymiml import metrics
-from raymiml.cluster.connection import connect, worth_starting
+from raymiml.cluster.connection import connect
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import assess
 from raymiml.progress import stage
@@ -45,8 +45,10 @@ def train(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     if directory.is_done(job, parts):
         log.info("This run has already finished.")
     else:
-        seconds = model._shareable_seconds(parts.train, parts.validation is not None)
-        start_local = (job.resources.n_workers or 1) > 1 or worth_starting(seconds)
+        model._check_ready(list(parts.present().values()))
+        model._is_ready, model._scratch = True, directory.scratch
+        asks_for_ray = (job.resources.n_workers or 1) > 1 or job.resources.gpus_per_worker > 0
+        start_local = asks_for_ray or model._gains_from_ray(parts.train, bool(parts.validation))
         with connect(job.ray, start_local) as on_ray:
             if on_ray:
                 from raymiml.cluster.capacity import refuse_excess

@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -18,6 +20,21 @@ PathLike = str | os.PathLike[str]
 
 def is_uri(path: PathLike) -> bool:
     return "://" in os.fspath(path)
+
+
+def _open_uri(uri: str) -> tuple[fs.FileSystem, str]:
+    """Making a file system may cost a request, so all files of a bucket share one."""
+    parts = urlsplit(uri, allow_fragments=False)
+    root = f"{parts.scheme}://{parts.netloc}/" + (f"?{parts.query}" if parts.query else "")
+    filesystem, top = _file_system(root, os.getpid())
+    return filesystem, top.rstrip("/") + unquote(parts.path)
+
+
+@lru_cache(maxsize=32)
+def _file_system(root: str, process: int) -> tuple[fs.FileSystem, str]:
+    """`process` is there because a connection does not survive a fork."""
+    filesystem, top = fs.FileSystem.from_uri(root)
+    return filesystem, top
 
 
 @dataclass(frozen=True)
@@ -36,8 +53,8 @@ class Location:
         if not is_uri(shown):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
         try:
-            filesystem, inner = fs.FileSystem.from_uri(shown)
-        except (pa.ArrowException, OSError) as error:
+            filesystem, inner = _open_uri(shown)
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise InputError(f"{shown}: this URI cannot be opened: {error}") from error
         return cls(filesystem, inner.rstrip("/"), shown)
 

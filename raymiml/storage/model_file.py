@@ -24,7 +24,7 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
     # safetensors writes an array's memory as it lies, which is wrong for a strided view.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     full = {"format_version": FORMAT_VERSION, "raymiml_version": VERSION, **header}
-    full["checksum"] = _checksum(full, arrays)
+    full["checksum"] = checksum(full, arrays)
     target.write(safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(full)}))
 
 
@@ -46,7 +46,7 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
             f"{source}: the model has format version {version}, and raymiml {VERSION} reads up to "
             f"version {FORMAT_VERSION}. Upgrade raymiml."
         )
-    if header.pop("checksum", None) != _checksum(header, arrays):
+    if header.pop("checksum", None) != checksum(header, arrays):
         raise InputError(
             f"{source}: the model file is damaged: its content does not match its checksum. "
             "Copy it again from where it was trained."
@@ -64,7 +64,7 @@ def section(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
-def _checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())

@@ -63,10 +63,7 @@ class Reporter(logging.Handler):
         if self._console.is_terminal:
             self._draw(stage)
         if stage.seconds is not None:
-            facts = ", ".join(_fact(*item) for item in stage.facts.items() if item[1] is not None)
-            self.say(
-                f"{stage.name}: {stage.seconds:.1f} s" + (f" ({facts})" if facts else ""), "dim"
-            )
+            self.say(_summary(stage), "dim")
         elif stage.done and not self._console.is_terminal and self._quiet_too_long():
             self.say(f"{stage.name}: {stage.done:,} of {stage.total:,}")
 
@@ -96,6 +93,13 @@ class Reporter(logging.Handler):
             logger.removeHandler(self)
             if self._bar_of:
                 self._bars.stop()
+
+
+def _summary(stage: progress.Stage) -> str:
+    facts = {name: value for name, value in stage.facts.items() if value is not None}
+    title = f"{stage.name} {facts.pop(stage.name.lower(), '')}".strip()
+    listed = ", ".join(_fact(*item) for item in facts.items())
+    return f"{title}: {stage.seconds:.1f} s" + (f" ({listed})" if listed else "")
 
 
 def _fact(name: str, value: Any) -> str:

@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 from benchmarks.plain_svc import PlainIMIMLC
 from raymiml import IMIMLC
 from raymiml.imimlc import svm, thresholds
-from raymiml.imimlc.mapping import map_here
+from raymiml.mapping import map_here
 from raymiml.progress import Stage
 from tests.helpers import separable_bags
 

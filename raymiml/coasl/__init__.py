@@ -1,0 +1,1 @@
+"""Co-ASL (Marinov, Ghiassi, Younesian and Chen), in torch. `plan` alone imports no torch."""

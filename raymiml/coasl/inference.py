@@ -1,0 +1,84 @@
+"""Trained networks as plain arrays, and their outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from raymiml.coasl import pictures
+from raymiml.coasl.backbones import Encoder, load_arrays
+from raymiml.coasl.networks import Peers, on_device
+from raymiml.coasl.plan import Architecture, Backbone
+from raymiml.mapping import TaskMap, blocks
+from raymiml.progress import Stage
+from raymiml.storage.model_file import Arrays
+
+_PICTURES_PER_BATCH = 32
+_PICTURES_PER_TASK = 256
+_VECTORS_PER_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Network:
+    """The peers of an `Architecture`, or the frozen encoder of a `Backbone`.
+
+    The torch module is built on first use, wherever this has been sent. It takes a GPU if
+    `may_use_gpu` and there is one.
+    """
+
+    shape: Architecture | Backbone
+    weights: Arrays
+    may_use_gpu: bool = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def backbone(self) -> Backbone | None:
+        return self.shape if isinstance(self.shape, Backbone) else self.shape.backbone
+
+    @cached_property
+    def device(self) -> torch.device:
+        return default_device() if self.may_use_gpu else torch.device("cpu")
+
+    @cached_property
+    def module(self) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            module = Encoder(self.shape) if isinstance(self.shape, Backbone) else Peers(self.shape)
+        load_arrays(module.body if isinstance(module, Encoder) else module, self.weights)
+        return on_device(module, self.device).eval()
+
+    @torch.no_grad()
+    def outputs(self, X: Any) -> np.ndarray:
+        """(n, n_features) from an encoder, or (peers, n, L) logits. In float32 throughout."""
+        if self.backbone:
+            size = self.backbone.image_size
+            batches = (pictures.load_batch(X[b], size) for b in blocks(len(X), _PICTURES_PER_BATCH))
+        else:
+            batches = (torch.tensor(X[b]).float() for b in blocks(len(X), _VECTORS_PER_BATCH))
+        parts = [self.module(batch.to(self.device)).cpu().numpy() for batch in batches]
+        return np.concatenate(parts, axis=-2)
+
+
+def default_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def picture_outputs(
+    network: Network, paths: Sequence[str], task_map: TaskMap, use_gpu: bool, progress: Stage
+) -> np.ndarray:
+    """`network.outputs`, spread over whatever `task_map` has."""
+    if use_gpu != network.may_use_gpu:
+        network = replace(network, may_use_gpu=use_gpu)
+    parts = []
+    chunks = [paths[block] for block in blocks(len(paths), _PICTURES_PER_TASK)]
+    for part in task_map(Network.outputs, network, chunks):
+        parts.append(part)
+        progress.advance(part.shape[-2])
+    return np.concatenate(parts, axis=-2)

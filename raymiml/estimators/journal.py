@@ -1,0 +1,29 @@
+"""A Co-ASL fit's reports become progress, history lines and a checkpoint file."""
+
+from raymiml import progress
+from raymiml.coasl.plan import Report
+from raymiml.storage.location import Location
+
+EPOCH = "Epoch"
+
+
+class Journal:
+    """`scratch` is the folder for the checkpoint, if it is to outlive this process."""
+
+    def __init__(self, training: progress.Stage, scratch: Location | None) -> None:
+        self._training = training
+        self._file = scratch and scratch / "checkpoint.pt"
+        self._n_epochs = 0
+
+    def saved(self) -> bytes | None:
+        return self._file.read_bytes() if self._file and self._file.is_file() else None
+
+    def __call__(self, report: Report) -> None:
+        if report.checkpoint and self._file:
+            self._file.write(report.checkpoint)
+        # After a restart, epochs since the checkpoint come again, with the same results.
+        for record in report.history[self._n_epochs :]:
+            facts = {key: value for key, value in record.items() if key != "seconds"}
+            progress.announce(progress.Stage(EPOCH, facts=facts, seconds=record["seconds"]))
+            self._n_epochs += 1
+        self._training.advance(report.step - self._training.done)
