@@ -3,17 +3,28 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from click.testing import CliRunner
+from PIL import Image
 
 from raymiml import LabeledData
 from raymiml.cli import main
 
 ROOT = Path(__file__).parents[1]
+# Co-ASL settings that learn `write_pictures` in a second or two.
+TINY = {
+    "backbone": "test_resnet",
+    "pretrained": False,
+    "image_size": 16,
+    "n_epochs": 8,
+    "learning_rate": 0.01,
+    "augment": False,
+}
 
 
 def separable_bags(n_bags=120, n_labels=4, seed=0, label_free=0.0, width=6):
@@ -27,6 +38,25 @@ def separable_bags(n_bags=120, n_labels=4, seed=0, label_free=0.0, width=6):
     bags = [bag + rng.normal(size=bag.shape) * 0.3 for bag in bags]
     names = [f"species{number}" for number in range(n_labels)]
     return LabeledData(bags, Y, names, [f"f{number}" for number in range(width)])
+
+
+def separable_vectors(**shape):
+    data = separable_bags(**shape)
+    return replace(data, X=np.array([bag.sum(axis=0) for bag in data.X]))
+
+
+def write_pictures(folder, n_pictures=48, seed=0):
+    """Each of three labels lights one colour. Returns the CSV that lists the pictures."""
+    rng = np.random.default_rng(seed)
+    folder.mkdir(exist_ok=True)
+    lines = ["path,red,green,blue"]
+    for number in range(n_pictures):
+        lit = rng.random(3) < 0.5
+        pixels = rng.integers(80, size=(20, 24, 3)) + 150 * lit
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+        lines.append(",".join([f"{number}.png", *map(str, lit.astype(int))]))
+    (folder / "list.csv").write_text("\n".join(lines))
+    return folder / "list.csv"
 
 
 def write_native(path, data, **columns):

@@ -9,7 +9,7 @@ import numpy as np
 
 from raymiml.data.arff_syntax import Arff, Attribute, parse, split_row
 from raymiml.data.dataset import LabeledData
-from raymiml.data.label_cells import LABEL_VALUES
+from raymiml.data.label_cells import label_value
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.errors import InputError, quoted
 from raymiml.storage.location import Location
@@ -105,12 +105,12 @@ def _xml_labels(source: Location) -> list[str]:
 def _label(value: str | None, name: str, place: str) -> float:
     if value is None:
         return np.nan
-    if value.lower() not in LABEL_VALUES:
+    if (number := label_value(value)) is None:
         raise InputError(
             f'{place}: label "{name}" is "{value[:40]}". Use 1 for present, 0 for absent, and ? '
             "for not checked."
         )
-    return LABEL_VALUES[value.lower()]
+    return number
 
 
 def _bag(text: str | None, bag: Attribute, picked: list[int], place: str) -> np.ndarray:

@@ -28,7 +28,7 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
         require_names([key], list(images[0]), source, "image key")
         return [image.get(key) for image in images]
 
-    names = [str(category["name"]) for category in categories]
+    names = [str(category["name"]).strip() for category in categories]
     Y = None
     if "annotations" in content and (annotations or categories):
         Y = _labels(images, categories, annotations, source)
@@ -41,7 +41,7 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
         [resolve(name, folder) for name in files],
         Y,
         None if Y is None else names,
-        ids=field(options.id or "id"),
+        ids=field(options.id) if options.id else [_key(image["id"]) for image in images],
         groups=field(options.group) if options.group else None,
         _source=str(source),
     )

@@ -94,6 +94,8 @@ class LabeledData:
             raise InputError("Y has no columns. It needs one for each label.")
         given = numbered if self.label_names is None else self.label_names
         names = checks.names(given, len(numbered), "label names", "label")
+        if "" in names:
+            raise InputError(f"label {names.index('') + 1} has an empty name.")
         self._nameless = self.label_names is None or (self._nameless and names == numbered)
         self.label_names = names
 

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _DELIMITERS = "\t,;"
 _ROWS_TO_LOOK_AT = 30
+_PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def read_text_table(source: Location) -> TextTable:
     except pa.ArrowInvalid as error:
         _refuse_ragged(text, delimiter, header_line, len(header), source)
         raise InputError(f"{source}: this is not a readable CSV file: {error}") from error
-    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    columns = [pc.utf8_trim(column, _PADDING) for column in cells.columns]
     has_text = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
     named = _named_columns(header, [column.filter(has_text) for column in columns], source)
     return TextTable(source, pa.table(named), delimiter, header_line)
@@ -100,8 +101,8 @@ def _rows(text: str, delimiter: str, source: Location) -> Iterator[tuple[int, in
     first = 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield first, reader.line_num, [cell.strip() for cell in cells]
+            if any(cell.strip(_PADDING) for cell in cells):
+                yield first, reader.line_num, [cell.strip(_PADDING) for cell in cells]
             first = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{source}, line {first}: {error}. Is a quote left open?") from error
@@ -133,7 +134,7 @@ def _refuse_ragged(
     for line, _, cells in _rows(text, delimiter, source):
         if line > header_line and len(cells) != width:
             raise InputError(
-                f"{source}, line {line}: there are {counted(len(cells), 'value')}, but the header "
+                f"{source}, line {line}: the row has {counted(len(cells), 'value')}, but the header "
                 f"on line {header_line} has {width}. Give one for each column, and put quotes "
                 f"around a value that holds {delimiter!r}."
             )

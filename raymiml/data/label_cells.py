@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,22 +15,32 @@ from raymiml.errors import DataWarning, InputError, quoted
 
 log = logging.getLogger(__name__)
 
-LABEL_VALUES = {
-    **dict.fromkeys(("1", "+1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y", "x"), 1.0),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", "n"), 0.0),
-    **dict.fromkeys(("-1", "-1.0", "-1,0"), -1.0),
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "y", "x"), 1.0),
+    **dict.fromkeys(("false", "no", "n"), 0.0),
+    **dict.fromkeys(("", "?", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan),
 }
-_UNCHECKED = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
-_CELL_VALUES = LABEL_VALUES | dict.fromkeys(_UNCHECKED, np.nan)
 _SEPARATORS = ";|,"
 
 NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class")
 
 
+@lru_cache(maxsize=1024)
+def label_value(text: str) -> float | None:
+    """1, 0 or -1; NaN for not checked; None for text that is no such thing."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if number in (-1, 0, 1) else None
+
+
 def is_label_column(texts: Sequence[str]) -> bool:
     """Most of what it holds reads as present or absent. The rest is refused when it is read."""
-    said = [text.lower() for text in texts if text.lower() not in _UNCHECKED]
-    return 2 * sum(text in LABEL_VALUES for text in said) > len(said) if said else False
+    values = [label_value(text) for text in texts]
+    return sum(value in (-1, 0, 1) for value in values) > values.count(None)
 
 
 def from_columns(table: TextTable, names: Sequence[str]) -> np.ndarray:
@@ -38,13 +49,13 @@ def from_columns(table: TextTable, names: Sequence[str]) -> np.ndarray:
     for column, name in enumerate(names):
         texts = table.texts(name)
         for row, text in enumerate(texts):
-            if text.lower() not in _CELL_VALUES:
+            if label_value(text) is None:
                 raise InputError(
                     f'{table.place(row)}: label "{name}" is "{text[:40]}". Use 1 for present, 0 '
                     "for absent and ? for not checked. If the column is no label, name the "
                     "labels with --labels."
                 )
-        Y[:, column] = [_CELL_VALUES[text.lower()] for text in texts]
+        Y[:, column] = [label_value(text) for text in texts]
         is_blank[:, column] = [not text for text in texts]
     if is_blank.any():
         only_marks = (Y == 1).any() and not (Y <= 0).any()

@@ -89,7 +89,8 @@ def _sample_column(present: list[str], options: ReadOptions, source: str) -> str
 
 
 def _paths(table: pa.Table, name: str, source: str) -> list[str] | None:
-    if table[name].type not in (pa.string(), pa.large_string(), pa.string_view()):
+    is_text = table[name].type in (pa.string(), pa.large_string(), pa.string_view())
+    if not is_text or name in _SAMPLE_COLUMNS[:-1]:
         return None
     paths = _values(table, name, source)
     if blank := [row for row, path in enumerate(paths, start=1) if not path]:

@@ -1,8 +1,12 @@
 """A Co-ASL fit's reports become progress, history lines and a checkpoint file."""
 
+import logging
+
 from raymiml import progress
 from raymiml.coasl.plan import Report
 from raymiml.storage.location import Location
+
+log = logging.getLogger(__name__)
 
 EPOCH = "Epoch"
 
@@ -14,11 +18,15 @@ class Journal:
         self._training = training
         self._file = scratch and scratch / "checkpoint.pt"
         self._n_epochs = 0
+        self._is_first = True
 
     def saved(self) -> bytes | None:
         return self._file.read_bytes() if self._file and self._file.is_file() else None
 
     def __call__(self, report: Report) -> None:
+        if self._is_first and report.history and not report.checkpoint:
+            log.info("Going on after epoch %d.", len(report.history))
+        self._is_first = False
         if report.checkpoint and self._file:
             self._file.write(report.checkpoint)
         # After a restart, epochs since the checkpoint come again, with the same results.

@@ -67,6 +67,7 @@ def test_the_demo_learns_on_ray_and_its_next_command_works(demo):
     assert "commonest labels" in printed
     assert read_json(folder / "raymiml-demo/metrics.json")["test"]["f1_micro"] > 0.85
     assert any("tasks_by_node" in line for line in history(folder / "raymiml-demo"))
+    assert read_json(folder / "raymiml-demo/coasl/metrics.json")["test"]["map"] > 0.85
     subprocess.run(printed.splitlines()[-1], shell=True, cwd=folder, check=True)
     assert (folder / "predictions.csv").exists()
 
@@ -97,9 +98,10 @@ def test_it_is_gone_after_ctrl_c_or_a_kill(tmp_path, send, number):
     assert read_json(tmp_path / "run/run.json")["status"] == "interrupted"
 
 
-def test_more_workers_than_it_has_are_refused_before_a_run_is_made(bag_file, tmp_path):
-    message = refused("train", bag_file, "-o", tmp_path / "run", "--set", "resources.n_workers=999")
-    assert "999 workers" in message
+@pytest.mark.parametrize(("key", "noun"), [("n_workers", "workers"), ("gpus_per_worker", "GPUs")])
+def test_more_than_it_has_is_refused_before_a_run_is_made(key, noun, bag_file, tmp_path):
+    message = refused("train", bag_file, "-o", tmp_path / "run", "--set", f"resources.{key}=999")
+    assert f"999 {noun}" in message
     assert not (tmp_path / "run").exists()
 
 

@@ -1,7 +1,6 @@
 """What every estimator promises."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,20 +10,20 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 
-from raymiml import IMIMLC, LabeledData, Resources, evaluate, load_model
+from raymiml import IMIMLC, CoASL, LabeledData, Resources, evaluate, load_model
 from raymiml.errors import DataWarning
 from raymiml.metrics import METRICS
 from tests.helpers import python, separable_bags
-
-
-def vectors(**shape):
-    data = separable_bags(**shape)
-    return replace(data, X=np.array([bag.sum(axis=0) for bag in data.X]))
-
+from tests.helpers import separable_vectors as vectors
 
 CASES = {
     "imimlc on bags": (IMIMLC(subset_size=2, random_state=0), separable_bags, "base_cost"),
     "imimlc on vectors": (IMIMLC(subset_size=2, random_state=0), vectors, "base_cost"),
+    "coasl on vectors": (
+        CoASL(n_epochs=12, hidden_size=64, learning_rate=0.02, dropout=0.1, random_state=0),
+        vectors,
+        "gamma_neg",
+    ),
 }
 
 

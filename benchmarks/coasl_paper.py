@@ -1,0 +1,68 @@
+"""The Co-ASL paper's table, test mAP under weak noise, on frozen COCO features."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from benchmarks import coco_vectors, output
+from raymiml import CoASL, LabeledData
+from raymiml.coasl.inference import Network
+from raymiml.data.splits import stratified_parts
+from raymiml.metrics import mean_average_precision
+
+RATES = (0.25, 0.5, 1.0)
+_PAPER = {"n_epochs": 80, "dropout": 0, "ramp_epochs": 10}
+METHODS: dict[str, dict[str, Any]] = {
+    "ASL": _PAPER | {"selection": "none"},
+    "Co-ASL": _PAPER | {"selection": "sample", "forget_rate": 0.2},
+    "Two peers, forget rate 0": _PAPER | {"selection": "sample", "forget_rate": 0},
+    "ASL, dropout, 30 epochs": {"selection": "none"},
+    "BCE, dropout, 30 epochs": {"selection": "none", "gamma_neg": 0, "margin": 0},
+}
+
+
+def scores(
+    settings: dict[str, Any], data: LabeledData, test: LabeledData, seed: int
+) -> dict[tuple[str, str], float]:
+    """Test mAP by network and by epoch, from one training run."""
+    held = stratified_parts(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
+    model = CoASL(**settings)
+    lesson, _ = model._lesson(data[~held], data[held], model._checked_settings(), seed)
+    trained = model._train(lesson)
+    found = {}
+    for epoch in ("last", "best"):
+        logits = Network(lesson.plan.architecture, getattr(trained, epoch).weights).outputs(test.X)
+        networks = {"": logits[0]}
+        if len(logits) == 2:
+            networks = {"peer 1": logits[0], "peer 2": logits[1], "pair": logits.mean(axis=0)}
+        for name, own in networks.items():
+            found[name, epoch] = 100 * (mean_average_precision(test.Y, own) or 0)
+    return found
+
+
+@click.command(help=__doc__)
+@click.option("--data", type=Path, required=True, help="The folder with coco_train.parquet.")
+@click.option("--seeds", default=3, show_default=True)
+def main(data: Path, seeds: int) -> None:
+    output.print_machine("torch")
+    columns = [(rate, epoch) for epoch in ("last", "best") for rate in RATES]
+    output.print_header(["Method", "", *(f"{rate:.0%}, {epoch}" for rate, epoch in columns)])
+    for method, settings in METHODS.items():
+        rows: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for rate in RATES:
+            for seed in range(seeds):
+                found = scores(settings, *coco_vectors.load(data, "weak", rate, seed), seed)
+                for (network, epoch), value in found.items():
+                    rows[network][rate, epoch].append(value)
+        for network, row in rows.items():
+            cells = (output.mean_and_deviation(row[column], 1) for column in columns)
+            output.print_row([method, network, *cells])
+
+
+if __name__ == "__main__":
+    main()

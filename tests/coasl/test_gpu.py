@@ -1,0 +1,61 @@
+"""The CUDA path. These need no Ray: `pytest tests/coasl/test_gpu.py`."""
+
+import numpy as np
+import pytest
+import torch
+
+from raymiml import CoASL, evaluate, load_model, read_dataset
+from raymiml.coasl.exchange import Team
+from raymiml.coasl.selection import RULES
+from raymiml.coasl.step import Learner
+from tests.coasl.lessons import assert_close, in_group, lesson_for, train
+from tests.helpers import TINY, write_pictures
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_mixed_precision_learns_pictures(half, compiled, tmp_path, monkeypatch):
+    if half == "float16":
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    data = read_dataset(write_pictures(tmp_path, 96))
+    model = CoASL(**TINY, compile=compiled, random_state=0).fit(data)
+    model.save(tmp_path / "model")
+    assert evaluate(load_model(tmp_path / "model"), data)["map"] > 0.9
+
+
+@pytest.mark.parametrize("selection", RULES)
+def test_a_step_never_waits_for_the_device(selection):
+    lesson, device = lesson_for(selection=selection), torch.device("cuda", 0)
+    learner = Learner(lesson, Team(0, 1), device)
+    learner.rule.begin_epoch(1)
+    batch = torch.tensor(lesson.train.X[:16]).float().to(device), torch.arange(16).to(device)
+    learner.step(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        seen, _ = learner.step(*batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert seen.losses.dtype == torch.float32
+
+
+@pytest.mark.parametrize(("backend", "size"), [("nccl", 1), ("gloo", 2)])
+def test_a_process_group_on_one_card_equals_one_process(backend, size, tmp_path):
+    pictures = read_dataset(write_pictures(tmp_path / "pictures"))
+    lessons = {
+        "vectors": lesson_for(mixed_precision=False),
+        "pictures": lesson_for(pictures, pictures, **TINY, forget_rate=0, sync_batch_norm=True),
+    }
+    first = in_group(size, lessons, tmp_path, backend, "cuda:0")[0]
+    assert_close(first["vectors"].last, train(lessons["vectors"], device="cuda:0").last, 1e-4)
+    assert first["pictures"].history[-1]["map"] > 0.9
+
+
+def test_a_checkpoint_moves_between_the_cpu_and_a_gpu(tmp_path):
+    lesson, reports = lesson_for(read_dataset(write_pictures(tmp_path)), **TINY), []
+    train(lesson, report=reports.append)
+    first = next(report for report in reports if report.checkpoint)
+    history = train(lesson, first.checkpoint, device="cuda:0", n_loaders=2).history
+    assert history[0] == first.history[0]
+    assert np.less(history[-1]["loss"], history[0]["loss"])

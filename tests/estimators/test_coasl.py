@@ -1,0 +1,109 @@
+import os
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from raymiml import CoASL, LabeledData, evaluate, load_model, progress, read_dataset
+from raymiml.calibration import f1_cut, platt
+from raymiml.errors import DataWarning
+from raymiml.metrics import f1
+from tests.helpers import TINY, separable_vectors, write_pictures
+
+QUICK = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    return read_dataset(write_pictures(tmp_path_factory.mktemp("pictures"), 96))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_pictures_are_learned_and_the_file_holds_the_scored_weights(pictures, frozen, tmp_path):
+    model = CoASL(**TINY, freeze_backbone=frozen, random_state=0)
+    model.fit(pictures[:65], validation=pictures[65:])
+    model.save(tmp_path / "model")
+    for copy in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(pictures), model.predict_proba(pictures))
+        scored = evaluate(copy, pictures[65:])["map"]
+        assert scored == pytest.approx(model.history_[model.epoch_ - 1]["map"])
+        assert scored > 0.9
+
+
+def test_frozen_features_are_computed_once_per_picture(tmp_path):
+    data = read_dataset(write_pictures(tmp_path))
+
+    def n_computed(**changes):
+        stages = set()
+        with progress.listening(stages.add):
+            CoASL(**TINY | {"n_epochs": 1} | changes, freeze_backbone=True, random_state=0).fit(
+                data
+            )
+        return sum(stage.total for stage in stages if stage.name == "Frozen features")
+
+    assert [n_computed(), n_computed(gamma_neg=2), n_computed(image_size=20)] == [48, 0, 48]
+    os.utime(data.X[3], (0, 0))
+    assert n_computed() == 1
+
+
+def test_every_bad_picture_is_named_before_training(tmp_path):
+    data = read_dataset(write_pictures(tmp_path))
+    (tmp_path / "3.png").unlink()
+    (tmp_path / "7.png").write_bytes((tmp_path / "7.png").read_bytes()[:200])
+    (tmp_path / "9.png").write_text("<html>")
+    with pytest.raises(ValueError, match=r"(?s)3 of 48 pictures.*/3.png.*/7.png.*/9.png"):
+        CoASL(**TINY).fit(data)
+
+
+def test_keep_picks_the_epoch():
+    data = separable_vectors()
+    contrary = replace(data, Y=1 - data.Y)
+    best, last = (CoASL(**QUICK, keep=k).fit(data, validation=contrary) for k in ("best", "last"))
+    scores = [line["map"] for line in best.history_]
+    assert scores[best.epoch_ - 1] == max(scores) > scores[-1]
+    assert last.epoch_ == 12
+
+
+def test_the_threshold_comes_from_held_out_data():
+    """So strong a gamma leaves absent labels with positive logits."""
+    data, test = separable_vectors(n_bags=300), separable_vectors(seed=1)
+    settings = QUICK | {"gamma_neg": 30, "selection": "none"}
+    assert CoASL(**settings, validation_fraction=0).fit(data).score(test) < 0.8
+    assert CoASL(**settings).fit(data).score(test) > 0.9
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [{"n_labels": 1, "label_free": 0.5}, {"n_labels": 2}, {"label_free": 0.9, "n_bags": 400}],
+)
+def test_few_labels_and_batches_without_positives_are_learned(shape):
+    model = CoASL(**QUICK, batch_size=8).fit(separable_vectors(**shape))
+    assert evaluate(model, separable_vectors(**shape, seed=1))["auc_macro"] > 0.9
+
+
+def test_odd_features_and_labels_do_no_harm():
+    data = separable_vectors()
+    X = np.column_stack([data.X * 1e5 + 1e7, np.full(120, 0.1), np.zeros(120)])
+    Y = np.column_stack([data.Y, np.zeros(120), np.ones(120), np.arange(120) == 0])
+    with pytest.warns(DataWarning, match="never present.*only once.*always") as caught:
+        model = CoASL(**QUICK).fit(X, Y)
+    assert len(caught) == 1
+    assert (model.predict(X) == Y).mean(axis=0).min() > 0.85
+
+
+def test_unchecked_entries_are_not_taken_for_absent():
+    data = separable_vectors(n_bags=400)
+    hidden = (data.Y == 1) & (np.random.default_rng(0).random(data.Y.shape) < 0.7)
+    model = CoASL(**QUICK).fit(LabeledData(data.X, np.where(hidden, np.nan, data.Y)))
+    assert model.predict(data.X)[hidden].mean() > 0.85
+
+
+def test_the_cut_is_the_best_one_and_platt_recovers_a_line():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(4000, 3)).round(1)
+    Y = (rng.random(scores.shape) < 1 / (1 + np.exp(1 - 2 * scores))).astype(float)
+    Y[::7] = np.nan
+    assert f1(Y, scores >= f1_cut(scores, Y)) == max(f1(Y, scores >= c) for c in np.unique(scores))
+    assert platt(scores, Y) == pytest.approx((2, -1), abs=0.1)
+    assert f1_cut(scores, Y * 0) is None
