@@ -15,10 +15,10 @@ class PlainIMIMLC:
         self.k, self.d, self.n_components, self.seed = k, d, n_components, seed
 
     def fit(self, bags: Sequence[np.ndarray], Y: np.ndarray) -> "PlainIMIMLC":
-        rng = np.random.default_rng(self.seed)
-        subtasks = coding.draw_subtasks(Y.shape[1], self.k, self.d, rng)
+        seed = int(np.random.default_rng(self.seed).integers(2**31))
+        subtasks = coding.draw_subtasks(Y.shape[1], self.k, self.d, np.random.default_rng(seed))
         self.code = coding.code_matrix(subtasks, Y.shape[1])
-        self.mixture = fisher.fit_mixture(bags, self.n_components, int(rng.integers(2**31)))
+        self.mixture = fisher.fit_mixture(bags, self.n_components, seed)
         vectors = fisher.fisher_vectors(self.mixture, bags)
         self.base = [
             SVC(C=10, gamma=0.5).fit(vectors[target != 0], target[target != 0])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from raymiml.estimators.evaluation import evaluate
     from raymiml.estimators.imimlc import IMIMLC
     from raymiml.estimators.loading import load_model
-    from raymiml.runs.train import run
+    from raymiml.runs.tasks import run
 
 __version__ = VERSION
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "evaluate": "estimators.evaluation",
     "load_model": "estimators.loading",
     "read_dataset": "data.read",
-    "run": "runs.train",
+    "run": "runs.tasks",
 }
 
 

@@ -18,8 +18,8 @@ from raymiml.version import VERSION
 
 if TYPE_CHECKING:
     from raymiml.runs.job import Job
+    from raymiml.runs.run import Outcome
     from raymiml.runs.source import DataSection
-    from raymiml.runs.train import Outcome
 
 Command = Callable[..., None]
 
@@ -202,6 +202,17 @@ def train(output: str, resume: bool, **options: Any) -> None:
 
     _show_outcome(train(_job(**options), output, resume))
     click.echo(f"\nThe model and its scores are in {output}.")
+
+
+@main.command()
+@_job_options
+@_reported
+def tune(output: str, resume: bool, **options: Any) -> None:
+    """Search settings on the validation part, then train and score the best."""
+    from raymiml.runs.tune import tune
+
+    _show_outcome(tune(_job(**options), output, resume))
+    click.echo(f"\nThe model, its settings (best.yaml) and all trials are in {output}.")
 
 
 @main.command()

@@ -34,9 +34,10 @@ def two_nodes():
     """A cluster of two nodes with a CPU each, shared by all tests because it is slow to start."""
     from ray.cluster_utils import Cluster
 
-    cluster = Cluster(
-        initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False}
-    )
+    # A dead node is noticed sooner than by default.
+    health = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+    head = {"num_cpus": 1, "include_dashboard": False, "_system_config": health}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
     cluster.add_node(num_cpus=1)
     yield cluster
     cluster.shutdown()

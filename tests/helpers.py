@@ -1,6 +1,7 @@
 """Data that tests build for themselves, and ways to call the command line."""
 
 import json
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -100,3 +101,20 @@ def read_json(path):
 
 def history(run):
     return [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
+
+
+def replace_second_node(cluster):
+    """Kill the node that is not the head, without warning, and start another."""
+    cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+    return cluster.add_node(num_cpus=1)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def trials(run):
+    """The rows of trials.parquet, without their timings."""
+    return pq.read_table(run / "trials.parquet").drop_columns(["seconds", "ended"]).to_pylist()

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 import ray
 
@@ -11,16 +12,47 @@ from raymiml.errors import InputError, RunError, counted
 log = logging.getLogger(__name__)
 
 _REMINDER_SECONDS = 60
+# With fewer samples than this on a worker, batch statistics get too noisy.
+_LEAST_PER_WORKER = 16
+_LOADERS_PER_GPU = 8
+
+
+def needs(resources: Resources) -> dict[str, int]:
+    """One worker's, in Ray's terms."""
+    asked = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
+    return {kind: need for kind, need in asked.items() if need}
 
 
 def n_slots(resources: Resources) -> int:
     """How many such workers the living nodes could hold, if they did nothing else."""
-    needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
     return sum(
-        min(int(node["Resources"].get(kind, 0) // need) for kind, need in needs.items() if need)
+        min(int(node["Resources"].get(kind, 0) // need) for kind, need in needs(resources).items())
         for node in ray.nodes()
         if node["Alive"]
     )
+
+
+def for_pictures(resources: Resources, batch_size: int) -> Resources:
+    """If `n_workers` is open: a worker for each GPU that the cluster has, or else for each CPU."""
+    if resources.n_workers is not None:
+        return resources
+    total = ray.cluster_resources()
+    if total.get("GPU") and not resources.gpus_per_worker:
+        resources = replace(resources, gpus_per_worker=1)
+        n_gpus = n_slots(resources)
+        roomier = (
+            replace(resources, cpus_per_worker=n)
+            for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
+        )
+        resources = next((r for r in roomier if n_slots(r) == n_gpus), resources)
+    n_workers = min(n_slots(resources), batch_size // _LEAST_PER_WORKER)
+    return replace(resources, n_workers=max(1, n_workers))
+
+
+def this_node() -> str:
+    """The name of a resource that only this machine has."""
+    here = ray.get_runtime_context().get_node_id()
+    return next(f"node:{n['NodeManagerAddress']}" for n in ray.nodes() if n["NodeID"] == here)
 
 
 def is_local() -> bool:

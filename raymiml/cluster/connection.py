@@ -14,6 +14,7 @@ from unittest.mock import patch
 import joblib
 
 from raymiml.errors import InputError, RunError, counted
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,16 @@ def is_connected() -> bool:
 
 def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def refuse_temporary(output: Location) -> None:
+    """`ray job submit --working-dir` runs a job in a copy of that folder, which Ray deletes."""
+    if output.is_local and "/runtime_resources/working_dir_files/" in os.path.realpath(output.path):
+        raise InputError(
+            f"{output} is inside Ray's temporary copy of the working directory, which is deleted "
+            "after the job. Give -o a URI such as s3://bucket/runs/first, or the absolute path of "
+            "a folder that lasts."
+        )
 
 
 def require_connection() -> None:

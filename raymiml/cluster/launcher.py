@@ -38,8 +38,9 @@ class Launcher:
         """
         # Ray Train keeps only its own bookkeeping here.
         folder = capacity.session_folder()
+        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         name = uuid.uuid4().hex
-        needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
+        needs = capacity.needs(resources)
         launcher = ray.get_runtime_context().current_actor
         trainer = TorchTrainer(
             work,
@@ -48,7 +49,7 @@ class Launcher:
             scaling_config=ScalingConfig(
                 num_workers=resources.n_workers or 1,
                 use_gpu=resources.gpus_per_worker > 0,
-                resources_per_worker={kind: need for kind, need in needs.items() if need},
+                resources_per_worker=needs,
             ),
             run_config=RunConfig(
                 name=name,
@@ -62,9 +63,10 @@ class Launcher:
             return str(error)
         return "the workers returned no model"
 
-    def join(self, rank: int) -> bytes | None:
+    def join(self, rank: int, group: Any) -> bytes | None:
+        """A worker has started, in the placement group `group`. It gets the newest checkpoint."""
         if rank == 0:
-            self.post("started")
+            self.post(group)
         return self._saved
 
     def post(self, news: Any) -> None:

@@ -1,10 +1,10 @@
 """Co-ASL's loop on Ray Train, as the driver sees it."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
 
 from raymiml.cluster import capacity
 from raymiml.cluster.launcher import MOST_RESTARTS, Launcher
@@ -14,26 +14,7 @@ from raymiml.errors import RunError, counted
 
 log = logging.getLogger(__name__)
 
-# With fewer samples than this on a worker, batch statistics get too noisy.
-_LEAST_PER_WORKER = 16
-_LOADERS_PER_GPU = 8
-
-
-def for_pictures(resources: Resources, batch_size: int) -> Resources:
-    """If `n_workers` is open: a worker for each GPU that the cluster has, or else for each CPU."""
-    if resources.n_workers is not None:
-        return resources
-    total = ray.cluster_resources()
-    if total.get("GPU") and not resources.gpus_per_worker:
-        resources = replace(resources, gpus_per_worker=1)
-        n_slots = capacity.n_slots(resources)
-        roomier = (
-            replace(resources, cpus_per_worker=n)
-            for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
-        )
-        resources = next((r for r in roomier if capacity.n_slots(r) == n_slots), resources)
-    n_workers = min(capacity.n_slots(resources), batch_size // _LEAST_PER_WORKER)
-    return replace(resources, n_workers=max(1, n_workers))
+_TIDYING_SECONDS = 30
 
 
 def train_on_ray(
@@ -45,24 +26,31 @@ def train_on_ray(
     on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in ray.nodes())
     log.info("Training with %s.", capacity.wanted(resources, n_workers))
     actor = ray.remote(Launcher).options(
-        num_cpus=0, max_concurrency=4, label_selector={"ray.io/node-id": here}
+        num_cpus=0,
+        max_concurrency=4,
+        label_selector={"ray.io/node-id": here},
+        # Not in the placement group of a Tune trial that may be calling.
+        scheduling_strategy="DEFAULT",
     )
     launcher: Any = actor.remote(saved)
     stored = ray.put(lesson)
-    n_starts = 0
+    group = None
     try:
         ended = launcher.launch.remote([stored], resources, on_loopback)
         while True:
             is_over = bool(ray.wait([ended], timeout=0)[0])
             for news in ray.get(launcher.take.remote(1)):
                 if isinstance(news, Trained):
+                    ray.wait([ended], timeout=_TIDYING_SECONDS)
                     return news
                 if isinstance(news, Exception):
                     raise news
                 if isinstance(news, Report):
                     report(news)
-                elif (n_starts := n_starts + 1) > 1:
-                    log.info("A worker was lost. Training goes on from the last checkpoint.")
+                else:
+                    if group:
+                        log.info("A worker was lost. Training goes on from the last checkpoint.")
+                    group = news
             if is_over:
                 restarts = counted(MOST_RESTARTS, "restart")
                 raise RunError(f"Training gave up, with at most {restarts}: {ray.get(ended)}")
@@ -70,3 +58,23 @@ def train_on_ray(
     finally:
         if ray.is_initialized():
             ray.kill(launcher)
+            _release(group, resources)
+
+
+def _release(group: PlacementGroup | None, resources: Resources) -> None:
+    """A killed trainer's reservation would otherwise last for as long as this job does.
+
+    One that the cluster is too small for has told no worker of itself, so it is looked up.
+    """
+    if group:
+        ray.util.remove_placement_group(group)
+    n_workers = resources.n_workers or 1
+    if capacity.n_slots(resources) < n_workers:
+        job, bundles = (
+            ray.get_runtime_context().get_job_id(),
+            [capacity.needs(resources)] * n_workers,
+        )
+        for name, row in ray.util.placement_group_table().items():
+            is_ours = name.endswith(job) and list(row["bundles"].values()) == bundles
+            if is_ours and row["state"] in ("PENDING", "RESCHEDULING"):
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))

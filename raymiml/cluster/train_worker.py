@@ -22,7 +22,7 @@ def work(config: dict[str, Any]) -> None:
     on_gpu = device.type == "cuda"
     torch.set_num_threads(1 if on_gpu else n_cpus)
     torch.backends.cudnn.benchmark = True
-    saved = ray.get(launcher.join.remote(dist.get_rank()))
+    saved = ray.get(launcher.join.remote(dist.get_rank(), ray.util.get_current_placement_group()))
 
     def report(news: Report) -> None:
         ray.get(launcher.post.remote(news))

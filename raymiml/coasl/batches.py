@@ -19,6 +19,11 @@ class Seat(NamedTuple):
     device: torch.device
     n_loaders: int = 0
 
+    @classmethod
+    def alone(cls, device: torch.device) -> "Seat":
+        """On a CPU the network needs all cores, so pictures are decoded between steps."""
+        return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
+
 
 class Feed(Protocol):
     def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[Any]:

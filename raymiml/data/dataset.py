@@ -12,6 +12,7 @@ import numpy as np
 
 from raymiml.data import checks
 from raymiml.errors import InputError
+from raymiml.storage.location import Location
 
 Kind = Literal["bags", "vectors", "pictures"]
 
@@ -128,6 +129,11 @@ class LabeledData:
 
         per_sample = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y")
         return replace(self, **{name: take(getattr(self, name)) for name in per_sample})
+
+
+def absolute_paths(data: LabeledData) -> list[str]:
+    """Of pictures, for workers that have another working directory."""
+    return [Location.of(path).absolute for path in data.X]
 
 
 def fingerprint(data: LabeledData) -> str:

@@ -134,9 +134,9 @@ def _refuse_ragged(
     for line, _, cells in _rows(text, delimiter, source):
         if line > header_line and len(cells) != width:
             raise InputError(
-                f"{source}, line {line}: the row has {counted(len(cells), 'value')}, but the header "
-                f"on line {header_line} has {width}. Give one for each column, and put quotes "
-                f"around a value that holds {delimiter!r}."
+                f"{source}, line {line}: the row has {counted(len(cells), 'value')}, but the "
+                f"header on line {header_line} has {width}. Give one for each column, and put "
+                f"quotes around a value that holds {delimiter!r}."
             )
 
 

@@ -15,7 +15,7 @@ from raymiml import metrics
 from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.data.align import Schema, align, align_features
-from raymiml.data.dataset import Kind, LabeledData
+from raymiml.data.dataset import Kind, LabeledData, absolute_paths
 from raymiml.errors import DataWarning, InputError, counted, listing, quoted
 from raymiml.estimators import settings
 from raymiml.storage.location import Location, PathLike
@@ -30,6 +30,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     kinds: ClassVar[tuple[Kind, ...]]
     # The papers' letters for parameters, accepted in job files.
     short_names: ClassVar[dict[str, str]]
+    # For sweeps: what to choose by, whether a trial can be stopped early, and the settings that
+    # the work in `_shared` depends on.
+    search_metric: ClassVar[str]
+    has_epochs: ClassVar[bool]
+    shared_by: ClassVar[tuple[str, ...]]
 
     random_state: Any
     resources: Resources | None
@@ -39,6 +44,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     _scratch: Location | None = None
     # Set by a run, which has made the slow checks before it wrote anything.
     _is_ready = False
+    # Set by a sweep: work that has been done for all its trials, on their data and seed.
+    _shared: dict[Any, Any] | None = None
 
     def fit(
         self,
@@ -65,13 +72,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             if not isinstance(self.resources, Resources):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
             require_connection()
-            from raymiml.cluster.capacity import refuse_excess
-
-            refuse_excess(self.resources)
         if not self._is_ready:
-            self._check_ready([data, validation] if validation else [data])
+            parts = [data, validation] if validation else [data]
+            self._check_ready(parts)
+            if self.resources is not None:
+                self._check_cluster(parts)
         _warn_of_rare_labels(data)
-        self._fit(_checked_rows(data), validation, chosen, rng)
+        self._fit(_checked_rows(data), validation, chosen, _draw_seed(rng))
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
         self._remember(schema, chosen | {"random_state": seed})
         return self
@@ -137,6 +144,21 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     def _check_ready(self, parts: list[LabeledData]) -> None:
         """The slow checks: of the files that the data and the settings refer to."""
 
+    def _check_cluster(self, parts: list[LabeledData]) -> None:
+        """Whether the connected Ray can do this fit."""
+        from raymiml.cluster import capacity, reach
+
+        assert self.resources is not None
+        capacity.refuse_excess(self.resources)
+        if parts[0].kind == "pictures":
+            reach.require_shared([path for part in parts for path in absolute_paths(part)])
+
+    def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:
+        """Add to `_shared` what any fit with the same `shared_by` settings would compute."""
+        parts = _checked_rows(data), _checked_rows(validation)
+        seed = _draw_seed(_generator(self.random_state))
+        self._add_shared(*parts, self._checked_settings(), seed, searched)
+
     def _samples(self, X: Any) -> LabeledData:
         check_is_fitted(self)
         return align_features(as_data(X), self._schema)
@@ -159,8 +181,34 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         data: LabeledData,
         validation: LabeledData | None,
         chosen: dict[str, Any],
-        rng: np.random.Generator,
+        seed: int,
     ) -> None: ...
+
+    @abstractmethod
+    def _add_shared(
+        self,
+        data: LabeledData,
+        validation: LabeledData,
+        chosen: dict[str, Any],
+        seed: int,
+        searched: set[str],
+    ) -> None: ...
+
+    @abstractmethod
+    def _search_space(self, data: LabeledData) -> dict[str, Any]:
+        """What a sweep searches if its job does not say, as a job would put it."""
+
+    @abstractmethod
+    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
+        """Equal for two estimators that would fit the same model to `data`."""
+
+    @abstractmethod
+    def _worker_resources(self, data: LabeledData) -> Resources:
+        """`resources` as a fit would use them on the connected Ray."""
+
+    @abstractmethod
+    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        """A fit's time on one core, closely enough to tell seconds from minutes."""
 
     @abstractmethod
     def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
@@ -245,6 +293,10 @@ def _generator(random_state: Any) -> np.random.Generator:
         raise InputError(
             f"random_state is {random_state!r}. Give a whole number of 0 or more, or None."
         ) from None
+
+
+def _draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
 
 
 def _warn_of_rare_labels(data: LabeledData) -> None:

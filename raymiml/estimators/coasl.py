@@ -1,7 +1,6 @@
 """The `CoASL` estimator. torch is imported only when it fits or predicts."""
 
 import logging
-import os
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -13,7 +12,7 @@ from raymiml.cluster.connection import is_connected
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
 from raymiml.coasl.plan import Architecture, Backbone, Lesson, Plan, Samples, Snapshot, Trained
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, absolute_paths
 from raymiml.data.pictures import require_pictures
 from raymiml.data.splits import stratified_parts
 from raymiml.errors import InputError
@@ -22,7 +21,6 @@ from raymiml.estimators.journal import Journal
 from raymiml.estimators.settings import Count, NonNegative, Positive, Share, SwitchOrPath, Whole
 from raymiml.mapping import map_here
 from raymiml.progress import stage
-from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, nested, section
 
 if TYPE_CHECKING:
@@ -31,6 +29,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Auto = Literal["auto"]
+
+_SECONDS_PER_VECTOR = 1e-4
+_SECONDS_PER_PICTURE = 0.05
 
 
 class CoASL(Estimator):
@@ -55,6 +56,9 @@ class CoASL(Estimator):
     method = "coasl"
     kinds = ("vectors", "pictures")
     short_names: ClassVar = {"m": "margin"}
+    search_metric = "map"
+    has_epochs = True
+    shared_by = ("backbone", "image_size", "pretrained", "freeze_backbone")
 
     def __init__(
         self,
@@ -113,7 +117,7 @@ class CoASL(Estimator):
 
     def _check_ready(self, parts: list[LabeledData]) -> None:
         if parts[0].kind == "pictures":
-            _open_backbone(self._checked_settings(), seed=0)
+            self._open_backbone(self._checked_settings(), seed=0)
             require_pictures([path for part in parts for path in part.X])
 
     def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
@@ -128,10 +132,10 @@ class CoASL(Estimator):
         data: LabeledData,
         validation: LabeledData | None,
         chosen: dict[str, Any],
-        rng: np.random.Generator,
+        seed: int,
     ) -> None:
-        seed = int(rng.integers(2**31))
         if validation is None:
+            rng = np.random.default_rng(seed)
             data, validation = _hold_out(data, chosen["validation_fraction"], rng)
         lesson, frozen = self._lesson(data, validation, chosen, seed)
         trained = self._train(lesson)
@@ -146,7 +150,7 @@ class CoASL(Estimator):
 
         backbone, weights, frozen = None, None, None
         if data.kind == "pictures":
-            backbone, weights = _open_backbone(chosen, seed)
+            backbone, weights = self._open_backbone(chosen, seed)
             if chosen["freeze_backbone"]:
                 frozen, backbone = Network(backbone, weights), None
 
@@ -176,13 +180,81 @@ class CoASL(Estimator):
             return self._picture_outputs(frozen, paths, "Frozen features")
 
         assert frozen.backbone
+        if (known := self._known_features(frozen, data)) is not None:
+            return known
         return cached_features(frozen.backbone, frozen.weights, _inputs(data), compute)
 
+    def _known_features(self, frozen: "Network", data: LabeledData) -> np.ndarray | None:
+        known = (self._shared or {}).get("features", [])
+        return next((X for w, paths, X in known if w is frozen.weights and paths == data.X), None)
+
+    def _open_backbone(self, chosen: dict[str, Any], seed: int) -> tuple[Backbone, Arrays]:
+        from raymiml.coasl.backbones import open_backbone
+
+        key = _backbone_key(chosen)
+        return (self._shared or {}).get(key) or open_backbone(*key, seed)
+
+    def _add_shared(
+        self,
+        data: LabeledData,
+        validation: LabeledData,
+        chosen: dict[str, Any],
+        seed: int,
+        searched: set[str],
+    ) -> None:
+        assert self._shared is not None
+        if data.kind == "pictures":
+            self._shared[_backbone_key(chosen)] = self._open_backbone(chosen, seed)
+            lesson, frozen = self._lesson(data, validation, chosen, seed)
+            if frozen and lesson.validation:
+                for part, samples in ((data, lesson.train), (validation, lesson.validation)):
+                    self._shared.setdefault("features", []).append(
+                        (frozen.weights, part.X, samples.X)
+                    )
+
+    def _search_space(self, data: LabeledData) -> dict[str, Any]:
+        rate = self._effective_settings(data)["learning_rate"]
+        space = {
+            "gamma_pos": [0, 1],
+            "gamma_neg": [1, 2, 3, 4, 6],
+            "margin": [0, 0.05, 0.1, 0.2],
+            "learning_rate": {"low": rate / 4, "high": rate * 8, "log": True},
+        }
+        return (
+            space if self.selection == "none" else space | {"forget_rate": {"low": 0, "high": 0.5}}
+        )
+
+    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
+        settings = defaults.filled_in(
+            self._checked_settings(), len(data), self._trains_backbone(data)
+        )
+        unused = {"forget_rate", "ramp_epochs"} if self.selection == "none" else set()
+        unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
+        unused |= set() if data.kind == "pictures" else set(self.shared_by)
+        return {name: value for name, value in settings.items() if name not in unused}
+
+    def _trains_backbone(self, data: LabeledData) -> bool:
+        return data.kind == "pictures" and not self._checked_settings()["freeze_backbone"]
+
+    def _worker_resources(self, data: LabeledData) -> Resources:
+        from raymiml.cluster.capacity import for_pictures
+
+        assert self.resources is not None
+        if not self._trains_backbone(data):
+            return self.resources
+        return for_pictures(self.resources, self._effective_settings(data)["batch_size"])
+
+    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        per_sample = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
+        return float(per_sample * len(data) * self._effective_settings(data)["n_epochs"])
+
     def _train(self, lesson: Lesson) -> Trained:
-        with stage("Training", total=lesson.plan.n_steps(len(lesson.train.Y))) as training:
+        n_steps = lesson.plan.n_steps(len(lesson.train.Y))
+        with stage("Training", total=n_steps, n_epochs=lesson.plan.n_epochs) as training:
             journal = Journal(training, self._scratch)
             if self.resources is not None:
-                from raymiml.cluster.train import for_pictures, train_on_ray
+                from raymiml.cluster.capacity import for_pictures
+                from raymiml.cluster.train import train_on_ray
 
                 resources = self.resources
                 if lesson.plan.architecture.backbone:
@@ -193,8 +265,7 @@ class CoASL(Estimator):
 
             device = inference.default_device()
             training.facts["device"] = device.type
-            n_loaders = min(8, os.cpu_count() or 1) if device.type == "cuda" else 0
-            seat = batches.Seat(device, n_loaders)
+            seat = batches.Seat.alone(device)
             return loop.train(lesson, seat, journal, journal.saved(), self._scratch is not None)
 
     def _keep(self, kept: Snapshot, lesson: Lesson, frozen: "Network | None") -> None:
@@ -214,8 +285,8 @@ class CoASL(Estimator):
         with stage(name, total=len(paths)) as progress:
             if self.resources is None or not is_connected():
                 return picture_outputs(network, paths, map_here, True, progress)
+            from raymiml.cluster.capacity import for_pictures
             from raymiml.cluster.tasks import RayMap
-            from raymiml.cluster.train import for_pictures
 
             resources = for_pictures(self.resources, len(paths))
             on_gpu = resources.gpus_per_worker > 0
@@ -225,6 +296,8 @@ class CoASL(Estimator):
         """(peers, n, L)."""
         if data.kind != "pictures":
             return self._peers.outputs(data.X)
+        if self._frozen and (known := self._known_features(self._frozen, data)) is not None:
+            return self._peers.outputs(known)
         outputs = self._picture_outputs(self._frozen or self._peers, _inputs(data), "Predicting")
         return self._peers.outputs(outputs) if self._frozen else outputs
 
@@ -264,14 +337,11 @@ class CoASL(Estimator):
 
 
 def _inputs(data: LabeledData) -> Any:
-    """Workers have another working directory, so pictures get absolute paths."""
-    return [Location.of(path).absolute for path in data.X] if data.kind == "pictures" else data.X
+    return absolute_paths(data) if data.kind == "pictures" else data.X
 
 
-def _open_backbone(chosen: dict[str, Any], seed: int) -> tuple[Backbone, Arrays]:
-    from raymiml.coasl.backbones import open_backbone
-
-    return open_backbone(chosen["backbone"], chosen["image_size"], chosen["pretrained"], seed)
+def _backbone_key(chosen: dict[str, Any]) -> tuple[str, int, bool | str]:
+    return chosen["backbone"], chosen["image_size"], chosen["pretrained"]
 
 
 def _hold_out(

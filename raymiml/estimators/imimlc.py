@@ -39,6 +39,9 @@ class IMIMLC(Estimator):
     method = "imimlc"
     kinds = ("bags", "vectors")
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
+    search_metric = "f1_micro"
+    has_epochs = False
+    shared_by = ("n_components",)
 
     def __init__(
         self,
@@ -78,36 +81,72 @@ class IMIMLC(Estimator):
         data: LabeledData,
         validation: LabeledData | None,
         chosen: dict[str, Any],
-        rng: np.random.Generator,
+        seed: int,
     ) -> None:
-        task_map = self._task_map()
+        task_map = self._task_map(data)
         n_labels = data.Y.shape[1]
         k, d = _code_size(n_labels, chosen)
         _warn_of_caps(n_labels, k, d, chosen)
         plan = paper.Plan(
-            coding.draw_subtasks(n_labels, k, d, rng),
+            coding.draw_subtasks(n_labels, k, d, np.random.default_rng(seed)),
             _component_choices(chosen, validation is not None),
-            int(rng.integers(2**31)),
+            seed,
             chosen["kernel_gamma"],
             chosen["base_cost"],
             chosen["threshold_cost"],
         )
         held_out = None if validation is None else (_bags(validation), validation.Y)
-        self._adopt(paper.fit_paper(_bags(data), data.Y, held_out, plan, task_map))
+        self._adopt(
+            paper.fit_paper(_bags(data), data.Y, held_out, plan, task_map, self._shared or {})
+        )
 
-    def _task_map(self) -> TaskMap:
+    def _add_shared(
+        self,
+        data: LabeledData,
+        validation: LabeledData,
+        chosen: dict[str, Any],
+        seed: int,
+        searched: set[str],
+    ) -> None:
+        assert self._shared is not None
+        gamma = None if "kernel_gamma" in searched else chosen["kernel_gamma"]
+        for size in _component_choices(chosen, has_validation=True):
+            if size not in self._shared:
+                self._shared[size] = paper.embed(_bags(data), _bags(validation), size, seed, gamma)
+
+    def _search_space(self, data: LabeledData) -> dict[str, Any]:
+        return {
+            "subset_size": [2, 3, 4, 5, 6],
+            "n_subtasks": [multiple * data.Y.shape[1] for multiple in (1, 2, 3, 4)],
+            "kernel_gamma": {"low": 0.1, "high": 4, "log": True},
+            "base_cost": {"low": 1, "high": 100, "log": True},
+            "threshold_cost": {"low": 0.1, "high": 10, "log": True},
+        }
+
+    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
+        chosen = self._checked_settings()
+        k, d = _code_size(data.Y.shape[1], chosen)
+        return chosen | {"subset_size": k, "n_subtasks": d}
+
+    def _worker_resources(self, data: LabeledData) -> Resources:
+        assert self.resources is not None
+        # SVMs have no use for a GPU, so none is held for them.
+        return replace(self.resources, gpus_per_worker=0)
+
+    def _task_map(self, data: LabeledData) -> TaskMap:
         if self.resources is None:
             return map_here
         from raymiml.cluster.tasks import RayMap
 
-        # SVMs have no use for a GPU, so none is held for them.
-        return RayMap(replace(self.resources, gpus_per_worker=0))
+        return RayMap(self._worker_resources(data))
 
-    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
+    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
         chosen = self._checked_settings()
         n_fits = len(_component_choices(chosen, has_validation))
-        seconds = cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
-        return worth_starting(n_fits * seconds)
+        return n_fits * cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
+
+    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
+        return worth_starting(self._fit_seconds(data, has_validation))
 
     def _adopt(self, model: paper.PaperModel) -> None:
         self._model = model

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.imimlc import coding
-from raymiml.imimlc.svm import Machines, Problem, fit_machines, rbf_kernel
+from raymiml.imimlc.svm import Machines, Problem, fit_machines
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 
@@ -28,15 +28,15 @@ class Ensemble:
 
 def fit_ensemble(
     vectors: np.ndarray,
+    kernel: np.ndarray,
+    gamma: float,
     Y: np.ndarray,
     subtasks: np.ndarray,
-    gamma: float,
     cost: float,
     task_map: TaskMap,
 ) -> tuple[Ensemble, np.ndarray]:
     """The ensemble, and its (n, C) soft labels for the training bags."""
     with stage("Base SVMs", total=subtasks.size) as progress:
-        kernel = rbf_kernel(vectors, vectors, gamma)
         problem = Problem(kernel, coding.column_targets(Y, subtasks), cost)
         machines, pool = fit_machines(vectors, gamma, problem, task_map, progress)
         ensemble = Ensemble(subtasks, machines)

@@ -1,6 +1,6 @@
 """`recipe="paper"`: the three stages in order, and the choice of the mixture's size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from raymiml import calibration, metrics
 from raymiml.imimlc import thresholds
 from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
 from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.svm import Machines
+from raymiml.imimlc.svm import Machines, closeness, rbf_kernel
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
@@ -45,10 +45,11 @@ class PaperModel:
 
     def scores(self, bags: Bags) -> np.ndarray:
         """(n, C) decision values. A bag without instances shows no label, and scores -1."""
-        scores = np.empty((len(bags), len(self.deciders.machine_of)))
-        for block in blocks(len(bags), 1024):
-            soft = self.ensemble.soft_labels(fisher_vectors(self.mixture, bags[block]))
-            scores[block] = self.deciders.margins(soft)
+        parts = (bags[block] for block in blocks(len(bags), 1024))
+        return np.concatenate([self.scores_of(fisher_vectors(self.mixture, p), p) for p in parts])
+
+    def scores_of(self, vectors: np.ndarray, bags: Bags) -> np.ndarray:
+        scores = self.deciders.margins(self.ensemble.soft_labels(vectors))
         scores[~_filled(bags)] = -1
         return scores
 
@@ -79,42 +80,80 @@ class PaperModel:
         )
 
 
+@dataclass(frozen=True)
+class Embedding:
+    """Stage 1, which k, d and the costs do not change.
+
+    `pairs` is the training vectors' kernel at `gamma`. With no gamma it is minus their squared
+    distances, from which any kernel follows.
+    """
+
+    mixture: Mixture
+    vectors: np.ndarray
+    held_vectors: np.ndarray
+    gamma: float | None
+    pairs: np.ndarray
+
+    def kernel(self, gamma: float) -> np.ndarray:
+        return self.pairs if gamma == self.gamma else np.asarray(np.exp(self.pairs * gamma))
+
+
+def embed(bags: Bags, held: Bags, n_components: int, seed: int, gamma: float | None) -> Embedding:
+    with stage("Fisher vectors", n_components=n_components):
+        mixture = fit_mixture(bags, n_components, seed)
+        vectors = fisher_vectors(mixture, bags)
+        pairs = (
+            closeness(vectors, vectors) if gamma is None else rbf_kernel(vectors, vectors, gamma)
+        )
+        return Embedding(mixture, vectors, fisher_vectors(mixture, held), gamma, pairs)
+
+
 def fit_paper(
     bags: Bags,
     Y: np.ndarray,
     validation: tuple[Bags, np.ndarray] | None,
     plan: Plan,
     task_map: TaskMap,
+    ready: Mapping[int, Embedding],
 ) -> PaperModel:
-    """Fit once per mixture size, and keep the fit with the best micro F1 on `validation`."""
-    models = (_fit_stages(bags, Y, size, plan, task_map) for size in plan.component_choices)
-    if validation is None:
-        return next(models)
-    held_bags, held_Y = validation
+    """Fit once per mixture size, and keep the fit with the best micro F1 on `validation`.
 
-    def judged(model: PaperModel) -> tuple[float, PaperModel]:
+    `ready` may hold the embedding for a size.
+    """
+    held_bags, held_Y = validation or ([], Y[:0])
+
+    def judged(size: int) -> tuple[float, PaperModel]:
+        embedding = ready.get(size) or embed(
+            bags, held_bags, size, plan.mixture_seed, plan.kernel_gamma
+        )
+        model = _fit_svms(embedding, Y, plan, task_map)
+        if validation is None:
+            return 0, model
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
-            scores = model.scores(held_bags)
+            scores = model.scores_of(embedding.held_vectors, held_bags)
             # F1 is undefined only when nothing is present and nothing is predicted: no mistake.
             f1 = float(np.nan_to_num(metrics.f1(held_Y, model.decide(scores, held_bags)), nan=1))
             progress.facts["f1_micro"] = f1
         # Without an offset, 0.5 stays the cut.
         return f1, replace(model, slope=calibration.platt(scores, held_Y, offset=False)[0])
 
-    return max(map(judged, models), key=lambda pair: pair[0])[1]
+    return max(map(judged, plan.component_choices), key=lambda pair: pair[0])[1]
 
 
-def _fit_stages(
-    bags: Bags, Y: np.ndarray, n_components: int, plan: Plan, task_map: TaskMap
-) -> PaperModel:
-    with stage("Fisher vectors", n_components=n_components):
-        mixture = fit_mixture(bags, n_components, plan.mixture_seed)
-        vectors = fisher_vectors(mixture, bags)
+def _fit_svms(embedding: Embedding, Y: np.ndarray, plan: Plan, task_map: TaskMap) -> PaperModel:
+    gamma = plan.kernel_gamma
     ensemble, soft = fit_ensemble(
-        vectors, Y, plan.subtasks, plan.kernel_gamma, plan.base_cost, task_map
+        embedding.vectors,
+        embedding.kernel(gamma),
+        gamma,
+        Y,
+        plan.subtasks,
+        plan.base_cost,
+        task_map,
     )
     deciders = thresholds.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
-    return PaperModel(mixture, ensemble, deciders, always_label=bool((Y == 1).any(axis=1).all()))
+    always_label = bool((Y == 1).any(axis=1).all())
+    return PaperModel(embedding.mixture, ensemble, deciders, always_label)
 
 
 def _filled(bags: Bags) -> np.ndarray:

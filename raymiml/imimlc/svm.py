@@ -15,8 +15,8 @@ from raymiml.storage.model_file import Arrays
 _DENSE_FROM = 0.02
 
 
-def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
-    """exp(-gamma |a - b|^2) for all pairs of rows, in float64."""
+def closeness(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """-|a - b|^2 for all pairs of rows, in float64."""
     same = A is B
     A = A.astype(np.float64, copy=False)
     # NumPy halves the work when it sees one array on both sides.
@@ -25,6 +25,12 @@ def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
     kernel *= 2
     kernel -= np.einsum("ij,ij->i", A, A)[:, None]
     kernel -= np.einsum("ij,ij->i", B, B)
+    return np.asarray(kernel)
+
+
+def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
+    """exp(-gamma |a - b|^2) for all pairs of rows."""
+    kernel = closeness(A, B)
     kernel *= gamma
     return np.exp(kernel, out=kernel)
 

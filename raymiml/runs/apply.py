@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pyarrow as pa
 
+from raymiml.cluster.connection import refuse_temporary
 from raymiml.data.dataset import LabeledData, sample_digest
 from raymiml.data.pictures import require_pictures
 from raymiml.errors import DataWarning, InputError
@@ -29,6 +30,7 @@ def predict_file(model_path: str, data_path: str, reader: DataSection, output: s
     """Write a row per sample: its id, its labels, and each label's probability."""
     target = Location.of(output)
     check_table_name(target)
+    refuse_temporary(target)
     if target.is_same(Location.of(data_path)):
         raise InputError(f"{target}: this is the data itself. Name another file to write.")
     model = load_model(model_path)

@@ -6,7 +6,8 @@ from raymiml.cluster.connection import connect
 from raymiml.data.digits import write_digit_pictures
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.job import load_job
-from raymiml.runs.train import Outcome, train
+from raymiml.runs.run import Outcome
+from raymiml.runs.train import train
 from raymiml.storage.location import Location
 
 BAGS = "demo:bags"

@@ -1,6 +1,7 @@
 """The run directory: who may write to it, and its files."""
 
 import json
+import logging
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 import yaml
 
 from raymiml import progress
+from raymiml.cluster.connection import refuse_temporary
 from raymiml.errors import InputError, listing
 from raymiml.runs.job import Job
 from raymiml.runs.parts import Parts
@@ -18,6 +20,8 @@ from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
 from raymiml.version import VERSION
+
+log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
 
@@ -51,6 +55,7 @@ class RunDirectory:
 
     def check_free(self, resume: bool) -> None:
         """Refuse to write over anything but an earlier attempt that is to be resumed."""
+        refuse_temporary(self.location)
         if self.location.is_file():
             raise InputError(f"{self.location}: this is a file. Name a new folder for the run.")
         if not self.location.names():
@@ -81,7 +86,9 @@ class RunDirectory:
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
         is_whole = all((self / name).is_file() for name in (FILE_NAME, "metrics.json"))
-        return is_whole and record.get("status") == "done"
+        if is_done := is_whole and record.get("status") == "done":
+            log.info("This run has already finished.")
+        return is_done
 
     @contextmanager
     def running(self, job: Job, parts: Parts) -> Iterator[None]:
@@ -103,8 +110,7 @@ class RunDirectory:
                 (self / "history.jsonl").write("".join(lines))
 
         try:
-            text = yaml.safe_dump(asdict(job), sort_keys=False, allow_unicode=True)
-            (self / "job.yaml").write(text)
+            self.write_job("job.yaml", job)
             write_table(self / "split.parquet", parts.table())
             with progress.listening(add_history):
                 yield
@@ -115,6 +121,10 @@ class RunDirectory:
                 self.write_json("run.json", record | {"status": status} | cause)
             raise
         self.write_json("run.json", record | {"status": "done"})
+
+    def write_job(self, name: str, job: Job) -> None:
+        content = {key: value for key, value in asdict(job).items() if value is not None}
+        (self / name).write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         (self / name).write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
@@ -130,11 +140,11 @@ class RunDirectory:
 def _settings(job: Job) -> dict[str, Any]:
     """The keys that decide the result, flat. Where data lies and where work runs do not."""
     content = asdict(job)
-    flat = {"seed": job.seed} | {
+    flat = {"task": job.task, "seed": job.seed} | {
         f"data.{k}": content["data"][k] for k in ("min_labels", "subsample")
     }
-    for section in ("split", "noise", "model"):
-        flat |= {f"{section}.{key}": value for key, value in content[section].items()}
+    for section in ("split", "noise", "model", "search"):
+        flat |= {f"{section}.{key}": value for key, value in (content[section] or {}).items()}
     return flat
 
 

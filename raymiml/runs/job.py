@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -16,10 +16,12 @@ from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.estimators.loading import METHODS
 from raymiml.runs.job_file import merged, plain, read_job_file
+from raymiml.runs.search.space import SearchSection
 from raymiml.runs.source import DataSection
 from raymiml.storage.location import Location, PathLike, is_uri
 
 PARTS = ("train", "validation", "test")
+_TOP_KEYS = ("task", "seed", "ray")
 
 _SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls.short_names.items()}
 
@@ -38,6 +40,7 @@ class NoiseSection:
 
 @dataclass(frozen=True)
 class Job:
+    task: Literal["train", "tune"] | None = None
     seed: settings.Whole = 0
     ray: str = "auto"
     data: DataSection = field(default_factory=DataSection)
@@ -45,10 +48,15 @@ class Job:
     noise: NoiseSection = NoiseSection()
     model: dict[str, Any] = field(default_factory=dict)
     resources: Resources = field(default_factory=lambda: Resources(None))
+    search: SearchSection | None = None
 
     def resolved(self, kind: Kind) -> "Job":
         """With the method that suits the data, all of its settings, and absolute paths."""
-        model = _model_section({"method": default_method(kind)} | self.model)
+        given = _model_section({"method": default_method(kind)} | self.model)
+        defaults = settings.defaults(METHODS[given["method"]])
+        model = (
+            {"method": ""} | {k: v for k, v in defaults.items() if k not in NOT_SETTINGS} | given
+        )
         content = _map_paths({"data": asdict(self.data), "model": model}, _absolute)
         return replace(self, model=content["model"], data=DataSection(**content["data"]))
 
@@ -95,12 +103,13 @@ def _checked_job(content: Mapping[str, Any]) -> Job:
     if "kind" in section("noise") and "rate" not in section("noise"):
         raise InputError("noise.kind is set, but noise.rate is not. Give a rate from 0 to 1.")
     return Job(
-        **settings.checked(Job, {key: content[key] for key in ("seed", "ray") if key in content}),
+        **settings.checked(Job, {key: content[key] for key in _TOP_KEYS if key in content}),
         data=built("data", DataSection),
         split=built("split", SplitSection),
         noise=built("noise", NoiseSection),
         model=_model_section(section("model")),
         resources=built("resources", Resources, n_workers=None),
+        search=None if content.get("search") is None else built("search", SearchSection),
     )
 
 
@@ -117,8 +126,7 @@ def _model_section(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f'model.method is "{method}". {suggestion(str(method), METHODS)}')
     owner = METHODS[method.lower()]
     settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
-    defaults = {k: v for k, v in settings.defaults(owner).items() if k not in NOT_SETTINGS}
-    return {"method": owner.method} | defaults | settings.checked(owner, chosen, "model.")
+    return {"method": owner.method} | settings.checked(owner, chosen, "model.")
 
 
 def _model_keys(owners: Iterable[type[Estimator]]) -> list[str]:
@@ -127,13 +135,22 @@ def _model_keys(owners: Iterable[type[Estimator]]) -> list[str]:
 
 
 def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
-    model = content.get("model")
-    if not isinstance(model, Mapping):
-        return dict(content)
-    for short, name in _SHORT_NAMES.items():
-        if short in model and name in model:
-            raise InputError(f"model.{short} and model.{name} are one setting. Give only one.")
-    return {**content, "model": {_SHORT_NAMES.get(key, key): v for key, v in model.items()}}
+    """With the papers' letters spelled out, in `model` and in `search.space`."""
+
+    def spelled(given: Any, place: str) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for short, name in _SHORT_NAMES.items():
+            if short in given and name in given:
+                raise InputError(f"{place}.{short} and {place}.{name} are one setting. Give one.")
+        return {_SHORT_NAMES.get(key, key): value for key, value in given.items()}
+
+    result = dict(content)
+    if "model" in result:
+        result["model"] = spelled(result["model"], "model")
+    if isinstance(search := result.get("search"), Mapping) and "space" in search:
+        result["search"] = {**search, "space": spelled(search["space"], "search.space")}
+    return result
 
 
 def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:

@@ -35,6 +35,9 @@ class Parts:
     def present(self) -> dict[str, LabeledData]:
         return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
 
+    def held_out(self) -> dict[str, LabeledData]:
+        return {name: data for name, data in self.present().items() if name != "train"}
+
     def table(self) -> pa.Table:
         """For split.parquet. If files reuse ids, a later part's get its name in front."""
         ids: list[str] = []

@@ -64,7 +64,9 @@ class Reporter(logging.Handler):
             self._draw(stage)
         if stage.seconds is not None:
             self.say(_summary(stage), "dim")
-        elif stage.done and not self._console.is_terminal and self._quiet_too_long():
+        elif (
+            stage.done and stage.total and not self._console.is_terminal and self._quiet_too_long()
+        ):
             self.say(f"{stage.name}: {stage.done:,} of {stage.total:,}")
 
     def _quiet_too_long(self) -> bool:
@@ -103,6 +105,6 @@ def _summary(stage: progress.Stage) -> str:
 
 
 def _fact(name: str, value: Any) -> str:
-    if name == "tasks_by_node":
-        return f"tasks {' + '.join(map(str, value.values()))}"
+    if name.endswith("_by_node"):
+        return f"{name.partition('_')[0]} {' + '.join(map(str, value.values()))}"
     return f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"

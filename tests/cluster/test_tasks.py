@@ -1,12 +1,22 @@
+import os
+import time
+
 import numpy as np
 import pytest
 import ray
 from threadpoolctl import threadpool_info
 
-from raymiml import IMIMLC, Resources, run
+from raymiml import IMIMLC, Resources, progress, run
 from raymiml.cluster.tasks import RayMap
 from raymiml.errors import RunError
-from tests.helpers import history, separable_bags, write_native
+from tests.helpers import (
+    TINY,
+    history,
+    replace_second_node,
+    separable_bags,
+    write_native,
+    write_pictures,
+)
 
 pytestmark = pytest.mark.usefixtures("on_two_nodes")
 
@@ -66,3 +76,58 @@ def test_a_cluster_without_room_is_waited_for_and_then_given_up(caplog):
     with pytest.raises(RunError, match="Gave up after waiting 1 s for 1 worker with 8 CPUs"):
         model.fit(separable_bags())
     assert "Waiting up to 1 s" in caplog.text
+
+
+def test_losing_a_node_during_a_fit_changes_nothing(on_two_nodes, tmp_path):
+    data, joined = separable_bags(400, n_labels=20), []
+
+    def disturb(stage):
+        if stage.name == "Base SVMs" and stage.done and not joined:
+            assert stage.done < stage.total / 2
+            joined.append(replace_second_node(on_two_nodes))
+
+    IMIMLC("paper", random_state=3).fit(data).save(tmp_path / "here")
+    with progress.listening(disturb):
+        IMIMLC("paper", random_state=3, resources=Resources(2)).fit(data).save(tmp_path / "ray")
+    assert joined
+    assert (tmp_path / "here").read_bytes() == (tmp_path / "ray").read_bytes()
+
+
+def test_a_task_whose_process_dies_is_run_again(tmp_path):
+    def die_once(marker, item):
+        if item == 5 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return item
+
+    assert list(RayMap(Resources(2))(die_once, tmp_path / "died", range(9))) == list(range(9))
+    assert (tmp_path / "died").exists()
+
+
+def test_a_node_that_joins_takes_tasks_that_were_already_waiting(on_two_nodes, tmp_path):
+    def where(marker, item):
+        """The old nodes are kept busy until a new one has worked."""
+        node = ray.get_runtime_context().get_node_id()
+        if node not in old:
+            marker.touch()
+        deadline = time.monotonic() + 60
+        while item and not marker.exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return node
+
+    old = {node["NodeID"] for node in ray.nodes()}
+    nodes = RayMap(Resources(None))(where, tmp_path / "joined", range(32))
+    next(nodes)
+    new = on_two_nodes.add_node(num_cpus=1)
+    try:
+        assert new.node_id in set(nodes)
+    finally:
+        on_two_nodes.remove_node(new)
+
+
+def test_pictures_that_a_node_cannot_see_are_refused_before_a_run_is_made(tmp_path, monkeypatch):
+    """Each process has a working directory of its own, as each node has a disk."""
+    monkeypatch.chdir(write_pictures(tmp_path).parent)
+    with pytest.raises(ValueError, match=r"1 node of the cluster .* cannot read .*0\.png.*s3://"):
+        run({"data": {"train": "/proc/self/cwd/list.csv"}, "model": TINY}, tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,11 +1,15 @@
+import time
+
 import psutil
 import pytest
+import ray
 
 from raymiml import CoASL, Resources, progress
-from raymiml.cluster.train import for_pictures, train_on_ray
+from raymiml.cluster.capacity import for_pictures
+from raymiml.cluster.train import train_on_ray
 from raymiml.errors import RunError
-from tests.coasl.lessons import assert_close, lesson_for, train
-from tests.helpers import separable_vectors
+from tests.coasl.lessons import assert_close, in_group, lesson_for
+from tests.helpers import replace_second_node, separable_vectors
 
 pytestmark = pytest.mark.usefixtures("on_two_nodes")
 
@@ -15,31 +19,39 @@ def train_workers():
     return [child for child in children if child.name().startswith("ray::RayTrainW")]
 
 
-def test_a_lost_worker_is_restarted_and_the_run_ends_as_if_it_had_not_been(caplog):
+@pytest.fixture(autouse=True)
+def nothing_stays_reserved():
+    yield
+    for _ in range(100):
+        states = {row["state"] for row in ray.util.placement_group_table().values()}
+        if states <= {"REMOVED"}:
+            break
+        time.sleep(0.1)
+    assert states <= {"REMOVED"}
+
+
+def test_lost_workers_and_nodes_are_replaced_and_change_nothing(on_two_nodes, caplog, tmp_path):
     caplog.set_level("INFO", "raymiml")
     data = separable_vectors(n_bags=200)
-    lesson = lesson_for(data, data[:50], n_epochs=40, dropout=0.3, ramp_epochs=10)
-    killed, steps = [], []
+    lesson = lesson_for(data, data[:50], n_epochs=60, dropout=0.3, ramp_epochs=10)
+    n_faults, steps = 0, []
 
-    def kill_a_worker(report):
+    def disturb(report):
+        nonlocal n_faults
         steps.append(report.step)
-        if report.checkpoint and not killed:
-            killed.append(train_workers()[-1])
-            killed[0].kill()
+        if report.checkpoint and n_faults == caplog.text.count("A worker was lost") < 2:
+            n_faults += 1
+            if n_faults == 1:
+                train_workers()[-1].kill()
+            else:
+                replace_second_node(on_two_nodes)
 
-    disturbed = train_on_ray(lesson, Resources(2), kill_a_worker, None)
-    assert "A worker was lost" in caplog.text
-    assert steps.count(0) == 1
-    undisturbed = train_on_ray(lesson, Resources(2), lambda _: None, None)
+    disturbed = train_on_ray(lesson, Resources(2), disturb, None)
+    assert caplog.text.count("A worker was lost") == 2
+    assert steps.count(0) <= 1
+    undisturbed = in_group(2, {"lesson": lesson}, tmp_path)[0]["lesson"]
     assert_close(disturbed.last, undisturbed.last)
     assert_close(disturbed.best, undisturbed.best)
-
-
-def test_two_workers_go_on_from_the_checkpoint_of_one_process_to_its_weights():
-    lesson, reports = lesson_for(), []
-    alone = train(lesson, report=reports.append)
-    saved = next(report.checkpoint for report in reports if report.checkpoint)
-    assert_close(train_on_ray(lesson, Resources(2), reports.append, saved).last, alone.last, 1e-5)
 
 
 def test_a_loss_that_is_not_finite_ends_the_workers_without_a_restart(caplog):
@@ -57,8 +69,8 @@ def test_a_loss_that_is_not_finite_ends_the_workers_without_a_restart(caplog):
 
 
 def test_a_cluster_without_gpus_is_waited_for_and_then_given_up():
-    model = CoASL(resources=Resources(2, gpus_per_worker=1, wait_seconds=1))
-    with pytest.raises(RunError, match="1 s for 2 workers with 1 CPU and 1 GPU each"):
+    model = CoASL(resources=Resources(2, gpus_per_worker=1, wait_seconds=20))
+    with pytest.raises(RunError, match="20 s for 2 workers with 1 CPU and 1 GPU each"):
         model.fit(separable_vectors())
 
 

@@ -1,0 +1,68 @@
+# A Ray cluster for raymiml on AWS: `ray up cluster.yaml`, in a clone. It costs money for as long as
+# it is up, and it has not been launched on a cloud: see docs/cluster.md.
+cluster_name: raymiml
+max_workers: 12
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+  # Nodes get no public address, so run `ray up` from inside the VPC or over a VPN.
+  use_internal_ips: true
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # The head runs drivers, which hold the data and the kernel matrices. It takes no tasks.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: r6i.2xlarge
+      # Put in a group of your own that admits its own members, and SSH from your network alone.
+      # Given none, Ray makes one that opens SSH to every address.
+      SecurityGroupIds: &groups [sg-REPLACE-ME]
+      # Put in a profile that may use your bucket and, for the head's autoscaler, start instances.
+      IamInstanceProfile: &profile {Name: REPLACE-ME}
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+  cpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 16}
+    node_config:
+      InstanceType: m6i.4xlarge
+      SecurityGroupIds: *groups
+      IamInstanceProfile: *profile
+      BlockDeviceMappings: *disk
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 16, GPU: 1}
+    node_config:
+      InstanceType: g5.4xlarge
+      SecurityGroupIds: *groups
+      IamInstanceProfile: *profile
+      BlockDeviceMappings: *disk
+
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  head_image: rayproject/ray:2.61.0-py311-cpu
+  container_name: ray
+
+file_mounts:
+  /tmp/requirements.txt: jobs/requirements.txt
+cluster_synced_files: []
+setup_commands:
+  - pip install --requirement /tmp/requirements.txt
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -1,0 +1,22 @@
+"""`run`: do what a job says."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from raymiml import metrics
+from raymiml.runs.job import load_job
+from raymiml.runs.train import train
+from raymiml.runs.tune import tune
+from raymiml.storage.location import PathLike
+
+
+def run(
+    job: PathLike | Mapping[str, Any], output: PathLike, resume: bool = False
+) -> dict[str, metrics.Scores]:
+    """Run a job file or mapping into the run directory `output`, and return its metrics.json.
+
+    The job's `task` says what to do. Without one it is a sweep if it has a `search` section.
+    """
+    loaded = load_job(job)
+    task = {"train": train, "tune": tune}[loaded.task or ("tune" if loaded.search else "train")]
+    return task(loaded, output, resume).scores
