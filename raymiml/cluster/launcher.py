@@ -1,7 +1,8 @@
 """The actor that runs Ray Train's `TorchTrainer`, and carries news from its workers to the driver.
 
 Checkpoints travel this way too, so workers need no storage in common. `TorchTrainer.fit` blocks
-and cannot be stopped from another thread; in an actor, killing the actor ends all its workers.
+and cannot be stopped from outside, but it ends when its placement group is removed, provided that
+it does not restart the workers itself. So the restarts are made here.
 """
 
 import os
@@ -13,7 +14,7 @@ from threading import Condition
 from typing import Any
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import RunConfig, ScalingConfig
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
@@ -23,6 +24,7 @@ from raymiml.cluster.train_worker import work
 from raymiml.coasl.plan import Report
 
 MOST_RESTARTS = 5
+_NO_RESTARTS = ray.train.FailureConfig(controller_failure_limit=0)  # type: ignore[call-arg]
 
 
 class Launcher:
@@ -30,19 +32,38 @@ class Launcher:
         self._saved = saved
         self._news: deque[Any] = deque()
         self._changed = Condition()
+        self._is_stopped = False
 
     def launch(self, lesson: list[Any], resources: Resources, on_loopback: bool) -> str:
         """Returns why training ended, which matters only if no result was posted.
 
         `lesson` holds an object reference, in a list so that Ray passes it on unopened.
         """
+        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+        os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "600")
+        n_losses = 0
+        while not self._is_stopped:
+            try:
+                self._trainer(lesson, resources, on_loopback).fit()
+                break
+            except ray.train.TrainingFailedError as error:
+                # Waiting for a busy cluster is no loss.
+                cause = getattr(error, "controller_failure", None)
+                n_losses += "StartupTimeout" not in type(cause).__name__
+                if n_losses > MOST_RESTARTS:
+                    return str(error)
+        return "the workers returned no model"
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def _trainer(self, lesson: list[Any], resources: Resources, on_loopback: bool) -> TorchTrainer:
         # Ray Train keeps only its own bookkeeping here.
         folder = capacity.session_folder()
-        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         name = uuid.uuid4().hex
         needs = capacity.needs(resources)
         launcher = ray.get_runtime_context().current_actor
-        trainer = TorchTrainer(
+        return TorchTrainer(
             work,
             train_loop_config={"lesson": lesson, "launcher": launcher, "n_cpus": needs["CPU"]},
             torch_config=_LoopbackConfig(folder=f"{folder}/{name}") if on_loopback else None,
@@ -54,14 +75,9 @@ class Launcher:
             run_config=RunConfig(
                 name=name,
                 storage_path=folder,
-                failure_config=FailureConfig(max_failures=MOST_RESTARTS),
+                failure_config=_NO_RESTARTS,
             ),
         )
-        try:
-            trainer.fit()
-        except ray.train.TrainingFailedError as error:
-            return str(error)
-        return "the workers returned no model"
 
     def join(self, rank: int, group: Any) -> bytes | None:
         """A worker has started, in the placement group `group`. It gets the newest checkpoint."""

@@ -1,6 +1,7 @@
 """Co-ASL's loop on Ray Train, as the driver sees it."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -35,13 +36,12 @@ def train_on_ray(
     launcher: Any = actor.remote(saved)
     stored = ray.put(lesson)
     group = None
+    ended = launcher.launch.remote([stored], resources, on_loopback)
     try:
-        ended = launcher.launch.remote([stored], resources, on_loopback)
         while True:
             is_over = bool(ray.wait([ended], timeout=0)[0])
             for news in ray.get(launcher.take.remote(1)):
                 if isinstance(news, Trained):
-                    ray.wait([ended], timeout=_TIDYING_SECONDS)
                     return news
                 if isinstance(news, Exception):
                     raise news
@@ -53,28 +53,36 @@ def train_on_ray(
                     group = news
             if is_over:
                 restarts = counted(MOST_RESTARTS, "restart")
-                raise RunError(f"Training gave up, with at most {restarts}: {ray.get(ended)}")
+                raise RunError(f"Training gave up after {restarts}: {ray.get(ended)}")
             patience.has_room()
     finally:
         if ray.is_initialized():
+            with suppress(ray.exceptions.RayError):
+                _stop(launcher, ended, group, resources)
             ray.kill(launcher)
-            _release(group, resources)
 
 
-def _release(group: PlacementGroup | None, resources: Resources) -> None:
-    """A killed trainer's reservation would otherwise last for as long as this job does.
+def _stop(launcher: Any, ended: Any, group: PlacementGroup | None, resources: Resources) -> None:
+    """Let the trainer end in order. Killed, it would keep its CPUs and GPUs until the job ends."""
+    ray.get(launcher.stop.remote())
+    for second in range(_TIDYING_SECONDS):
+        news = ray.get(launcher.take.remote(0))
+        groups = [group, *(item for item in news if isinstance(item, PlacementGroup))]
+        is_slow = second >= 3 or not group
+        for found in filter(None, [*groups, *(_pending_groups(resources) if is_slow else ())]):
+            ray.util.remove_placement_group(found)
+        if ray.wait([ended], timeout=1)[0]:
+            return
 
-    One that the cluster is too small for has told no worker of itself, so it is looked up.
-    """
-    if group:
-        ray.util.remove_placement_group(group)
-    n_workers = resources.n_workers or 1
-    if capacity.n_slots(resources) < n_workers:
-        job, bundles = (
-            ray.get_runtime_context().get_job_id(),
-            [capacity.needs(resources)] * n_workers,
-        )
-        for name, row in ray.util.placement_group_table().items():
-            is_ours = name.endswith(job) and list(row["bundles"].values()) == bundles
-            if is_ours and row["state"] in ("PENDING", "RESCHEDULING"):
-                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+
+def _pending_groups(resources: Resources) -> list[PlacementGroup]:
+    """This job's that wait for such workers. If one is another trainer's, that one asks again."""
+    job = ray.get_runtime_context().get_job_id()
+    bundles = [capacity.needs(resources)] * (resources.n_workers or 1)
+    return [
+        PlacementGroup(ray.PlacementGroupID.from_hex(name))
+        for name, row in ray.util.placement_group_table().items()
+        if name.endswith(job)
+        and row["state"] == "PENDING"
+        and list(row["bundles"].values()) == bundles
+    ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_SECONDS_PER_FIT = 5e-4
+_SECONDS_PER_FIT = 1.5e-3
 _SECONDS_PER_KERNEL_ENTRY = 1e-8
 
 

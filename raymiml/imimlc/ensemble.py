@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.imimlc import coding
-from raymiml.imimlc.svm import Machines, Problem, fit_machines
+from raymiml.imimlc.svm import Machines, Problem, Solution, fit_machines
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 
@@ -34,11 +34,12 @@ def fit_ensemble(
     subtasks: np.ndarray,
     cost: float,
     task_map: TaskMap,
+    solved: dict[bytes, Solution],
 ) -> tuple[Ensemble, np.ndarray]:
     """The ensemble, and its (n, C) soft labels for the training bags."""
     with stage("Base SVMs", total=subtasks.size) as progress:
         problem = Problem(kernel, coding.column_targets(Y, subtasks), cost)
-        machines, pool = fit_machines(vectors, gamma, problem, task_map, progress)
+        machines, pool = fit_machines(vectors, gamma, problem, task_map, progress, solved)
         ensemble = Ensemble(subtasks, machines)
         soft = [
             coding.soft_labels(machines.margins_from_kernel(kernel[rows, pool]), ensemble.code)

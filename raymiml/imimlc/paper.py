@@ -1,7 +1,7 @@
 """`recipe="paper"`: the three stages in order, and the choice of the mixture's size."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 from scipy.special import expit
@@ -10,7 +10,7 @@ from raymiml import calibration, metrics
 from raymiml.imimlc import thresholds
 from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
 from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.svm import Machines, closeness, rbf_kernel
+from raymiml.imimlc.svm import Machines, Solution, closeness, rbf_kernel
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
@@ -93,9 +93,16 @@ class Embedding:
     held_vectors: np.ndarray
     gamma: float | None
     pairs: np.ndarray
+    _solved: dict[tuple[float, float], dict[bytes, Solution]] = field(default_factory=dict)
 
     def kernel(self, gamma: float) -> np.ndarray:
         return self.pairs if gamma == self.gamma else np.asarray(np.exp(self.pairs * gamma))
+
+    def solved(self, gamma: float, cost: float) -> dict[bytes, Solution]:
+        """The columns fitted so far with the latest settings. A larger d only adds to them."""
+        if (gamma, cost) not in self._solved:
+            self._solved.clear()
+        return self._solved.setdefault((gamma, cost), {})
 
 
 def embed(bags: Bags, held: Bags, n_components: int, seed: int, gamma: float | None) -> Embedding:
@@ -150,6 +157,7 @@ def _fit_svms(embedding: Embedding, Y: np.ndarray, plan: Plan, task_map: TaskMap
         plan.subtasks,
         plan.base_cost,
         task_map,
+        embedding.solved(gamma, plan.base_cost),
     )
     deciders = thresholds.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
     always_label = bool((Y == 1).any(axis=1).all())

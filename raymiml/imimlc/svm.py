@@ -1,5 +1,7 @@
 """Many RBF SVMs over the same samples: one kernel matrix to fit, one pool of support vectors."""
 
+import hashlib
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -121,22 +123,30 @@ class Machines:
 
 
 def fit_machines(
-    features: np.ndarray, gamma: float, problem: Problem, task_map: TaskMap, progress: Stage
+    features: np.ndarray,
+    gamma: float,
+    problem: Problem,
+    task_map: TaskMap,
+    progress: Stage,
+    solved: dict[bytes, Solution] | None = None,
 ) -> tuple[Machines, np.ndarray]:
     """An SVM per row of `problem.targets`, and the samples that became `Machines.support`.
 
-    Columns with the same targets are fitted once.
+    Columns with the same targets are fitted once. `solved` holds earlier solutions for the same
+    kernel and cost, and gains the new ones.
     """
-    first_with: dict[bytes, int] = {}
-    firsts = [first_with.setdefault(row.tobytes(), i) for i, row in enumerate(problem.targets)]
-    distinct, machine_of, n_copies = np.unique(firsts, return_inverse=True, return_counts=True)
-    progress.facts["n_fitted"] = len(distinct)
-
-    solutions = []
-    fitted = task_map(fit_column, problem, distinct.tolist())
-    for solution, n_columns in zip(fitted, n_copies, strict=True):
-        solutions.append(solution)
-        progress.advance(int(n_columns))
+    solved = {} if solved is None else solved
+    keys = [hashlib.sha256(row.tobytes()).digest() for row in problem.targets]
+    n_copies = Counter(keys)
+    new = {key: column for column, key in enumerate(keys) if key not in solved}
+    progress.facts["n_fitted"] = len(new)
+    progress.advance(sum(key in solved for key in keys))
+    for key, solution in zip(new, task_map(fit_column, problem, list(new.values())), strict=True):
+        solved[key] = solution
+        progress.advance(n_copies[key])
+    solutions = [solved[key] for key in n_copies]
+    place = {key: number for number, key in enumerate(n_copies)}
+    machine_of = np.array([place[key] for key in keys])
 
     pool, indices = np.unique(np.concatenate([s.support for s in solutions]), return_inverse=True)
     offsets = np.cumsum([0, *(len(s.support) for s in solutions)])

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from itertools import product
 
-from raymiml.cluster.connection import worth_starting
+from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.errors import InputError, listing
 from raymiml.progress import stage
@@ -21,8 +21,8 @@ from raymiml.storage.location import PathLike
 log = logging.getLogger(__name__)
 
 _LEAST_PARALLEL = 4
-# Tune and its actors take about as long again to start as Ray itself.
-_START_UPS = 2
+# Tune and its actors take longer to start than Ray itself, and trials in one process share more.
+_START_UPS = 3
 
 
 def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
@@ -49,6 +49,10 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
                 "best.yaml", replace(run.job, task="train", search=None, model=chosen)
             )
             run.model.set_params(**best.settings)
+            is_quick = run.model._fit_seconds(run.parts.train, True) < START_UP_SECONDS
+            if is_quick and each == replace(run.job.resources, n_workers=1, gpus_per_worker=0):
+                # As the trial did, in one process, and sooner than new workers could start.
+                run.model.resources = None
             fit_and_score(run)
     return run.outcome()
 

@@ -43,7 +43,9 @@ class Nodes:
         self.wait_for("--block\n", log)
 
     def join(self):
-        self.start(f"--address=127.0.0.1:{self.port} --num-cpus=2")
+        # Ray will not add a node while it is told to stay on loopback.
+        self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+        self.start(f"--address=127.0.0.1:{self.port} --node-ip-address=127.0.0.1 --num-cpus=2")
 
     def shell(self, command, log):
         with log.open("w") as file:
@@ -54,6 +56,7 @@ class Nodes:
         deadline = time.monotonic() + 180
         while text not in re.sub(r"\x1b\[\d+m", "", log.read_text()):
             assert time.monotonic() < deadline, log.read_text()
+            assert all(node.poll() is None for node in self.processes), log.read_text()
             time.sleep(0.2)
 
     def submit(self, arguments, log):

@@ -69,8 +69,8 @@ def test_a_loss_that_is_not_finite_ends_the_workers_without_a_restart(caplog):
 
 
 def test_a_cluster_without_gpus_is_waited_for_and_then_given_up():
-    model = CoASL(resources=Resources(2, gpus_per_worker=1, wait_seconds=20))
-    with pytest.raises(RunError, match="20 s for 2 workers with 1 CPU and 1 GPU each"):
+    model = CoASL(resources=Resources(2, gpus_per_worker=1, wait_seconds=1))
+    with pytest.raises(RunError, match="1 s for 2 workers with 1 CPU and 1 GPU each"):
         model.fit(separable_vectors())
 
 
