@@ -71,9 +71,14 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
         [f"Network, on {device.type}", "Selection", "Plain step", "Co-ASL step", "Ratio"]
     )
     for name, (X, inputs, n_rounds) in cases.items():
-        for selection in ("sample",):
+        for selection in ("sample", "entry"):
             model = CoASL(
-                selection, backbone=backbone, image_size=image_size, pretrained=False, n_epochs=1000
+                selection,
+                forget_rate=0.3,
+                backbone=backbone,
+                image_size=image_size,
+                pretrained=False,
+                n_epochs=1000,
             )
             data = LabeledData(X, rng.random((len(X), 80)) < 0.04)
             lesson, _ = model._lesson(data, None, model._checked_settings(), seed=0)

@@ -25,3 +25,9 @@ def random_split(data: LabeledData, seed: int) -> tuple[LabeledData, LabeledData
     order = np.random.default_rng(seed).permutation(len(data))
     train, validation, test = np.split(order, [round(0.6 * len(data)), round(0.8 * len(data))])
     return data[train], data[validation], data[test]
+
+
+def fit_and_test(data: LabeledData, seed: int, share: float) -> tuple[LabeledData, LabeledData]:
+    """The first `share` of the bags, and the same test bags as `random_split` gives."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    return data[order[: round(share * len(data))]], data[order[round(0.8 * len(data)) :]]

@@ -1,23 +1,31 @@
-"""From scores on held-out entries to a decision cut and to probabilities."""
+"""From scores on held-out entries to probabilities. NaN in `Y` marks an entry to leave out."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 
-def f1_cut(scores: np.ndarray, Y: np.ndarray) -> float | None:
-    """The one cut with the best F1 over all checked entries, midway between two scores.
+def logistic(
+    features: np.ndarray, Y: np.ndarray, start: Sequence[float] | None = None
+) -> np.ndarray:
+    """One logistic model for all labels, from (n, L, F) features: F weights, then the bias.
 
-    None if the entries are all of one class, or all have one score.
+    A unit Gaussian prior holds them near `start`, or near 0.
     """
     checked = ~np.isnan(Y)
-    order = np.argsort(-scores[checked], kind="stable")
-    ranked, present = scores[checked][order], Y[checked][order] == 1
-    gaps = np.flatnonzero(ranked[:-1] > ranked[1:])
-    if present.all() or not present.any() or not len(gaps):
-        return None
-    best = gaps[np.argmax(np.cumsum(present)[gaps] / (gaps + 1 + present.sum()))]
-    return (float(ranked[best]) + float(ranked[best + 1])) / 2
+    X, y = features[checked], Y[checked]
+    center = np.zeros(X.shape[1] + 1) if start is None else np.array(start, dtype=float)
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, away = X @ line[:-1] + line[-1], line - center
+        error = expit(logits) - y
+        total = (np.logaddexp(0, logits) - y * logits).sum() + (away**2).sum() / 2
+        # einsum, since a threaded product would round differently on each machine.
+        return float(total), np.append(np.einsum("n,nf->f", error, X), error.sum()) + away
+
+    return np.asarray(minimize(loss, center, jac=True, method="L-BFGS-B", tol=1e-10).x)
 
 
 def platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[float, float]:

@@ -216,6 +216,23 @@ def tune(output: str, resume: bool, **options: Any) -> None:
 
 
 @main.command()
+@_job_options
+@_reported
+def audit(output: str, resume: bool, **options: Any) -> None:
+    """List the labels in DATA that are probably wrong or missing."""
+    from raymiml.runs.audit import audit
+    from raymiml.runs.directory import RunDirectory
+    from raymiml.terminal.results import show_labels
+
+    audit(_job(**options), output, resume)
+    directory = RunDirectory(output)
+    show_labels(directory.read_json("noise.json"), rest="noise.json")
+    click.echo(
+        f"\nThe entries to look at, most suspect first, are in {directory / 'suspects.csv'}."
+    )
+
+
+@main.command()
 @click.argument("model")
 @click.argument("data")
 @_json_option
@@ -238,11 +255,14 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.argument("model")
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
+@click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
 @_reader_options
 @_reported
-def predict(model: str, data: str, output: str, **reader: Any) -> None:
+def predict(model: str, data: str, output: str, explain: bool, **reader: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.apply import predict_file
 
-    n_samples = predict_file(model, data, _reader(reader), output)
-    click.echo(f"Wrote the predictions for {n_samples:,} samples to {output}.")
+    n_samples, files = predict_file(model, data, _reader(reader), output, explain)
+    click.echo(
+        f"Wrote the predictions for {n_samples:,} samples to {' and '.join(map(str, files))}."
+    )

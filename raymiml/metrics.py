@@ -26,11 +26,11 @@ Scores = dict[str, float | None]
 
 def overall(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> Scores:
     """Every metric in `METRICS`; None for one that nothing defines."""
-    auc, average_precision = _ranking_by_label(Y, scores)
+    aucs, average_precision = _ranking_by_label(Y, scores)
     hamming = _ratio(((Y == 1) != (predicted == 1))[~np.isnan(Y)].sum(), (~np.isnan(Y)).sum())
     values = {
-        "auc_macro": _mean(auc),
-        "auc_micro": _ranking(Y.ravel(), scores.ravel())[0],
+        "auc_macro": _mean(aucs),
+        "auc_micro": auc(Y, scores),
         "f1_macro": _mean(f1(Y, predicted, axis=0)),
         "f1_micro": f1(Y, predicted),
         "f1_samples": _mean(f1(Y, predicted, axis=1)),
@@ -64,6 +64,11 @@ def f1(Y: np.ndarray, predicted: np.ndarray, axis: int | None = None) -> np.ndar
     """F1 over all entries, per label (axis 0) or per sample (axis 1); NaN where it is 0/0."""
     hits, n_true, n_predicted = _counts(Y, predicted, axis)
     return _ratio(2 * hits, n_true + n_predicted)
+
+
+def auc(Y: np.ndarray, scores: np.ndarray) -> float:
+    """Over all entries; NaN if they are all of one class."""
+    return _ranking(Y.ravel(), scores.ravel())[0]
 
 
 def mean_average_precision(Y: np.ndarray, scores: np.ndarray) -> float | None:

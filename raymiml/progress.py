@@ -1,11 +1,13 @@
 """Stages of work announce themselves here, and whoever listens draws or records them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -21,6 +23,11 @@ class Stage:
     def advance(self, amount: int = 1) -> None:
         self.done += amount
         announce(self)
+
+    def counted(self, results: Iterable[Result]) -> Iterator[Result]:
+        for result in results:
+            self.advance()
+            yield result
 
 
 Listener = Callable[[Stage], None]

@@ -32,19 +32,30 @@ def n_slots(resources: Resources) -> int:
     )
 
 
+def with_gpu(resources: Resources) -> Resources:
+    """If `n_workers` is open and the cluster has GPUs: a GPU each, and CPUs to feed it."""
+    is_open = resources.n_workers is None and not resources.gpus_per_worker
+    if not is_open or not ray.cluster_resources().get("GPU"):
+        return resources
+    resources = replace(resources, gpus_per_worker=1)
+    n_gpus = n_slots(resources)
+    roomier = (
+        replace(resources, cpus_per_worker=n)
+        for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
+    )
+    return next((r for r in roomier if n_slots(r) == n_gpus), resources)
+
+
 def for_pictures(resources: Resources, batch_size: int) -> Resources:
     """If `n_workers` is open: a worker for each GPU that the cluster has, or else for each CPU."""
     if resources.n_workers is not None:
         return resources
-    total = ray.cluster_resources()
-    if total.get("GPU") and not resources.gpus_per_worker:
-        resources = replace(resources, gpus_per_worker=1)
-        n_gpus = n_slots(resources)
-        roomier = (
-            replace(resources, cpus_per_worker=n)
-            for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
+    if not n_slots(resources):
+        raise InputError(
+            f"The cluster has {_present()} now, so there is no telling how many workers to train "
+            "with. Set resources.n_workers, and resources.gpus_per_worker for GPUs."
         )
-        resources = next((r for r in roomier if n_slots(r) == n_gpus), resources)
+    resources = with_gpu(resources)
     n_workers = min(n_slots(resources), batch_size // _LEAST_PER_WORKER)
     return replace(resources, n_workers=max(1, n_workers))
 
@@ -85,23 +96,34 @@ class Patience:
         self._short_since: float | None = None
         self._said_at = -float("inf")
 
-    def has_room(self) -> bool:
-        if n_slots(self._resources) >= self._n_workers:
+    def has_room(self, is_queued: bool = False) -> bool:
+        """is_queued: the workers have been asked for and have not started, so others may have
+        their place."""
+        fits = n_slots(self._resources) >= self._n_workers
+        if fits and not (is_queued and self._is_busy()):
             self._short_since = None
             return True
         now, limit = time.monotonic(), self._resources.wait_seconds
         if self._short_since is None:
             self._short_since = now
+        # Workers that have only just been placed look like a busy cluster for a moment.
+        if fits and now - self._short_since < _REMINDER_SECONDS:
+            return False
+        present = _present() + (", but other work holds them" if fits else "")
         lacking = wanted(self._resources, self._n_workers)
         if now - self._short_since >= limit:
             raise RunError(
-                f"Gave up after waiting {limit:g} s for {lacking}. The cluster has {_present()}. "
+                f"Gave up after waiting {limit:g} s for {lacking}. The cluster has {present}. "
                 "Add nodes, ask for less, or raise resources.wait_seconds."
             )
         if now - self._said_at >= _REMINDER_SECONDS:
             self._said_at = now
-            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, lacking, _present())
+            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, lacking, present)
         return False
+
+    def _is_busy(self) -> bool:
+        free, each = ray.available_resources(), needs(self._resources)
+        return any(free.get(kind, 0) < need * self._n_workers for kind, need in each.items())
 
 
 def wanted(resources: Resources, n_workers: int) -> str:

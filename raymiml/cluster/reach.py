@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import ray
 
+from raymiml.cluster.resources import Resources
+from raymiml.cluster.tasks import RayMap
 from raymiml.errors import InputError, counted, listing
 from raymiml.storage.location import Location
 
 _FILES_TO_TRY = 16
 
 
-@ray.remote(num_cpus=0)
-def _unseen(paths: list[str]) -> list[str]:
+def _unseen(paths: list[str], _: object = None) -> list[str]:
     def is_there(path: str) -> bool:
         try:
             return Location.of(path).is_file()
@@ -21,17 +22,20 @@ def _unseen(paths: list[str]) -> list[str]:
     return [path for path in paths if not is_there(path)]
 
 
-def require_shared(paths: Sequence[str]) -> None:
-    """Try some of the files on each node that could host a worker."""
+def require_shared(paths: Sequence[str], resources: Resources) -> None:
+    """Try some of the files on each node that could host a worker, or on the first to come."""
     here = ray.get_runtime_context().get_node_id()
     nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
     tried = list(paths[:: max(1, len(paths) // _FILES_TO_TRY)])
+    probe = ray.remote(num_cpus=0)(_unseen)
     answers = {
-        _unseen.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(tried): node
+        probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(tried): node
         for node in nodes
         if node["NodeID"] != here
     }
     blind = []
+    if not nodes and (unseen := next(RayMap(resources)(_unseen, tried, [None]))):
+        blind.append(("the first to start", unseen[0]))
     for answer, node in answers.items():
         try:
             if unseen := ray.get(answer):

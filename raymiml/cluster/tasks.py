@@ -10,20 +10,40 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
+from raymiml.errors import InputError, RunError
 from raymiml.mapping import Item, Result, blocks
 from raymiml.progress import tally
 
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
 _CHUNKS_PER_WORKER = 8
 _FEWEST_CHUNKS = 32
+_RETRIES = 10
 
 
-@ray.remote(scheduling_strategy="SPREAD", max_retries=10)
 def _run_chunk(
     function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
 ) -> tuple[str, list[Any]]:
     with threadpool_limits(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
+
+
+_on_cpus = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES)(_run_chunk)
+# A process gives its GPU memory back only when it ends.
+_on_a_gpu = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES, max_calls=1)(_run_chunk)
+
+
+def _result(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | RunError | MemoryError):
+            raise error.cause from None
+        raise
+    except ray.exceptions.RayError as error:
+        raise RunError(
+            f"A Ray task could not be finished ({type(error).__name__}). If its workers ran out of "
+            "memory, lower resources.n_workers or use larger nodes."
+        ) from error
 
 
 class RayMap:
@@ -36,10 +56,13 @@ class RayMap:
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> Iterator[Result]:
         n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
-        n_chunks = _CHUNKS_PER_WORKER * (n_workers or capacity.n_slots(self._resources))
-        size = max(1, math.ceil(len(items) / max(n_chunks, _FEWEST_CHUNKS)))
+        n_gpus = self._resources.gpus_per_worker
+        n_slots = n_workers or capacity.n_slots(self._resources)
+        # Each chunk on a GPU starts a process, which takes seconds.
+        n_chunks = max(n_slots, 1) if n_gpus else max(_CHUNKS_PER_WORKER * n_slots, _FEWEST_CHUNKS)
+        size = max(1, math.ceil(len(items) / n_chunks))
         waiting = deque(blocks(len(items), size))
-        remote = _run_chunk.options(num_cpus=n_threads, num_gpus=self._resources.gpus_per_worker)
+        remote = (_on_a_gpu if n_gpus else _on_cpus).options(num_cpus=n_threads, num_gpus=n_gpus)
         stored = ray.put(shared)
         patience = capacity.Patience(self._resources, n_workers=1)
 
@@ -55,7 +78,7 @@ class RayMap:
                 if not ready:
                     patience.has_room()
                 for reference in ready:
-                    node, finished[running.pop(reference).start] = ray.get(reference)
+                    node, finished[running.pop(reference).start] = _result(reference)
                     tally("tasks_by_node", node[:8])
                 while n_yielded in finished:
                     results = finished.pop(n_yielded)

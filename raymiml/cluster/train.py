@@ -54,7 +54,7 @@ def train_on_ray(
             if is_over:
                 restarts = counted(MOST_RESTARTS, "restart")
                 raise RunError(f"Training gave up after {restarts}: {ray.get(ended)}")
-            patience.has_room()
+            patience.has_room(is_queued=not group)
     finally:
         if ray.is_initialized():
             with suppress(ray.exceptions.RayError):

@@ -22,6 +22,7 @@ _RETRIES = 3
 
 class Source(Protocol):
     is_exhausted: bool
+    is_timed: bool
 
     def next(self) -> Any: ...
 
@@ -120,7 +121,9 @@ class _Searcher(tune.search.Searcher):
         n_workers = self._resources.n_workers or 1
         # One more than fits, so that an autoscaler sees the demand.
         room = capacity.n_slots(self._resources) // n_workers + (not capacity.is_local())
-        if len(self.running) >= min(self._n_parallel, room if n_workers > 1 else self._n_parallel):
+        # A trial that is handed over early would start however late it then is.
+        may_queue = n_workers == 1 and not self._source.is_timed
+        if len(self.running) >= min(self._n_parallel, self._n_parallel if may_queue else room):
             return None
         trial = self.guarded(self._source.next)
         if trial is None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from raymiml.coasl import pictures
+from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.plan import Plan
 from raymiml.errors import InputError
 
@@ -31,7 +32,17 @@ class Feed(Protocol):
 
 
 def feed_for(X: Any, plan: Plan, seat: Seat) -> Feed:
-    return PictureFeed(X, plan, seat) if plan.architecture.backbone else VectorFeed(X, seat.device)
+    if plan.architecture.backbone:
+        return PictureFeed(X, plan, seat)
+    return (BagFeed if plan.architecture.takes_bags else VectorFeed)(X, seat.device)
+
+
+class BagFeed:
+    def __init__(self, bags: Sequence[np.ndarray], device: torch.device) -> None:
+        self._bags, self._device = bags, device
+
+    def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[BagBatch]:
+        return (BagBatch.of([self._bags[row] for row in rows]).to(self._device) for rows in slices)
 
 
 class VectorFeed:

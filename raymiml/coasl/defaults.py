@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 _BATCH_SIZE = 128
+_BAGS_PER_BATCH = 32
 _LEAST_BATCHES = 8
 _LEAST_STEPS = 500
 _RAMP_EPOCHS = 10
 
 
-def filled_in(chosen: dict[str, Any], n_samples: int, trains_backbone: bool) -> dict[str, Any]:
+def filled_in(chosen: dict[str, Any], kind: str, n_samples: int) -> dict[str, Any]:
     settings = dict(chosen)
 
     def default(name: str, value: Any) -> Any:
@@ -17,13 +18,16 @@ def filled_in(chosen: dict[str, Any], n_samples: int, trains_backbone: bool) -> 
             settings[name] = value
         return settings[name]
 
-    batch_size = default("batch_size", min(_BATCH_SIZE, max(16, n_samples // _LEAST_BATCHES)))
-    if trains_backbone:
-        n_epochs = default("n_epochs", 20 if chosen["pretrained"] else 80)
+    most = _BAGS_PER_BATCH if kind == "bags" else _BATCH_SIZE
+    batch_size = default("batch_size", min(most, max(16, n_samples // _LEAST_BATCHES)))
+    if kind == "pictures" and not chosen["freeze_backbone"]:
+        n_epochs, rate, dropout = (20, 1e-4, 0.0) if chosen["pretrained"] else (80, 1e-3, 0.0)
     else:
-        n_batches = math.ceil(n_samples / batch_size)
-        n_epochs = default("n_epochs", max(30, math.ceil(_LEAST_STEPS / n_batches)))
-    default("ramp_epochs", min(_RAMP_EPOCHS, math.ceil(n_epochs / 3)))
-    default("learning_rate", 1e-4 if trains_backbone and chosen["pretrained"] else 1e-3)
-    default("dropout", 0.0 if trains_backbone else 0.5)
+        n_epochs = max(30, math.ceil(_LEAST_STEPS / math.ceil(n_samples / batch_size)))
+        # Instances are raw measurements more often than vectors are, and take more learning.
+        rate, dropout = (5e-3, 0.1) if kind == "bags" else (1e-3, 0.5)
+    default("ramp_epochs", min(_RAMP_EPOCHS, math.ceil(default("n_epochs", n_epochs) / 3)))
+    default("learning_rate", rate)
+    default("dropout", dropout)
+    default("hidden_size", 128 if kind == "bags" else 512)
     return settings

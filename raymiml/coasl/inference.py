@@ -1,6 +1,6 @@
 """Trained networks as plain arrays, and their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from raymiml.coasl import pictures
+from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.backbones import Encoder, load_arrays
 from raymiml.coasl.networks import Peers, on_device
 from raymiml.coasl.plan import Architecture, Backbone
@@ -20,6 +21,7 @@ from raymiml.storage.model_file import Arrays
 _PICTURES_PER_BATCH = 32
 _PICTURES_PER_TASK = 256
 _VECTORS_PER_BATCH = 4096
+_BAGS_PER_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,25 @@ class Network:
     @torch.no_grad()
     def outputs(self, X: Any) -> np.ndarray:
         """(n, n_features) from an encoder, or (peers, n, L) logits. In float32 throughout."""
+        batches: Iterator[Any]
         if self.backbone:
             size = self.backbone.image_size
             batches = (pictures.load_batch(X[b], size) for b in blocks(len(X), _PICTURES_PER_BATCH))
+        elif isinstance(self.shape, Architecture) and self.shape.takes_bags:
+            batches = self._bag_batches(X)
         else:
             batches = (torch.tensor(X[b]).float() for b in blocks(len(X), _VECTORS_PER_BATCH))
         parts = [self.module(batch.to(self.device)).cpu().numpy() for batch in batches]
         return np.concatenate(parts, axis=-2)
+
+    @torch.no_grad()
+    def explain(self, bags: Sequence[np.ndarray]) -> list[np.ndarray]:
+        assert isinstance(self.module, Peers)
+        parts = [self.module.explain(b.to(self.device)).cpu() for b in self._bag_batches(bags)]
+        return np.split(torch.cat(parts).double().numpy(), np.cumsum([len(b) for b in bags])[:-1])
+
+    def _bag_batches(self, bags: Sequence[np.ndarray]) -> Iterator[BagBatch]:
+        return (BagBatch.of(bags[block]) for block in blocks(len(bags), _BAGS_PER_BATCH))
 
 
 def default_device() -> torch.device:

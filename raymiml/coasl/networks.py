@@ -1,9 +1,12 @@
 """The peers, as one module, so that one DDP wrapper and one optimiser serve both."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raymiml.coasl.attention import BagBatch, pooled, relative_weights
 from raymiml.coasl.backbones import Encoder, load_arrays
 from raymiml.coasl.plan import Architecture, Lesson
 
@@ -42,11 +45,34 @@ class Peer(nn.Module):
         return self.head(self.dropout(self.encoder(inputs)))
 
 
+class BagPeer(Peer):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape)
+        # A bias would cancel in the softmax.
+        self.attention = nn.Linear(shape.hidden_size, shape.n_labels, bias=False)
+
+    def forward(self, inputs: Any) -> Tensor:
+        return pooled(*self._opinions(inputs), inputs)
+
+    def explain(self, bags: BagBatch) -> Tensor:
+        """(N, L): each instance's own probability, times the attention that it gets."""
+        logits, attention = self._opinions(bags)
+        return logits.sigmoid() * relative_weights(attention, bags)
+
+    def _opinions(self, bags: BagBatch) -> tuple[Tensor, Tensor]:
+        hidden = self.encoder(bags.instances)
+        return self.head(self.dropout(hidden)).float(), self.attention(hidden).float()
+
+
 def _hidden_layer(shape: Architecture) -> nn.Module:
     rate = shape.dropout * _INPUT_DROPOUT * min(1, shape.n_features / _MANY_FEATURES)
-    return nn.Sequential(
-        nn.Dropout(rate), nn.Linear(shape.n_features, shape.hidden_size), nn.ReLU()
-    )
+    width = shape.hidden_size
+    layers = [nn.Dropout(rate), nn.Linear(shape.n_features, width), nn.ReLU()]
+    if shape.takes_bags:
+        # The margin leaves an absent label no gradient once its logit is high. Without a bound on
+        # the features, one large step can throw all logits there for good.
+        layers += [nn.Linear(width, width), nn.LayerNorm(width), nn.ReLU()]
+    return nn.Sequential(*layers)
 
 
 class Peers(nn.Module):
@@ -55,11 +81,22 @@ class Peers(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.prepare = nn.Identity() if shape.backbone else Standardise(shape.n_features)
-        self.peers = nn.ModuleList(Peer(shape) for _ in range(shape.n_peers))
+        kind = BagPeer if shape.takes_bags else Peer
+        self.peers = nn.ModuleList(kind(shape) for _ in range(shape.n_peers))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        inputs = self.prepare(inputs)
+    def forward(self, inputs: Tensor | BagBatch) -> Tensor:
+        inputs = self._prepared(inputs)
         return torch.stack([peer(inputs).float() for peer in self.peers])
+
+    def explain(self, bags: BagBatch) -> Tensor:
+        bags = self._prepared(bags)
+        peers = (peer for peer in self.peers if isinstance(peer, BagPeer))
+        return torch.stack([peer.explain(bags) for peer in peers]).mean(dim=0)
+
+    def _prepared(self, inputs: Tensor | BagBatch) -> Any:
+        if isinstance(inputs, BagBatch):
+            return inputs._replace(instances=self.prepare(inputs.instances))
+        return self.prepare(inputs)
 
 
 def fresh_peers(lesson: Lesson) -> Peers:
@@ -67,7 +104,8 @@ def fresh_peers(lesson: Lesson) -> Peers:
     torch.default_generator.manual_seed(lesson.plan.seed_for("weights"))
     peers = Peers(lesson.plan.architecture)
     if isinstance(peers.prepare, Standardise):
-        peers.prepare.fit(lesson.train.X)
+        X = lesson.train.X
+        peers.prepare.fit(np.concatenate(X) if lesson.plan.architecture.takes_bags else X)
     for peer in peers.modules():
         if isinstance(peer, Encoder) and lesson.pretrained:
             load_arrays(peer.body, lesson.pretrained)

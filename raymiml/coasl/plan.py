@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,10 @@ class Backbone:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Each peer is `backbone` with a linear head or, without a backbone, an MLP."""
+    """Each peer is `backbone` with a linear head or, without a backbone, an MLP.
+
+    With `takes_bags` the MLP scores instances, and attention pools them.
+    """
 
     n_peers: int
     n_features: int
@@ -36,6 +39,7 @@ class Architecture:
     hidden_size: int
     dropout: float
     backbone: Backbone | None = None
+    takes_bags: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Plan:
     architecture: Architecture
     seed: int
     selection: str
-    forget_rate: float
+    forget_rate: float | Literal["auto"]
     ramp_epochs: int
     gamma_pos: float
     gamma_neg: float
@@ -68,7 +72,7 @@ class Plan:
 
 
 class Samples(NamedTuple):
-    """X is an (n, D) array or a list of picture files. `true_Y` is Y before injected noise."""
+    """X is an (n, D) array, or a list of bags or picture files. `true_Y`: Y before any noise."""
 
     X: Any
     Y: np.ndarray

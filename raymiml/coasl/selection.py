@@ -2,10 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from raymiml.coasl.plan import Plan, Record
+from raymiml.noise_model import estimate_rates
+
+_DECAY = 0.8
+_PROBE_SHARE = 0.15
 
 
 class Evidence(NamedTuple):
@@ -18,7 +23,7 @@ class Evidence(NamedTuple):
 
 
 class Rule:
-    """No selection: plain ASL."""
+    """No selection: plain ASL. Attributes named `kept_...` go into checkpoints."""
 
     def __init__(self, plan: Plan, Y: Tensor) -> None:
         self.plan = plan
@@ -45,26 +50,65 @@ class Rule:
             getattr(self, name).copy_(value)
 
 
-class SmallLossSamples(Rule):
-    """Lines 5 to 7 of the paper's Algorithm 1. The share that is kept falls as epochs pass."""
+class Forgetful(Rule):
+    """A rule with a forget rate. If that is "auto", it is estimated while it ramps up.
+
+    Until the ramp ends, each peer is kept from learning a probe of samples of its own. Its running
+    scores on them are thus held out, and show the noise of the training labels themselves,
+    whether or not the validation labels have any. Afterwards the probes are learned from too.
+    """
+
+    def __init__(self, plan: Plan, Y: Tensor) -> None:
+        super().__init__(plan, Y)
+        self.Y = Y
+        self.kept_scores = Y.new_zeros((2, *Y.shape))
+        # Of ones that are false, and of zeros that are missing labels. These stay on the host.
+        self.kept_shares = torch.zeros(2, dtype=torch.float64)
+        self._shares = self.kept_shares.numpy()
+        self._epoch = self._n_probing = 0
+        if plan.forget_rate == "auto":
+            self._n_probing = max(plan.ramp_epochs, 1)
+        else:
+            self._shares[0] = plan.forget_rate
+        order = np.random.default_rng(plan.seed_for("probes")).permutation(len(Y))
+        probe = order // max(1, round(_PROBE_SHARE * len(Y)))
+        self._probes = torch.tensor(np.stack([probe == 0, probe == 1]), device=Y.device)
 
     @property
     def forget_rate(self) -> float:
-        return self.ramp * self.plan.forget_rate
+        return self.ramp * float(self._shares[0])
+
+    @property
+    def missing_rate(self) -> float:
+        return self.ramp * float(self._shares[1])
+
+    def begin_epoch(self, epoch: int) -> Record:
+        self._epoch = epoch
+        if 0 < epoch <= self._n_probing:
+            self._shares[:] = self._estimate()
+        return super().begin_epoch(epoch)
+
+    def _estimate(self) -> tuple[float, float]:
+        scores = self.kept_scores[self._probes].cpu().numpy()
+        Y = self.Y.expand_as(self.kept_scores)[self._probes].cpu().numpy()
+        return estimate_rates(scores, Y).shares(Y)
 
     def choose(self, batch: Evidence) -> Tensor:
-        n_kept = max(1, round((1 - self.forget_rate) * len(batch.rows)))
-        return (ranks(batch.losses.sum(dim=2)) < n_kept)[..., None].expand_as(batch.losses)
+        # The weight makes the running score a true mean of the epochs so far.
+        weight = (1 - _DECAY) / (1 - _DECAY ** (self._epoch + 1))
+        scores = self.kept_scores[:, batch.rows].lerp(batch.logits, weight)
+        self.kept_scores[:, batch.rows] = scores
+        chosen = self.pick(batch, scores)
+        if self._epoch < self._n_probing:
+            # A peer's choice is what the other one learns from.
+            chosen = chosen & ~self._probes.flip(0)[:, batch.rows, None]
+        return chosen
 
-
-def ranks(values: Tensor) -> Tensor:
-    """Each value's place from 0 along the last axis, smallest first. Ties keep their order."""
-    return values.argsort(dim=-1, stable=True).argsort(dim=-1)
+    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+        """As `choose`, given each peer's (peers, B, L) running scores."""
+        raise NotImplementedError
 
 
 def swapped(choices: Tensor) -> Tensor:
-    """Lines 8 to 11: each peer learns from what the other chose."""
+    """Lines 8 to 11 of the paper's Algorithm 1: each peer learns from what the other chose."""
     return choices.flip(0)
-
-
-RULES: dict[str, type[Rule]] = {"none": Rule, "sample": SmallLossSamples}

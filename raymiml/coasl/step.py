@@ -8,11 +8,21 @@ import torch
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
+from raymiml.coasl.entry_rule import CredibleEntries
 from raymiml.coasl.exchange import Team
 from raymiml.coasl.loss import asymmetric_loss
 from raymiml.coasl.networks import fresh_peers, on_device
 from raymiml.coasl.plan import Lesson
-from raymiml.coasl.selection import RULES, Evidence, swapped
+from raymiml.coasl.sample_rules import CoTeachingPlus, Decoupling, SmallLossSamples
+from raymiml.coasl.selection import Evidence, Rule, swapped
+
+RULES: dict[str, type[Rule]] = {
+    "entry": CredibleEntries,
+    "sample": SmallLossSamples,
+    "coteaching_plus": CoTeachingPlus,
+    "decoupling": Decoupling,
+    "none": Rule,
+}
 
 _RISING_SHARE = 0.2
 # A new head has further to go than pretrained weights.

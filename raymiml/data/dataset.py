@@ -16,6 +16,8 @@ from raymiml.storage.location import Location
 
 Kind = Literal["bags", "vectors", "pictures"]
 
+_PER_SAMPLE = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y")
+
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Sorted, with label2 before label10."""
@@ -127,8 +129,29 @@ class LabeledData:
                 return None
             return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
 
-        per_sample = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y")
-        return replace(self, **{name: take(getattr(self, name)) for name in per_sample})
+        return replace(self, **{name: take(getattr(self, name)) for name in _PER_SAMPLE})
+
+
+def joined(parts: Sequence[LabeledData]) -> LabeledData:
+    """Aligned parts, one after the other. What any of them lacks is left out."""
+
+    def join(values: list[Any]) -> Any:
+        if any(value is None for value in values):
+            return None
+        is_array = isinstance(values[0], np.ndarray)
+        return np.concatenate(values) if is_array else [item for part in values for item in part]
+
+    return replace(parts[0], **{n: join([getattr(p, n) for p in parts]) for n in _PER_SAMPLE})
+
+
+def as_bags(data: LabeledData) -> list[np.ndarray]:
+    """A vector is a bag of one."""
+    return list(data.X[:, None]) if data.kind == "vectors" else data.X
+
+
+def is_filled(data: LabeledData) -> np.ndarray:
+    """False for each bag without instances."""
+    return np.array([data.kind != "bags" or len(sample) > 0 for sample in data.X])
 
 
 def absolute_paths(data: LabeledData) -> list[str]:

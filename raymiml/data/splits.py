@@ -1,11 +1,12 @@
 """Splits that give each part its share of every label, and never cut a group."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
-from raymiml.errors import InputError, counted
+from raymiml.errors import DataWarning, InputError, counted
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8
@@ -74,3 +75,15 @@ def _place(
         filled[part] += size
     distance = ((have**2 / totals).sum(axis=1) + size_weight * filled**2) @ (1 / share)
     return parts, float(distance)
+
+
+def fold_numbers(
+    Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
+) -> np.ndarray:
+    """Each sample's fold. There are fewer if there are fewer groups, and -1 for a lone sample."""
+    if groups is not None and len(set(groups)) == 1 < len(Y):
+        message = "All samples are in one group, so folds have to cut it, and may flatter a model."
+        warnings.warn(message, DataWarning, stacklevel=2)
+        groups = None
+    n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
+    return stratified_parts(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)

@@ -15,11 +15,12 @@ from raymiml import metrics
 from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.data.align import Schema, align, align_features
-from raymiml.data.dataset import Kind, LabeledData, absolute_paths
+from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_filled
 from raymiml.errors import DataWarning, InputError, counted, listing, quoted
 from raymiml.estimators import settings
+from raymiml.estimators.verdict import Verdict
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.model_file import Arrays, write_model
+from raymiml.storage.model_file import Arrays, nested, section, write_model
 
 # Parameters that say how a fit runs. A job file sets them outside its `model` section.
 NOT_SETTINGS = ("random_state", "resources")
@@ -28,6 +29,7 @@ NOT_SETTINGS = ("random_state", "resources")
 class Estimator(ClassifierMixin, BaseEstimator, ABC):
     method: ClassVar[str]
     kinds: ClassVar[tuple[Kind, ...]]
+    explains: ClassVar[tuple[Kind, ...]]
     # The papers' letters for parameters, accepted in job files.
     short_names: ClassVar[dict[str, str]]
     # For sweeps: what to choose by, whether a trial can be stopped early, and the settings that
@@ -67,7 +69,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         schema = Schema.of(data)
         if validation is not None:
             validation = _checked_rows(align(_as_validation(validation), schema))
-        rng = _generator(self.random_state)
+        drawn = self._seed()
         if self.resources is not None:
             if not isinstance(self.resources, Resources):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
@@ -78,7 +80,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             if self.resources is not None:
                 self._check_cluster(parts)
         _warn_of_rare_labels(data)
-        self._fit(_checked_rows(data), validation, chosen, _draw_seed(rng))
+        self._verdict = self._fit(_checked_rows(data), validation, chosen, drawn)
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
         self._remember(schema, chosen | {"random_state": seed})
         return self
@@ -93,7 +95,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, L) probabilities that each label is present."""
-        return self._probabilities(self.decision_function(X))
+        scores = self.decision_function(X)
+        return self._verdict.probabilities(scores)
+
+    def explain(self, X: Any) -> list[np.ndarray]:
+        """For each bag, (n_i, L) scores from 0 to 1: how much each instance shows each label."""
+        data = self._samples(X)
+        self._require_instances()
+        return self._explain(data)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Micro F1, which is what `GridSearchCV` maximises when it is given no other score."""
@@ -105,6 +114,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """Write one safetensors file, to a path or a URI."""
         check_is_fitted(self)
         extra, arrays = self._state()
+        arrays = arrays | nested("verdict", self._verdict.to_arrays())
         header = {"method": self.method, "parameters": self._parameters, **asdict(self._schema)}
         write_model(Location.of(path), header | extra | {"reading": self._reading or {}}, arrays)
 
@@ -114,6 +124,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         names = ("kind", "n_features", "feature_names", "label_names")
         model._remember(Schema(*(header[name] for name in names)), header["parameters"])
         model._reading = header["reading"]
+        model._verdict = Verdict.from_arrays(section("verdict", arrays))
         model._restore(header, arrays)
         return model
 
@@ -136,6 +147,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
                 f"{' or '.join(self.kinds)}."
             )
         require_labels(data)
+        if not is_filled(data).any():
+            raise InputError(f"{data._source}: no bag has an instance.")
         if not (data.Y == 1).any():
             raise InputError(
                 f"{data._source}: no sample has a label, so there is nothing to learn."
@@ -151,13 +164,24 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         assert self.resources is not None
         capacity.refuse_excess(self.resources)
         if parts[0].kind == "pictures":
-            reach.require_shared([path for part in parts for path in absolute_paths(part)])
+            paths = [path for part in parts for path in absolute_paths(part)]
+            reach.require_shared(paths, self.resources)
 
     def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:
         """Add to `_shared` what any fit with the same `shared_by` settings would compute."""
         parts = _checked_rows(data), _checked_rows(validation)
-        seed = _draw_seed(_generator(self.random_state))
-        self._add_shared(*parts, self._checked_settings(), seed, searched)
+        self._add_shared(*parts, self._checked_settings(), self._seed(), searched)
+
+    def _seed(self) -> int:
+        return int(_generator(self.random_state).integers(2**31))
+
+    def _simplified(self, data: LabeledData) -> LabeledData:
+        """What many fits may take in place of `data`, with the same results."""
+        return data
+
+    def _needs_the_cluster(self, data: LabeledData) -> bool:
+        """Whether each of many fits should have all the workers in turn, and not one each."""
+        return False
 
     def _samples(self, X: Any) -> LabeledData:
         check_is_fitted(self)
@@ -167,7 +191,17 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """Scores and decisions, from one pass over the samples."""
         data = self._samples(X)
         scores = self._scores(data)
-        return scores, self._decide(scores, data)
+        return scores, self._verdict.decide(scores, is_filled(data))
+
+    def _scores(self, data: LabeledData) -> np.ndarray:
+        scores = self._raw_scores(data) - self._verdict.cuts
+        return np.where(is_filled(data)[:, None], scores, np.minimum(scores, -1))
+
+    def _require_instances(self) -> None:
+        if self._schema.kind not in self.explains:
+            raise InputError(
+                f"An explanation names a bag's instances, and this model takes {self._schema.kind}."
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -182,7 +216,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         validation: LabeledData | None,
         chosen: dict[str, Any],
         seed: int,
-    ) -> None: ...
+    ) -> Verdict: ...
 
     @abstractmethod
     def _add_shared(
@@ -215,13 +249,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """Whether a local Ray would save this fit more time than it takes to start."""
 
     @abstractmethod
-    def _scores(self, data: LabeledData) -> np.ndarray: ...
+    def _raw_scores(self, data: LabeledData) -> np.ndarray: ...
 
     @abstractmethod
-    def _decide(self, scores: np.ndarray, data: LabeledData) -> np.ndarray: ...
-
-    @abstractmethod
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray: ...
+    def _explain(self, data: LabeledData) -> list[np.ndarray]: ...
 
     @abstractmethod
     def _state(self) -> tuple[dict[str, Any], Arrays]:
@@ -293,10 +324,6 @@ def _generator(random_state: Any) -> np.random.Generator:
         raise InputError(
             f"random_state is {random_state!r}. Give a whole number of 0 or more, or None."
         ) from None
-
-
-def _draw_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**31))
 
 
 def _warn_of_rare_labels(data: LabeledData) -> None:

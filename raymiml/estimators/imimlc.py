@@ -8,15 +8,21 @@ import numpy as np
 
 from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, as_bags
 from raymiml.errors import DataWarning, InputError, counted
+from raymiml.estimators import recipes
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.settings import Count, Positive
-from raymiml.imimlc import coding, cost, paper
+from raymiml.estimators.settings import Auto, Count, Positive
+from raymiml.estimators.verdict import Verdict
+from raymiml.imimlc import cost
+from raymiml.imimlc.auto import AutoModel
+from raymiml.imimlc.paper import PaperModel
+from raymiml.imimlc.plan import Plan, filled_in, mixture_sizes
 from raymiml.mapping import TaskMap, map_here
 from raymiml.storage.model_file import Arrays
+from raymiml.thresholds import Aim
 
-_SUBTASKS_PER_LABEL = 4
+Model = AutoModel | PaperModel
 
 
 class IMIMLC(Estimator):
@@ -24,35 +30,39 @@ class IMIMLC(Estimator):
 
     It learns from bags, and treats plain vectors as bags of one.
 
-    recipe: "paper" is the method of Zhang, Luo, Liu and Hou (2024).
+    recipe: "paper" is the method of Zhang, Luo, Liu and Hou (2024). "auto" gives its three stages
+        richer kernels, a model of instances and out-of-fold scores, and needs no validation data.
     subset_size: the paper's k, the number of labels in a subtask.
-    n_subtasks: the paper's d; "auto" is four times the number of labels.
-    n_components: the size of the mixture; "auto" picks from 1, 2, 4, 8 and 16 by micro F1 on the
-        validation data, and is 4 when there is none.
+    n_subtasks: the paper's d; "auto" is twice the number of labels, or four times with "paper".
+    n_components: the size of the mixture; "auto" uses 1, 2, 4, 8 and 16. "paper" picks one of them
+        by micro F1 on the validation data, and takes 4 when there is none.
     kernel_gamma: of the base SVMs' RBF kernel, on Fisher vectors of unit length.
     base_cost, threshold_cost: the SVMs' penalties for violating the margin.
+    threshold: what decisions aim at: "f1_micro", "f1_macro", "hamming", {"precision": p} or
+        {"recall": r}.
     resources: None fits in this process; with `Resources` the SVMs are Ray tasks.
 
     After a fit, `subset_size_`, `n_subtasks_` and `n_components_` are the values that were used.
     """
 
     method = "imimlc"
-    kinds = ("bags", "vectors")
+    kinds = explains = ("bags", "vectors")
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
     search_metric = "f1_micro"
     has_epochs = False
-    shared_by = ("n_components",)
+    shared_by = ("recipe", "n_components")
 
     def __init__(
         self,
-        recipe: Literal["paper"] = "paper",
+        recipe: Literal["auto", "paper"] = "auto",
         *,
         subset_size: Count = 3,
-        n_subtasks: Count | Literal["auto"] = "auto",
-        n_components: Count | Literal["auto"] = "auto",
+        n_subtasks: Count | Auto = "auto",
+        n_components: Count | Auto = "auto",
         kernel_gamma: Positive = 0.5,
         base_cost: Positive = 10.0,
-        threshold_cost: Positive = 1.0,
+        threshold_cost: Positive | Auto = "auto",
+        threshold: Aim = "f1_micro",
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -63,13 +73,12 @@ class IMIMLC(Estimator):
         self.kernel_gamma = kernel_gamma
         self.base_cost = base_cost
         self.threshold_cost = threshold_cost
+        self.threshold = threshold
         self.random_state = random_state
         self.resources = resources
 
     def _check_trainable(self, data: LabeledData) -> None:
         super()._check_trainable(data)
-        if not any(len(bag) for bag in _bags(data)):
-            raise InputError(f"{data._source}: no bag has an instance.")
         if self._checked_settings()["subset_size"] == 1 < data.Y.shape[1]:
             raise InputError(
                 "subset_size is 1, which leaves a subtask no label to tell its own from. "
@@ -77,28 +86,18 @@ class IMIMLC(Estimator):
             )
 
     def _fit(
-        self,
-        data: LabeledData,
-        validation: LabeledData | None,
-        chosen: dict[str, Any],
-        seed: int,
-    ) -> None:
-        task_map = self._task_map(data)
-        n_labels = data.Y.shape[1]
-        k, d = _code_size(n_labels, chosen)
-        _warn_of_caps(n_labels, k, d, chosen)
-        plan = paper.Plan(
-            coding.draw_subtasks(n_labels, k, d, np.random.default_rng(seed)),
-            _component_choices(chosen, validation is not None),
-            seed,
-            chosen["kernel_gamma"],
-            chosen["base_cost"],
-            chosen["threshold_cost"],
-        )
-        held_out = None if validation is None else (_bags(validation), validation.Y)
-        self._adopt(
-            paper.fit_paper(_bags(data), data.Y, held_out, plan, task_map, self._shared or {})
-        )
+        self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
+    ) -> Verdict:
+        plan = Plan.of(chosen, data.Y.shape[1], validation is not None, seed)
+        _warn_of_caps(data.Y.shape[1], plan.subtasks.shape[1], len(plan.subtasks), chosen)
+        rest = plan, chosen["threshold"], self._task_map(data), self._shared or {}
+        model: Model
+        if chosen["recipe"] == "paper":
+            model, verdict = recipes.fit_paper(data, validation, *rest)
+        else:
+            model, verdict = recipes.fit_auto(data, *rest)
+        self._adopt(model)
+        return verdict
 
     def _add_shared(
         self,
@@ -109,10 +108,14 @@ class IMIMLC(Estimator):
         searched: set[str],
     ) -> None:
         assert self._shared is not None
-        gamma = None if "kernel_gamma" in searched else chosen["kernel_gamma"]
-        for size in _component_choices(chosen, has_validation=True):
-            if size not in self._shared:
-                self._shared[size] = paper.embed(_bags(data), _bags(validation), size, seed, gamma)
+        plan, gamma_varies = (
+            Plan.of(chosen, data.Y.shape[1], True, seed),
+            "kernel_gamma" in searched,
+        )
+        if chosen["recipe"] == "paper":
+            recipes.share_paper(data, validation, plan, gamma_varies, self._shared)
+        else:
+            recipes.share_auto(data, plan, gamma_varies, self._task_map(data), self._shared)
 
     def _search_space(self, data: LabeledData) -> dict[str, Any]:
         return {
@@ -124,9 +127,7 @@ class IMIMLC(Estimator):
         }
 
     def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        chosen = self._checked_settings()
-        k, d = _code_size(data.Y.shape[1], chosen)
-        return chosen | {"subset_size": k, "n_subtasks": d}
+        return filled_in(self._checked_settings(), data.Y.shape[1])
 
     def _worker_resources(self, data: LabeledData) -> Resources:
         assert self.resources is not None
@@ -141,47 +142,38 @@ class IMIMLC(Estimator):
         return RayMap(self._worker_resources(data))
 
     def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        chosen = self._checked_settings()
-        n_fits = len(_component_choices(chosen, has_validation))
-        return n_fits * cost.svm_seconds(data.Y, *_code_size(data.Y.shape[1], chosen))
+        chosen = self._effective_settings(data)
+        seconds = cost.svm_seconds(data.Y, chosen["subset_size"], chosen["n_subtasks"])
+        if chosen["recipe"] == "paper":
+            return len(mixture_sizes(chosen, has_validation)) * seconds
+        n_instances = sum(map(len, as_bags(data)))
+        one_fold = seconds + cost.auto_seconds(data.Y, n_instances)
+        return recipes.N_FOLDS * one_fold
 
     def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         return worth_starting(self._fit_seconds(data, has_validation))
 
-    def _adopt(self, model: paper.PaperModel) -> None:
+    def _adopt(self, model: Model) -> None:
         self._model = model
-        self.n_subtasks_, self.subset_size_ = model.ensemble.subtasks.shape
-        self.n_components_ = len(model.mixture.weights)
+        if isinstance(model, PaperModel):
+            self.n_components_: int | list[int] = len(model.mixture.weights)
+            subtasks = model.ensemble.subtasks
+        else:
+            self.n_components_ = [len(m.weights) for m in model.witnesses.observer.mixtures]
+            subtasks = model.witnesses.subtasks
+        self.n_subtasks_, self.subset_size_ = subtasks.shape
 
-    def _scores(self, data: LabeledData) -> np.ndarray:
-        return self._model.scores(_bags(data))
+    def _raw_scores(self, data: LabeledData) -> np.ndarray:
+        return self._model.scores(as_bags(data))
 
-    def _decide(self, scores: np.ndarray, data: LabeledData) -> np.ndarray:
-        return self._model.decide(scores, _bags(data))
-
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self._model.probabilities(scores)
+    def _explain(self, data: LabeledData) -> list[np.ndarray]:
+        return self._model.explain(as_bags(data))
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
         return {}, self._model.to_arrays()
 
     def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
-        self._adopt(paper.PaperModel.from_arrays(arrays))
-
-
-def _bags(data: LabeledData) -> paper.Bags:
-    return list(data.X[:, None]) if data.kind == "vectors" else data.X
-
-
-def _code_size(n_labels: int, chosen: dict[str, Any]) -> tuple[int, int]:
-    d = _SUBTASKS_PER_LABEL * n_labels if chosen["n_subtasks"] == "auto" else chosen["n_subtasks"]
-    return coding.feasible_size(n_labels, chosen["subset_size"], d)
-
-
-def _component_choices(chosen: dict[str, Any], has_validation: bool) -> tuple[int, ...]:
-    if chosen["n_components"] != "auto":
-        return (chosen["n_components"],)
-    return paper.COMPONENT_CHOICES if has_validation else (paper.COMPONENTS_WITHOUT_VALIDATION,)
+        self._adopt((PaperModel if self.recipe == "paper" else AutoModel).from_arrays(arrays))
 
 
 def _warn_of_caps(n_labels: int, k: int, d: int, chosen: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.imimlc import coding
-from raymiml.imimlc.svm import Machines, Problem, Solution, fit_machines
+from raymiml.imimlc.svm import Machines, Problem, Solution, solve
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 
@@ -39,10 +39,10 @@ def fit_ensemble(
     """The ensemble, and its (n, C) soft labels for the training bags."""
     with stage("Base SVMs", total=subtasks.size) as progress:
         problem = Problem(kernel, coding.column_targets(Y, subtasks), cost)
-        machines, pool = fit_machines(vectors, gamma, problem, task_map, progress, solved)
-        ensemble = Ensemble(subtasks, machines)
+        duals = solve(problem, task_map, progress, solved)
+        ensemble = Ensemble(subtasks, Machines.of(vectors, gamma, duals))
         soft = [
-            coding.soft_labels(machines.margins_from_kernel(kernel[rows, pool]), ensemble.code)
+            coding.soft_labels(duals.margins(kernel[rows]), ensemble.code)
             for rows in blocks(len(vectors), 1024)
         ]
     return ensemble, np.concatenate(soft)

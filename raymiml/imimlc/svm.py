@@ -1,8 +1,9 @@
-"""Many RBF SVMs over the same samples: one kernel matrix to fit, one pool of support vectors."""
+"""Many SVMs over the same samples: one kernel matrix to fit, one pool of support vectors."""
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,30 +71,24 @@ def fit_column(problem: Problem, column: int) -> Solution:
 
 
 @dataclass(frozen=True)
-class Machines:
-    """Fitted SVMs as arrays.
+class Duals:
+    """Fitted SVMs over S samples.
 
-    support: (S, F) every sample that any SVM leans on. coefficients: (U, S), a row per distinct
-    SVM. intercepts: (U,). machine_of: for each column, the SVM that serves it.
+    coefficients: (U, S), a row per distinct SVM. intercepts: (U,). machine_of: for each column,
+    the SVM that serves it.
     """
 
-    support: np.ndarray
-    gamma: float
     coefficients: sparse.csr_array
     intercepts: np.ndarray
     machine_of: np.ndarray
 
-    def margins(self, features: np.ndarray) -> np.ndarray:
-        """(n, columns) decision values: equation 7 plus the intercept."""
-        return self.margins_from_kernel(rbf_kernel(features, self._support64, self.gamma))
-
-    def margins_from_kernel(self, kernel: np.ndarray) -> np.ndarray:
-        """The same from the (n, S) kernel between the samples and `support`."""
+    def margins(self, kernel: np.ndarray) -> np.ndarray:
+        """(n, columns) from an (n, S) kernel: equation 7 plus the intercept."""
         return np.asarray((kernel @ self._weights + self.intercepts)[:, self.machine_of])
 
-    @cached_property
-    def _support64(self) -> np.ndarray:
-        return self.support.astype(np.float64, copy=False)
+    def of_columns(self, columns: slice) -> "Duals":
+        used, machine_of = np.unique(self.machine_of[columns], return_inverse=True)
+        return Duals(self.coefficients[used], self.intercepts[used], machine_of)
 
     @cached_property
     def _weights(self) -> np.ndarray | sparse.csc_array:
@@ -102,8 +97,6 @@ class Machines:
 
     def to_arrays(self) -> Arrays:
         return {
-            "support": self.support,
-            "gamma": np.array(self.gamma),
             "coefficients": self.coefficients.data,
             "indices": self.coefficients.indices.astype(np.int32),
             "offsets": self.coefficients.indptr.astype(np.int64),
@@ -112,47 +105,77 @@ class Machines:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Machines":
-        support, intercepts = arrays["support"], arrays["intercepts"]
+    def from_arrays(cls, arrays: Arrays, n_samples: int) -> "Duals":
         coefficients = sparse.csr_array(
             (arrays["coefficients"], arrays["indices"], arrays["offsets"]),
-            shape=(len(intercepts), len(support)),
+            shape=(len(arrays["intercepts"]), n_samples),
         )
         coefficients.check_format(full_check=True)
-        return cls(support, float(arrays["gamma"]), coefficients, intercepts, arrays["machine_of"])
+        return cls(coefficients, arrays["intercepts"], arrays["machine_of"])
 
 
-def fit_machines(
-    features: np.ndarray,
-    gamma: float,
+def sparse_rows(solutions: Sequence[Solution], n_samples: int) -> sparse.csr_array:
+    offsets = np.cumsum([0, *(len(s.support) for s in solutions)])
+    values, columns = zip(*((s.coefficients, s.support) for s in solutions), strict=True)
+    parts = np.concatenate(values), np.concatenate(columns), offsets
+    return sparse.csr_array(parts, shape=(len(solutions), n_samples))
+
+
+def solve(
     problem: Problem,
     task_map: TaskMap,
     progress: Stage,
     solved: dict[bytes, Solution] | None = None,
-) -> tuple[Machines, np.ndarray]:
-    """An SVM per row of `problem.targets`, and the samples that became `Machines.support`.
+) -> Duals:
+    """An SVM per row of `problem.targets`. Columns with the same targets are fitted once.
 
-    Columns with the same targets are fitted once. `solved` holds earlier solutions for the same
-    kernel and cost, and gains the new ones.
+    `solved` holds earlier solutions for the same kernel and cost, and gains the new ones.
     """
     solved = {} if solved is None else solved
     keys = [hashlib.sha256(row.tobytes()).digest() for row in problem.targets]
     n_copies = Counter(keys)
-    new = {key: column for column, key in enumerate(keys) if key not in solved}
-    progress.facts["n_fitted"] = len(new)
+    new: dict[bytes, int] = {}
+    for column, key in enumerate(keys):
+        if key not in solved:
+            new.setdefault(key, column)
+    progress.facts["n_fitted"] = progress.facts.get("n_fitted", 0) + len(new)
     progress.advance(sum(key in solved for key in keys))
     for key, solution in zip(new, task_map(fit_column, problem, list(new.values())), strict=True):
         solved[key] = solution
         progress.advance(n_copies[key])
     solutions = [solved[key] for key in n_copies]
     place = {key: number for number, key in enumerate(n_copies)}
-    machine_of = np.array([place[key] for key in keys])
-
-    pool, indices = np.unique(np.concatenate([s.support for s in solutions]), return_inverse=True)
-    offsets = np.cumsum([0, *(len(s.support) for s in solutions)])
-    coefficients = sparse.csr_array(
-        (np.concatenate([s.coefficients for s in solutions]), indices, offsets),
-        shape=(len(solutions), len(pool)),
+    return Duals(
+        sparse_rows(solutions, len(problem.kernel)),
+        np.array([solution.intercept for solution in solutions]),
+        np.array([place[key] for key in keys]),
     )
-    intercepts = np.array([s.intercept for s in solutions])
-    return Machines(features[pool], gamma, coefficients, intercepts, machine_of), pool
+
+
+@dataclass(frozen=True)
+class Machines:
+    """RBF SVMs with their (S, F) `support`: every sample that any of them leans on."""
+
+    support: np.ndarray
+    gamma: float
+    duals: Duals
+
+    @classmethod
+    def of(cls, features: np.ndarray, gamma: float, duals: Duals) -> "Machines":
+        pool = np.unique(duals.coefficients.indices)
+        return cls(features[pool], gamma, replace(duals, coefficients=duals.coefficients[:, pool]))
+
+    def margins(self, features: np.ndarray) -> np.ndarray:
+        return self.duals.margins(rbf_kernel(features, self._support64, self.gamma))
+
+    @cached_property
+    def _support64(self) -> np.ndarray:
+        return self.support.astype(np.float64, copy=False)
+
+    def to_arrays(self) -> Arrays:
+        return {"support": self.support, "gamma": np.array(self.gamma), **self.duals.to_arrays()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Machines":
+        support = arrays["support"]
+        return cls(support, float(arrays["gamma"]), Duals.from_arrays(arrays, len(support)))

@@ -2,9 +2,6 @@
 
 import warnings
 
-import numpy as np
-import pyarrow as pa
-
 from raymiml.cluster.connection import refuse_temporary
 from raymiml.data.dataset import LabeledData, sample_digest
 from raymiml.data.pictures import require_pictures
@@ -13,6 +10,7 @@ from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment, assess
 from raymiml.estimators.loading import load_model
 from raymiml.runs.directory import RunDirectory
+from raymiml.runs.predictions import prediction_tables
 from raymiml.runs.source import DataSection
 from raymiml.storage.location import Location
 from raymiml.storage.tables import check_table_name, write_table
@@ -26,23 +24,26 @@ def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Asses
     return assessment
 
 
-def predict_file(model_path: str, data_path: str, reader: DataSection, output: str) -> int:
-    """Write a row per sample: its id, its labels, and each label's probability."""
-    target = Location.of(output)
-    check_table_name(target)
-    refuse_temporary(target)
-    if target.is_same(Location.of(data_path)):
-        raise InputError(f"{target}: this is the data itself. Name another file to write.")
+def predict_file(
+    model_path: str, data_path: str, reader: DataSection, output: str, explain: bool
+) -> tuple[int, list[Location]]:
+    """The number of samples, and the files that were written."""
+    targets = [Location.of(output)]
+    check_table_name(targets[0])
+    refuse_temporary(targets[0])
+    if explain:
+        stem, _, ending = targets[0].name.rpartition(".")
+        targets.append(targets[0].parent / f"{stem}.explained.{ending}")
+    for target in targets:
+        if target.is_same(Location.of(data_path)):
+            raise InputError(f"{target}: this is the data itself. Name another file to write.")
     model = load_model(model_path)
+    if explain:
+        model._require_instances()
     data = _read(data_path, reader, model)
-    scores, predicted = model._outputs(data)
-    names = model.label_names_
-    labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
-    columns = {"id": data.ids, "labels": pa.array(labels, pa.list_(pa.string()))}
-    probabilities = model._probabilities(scores).round(6)
-    columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
-    write_table(target, pa.table(columns))
-    return len(data)
+    for target, table in zip(targets, prediction_tables(model, data, explain), strict=True):
+        write_table(target, table)
+    return len(data), targets
 
 
 def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:

@@ -1,5 +1,6 @@
 """The run directory: who may write to it, and its files."""
 
+import hashlib
 import json
 import logging
 import platform
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
 
+_RESULTS = {"audit": "suspects.csv"}
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
 
 
@@ -85,7 +87,8 @@ class RunDirectory:
                 f"{self.location}: the settings have changed, so the run cannot be resumed: "
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
-        is_whole = all((self / name).is_file() for name in (FILE_NAME, "metrics.json"))
+        result = _RESULTS.get(str(job.task), FILE_NAME)
+        is_whole = all((self / name).is_file() for name in (result, "metrics.json"))
         if is_done := is_whole and record.get("status") == "done":
             log.info("This run has already finished.")
         return is_done
@@ -145,6 +148,10 @@ def _settings(job: Job) -> dict[str, Any]:
     }
     for section in ("split", "noise", "model", "search"):
         flat |= {f"{section}.{key}": value for key, value in (content[section] or {}).items()}
+    if job.search:
+        flat["search.order"] = list(job.search.space)
+    if isinstance(weights := flat.get("model.pretrained"), str) and Location.of(weights).is_file():
+        flat["model.pretrained"] = hashlib.sha256(Location.of(weights).read_bytes()).hexdigest()
     return flat
 
 

@@ -30,6 +30,7 @@ _SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls.s
 class SplitSection:
     validation: settings.Share = 0.2
     test: settings.Share = 0.2
+    n_folds: Annotated[int, Field(ge=2)] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class NoiseSection:
 
 @dataclass(frozen=True)
 class Job:
-    task: Literal["train", "tune"] | None = None
+    task: Literal["train", "tune", "audit"] | None = None
     seed: settings.Whole = 0
     ray: str = "auto"
     data: DataSection = field(default_factory=DataSection)
@@ -163,9 +164,16 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return isinstance(settings.checked(METHODS["coasl"], {key: value})[key], str)
         return is_label_file(value) if key == "labels" else key in PARTS
 
+    def changed(key: str, value: Any) -> Any:
+        if key == "space" and isinstance(value, Mapping):
+            return {name: changed(name, values) for name, values in value.items()}
+        if key == "pretrained" and isinstance(value, list):
+            return [changed(key, item) for item in value]
+        return change(value) if is_path(key, value) else value
+
     return dict(content) | {
-        name: {key: change(v) if is_path(key, v) else v for key, v in content[name].items()}
-        for name in ("data", "model")
+        name: {key: changed(key, value) for key, value in content[name].items()}
+        for name in ("data", "model", "search")
         if isinstance(content.get(name), Mapping)
     }
 

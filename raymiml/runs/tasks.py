@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raymiml import metrics
+from raymiml.runs.audit import audit
 from raymiml.runs.job import load_job
 from raymiml.runs.train import train
 from raymiml.runs.tune import tune
@@ -18,5 +19,6 @@ def run(
     The job's `task` says what to do. Without one it is a sweep if it has a `search` section.
     """
     loaded = load_job(job)
-    task = {"train": train, "tune": tune}[loaded.task or ("tune" if loaded.search else "train")]
+    tasks = {"train": train, "tune": tune, "audit": audit}
+    task = tasks[loaded.task or ("tune" if loaded.search else "train")]
     return task(loaded, output, resume).scores

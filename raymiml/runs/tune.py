@@ -20,7 +20,7 @@ from raymiml.storage.location import PathLike
 
 log = logging.getLogger(__name__)
 
-_LEAST_PARALLEL = 4
+_LEAST_PARALLEL = _WAVES = 4
 # Tune and its actors take longer to start than Ray itself, and trials in one process share more.
 _START_UPS = 3
 
@@ -32,6 +32,9 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     if run.directory.is_done(run.job, run.parts):
         return run.outcome()
 
+    # The checks should open a backbone that is searched, and not fetch the default one.
+    searched = {name: values for name, values in search.space.items() if isinstance(values, list)}
+    run.model.set_params(**{n: v[0] for n, v in searched.items() if n in run.model.shared_by})
     n_trials = _n_trials(search)
     seconds = min(
         n_trials * run.model._fit_seconds(run.parts.train, True), search.seconds or math.inf
@@ -92,7 +95,8 @@ def _n_parallel(each: Resources | None, n_trials: float) -> int:
     from raymiml.cluster import capacity
 
     n_fitting = capacity.n_slots(each) // (each.n_workers or 1)
-    return int(max(_LEAST_PARALLEL, min(n_fitting, n_trials)))
+    # Trials that run together cannot learn from each other, so there have to be several waves.
+    return int(max(_LEAST_PARALLEL, min(n_fitting, n_trials / _WAVES)))
 
 
 def _search(run: Run, search: SearchSection, each: Resources | None) -> Sweep:

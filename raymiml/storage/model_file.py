@@ -64,6 +64,11 @@ def section(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
+def numbered(arrays: Arrays) -> list[Arrays]:
+    """The sections called 0, 1, 2 and so on."""
+    return [section(str(n), arrays) for n in range(len({name.split(".")[0] for name in arrays}))]
+
+
 def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):

@@ -23,13 +23,13 @@ def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -
     _show_table(["metric", *columns], rows)
 
 
-def show_labels(by_label: Mapping[str, Mapping[str, Any]]) -> None:
+def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json") -> None:
     """A row per label, commonest first. Of many, only the two ends are shown."""
     rows: list[list[Any]] = [[name, *row.values()] for name, row in by_label.items()]
     rows.sort(key=lambda row: -row[1])
     if len(rows) > _MOST_LABELS:
         half = _MOST_LABELS // 2
-        rows[half:-half] = [[f"({len(rows) - _MOST_LABELS:,} more: see --json)"]]
+        rows[half:-half] = [[f"({len(rows) - _MOST_LABELS:,} more: see {rest})"]]
     _show_table(["label", *next(iter(by_label.values()))], rows)
 
 

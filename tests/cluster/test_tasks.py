@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info
 
 from raymiml import IMIMLC, Resources, progress, run
 from raymiml.cluster.tasks import RayMap
-from raymiml.errors import RunError
+from raymiml.errors import InputError, RunError
 from tests.helpers import (
     TINY,
     history,
@@ -21,11 +21,11 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("on_two_nodes")
 
 
-@pytest.mark.parametrize("n_workers", [1, 2, None])
-def test_any_number_of_workers_gives_the_model_of_one_process(n_workers, tmp_path):
+@pytest.mark.parametrize(("recipe", "n_workers"), [("paper", 1), ("paper", None), ("auto", 2)])
+def test_any_number_of_workers_gives_the_model_of_one_process(recipe, n_workers, tmp_path):
     data = separable_bags(n_labels=9)
-    IMIMLC(random_state=3).fit(data).save(tmp_path / "here")
-    IMIMLC(random_state=3, resources=Resources(n_workers)).fit(data).save(tmp_path / "ray")
+    IMIMLC(recipe, random_state=3).fit(data).save(tmp_path / "here")
+    IMIMLC(recipe, random_state=3, resources=Resources(n_workers)).fit(data).save(tmp_path / "ray")
     assert (tmp_path / "here").read_bytes() == (tmp_path / "ray").read_bytes()
 
 
@@ -37,6 +37,7 @@ def test_both_svm_stages_run_on_both_nodes(tmp_path):
     assert len(nodes) == 2
     assert set(stages["Base SVMs"]["tasks_by_node"]) == nodes
     assert set(stages["Threshold SVMs"]["tasks_by_node"]) == nodes
+    assert set(stages["Instance models"]["tasks_by_node"]) == nodes
     assert sum(stages["Base SVMs"]["tasks_by_node"].values()) < stages["Base SVMs"]["n_fitted"] / 3
 
 
@@ -131,3 +132,20 @@ def test_pictures_that_a_node_cannot_see_are_refused_before_a_run_is_made(tmp_pa
     with pytest.raises(ValueError, match=r"1 node of the cluster .* cannot read .*0\.png.*s3://"):
         run({"data": {"train": "/proc/self/cwd/list.csv"}, "model": TINY}, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_mistake_found_in_a_task_is_the_same_one_message():
+    def refuse(shared, item):
+        raise InputError("3.png is cut short.")
+
+    with pytest.raises(InputError) as caught:
+        list(RayMap(Resources(1))(refuse, None, [0]))
+    assert str(caught.value) == "3.png is cut short."
+
+
+def test_an_audit_on_ray_equals_one_in_this_process(bag_file, tmp_path):
+    job = {"task": "audit", "data": {"train": bag_file}, "model": {"recipe": "paper"}}
+    for where in ("auto", "off"):
+        run(job | {"ray": where}, tmp_path / where)
+    assert "tasks_by_node" in history(tmp_path / "auto")[-1]
+    assert len({(tmp_path / n / "suspects.csv").read_text() for n in ("auto", "off")}) == 1

@@ -6,10 +6,9 @@ import torch
 
 from raymiml import CoASL, evaluate, load_model, read_dataset
 from raymiml.coasl.exchange import Team
-from raymiml.coasl.selection import RULES
-from raymiml.coasl.step import Learner
+from raymiml.coasl.step import RULES, Learner
 from tests.coasl.lessons import assert_close, in_group, lesson_for, train
-from tests.helpers import TINY, write_pictures
+from tests.helpers import TINY, separable_bags, write_pictures
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -45,10 +44,14 @@ def test_a_process_group_on_one_card_equals_one_process(backend, size, tmp_path)
     pictures = read_dataset(write_pictures(tmp_path / "pictures"))
     lessons = {
         "vectors": lesson_for(mixed_precision=False),
+        "bags": lesson_for(separable_bags(), separable_bags(), selection="entry", n_epochs=12),
         "pictures": lesson_for(pictures, pictures, **TINY, forget_rate=0, sync_batch_norm=True),
     }
     first = in_group(size, lessons, tmp_path, backend, "cuda:0")[0]
     assert_close(first["vectors"].last, train(lessons["vectors"], device="cuda:0").last, 1e-4)
+    assert first["bags"].history[-1]["map"] > 0.9
+    learner = Learner(lessons["pictures"], Team(0, 1), torch.device("cuda", 0))
+    assert any(isinstance(part, torch.nn.SyncBatchNorm) for part in learner.peers.modules())
     assert first["pictures"].history[-1]["map"] > 0.9
 
 

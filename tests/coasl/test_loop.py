@@ -7,14 +7,19 @@ import torch
 from raymiml import read_dataset
 from raymiml.coasl import loop
 from raymiml.coasl.exchange import Team
-from raymiml.coasl.selection import RULES
-from raymiml.coasl.step import Learner
+from raymiml.coasl.step import RULES, Learner
 from raymiml.data.noise import with_noise
 from raymiml.errors import RunError
 from tests.coasl.lessons import assert_close, in_group, lesson_for, train, with_plan
-from tests.helpers import TINY, separable_vectors, write_pictures
+from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 
 CPU = torch.device("cpu")
+ESTIMATING = {"selection": "entry", "forget_rate": "auto", "ramp_epochs": 2, "learning_rate": 0.01}
+
+
+def noisy_vectors():
+    clean = separable_vectors(n_bags=200, n_labels=12, width=20)
+    return with_noise(clean, "weak", 0.4, np.random.default_rng(1))
 
 
 def lopsided():
@@ -38,11 +43,13 @@ def two_workers(tmp_path_factory):
         "diverges": lesson_for(learning_rate=1e30),
         "odd batches": lesson_for(batch_size=15),
         "lopsided": lopsided(),
+        "bags": lesson_for(separable_bags(49), selection="entry", learning_rate=1e-3),
+        "estimated rate": lesson_for(noisy_vectors(), **ESTIMATING),
     }
     return lessons, in_group(2, lessons, tmp_path_factory.mktemp("group"))
 
 
-@pytest.mark.parametrize("name", [*RULES, "odd batches", "lopsided"])
+@pytest.mark.parametrize("name", [*RULES, "odd batches", "lopsided", "bags", "estimated rate"])
 def test_two_workers_give_the_weights_of_one(two_workers, name):
     """The 49 samples leave a last batch of one, or with batches of 15 one of four."""
     lessons, ranks = two_workers
@@ -71,12 +78,12 @@ def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
 @pytest.mark.parametrize("kind", ["vectors", "pictures"])
 def test_going_on_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
-    data = read_dataset(write_pictures(tmp_path, 33)) if kind == "pictures" else separable_vectors()
-    settings = TINY | {"augment": True, "dropout": 0.3, "n_epochs": 3, "ramp_epochs": 2}
+    data = read_dataset(write_pictures(tmp_path, 33)) if kind == "pictures" else noisy_vectors()
+    settings = TINY | ESTIMATING | {"augment": True, "dropout": 0.3, "n_epochs": 4}
     lesson, reports = lesson_for(data, data[:10], **settings), []
     whole = train(lesson, report=reports.append)
     checkpoints = [report.checkpoint for report in reports if report.checkpoint]
-    assert len(checkpoints) == 3
+    assert len(checkpoints) == 4
     for saved in checkpoints:
         resumed = train(lesson, saved)
         assert_close(resumed.last, whole.last)

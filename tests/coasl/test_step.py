@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from raymiml.coasl import step
 from raymiml.coasl.exchange import Team
 from raymiml.coasl.loss import asymmetric_loss
-from raymiml.coasl.selection import RULES
+from raymiml.coasl.step import RULES
 from raymiml.coasl.tally import Tally
 from tests.coasl.lessons import lesson_for
 from tests.helpers import separable_vectors

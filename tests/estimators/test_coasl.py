@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from raymiml import CoASL, LabeledData, evaluate, load_model, progress, read_dataset
-from raymiml.calibration import f1_cut, platt
 from raymiml.errors import DataWarning
-from raymiml.metrics import f1
 from tests.helpers import TINY, separable_vectors, write_pictures
 
 QUICK = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "random_state": 0}
@@ -97,13 +95,3 @@ def test_unchecked_entries_are_not_taken_for_absent():
     hidden = (data.Y == 1) & (np.random.default_rng(0).random(data.Y.shape) < 0.7)
     model = CoASL(**QUICK).fit(LabeledData(data.X, np.where(hidden, np.nan, data.Y)))
     assert model.predict(data.X)[hidden].mean() > 0.85
-
-
-def test_the_cut_is_the_best_one_and_platt_recovers_a_line():
-    rng = np.random.default_rng(0)
-    scores = rng.normal(size=(4000, 3)).round(1)
-    Y = (rng.random(scores.shape) < 1 / (1 + np.exp(1 - 2 * scores))).astype(float)
-    Y[::7] = np.nan
-    assert f1(Y, scores >= f1_cut(scores, Y)) == max(f1(Y, scores >= c) for c in np.unique(scores))
-    assert platt(scores, Y) == pytest.approx((2, -1), abs=0.1)
-    assert f1_cut(scores, Y * 0) is None

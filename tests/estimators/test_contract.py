@@ -17,8 +17,21 @@ from tests.helpers import python, separable_bags
 from tests.helpers import separable_vectors as vectors
 
 CASES = {
-    "imimlc on bags": (IMIMLC(subset_size=2, random_state=0), separable_bags, "base_cost"),
-    "imimlc on vectors": (IMIMLC(subset_size=2, random_state=0), vectors, "base_cost"),
+    "imimlc on bags": (
+        IMIMLC(subset_size=2, n_components=2, random_state=0),
+        separable_bags,
+        "base_cost",
+    ),
+    "imimlc's paper on vectors": (
+        IMIMLC("paper", subset_size=2, random_state=0),
+        vectors,
+        "base_cost",
+    ),
+    "coasl on bags": (
+        CoASL(n_epochs=6, hidden_size=32, learning_rate=0.02, random_state=0),
+        separable_bags,
+        "gamma_neg",
+    ),
     "coasl on vectors": (
         CoASL(n_epochs=12, hidden_size=64, learning_rate=0.02, dropout=0.1, random_state=0),
         vectors,
@@ -136,7 +149,7 @@ def test_mistakes_are_value_errors(model, fitted, data):
 def test_a_lone_bag_is_not_taken_for_many():
     data = separable_bags()
     with pytest.raises(ValueError, match="single bag in a list"):
-        IMIMLC().fit(data).predict(data.X[0])
+        IMIMLC("paper").fit(data).predict(data.X[0])
 
 
 def test_a_saved_imimlc_scores_the_same_in_a_process_without_ray_or_torch(bag_file, tmp_path):

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,11 @@ def paper(**settings):
     return IMIMLC("paper", random_state=0, **settings)
 
 
+@pytest.fixture(params=["paper", "auto"])
+def either(request):
+    return partial(IMIMLC, request.param, n_components=4, random_state=0)
+
+
 @pytest.mark.parametrize(
     ("shape", "settings"),
     [
@@ -25,8 +31,8 @@ def paper(**settings):
         ({"n_labels": 6, "label_free": 0.5}, {}),
     ],
 )
-def test_learns_separable_data_of_awkward_shape(shape, settings):
-    model = paper(**settings).fit(separable_bags(200, **shape))
+def test_learns_separable_data_of_awkward_shape(either, shape, settings):
+    model = either(**settings).fit(separable_bags(200, **shape))
     assert evaluate(model, separable_bags(seed=1, **shape))["auc_macro"] > 0.95
 
 
@@ -36,13 +42,13 @@ def test_says_when_it_caps_k_and_d():
     assert (model.subset_size_, model.n_subtasks_) == (4, 1)
 
 
-def test_labels_that_cannot_be_learned_give_one_warning_and_keep_their_columns():
+def test_labels_that_cannot_be_learned_give_one_warning_and_keep_their_columns(either):
     data = separable_bags()
     extra = np.zeros((120, 3))
     extra[:, 1], extra[0, 2] = 1, 1
     names = [*data.label_names, "never", "always", "once"]
     with pytest.warns(DataWarning) as caught:
-        model = paper().fit(data.X, np.hstack([data.Y, extra]), label_names=names)
+        model = either().fit(data.X, np.hstack([data.Y, extra]), label_names=names)
     assert len(caught) == 1
     for text in ('"never" (0)', '"always" (120)', '"once" (1)'):
         assert text in str(caught[0].message)
@@ -52,15 +58,15 @@ def test_labels_that_cannot_be_learned_give_one_warning_and_keep_their_columns()
     assert not predicted[:, 4].any()
 
 
-def test_silence_stays_silent_only_if_training_had_some():
+def test_silence_stays_silent_only_if_training_had_some(either):
     silent = separable_bags(seed=1, label_free=1.0).X
-    assert paper().fit(separable_bags(label_free=0.4)).predict(silent).sum() == 0
-    assert paper().fit(separable_bags()).predict(silent).any(axis=1).all()
+    assert either().fit(separable_bags(label_free=0.4)).predict(silent).sum() == 0
+    assert either().fit(separable_bags()).predict(silent).any(axis=1).all()
 
 
-def test_bags_without_instances_train_and_get_no_label():
+def test_bags_without_instances_train_and_get_no_label(either):
     data = separable_bags()
-    model = paper().fit([[], *data.X[1:]], data.Y)
+    model = either().fit([[], *data.X[1:]], data.Y)
     assert model.predict([np.empty((0, 6)), data.X[1]]).tolist() == [[0] * 4, data.Y[1].tolist()]
     assert model.predict([[]]).tolist() == [[0] * 4]
 
@@ -76,9 +82,9 @@ def test_bags_without_instances_train_and_get_no_label():
     ],
     ids=["one instance", "constant feature", "duplicates", "uint8", "wild scales"],
 )
-def test_learns_from_awkward_features(change):
+def test_learns_from_awkward_features(either, change):
     train, test = separable_bags(200), separable_bags(seed=1)
-    model = paper().fit([change(bag) for bag in train.X], train.Y)
+    model = either().fit([change(bag) for bag in train.X], train.Y)
     assert evaluate(model, [change(bag) for bag in test.X], test.Y)["auc_macro"] > 0.93
 
 
@@ -100,11 +106,11 @@ def test_memory_is_linear_in_the_instances():
     assert peak < 20 * sum(bag.nbytes for bag in bags)
 
 
-def test_unchecked_entries_are_not_taken_for_absent():
+def test_unchecked_entries_are_not_taken_for_absent(either):
     train, test = separable_bags(300), separable_bags(seed=1)
     hidden = (train.Y == 1) & (np.random.default_rng(0).random(train.Y.shape) < 0.6)
-    unchecked = paper().fit(train.X, np.where(hidden, np.nan, train.Y))
-    absent = paper().fit(train.X, np.where(hidden, 0, train.Y))
+    unchecked = either().fit(train.X, np.where(hidden, np.nan, train.Y))
+    absent = either().fit(train.X, np.where(hidden, 0, train.Y))
     assert evaluate(unchecked, test.X, test.Y)["f1_micro"] > 0.9
     assert evaluate(absent, test.X, test.Y)["f1_micro"] < 0.7
 

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import expit
 from sklearn.svm import SVC
 
 from benchmarks.plain_svc import PlainIMIMLC
 from raymiml import IMIMLC
-from raymiml.imimlc import svm, thresholds
+from raymiml.imimlc import svm
 from raymiml.mapping import map_here
 from raymiml.progress import Stage
 from tests.helpers import separable_bags
@@ -14,7 +13,7 @@ from tests.helpers import separable_bags
 
 def fit(X, targets, task_map=map_here, cost=2.0):
     problem = svm.Problem(svm.rbf_kernel(X, X, 0.5), np.array(targets, dtype=np.int8), cost)
-    return svm.fit_machines(X, 0.5, problem, task_map, Stage("test"))[0]
+    return svm.Machines.of(X, 0.5, svm.solve(problem, task_map, Stage("test")))
 
 
 @pytest.fixture
@@ -74,16 +73,3 @@ def test_the_whole_recipe_equals_a_loop_of_ordinary_svcs():
     np.testing.assert_allclose(
         ours.decision_function(test), plain.decision_function(test.X), atol=5e-3
     )
-
-
-def test_only_a_bag_that_needs_a_label_gets_its_best_negative_one():
-    scores = np.array([[-2, -1], [-2, -1], [1, 2]])
-    decided = thresholds.decide(scores, needs_label=np.array([True, False, True]))
-    assert decided.tolist() == [[False, True], [False, False], [True, True]]
-
-
-def test_the_slope_that_made_the_labels_is_recovered():
-    rng = np.random.default_rng(0)
-    scores = rng.normal(size=(4000, 3))
-    Y = (rng.random(scores.shape) < expit(3.5 * scores)).astype(float)
-    assert thresholds.fit_slope(scores, Y) == pytest.approx(3.5, rel=0.1)

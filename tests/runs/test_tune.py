@@ -6,7 +6,7 @@ import pytest
 from raymiml import load_model, run
 from raymiml.coasl.inference import Network
 from raymiml.errors import RunError
-from raymiml.imimlc import paper
+from raymiml.imimlc import groundwork, paper
 from raymiml.runs.search import proposals
 from raymiml.runs.search.space import Range
 from tests.helpers import (
@@ -151,3 +151,18 @@ def test_optuna_goes_where_results_are_good():
 def test_a_faulty_search_is_refused_before_a_run_is_made(change, message, bag_file, tmp_path):
     assert message in refused("tune", bag_file, "-o", tmp_path / "run", "--set", change)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
+    run(job | {"search": {"space": {"k": [2, 3], "base_cost": [1, 2]}}}, tmp_path / "run")
+    with pytest.raises(ValueError, match=r"search\.order"):
+        run(job | {"search": {"space": {"base_cost": [1, 2], "k": [2, 3]}}}, tmp_path / "run", True)
+
+
+def test_the_default_recipe_lays_its_groundwork_once(job, tmp_path, monkeypatch):
+    calls = counted_calls(monkeypatch, groundwork.lenses, "audition")
+    space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
+    search = {"space": space, "n_trials": 8, "n_parallel": 1}
+    run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
+    assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
+    assert len(calls) == len(groundwork.VIEWS)

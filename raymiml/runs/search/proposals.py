@@ -40,7 +40,7 @@ def optuna_point(
 
     def distribution(values: list[Any] | Range) -> distributions.BaseDistribution:
         if isinstance(values, list):
-            return distributions.CategoricalDistribution(values)
+            return distributions.CategoricalDistribution(range(len(values)))
         if values.is_whole:
             return distributions.IntDistribution(int(values.low), int(values.high), values.log)
         return distributions.FloatDistribution(values.low, values.high, values.log)
@@ -54,8 +54,14 @@ def optuna_point(
     finally:
         optuna.logging.set_verbosity(verbosity)
     for point, merit in results:
+        # Optuna takes only scalars for choices, and a threshold's aim may be a mapping.
+        coded = {
+            n: v.index(point[n]) if isinstance(v, list) else point[n] for n, v in space.items()
+        }
         study.add_trial(
-            optuna.trial.create_trial(params=point, distributions=described, value=merit)
+            optuna.trial.create_trial(params=coded, distributions=described, value=merit)
         )
     asked = study.ask(described).params
-    return {n: v.rounded(asked[n]) if isinstance(v, Range) else asked[n] for n, v in space.items()}
+    return {
+        n: v.rounded(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()
+    }

@@ -20,7 +20,7 @@ _PLAIN = [
 
 def write_trials(file: Location, trials: list[Trial]) -> None:
     def column(values: list[Any]) -> list[Any]:
-        is_mixed = len({type(value) for value in values}) > 1
+        is_mixed = len({type(value) for value in values}) > 1 or isinstance(values[0], dict)
         return [str(value) for value in values] if is_mixed else values
 
     numbers = pa.list_(pa.float64())

@@ -46,7 +46,7 @@ class Sweep:
         self._began = time.monotonic() - max((t.ended for t in self._earlier.values()), default=0)
         self._first_with: dict[str, int] = {}
         self.trials: list[Trial] = []
-        self.is_exhausted = False
+        self.is_exhausted, self.is_timed = False, bool(search.seconds)
         self.on_finish: Callable[[], None] = lambda: None
         if self._earlier:
             log.info("Going on after %s.", counted(len(self._earlier), "finished trial"))

@@ -1,10 +1,7 @@
 """One trial: fit on the training part, and score on the validation part. It never sees the test."""
 
-import logging
 import math
 import time
-import warnings
-from contextvars import Context
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -15,6 +12,7 @@ from raymiml.errors import InputError, RunError
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import assess
 from raymiml.estimators.journal import EPOCH
+from raymiml.runs.fits import quietly
 
 # The shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
@@ -73,15 +71,8 @@ class _Referee:
 def run_trial(bench: Bench, trial: Trial) -> Trial:
     """The trial with its outcome. It is silent: the winner's refit gives the notes and warnings."""
     started = time.perf_counter()
-    logger = logging.getLogger("raymiml")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # An empty context has none of the caller's progress listeners.
-            trial = Context().run(_fit_and_score, bench, trial)
-    finally:
-        logger.setLevel(level)
+    with quietly() as context:
+        trial = context.run(_fit_and_score, bench, trial)
     return replace(trial, seconds=time.perf_counter() - started)
 
 

@@ -1,0 +1,108 @@
+"""What each part of `recipe="auto"` adds: the change in test scores when it is left out."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import click
+import numpy as np
+
+from benchmarks import output, protocol
+from raymiml import IMIMLC, LabeledData, metrics
+from raymiml.errors import DataWarning
+from raymiml.estimators import recipes
+from raymiml.imimlc import auto, stacking
+from raymiml.imimlc.groundwork import Groundwork
+from raymiml.imimlc.plan import Plan
+from raymiml.imimlc.stacked import Stacked
+from raymiml.mapping import map_here
+
+SHOWN = ("auc_macro", "f1_micro", "hamming_loss")
+_EVIDENCE_OF = {
+    "Coded ensemble": ("own", "agreement"),
+    "One-vs-rest block": ("one_vs_rest",),
+    "Best-match kernel": ("best_match",),
+    "Instance models": ("instances_1", "instances_2", "chance"),
+    "Second instance model": ("instances_2", "chance"),
+}
+
+
+class Variants:
+    def __init__(self, train: LabeledData, test: LabeledData, seed: int) -> None:
+        self._plan = Plan.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
+        self._train, self._folds = recipes.taught(train, seed)
+        self._test = test
+
+    def __iter__(self) -> Iterator[tuple[str, metrics.Scores]]:
+        groundwork = recipes.groundwork_for(self._train, self._plan, map_here)
+        evidence = self._evidence(groundwork, self._folds)
+        yield "", self._scores(*evidence)
+        plain = recipes.groundwork_for(self._train, self._plan, map_here, views=["standard"])
+        yield "Choice of scaling", self._scores(*self._evidence(plain, self._folds))
+        one = _one_mixture(groundwork)
+        yield "Five mixture sizes, not one", self._scores(*self._evidence(one, self._folds))
+        for name, columns in _EVIDENCE_OF.items():
+            kept = [column not in columns for column in auto.EVIDENCE]
+            yield name, self._scores(*(part[..., kept] for part in evidence))
+        in_sample = self._evidence(groundwork, np.full(len(self._train), -1))
+        yield "Out-of-fold SVM scores", self._scores(*in_sample)
+        with patch.object(stacking, "_in_context", lambda features, *_: features):
+            yield "Label frequency and other labels", self._scores(*evidence)
+        yield "Threshold SVMs", self._scores(*evidence, corrects=False)
+
+    def _evidence(self, groundwork: Groundwork, folds: np.ndarray) -> tuple[Any, Any]:
+        plan = self._plan
+        blended = recipes.blend_for(groundwork, plan.kernel_gamma)
+        witnesses, evidence = auto.fit_witnesses(
+            groundwork, blended, self._train.Y, folds, plan.subtasks, plan.base_cost, map_here
+        )
+        return evidence, witnesses.evidence(Stacked.of(self._test.X))
+
+    def _scores(self, seen: np.ndarray, held: np.ndarray, corrects: bool = True) -> metrics.Scores:
+        Y, pooled = self._train.Y, stacking.fit_pooled(seen, self._train.Y)
+        logits, scores = pooled(seen)[0], pooled(held)[0]
+        if corrects:
+            cost = self._plan.threshold_cost
+            corrector, logits = stacking.fit_corrector(
+                *pooled(seen), Y, self._folds, cost, map_here
+            )
+            scores = corrector(*pooled(held))
+        verdict = recipes.verdict_for(logits, Y, "f1_micro")
+        predicted = verdict.decide(scores - verdict.cuts, np.ones(len(scores), dtype=bool))
+        return metrics.overall(self._test.Y, scores, predicted)
+
+
+def _one_mixture(whole: Groundwork) -> Groundwork:
+    """Only the third, which has 4 components."""
+    observer = replace(whole.observer, mixtures=whole.observer.mixtures[2:3])
+    described = [whole.described[2], *whole.described[len(whole.observer.mixtures) :]]
+    return replace(whole, observer=observer, described=described)
+
+
+@click.command(help=__doc__)
+@click.option("--data", type=Path, required=True, help="The folder with the sets as Parquet.")
+@click.option("--splits", default=4, show_default=True)
+@click.option("--first-seed", default=1000, show_default=True)
+def main(data: Path, splits: int, first_seed: int) -> None:
+    warnings.simplefilter("ignore", DataWarning)
+    results: dict[str, list[list[float]]] = defaultdict(list)
+    for name in protocol.SETS:
+        whole = protocol.load(data, name)
+        for seed in range(first_seed, first_seed + splits):
+            for part, scores in Variants(*protocol.fit_and_test(whole, seed, 0.8), seed):
+                results[part].append([scores[key] or 0 for key in SHOWN])
+    output.print_machine("scikit-learn")
+    output.print_header(["Left out", *SHOWN, "Set whose AUC falls most"])
+    full = np.array(results.pop(""))
+    for part, rows in results.items():
+        by_set = (np.array(rows) - full).reshape(len(protocol.SETS), splits, -1).mean(axis=1)
+        most = f"{list(protocol.SETS)[by_set[:, 0].argmin()]}, {by_set[:, 0].min():+.4f}"
+        output.print_row([part, *(f"{change:+.4f}" for change in by_set.mean(axis=0)), most])
+
+
+if __name__ == "__main__":
+    main()

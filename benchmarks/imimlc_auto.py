@@ -1,0 +1,74 @@
+"""`IMIMLC()` with no settings, beside an SVM on each bag's mean."""
+
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import click
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from benchmarks import output, protocol
+from raymiml import IMIMLC, LabeledData, evaluate, metrics
+from raymiml.errors import DataWarning
+
+SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss", "one_error", "ranking_loss")
+
+
+def mean_and_svm(train: LabeledData, test: LabeledData) -> metrics.Scores:
+    scaler = StandardScaler()
+    X, X_test = ([bag.mean(axis=0) for bag in part.X] for part in (train, test))
+    X, X_test = scaler.fit_transform(X), scaler.transform(X_test)
+    columns = [
+        SVC(C=10).fit(X, y).decision_function(X_test)
+        if 0 < y.mean() < 1
+        else np.full(len(test), -9)
+        for y in train.Y.T
+    ]
+    scores = np.column_stack(columns)
+    return metrics.overall(
+        test.Y, scores, scores >= np.minimum(0, scores.max(axis=1, keepdims=True))
+    )
+
+
+def key_instance_share(model: IMIMLC, test: LabeledData) -> float | None:
+    """Over the true labels of test bags, how often the top instance carries the label."""
+    if not test.instance_labels or not all(map(all, test.instance_labels)):
+        return None
+    hits = [
+        carried[scores[:, label].argmax()] == test.label_names[label]
+        for scores, carried, row in zip(
+            model.explain(test), test.instance_labels, test.Y, strict=True
+        )
+        for label in np.flatnonzero(row)
+    ]
+    return float(np.mean(hits))
+
+
+@click.command(help=__doc__)
+@click.option("--data", type=Path, required=True, help="The folder with the sets as Parquet.")
+@click.option("--set", "names", multiple=True, default=list(protocol.SETS))
+@click.option("--share", type=click.Choice(["60", "80"]), default="80", help="To fit on, in %.")
+@click.option("--splits", default=20, show_default=True)
+@click.option("--first-seed", default=0, show_default=True)
+def main(data: Path, names: tuple[str, ...], share: str, splits: int, first_seed: int) -> None:
+    warnings.simplefilter("ignore", DataWarning)
+    output.print_machine("scikit-learn")
+    output.print_header(["Set", "Model", *SHOWN, "Key instance"])
+    for name in names:
+        whole, rows = protocol.load(data, name), defaultdict(list)
+        for seed in range(first_seed, first_seed + splits):
+            train, test = protocol.fit_and_test(whole, seed, int(share) / 100)
+            model = IMIMLC(random_state=seed).fit(train)
+            rows["auto"].append(evaluate(model, test) | {"key": key_instance_share(model, test)})
+            rows["mean + SVM"].append(mean_and_svm(train, test) | {"key": None})
+        for title, results in rows.items():
+            cells = (
+                output.mean_and_deviation([r[key] for r in results]) for key in (*SHOWN, "key")
+            )
+            output.print_row([name, title, *cells])
+
+
+if __name__ == "__main__":
+    main()

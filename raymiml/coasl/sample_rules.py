@@ -1,0 +1,47 @@
+"""Rules that keep or drop whole samples: the paper's, and the two that it proposes to try next."""
+
+import torch
+from torch import Tensor
+
+from raymiml.coasl.selection import Evidence, Forgetful, Rule
+
+
+class SmallLossSamples(Forgetful):
+    """Lines 5 to 7 of the paper's Algorithm 1. The share that is kept falls as epochs pass."""
+
+    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+        n_kept = max(1, round((1 - self.forget_rate) * len(batch.rows)))
+        return _whole(_ranks(batch.losses.sum(dim=2)) < n_kept, batch)
+
+
+class CoTeachingPlus(SmallLossSamples):
+    """Yu et al. (2019): after the ramp, the small-loss share of the disputed samples only."""
+
+    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+        if self.ramp < 1:
+            return super().pick(batch, scores)
+        disputed = _disputed(batch)
+        losses = torch.where(disputed, batch.losses.sum(dim=2), torch.inf)
+        return _whole(_ranks(losses) < ((1 - self.forget_rate) * disputed.sum()).round(), batch)
+
+
+class Decoupling(Rule):
+    """Malach and Shalev-Shwartz (2017): after the ramp, the disputed samples only."""
+
+    def choose(self, batch: Evidence) -> Tensor:
+        return _whole(_disputed(batch), batch) if self.ramp == 1 else super().choose(batch)
+
+
+def _disputed(batch: Evidence) -> Tensor:
+    """(B,): the peers predict different sets of labels, among the checked ones."""
+    first, second = batch.logits >= 0
+    return ((first != second) & ~batch.targets.isnan()).any(dim=1)
+
+
+def _whole(samples: Tensor, batch: Evidence) -> Tensor:
+    return samples[..., None].expand_as(batch.losses)
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Each value's place from 0 along the last axis, smallest first. Ties keep their order."""
+    return values.argsort(dim=-1, stable=True).argsort(dim=-1)

@@ -1,0 +1,160 @@
+"""`recipe="auto"`: the paper's three stages, each with more to work with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from raymiml.imimlc import coding, kernels
+from raymiml.imimlc.groundwork import Groundwork, Observer
+from raymiml.imimlc.kernels import Blend
+from raymiml.imimlc.stacked import Stacked
+from raymiml.imimlc.stacking import Corrector, Pooled, fit_corrector, fit_pooled
+from raymiml.imimlc.svm import Duals, Problem, solve
+from raymiml.mapping import TaskMap, blocks
+from raymiml.progress import stage
+from raymiml.storage.model_file import Arrays, nested, numbered, section
+
+EVIDENCE = ("own", "agreement", "one_vs_rest", "best_match", "instances_1", "instances_2", "chance")
+# The logit of each label for a bag without instances.
+NOTHING_THERE = -30.0
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """Stages 1 and 2. `coded` holds the k*d columns and then a one-vs-rest column per label on the
+    first kernel, and `matched` a one-vs-rest column per label on the second."""
+
+    observer: Observer
+    support: list[np.ndarray]
+    blend: Blend
+    subtasks: np.ndarray
+    coded: Duals
+    matched: Duals
+
+    @cached_property
+    def _support64(self) -> list[np.ndarray]:
+        return [vectors.astype(np.float64) for vectors in self.support]
+
+    def evidence(self, bags: Stacked) -> np.ndarray:
+        described, logits = self.observer.observe(bags)
+        first, second = self.blend.kernels(kernels.pairwise(described, self._support64))
+        code = coding.code_matrix(self.subtasks, logits.shape[1])
+        return _evidence(self.coded.margins(first), self.matched.margins(second), logits, code)
+
+
+def _evidence(
+    coded: np.ndarray, matched: np.ndarray, logits: np.ndarray, code: sparse.csr_array
+) -> np.ndarray:
+    """(n, L, F) in the order of `EVIDENCE`. Agreement is the paper's soft label; `own` is the mean
+    margin of the columns in which the label is +1."""
+    columns, one_vs_rest = np.split(coded, [code.shape[1]], axis=1)
+    own = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
+    agreement, chance = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
+    return np.dstack([own, agreement, one_vs_rest, matched, np.minimum(logits, 20), chance])
+
+
+def fit_witnesses(
+    groundwork: Groundwork,
+    blended: tuple[Blend, np.ndarray],
+    Y: np.ndarray,
+    folds: np.ndarray,
+    subtasks: np.ndarray,
+    cost: float,
+    task_map: TaskMap,
+) -> tuple[Witnesses, np.ndarray]:
+    """The witnesses, and their evidence on the training bags from SVMs that did not see them."""
+    blend, (first, second) = blended
+    one_vs_rest = (Y == 1).T.astype(np.int8) - (Y == 0).T
+    coded = np.vstack([coding.column_targets(Y, subtasks), one_vs_rest])
+    held = [folds == fold for fold in np.unique(folds[folds >= 0])]
+    n_fits = (len(held) + 1) * (len(coded) + len(one_vs_rest))
+
+    with stage("Base SVMs", total=n_fits) as progress:
+
+        def fit(kernel: np.ndarray, targets: np.ndarray) -> tuple[Duals, np.ndarray]:
+            by_fold = np.vstack([targets, *(targets * ~rows for rows in held)])
+            duals = solve(Problem(kernel, by_fold, cost), task_map, progress)
+            whole, *rest = (duals.of_columns(block) for block in blocks(len(by_fold), len(targets)))
+            margins = np.zeros((len(Y), len(targets))) if rest else whole.margins(kernel)
+            for rows, part in zip(held, rest, strict=True):
+                margins[rows] = part.margins(kernel[rows])
+            return whole, margins
+
+        fits = fit(first, coded), fit(second, one_vs_rest)
+    duals, margins = [fit[0] for fit in fits], [fit[1] for fit in fits]
+    witnesses = Witnesses(groundwork.observer, groundwork.described, blend, subtasks, *duals)
+    code = coding.code_matrix(subtasks, Y.shape[1])
+    return witnesses, _evidence(margins[0], margins[1], groundwork.logits, code)
+
+
+@dataclass(frozen=True)
+class AutoModel:
+    witnesses: Witnesses
+    pooled: Pooled
+    corrector: Corrector
+
+    def scores(self, bags: Sequence[np.ndarray]) -> np.ndarray:
+        """(n, C) calibrated logits."""
+        scores = np.full((len(bags), len(self.pooled.prior)), NOTHING_THERE)
+        for rows, stacked in _filled_blocks(bags):
+            scores[rows] = self.corrector(*self.pooled(self.witnesses.evidence(stacked)))
+        return scores
+
+    def explain(self, bags: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Per bag, the (n_i, C) probability that each instance shows each label."""
+        explained = [np.empty((0, len(self.pooled.prior)))] * len(bags)
+        for rows, stacked in _filled_blocks(bags):
+            shares = [part.values for part in self.witnesses.observer.instance_shares(stacked)]
+            for row, own in zip(rows, stacked.holding(np.mean(shares, axis=0)).bags(), strict=True):
+                explained[row] = own
+        return explained
+
+    def to_arrays(self) -> Arrays:
+        witnesses = self.witnesses
+        return {
+            **witnesses.observer.to_arrays(),
+            **{f"support.{n}.vectors": vectors for n, vectors in enumerate(witnesses.support)},
+            **nested("blend", asdict(witnesses.blend)),
+            "subtasks": witnesses.subtasks,
+            **nested("coded", witnesses.coded.to_arrays()),
+            **nested("matched", witnesses.matched.to_arrays()),
+            **nested("pooled", asdict(self.pooled)),
+            **nested("threshold", asdict(self.corrector)),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "AutoModel":
+        support = [part["vectors"] for part in numbered(section("support", arrays))]
+        duals = (
+            Duals.from_arrays(section(n, arrays), len(support[0])) for n in ("coded", "matched")
+        )
+        blend = Blend(**section("blend", arrays))
+        return cls(
+            Witnesses(Observer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals),
+            Pooled(**section("pooled", arrays)),
+            Corrector(**section("threshold", arrays)),
+        )
+
+
+def fit_last_stage(
+    witnesses: Witnesses,
+    evidence: np.ndarray,
+    Y: np.ndarray,
+    folds: np.ndarray,
+    cost: float,
+    task_map: TaskMap,
+) -> tuple[AutoModel, np.ndarray]:
+    """The model, and its out-of-fold logits for the training bags."""
+    pooled = fit_pooled(evidence, Y)
+    corrector, logits = fit_corrector(*pooled(evidence), Y, folds, cost, task_map)
+    return AutoModel(witnesses, pooled, corrector), logits
+
+
+def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Stacked]]:
+    filled = np.flatnonzero([len(bag) for bag in bags])
+    for block in blocks(len(filled), 512):
+        yield filled[block], Stacked.of([bags[row] for row in filled[block]])

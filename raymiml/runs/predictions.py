@@ -1,0 +1,51 @@
+"""A model's outputs as tables: a row per sample, and a row per instance behind a label."""
+
+import numpy as np
+import pyarrow as pa
+
+from raymiml.data.dataset import LabeledData
+from raymiml.estimators.base import Estimator
+
+_MOST_INSTANCES = 3
+# An instance is listed if it has this share of the top one's score.
+_NEAR_THE_TOP = 0.5
+_TEXTS = pa.list_(pa.string())
+
+
+def prediction_tables(model: Estimator, data: LabeledData, explain: bool) -> list[pa.Table]:
+    """The predictions, and with `explain` the explanations too."""
+    scores, predicted = model._outputs(data)
+    names = model.label_names_
+    labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
+    columns = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}
+    explained = []
+    if explain:
+        keys, table = explanations(model, data, predicted)
+        columns["key_instances"] = pa.array(keys, _TEXTS)
+        explained = [table]
+    probabilities = model._verdict.probabilities(scores).round(6)
+    columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
+    return [pa.table(columns), *explained]
+
+
+def explanations(
+    model: Estimator, data: LabeledData, predicted: np.ndarray
+) -> tuple[list[list[str]], pa.Table]:
+    """Each bag's top instance per predicted label, and the table of those and their runners-up."""
+    keys: list[list[str]] = [[] for _ in predicted]
+    rows = []
+    for bag, scores in enumerate(model.explain(data)):
+        for label in np.flatnonzero(predicted[bag]):
+            own = scores[:, label]
+            best = np.argsort(-own, kind="stable")[:_MOST_INSTANCES]
+            for rank, place in enumerate(best[own[best] >= _NEAR_THE_TOP * own.max()], start=1):
+                name = str(data.instance_ids[bag][place] if data.instance_ids else place + 1)
+                keys[bag] += [name] if rank == 1 else []
+                score = round(float(own[place]), 6)
+                rows.append((data.ids[bag], model.label_names_[label], rank, name, score))
+    schema = pa.schema(
+        {"id": "str", "label": "str", "rank": "int64", "instance": "str", "score": "float64"}
+    )
+    return keys, pa.Table.from_pylist(
+        [dict(zip(schema.names, r, strict=True)) for r in rows], schema
+    )

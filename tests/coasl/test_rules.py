@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+
+from raymiml import CoASL, evaluate
+from raymiml.coasl.attention import BagBatch, pooled
+from raymiml.coasl.entry_rule import SAFE_POSITIVES
+from raymiml.coasl.selection import Evidence, swapped
+from raymiml.coasl.step import RULES
+from raymiml.data.noise import with_noise
+from tests.coasl.lessons import lesson_for, with_plan
+from tests.helpers import separable_vectors
+
+
+def choices(selection, Y, logits, epoch=1, **changes):
+    """Each peer's choice in the last of some epochs of one batch, with these logits throughout."""
+    Y, logits = torch.tensor(Y).float(), torch.tensor(logits).float()
+    rule = RULES[selection](with_plan(lesson_for(), selection=selection, **changes).plan, Y)
+    for number in range(epoch + 1):
+        rule.begin_epoch(number)
+        chosen = rule.choose(Evidence(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid())))
+    return chosen.numpy()
+
+
+def test_each_peer_doubts_its_own_lowest_ones_and_no_zero():
+    Y, rising = np.tile([[1], [0]], (10, 1)), np.arange(20.0)[:, None]
+    first, second = choices("entry", Y, np.stack([rising, -rising]), forget_rate=0.3)
+    assert np.flatnonzero(~first).tolist() == [0, 2, 4]
+    assert np.flatnonzero(~second).tolist() == [14, 16, 18]
+
+
+def test_a_rare_label_keeps_its_last_positives_however_low_they_score():
+    Y = np.zeros((100, 2))
+    Y[:60, 0], Y[:SAFE_POSITIVES, 1] = 1, 1
+    logits = np.random.default_rng(0).normal(size=(2, 100, 2)) - [0, 50]
+    chosen = choices("entry", Y, logits, forget_rate=0.9)
+    assert chosen[:, :, 1].all()
+    assert chosen[:, :60, 0].sum(axis=1).max() < 10
+
+
+def test_while_the_rate_is_estimated_each_peer_is_kept_from_a_probe_of_its_own():
+    Y, logits = np.ones((100, 1)), np.zeros((2, 100, 1))
+    held = ~swapped(torch.tensor(choices("entry", Y, logits, forget_rate="auto", ramp_epochs=2)))
+    assert held.sum(dim=(1, 2)).tolist() == [15, 15]
+    assert not held.all(dim=0).any()
+    assert choices("entry", Y, logits, epoch=2, forget_rate="auto", ramp_epochs=2).all()
+
+
+def test_decoupling_and_coteaching_plus_learn_where_the_peers_disagree():
+    Y = np.ones((6, 1))
+    logits = np.array([[9, 8, 1, 2, -1, -2], [9, 8, -1, -2, 1, 2]])[..., None]
+    assert choices("decoupling", Y, logits)[..., 0].tolist() == [[0, 0, 1, 1, 1, 1]] * 2
+    assert choices("decoupling", Y, logits, ramp_epochs=2).all()
+    kept = choices("coteaching_plus", Y, logits, forget_rate=0.5)[..., 0]
+    assert kept.tolist() == [[0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("weak", 0), ("weak", 0.5), ("missing", 0.4)])
+def test_the_noise_is_found_and_the_threshold_allows_for_it(kind, rate):
+    shape = {"n_labels": 12, "width": 20}
+    clean = separable_vectors(n_bags=1500, **shape)
+    data = with_noise(clean, kind, rate, np.random.default_rng(1))
+    settings = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "dropout": 0.1}
+    model = CoASL(**settings, random_state=0).fit(data)
+    assert model.forget_rate_ == pytest.approx(1 - clean.Y[data.Y == 1].mean(), abs=0.07)
+    assert model.missing_rate_ == pytest.approx(clean.Y[data.Y == 0].mean(), abs=0.05)
+    assert evaluate(model, separable_vectors(seed=1, **shape))["f1_micro"] > 0.9
+
+
+def test_pooling_is_a_softmax_over_each_bags_own_instances():
+    bags = BagBatch.of([np.zeros((size, 1)) for size in (3, 0, 2)])
+    logits, attention = 50 * torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0))
+    first, empty, last = pooled(logits, attention, bags)
+    for found, rows in ((first, slice(0, 3)), (last, slice(3, 5))):
+        torch.testing.assert_close(found, (logits[rows] * attention[rows].softmax(0)).sum(0))
+    assert (empty < -5).all()

@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+from raymiml import IMIMLC, LabeledData, evaluate, progress
+from raymiml.estimators import recipes
+from raymiml.imimlc import instances
+from raymiml.imimlc.stacked import Stacked
+from tests.helpers import separable_bags, separable_vectors
+
+
+def auto(**settings):
+    return IMIMLC(n_components=2, random_state=0, **settings)
+
+
+def test_the_instance_models_loss_is_the_noisy_ors_and_its_gradient_is_right():
+    rng = np.random.default_rng(0)
+    bags, weights = [rng.normal(size=(n, 3)) for n in (1, 4, 2)], rng.normal(size=(3, 2))
+    Y = np.array([[1, 0], [1, 1], [np.nan, 0]])
+    rest = Stacked.of(bags), np.ones(3), Y
+    odds = [np.exp(bag @ weights) for bag in bags]
+    absent = np.array([(1 - o / (1 + o.sum(1, keepdims=True))).prod(0) for o in odds])
+    expected = -np.nansum(np.log(abs(Y - absent))) + (weights**2).sum() / 2
+    loss, gradient = instances.objective(weights.ravel(), *rest)
+    assert loss == pytest.approx(expected)
+    slopes = approx_fprime(weights.ravel(), lambda flat: instances.objective(flat, *rest)[0])
+    np.testing.assert_allclose(gradient, slopes, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def overlapping():
+    return separable_bags(300, width=1), separable_bags(1500, width=1, seed=1)
+
+
+def test_probabilities_are_calibrated_on_new_bags(overlapping):
+    train, test = overlapping
+    p = auto().fit(train).predict_proba(test)
+    for low, high in ((0, 0.2), (0.2, 0.5), (0.5, 0.8), (0.8, 1)):
+        within = (low <= p) & (p <= high)
+        assert test.Y[within].mean() == pytest.approx(p[within].mean(), abs=0.07)
+
+
+def test_each_aim_wins_on_its_own_measure(overlapping):
+    train, test = overlapping
+    precise, thorough = (
+        auto(threshold={aim: 0.95}).fit(train).predict(test) == 1 for aim in ("precision", "recall")
+    )
+    assert test.Y[precise].mean() > 0.9 > test.Y[thorough].mean()
+    assert thorough[test.Y == 1].mean() > 0.9 > precise[test.Y == 1].mean()
+
+
+def test_labels_that_the_features_cannot_tell_are_not_claimed_with_confidence():
+    """In-sample scores would separate these perfectly."""
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(300, 20)), rng.random((300, 3)) < 0.3
+    assert abs(auto().fit(X[:200], Y[:200]).predict_proba(X[200:]) - 0.3).mean() < 0.1
+
+
+def test_vectors_are_bags_of_one():
+    data = separable_vectors()
+    bags = replace(data, X=list(data.X[:, None]))
+    np.testing.assert_array_equal(
+        auto().fit(data).predict_proba(data), auto().fit(bags).predict_proba(bags)
+    )
+
+
+def test_the_scaling_follows_the_data():
+    """The label lies in the small difference of two features that vary together."""
+    rng, stages = np.random.default_rng(0), []
+    common, own = rng.normal(size=(2, 300, 6))
+    X = np.hstack([common, common + 0.05 * own])
+    with progress.listening(stages.append):
+        model = auto().fit(X[:200], own[:200, :3] > 0)
+    assert next(s for s in stages if s.name == "Scaling").facts["views"].startswith("white")
+    assert evaluate(model, X[200:], own[200:, :3] > 0)["auc_macro"] > 0.75
+
+
+def test_inner_folds_keep_groups_whole():
+    data = replace(separable_bags(), groups=[n % 12 for n in range(120)])
+    filled, folds = recipes.taught(data, seed=0)
+    assert len(set(zip(filled.groups, folds, strict=True))) == 12
+    assert len(set(folds)) == recipes.N_FOLDS
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.errors.DataWarning")
+@pytest.mark.parametrize("n_bags", [1, 2, 4])
+def test_a_handful_of_bags_gives_finite_scores(n_bags):
+    data = LabeledData(separable_bags().X[:n_bags], np.eye(4)[:n_bags])
+    assert np.isfinite(IMIMLC().fit(data).decision_function(separable_bags().X)).all()
