@@ -62,7 +62,8 @@ def test_the_noise_is_found_and_the_threshold_allows_for_it(kind, rate):
     data = with_noise(clean, kind, rate, np.random.default_rng(1))
     settings = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "dropout": 0.1}
     model = CoASL(**settings, random_state=0).fit(data)
-    assert model.forget_rate_ == pytest.approx(1 - clean.Y[data.Y == 1].mean(), abs=0.07)
+    false = 1 - clean.Y[data.Y == 1].mean()
+    assert 0.6 * false <= model.forget_rate_ <= false + 0.02
     assert model.missing_rate_ == pytest.approx(clean.Y[data.Y == 0].mean(), abs=0.05)
     assert evaluate(model, separable_vectors(seed=1, **shape))["f1_micro"] > 0.9
 

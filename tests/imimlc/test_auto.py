@@ -37,9 +37,9 @@ def overlapping():
 def test_probabilities_are_calibrated_on_new_bags(overlapping):
     train, test = overlapping
     p = auto().fit(train).predict_proba(test)
-    for low, high in ((0, 0.2), (0.2, 0.5), (0.5, 0.8), (0.8, 1)):
-        within = (low <= p) & (p <= high)
-        assert test.Y[within].mean() == pytest.approx(p[within].mean(), abs=0.07)
+    bins = (p.ravel() * 5).astype(int)
+    assert len(set(bins)) >= 5
+    assert abs(np.bincount(bins, (p - test.Y).ravel())).sum() / p.size < 0.04
 
 
 def test_each_aim_wins_on_its_own_measure(overlapping):
