@@ -15,6 +15,7 @@ from raymiml.metrics import auc
 
 # The floor is read from as many entries as this share of the zeros, the ceiling of the ones.
 _FLOOR_SHARE, _CEILING_SHARE = 0.4, 0.1
+_WIDENING = 0.5
 # Weak scores give a floor and a ceiling on clean labels too. Belief in each rises between two AUCs.
 _FLOOR_AUC, _CEILING_AUC = (0.55, 0.65), (0.8, 0.9)
 _MOST_FALSE, _MOST_MISSED = 0.7, 0.8
@@ -44,7 +45,12 @@ def estimate_rates(scores: np.ndarray, Y: np.ndarray) -> Rates:
     if not 0 < n_ones < len(marks):
         return Rates()
     marked, strength = n_ones / len(marks), auc(Y, scores)
-    floor = _at_least(marks[: 1 + int(_FLOOR_SHARE * (len(marks) - n_ones))])
+    floor = 0.0
+    for _ in range(2):
+        # The scores learn some of the noise, so the very lowest understate it. The more noise
+        # there is, the wider a stretch can be read before true labels count for much in it.
+        share = _FLOOR_SHARE + _WIDENING * min(1, floor / marked)
+        floor = _at_least(marks[: 1 + int(share * (len(marks) - n_ones))])
     spurious = min(floor, _MOST_FALSE * marked) * np.interp(strength, _FLOOR_AUC, (0, 1))
     # False labels score as zeros do, and pull the AUC toward one half.
     strength = 0.5 + (strength - 0.5) / (1 - spurious / marked)

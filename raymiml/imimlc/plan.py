@@ -8,7 +8,7 @@ import numpy as np
 from raymiml.imimlc import coding
 
 _COMPONENTS = (1, 2, 4, 8, 16)
-_COMPONENTS_WITHOUT_VALIDATION = (4,)
+_USUAL_COMPONENTS = (4,)
 _SUBTASKS_PER_LABEL = {"auto": 2, "paper": 4}
 _THRESHOLD_COST = {"auto": 3.0, "paper": 1.0}
 
@@ -25,11 +25,10 @@ def filled_in(chosen: dict[str, Any], n_labels: int) -> dict[str, Any]:
 
 
 def mixture_sizes(chosen: dict[str, Any], has_validation: bool) -> tuple[int, ...]:
-    """`recipe="auto"` averages over them, and `recipe="paper"` picks one."""
+    """The sizes to try. Only `recipe="paper"` gains from a choice."""
     if chosen["n_components"] != "auto":
         return (chosen["n_components"],)
-    has_use_for_all = has_validation or chosen["recipe"] == "auto"
-    return _COMPONENTS if has_use_for_all else _COMPONENTS_WITHOUT_VALIDATION
+    return _COMPONENTS if has_validation and chosen["recipe"] == "paper" else _USUAL_COMPONENTS
 
 
 @dataclass(frozen=True)
