@@ -3,7 +3,6 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -43,8 +42,6 @@ class Variants:
         yield "", self._scores(*evidence)
         plain = recipes.groundwork_for(self._train, self._plan, map_here, views=["standard"])
         yield "Choice of scaling", self._scores(*self._evidence(plain, self._folds))
-        one = _one_mixture(groundwork)
-        yield "Five mixture sizes, not one", self._scores(*self._evidence(one, self._folds))
         for name, columns in _EVIDENCE_OF.items():
             kept = [column not in columns for column in auto.EVIDENCE]
             yield name, self._scores(*(part[..., kept] for part in evidence))
@@ -74,13 +71,6 @@ class Variants:
         verdict = recipes.verdict_for(logits, Y, "f1_micro")
         predicted = verdict.decide(scores - verdict.cuts, np.ones(len(scores), dtype=bool))
         return metrics.overall(self._test.Y, scores, predicted)
-
-
-def _one_mixture(whole: Groundwork) -> Groundwork:
-    """Only the third, which has 4 components."""
-    observer = replace(whole.observer, mixtures=whole.observer.mixtures[2:3])
-    described = [whole.described[2], *whole.described[len(whole.observer.mixtures) :]]
-    return replace(whole, observer=observer, described=described)
 
 
 @click.command(help=__doc__)

@@ -14,6 +14,7 @@ from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.backbones import Encoder, load_arrays
 from raymiml.coasl.networks import Peers, on_device
 from raymiml.coasl.plan import Architecture, Backbone
+from raymiml.limits import MOST_IMAGE_SIZE
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import Stage
 from raymiml.storage.model_file import Arrays
@@ -42,6 +43,16 @@ class Network:
     @property
     def backbone(self) -> Backbone | None:
         return self.shape if isinstance(self.shape, Backbone) else self.shape.backbone
+
+    def check_size(self) -> None:
+        """Refuse a shape, as a model file declares it, that the weights are too few for."""
+        if self.backbone and self.backbone.image_size > MOST_IMAGE_SIZE:
+            raise ValueError(f"its image_size is past the limit of {MOST_IMAGE_SIZE}")
+        if isinstance(shape := self.shape, Architecture):
+            inner = 1 if shape.backbone else shape.hidden_size
+            claimed = shape.n_peers * inner * max(shape.n_features, shape.n_labels)
+            if shape.n_peers > 2 or claimed > sum(array.size for array in self.weights.values()):
+                raise ValueError("its header declares a larger network than it has weights for")
 
     @cached_property
     def device(self) -> torch.device:

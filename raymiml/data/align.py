@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raymiml.data.dataset import Kind, LabeledData, numbered_labels
+from raymiml.data.dataset import Kind, LabeledData, as_bags, numbered_labels
 from raymiml.errors import DataWarning, InputError, counted, quoted
 
 
@@ -29,6 +29,12 @@ def align(data: LabeledData, schema: Schema) -> LabeledData:
 
 def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     """By name where both sides have names, and otherwise by position."""
+    if data._source != "the data" and {data.kind, schema.kind} == {"bags", "vectors"}:
+        # A file with a row per sample does not say which of the two it holds.
+        if data.kind == "vectors":
+            data = replace(data, X=as_bags(data))
+        elif all(len(bag) == 1 for bag in data.X):
+            data = replace(data, X=np.concatenate(data.X))
     if data.kind != schema.kind:
         hint = (
             " Put a single bag in a list."
@@ -50,15 +56,33 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         return data
     if data.feature_names == schema.feature_names:
         return data
-    position = {name: column for column, name in enumerate(data.feature_names)}
-    if missing := [name for name in schema.feature_names if name not in position]:
+    position = _positions(data.feature_names, schema.feature_names)
+    stems = tuple(f"{name}=" for name in data._origin.nominal)
+    # A nominal feature has a column per value, and a file need not hold every value.
+    if missing := [
+        n for n in schema.feature_names if n not in position and not n.startswith(stems)
+    ]:
         raise InputError(
             f"{data._source} lacks features that training used: {quoted(missing)}. "
             f"It has {quoted(data.feature_names)}."
         )
-    order = [position[name] for name in schema.feature_names]
-    X = data.X[:, order] if data.kind == "vectors" else [bag[:, order] for bag in data.X]
-    return replace(data, X=X, feature_names=schema.feature_names)
+    surplus = [
+        n for n in data.feature_names if n not in schema.feature_names and n.startswith(stems)
+    ]
+    if surplus:
+        message = f"{data._source} has values that training did not, so they count as none: "
+        warnings.warn(f"{message}{quoted(surplus)}.", DataWarning, stacklevel=2)
+    order = np.array([position.get(name, -1) for name in schema.feature_names])
+    X = [np.where(order < 0, 0, x[:, order]) for x in (data.X if data.kind == "bags" else [data.X])]
+    return replace(data, X=X if data.kind == "bags" else X[0], feature_names=schema.feature_names)
+
+
+def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:
+    """A name that differs from a wanted one only in case stands for it, if that is not there."""
+    lacking = set(wanted).difference(names)
+    by_lower = {name.lower(): name for name in lacking}
+    known = set(wanted)
+    return {n if n in known else by_lower.get(n.lower(), n): place for place, n in enumerate(names)}
 
 
 def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
@@ -68,7 +92,7 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
         raise InputError(f"{source} has no labels, so there is nothing to score against.")
     if data.label_names == wanted:
         return data
-    position = {name: column for column, name in enumerate(data.label_names)}
+    position = _positions(data.label_names, wanted)
     has = f"{source} has {counted(len(position), 'label')}"
     unrelated = bool(position) and position.keys().isdisjoint(wanted)
     trained_nameless = unrelated and wanted == numbered_labels(len(wanted))

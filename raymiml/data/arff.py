@@ -1,105 +1,123 @@
-"""Bags from relational ARFF, with the labels named by a Mulan XML file or found by position."""
+"""Bags from relational ARFF, and vectors from flat or sparse ARFF."""
 
 import logging
-import re
-from collections.abc import Sequence
-from xml.etree import ElementTree
+from typing import Any
 
 import numpy as np
 
+from raymiml import limits
+from raymiml.data.arff_features import Encoder
+from raymiml.data.arff_labels import label_names
 from raymiml.data.arff_syntax import Arff, Attribute, parse, split_row
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_cells import label_value
 from raymiml.data.options import ReadOptions, require_names
+from raymiml.data.owners import Owners
+from raymiml.data.table_roles import BAG_NAMES
 from raymiml.errors import InputError, quoted
+from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-_BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
-
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
-    arff = parse(source.read_text(), str(source))
-    names = [attribute.name for attribute in arff.attributes]
-    require_names(filter(None, [options.id, options.group]), names, source, "attribute")
+    text = read_text(source)
+    arff = parse(text, str(source))
+    by_name = {attribute.name: attribute for attribute in arff.attributes}
+    require_names(filter(None, [options.id, options.group]), by_name, source, "attribute")
     bags = [attribute for attribute in arff.attributes if attribute.kind == "relational"]
-    if len(bags) != 1:
+    if len(bags) > 1 or not by_name or not arff.rows:
         raise InputError(
-            f"{source}: bags need exactly one relational attribute, and there are {len(bags)}."
+            f"{source}: it needs attributes, at most one of them relational, and rows."
         )
-    bag = bags[0]
-    labels = _label_names(arff, bag, options, source)
+    bag, labels = next(iter(bags), None), label_names(arff, options, source)
+    taken = {options.id, options.group, *labels}
+    rest = [attribute for attribute in arff.attributes if attribute.name not in taken]
+    encoder, features = _encoder(arff, bag, rest, options, source)
+    others = [name for name in by_name if name not in labels and (bag or name not in features)]
+    limits.require_numbers(len(arff.rows) * (len(encoder.names) + len(by_name)), source, len(text))
+    X, Y, columns = _read_rows(arff, encoder if not bag else None, labels, others)
+    if bag:
+        texts = zip(columns.pop(bag.name), arff.rows, strict=True)
+        limits.require_numbers(text.count("\\n") * len(encoder.names), source, len(text))
+        X = [_bag(own, bag, encoder, place) for own, (place, _) in texts]
 
-    def column(name: str) -> list[tuple[str, str | None]]:
-        position = names.index(name)
-        return [(place, row[position]) for place, row in arff.rows]
-
-    leading = [name for name in names[: names.index(bag.name)] if name not in labels]
-    distinct = (n for n in leading if len({value for _, value in column(n)}) == len(arff.rows))
-    id_name = options.id or next((n for n in leading if n.lower() == "id"), next(distinct, None))
-    if unused := [n for n in names if n not in {bag.name, id_name, options.group, *labels}]:
+    id_name = options.id or _id_name(columns, options.group)
+    if unused := [name for name in columns if name not in (id_name, options.group)]:
         log.info("%s: these attributes are not used: %s.", source, quoted(unused))
-
-    inner = [child.name for child in bag.children]
-    features = list(options.features or inner)
-    require_names(features, inner, source, "attribute in the bag called")
-    picked = [inner.index(name) for name in features]
-    Y = [[_label(value, name, place) for place, value in column(name)] for name in labels]
+    found: dict[str, Any] = {"X": X, "Y": Y, "ids": columns.get(id_name)}
+    found["groups"] = columns.get(options.group)
+    if not bag and id_name and None not in found["ids"] and len(set(found["ids"])) < len(X):
+        found = _as_bags(arff, found, labels, options.group)
+    found["Y"] = found["Y"] if labels else None
+    roles = {"id": id_name, "group": options.group, "labels": labels, "unused": unused}
     return LabeledData(
-        [_bag(text, bag, picked, place) for place, text in column(bag.name)],
-        np.array(Y).T if labels else None,
-        labels or None,
-        features,
-        [value for _, value in column(id_name)] if id_name else None,
-        groups=[value for _, value in column(options.group)] if options.group else None,
+        **found,
+        label_names=labels or None,
+        feature_names=encoder.names,
         _source=str(source),
+        _origin=Origin({k: v for k, v in roles.items() if v}, frozenset(encoder.nominal)),
     )
 
 
-def _label_names(arff: Arff, bag: Attribute, options: ReadOptions, source: Location) -> list[str]:
-    """The label attributes, in the order of the ARFF file."""
-    names = [attribute.name for attribute in arff.attributes]
-    beside = source.parent / re.sub(r"(?i)\.arff$", ".xml", source.name)
-    xml = options.label_file or (beside if beside.is_file() else None)
-    wanted: Sequence[str]
-    if options.labels:
-        wanted = options.labels
-        require_names(wanted, names, source, "attribute")
-    elif xml:
-        wanted = _xml_labels(xml)
-        if not options.label_file and names[-1] == bag.name and set(wanted).isdisjoint(names):
-            return []
-        require_names(wanted, names, f"{source}, with the labels of {xml}", "attribute")
-    else:
-        after = arff.attributes[names.index(bag.name) + 1 :]
-        after = [
-            attribute for attribute in after if attribute.name not in (options.id, options.group)
+def _encoder(
+    arff: Arff, bag: Attribute | None, rest: list[Attribute], options: ReadOptions, source: Location
+) -> tuple[Encoder, set[str]]:
+    attributes = bag.children if bag else arff.attributes
+    place = {attribute.name: position for position, attribute in enumerate(attributes)}
+    usable = bag.children if bag else [a for a in rest if a.name.lower() not in ("id", *BAG_NAMES)]
+    features = options.features or [a.name for a in usable if a.kind != "string"]
+    require_names(features, place, source, "attribute in the bag called" if bag else "attribute")
+    return Encoder(attributes, [place[name] for name in features]), set(features)
+
+
+def _read_rows(
+    arff: Arff, encoder: Encoder | None, labels: list[str], others: list[str]
+) -> tuple[Any, np.ndarray, dict[Any, list[str | None]]]:
+    attributes = arff.attributes
+    place = {attribute.name: position for position, attribute in enumerate(attributes)}
+    X = np.empty((len(arff.rows), len(encoder.names) if encoder else 0))
+    Y = np.empty((len(arff.rows), len(labels)), dtype=np.float32)
+    columns: dict[Any, list[str | None]] = {name: [] for name in others}
+    for row, (at, line) in enumerate(arff.rows):
+        values = split_row(line, attributes, at)
+        own = {n: values.get(place[n], attributes[place[n]].left_out) for n in (*labels, *others)}
+        Y[row] = [_label(own[name], name, at) for name in labels]
+        for name in others:
+            columns[name].append(own[name])
+        if encoder:
+            encoder.fill(X[row], values, at)
+    return X, Y, columns
+
+
+def _id_name(columns: dict[str, list[str | None]], group: str | None) -> str | None:
+    named = (name for name in columns if name.lower() in ("id", *BAG_NAMES))
+    distinct = (
+        n for n, values in columns.items() if n != group and len(set(values)) == len(values)
+    )
+    return next(named, next(distinct, None))
+
+
+def _as_bags(arff: Arff, rows: dict[str, Any], labels: list[str], group: Any) -> dict[str, Any]:
+    """Weka's flat form of bags, in which the rows with one id are a bag."""
+
+    def coded(values: list[str]) -> tuple[np.ndarray, list[str]]:
+        place = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        return np.array([place[value] for value in values]), list(place)
+
+    def place(row: int) -> str:
+        return arff.rows[row][0]
+
+    owners = Owners.of(*coded(rows["ids"]))
+    found = {"X": owners.split(rows["X"][owners.order]), "ids": owners.ids}
+    found |= {"Y": owners.common(rows["Y"], labels, place)}
+    if group:
+        codes, names = coded(rows["groups"])
+        found["groups"] = [
+            names[code] for code in owners.common(codes[:, None], [group], place)[:, 0]
         ]
-        if others := [a.name for a in after if not _is_binary(a)]:
-            raise InputError(
-                f"{source}: {quoted(others)} follow the bag but are not declared {{0,1}}, so it is "
-                "not evident which attributes are labels. Name the labels, or their XML file, "
-                "with --labels."
-            )
-        wanted = [attribute.name for attribute in after]
-    return [name for name in names if name in set(wanted)]
-
-
-def _is_binary(attribute: Attribute) -> bool:
-    values = [str(value).lower() for value in attribute.values]
-    return attribute.kind == "nominal" and set(values) <= _BINARY
-
-
-def _xml_labels(source: Location) -> list[str]:
-    try:
-        root = ElementTree.fromstring(source.read_bytes())
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{source}: this is not readable XML: {error}.") from error
-    names = [element.get("name", "") for element in root.findall(".//{*}label")]
-    if not names:
-        raise InputError(f'{source}: there is no <label name="..."> element.')
-    return names
+    return found | {"instance_ids": owners.split(owners.order + 1)}
 
 
 def _label(value: str | None, name: str, place: str) -> float:
@@ -113,24 +131,11 @@ def _label(value: str | None, name: str, place: str) -> float:
     return number
 
 
-def _bag(text: str | None, bag: Attribute, picked: list[int], place: str) -> np.ndarray:
+def _bag(text: str | None, bag: Attribute, encoder: Encoder, place: str) -> np.ndarray:
     """Weka writes a bag without instances as an empty text or as a missing value."""
     lines = [line.strip() for line in (text or "").split("\n") if line.strip()]
-    instances = np.empty((len(lines), len(picked)))
-    for number, line in enumerate(lines, start=1):
+    instances = np.empty((len(lines), len(encoder.names)))
+    for number, (line, instance) in enumerate(zip(lines, instances, strict=True), start=1):
         at = f"{place}, instance {number}"
-        values = split_row(line, bag.children, at)
-        instances[number - 1] = [_number(values[i], bag.children[i].name, at) for i in picked]
+        encoder.fill(instance, split_row(line, bag.children, at), at)
     return instances
-
-
-def _number(value: str | None, name: str, place: str) -> float:
-    try:
-        # Python would read 1_0 as ten.
-        return float((value or "").replace("_", " "))
-    except ValueError:
-        shown = "?" if value is None else value[:40]
-        raise InputError(
-            f'{place}: attribute "{name}" holds "{shown}", which is not a number. Fill it in, or '
-            "choose the other attributes with --features."
-        ) from None

@@ -23,6 +23,8 @@ _KINDS = {
 
 # None is ARFF's missing value, an unquoted question mark.
 Row = list[str | None]
+# A sparse row gives only some attributes, by their positions.
+Values = dict[int, str | None]
 
 
 @dataclass
@@ -32,19 +34,24 @@ class Attribute:
     values: Row = field(default_factory=list)
     children: list["Attribute"] = field(default_factory=list)
 
+    @property
+    def left_out(self) -> str | None:
+        """What a sparse row leaves out is 0, which for a nominal attribute is its first value."""
+        return self.values[0] if self.kind == "nominal" else "0" if self.kind == "numeric" else ""
+
 
 @dataclass
 class Arff:
     relation: str
     attributes: list[Attribute]
-    # Each row with the place that messages name: the file and the line.
-    rows: list[tuple[str, Row]]
+    # Each row's text, after the place that messages name: the file and the line.
+    rows: list[tuple[str, str]]
 
 
 def parse(text: str, source: str) -> Arff:
     lines = _content_lines(text, source)
     relation, attributes = _header(lines, source)
-    return Arff(relation, attributes, [(at, split_row(line, attributes, at)) for at, line in lines])
+    return Arff(relation, attributes, list(lines))
 
 
 def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
@@ -57,7 +64,7 @@ def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
 def _header(lines: Iterator[tuple[str, str]], source: str) -> tuple[str, list[Attribute]]:
     relation = ""
     attributes: list[Attribute] = []
-    current = attributes
+    current, seen = attributes, set()
     for place, line in lines:
         match = _DECLARATION.fullmatch(line)
         keyword, name, rest = match.groups() if match else ("", "", "")
@@ -66,8 +73,9 @@ def _header(lines: Iterator[tuple[str, str]], source: str) -> tuple[str, list[At
             relation = f"{_unquote(name)} {rest}".strip()
         elif keyword == "attribute":
             attribute = _attribute(_unquote(name), rest, place)
-            if any(other.name == attribute.name for other in current):
+            if (id(current), attribute.name) in seen:
                 raise InputError(f'{place}: the attribute "{attribute.name}" is declared twice.')
+            seen.add((id(current), attribute.name))
             current.append(attribute)
             if attribute.kind == "relational":
                 if current is not attributes:
@@ -101,8 +109,7 @@ def _attribute(name: str, declared: str, place: str) -> Attribute:
     return Attribute(name, _KINDS[word])
 
 
-def split_row(line: str, attributes: list[Attribute], place: str) -> Row:
-    """A value for each attribute, from a dense or a sparse row."""
+def split_row(line: str, attributes: list[Attribute], place: str) -> Values:
     if line.startswith("{"):
         return _sparse_row(line, attributes, place)
     values = _split(line, place)
@@ -112,7 +119,7 @@ def split_row(line: str, attributes: list[Attribute], place: str) -> Row:
             f"{counted(len(attributes), 'attribute')}. Give exactly one value for each, with "
             "commas between them and points for decimals."
         )
-    return values
+    return dict(enumerate(values))
 
 
 def _split(line: str, place: str) -> Row:
@@ -131,22 +138,19 @@ def _split(line: str, place: str) -> Row:
     )
 
 
-def _sparse_row(line: str, attributes: list[Attribute], place: str) -> Row:
+def _sparse_row(line: str, attributes: list[Attribute], place: str) -> Values:
     braces = re.fullmatch(r"\{(.*)\}\s*(%.*)?", line)
     if not braces:
         raise InputError(f"{place}: the sparse row has no closing brace.")
-    # What a sparse row leaves out is 0, and for a nominal attribute that means its first value.
-    left_out = {"numeric": "0", "string": "", "relational": ""}
-    values = [a.values[0] if a.kind == "nominal" else left_out[a.kind] for a in attributes]
-    body, position, seen = braces[1].strip(), 0, set()
+    values: Values = {}
+    body, position = braces[1].strip(), 0
     while position < len(body):
         match = _SPARSE_VALUE.match(body, position)
-        if not match or int(match[1]) >= len(attributes) or int(match[1]) in seen:
+        if not match or int(match[1]) >= len(attributes) or int(match[1]) in values:
             raise InputError(
                 f'{place}: cannot read the sparse row at "{body[position:][:30].strip()}". Each '
                 f"entry is a new index from 0 to {len(attributes) - 1}, a space and a value."
             )
-        seen.add(int(match[1]))
         values[int(match[1])] = _value(match[2])
         position = match.end()
     return values

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import sparse
 from raymiml.errors import InputError, counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
-_LARGEST = 1e30
+LARGEST = 1e30
 
 _FORMS = (
     "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
@@ -101,20 +101,21 @@ def _common_width(widths: list[int], ids: list[str], noun: str) -> int:
     return usual
 
 
-def finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
-    def in_range(array: np.ndarray) -> bool:
-        return not array.size or bool(-_LARGEST <= array.min() <= array.max() <= _LARGEST)
+def in_range(array: np.ndarray) -> bool:
+    return not array.size or bool(-LARGEST <= array.min() <= array.max() <= LARGEST)
 
+
+def finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
     if isinstance(X[0], str) or (isinstance(X, np.ndarray) and in_range(X)):
         return
     for array, name in zip(X, ids, strict=True):
         if in_range(array):
             continue
-        *instance, feature = np.argwhere(~(np.abs(array) <= _LARGEST))[0]
+        *instance, feature = np.argwhere(~(np.abs(array) <= LARGEST))[0]
         place = f'bag "{name}", instance {instance[0] + 1}' if instance else f'sample "{name}"'
         column = f'"{feature_names[feature]}"' if feature_names else feature + 1
         value = array[(*instance, feature)]
-        fault = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {_LARGEST:g}"
+        fault = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST:g}"
         raise InputError(
             f"{place}: feature {column} is {'NaN' if np.isnan(value) else fault}. "
             f"Fill it in or remove the {'instance' if instance else 'sample'}."
@@ -133,7 +134,7 @@ def label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
             f"there are {counted(len(ids), 'sample')} but labels for {len(matrix):,}. "
             "Y needs a row for each sample."
         )
-    odd = ~(np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix))
+    odd = ~((matrix == 0) | (abs(matrix) == 1) | np.isnan(matrix))
     if odd.any():
         row, column = np.argwhere(odd)[0]
         raise InputError(
@@ -173,7 +174,7 @@ def per_instance(values: Any, bags: Any, ids: list[str], what: str) -> list[Any]
     if len(lists) != len(ids):
         raise InputError(f"there are {what} for {len(lists):,} of {counted(len(ids), 'bag')}.")
     for items, bag, name in zip(lists, bags, ids, strict=True):
-        if isinstance(items, str) or not isinstance(items, Sized) or len(items) != len(bag):
+        if isinstance(items, str) or not hasattr(items, "__len__") or len(items) != len(bag):
             raise InputError(
                 f'bag "{name}" has {counted(len(bag), "instance")}, and its {what} are '
                 f"{items!r:.60}. Give a list with one for each instance."

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from raymiml import limits
 from raymiml.data.dataset import LabeledData
 from raymiml.data.options import ReadOptions, require_names
-from raymiml.data.picture_list import resolve
+from raymiml.data.picture_files import resolve
 from raymiml.errors import InputError, listing
+from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -28,10 +30,10 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
         require_names([key], list(images[0]), source, "image key")
         return [image.get(key) for image in images]
 
-    names = [str(category["name"]).strip() for category in categories]
+    names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
     Y = None
     if "annotations" in content and (annotations or categories):
-        Y = _labels(images, categories, annotations, source)
+        Y = _labels(images, categories, annotations, names, source)
         if options.labels:
             require_names(options.labels, names, source, "category")
             Y, names = Y[:, [names.index(name) for name in options.labels]], list(options.labels)
@@ -57,7 +59,7 @@ def _parse(source: Location) -> dict[str, Any]:
         item.pop("segmentation", None)
         return item
 
-    text = source.read_text()
+    text = read_text(source)
     try:
         content = json.loads(text, object_pairs_hook=slim)
     except (ValueError, RecursionError) as error:
@@ -87,6 +89,7 @@ def _labels(
     images: list[dict[str, Any]],
     categories: list[dict[str, Any]],
     annotations: list[dict[str, Any]],
+    names: list[str],
     source: Location,
 ) -> np.ndarray:
     def positions(items: list[dict[str, Any]], key: str, noun: str) -> list[int]:
@@ -102,8 +105,13 @@ def _labels(
                 )
         return [known[_key(annotation[key])] for annotation in annotations]
 
-    Y = np.zeros((len(images), len(categories)), dtype=np.float32)
-    Y[positions(images, "image_id", "image"), positions(categories, "category_id", "category")] = 1
+    limits.require_numbers(len(images) * len(names), source)
+    # Categories that share a name are one label.
+    place = {name: column for column, name in enumerate(names)}
+    columns = np.array([place[str(category["name"]).strip()] for category in categories], dtype=int)
+    Y = np.zeros((len(images), len(names)), dtype=np.float32)
+    rows = positions(images, "image_id", "image")
+    Y[rows, columns[positions(categories, "category_id", "category")]] = 1
     return Y
 
 
@@ -115,7 +123,7 @@ def _key(value: str | float) -> str:
 def _picture_folder(source: Location, files: list[str]) -> Location:
     """The file does not say where its pictures are, so the usual layouts are tried."""
     here = Location.of(source.absolute).parent
-    part = source.name.rpartition(".")[0].rpartition("_")[2]
+    part = source.name.partition(".")[0].rpartition("_")[2]
     inner = (part, f"images/{part}", "images", "data")
     folders = [here, *(root / name for root in (here, here.parent) for name in inner), here.parent]
     for folder in folders:

@@ -16,7 +16,7 @@ from raymiml.storage.location import Location
 
 Kind = Literal["bags", "vectors", "pictures"]
 
-_PER_SAMPLE = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y")
+_PER_SAMPLE = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y", "_rows")
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
@@ -27,6 +27,21 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 def numbered_labels(n_labels: int) -> list[str]:
     """The names of labels that came without any."""
     return [f"label{number}" for number in range(1, n_labels + 1)]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a reader knows of its file.
+
+    columns: which became what. nominal: the columns that became a 0/1 feature per value, each
+    called `column=value`. carried: a table of those that are not learned from. other_parts: the
+    files that this one names for validation and test.
+    """
+
+    columns: dict[str, Any] = field(default_factory=dict)
+    nominal: frozenset[str] = frozenset()
+    carried: Any = None
+    other_parts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False)
@@ -58,6 +73,11 @@ class LabeledData:
     _nameless: bool = field(default=False, kw_only=True)
     # Y before noise was injected. It only measures how pure a selection is.
     _true_Y: Any = field(default=None, kw_only=True)
+    _origin: Origin = field(default_factory=Origin, kw_only=True)
+    # Per sample, its rows in a table, counted from 1.
+    _rows: Any = field(default=None, kw_only=True)
+    # While this is X itself, the samples need not be checked again.
+    _verified: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         try:
@@ -68,27 +88,32 @@ class LabeledData:
             raise InputError(f"{self._source}: {error}") from None
 
     def _check(self) -> None:
-        self.X = checks.as_sequence(self.X)
+        is_verified = self.X is self._verified is not None
+        self.X = self.X if is_verified else checks.as_sequence(self.X)
         n_samples = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
         if n_samples == 0:
             raise InputError("there are no samples.")
         if self.ids is None:
             self.ids = range(1, n_samples + 1)
         self.ids = checks.names(self.ids, n_samples, "ids", "sample", distinct=False)
-        self.X = checks.samples(self.X, self.ids)
+        self.X = self.X if is_verified else checks.samples(self.X, self.ids)
         if self.feature_names is not None:
             self.feature_names = checks.names(
                 self.feature_names, self.n_features, "feature names", "feature"
             )
-        checks.finite(self.X, self.ids, self.feature_names)
+        if not is_verified:
+            checks.finite(self.X, self.ids, self.feature_names)
         if self.groups is not None:
             self.groups = checks.names(self.groups, n_samples, "groups", "sample", distinct=False)
         if self.Y is not None:
             self._check_labels()
-        self.instance_ids = checks.per_instance(self.instance_ids, self.X, self.ids, "instance ids")
+        bags = self.X[:, None] if self.kind == "vectors" else self.X
+        self.instance_ids = checks.per_instance(self.instance_ids, bags, self.ids, "instance ids")
         self.instance_labels = checks.per_instance(
-            self.instance_labels, self.X, self.ids, "instance labels"
+            self.instance_labels, bags, self.ids, "instance labels"
         )
+        # A caller may go on to change X in place, so later copies check it again.
+        self._verified = None
 
     def _check_labels(self) -> None:
         self.Y = checks.label_matrix(self.Y, self.ids)
@@ -129,7 +154,8 @@ class LabeledData:
                 return None
             return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
 
-        return replace(self, **{name: take(getattr(self, name)) for name in _PER_SAMPLE})
+        taken = {name: take(getattr(self, name)) for name in _PER_SAMPLE}
+        return replace(self, **taken, _verified=taken["X"])
 
 
 def joined(parts: Sequence[LabeledData]) -> LabeledData:

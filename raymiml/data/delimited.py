@@ -1,152 +1,104 @@
-"""CSV and TSV as a table of text. The other readers give the cells their meaning."""
+"""CSV and TSV as a `Table`. Arrow reads a tidy file, and Python's slower reader any other."""
 
-import csv
-import io
-import logging
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator
 from functools import reduce
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raymiml.data.options import require_names
-from raymiml.errors import InputError, counted, quoted
+from raymiml.data.header import PADDING, Header, Row, read_header, rows_of
+from raymiml.data.table import Table, refuse_repeated
+from raymiml.data.table_roles import is_special_name
+from raymiml.errors import InputError, counted
+from raymiml.storage.documents import open_unpacked
 from raymiml.storage.location import Location
 
-log = logging.getLogger(__name__)
-
-_DELIMITERS = "\t,;"
-_ROWS_TO_LOOK_AT = 30
-_PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
+_REAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
+_ROWS_PER_BATCH = 10_000
 
 
-@dataclass(frozen=True)
-class TextTable:
-    """Cells and headers have no spaces around them, and no row is empty."""
-
-    source: Location
-    cells: pa.Table
-    delimiter: str
-    header_line: int
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.cells.column_names)
-
-    def find(self, *names: str) -> str | None:
-        """The first of `names` that heads a column, in any case."""
-        by_lower = {name.lower(): name for name in self.names}
-        found = (name if name in self.names else by_lower.get(name.lower()) for name in names)
-        return next(filter(None, found), None)
-
-    def require(self, name: str) -> str:
-        found = self.find(name) or name
-        require_names([found], self.names, self.source, "column")
-        return found
-
-    def texts(self, name: str) -> list[str]:
-        return list(self.cells[name].to_pylist())
-
-    def filled(self, name: str) -> list[str]:
-        texts = self.texts(name)
-        if "" in texts:
-            raise InputError(
-                f'{self.place(texts.index(""))}: column "{name}" is empty. Fill it in or remove '
-                "the row."
-            )
-        return texts
-
-    def place(self, row: int) -> str:
-        """The file and the line of a row. It reads the file again, so it is for messages."""
-        rows = _rows(self.source.read_text(), self.delimiter, self.source)
-        lines = (first for first, _, _ in rows if first > self.header_line)
-        return f"{self.source}, line {next(islice(lines, row, None), self.header_line + row + 1)}"
-
-
-def read_text_table(source: Location) -> TextTable:
-    text = source.read_text()
-    delimiter, header_line, last_header_line, header = _find_header(text, source)
-    body = "".join(islice(io.StringIO(text, newline=""), last_header_line, None))
-    positions = [str(position) for position in range(len(header))]
-    if not body.strip():
-        raise InputError(f"{source}: there are no rows below the header.")
-    try:
-        cells = pyarrow.csv.read_csv(
-            pa.BufferReader(body.encode()),
-            pyarrow.csv.ReadOptions(column_names=positions),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(" \t,;") else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        _refuse_ragged(text, delimiter, header_line, len(header), source)
-        raise InputError(f"{source}: this is not a readable CSV file: {error}") from error
-    columns = [pc.utf8_trim(column, _PADDING) for column in cells.columns]
-    has_text = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
-    named = _named_columns(header, [column.filter(has_text) for column in columns], source)
-    return TextTable(source, pa.table(named), delimiter, header_line)
-
-
-def _rows(text: str, delimiter: str, source: Location) -> Iterator[tuple[int, int, list[str]]]:
-    """The first line, the last line and the cells of each row that holds any text."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    first = 1
-    try:
-        for cells in reader:
-            if any(cell.strip(_PADDING) for cell in cells):
-                yield first, reader.line_num, [cell.strip(_PADDING) for cell in cells]
-            first = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{source}, line {first}: {error}. Is a quote left open?") from error
-
-
-def _find_header(text: str, source: Location) -> tuple[str, int, int, list[str]]:
-    """The delimiter that cuts most rows alike, and the first row that fills such columns."""
-    options = []
-    for delimiter in _DELIMITERS:
-        rows = list(islice(_rows(text, delimiter, source), _ROWS_TO_LOOK_AT))
-        if not rows:
-            raise InputError(f"{source}: the file is empty.")
-        widths = Counter(len(cells) for _, _, cells in rows if len(cells) > 1)
-        width, n_rows = widths.most_common(1)[0] if widths else (1, 0)
-        options.append((n_rows, delimiter, width, rows))
-    _, delimiter, width, rows = max(options, key=lambda option: option[0])
-    # A title fills a cell or two, and may have been padded to the table's width.
-    n_filled = np.array([sum(map(bool, cells)) for _, _, cells in rows])
-    is_header = (n_filled >= min(2, n_filled.max())) & (2 * n_filled > min(width, n_filled.max()))
-    first, last, header = rows[int(is_header.argmax())]
-    if is_header.argmax():
-        log.info("%s: the header is on line %d, and the text above it is skipped.", source, first)
-    return delimiter, first, last, header
-
-
-def _refuse_ragged(
-    text: str, delimiter: str, header_line: int, width: int, source: Location
-) -> None:
-    for line, _, cells in _rows(text, delimiter, source):
-        if line > header_line and len(cells) != width:
-            raise InputError(
-                f"{source}, line {line}: the row has {counted(len(cells), 'value')}, but the "
-                f"header on line {header_line} has {width}. Give one for each column, and put "
-                f"quotes around a value that holds {delimiter!r}."
-            )
-
-
-def _named_columns(
-    header: list[str], columns: list[pa.ChunkedArray], source: Location
-) -> dict[str, pa.ChunkedArray]:
-    """Without the nameless columns that are empty or come first, as pandas' row numbers do."""
-    for number, (name, column) in enumerate(zip(header, columns, strict=True), start=1):
+def read_text_table(source: Location, as_text: Collection[str] = ()) -> Table:
+    """`as_text` names columns that hold names, even if those look like numbers."""
+    header = read_header(source)
+    refuse_repeated(header.names, source)
+    columns = _by_arrow(source, header, {name.lower() for name in as_text})
+    columns = columns or _by_python(source, header)
+    for number, (name, column) in enumerate(zip(header.names, columns, strict=True), start=1):
+        # A nameless first column is pandas' or R's row names.
         if not name and number > 1 and pc.any(pc.not_equal(column, "")).as_py():
             raise InputError(f"{source}: column {number} has values but no header. Name it.")
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{source}: more than one column is called {quoted(repeated)}.")
-    return {name: column for name, column in zip(header, columns, strict=True) if name}
+    named = {name: column for name, column in zip(header.names, columns, strict=True) if name}
+    first = [row.cells[0] for row in header.below]
+    if not header.names[0] and not all(map(str.isdecimal, first)):
+        named = {"id" if "id" not in named else "row name": columns[0]} | named
+
+    def place(row: int) -> str:
+        """It reads the file again, so it is for messages."""
+        return f"{source}, line {next(islice(_body(source, header), row, None)).line}"
+
+    rest = header.delimiter, header.n_labels, header.is_short
+    return Table(str(source), source.parent, pa.table(named), place, *rest)
+
+
+def _body(source: Location, header: Header) -> Iterator[Row]:
+    return (row for row in rows_of(source, header.delimiter) if row.line > header.row.line)
+
+
+def _by_arrow(source: Location, header: Header, as_text: set[str]) -> list[pa.ChunkedArray] | None:
+    """None if the file has anything that the two readers might take differently."""
+    types = {}
+    for position, name in enumerate(header.names):
+        cells = (row.cells[position] for row in header.below if position < len(row.cells))
+        is_name = not name or name.lower() in as_text or is_special_name(name)
+        # Beside semicolons, a point may be a thousands separator.
+        is_real = not is_name and header.delimiter != ";" and any(map(_REAL.fullmatch, cells))
+        types[str(position)] = pa.float64() if is_real else pa.string()
+    try:
+        with open_unpacked(source) as file:
+            file.seek(header.row.end)
+            cells = pyarrow.csv.read_csv(
+                file,
+                pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**22),
+                pyarrow.csv.ParseOptions(delimiter=header.delimiter),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+            )
+    except pa.ArrowInvalid:
+        return None
+    columns = [pc.utf8_trim(c, PADDING) if c.type == pa.string() else c for c in cells.columns]
+    texts = [column for column in columns if column.type == pa.string()]
+    if any(pc.any(pc.match_substring_regex(pc.unique(c), '^"|[\r\n]')).as_py() for c in texts):
+        return None
+    if len(texts) < len(columns):
+        return columns
+    has_text = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
+    return [column.filter(has_text) for column in columns]
+
+
+def _by_python(source: Location, header: Header) -> list[pa.ChunkedArray]:
+    rows = (_checked(row, header, source) for row in _body(source, header))
+    batches = []
+    while batch := list(islice(rows, _ROWS_PER_BATCH)):
+        batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
+    return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+
+
+def _checked(row: Row, header: Header, source: Location) -> list[str]:
+    width, delimiter = len(header.names), header.delimiter
+    for cell in row.cells:
+        if "\n" in cell or "\r" in cell:
+            lines = cell.splitlines()[1:]
+            if any(line.count(delimiter) >= width - 1 for line in lines):
+                raise InputError(
+                    f"{source}, line {row.line}: a quote opens here and swallows the next rows. "
+                    "Check that you close every quote."
+                )
+    if len(row.cells) < width - (not header.names[-1]) or any(row.cells[width:]):
+        raise InputError(
+            f"{source}, line {row.line}: the row has {counted(len(row.cells), 'value')}, but the "
+            f"header on line {header.row.line} has {len(header.row.cells)}. Give one for each "
+            f"column, and put quotes around a value that holds {delimiter!r}."
+        )
+    return [*row.cells, ""][:width]

@@ -1,80 +1,134 @@
-"""Bags from a MATLAB file: a cell array with a matrix per bag, and a matrix of labels."""
+"""Bags or vectors from a MATLAB file: a cell array or a flat matrix, and a matrix of labels."""
 
-import io
-import subprocess
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.io
 from scipy import sparse
 
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin, in_natural_order, joined
+from raymiml.data.mat_variables import Variables, load_variables
 from raymiml.data.options import ReadOptions, require_names
+from raymiml.data.owners import Owners
 from raymiml.errors import InputError, counted, listing, quoted
 from raymiml.storage.location import Location
 
 _NAME_VARIABLES = ("label_names", "class_names", "class_name")
 _LABEL_VARIABLES = ("targets", "target", "labels", "y")
-_TRIAL = "import io, sys, scipy.io; scipy.io.loadmat(io.BytesIO(sys.stdin.buffer.read()))"
-
-Variables = dict[str, Any]
 
 
 def read_mat(source: Location, options: ReadOptions) -> LabeledData:
+    """Several features with as many labels, such as a train and a test pair, are joined."""
     options.refuse_label_file(source, "a MAT file")
-    variables = _load(source)
-    named = [*(options.features or ()), *(options.labels or ()), options.id, options.group]
-    require_names(filter(None, named), list(variables), source, "variable")
+    variables = _by_short_names(load_variables(source), options)
+    features, labels = options.features or (), options.labels or ()
+    named = filter(None, [*features, *labels, options.id, options.group])
+    require_names(named, list(variables), source, "variable")
+    if not len(features) == len(labels) > 1:
+        return _read(variables, options, source)
+    parts = [
+        _read(variables, replace(options, features=[x], labels=[y]), source)
+        for x, y in zip(features, labels, strict=True)
+    ]
+    if len({(part.kind, part.n_features, part.Y.shape[1]) for part in parts}) > 1:
+        raise InputError(f"{source}: {quoted(features)} differ in their features or labels.")
+    return replace(joined(parts), ids=None)
 
+
+def _by_short_names(variables: Variables, options: ReadOptions) -> Variables:
+    """A struct's field goes by its own name, unless that is taken or its full name is asked for."""
+    named = {*(options.features or ()), *(options.labels or ()), options.id, options.group}
+    short = [name.rpartition(".")[2] for name in variables]
+    return {
+        own if short.count(own) == 1 and name not in named else name: value
+        for own, (name, value) in zip(short, variables.items(), strict=True)
+    }
+
+
+def _read(variables: Variables, options: ReadOptions, source: Location) -> LabeledData:
+    named = [*(options.features or ()), *(options.labels or ()), options.id, options.group]
     others = {name: value for name, value in variables.items() if name not in named}
-    # Some files keep instance labels, or lists of indices, in cells beside the bags.
-    cells = [n for n, v in others.items() if _holds_bags(v) and n.lower() not in _LABEL_VARIABLES]
-    proper = [name for name in cells if any(min(c.shape) > 1 for c in variables[name].flat)]
-    bag_name = _choose(options.features or proper or cells, "the bags", "--features", source)
-    if bag_name is None or not _holds_bags(variables[bag_name]):
+    name = _choose(options.features or _candidates(others), "the samples", "--features", source)
+    if name is None or not (_holds_bags(variables[name]) or _is_matrix(variables[name])):
         raise InputError(
-            f"{source}: found no cell array with a matrix for each bag. The variables are "
-            f"{listing(f'{name} {np.shape(value)}' for name, value in variables.items())}."
+            f"{source}: found no cell array with a matrix for each bag, and no matrix of features. "
+            f"The variables are {listing(f'{n} {np.shape(v)}' for n, v in variables.items())}."
         )
-    bags = list(variables[bag_name].flat)
+    others.pop(name, None)
+    is_flat, owners = _is_matrix(variables[name]), None
+    X: Any = _dense(variables[name]) if is_flat else list(variables[name].flat)
+    ids = _texts(variables, options.id, source) if options.id else None
+    groups: Any = _texts(variables, options.group, source) if options.group else None
+    if is_flat and ids is None:
+        _refuse_unnamed_index(others, len(X), name, source)
+    elif is_flat and ids and len(set(ids)) < len(ids) == len(X) and None not in ids:
+        owners = _owners(ids)
+        X, ids = owners.split(X[owners.order]), list(owners.ids)
 
     label_name = _choose(
-        options.labels or _label_candidates(others, len(bags)), "the labels", "--labels", source
+        options.labels or _label_candidates(others, len(X)), "the labels", "--labels", source
     )
-    Y = None if label_name is None else _by_bag(variables, label_name, len(bags), source)
-    listed = next(
-        (_texts(variables, name, source) for name in _NAME_VARIABLES if name in variables), None
-    )
+
+    def per_sample(values: np.ndarray, variable: str) -> np.ndarray:
+        if not owners or len(values) != len(owners.of_row):
+            return values
+        return owners.common(values, [variable] * values.shape[1], lambda row: source)
+
+    Y = None
+    if label_name:
+        is_by_row = owners is not None and len(X) not in np.shape(variables[label_name])
+        n_rows = len(owners.of_row) if owners and is_by_row else len(X)
+        Y = per_sample(_by_bag(variables, label_name, n_rows, source), label_name)
+    if groups and owners:
+        names, codes = np.unique(np.array(groups, dtype=str), return_inverse=True)
+        groups = names[per_sample(codes[:, None], str(options.group))[:, 0]]
+    listed = next((_texts(variables, n, source) for n in _NAME_VARIABLES if n in variables), None)
+    columns = {"features": name, "labels": label_name, "id": options.id, "group": options.group}
     return LabeledData(
-        bags,
+        X,
         Y,
         None if Y is None else listed,
-        ids=_texts(variables, options.id, source) if options.id else None,
-        groups=_texts(variables, options.group, source) if options.group else None,
+        ids=ids,
+        instance_ids=owners and owners.split(owners.order + 1),
+        groups=groups,
         _source=str(source),
+        _origin=Origin({role: name for role, name in columns.items() if name}),
     )
 
 
-def _load(source: Location) -> Variables:
-    content = source.read_bytes()
-    # A damaged file can crash SciPy's parser outright, so another process goes first.
-    trial = subprocess.run([sys.executable, "-Pc", _TRIAL], input=content, capture_output=True)
-    if trial.returncode not in (0, 1):
-        raise InputError(f"{source}: this MAT file is damaged, or too large to fit in memory.")
-    try:
-        # No squeezing: it would turn a bag of one instance into a vector.
-        variables = scipy.io.loadmat(io.BytesIO(content))
-    except NotImplementedError as error:
-        raise InputError(
-            f"{source}: this is a MAT file of version 7.3. Save it with save(..., '-v7')."
-        ) from error
-    except Exception as error:  # SciPy raises a dozen kinds of error for a damaged file.
-        raise InputError(
-            f"{source}: this is not a MAT file, or it is damaged or cut short ({error})."
-        ) from error
-    return {name: value for name, value in variables.items() if not name.startswith("__")}
+def _candidates(variables: Variables) -> list[str]:
+    # Some files keep instance labels, or lists of indices, in cells beside the bags.
+    rest = {name: v for name, v in variables.items() if name.lower() not in _LABEL_VARIABLES}
+    cells = [name for name, value in rest.items() if _holds_bags(value)]
+    proper = [name for name in cells if any(min(c.shape) > 1 for c in rest[name].flat)]
+    flat = [name for name, value in rest.items() if _is_matrix(value) and min(value.shape) > 1]
+    return proper or [name for name in flat if not _is_binary(rest[name])] or cells or flat
+
+
+def _owners(ids: Sequence[Any]) -> Owners:
+    """Bags in the order of their numbers, which is that of a label matrix with a row per bag."""
+    names = in_natural_order(set(ids))
+    place = {name: number for number, name in enumerate(names)}
+    return Owners.of(np.array([place[name] for name in ids]), names)
+
+
+def _refuse_unnamed_index(others: Variables, n_rows: int, name: str, source: Location) -> None:
+    matrices = {key: value for key, value in others.items() if _is_matrix(value)}
+    for key, value in matrices.items():
+        n_bags = len(np.unique(_dense(value))) if sorted(value.shape) == [1, n_rows] else n_rows
+        by_bag = [n for n, v in matrices.items() if n_bags in v.shape and _is_binary(v)]
+        if 2 < n_bags < n_rows and (by_bag or "bag" in key.lower()):
+            raise InputError(
+                f'{source}: the rows of "{name}" could be samples, or instances of the bags that '
+                f'"{key}" numbers. For bags, give --id {key}'
+                f"{f' --labels {by_bag[0]}' if by_bag else ''}. For samples, remove that variable."
+            )
+
+
+def _is_binary(value: Any) -> bool:
+    matrix = _dense(value)
+    return bool((np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all())
 
 
 def _is_matrix(value: Any) -> bool:
@@ -97,8 +151,7 @@ def _label_candidates(variables: Variables, n_bags: int) -> list[str]:
     def could_serve(name: str, matrix: np.ndarray) -> bool:
         if name.lower() in _LABEL_VARIABLES:
             return True
-        binary = (np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all()
-        return n_bags in matrix.shape and min(matrix.shape) > 1 and bool(binary)
+        return n_bags in matrix.shape and min(matrix.shape) > 1 and _is_binary(matrix)
 
     return [
         n for n, value in variables.items() if _is_matrix(value) and could_serve(n, _dense(value))
@@ -117,8 +170,8 @@ def _by_bag(variables: Variables, name: str, n_bags: int, source: Location) -> n
     matrix = _dense(variables[name])
     if n_bags not in matrix.shape:
         raise InputError(
-            f'{source}: there are {counted(n_bags, "bag")}, but "{name}" is {matrix.shape[0]} by '
-            f"{matrix.shape[1]}. It needs a row or a column for each bag."
+            f'{source}: there are {counted(n_bags, "sample")}, but "{name}" is {matrix.shape[0]} '
+            f"by {matrix.shape[1]}. It needs a row or a column for each sample."
         )
     if matrix.shape == (n_bags, n_bags) and not np.array_equal(matrix, matrix.T, equal_nan=True):
         raise InputError(

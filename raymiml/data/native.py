@@ -6,33 +6,32 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from raymiml import limits
 from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions, require_names
-from raymiml.data.picture_list import resolve
+from raymiml.data.picture_files import resolve
+from raymiml.data.table import is_list, refuse_repeated
 from raymiml.errors import InputError, counted, quoted, suggestion
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
 
 
-def read_parquet(source: Location, options: ReadOptions) -> LabeledData:
-    with source.open() as file:
-        try:
-            table = pq.ParquetFile(file).read()
-            table.validate(full=True)
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise InputError(f"{source}: this is not a readable Parquet file: {error}") from error
-    return from_table(table, options, str(source), source.parent)
+def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
+    """It has a column of lists of numbers, or of paths beside lists of names."""
+    lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
+    if "instances" in schema.names or not lists.keys().isdisjoint(options.features or ["features"]):
+        return True
+    has_paths = "path" in schema.names and not any(map(pa.types.is_floating, schema.types))
+    return (has_paths and "labels" in lists) or any(map(is_list, lists.values()))
 
 
 def from_table(table: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:
     """`folder` is where the paths of pictures start."""
     options.refuse_label_file(source, "a table in the native layout")
     present = table.column_names
-    if repeated := {name for name in present if present.count(name) > 1}:
-        raise InputError(f"{source}: more than one column is called {quoted(sorted(repeated))}.")
+    refuse_repeated(present, source)
     if table.num_rows == 0:
         raise InputError(f"{source}: there are no samples.")
 
@@ -52,7 +51,8 @@ def from_table(table: pa.Table, options: ReadOptions, source: str, folder: Locat
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
-            given or [None] * len(bag) for given, bag in zip(instance_labels, X, strict=True)
+            given or [None] * len(np.atleast_2d(bag))
+            for given, bag in zip(instance_labels, X, strict=True)
         ]
     return LabeledData(
         X,
@@ -98,10 +98,6 @@ def _paths(table: pa.Table, name: str, source: str) -> list[str] | None:
     return paths
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _lengths(lists: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
@@ -109,10 +105,10 @@ def _lengths(lists: pa.Array) -> np.ndarray:
 def _samples(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
     """Bags as views of one array, or vectors, with no Python object per number."""
     cells = table[name].combine_chunks()
-    is_bags = _is_list(cells.type) and _is_list(cells.type.value_type)
+    is_bags = is_list(cells.type) and is_list(cells.type.value_type)
     rows = cells.flatten() if is_bags else cells
     numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
-    if not _is_list(rows.type) or not any(test(rows.type.value_type) for test in numeric):
+    if not is_list(rows.type) or not any(test(rows.type.value_type) for test in numeric):
         raise InputError(
             f'{source}: column "{name}" has the type {cells.type}. Bags are lists of lists of '
             "numbers, and vectors are lists of numbers."
@@ -160,6 +156,7 @@ def _labels(
         return None, None, False
 
     position = {label: column for column, label in enumerate(names)}
+    limits.require_numbers(len(ids) * len(names), source)
     Y = np.zeros((len(ids), len(names)), dtype=np.float32)
     Y[[row is None for row in present]] = np.nan
     for lists, value in ((present, 1.0), (unknown, np.nan)):

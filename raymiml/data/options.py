@@ -1,7 +1,7 @@
 """The reader's keywords, which say what a file does not make evident."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raymiml.errors import InputError, suggestion
 from raymiml.storage.location import Location
@@ -16,6 +16,9 @@ class ReadOptions:
     features: Sequence[str] | None = None
     id: str | None = None
     group: str | None = None
+    # The names that a model knows, which settle what would otherwise be ambiguous.
+    expected_features: Sequence[str] = field(default=(), compare=False)
+    expected_labels: Sequence[str] = field(default=(), compare=False)
 
     def refuse_label_file(self, source: object, form: str) -> None:
         if self.label_file:

@@ -6,24 +6,57 @@ from typing import Any
 
 import pyarrow as pa
 
+from raymiml.data import native
 from raymiml.data.arff import read_arff
 from raymiml.data.coco import read_coco
 from raymiml.data.dataset import LabeledData
+from raymiml.data.delimited import read_text_table
 from raymiml.data.digits import DEMO_PREFIX, read_demo
 from raymiml.data.mat import read_mat
-from raymiml.data.native import from_table, read_parquet
 from raymiml.data.options import ReadOptions
-from raymiml.data.picture_list import read_picture_folder, read_picture_list
+from raymiml.data.parquet import parquet_table
+from raymiml.data.picture_files import read_picture_folder
+from raymiml.data.table import Table
+from raymiml.data.table_samples import read_table
+from raymiml.data.voc import read_voc, voc_root
+from raymiml.data.yolo import read_yolo, yolo_config
 from raymiml.errors import InputError, listing
+from raymiml.storage.documents import plain_name
 from raymiml.storage.location import Location, PathLike
 
+
+def from_arrow(cells: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:
+    if native.is_native(cells.schema, options):
+        return native.from_table(cells, options, source, folder)
+    return read_table(Table.of(cells, source, folder), options)
+
+
+def _read_parquet(source: Location, options: ReadOptions) -> LabeledData:
+    return from_arrow(parquet_table(source), options, str(source), source.parent)
+
+
+def _read_delimited(source: Location, options: ReadOptions) -> LabeledData:
+    if root := voc_root(source):
+        return read_voc(source, root, options)
+    as_text = filter(None, [options.id, options.group, *(options.labels or ())])
+    return read_table(read_text_table(source, list(as_text)), options)
+
+
+def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
+    if root := voc_root(source):
+        return read_voc(source, root, options)
+    if config := yolo_config(source):
+        return read_yolo(config, options, source)
+    return read_picture_folder(source, options)
+
+
 _READERS: dict[str, Callable[[Location, ReadOptions], LabeledData]] = {
-    ".parquet": read_parquet,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_delimited),
+    ".parquet": _read_parquet,
     ".arff": read_arff,
     ".mat": read_mat,
-    ".csv": read_picture_list,
-    ".tsv": read_picture_list,
     ".json": read_coco,
+    **dict.fromkeys((".yaml", ".yml"), read_yolo),
 }
 _LABEL_FILES = (".xml", *_READERS)
 
@@ -40,28 +73,40 @@ def read_dataset(
     labels: a second file that names the labels, or the names of label columns or variables.
     features, id, group: the columns or variables that hold these, where it is not evident.
     """
-    label_file = Location.of(labels) if is_label_file(labels) else None  # type: ignore[arg-type]
-    options = ReadOptions(
+    return read_with(path, read_options(labels, features, id, group))
+
+
+def read_options(
+    labels: Any = None, features: Any = None, id: str | None = None, group: str | None = None
+) -> ReadOptions:
+    label_file = Location.of(labels) if is_label_file(labels) else None
+    return ReadOptions(
         label_file, None if label_file else _names(labels), _names(features), id, group
     )
+
+
+def read_with(path: Any, options: ReadOptions) -> LabeledData:
     if not isinstance(path, str | os.PathLike):
-        return from_table(_as_table(path), options, "the table", Location.of("."))
+        return from_arrow(_as_table(path), options, "the table", Location.of("."))
     if os.fspath(path).startswith(DEMO_PREFIX):
         options.refuse_all(path, "demo data")
         return read_demo(os.fspath(path))
     source = Location.of(path)
-    if source.is_dir() and not source.name.lower().endswith(tuple(_READERS)):
-        return read_picture_folder(source, options)
     for ending, reader in _READERS.items():
-        if source.name.lower().endswith(ending):
+        if plain_name(source.name).lower().endswith(ending):
             return reader(source, options)
+    if source.is_dir():
+        return _read_folder(source, options)
     source.open().close()
-    raise InputError(f"{source}: raymiml reads files whose names end in {listing(_READERS)}.")
+    raise InputError(
+        f"{source}: raymiml reads files whose names end in {listing(_READERS)}. Save a "
+        "spreadsheet as CSV."
+    )
 
 
 def is_label_file(labels: object) -> bool:
     if isinstance(labels, str):
-        return labels.lower().partition("?")[0].endswith(_LABEL_FILES)
+        return plain_name(labels.lower().partition("?")[0]).endswith(_LABEL_FILES)
     return isinstance(labels, os.PathLike)
 
 

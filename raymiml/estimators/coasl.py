@@ -2,9 +2,10 @@
 
 import logging
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
@@ -23,6 +24,7 @@ from raymiml.estimators.settings import (
     Whole,
 )
 from raymiml.estimators.verdict import Verdict
+from raymiml.limits import MOST_IMAGE_SIZE
 from raymiml.noise_model import estimate_rates, fit_noise
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
+
+ImageSize = Annotated[int, Field(ge=1, le=MOST_IMAGE_SIZE)]
 
 _SECONDS_PER_VECTOR = 1e-4
 _SECONDS_PER_PICTURE = 0.05
@@ -85,7 +89,7 @@ class CoASL(Estimator):
         backbone: str = "resnet50",
         pretrained: SwitchOrPath = True,
         freeze_backbone: bool = False,
-        image_size: Count = 224,
+        image_size: ImageSize = 224,
         augment: bool = True,
         hidden_size: Count | Auto = "auto",
         dropout: Share | Auto = "auto",
@@ -300,6 +304,8 @@ class CoASL(Estimator):
         architecture = Architecture(**shape | {"backbone": backbone})
         self._peers = Network(architecture, section("network", arrays))
         self._frozen = frozen and Network(Backbone(**frozen), section("frozen", arrays))
+        for network in filter(None, (self._peers, self._frozen)):
+            network.check_size()
         self.epoch_ = header["epoch"]
         self.forget_rate_, self.missing_rate_ = header["forget_rate"], header["missing_rate"]
 

@@ -47,7 +47,7 @@ def predict_file(
 
 
 def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:
-    data = reader.read(path, model._reading)
+    data: LabeledData = reader.read(path, model._reading, model._schema)
     if data.kind == model._schema.kind == "pictures":
         require_pictures(data.X)
     return data

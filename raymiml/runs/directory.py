@@ -17,6 +17,7 @@ from raymiml.cluster.connection import refuse_temporary
 from raymiml.errors import InputError, listing
 from raymiml.runs.job import Job
 from raymiml.runs.parts import Parts
+from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
@@ -133,7 +134,7 @@ class RunDirectory:
         (self / name).write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def read_json(self, name: str) -> dict[str, Any]:
-        text = (self / name).read_text()
+        text = read_text(self / name)
         try:
             return dict(json.loads(text))
         except (TypeError, ValueError) as error:

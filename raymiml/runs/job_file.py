@@ -2,38 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
-
-import yaml
+from typing import Any
 
 from raymiml.errors import InputError
+from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves every scalar but null as text, for each setting's own type to convert.
-
-    YAML's guesses would make a label `no` false, an id `007` seven, and `1e-4` text.
-    """
-
-    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f'the key "{key.value}" is given twice'
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def read_job_file(source: Location) -> dict[str, Any]:
-    content = _parse(source.read_text(), str(source)) or {}
+    content = parse_yaml(read_text(source), source) or {}
     if not isinstance(content, dict):
         raise InputError(f"{source}: a job file holds sections such as `data:` and `model:`.")
     return content
@@ -45,7 +22,7 @@ def parse_override(text: str) -> dict[str, Any]:
     if not equals or not path.strip():
         raise InputError(f'--set takes KEY=VALUE, such as model.k=4, and got "{text}".')
     is_yaml = value.strip() in ("", "null") or value.lstrip()[0] in "[{'\""
-    nested: Any = _parse(value, f"--set {path}") if is_yaml else value.strip()
+    nested: Any = parse_yaml(value, f"--set {path}") if is_yaml else value.strip()
     for key in reversed(path.split(".")):
         nested = {key.strip(): nested}
     return dict(nested)
@@ -66,18 +43,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _parse(text: str, source: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = (
-            " Use plain spaces, not tabs or no-break spaces." if {"\t", "\xa0"} & set(text) else ""
-        )
-        raise InputError(
-            f"{source}{line}: this is not valid YAML: {error.problem}.{hint}"
-        ) from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"{source}: this is not valid YAML: {error}") from error

@@ -55,7 +55,8 @@ def load_parts(job: Job) -> Parts:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
     require_labels(whole)
-    given = {name: _read_held_out(job, name) for name in PARTS[1:] if getattr(job.data, name)}
+    files = {n: getattr(job.data, n) or whole._origin.other_parts.get(n) for n in PARTS[1:]}
+    given = {name: _read_held_out(job, path, whole) for name, path in files.items() if path}
     fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
     fingerprints["samples"] = sample_digest(whole)
     whole = _subsampled(_with_enough_labels(whole, job.data.min_labels), job)
@@ -106,10 +107,10 @@ def _subsampled(data: LabeledData, job: Job) -> LabeledData:
     return data[np.sort(order[: max(1, round(job.data.subsample * len(data)))])]
 
 
-def _read_held_out(job: Job, name: str) -> LabeledData:
+def _read_held_out(job: Job, path: str, train: LabeledData) -> LabeledData:
     """A file that is not split has no need of the group column."""
     optional = {"group": job.data.group} if job.data.group else None
-    return replace(job.data, group=None).read(getattr(job.data, name), optional)
+    return replace(job.data, group=None).read(path, optional, Schema.of(train))
 
 
 def _units(data: LabeledData) -> list[str] | None:

@@ -1,14 +1,15 @@
 """A job's `data` section: which files to read, and how."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from raymiml.data.dataset import LabeledData
-from raymiml.data.options import UnknownNameError
-from raymiml.data.read import is_label_file, read_dataset
+from raymiml.data.align import Schema
+from raymiml.data.options import ReadOptions, UnknownNameError
+from raymiml.data.read import is_label_file, read_options, read_with
 from raymiml.estimators.settings import Whole
 
 log = logging.getLogger(__name__)
@@ -28,13 +29,24 @@ class DataSection:
     min_labels: Whole = 0
     subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
 
-    def read(self, path: str, if_present: dict[str, Any] | None = None) -> LabeledData:
-        """`if_present` fills in keywords that are not set, if the file has what they name."""
+    def read(
+        self,
+        path: str,
+        if_present: dict[str, Any] | None = None,
+        like: Schema | None = None,
+        reader: Callable[[str, ReadOptions], Any] = read_with,
+    ) -> Any:
+        """`if_present` fills in keywords that are not set, if the file has what they name. `like`
+        is what training read, whose names pick out the features and labels."""
+        features, labels = (like.feature_names or (), like.label_names) if like else ((), ())
         given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
         while True:
             try:
-                return read_dataset(path, **given, **optional)
+                options = read_options(**given, **optional)
+                return reader(
+                    path, replace(options, expected_features=features, expected_labels=labels)
+                )
             except UnknownNameError as error:
                 lacking = [key for key, value in optional.items() if error.name in _as_list(value)]
                 if not lacking:

@@ -1,11 +1,19 @@
 """What `raymiml inspect` says of a data set."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from raymiml.data.dataset import LabeledData
+from raymiml.data.pictures import picture_faults
+from raymiml.errors import counted, listing, quoted
 from raymiml.metrics import imbalance_ratio
+
+# With fewer samples of a class, the usual test part of 20% is likely to get none.
+_LEAST_TO_SCORE = 5
 
 
 def summarise(data: LabeledData) -> dict[str, Any]:
@@ -18,6 +26,8 @@ def summarise(data: LabeledData) -> dict[str, Any]:
         "n_labels": 0 if data.Y is None else data.Y.shape[1],
         "n_groups": len(set(data.groups or ())),
         "feature_names": data.feature_names,
+        "columns": data._origin.columns,
+        "warnings": list(_concerns(data)),
     }
     if data.kind == "bags":
         summary["bag_sizes"] = {
@@ -35,3 +45,40 @@ def summarise(data: LabeledData) -> dict[str, Any]:
             "label_counts": dict(zip(data.label_names, present.sum(axis=0).tolist(), strict=True)),
         }
     return summary
+
+
+def _concerns(data: LabeledData) -> Iterator[str]:
+    if data.kind == "pictures":
+        if faults := picture_faults(data.X):
+            yield f"{counted(len(faults), 'picture')} cannot be read: {listing(faults, 20)}"
+    elif constant := _constant_features(data):
+        yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
+    if copies := _copies(data):
+        pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
+        n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {data.kind[:-1]}")
+        yield f"{n_copies}: {pairs}. On both sides of a split, they flatter a model."
+    if data.Y is not None:
+        n_rarer = np.minimum((data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0))
+        if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < _LEAST_TO_SCORE)]:
+            yield (
+                f"{counted(len(rare), 'label')} too rare to score, being present or absent in "
+                f"fewer than {_LEAST_TO_SCORE} samples: {quoted(rare)}."
+            )
+
+
+def _constant_features(data: LabeledData) -> list[object]:
+    varies = np.zeros(data.n_features, dtype=bool)
+    bags = [bag for bag in (data.X if data.kind == "bags" else [data.X]) if len(bag)]
+    for bag in bags:
+        varies |= (bag != bags[0][0]).any(axis=0)
+    names = data.feature_names or range(1, data.n_features + 1)
+    return [names[column] for column in np.flatnonzero(~varies)] if bags else []
+
+
+def _copies(data: LabeledData) -> list[list[str]]:
+    alike = defaultdict(list)
+    for name, sample in zip(data.ids, data.X, strict=True):
+        if len(sample):
+            key = sample if data.kind == "pictures" else hashlib.sha256(sample.tobytes()).digest()
+            alike[key].append(name)
+    return [ids for ids in alike.values() if len(ids) > 1]

@@ -121,15 +121,6 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
-    def read_text(self) -> str:
-        try:
-            return self.read_bytes().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{self}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
-            ) from error
-
     def make_dir(self) -> None:
         try:
             self.filesystem.create_dir(self.path)

@@ -9,6 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from raymiml import limits
 from raymiml.errors import InputError
 from raymiml.storage.location import Location
 from raymiml.version import VERSION
@@ -30,13 +31,22 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
 
 def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
     content = source.read_bytes()
+    length = int.from_bytes(content[:8], "little")
+    if length <= len(content):
+        limits.require_within(length, limits.MOST_HEADER_BYTES, "bytes in a model's header", source)
     try:
         arrays = safetensors.numpy.load(content)
-        length = int.from_bytes(content[:8], "little")
         metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
         header = json.loads(metadata[_KEY])
         version = int(header["format_version"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise InputError(
             f"{source}: this is not a raymiml model file, or it is damaged or cut short. "
             f"Name a run directory or its {FILE_NAME}, or copy the file again."

@@ -12,6 +12,7 @@ from raymiml.metrics import LOWER_IS_BETTER, METRICS, Scores
 from raymiml.terminal.reporting import as_text
 
 _MOST_LABELS = 40
+_SHOWN_APART = ("label_counts", "columns", "warnings")
 
 
 def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -> None:
@@ -34,7 +35,9 @@ def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json")
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:
-    facts = {key: value for key, value in summary.items() if key != "label_counts"}
+    facts = {key: value for key, value in summary.items() if key not in _SHOWN_APART}
+    for role, names in summary["columns"].items():
+        facts[f"{role} read from"] = listing([names] if isinstance(names, str) else names, most=6)
     facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
     if "bag_sizes" in facts:
         facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])
@@ -43,6 +46,8 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     )
     if "label_counts" in summary:
         show_labels({name: {"samples": n} for name, n in summary["label_counts"].items()})
+    for warning in summary["warnings"]:
+        Console(soft_wrap=True).print(as_text(f"\nWarning: {warning}", "yellow"))
 
 
 def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,3 +1,6 @@
+import bz2
+import gzip
+
 import numpy as np
 import pytest
 
@@ -78,7 +81,7 @@ def test_a_bag_may_be_empty(tmp_path):
         ("?,1", "?,1,0", "line 11: there are 5 values for 4 attributes"),
         ("3,4.5", "3,4,5", "line 10, instance 2: there are 3 values for 2"),
         ("3,4.5", "3,?", 'line 10, instance 2: attribute "high" holds "[?]"'),
-        ("3,4.5", "3,NaN", 'bag "007", instance 2: feature "high" is NaN'),
+        ("3,4.5", "3,NaN", 'line 10, instance 2: attribute "high" holds "NaN"'),
         ('"5,0"', '"5,0', "line 11: value 2 opens a quote"),
         ("3,4.5", "3,4%5", 'holds "4%5"'),
         ("3,4.5", "3,4_5", 'holds "4_5"'),
@@ -106,3 +109,42 @@ def test_the_id_is_the_leading_attribute_that_tells_bags_apart(tmp_path):
         "007",
         "b",
     ]
+
+
+FLAT = """@relation 'moods'
+@attribute tempo numeric
+@attribute key {major,minor,none}
+@attribute calm {0,1}
+@attribute sad {0,1}
+@data
+1.5,minor,1,0
+{3 1}
+"""
+
+
+@pytest.mark.parametrize(
+    ("relation", "xml"), [("moods", None), ("m: -C -2", None), ("m: -C 1", ["sad", "calm"])]
+)
+def test_flat_and_sparse_rows_with_a_nominal_feature(tmp_path, relation, xml):
+    data = read(tmp_path, FLAT.replace("moods", relation), xml)
+    assert data.feature_names == ["tempo", "key=major", "key=minor", "key=none"]
+    assert data.X.tolist() == [[1.5, 0, 1, 0], [0, 1, 0, 0]]
+    assert (data.label_names, data.Y.tolist()) == (["calm", "sad"], [[1, 0], [0, 1]])
+
+
+def test_mekas_count_takes_the_first_attributes_and_nothing_else_is_guessed(tmp_path):
+    text = "@relation 'm: -C 1'\n@attribute a {0,1}\n@attribute b {0,1}\n@data\n1,0\n"
+    assert read(tmp_path, text).label_names == ["a"]
+    with pytest.raises(ValueError, match="could be a label or a feature"):
+        read(tmp_path, text.replace("-C 1", ""))
+
+
+@pytest.mark.parametrize("packing", [gzip, bz2])
+def test_a_packed_file_finds_its_xml(tmp_path, packing):
+    read(tmp_path, CLEAN, xml=["wren"])
+    path = tmp_path / ("d.arff.gz" if packing is gzip else "d.arff.bz2")
+    path.write_bytes(packing.compress(CLEAN.encode()))
+    assert read_dataset(path).label_names == ["wren"]
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="cut short"):
+        read_dataset(path)

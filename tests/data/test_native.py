@@ -58,7 +58,7 @@ def test_reads_a_sliced_arrow_table_and_a_data_frame():
         ({"instances": ["1 2", "", "3 4"]}, "has the type string"),
         ({"id": pa.array([b"\xe9", b"b", b"c"]).view(pa.string())}, "not a readable"),
         ({"instance_labels": [1, 2, 3]}, "its instance labels are 1"),
-        ({"instances": None}, "exactly one column"),
+        ({"instances": None}, "left for features"),
         ({"labels": [[0, 1], [0, 0], [1, 1]]}, r'row 1: column "labels" holds \[0, 1\]'),
         ({"unknown": [["wren"], [], []]}, 'in both "labels" and "unknown"'),
         ({"metadata": {"label_names": '["owl", "wrens"]'}}, 'Did you mean "wrens"'),

@@ -31,6 +31,8 @@ def read(tmp_path):
         "path;labels\na.jpg;cat,dog\nb.jpg;dog\nc/d.png;\n",
         "path,labels\na.jpg,\"['cat', 'dog']\"\nb.jpg,['dog']\nc/d.png,[]\n",
         "path,labels\na.jpg,['cat' 'dog']\nb.jpg,['dog']\nc/d.png,[]\n",
+        'path,labels\na.jpg, "cat, dog"\nb.jpg, "dog"\nc/d.png,\n',
+        'path,labels\na.jpg,"{cat,dog}"\nb.jpg,{dog}\nc/d.png,{}\n',
         "path,label\na.jpg,cat\nb.jpg,dog\na.jpg,dog\nc/d.png,\n",
     ],
 )
@@ -72,6 +74,8 @@ def test_spaces_separate_only_where_cells_are_combinations(read):
         ("left,right,cat\na.jpg,b.jpg,1\n", '"left", "right" with --features'),
         ("path,labels,seen\na.jpg,cat,1\n", 'could be the names in "labels" or the 0/1'),
         ('path,labels\na.jpg,cat;dog\nb.jpg,"cat,dog"\n', "one label or several"),
+        ("path,labels\na.jpg,0 1 1\nb.jpg,1 0 0\n", "lists of 0 and 1"),
+        ('path,labels,note\na.jpg,cat,"5 inch\nb.jpg,dog,\n', "line 2.*swallows the next rows"),
         ('path,labels\na.jpg,"cat\nb.jpg,dog\n', "line 2.*close every quote"),
     ],
 )

@@ -26,7 +26,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(target, tmp_pat
 
     with pytest.raises(KeyboardInterrupt):
         interrupted()
-    assert (target.read_text(), os.listdir(tmp_path)) == ("first", ["model"])
+    assert (target.read_bytes().decode(), os.listdir(tmp_path)) == ("first", ["model"])
 
 
 def test_a_uri_keeps_its_options_at_the_end(tmp_path):
@@ -76,7 +76,7 @@ def test_another_programs_safetensors_file_is_refused(target):
 def test_text_stays_text_in_a_csv(tmp_path):
     table = pa.table({"=id": ["@a", "-3"], "labels": [["owl", "=1+1"], ["a;b"]], "p": [-0.5, 1.0]})
     write_table(Location.of(tmp_path / "out.csv"), table)
-    assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines())) == [
+    assert list(csv.reader((tmp_path / "out.csv").read_bytes().decode().splitlines())) == [
         ["'=id", "labels", "p"],
         ["'@a", "owl;'=1+1", "-0.5"],
         ["-3", '"a;b"', "1.0"],
