@@ -256,13 +256,14 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
+@click.option("--ray", default="auto", **_RAY)  # type: ignore[arg-type]
 @_reader_options
 @_reported
-def predict(model: str, data: str, output: str, explain: bool, **reader: Any) -> None:
+def predict(model: str, data: str, output: str, explain: bool, ray: str, **reader: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.apply import predict_file
 
-    n_samples, files = predict_file(model, data, _reader(reader), output, explain)
+    n_samples, files = predict_file(model, data, _reader(reader), output, explain, ray)
     click.echo(
         f"Wrote the predictions for {n_samples:,} samples to {' and '.join(map(str, files))}."
     )

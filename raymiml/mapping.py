@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -26,3 +28,10 @@ def map_here(
 
 def blocks(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def steadily(shared: tuple[Callable[[Any, Any], Any], Any], item: Any) -> Any:
+    """For a map: `shared` is a function and its own shared value. It runs on one thread, since
+    later steps would magnify the rounding that more threads change."""
+    with threadpool_limits(1):
+        return shared[0](shared[1], item)

@@ -1,9 +1,11 @@
 """Stages of work announce themselves here, and whoever listens draws or records them."""
 
+import logging
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -70,3 +72,16 @@ def tally(fact: str, key: str) -> None:
     if state := _current.get():
         counts = state.facts.setdefault(fact, {})
         counts[key] = counts.get(key, 0) + 1
+
+
+@contextmanager
+def quietly() -> Iterator[Context]:
+    """No notes and no warnings, and a context that has none of the caller's progress listeners."""
+    logger = logging.getLogger("raymiml")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield Context()
+    finally:
+        logger.setLevel(level)

@@ -121,6 +121,15 @@ class Patience:
             log.info("Waiting up to %g s for %s. The cluster has %s.", limit, lacking, present)
         return False
 
+    def wait(self) -> None:
+        """Until there is room. Meanwhile a task stands in line, for an autoscaler to see."""
+        if not self.has_room():
+            asked = {"num_cpus": self._resources.cpus_per_worker}
+            asked["num_gpus"] = self._resources.gpus_per_worker
+            waiting = ray.remote(**asked)(lambda: None).remote()
+            while not ray.wait([waiting], timeout=1)[0]:
+                self.has_room()
+
     def _is_busy(self) -> bool:
         free, each = ray.available_resources(), needs(self._resources)
         return any(free.get(kind, 0) < need * self._n_workers for kind, need in each.items())

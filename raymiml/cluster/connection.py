@@ -60,15 +60,17 @@ def worth_starting(shareable_seconds: float) -> bool:
 
 
 @contextmanager
-def connect(where: str, start_local: bool) -> Iterator[bool]:
+def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool]:
     """Act on `--ray auto|off|local|ADDRESS`, say what was chosen, and yield whether Ray is used.
 
-    `start_local` is what `auto` does when there is no cluster to join.
+    `start_local` is what `auto` does when there is no cluster to join. With `quiet`, staying in
+    this process goes without saying.
     """
     if where == "auto" and not is_connected():
         joined = os.environ.get("RAY_ADDRESS") or ("auto" if in_ray_job() else None)
         if not joined and not start_local:
-            log.info("Running in this process, since Ray would cost more time than it saves.")
+            if not quiet:
+                log.info("Running in this process, since Ray would cost more time than it saves.")
             yield False
             return
         where = joined or "local"

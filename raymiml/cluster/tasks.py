@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import ray
@@ -30,6 +31,12 @@ def _run_chunk(
 _on_cpus = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES)(_run_chunk)
 # A process gives its GPU memory back only when it ends.
 _on_a_gpu = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES, max_calls=1)(_run_chunk)
+
+
+@lru_cache(maxsize=1)
+def fetched(reference: Any) -> Any:
+    """One copy for all that a process does, so that what is built on it is built once."""
+    return ray.get(reference)
 
 
 def _result(reference: Any) -> Any:

@@ -4,7 +4,6 @@ import logging
 import os
 import uuid
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Protocol
 from unittest.mock import patch
 
@@ -14,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
+from raymiml.cluster.tasks import fetched
 from raymiml.errors import RunError
 from raymiml.progress import tally
 
@@ -91,17 +91,11 @@ class _Sealed:
         self.content = content
 
 
-@lru_cache(maxsize=1)
-def _fetched(reference: Any) -> Any:
-    """One copy for all the trials of an actor, so that each can add to what they share."""
-    return ray.get(reference)
-
-
 def _trial(config: dict[str, Any], function: Any, stored: list[Any], needs: dict[str, int]) -> None:
     if not ray.get_gpu_ids():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with threadpool_limits(needs["CPU"]):
-        result = function(_fetched(stored[0]), config["trial"].content)
+        result = function(fetched(stored[0]), config["trial"].content)
     tune.report({"outcome": _Sealed(result), "node": ray.get_runtime_context().get_node_id()})
 
 

@@ -58,6 +58,22 @@ def open_backbone(
     return Backbone(name, image_size, mean, std, n_features), as_arrays(body)
 
 
+def activation_bytes(name: str, image_size: int) -> int:
+    """What one picture's forward pass keeps for the backward pass."""
+    kept: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.grad_fn and tensor.shape[:1] == (2,):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        body = _create(name, image_size)
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            body(torch.zeros(2, 3, image_size, image_size))
+    return sum(kept.values()) // 2
+
+
 def _create(name: str, image_size: int, pretrained: bool = False) -> Any:
     # timm would fetch the configuration of a name such as "hf-hub:...", also for a model file.
     architecture = name.partition(".")[0]

@@ -25,7 +25,21 @@ def read_text_table(source: Location, as_text: Collection[str] = ()) -> Table:
     header = read_header(source)
     refuse_repeated(header.names, source)
     columns = _by_arrow(source, header, {name.lower() for name in as_text})
-    columns = columns or _by_python(source, header)
+    if not columns:
+        batches = _by_python(source, header, _ROWS_PER_BATCH)
+        columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+    return _table(source, header, columns)
+
+
+def text_tables(source: Location, n_cells: int) -> Iterator[Table]:
+    """The file as tables of about so many cells."""
+    header = read_header(source)
+    refuse_repeated(header.names, source)
+    for columns in _by_python(source, header, 1 + n_cells // len(header.names)):
+        yield _table(source, header, columns)
+
+
+def _table(source: Location, header: Header, columns: list[pa.ChunkedArray]) -> Table:
     for number, (name, column) in enumerate(zip(header.names, columns, strict=True), start=1):
         # A nameless first column is pandas' or R's row names.
         if not name and number > 1 and pc.any(pc.not_equal(column, "")).as_py():
@@ -77,12 +91,10 @@ def _by_arrow(source: Location, header: Header, as_text: set[str]) -> list[pa.Ch
     return [column.filter(has_text) for column in columns]
 
 
-def _by_python(source: Location, header: Header) -> list[pa.ChunkedArray]:
+def _by_python(source: Location, header: Header, n_rows: int) -> Iterator[list[pa.Array]]:
     rows = (_checked(row, header, source) for row in _body(source, header))
-    batches = []
-    while batch := list(islice(rows, _ROWS_PER_BATCH)):
-        batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
-    return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+    while batch := list(islice(rows, n_rows)):
+        yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
 
 def _checked(row: Row, header: Header, source: Location) -> list[str]:

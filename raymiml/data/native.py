@@ -27,8 +27,10 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
     return (has_paths and "labels" in lists) or any(map(is_list, lists.values()))
 
 
-def from_table(table: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:
-    """`folder` is where the paths of pictures start."""
+def from_table(
+    table: pa.Table, options: ReadOptions, source: str, folder: Location, n_before: int = 0
+) -> LabeledData:
+    """`folder` is where the paths of pictures start. n_before: the file's rows before these."""
     options.refuse_label_file(source, "a table in the native layout")
     present = table.column_names
     refuse_repeated(present, source)
@@ -41,7 +43,7 @@ def from_table(table: pa.Table, options: ReadOptions, source: str, folder: Locat
 
     sample_column = _sample_column(present, options, source)
     paths = _paths(table, sample_column, source)
-    ids = column(options.id, "id") or paths or list(range(1, table.num_rows + 1))
+    ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
     Y, label_names, open_labels = _labels(table, options, ids, source)
     X = (
         [resolve(p, folder) for p in paths]

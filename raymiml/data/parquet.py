@@ -17,12 +17,16 @@ def opened(source: Location, **options: object) -> Iterator[pq.ParquetFile]:
         try:
             parquet = pq.ParquetFile(file, **options)
             groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
-            chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-            limits.require_numbers(sum(chunk.num_values for chunk in chunks), source, file.size())
+            limits.require_numbers(n_values(parquet), source, file.size())
             limits.require_unpacked(sum(g.total_byte_size for g in groups), file.size(), source)
             yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise InputError(f"{source}: this is not a readable Parquet file: {error}") from error
+
+
+def n_values(parquet: pq.ParquetFile) -> int:
+    groups = (parquet.metadata.row_group(n) for n in range(parquet.num_row_groups))
+    return sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
 
 
 def parquet_table(source: Location) -> pa.Table:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -21,6 +21,7 @@ class Table:
     """folder: where the paths of pictures start. place: a row's name in a message.
     delimiter: of a text file. n_labels: the count that stood above its header.
     is_nameless: the header was short, so the later columns' names are made up.
+    n_before: the file's rows before these.
     """
 
     source: str
@@ -30,6 +31,7 @@ class Table:
     delimiter: str | None = None
     n_labels: int | None = None
     is_nameless: bool = False
+    n_before: int = 0
 
     @classmethod
     def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
@@ -40,6 +42,12 @@ class Table:
         kept = [name for name in names if not name.startswith("__index_level_")]
         cells = cells.rename_columns(names).select(kept)
         return cls(source, folder, cells, lambda row: f"{source}, row {row + 1}")
+
+    def part(self, cells: pa.Table, n_before: int) -> "Table":
+        """Other rows of the same file."""
+        return replace(
+            self, cells=cells, n_before=n_before, place=lambda row: self.place(n_before + row)
+        )
 
     @property
     def names(self) -> list[str]:

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 _NUMBERS_PER_BATCH = 2**18
 
 
-def read_table(table: Table, options: ReadOptions) -> LabeledData:
-    roles = find_roles(table, options)
+def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -> LabeledData:
+    roles = roles or find_roles(table, options)
     n_rows = table.cells.num_rows
     lists_tags = bool(roles.path) and label_cells.lists_names(table, roles.labels)
     if roles.path and not lists_tags:
@@ -35,7 +35,9 @@ def read_table(table: Table, options: ReadOptions) -> LabeledData:
     elif key := roles.path or roles.id:
         owners = Owners.of(*table.filled(key))
     else:
-        owners = Owners.of(np.arange(n_rows), [str(row + 1) for row in range(n_rows)])
+        owners = Owners.of(
+            np.arange(n_rows), [str(table.n_before + row + 1) for row in range(n_rows)]
+        )
     labels = _labels(table, roles, owners, options)
     first_rows = owners.order[owners.starts].tolist()
     found: dict[str, Any] = {"ids": owners.ids}
@@ -49,7 +51,8 @@ def read_table(table: Table, options: ReadOptions) -> LabeledData:
         found["ids"] = [ids[row] for row in first_rows]
     else:
         found |= _samples(table, roles, owners)
-    _say(table, roles, options)
+    if not table.n_before:
+        _say(table, roles, options)
     carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
     columns = {
         k: getattr(roles, k) for k in ("id", "group", "instance", "path", "labels", "carried")
@@ -106,6 +109,8 @@ def _samples(table: Table, roles: Roles, owners: Owners) -> dict[str, Any]:
     is_bags = len(owners.ids) < len(matrix) or (roles.id and roles.id == table.find(*BAG_NAMES))
     found["X"] = found["_verified"] = owners.split(matrix) if is_bags else matrix
     found["_rows"] = found["instance_ids"] = owners.split(owners.order + 1)
+    if table.n_before:
+        found["instance_ids"] = owners.split(owners.order + 1 + table.n_before)
     if roles.instance:
         codes, texts = table.coded(roles.instance)
         found["instance_ids"] = owners.split(np.array(texts, dtype=object)[codes[owners.order]])

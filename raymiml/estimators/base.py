@@ -79,6 +79,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             self._check_ready(parts)
             if self.resources is not None:
                 self._check_cluster(parts)
+            self._check_memory(data)
         _warn_of_rare_labels(data)
         self._verdict = self._fit(_checked_rows(data), validation, chosen, drawn)
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
@@ -156,6 +157,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     def _check_ready(self, parts: list[LabeledData]) -> None:
         """The slow checks: of the files that the data and the settings refer to."""
+
+    def _check_memory(self, data: LabeledData) -> None:
+        """Whether the fit can have the memory that it needs."""
 
     def _check_cluster(self, parts: list[LabeledData]) -> None:
         """Whether the connected Ray can do this fit."""

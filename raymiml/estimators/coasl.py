@@ -25,6 +25,7 @@ from raymiml.estimators.settings import (
 )
 from raymiml.estimators.verdict import Verdict
 from raymiml.limits import MOST_IMAGE_SIZE
+from raymiml.memory import require_memory
 from raymiml.noise_model import estimate_rates, fit_noise
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
@@ -138,6 +139,25 @@ class CoASL(Estimator):
         if parts[0].kind == "pictures":
             self._picture_work().backbone(self._checked_settings(), seed=0)
             require_pictures([path for part in parts for path in part.X])
+
+    def _check_memory(self, data: LabeledData) -> None:
+        """For a backbone on this machine's CPUs. A GPU says at the first step if it is too small."""
+        if not self._trains_backbone(data):
+            return
+        from raymiml.coasl.backbones import activation_bytes
+        from raymiml.coasl.inference import default_device
+
+        if self.resources is not None:
+            from raymiml.cluster.capacity import is_local
+
+            if not is_local():
+                return
+        if default_device().type == "cpu":
+            chosen = self._effective_settings(data)
+            n_passes = min(chosen["batch_size"], len(data)) * (1 if self.selection == "none" else 2)
+            n_bytes = n_passes * activation_bytes(chosen["backbone"], chosen["image_size"])
+            mend = f"Lower batch_size, which is {chosen['batch_size']}, or set freeze_backbone."
+            require_memory(n_bytes, mend)
 
     def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         if data.kind != "pictures":

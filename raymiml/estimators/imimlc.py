@@ -1,5 +1,6 @@
 """The `IMIMLC` estimator."""
 
+import logging
 import warnings
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -19,8 +20,11 @@ from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.paper import PaperModel
 from raymiml.imimlc.plan import Plan, filled_in, mixture_sizes
 from raymiml.mapping import TaskMap, map_here
+from raymiml.memory import gigabytes, require_memory
 from raymiml.storage.model_file import Arrays
 from raymiml.thresholds import Aim
+
+log = logging.getLogger(__name__)
 
 Model = AutoModel | PaperModel
 
@@ -34,12 +38,14 @@ class IMIMLC(Estimator):
         richer kernels, a model of instances and out-of-fold scores, and needs no validation data.
     subset_size: the paper's k, the number of labels in a subtask.
     n_subtasks: the paper's d; "auto" is twice the number of labels, or four times with "paper".
-    n_components: the size of the mixture; "auto" uses 1, 2, 4, 8 and 16. "paper" picks one of them
-        by micro F1 on the validation data, and takes 4 when there is none.
+    n_components: the size of the mixture; "auto" is 4, or with "paper" the best of 1, 2, 4, 8 and
+        16 by micro F1 on the validation data, if there is any.
     kernel_gamma: of the base SVMs' RBF kernel, on Fisher vectors of unit length.
     base_cost, threshold_cost: the SVMs' penalties for violating the margin.
     threshold: what decisions aim at: "f1_micro", "f1_macro", "hamming", {"precision": p} or
         {"recall": r}.
+    rank: "exact" uses whole kernel matrices. A number takes the large-data path, with so many
+        landmark bags. "auto" chooses from a memory estimate.
     resources: None fits in this process; with `Resources` the SVMs are Ray tasks.
 
     After a fit, `subset_size_`, `n_subtasks_` and `n_components_` are the values that were used.
@@ -50,7 +56,7 @@ class IMIMLC(Estimator):
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
     search_metric = "f1_micro"
     has_epochs = False
-    shared_by = ("recipe", "n_components")
+    shared_by = ("recipe", "n_components", "rank")
 
     def __init__(
         self,
@@ -63,6 +69,7 @@ class IMIMLC(Estimator):
         base_cost: Positive = 10.0,
         threshold_cost: Positive | Auto = "auto",
         threshold: Aim = "f1_micro",
+        rank: Count | Literal["auto", "exact"] = "auto",
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -74,6 +81,7 @@ class IMIMLC(Estimator):
         self.base_cost = base_cost
         self.threshold_cost = threshold_cost
         self.threshold = threshold
+        self.rank = rank
         self.random_state = random_state
         self.resources = resources
 
@@ -85,10 +93,30 @@ class IMIMLC(Estimator):
                 "Give 2 or more."
             )
 
+    def _shape(self, data: LabeledData) -> cost.Shape:
+        chosen, n_instances = self._effective_settings(data), sum(map(len, as_bags(data)))
+        n_columns = chosen["subset_size"] * chosen["n_subtasks"]
+        return cost.Shape(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
+
+    def _rank(self, data: LabeledData) -> int | None:
+        return cost.chosen_rank(self._shape(data), self.recipe, self._checked_settings()["rank"])
+
+    def _check_memory(self, data: LabeledData) -> None:
+        rank = self._rank(data)
+        mend = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.USUAL_RANK}"
+        n_bytes = cost.fit_bytes(self._shape(data), self.recipe, rank)
+        require_memory(n_bytes, f"{mend}, or train on a part of the data with data.subsample.")
+
     def _fit(
         self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
     ) -> Verdict:
         plan = Plan.of(chosen, data.Y.shape[1], validation is not None, seed)
+        plan = replace(plan, rank=self._rank(data))
+        if plan.rank and chosen["rank"] == "auto":
+            exact = gigabytes(cost.fit_bytes(self._shape(data), chosen["recipe"], None))
+            log.info(
+                "Taking the large-data path at rank %d: exact kernels need %s.", plan.rank, exact
+            )
         _warn_of_caps(data.Y.shape[1], plan.subtasks.shape[1], len(plan.subtasks), chosen)
         rest = plan, chosen["threshold"], self._task_map(data), self._shared or {}
         model: Model
@@ -108,10 +136,10 @@ class IMIMLC(Estimator):
         searched: set[str],
     ) -> None:
         assert self._shared is not None
-        plan, gamma_varies = (
-            Plan.of(chosen, data.Y.shape[1], True, seed),
-            "kernel_gamma" in searched,
-        )
+        if self._rank(data):
+            return
+        plan = Plan.of(chosen, data.Y.shape[1], True, seed)
+        gamma_varies = "kernel_gamma" in searched
         if chosen["recipe"] == "paper":
             recipes.share_paper(data, validation, plan, gamma_varies, self._shared)
         else:
@@ -156,11 +184,10 @@ class IMIMLC(Estimator):
     def _adopt(self, model: Model) -> None:
         self._model = model
         if isinstance(model, PaperModel):
-            self.n_components_: int | list[int] = len(model.mixture.weights)
-            subtasks = model.ensemble.subtasks
+            mixture, subtasks = model.mixture, model.ensemble.subtasks
         else:
-            self.n_components_ = [len(m.weights) for m in model.witnesses.observer.mixtures]
-            subtasks = model.witnesses.subtasks
+            mixture, subtasks = model.witnesses.observer.mixture, model.witnesses.subtasks
+        self.n_components_ = len(mixture.weights)
         self.n_subtasks_, self.subset_size_ = subtasks.shape
 
     def _raw_scores(self, data: LabeledData) -> np.ndarray:

@@ -14,7 +14,7 @@ from raymiml.data.dataset import LabeledData, as_bags, is_filled
 from raymiml.data.splits import fold_numbers
 from raymiml.errors import InputError
 from raymiml.estimators.verdict import Verdict
-from raymiml.imimlc import auto, kernels, paper
+from raymiml.imimlc import auto, kernels, large, paper
 from raymiml.imimlc.groundwork import Groundwork, lay_groundwork
 from raymiml.imimlc.plan import Plan
 from raymiml.imimlc.stacked import Stacked
@@ -48,14 +48,18 @@ def fit_paper(
 
     def judged(size: int) -> tuple[float, paper.PaperModel, Verdict]:
         embedding = shared.get(("embedding", size))
-        embedding = embedding or paper.embed(
-            as_bags(data), held, size, plan.seed, plan.kernel_gamma
-        )
-        model = paper.fit_paper(embedding, data.Y, plan, task_map)
+        if plan.rank:
+            model = large.fit_paper(as_bags(data), data.Y, size, plan, plan.rank, task_map)
+        else:
+            rest = size, plan.seed, plan.kernel_gamma
+            embedding = embedding or paper.embed(as_bags(data), held, *rest)
+            model = paper.fit_paper(embedding, data.Y, plan, task_map)
         if validation is None:
             return 0, model, plain
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
-            scores = model.scores_of(embedding.held_vectors, held)
+            scores = (
+                model.scores(held) if plan.rank else model.scores_of(embedding.held_vectors, held)
+            )
             f1 = metrics.f1(validation.Y, plain.decide(scores, is_filled(validation)))
             # F1 is undefined only when nothing is present and nothing is predicted: no mistake.
             progress.facts["f1_micro"] = merit = float(np.nan_to_num(f1, nan=1))
@@ -87,20 +91,21 @@ def taught(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]:
 def groundwork_for(data: LabeledData, plan: Plan, task_map: TaskMap, **options: Any) -> Groundwork:
     filled, folds = taught(data, plan.seed)
     bags = Stacked.of(as_bags(filled))
-    return lay_groundwork(bags, filled.Y, folds, plan.sizes, plan.seed, task_map, **options)
+    return lay_groundwork(bags, filled.Y, folds, plan.sizes[0], plan.seed, task_map, **options)
 
 
 def blend_for(groundwork: Groundwork, gamma: float, nearness: Any = None) -> Any:
     with stage("Kernels"):
         nearness = nearness or kernels.pairwise(groundwork.described, groundwork.described)
-        observer = groundwork.observer
-        return kernels.fit_blend(nearness, len(observer.mixtures), len(observer.lenses), gamma)
+        return kernels.fit_blend(nearness, gamma)
 
 
 def fit_auto(
     data: LabeledData, plan: Plan, aim: Aim, task_map: TaskMap, shared: Shared
 ) -> tuple[auto.AutoModel, Verdict]:
     filled, folds = taught(data, plan.seed)
+    if plan.rank and folds.max() > 0:
+        return _fit_large(filled, folds, plan, aim, task_map)
     groundwork = shared.get(("groundwork", plan.sizes)) or groundwork_for(data, plan, task_map)
     blended = shared.get(("blend", plan.sizes, plan.kernel_gamma))
     blended = blended or blend_for(groundwork, plan.kernel_gamma, shared.get(("near", plan.sizes)))
@@ -112,6 +117,21 @@ def fit_auto(
         witnesses, evidence, filled.Y, folds, plan.threshold_cost, task_map
     )
     return model, verdict_for(logits, filled.Y, aim)
+
+
+def _fit_large(
+    data: LabeledData, folds: np.ndarray, plan: Plan, aim: Aim, task_map: TaskMap
+) -> tuple[auto.AutoModel, Verdict]:
+    assert plan.rank
+    witnesses, held, evidence = large.fit_witnesses(
+        as_bags(data), data.Y, folds, plan, plan.rank, task_map
+    )
+    part, folds = (data, folds) if held.all() else taught(data[held], plan.seed)
+    landmarks = large.rare_first(part.Y, np.random.default_rng(plan.seed))[: 1 + plan.rank // 4]
+    model, logits = auto.fit_last_stage(
+        witnesses, evidence, part.Y, folds, plan.threshold_cost, task_map, landmarks
+    )
+    return model, replace(verdict_for(logits, part.Y, aim), always_label=_always_label(data.Y, aim))
 
 
 def verdict_for(logits: np.ndarray, Y: np.ndarray, aim: Aim) -> Verdict:

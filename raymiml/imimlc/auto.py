@@ -5,15 +5,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from raymiml.imimlc import coding, kernels
 from raymiml.imimlc.groundwork import Groundwork, Observer
 from raymiml.imimlc.kernels import Blend
-from raymiml.imimlc.stacked import Stacked
+from raymiml.imimlc.stacked import Stacked, spans
 from raymiml.imimlc.stacking import Corrector, Pooled, fit_corrector, fit_pooled
-from raymiml.imimlc.svm import Duals, Problem, solve
+from raymiml.imimlc.svm import Duals, Problem, signs, solve
 from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, numbered, section
@@ -42,19 +41,16 @@ class Witnesses:
     def evidence(self, bags: Stacked) -> np.ndarray:
         described, logits = self.observer.observe(bags)
         first, second = self.blend.kernels(kernels.pairwise(described, self._support64))
+        return self.weighed(self.coded.margins(first), self.matched.margins(second), logits)
+
+    def weighed(self, coded: np.ndarray, matched: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """(n, L, F) in the order of `EVIDENCE`, from margins. Agreement is the paper's soft label;
+        `own` is the mean margin of the columns in which the label is +1."""
         code = coding.code_matrix(self.subtasks, logits.shape[1])
-        return _evidence(self.coded.margins(first), self.matched.margins(second), logits, code)
-
-
-def _evidence(
-    coded: np.ndarray, matched: np.ndarray, logits: np.ndarray, code: sparse.csr_array
-) -> np.ndarray:
-    """(n, L, F) in the order of `EVIDENCE`. Agreement is the paper's soft label; `own` is the mean
-    margin of the columns in which the label is +1."""
-    columns, one_vs_rest = np.split(coded, [code.shape[1]], axis=1)
-    own = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
-    agreement, chance = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
-    return np.dstack([own, agreement, one_vs_rest, matched, np.minimum(logits, 20), chance])
+        columns, one_vs_rest = np.split(coded, [code.shape[1]], axis=1)
+        own = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
+        agreement, chance = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
+        return np.dstack([own, agreement, one_vs_rest, matched, np.minimum(logits, 20), chance])
 
 
 def fit_witnesses(
@@ -68,7 +64,7 @@ def fit_witnesses(
 ) -> tuple[Witnesses, np.ndarray]:
     """The witnesses, and their evidence on the training bags from SVMs that did not see them."""
     blend, (first, second) = blended
-    one_vs_rest = (Y == 1).T.astype(np.int8) - (Y == 0).T
+    one_vs_rest = signs(Y)
     coded = np.vstack([coding.column_targets(Y, subtasks), one_vs_rest])
     held = [folds == fold for fold in np.unique(folds[folds >= 0])]
     n_fits = (len(held) + 1) * (len(coded) + len(one_vs_rest))
@@ -87,8 +83,7 @@ def fit_witnesses(
         fits = fit(first, coded), fit(second, one_vs_rest)
     duals, margins = [fit[0] for fit in fits], [fit[1] for fit in fits]
     witnesses = Witnesses(groundwork.observer, groundwork.described, blend, subtasks, *duals)
-    code = coding.code_matrix(subtasks, Y.shape[1])
-    return witnesses, _evidence(margins[0], margins[1], groundwork.logits, code)
+    return witnesses, witnesses.weighed(margins[0], margins[1], groundwork.logits)
 
 
 @dataclass(frozen=True)
@@ -105,11 +100,17 @@ class AutoModel:
         return scores
 
     def explain(self, bags: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Per bag, the (n_i, C) probability that each instance shows each label."""
+        """Per bag, the (n_i, C) probability that each instance shows each label. For a label that
+        the instance models lack, an instance is scored as a bag of one."""
+        observer = self.witnesses.observer
         explained = [np.empty((0, len(self.pooled.prior)))] * len(bags)
         for rows, stacked in _filled_blocks(bags):
-            shares = [part.values for part in self.witnesses.observer.instance_shares(stacked)]
-            for row, own in zip(rows, stacked.holding(np.mean(shares, axis=0)).bags(), strict=True):
+            shares = np.empty((len(stacked.values), len(observer.modelled)))
+            if not observer.modelled.all():
+                shares = expit(self.scores(list(stacked.values[:, None])))
+            both = [part.values for part in observer.instance_shares(stacked)]
+            shares[:, observer.modelled] = np.mean(both, axis=0)
+            for row, own in zip(rows, stacked.holding(shares).bags(), strict=True):
                 explained[row] = own
         return explained
 
@@ -123,7 +124,7 @@ class AutoModel:
             **nested("coded", witnesses.coded.to_arrays()),
             **nested("matched", witnesses.matched.to_arrays()),
             **nested("pooled", asdict(self.pooled)),
-            **nested("threshold", asdict(self.corrector)),
+            **nested("threshold", self.corrector.to_arrays()),
         }
 
     @classmethod
@@ -136,7 +137,7 @@ class AutoModel:
         return cls(
             Witnesses(Observer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals),
             Pooled(**section("pooled", arrays)),
-            Corrector(**section("threshold", arrays)),
+            Corrector.from_arrays(section("threshold", arrays)),
         )
 
 
@@ -147,14 +148,15 @@ def fit_last_stage(
     folds: np.ndarray,
     cost: float,
     task_map: TaskMap,
+    landmarks: np.ndarray | None = None,
 ) -> tuple[AutoModel, np.ndarray]:
     """The model, and its out-of-fold logits for the training bags."""
     pooled = fit_pooled(evidence, Y)
-    corrector, logits = fit_corrector(*pooled(evidence), Y, folds, cost, task_map)
+    corrector, logits = fit_corrector(*pooled(evidence), Y, folds, cost, task_map, landmarks)
     return AutoModel(witnesses, pooled, corrector), logits
 
 
 def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Stacked]]:
     filled = np.flatnonzero([len(bag) for bag in bags])
-    for block in blocks(len(filled), 512):
+    for block in spans([bags[row] for row in filled]):
         yield filled[block], Stacked.of([bags[row] for row in filled[block]])

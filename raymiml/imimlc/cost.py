@@ -1,10 +1,25 @@
-"""A rough forecast of the SVM stages' work, good enough to tell seconds from minutes."""
+"""A rough forecast of a fit's time and memory, and the path that follows from it."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from raymiml.imimlc.large import SAMPLE_INSTANCES
+from raymiml.memory import machine_bytes
+
+USUAL_RANK = 1024
+_EXACT_BYTES = 6e9
 _SECONDS_PER_FIT = 1.5e-3
 _SECONDS_PER_KERNEL_ENTRY = 1e-8
 _SECONDS_PER_INSTANCE_AND_LABEL = 4e-6
+
+
+class Shape(NamedTuple):
+    n_bags: int
+    n_instances: int
+    n_features: int
+    n_labels: int
+    n_columns: int
 
 
 def svm_seconds(Y: np.ndarray, k: int, d: int) -> float:
@@ -21,3 +36,23 @@ def auto_seconds(Y: np.ndarray, n_instances: int) -> float:
     n_bags, n_labels = Y.shape
     svms = 2 * n_labels * (_SECONDS_PER_FIT + n_bags**2 * _SECONDS_PER_KERNEL_ENTRY)
     return float(svms + n_instances * (n_labels + 20) * _SECONDS_PER_INSTANCE_AND_LABEL)
+
+
+def fit_bytes(shape: Shape, recipe: str, rank: int | None) -> float:
+    """The driver's peak, with one copy in Ray's object store. `rank` is None on the exact path."""
+    n, entries = shape.n_bags, shape.n_bags * shape.n_labels
+    always = 24 * shape.n_instances * shape.n_features + 4 * n * shape.n_columns
+    if recipe == "paper":
+        return always + 40 * entries + (24 * n**2 if rank is None else 8 * n * rank + 64 * rank**2)
+    if rank is None:
+        return always + 48 * n**2 + 12_000 * shape.n_instances + 400 * entries
+    sampled = 12_000 * min(shape.n_instances, SAMPLE_INSTANCES)
+    return always + max(sampled, 8 * n * rank + 100 * entries + 400 * rank**2)
+
+
+def chosen_rank(shape: Shape, recipe: str, rank: int | str) -> int | None:
+    """None for the exact path. The budget is fixed, so that most machines choose alike."""
+    fits = fit_bytes(shape, recipe, None) <= min(_EXACT_BYTES, machine_bytes() / 2)
+    if rank == "exact" or (rank == "auto" and fits):
+        return None
+    return min(shape.n_bags, rank if isinstance(rank, int) else USUAL_RANK)

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from raymiml.imimlc import instances, kernels, lenses
-from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
+from raymiml.imimlc.fisher import Mixture, fit_mixture
 from raymiml.imimlc.lenses import Lens
 from raymiml.imimlc.stacked import Stacked
 from raymiml.imimlc.views import VIEWS
-from raymiml.mapping import TaskMap
+from raymiml.mapping import TaskMap, steadily
 from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, numbered, section
 
@@ -21,27 +20,33 @@ _N_LANDMARKS = 600
 _LENSES = ((3, 0.08), (2, 0.04))
 _SAMPLE_INSTANCES = 4000
 _AUDITION_BAGS = 2000
+# The instance models' cost grows with the labels, and the rarest teach them least.
+MOST_MODELLED = 200
+_NOT_MODELLED = -6.0
 
 
 @dataclass(frozen=True)
 class Observer:
-    """Describes bags. `heads`: per lens, (M + 1, L) weights and a bias of the instance model."""
+    """Describes bags. `heads`: per lens, (M + 1, K) weights and a bias of the instance model.
+    `modelled`: (L,) true for its K labels."""
 
     lenses: list[Lens]
     heads: list[np.ndarray]
-    mixtures: list[Mixture]
+    mixture: Mixture
+    modelled: np.ndarray
 
     def instance_shares(self, bags: Stacked) -> list[Stacked]:
         return [self._shares(n, self._likeness(n, bags)) for n in range(len(self.lenses))]
 
     def observe(self, bags: Stacked) -> tuple[list[np.ndarray], np.ndarray]:
         """The bags' descriptions, and the instance models' (n, L, lenses) bag logits."""
-        described, logits = kernels.through_mixtures(self.mixtures, self.lenses[0], bags), []
+        described = [kernels.through_mixture(self.mixture, self.lenses[0], bags)]
+        logits = np.full((len(bags.sizes), len(self.modelled), len(self.lenses)), _NOT_MODELLED)
         for number, lens in enumerate(self.lenses):
             likeness = self._likeness(number, bags)
             described += kernels.through_lens(lens, likeness)
-            logits.append(instances.bag_logits(self._shares(number, likeness)))
-        return described, np.stack(logits, axis=2)
+            logits[:, self.modelled, number] = instances.bag_logits(self._shares(number, likeness))
+        return described, logits
 
     def _likeness(self, number: int, bags: Stacked) -> Stacked:
         return bags.holding(self.lenses[number].likeness(bags.values))
@@ -51,18 +56,16 @@ class Observer:
         return likeness.holding(instances.shares(likeness.values @ head[:-1] + head[-1]))
 
     def to_arrays(self) -> Arrays:
-        arrays: Arrays = {}
+        arrays = {"modelled": self.modelled, **nested("mixture", asdict(self.mixture))}
         for number, (lens, head) in enumerate(zip(self.lenses, self.heads, strict=True)):
             arrays |= nested(f"lens.{number}", lens.to_arrays() | {"head": head})
-        for number, mixture in enumerate(self.mixtures):
-            arrays |= nested(f"mixture.{number}", asdict(mixture))
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Observer":
         parts = numbered(section("lens", arrays))
-        mixtures = [Mixture(**part) for part in numbered(section("mixture", arrays))]
-        return cls([Lens.from_arrays(p) for p in parts], [p["head"] for p in parts], mixtures)
+        rest = Mixture(**section("mixture", arrays)), arrays["modelled"]
+        return cls([Lens.from_arrays(p) for p in parts], [p["head"] for p in parts], *rest)
 
 
 @dataclass(frozen=True)
@@ -78,17 +81,19 @@ def lay_groundwork(
     bags: Stacked,
     Y: np.ndarray,
     folds: np.ndarray,
-    sizes: Sequence[int],
+    n_components: int,
     seed: int,
     task_map: TaskMap,
     views: Sequence[str] = VIEWS,
+    by_fold: bool = True,
 ) -> Groundwork:
+    """Without `by_fold`, the instance models are fitted once, and give no logits."""
     rng = np.random.default_rng(seed)
     samples = [bags.values[rng.permutation(len(bags.values))[:_SAMPLE_INSTANCES]] for _ in _LENSES]
     with stage("Scaling", total=len(views)) as progress:
         some = rng.permutation(len(Y)) < _AUDITION_BAGS
         trial = lenses.Audition(samples[0], bags[some], Y[some], folds[some])
-        tried = progress.counted(task_map(_steadily, (lenses.audition, trial), views))
+        tried = progress.counted(task_map(steadily, (lenses.audition, trial), views))
         ranked = sorted(zip(tried, views, strict=True), key=lambda pair: pair[0][0])
         best = [(view, name) for (_, view), name in ranked if view] * 2
         progress.facts["views"] = " and ".join(name for _, name in best[:2])
@@ -98,35 +103,24 @@ def lay_groundwork(
                 for (view, _), sample, (width, _) in zip(best, samples, _LENSES, strict=False)
             ]
 
-    with stage("Fisher vectors", total=len(sizes)) as progress:
-        view = chosen[0].view
-        shared = (view(samples[0]), bags.holding(view(bags.values)), seed)
-        embedded = list(progress.counted(task_map(_steadily, (_embed, shared), sizes)))
-    described = [vectors for _, vectors in embedded]
+    with stage("Fisher vectors"), threadpool_limits(1):
+        mixture = fit_mixture([chosen[0].view(samples[0])], n_components, seed)
+        described = [kernels.through_mixture(mixture, chosen[0], bags)]
 
-    heads, logits = [], np.zeros((*Y.shape, len(chosen)))
-    all_folds = [*np.unique(folds[folds >= 0]).tolist(), len(Y)]
+    modelled = np.argsort(np.argsort(-(Y == 1).sum(axis=0), kind="stable")) < MOST_MODELLED
+    heads, logits = [], np.full((*Y.shape, len(chosen)), _NOT_MODELLED)
+    all_folds = [*np.unique(folds[(folds >= 0) & by_fold]).tolist(), len(Y)]
     with stage("Instance models", total=len(chosen) * len(all_folds)) as progress:
         for number, (lens, (_, penalty)) in enumerate(zip(chosen, _LENSES, strict=True)):
             likeness = bags.holding(lens.likeness(bags.values))
             described += kernels.through_lens(lens, likeness)
             features, penalties, back = instances.conditioned(likeness.values @ lens.basis, penalty)
-            problem = instances.InstanceProblem(bags.holding(features), penalties, Y, folds)
-            fits = task_map(_steadily, (instances.fit_instances, problem), all_folds)
+            del likeness
+            seen = bags.holding(features)
+            problem = instances.InstanceProblem(seen, penalties, Y[:, modelled], folds)
+            fits = task_map(steadily, (instances.fit_instances, problem), all_folds)
             for fold, (weights, held_logits) in zip(all_folds, progress.counted(fits), strict=True):
-                logits[folds == fold, :, number] = held_logits
+                logits[..., number][np.ix_(folds == fold, modelled)] = held_logits
                 plain = back @ weights
             heads.append(np.vstack([lens.basis @ plain[:-1], plain[-1]]))
-    return Groundwork(Observer(chosen, heads, [m for m, _ in embedded]), described, logits)
-
-
-def _steadily(shared: tuple[Any, Any], item: Any) -> Any:
-    """On one thread, since iterative fits would magnify the rounding that more threads change."""
-    with threadpool_limits(1):
-        return shared[0](shared[1], item)
-
-
-def _embed(shared: tuple[np.ndarray, Stacked, int], size: int) -> tuple[Mixture, np.ndarray]:
-    sample, bags, seed = shared
-    mixture = fit_mixture([sample], size, seed)
-    return mixture, kernels.compact(fisher_vectors(mixture, bags.bags()))
+    return Groundwork(Observer(chosen, heads, mixture, modelled), described, logits)

@@ -1,6 +1,6 @@
 """Stage 1 of `recipe="auto"`: several descriptions of a bag, and two kernels that average them.
 
-The first averages Fisher vectors at several sizes with the bag's mean through each lens. The second
+The first averages the Fisher vector with the bag's mean through each lens. The second
 compares the bags' best matches to each landmark, which a lone instance is not diluted in.
 """
 
@@ -14,6 +14,9 @@ from raymiml.imimlc.lenses import Lens
 from raymiml.imimlc.stacked import Stacked
 from raymiml.imimlc.svm import closeness
 
+# In the two kernels: of the Fisher vector, and then of a mean and a maximum per lens.
+_SHARES = np.array([(0.5, 0), (0.25, 0), (0, 0.5), (0.25, 0), (0, 0.5)])
+
 
 def compact(vectors: np.ndarray) -> np.ndarray:
     """Half precision, for the model file's sake. Training sees the same rounding."""
@@ -24,9 +27,8 @@ def through_lens(lens: Lens, likeness: Stacked) -> list[np.ndarray]:
     return [compact(likeness.means() @ lens.basis), compact(likeness.reduce(np.maximum))]
 
 
-def through_mixtures(mixtures: Sequence[Mixture], lens: Lens, bags: Stacked) -> list[np.ndarray]:
-    seen = bags.holding(lens.view(bags.values)).bags()
-    return [compact(fisher_vectors(mixture, seen)) for mixture in mixtures]
+def through_mixture(mixture: Mixture, lens: Lens, bags: Stacked) -> np.ndarray:
+    return compact(fisher_vectors(mixture, bags.holding(lens.view(bags.values)).bags()))
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,16 @@ def pairwise(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Itera
     return (closeness(a, b).astype(np.float32) for a, b in zip(first, second, strict=True))
 
 
-def fit_blend(
-    nearness: Iterable[np.ndarray], n_mixtures: int, n_lenses: int, gamma: float
-) -> tuple[Blend, np.ndarray]:
+def fit_blend(nearness: Iterable[np.ndarray], gamma: float) -> tuple[Blend, np.ndarray]:
     """The blend, and its (2, n, n) training kernels. Each part is scaled to unit variance.
 
-    Descriptions come as a Fisher vector per mixture, then a mean and a maximum per lens. `gamma`
-    is for unit vectors, whose mean squared distance is about 2, and is scaled to suit the others.
+    Descriptions come in the order of `_SHARES`. `gamma` is for unit vectors, whose mean squared
+    distance is about 2, and is scaled to suit the others.
     """
-    of_means = 0.5 if n_mixtures else 1
-    shares = [(0.5 / max(n_mixtures, 1), 0.0)] * n_mixtures
-    shares += [(of_means / n_lenses, 0), (0, 1 / n_lenses)] * n_lenses
     gammas, weights, total = [], [], None
-    for number, (near, share) in enumerate(zip(nearness, np.array(shares), strict=True)):
+    for number, (near, share) in enumerate(zip(nearness, _SHARES, strict=True)):
         spread = -float(near.mean(dtype=np.float64))
-        gammas.append(gamma if number < n_mixtures or spread < 1e-9 else 2 * gamma / spread)
+        gammas.append(gamma if number == 0 or spread < 1e-9 else 2 * gamma / spread)
         kernel = np.exp(gammas[-1] * near.astype(np.float64))
         weights.append(share / max(1 - kernel.mean(), 1e-3))
         total = np.zeros((2, *near.shape)) if total is None else total

@@ -27,10 +27,13 @@ class Lens:
 
     def likeness(self, instances: np.ndarray) -> np.ndarray:
         """(N, M) float32."""
-        parts = (self.view(instances[block]) for block in blocks(len(instances), 4096))
-        kernels = (rbf_kernel(part, self.landmarks, float(self.gamma)) for part in parts)
-        # Tiny values would be denormal in float32, which slows every product with them.
-        return np.concatenate([np.where(k > 1e-12, k, 0).astype(np.float32) for k in kernels])
+        found = np.empty((len(instances), len(self.landmarks)), dtype=np.float32)
+        landmarks = self.landmarks.astype(np.float64)
+        for block in blocks(len(instances), 512):
+            kernel = rbf_kernel(self.view(instances[block]), landmarks, float(self.gamma))
+            # Tiny values would be denormal in float32, which slows every product with them.
+            np.multiply(kernel, kernel > 1e-12, out=found[block])
+        return found
 
     def to_arrays(self) -> Arrays:
         own = {"landmarks": self.landmarks, "gamma": self.gamma, "basis": self.basis}
@@ -47,10 +50,15 @@ def fit_lens(view: View, sample: np.ndarray, n_landmarks: int, width: float) -> 
     seen = view(sample)
     landmarks = seen[:n_landmarks].astype(np.float32)
     gamma = width / (2 * (float(seen.var(axis=0).sum()) or 1))
-    values, vectors = np.linalg.eigh(rbf_kernel(landmarks, landmarks, gamma))
-    kept = values > _LEAST_EIGENVALUE
-    basis = (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
+    basis = nystrom_basis(rbf_kernel(landmarks, landmarks, gamma))
     return Lens(view, landmarks, np.array(gamma), basis)
+
+
+def nystrom_basis(kernel: np.ndarray) -> np.ndarray:
+    """(M, R) from the landmarks' own kernel."""
+    values, vectors = np.linalg.eigh(kernel)
+    kept = values > _LEAST_EIGENVALUE
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]), dtype=np.float32)
 
 
 @dataclass(frozen=True)

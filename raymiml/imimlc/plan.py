@@ -39,6 +39,8 @@ class Plan:
     kernel_gamma: float
     base_cost: float
     threshold_cost: float
+    # The number of landmarks on the large-data path.
+    rank: int | None = None
 
     @classmethod
     def of(cls, chosen: dict[str, Any], n_labels: int, has_validation: bool, seed: int) -> "Plan":

@@ -9,13 +9,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from raymiml import calibration
-from raymiml.imimlc.svm import Problem, Solution, closeness, fit_column, rbf_kernel, sparse_rows
-from raymiml.mapping import TaskMap
+from raymiml.imimlc import linear
+from raymiml.imimlc.lenses import nystrom_basis
+from raymiml.imimlc.svm import Duals, Machines, Problem, closeness, fit_columns, rbf_kernel, signs
+from raymiml.mapping import TaskMap, steadily
 from raymiml.progress import stage
+from raymiml.storage.model_file import Arrays
 
+_PLAIN = ("own_weights", "say", "line", "mix")
 _WIDTH = 2
 _OWN_EVIDENCE = 0.1
 # A label's SVM gets half its say with this many bags of the rarer class, and none below the least.
@@ -59,47 +64,74 @@ def fit_pooled(evidence: np.ndarray, Y: np.ndarray) -> Pooled:
 
 
 class _Lessons(NamedTuple):
-    kernel: np.ndarray
+    """`pooled` is the kernel of the pooled probabilities, or Nystrom features for it."""
+
+    pooled: np.ndarray
     features: np.ndarray
     targets: np.ndarray
     folds: np.ndarray
     cost: float
 
 
-def _fit_label(lessons: _Lessons, label: int) -> tuple[Solution, np.ndarray]:
-    """The SVM on all bags, and the margins of ones that did not see each bag's fold."""
+class _Fit(NamedTuple):
+    """One label's SVM on all bags, and the margins of ones that did not see each bag's fold."""
+
+    coefficients: np.ndarray
+    own_weights: np.ndarray
+    intercept: float
+    margins: np.ndarray
+
+
+def _fit_label(lessons: _Lessons, label: int) -> _Fit:
     own = lessons.features[:, label]
-    kernel = own @ own.T
-    kernel *= _OWN_EVIDENCE / own.shape[1]
-    kernel += lessons.kernel
+    kernel = own @ (own.T * (_OWN_EVIDENCE / own.shape[1]))
+    kernel += lessons.pooled
     target, margins = lessons.targets[label], np.zeros(len(own))
     for fold in np.unique(lessons.folds[lessons.folds >= 0]):
         held = lessons.folds == fold
-        svm = fit_column(Problem(kernel, (target * ~held)[None], lessons.cost), 0)
-        margins[held] = kernel[np.ix_(held, svm.support)] @ svm.coefficients + svm.intercept
-    return fit_column(Problem(kernel, target[None], lessons.cost), 0), margins
+        [svm] = fit_columns(Problem(kernel, (target * ~held)[None], lessons.cost), [0])
+        margins[held] = (svm.coefficients @ kernel[svm.support])[held] + svm.intercept
+    [svm] = fit_columns(Problem(kernel, target[None], lessons.cost), [0])
+    coefficients = np.bincount(svm.support, svm.coefficients, len(own))
+    return _Fit(
+        coefficients, coefficients @ own * _OWN_EVIDENCE / own.shape[1], svm.intercept, margins
+    )
+
+
+def _fit_label_linearly(shared: tuple[_Lessons, np.ndarray], label: int) -> _Fit:
+    lessons, basis = shared
+    own = lessons.features[:, label]
+    scale, rank = np.sqrt(_OWN_EVIDENCE / own.shape[1]), basis.shape[1]
+    X = np.hstack([lessons.pooled, scale * own], dtype=np.float32)
+    problem = linear.LinearProblem(X, lessons.targets[[label]], lessons.folds, lessons.cost)
+    weights, margins = linear.squared_hinge(problem)
+    return _Fit(basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins)
 
 
 @dataclass(frozen=True)
 class Corrector:
-    """The threshold SVMs, as an RBF part over `support` and a linear part over own evidence.
+    """The threshold SVMs, as RBF `machines` on the probabilities and a linear part over own evidence.
 
     say: (L,) each SVM's weight. line: its margin as a logit. mix: the last logistic model.
     """
 
-    support: np.ndarray
-    gamma: np.ndarray
-    coefficients: np.ndarray
+    machines: Machines
     own_weights: np.ndarray
-    intercepts: np.ndarray
     say: np.ndarray
     line: np.ndarray
     mix: np.ndarray
 
     def __call__(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
-        margins = rbf_kernel(expit(logits), self.support, float(self.gamma)) @ self.coefficients.T
-        margins += np.einsum("nlf,lf->nl", features, self.own_weights) + self.intercepts
+        margins = self.machines.margins(expit(logits))
+        margins += np.einsum("nlf,lf->nl", features, self.own_weights)
         return _linear(_opinions(logits, margins, self.say, self.line), self.mix)
+
+    def to_arrays(self) -> Arrays:
+        return self.machines.to_arrays() | {name: getattr(self, name) for name in _PLAIN}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Corrector":
+        return cls(Machines.from_arrays(arrays), *(arrays[name] for name in _PLAIN))
 
 
 def _opinions(
@@ -115,27 +147,34 @@ def fit_corrector(
     folds: np.ndarray,
     cost: float,
     task_map: TaskMap,
+    landmarks: np.ndarray | None = None,
 ) -> tuple[Corrector, np.ndarray]:
-    """The corrector, and its out-of-fold logits for the training bags."""
+    """The corrector, and its out-of-fold logits for the training bags.
+
+    landmarks: the rows through which the large-data path sees the kernel.
+    """
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
     say = np.where(n_rarer >= _LEAST_BAGS, n_rarer / (n_rarer + _HALF_SAY), 0)
     labels = np.flatnonzero(say).tolist()
-    support = expit(logits).astype(np.float32)
-    margins = np.zeros(Y.shape)
-    solutions = [Solution(np.empty(0, int), np.empty(0), 0.0)] * Y.shape[1]
+    chances = expit(logits).astype(np.float32)
+    support = chances if landmarks is None else chances[landmarks]
+    margins, own = np.zeros(Y.shape), np.zeros(features.shape[1:])
+    coefficients, intercepts = np.zeros((Y.shape[1], len(support))), np.zeros(Y.shape[1])
     with stage("Threshold SVMs", total=len(labels)) as progress:
         near = closeness(support, support)
         gamma = _WIDTH / max(-float(near.mean()), 1e-6)
-        targets = (Y == 1).T.astype(np.int8) - (Y == 0).T
-        lessons = _Lessons(np.exp(gamma * near), features, targets, folds, cost)
-        fits = progress.counted(task_map(_fit_label, lessons, labels))
-        for label, fit in zip(labels, fits, strict=True):
-            solutions[label], margins[:, label] = fit
-    coefficients = sparse_rows(solutions, len(Y)).toarray()
-    own = np.einsum("ln,nlf->lf", coefficients, features) * _OWN_EVIDENCE / features.shape[2]
+        lessons = _Lessons(np.exp(gamma * near), features, signs(Y), folds, cost)
+        if landmarks is None:
+            fits = task_map(_fit_label, lessons, labels)
+        else:
+            basis = nystrom_basis(lessons.pooled)
+            lessons = lessons._replace(pooled=rbf_kernel(chances, support, gamma) @ basis)
+            fits = task_map(steadily, (_fit_label_linearly, (lessons, basis)), labels)
+        for label, fit in zip(labels, progress.counted(fits), strict=True):
+            coefficients[label], own[label], intercepts[label], margins[:, label] = fit
     line = np.array(calibration.platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0))
     opinions = _opinions(logits, margins, say, line)
     mix = calibration.logistic(opinions, Y, start=[1, 0, 0])
-    intercepts = np.array([solution.intercept for solution in solutions])
-    corrector = Corrector(support, np.array(gamma), coefficients, own, intercepts, say, line, mix)
+    duals = Duals(sparse.csr_array(coefficients), intercepts, np.arange(Y.shape[1]))
+    corrector = Corrector(Machines.of(support, gamma, duals), own, say, line, mix)
     return corrector, _linear(opinions, mix)

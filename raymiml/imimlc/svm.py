@@ -1,8 +1,8 @@
 """Many SVMs over the same samples: one kernel matrix to fit, one pool of support vectors."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from raymiml.mapping import TaskMap
+from raymiml.mapping import TaskMap, blocks
 from raymiml.progress import Stage
 from raymiml.storage.model_file import Arrays
 
 # Above this share of non-zeros, a dense product is faster than a sparse one.
 _DENSE_FROM = 0.02
+_CACHED_ENTRIES = 2**16
+_LEAST_TOGETHER, _ENOUGH_TASKS = 6, 256
 
 
 def closeness(A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -52,21 +54,41 @@ class Solution(NamedTuple):
     intercept: float
 
 
-def fit_column(problem: Problem, column: int) -> Solution:
-    """Equation 6 for one column. With only one class, it predicts that class at margin 1."""
+def signs(Y: np.ndarray) -> np.ndarray:
+    """The targets of a column per label."""
+    return np.asarray((Y == 1).T.astype(np.int8) - (Y == 0).T)
+
+
+def same_rows(targets: np.ndarray, columns: Iterable[int], most: int) -> list[list[int]]:
+    """The columns in groups of at most `most` that leave out the same samples."""
+    groups = defaultdict(list)
+    for column in columns:
+        groups[np.packbits(targets[column] != 0).tobytes()].append(column)
+    return [group[part] for group in groups.values() for part in blocks(len(group), most)]
+
+
+def fit_columns(problem: Problem, columns: Sequence[int]) -> list[Solution]:
+    """Equation 6 for columns with the same rows. Gathering those rows' kernel takes longer than a
+    fit does, so they share it."""
+    kernel, rows = problem.kernel, np.flatnonzero(problem.targets[columns[0]])
+    if len(rows) < len(kernel):
+        kernel = np.empty((len(rows), len(rows)))
+        for part in blocks(len(rows), 1 + _CACHED_ENTRIES // len(problem.kernel)):
+            problem.kernel[rows[part]].take(rows, axis=1, out=kernel[part], mode="clip")
+    return [_fit(kernel, rows, problem.targets[column, rows], problem.cost) for column in columns]
+
+
+def _fit(kernel: np.ndarray, rows: np.ndarray, target: np.ndarray, cost: float) -> Solution:
+    """With only one class, it predicts that class at margin 1."""
     import sklearn
     from sklearn.svm import SVC
 
-    target = problem.targets[column]
-    rows = np.flatnonzero(target)
-    if target.max() < 1 or target.min() > -1:
-        return Solution(rows[:0], np.empty(0), 1.0 if target.max() == 1 else -1.0)
-    whole = len(rows) == len(target)
-    kernel = problem.kernel if whole else problem.kernel[np.ix_(rows, rows)]
+    if not (target == 1).any() or not (target == -1).any():
+        return Solution(rows[:0], np.empty(0), 1.0 if (target == 1).any() else -1.0)
     # Checking the kernel for NaN would take as long as fitting. The seed only keeps
     # scikit-learn off NumPy's global generator: the solver draws nothing.
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        svm = SVC(kernel="precomputed", C=problem.cost, random_state=0).fit(kernel, target[rows])
+        svm = SVC(kernel="precomputed", C=cost, random_state=0).fit(kernel, target)
     return Solution(rows[svm.support_], svm.dual_coef_[0], float(svm.intercept_[0]))
 
 
@@ -140,9 +162,11 @@ def solve(
             new.setdefault(key, column)
     progress.facts["n_fitted"] = progress.facts.get("n_fitted", 0) + len(new)
     progress.advance(sum(key in solved for key in keys))
-    for key, solution in zip(new, task_map(fit_column, problem, list(new.values())), strict=True):
-        solved[key] = solution
-        progress.advance(n_copies[key])
+    most = max(_LEAST_TOGETHER, len(new) // _ENOUGH_TASKS)
+    groups = same_rows(problem.targets, new.values(), most)
+    for group, found in zip(groups, task_map(fit_columns, problem, groups), strict=True):
+        solved.update(zip((keys[column] for column in group), found, strict=True))
+        progress.advance(sum(n_copies[keys[column]] for column in group))
     solutions = [solved[key] for key in n_copies]
     place = {key: number for number, key in enumerate(n_copies)}
     return Duals(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raymiml.imimlc.svm import Machines, Problem, rbf_kernel, solve
+from raymiml.imimlc.svm import Machines, Problem, rbf_kernel, signs, solve
 from raymiml.mapping import TaskMap
 from raymiml.progress import stage
 
@@ -11,6 +11,5 @@ def fit_thresholds(soft: np.ndarray, Y: np.ndarray, cost: float, task_map: TaskM
     """Equations 4 to 7 for each label. The SVM's intercept stands for the garbled equation 8."""
     with stage("Threshold SVMs", total=Y.shape[1]) as progress:
         gamma = 1 / (soft.shape[1] * (float(soft.var()) or 1))
-        targets = (Y == 1).T.astype(np.int8) - (Y == 0).T
-        problem = Problem(rbf_kernel(soft, soft, gamma), targets, cost)
+        problem = Problem(rbf_kernel(soft, soft, gamma), signs(Y), cost)
         return Machines.of(soft, gamma, solve(problem, task_map, progress))

@@ -1,19 +1,29 @@
 """Use a saved model on a file: `raymiml evaluate` and `raymiml predict`."""
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
 
-from raymiml.cluster.connection import refuse_temporary
-from raymiml.data.dataset import LabeledData, sample_digest
+import pyarrow as pa
+
+from raymiml.cluster.connection import connect, refuse_temporary
+from raymiml.cluster.resources import Resources
+from raymiml.data.dataset import LabeledData, absolute_paths, sample_digest
 from raymiml.data.pictures import require_pictures
+from raymiml.data.pieces import ScatteredError, read_lazily, whole_in_pieces, without_spare_rows
 from raymiml.errors import DataWarning, InputError
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment, assess
 from raymiml.estimators.loading import load_model
+from raymiml.progress import quietly, stage
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.predictions import prediction_tables
 from raymiml.runs.source import DataSection
 from raymiml.storage.location import Location
-from raymiml.storage.tables import check_table_name, write_table
+from raymiml.storage.tables import check_table_name, table_writer
+
+log = logging.getLogger(__name__)
 
 
 def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Assessment:
@@ -25,7 +35,7 @@ def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Asses
 
 
 def predict_file(
-    model_path: str, data_path: str, reader: DataSection, output: str, explain: bool
+    model_path: str, data_path: str, reader: DataSection, output: str, explain: bool, ray: str
 ) -> tuple[int, list[Location]]:
     """The number of samples, and the files that were written."""
     targets = [Location.of(output)]
@@ -40,10 +50,50 @@ def predict_file(
     model = load_model(model_path)
     if explain:
         model._require_instances()
-    data = _read(data_path, reader, model)
-    for target, table in zip(targets, prediction_tables(model, data, explain), strict=True):
-        write_table(target, table)
-    return len(data), targets
+    with connect(ray, start_local=False, quiet=True) as on_ray:
+        data = reader.read(data_path, model._reading, model._schema, read_lazily)
+        try:
+            return _write(model, data, targets, on_ray), targets
+        except ScatteredError:
+            log.info("%s: a bag's rows lie apart, so the file is read whole.", data_path)
+            return _write(model, _read(data_path, reader, model), targets, on_ray), targets
+
+
+def _write(
+    model: Estimator,
+    data: LabeledData | Iterator[LabeledData],
+    targets: list[Location],
+    on_ray: bool,
+) -> int:
+    resources, total = Resources(None), None
+    if isinstance(data, LabeledData):
+        if data.kind == model._schema.kind == "pictures":
+            require_pictures(data.X)
+            if on_ray:
+                from raymiml.cluster import capacity, reach
+
+                resources = capacity.with_gpu(resources)
+                reach.require_shared(absolute_paths(data), resources)
+        data, total = whole_in_pieces(data), len(data)
+    pieces = (without_spare_rows(model._samples(piece)) for piece in data)
+    shared = model, len(targets) > 1
+    results: Iterator[list[pa.Table]] = (_predicted(shared, piece) for piece in pieces)
+    if on_ray:
+        from raymiml.cluster.stream import stream_on_ray
+
+        results = stream_on_ray(_predicted, shared, pieces, resources)
+    with stage("Predictions", total=total) as progress, ExitStack() as files:
+        writers = [files.enter_context(table_writer(target)) for target in targets]
+        for tables in results:
+            for write, table in zip(writers, tables, strict=True):
+                write(table)
+            progress.advance(len(tables[0]))
+    return progress.done
+
+
+def _predicted(shared: tuple[Estimator, bool], piece: LabeledData) -> list[pa.Table]:
+    with quietly() as context:
+        return context.run(prediction_tables, shared[0], piece, shared[1])
 
 
 def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:

@@ -1,10 +1,6 @@
 """Many fits on subsets of one data set, each scored on samples that it did not see."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import Context
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +11,7 @@ import safetensors.numpy
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.base import Estimator
 from raymiml.mapping import TaskMap, map_here
-from raymiml.progress import Stage
+from raymiml.progress import Stage, quietly
 from raymiml.storage.location import Location
 
 
@@ -62,16 +58,3 @@ def _fit_round(shared: tuple[Estimator, LabeledData], each: Round) -> Outputs:
         context.run(model.fit, data[each.train])
         scores, predicted = context.run(model._outputs, data[each.held])
     return Outputs(scores, model._verdict.logits(scores), predicted)
-
-
-@contextmanager
-def quietly() -> Iterator[Context]:
-    """No notes and no warnings, and a context that has none of the caller's progress listeners."""
-    logger = logging.getLogger("raymiml")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield Context()
-    finally:
-        logger.setLevel(level)

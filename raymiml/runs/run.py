@@ -52,6 +52,7 @@ class Run:
             if on_ray:
                 self.model.resources = resources
                 self.model._check_cluster(parts)
+            self.model._check_memory(self.parts.train)
             self.model._is_ready = True
             yield on_ray
 

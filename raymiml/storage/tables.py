@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -21,14 +23,29 @@ def check_table_name(target: Location) -> None:
 
 
 def write_table(target: Location, table: pa.Table) -> None:
+    with table_writer(target) as write:
+        write(table)
+
+
+@contextmanager
+def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
+    """A function that adds rows. The file appears only if the block ends well."""
     check_table_name(target)
-    with target.writing() as stream:
-        if target.name.lower().endswith(".parquet"):
-            pq.write_table(table, stream)
-            return
-        stream.write(_csv_lines([table.column_names]))
-        for batch in table.to_batches(max_chunksize=4096):
-            stream.write(_csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
+    with target.writing() as stream, ExitStack() as opened:
+        parquet = None
+
+        def write(table: pa.Table) -> None:
+            nonlocal parquet
+            if target.name.lower().endswith(".parquet"):
+                parquet = parquet or opened.enter_context(pq.ParquetWriter(stream, table.schema))
+                parquet.write_table(table)
+                return
+            if not stream.tell():
+                stream.write(_csv_lines([table.column_names]))
+            for batch in table.to_batches(max_chunksize=4096):
+                stream.write(_csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
+
+        yield write
 
 
 def _csv_lines(rows: Any) -> bytes:

@@ -56,7 +56,7 @@ def test_identical_columns_are_fitted_once(X):
         return map_here(function, shared, items)
 
     margins = fit(X, [first, second, first], recording).margins(X)
-    assert sent == [0, 1]
+    assert sent == [[0, 1]]
     np.testing.assert_array_equal(margins[:, 0], margins[:, 2])
     assert not np.allclose(margins[:, 0], margins[:, 1])
 

@@ -115,4 +115,4 @@ def test_resuming_replaces_a_model_that_was_deleted(job, tmp_path):
     run(job, tmp_path / "run")
     (tmp_path / "run/model.safetensors").unlink()
     run(job, tmp_path / "run", resume=True)
-    assert load_model(tmp_path / "run").n_components_ == [2]
+    assert load_model(tmp_path / "run").n_components_ == 2

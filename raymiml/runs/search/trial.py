@@ -12,7 +12,6 @@ from raymiml.errors import InputError, RunError
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import assess
 from raymiml.estimators.journal import EPOCH
-from raymiml.runs.fits import quietly
 
 # The shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
@@ -71,7 +70,7 @@ class _Referee:
 def run_trial(bench: Bench, trial: Trial) -> Trial:
     """The trial with its outcome. It is silent: the winner's refit gives the notes and warnings."""
     started = time.perf_counter()
-    with quietly() as context:
+    with progress.quietly() as context:
         trial = context.run(_fit_and_score, bench, trial)
     return replace(trial, seconds=time.perf_counter() - started)
 
