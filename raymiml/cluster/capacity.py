@@ -124,9 +124,8 @@ class Patience:
     def wait(self) -> None:
         """Until there is room. Meanwhile a task stands in line, for an autoscaler to see."""
         if not self.has_room():
-            asked = {"num_cpus": self._resources.cpus_per_worker}
-            asked["num_gpus"] = self._resources.gpus_per_worker
-            waiting = ray.remote(**asked)(lambda: None).remote()
+            n_cpus, n_gpus = self._resources.cpus_per_worker, self._resources.gpus_per_worker
+            waiting = ray.remote(num_cpus=n_cpus, num_gpus=n_gpus)(lambda: None).remote()
             while not ray.wait([waiting], timeout=1)[0]:
                 self.has_room()
 

@@ -33,7 +33,7 @@ def stream_on_ray(
         dataset = ray.data.range(len(references), override_num_blocks=len(references))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset = dataset.map(
-            _one,
+            _one,  # type: ignore[arg-type]
             fn_kwargs=work | {"n_threads": resources.cpus_per_worker},
             num_cpus=resources.cpus_per_worker,
             num_gpus=resources.gpus_per_worker,

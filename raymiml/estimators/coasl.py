@@ -141,7 +141,7 @@ class CoASL(Estimator):
             require_pictures([path for part in parts for path in part.X])
 
     def _check_memory(self, data: LabeledData) -> None:
-        """For a backbone on this machine's CPUs. A GPU says at the first step if it is too small."""
+        """For a backbone on this machine's CPUs. A GPU fails at the first step if too small."""
         if not self._trains_backbone(data):
             return
         from raymiml.coasl.backbones import activation_bytes

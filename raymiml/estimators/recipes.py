@@ -47,7 +47,7 @@ def fit_paper(
     plain = Verdict(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), _always_label(data.Y, aim))
 
     def judged(size: int) -> tuple[float, paper.PaperModel, Verdict]:
-        embedding = shared.get(("embedding", size))
+        embedding: Any = shared.get(("embedding", size))
         if plan.rank:
             model = large.fit_paper(as_bags(data), data.Y, size, plan, plan.rank, task_map)
         else:

@@ -158,5 +158,5 @@ def fit_last_stage(
 
 def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Stacked]]:
     filled = np.flatnonzero([len(bag) for bag in bags])
-    for block in spans([bags[row] for row in filled]):
+    for block in spans([bag for bag in bags if len(bag)]):
         yield filled[block], Stacked.of([bags[row] for row in filled[block]])

@@ -70,8 +70,9 @@ def fit_witnesses(
     order = rare_first(Y, np.random.default_rng([plan.seed, 1]))
     is_sampled = sum(map(len, bags)) > SAMPLE_INSTANCES // 2 and folds.max() > 0
     some = _sample(bags, order[folds[order] != 0]) if is_sampled else np.arange(len(Y))
+    sample = Stacked.of([bags[row] for row in some.tolist()])
     rest = Y[some], folds[some], plan.sizes[0], plan.seed, task_map
-    groundwork = lay_groundwork(Stacked.of([bags[n] for n in some]), *rest, by_fold=not is_sampled)
+    groundwork = lay_groundwork(sample, *rest, by_fold=not is_sampled)
     folds = np.where(folds == 0, 0, -1) if is_sampled else folds
     held = folds >= 0
 

@@ -110,7 +110,7 @@ def _fit_label_linearly(shared: tuple[_Lessons, np.ndarray], label: int) -> _Fit
 
 @dataclass(frozen=True)
 class Corrector:
-    """The threshold SVMs, as RBF `machines` on the probabilities and a linear part over own evidence.
+    """The threshold SVMs: RBF `machines` on the probabilities, plus a line in own evidence.
 
     say: (L,) each SVM's weight. line: its margin as a logit. mix: the last logistic model.
     """

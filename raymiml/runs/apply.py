@@ -74,7 +74,8 @@ def _write(
 
                 resources = capacity.with_gpu(resources)
                 reach.require_shared(absolute_paths(data), resources)
-        data, total = whole_in_pieces(data), len(data)
+        total = len(data)
+        data = whole_in_pieces(data)
     pieces = (without_spare_rows(model._samples(piece)) for piece in data)
     shared = model, len(targets) > 1
     results: Iterator[list[pa.Table]] = (_predicted(shared, piece) for piece in pieces)

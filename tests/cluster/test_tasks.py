@@ -2,15 +2,19 @@ import os
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import ray
+import ray.data
 from threadpoolctl import threadpool_info
 
-from raymiml import IMIMLC, Resources, progress, run
+from raymiml import IMIMLC, CoASL, Resources, progress, read_dataset, run
 from raymiml.cluster.tasks import RayMap
+from raymiml.data import pieces
 from raymiml.errors import InputError, RunError
 from tests.helpers import (
     TINY,
+    cli,
     history,
     replace_second_node,
     separable_bags,
@@ -149,3 +153,28 @@ def test_an_audit_on_ray_equals_one_in_this_process(bag_file, tmp_path):
         run(job | {"ray": where}, tmp_path / where)
     assert "tasks_by_node" in history(tmp_path / "auto")[-1]
     assert len({(tmp_path / n / "suspects.csv").read_text() for n in ("auto", "off")}) == 1
+
+
+def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):
+    for name, resources in (("here", None), ("ray", Resources(2))):
+        IMIMLC(rank=40, random_state=3, resources=resources).fit(separable_bags()).save(
+            tmp_path / name
+        )
+    assert (tmp_path / "here").read_bytes() == (tmp_path / "ray").read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["bags", "pictures"])
+def test_predictions_through_ray_data_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "_MOST_SAMPLES", 7)
+    monkeypatch.setattr(pieces, "_PICTURES_PER_PIECE", 20)
+    path = bag_file if kind == "bags" else write_pictures(tmp_path)
+    model = IMIMLC("paper") if kind == "bags" else CoASL(**TINY | {"n_epochs": 1})
+    model.fit(read_dataset(path)).save(tmp_path / "model")
+    datasets, make = [], ray.data.range
+    monkeypatch.setattr(ray.data, "range", lambda *a, **k: datasets.append(a) or make(*a, **k))
+    for where in ("auto", "off"):
+        cli("predict", tmp_path / "model", path, "-o", tmp_path / f"{where}.csv", "--ray", where)
+    assert datasets == ([(16,), (2,)] if kind == "bags" else [(3,)])
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(tmp_path / f"{n}.csv") for n in ("auto", "off")), atol=1e-5
+    )

@@ -1,0 +1,46 @@
+"""The share of a Co-ASL epoch on pictures that goes to decoding and augmenting them."""
+
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from benchmarks import output
+from benchmarks.measure import measured
+from raymiml import CoASL, read_dataset
+from raymiml.coasl.batches import Seat, feed_for
+from raymiml.coasl.exchange import Team
+from raymiml.coasl.inference import default_device
+from raymiml.coasl.step import Learner
+
+_BATCH_SIZE, _N_BATCHES = 16, 4
+
+
+@click.command(help=__doc__)
+@click.option("--data", type=Path, required=True, help="A list of pictures with labels.")
+@click.option("--backbone", default="resnet18", show_default=True)
+def main(data: Path, backbone: str) -> None:
+    device, some = default_device(), read_dataset(data)[: _BATCH_SIZE * _N_BATCHES]
+    slices = np.split(np.arange(len(some)), _N_BATCHES)
+    output.print_machine("torch", "pillow")
+    output.print_header(["Size", "Input, per picture", f"Peers on {device.type}", "Input's share"])
+    for size in (96, 224):
+        model = CoASL(backbone=backbone, image_size=size, pretrained=False)
+        lesson, _ = model._lesson(some, None, model._checked_settings(), seed=0)
+        feed = feed_for(lesson.train.X, lesson.plan, Seat(device))
+        learner = Learner(lesson, Team(0, 1), device)
+        learner.rule.begin_epoch(0)
+        learner.step(next(feed(slices, 0)), torch.tensor(slices[0], device=device))
+        with measured() as loading:
+            batches = list(feed(slices, 1))
+        with measured() as learning:
+            for inputs, rows in zip(batches, slices, strict=True):
+                learner.step(inputs, torch.tensor(rows, device=device))[0].losses.cpu()
+        times = (f"{1000 * cost.seconds / len(some):.1f} ms" for cost in (loading, learning))
+        share = loading.seconds / (loading.seconds + learning.seconds)
+        output.print_row([f"{size} px", *times, f"{share:.0%}"])
+
+
+if __name__ == "__main__":
+    main()
