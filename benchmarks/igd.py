@@ -17,7 +17,12 @@ from raymiml.imimlc import coding
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import PaperModel
 
-SETTINGS: dict[str, Any] = {"subset_size": 4, "n_subtasks": 376, "n_components": 4, "random_state": 0}
+SETTINGS: dict[str, Any] = {
+    "subset_size": 4,
+    "n_subtasks": 376,
+    "n_components": 4,
+    "random_state": 0,
+}
 
 
 def loop_seconds(model: PaperModel, data: LabeledData, n_sampled: int) -> float:

@@ -23,23 +23,23 @@ class Cost:
         return ", ".join(f"{name} {seconds:.0f}" for name, seconds in self.stages.items())
 
 
-def family_bytes(with_self: bool = True) -> int:
+def family_bytes() -> int:
     """Proportional set sizes, so that Ray's shared memory counts once."""
     total, me = 0, psutil.Process()
-    for process in [me] * with_self + me.children(recursive=True):
+    for process in [me, *me.children(recursive=True)]:
         with suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total
 
 
 @contextmanager
-def measured(every: float | None = None, with_self: bool = True) -> Iterator[Cost]:
+def measured(every: float | None = None) -> Iterator[Cost]:
     """every: the seconds between two readings of the memory, if it is wanted."""
     cost, done = Cost(), threading.Event()
 
     def watch() -> None:
         while every and not done.wait(every):
-            cost.peak_bytes = max(cost.peak_bytes, family_bytes(with_self))
+            cost.peak_bytes = max(cost.peak_bytes, family_bytes())
 
     def note(stage: progress.Stage) -> None:
         if stage.seconds is not None:

@@ -31,6 +31,11 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     """By name where both sides have names, and otherwise by position."""
     if data._source != "the data" and {data.kind, schema.kind} == {"bags", "vectors"}:
         # A file with a row per sample does not say which of the two it holds.
+        if data.kind == "vectors" and data._rows and "id" not in data._origin.columns:
+            raise InputError(
+                f"{data._source}: the model takes bags, and no column is known to say which bag a "
+                "row belongs to. Name it with --id."
+            )
         if data.kind == "vectors":
             data = replace(data, X=as_bags(data))
         elif all(len(bag) == 1 for bag in data.X):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from raymiml.data.header import PADDING, Header, Row, read_header, rows_of
-from raymiml.data.table import Table, refuse_repeated
+from raymiml.data.table import ROW_NAMES, Table, names_rows, refuse_repeated
 from raymiml.data.table_roles import is_special_name
 from raymiml.errors import InputError, counted
 from raymiml.storage.documents import open_unpacked
@@ -45,9 +45,8 @@ def _table(source: Location, header: Header, columns: list[pa.ChunkedArray]) -> 
         if not name and number > 1 and pc.any(pc.not_equal(column, "")).as_py():
             raise InputError(f"{source}: column {number} has values but no header. Name it.")
     named = {name: column for name, column in zip(header.names, columns, strict=True) if name}
-    first = [row.cells[0] for row in header.below]
-    if not header.names[0] and not all(map(str.isdecimal, first)):
-        named = {"id" if "id" not in named else "row name": columns[0]} | named
+    if not header.names[0] and names_rows(columns[0]) and header.below[0].cells[0]:
+        named = {ROW_NAMES: columns[0]} | named
 
     def place(row: int) -> str:
         """It reads the file again, so it is for messages."""

@@ -25,6 +25,7 @@ _WORDS = {
     **dict.fromkeys((*MISSING, "none"), np.nan),
 }
 _SEPARATORS = ";|,"
+NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class", "species")
 
 NameLists = list[list[str] | None]
 
@@ -56,7 +57,11 @@ def mostly_marks(texts: Sequence[str]) -> bool:
 
 
 def lists_names(table: Table, columns: Sequence[str]) -> bool:
-    return len(columns) == 1 and not mostly_marks(table.sample(columns[0]))
+    if len(columns) != 1:
+        return False
+    texts = table.sample(columns[0])
+    has_class_numbers = any(text.isdecimal() and label_value(text) is None for text in texts)
+    return not mostly_marks(texts) or (has_class_numbers and columns[0].lower() in NAME_COLUMNS)
 
 
 def from_columns(table: Table, names: Sequence[str]) -> Labels:
@@ -97,7 +102,8 @@ def name_lists(
         return np.arange(len(cells)), [c and [as_text(item) for item in c] for c in cells]
     codes, texts = table.coded(name)
     plain = [text for text in texts if not text.startswith(("[", "{", "('"))]
-    separator = next((mark for mark in _SEPARATORS if any(mark in text for text in plain)), None)
+    marks = [mark for mark in _SEPARATORS if not any(mark in label for label in known)]
+    separator = next((mark for mark in marks if any(mark in text for text in plain)), None)
     if separator is None and _words_are_labels(plain, known):
         log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
         separator = " "
@@ -122,8 +128,12 @@ def _words_are_labels(texts: Sequence[str], known: Collection[str]) -> bool:
     """Cells that outnumber their words are combinations of them, and not names with spaces."""
     cells = set(filter(None, texts))
     words = {word for cell in cells for word in cell.split()}
-    if known or all(re.fullmatch(r"-?\d+", word) for word in words):
-        return any(" " in cell for cell in cells) and not any(" " in label for label in known)
+    spaced = [cell for cell in cells if " " in cell]
+    if known:
+        are_known = any(set(cell.split()) <= set(known) for cell in spaced)
+        return are_known and not any(" " in label for label in known)
+    if all(re.fullmatch(r"-?\d+", word) for word in words):
+        return bool(spaced)
     return len(cells) > len(words)
 
 

@@ -9,11 +9,12 @@ from raymiml import limits
 from raymiml.data import label_cells
 from raymiml.data.delimited import read_text_table
 from raymiml.data.header import Row, rows_of, top_rows
-from raymiml.data.label_cells import Labels
+from raymiml.data.label_cells import NAME_COLUMNS, Labels
+from raymiml.data.number_cells import holds_numbers
 from raymiml.data.options import ReadOptions
 from raymiml.data.parquet import parquet_table
 from raymiml.data.table import Table
-from raymiml.data.table_roles import BAG_NAMES, NAME_COLUMNS
+from raymiml.data.table_roles import is_carried
 from raymiml.errors import InputError, quoted
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
@@ -29,11 +30,11 @@ def read_label_file(options: ReadOptions, key: str, ids: list[str], other: str) 
     assert source
     if source.name.lower().endswith(".parquet"):
         table = Table.of(parquet_table(source), str(source), source.parent)
-        own, labels = _from_table(table, key, options)
+        own, labels = _from_table(table, key, ids, options)
     elif rows := _ragged_rows(source):
         own, labels = _from_ragged(rows, source)
     else:
-        own, labels = _from_table(read_text_table(source, [key]), key, options)
+        own, labels = _from_table(read_text_table(source, [key]), key, ids, options)
     place: dict[str, int] = {}
     for row, name in enumerate(own):
         top = place.setdefault(name, row)
@@ -52,9 +53,13 @@ def read_label_file(options: ReadOptions, key: str, ids: list[str], other: str) 
     return labels._replace(Y=labels.Y[[place[name] for name in ids]])
 
 
-def _from_table(table: Table, key: str, options: ReadOptions) -> tuple[list[str], Labels]:
-    key = table.find(key, *BAG_NAMES, "id") or table.names[0]
-    rest = [name for name in table.names if name != key]
+def _from_table(
+    table: Table, key: str, ids: list[str], options: ReadOptions
+) -> tuple[list[str], Labels]:
+    key = table.find(key) or _key_column(table, set(ids))
+    rest = [
+        name for name in table.names if name not in (key, table.find("id")) and not is_carried(name)
+    ]
     listed = [n for n in rest if n.lower() in NAME_COLUMNS or len(rest) == 1]
     listed = [name for name in listed if label_cells.lists_names(table, [name])]
     marks = [n for n in rest if n not in listed and label_cells.mostly_marks(table.sample(n))]
@@ -63,7 +68,11 @@ def _from_table(table: Table, key: str, options: ReadOptions) -> tuple[list[str]
             f'{table.source}: beside the ids in "{key}", a file of labels needs either 0/1 columns '
             f'or one column of names called "labels". It has {quoted(rest) or "nothing"}.'
         )
-    marks = [n for n in rest if n in marks or (marks and set(table.sample(n)) <= {"", "?"})]
+    # Among 0/1 columns, one of other numbers is a label too, and is refused when it is read.
+    odd = [
+        n for n in rest if marks and (holds_numbers(table, n) or set(table.sample(n)) <= {"", "?"})
+    ]
+    marks = [name for name in rest if name in marks or name in odd]
     if unused := [name for name in rest if name not in listed + marks]:
         log.info("%s: these columns are not used: %s.", table.source, quoted(unused))
     if marks:
@@ -71,6 +80,19 @@ def _from_table(table: Table, key: str, options: ReadOptions) -> tuple[list[str]
     codes, lists = label_cells.name_lists(table, listed[0], options.expected_labels)
     by_id = label_cells.united(table.texts(key), [lists[code] for code in codes])
     return list(by_id), label_cells.from_lists(list(by_id.values()), table.source)
+
+
+def _key_column(table: Table, ids: set[str]) -> str:
+    """The one that holds most of the ids."""
+    names = [name for name in table.names if not table.is_list(name)]
+    n_held = {name: len(ids.intersection(table.coded(name)[1])) for name in names}
+    best = [name for name in names if n_held[name] == max(n_held.values())]
+    if not best or (len(best) > 1 and n_held[best[0]] > 2):
+        raise InputError(
+            f"{table.source}: the ids could be in any of {quoted(best or table.names)}. Give that "
+            "column the name that it has in the data."
+        )
+    return best[0]
 
 
 def _ragged_rows(source: Location) -> list[Row] | None:

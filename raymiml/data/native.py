@@ -11,7 +11,7 @@ from raymiml import limits
 from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.data.picture_files import resolve
-from raymiml.data.table import is_list, refuse_repeated
+from raymiml.data.table import is_list, is_vector, refuse_repeated
 from raymiml.errors import InputError, counted, quoted, suggestion
 from raymiml.storage.location import Location
 
@@ -21,6 +21,10 @@ _SAMPLE_COLUMNS = ("instances", "features", "path")
 def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
     """It has a column of lists of numbers, or of paths beside lists of names."""
     lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
+    has_other_columns = not {"id", "group", *_SAMPLE_COLUMNS}.issuperset(schema.names)
+    has_list_of_labels = not lists.keys().isdisjoint(options.labels or ["labels"])
+    if has_other_columns and not has_list_of_labels and any(map(is_vector, schema.types)):
+        return False
     if "instances" in schema.names or not lists.keys().isdisjoint(options.features or ["features"]):
         return True
     has_paths = "path" in schema.names and not any(map(pa.types.is_floating, schema.types))

@@ -17,6 +17,10 @@ _IS_NUMBER = re.compile(_NUMBER)
 _DRESSED = re.compile(r"[^\w]{0,3}\d([\d.,'\u2019\s]*\d)?([eE][-+]?\d+)?(\.|\s?[^\d\s.]{0,4})")
 
 
+class UnclearMarkError(InputError):
+    """These rows do not show their decimal mark, though others of the file might."""
+
+
 def is_number(text: str) -> bool:
     return _IS_NUMBER.fullmatch(text) is not None
 
@@ -89,7 +93,7 @@ def _decimal_mark(table: Table, texts: dict[str, pa.ChunkedArray]) -> str:
     found, mark = (comma, ",") if comma else (point, ".")
     if found and (is_grouped(mark) or (comma and has_points)):
         name, row = found
-        raise InputError(
+        raise UnclearMarkError(
             f'{table.place(row)}: column "{name}" holds "{texts[name][row]}", where "{mark}" could '
             "be a decimal mark or a thousands separator. Save the numbers with one kind of decimal "
             "mark and no separator, or with another number of decimals."

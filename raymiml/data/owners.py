@@ -8,6 +8,8 @@ import numpy as np
 
 from raymiml.errors import InputError
 
+_OR_NAME = "If that column is no label, name the labels with --labels."
+
 
 class Owners(NamedTuple):
     """of_row: each row's sample. order: the rows, sample after sample. starts: within `order`."""
@@ -27,7 +29,11 @@ class Owners(NamedTuple):
         return [ordered[start:end] for start, end in pairwise(edges)]
 
     def common(
-        self, values: np.ndarray, names: list[str], place: Callable[[int], object]
+        self,
+        values: np.ndarray,
+        names: list[str],
+        place: Callable[[int], object],
+        hint: str = _OR_NAME,
     ) -> np.ndarray:
         """Each sample's values, from (rows, names) in which all its rows have to agree."""
         first = self.order[self.starts]
@@ -40,6 +46,6 @@ class Owners(NamedTuple):
                 raise InputError(
                     f'{place(row)}: the rows of "{self.ids[self.of_row[row]]}" disagree on '
                     f'"{name}". A bag has one set of labels and one group, so give each of its '
-                    "rows the same. If that column is no label, name the labels with --labels."
+                    f"rows the same. {hint}"
                 )
         return np.asarray(values[first])

@@ -44,9 +44,13 @@ def without_spare_rows(data: LabeledData) -> LabeledData:
     return replace(data, _origin=origin, _rows=rows, _verified=data.X)
 
 
+def read_samples(path: str, options: ReadOptions) -> LabeledData:
+    return read_with(path, replace(options, samples_only=True))
+
+
 def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[LabeledData]:
     """Pieces of a large table of numbers, or else all of the file."""
-    source = Location.of(path)
+    source, options = Location.of(path), replace(options, samples_only=True)
     n_bytes = source.filesystem.get_file_info(source.path).size or 0
     ending = source.name.lower().rpartition(".")[2]
     if n_bytes < LEAST_BYTES or ending not in _STREAMS:
@@ -85,14 +89,14 @@ def _from_text(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
 
 
 def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[LabeledData]:
-    """Each table's last bag waits for the next table, in which it may go on. Labels are skipped."""
+    """Each table's last bag waits for the next table, in which it may go on."""
     roles, waiting, n_before = None, None, 0
     seen: set[int] = set()
 
     def read(table: Table, cells: pa.Table) -> LabeledData:
         nonlocal n_before
         assert roles
-        data = read_table(table.part(cells, n_before), replace(options, label_file=None), roles)
+        data = read_table(table.part(cells, n_before), options, roles)
         n_before, n_seen = n_before + len(cells), len(seen)
         seen.update(map(hash, data.ids if roles.id else ()))
         if roles.id and len(seen) < n_seen + len(data):
@@ -100,7 +104,7 @@ def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[Label
         return data
 
     for table in tables:
-        roles = roles or replace(find_roles(table, options), labels=[])
+        roles = roles or find_roles(table, options)
         if roles.path:
             return
         cells = table.cells if waiting is None else pa.concat_tables([waiting, table.cells])

@@ -1,9 +1,12 @@
 """Named columns, from a text file, Parquet or memory. `table_roles.py` gives them meaning."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +17,7 @@ from raymiml.errors import InputError, quoted
 from raymiml.storage.location import Location
 
 _SAMPLE_ROWS = 500
+ROW_NAMES = "row name"
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,15 @@ class Table:
         refuse_repeated(names, source)
         if not cells.num_rows:
             raise InputError(f"{source}: there are no samples.")
-        kept = [name for name in names if not name.startswith("__index_level_")]
-        cells = cells.rename_columns(names).select(kept)
-        return cls(source, folder, cells, lambda row: f"{source}, row {row + 1}")
+        columns: dict[str, Any] = {}
+        for name, column in zip(names, cells.columns, strict=True):
+            if is_vector(column.type):
+                columns |= _spread(name, column, source)
+            elif not name.startswith("__index_level_"):
+                columns[name] = column
+            elif names_rows(column):
+                columns[ROW_NAMES] = column
+        return cls(source, folder, pa.table(columns), lambda row: f"{source}, row {row + 1}")
 
     def part(self, cells: pa.Table, n_before: int) -> "Table":
         """Other rows of the same file."""
@@ -58,8 +68,12 @@ class Table:
         exact = (name for name in names if self.cells.schema.get_field_index(name) >= 0)
         if len(names) == 1 and (name := next(exact, None)):
             return name
-        by_key = {_key(name): name for name in self.names}
-        return next((by_key[_key(name)] for name in names if _key(name) in by_key), None)
+        keys = (name_key(name).replace("_", "") for name in names)
+        return next(filter(None, map(self._by_key.get, keys)), None)
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {name_key(name).replace("_", ""): name for name in self.names}
 
     def require(self, name: str) -> str:
         found = self.find(name)
@@ -72,6 +86,7 @@ class Table:
         for pattern in patterns:
             is_wild = "*" in pattern and not self.find(pattern)
             like = [n for n in self.names if fnmatchcase(n, pattern)] if is_wild else []
+            like += [name for name in self.names if name.startswith(f"{pattern}[")]
             found += like or [self.require(pattern)]
         return list(dict.fromkeys(found))
 
@@ -122,6 +137,12 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def names_rows(index: pa.ChunkedArray) -> bool:
+    """A nameless index of pandas or R is more than a count if it is text, or if it repeats."""
+    values = pc.unique(index).to_pylist()
+    return len(values) < len(index) or not all(str(value).isdecimal() for value in values)
+
+
 def first_row(codes: np.ndarray, code: int) -> int:
     return int(np.argmax(codes == code))
 
@@ -139,5 +160,18 @@ def refuse_repeated(names: Sequence[str], source: object) -> None:
         raise InputError(f"{source}: more than one column is called {quoted(repeated)}.")
 
 
-def _key(name: str) -> str:
-    return name.lower().replace(" ", "_").replace("-", "_")
+def name_key(name: str) -> str:
+    """One spelling for RecordingID, Recording ID and recording-id."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]", "_", name).lower()
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_floating(kind.value_type)
+
+
+def _spread(name: str, column: pa.ChunkedArray, source: str) -> dict[str, pa.Array]:
+    """A column of vectors, such as embeddings, as a column for each place in them."""
+    widths = pc.unique(pc.list_value_length(column)).to_pylist()
+    if len(widths) > 1 or not widths[0]:
+        raise InputError(f'{source}: the lists in column "{name}" are not all of one length.')
+    return {f"{name}[{n}]": pc.list_element(column, n) for n in range(widths[0])}

@@ -2,32 +2,37 @@
 
 import logging
 import re
+import warnings
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
-from raymiml.data.label_cells import label_value, lists_names, mostly_marks
+from raymiml.data.label_cells import NAME_COLUMNS, label_value, lists_names, mostly_marks
 from raymiml.data.number_cells import MISSING, holds_numbers
 from raymiml.data.options import ReadOptions
 from raymiml.data.pictures import is_picture_name
-from raymiml.data.table import Table
-from raymiml.errors import InputError, quoted
+from raymiml.data.table import ROW_NAMES, Table, name_key
+from raymiml.errors import DataWarning, InputError, quoted
 
 log = logging.getLogger(__name__)
 
 BAG_NAMES = ("bag", "bag_id", "bagid", "bag_name")
 _ID_NAMES = (
     *BAG_NAMES,
-    *(f"{noun}{end}" for noun in ("recording", "rec", "sample", "image") for end in ("_id", "")),
+    *(
+        f"{noun}{end}"
+        for noun in ("recording", "rec", "clip", "sample", "image")
+        for end in ("_id", "")
+    ),
     *("id", "file", "filename", "file_name", "path"),
 )
 _INSTANCE_NAMES = ("instance_id", "instance", "segment_id", "segment", "id")
-NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class", "species")
+_FILE_NAME = re.compile(r"\.\w{3,4}$")
 _CARRIED = re.compile(
     r"(?i)((start|begin|end|stop|onset|offset)([ _-]?time)?|t[ _]?(start|end)|time(stamp)?)"
     r"([ _-]?\(?(s|ms|secs?|seconds)\)?)?|date|site|night|patient|group|fold|split"
-    r"|instance[ _]labels?|.*[ _]id|unnamed: 0"
+    r"|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"
 )
 
 
@@ -45,9 +50,13 @@ class Roles:
     carried: list[str] = field(default_factory=list)
 
 
+def is_carried(name: str) -> bool:
+    return _CARRIED.fullmatch(name_key(name)) is not None
+
+
 def is_special_name(name: str) -> bool:
     usual = (*_ID_NAMES, *_INSTANCE_NAMES, *NAME_COLUMNS)
-    return name.lower() in usual or _CARRIED.fullmatch(name) is not None
+    return name_key(name) in usual or is_carried(name)
 
 
 def find_roles(table: Table, options: ReadOptions) -> Roles:
@@ -60,6 +69,7 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     taken = {roles.id, roles.group, *roles.labels}
     roles.features = [name for name in roles.features if name not in taken]
     _use_expected(table, options, roles)
+    roles.features = roles.features or [n for n in table.names if re.search(r"\[\d+\]$", n)]
 
     def free() -> list[str]:
         used = {roles.id, roles.group, roles.instance, roles.path, *roles.labels, *roles.features}
@@ -71,19 +81,44 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     else:
         roles.id = roles.id or _id_column(table, free())
         roles.instance = next((n for n in map(table.find, _INSTANCE_NAMES) if n in free()), None)
-    if not roles.labels and not options.label_file:
+    is_settled = options.label_file or (options.samples_only and (roles.path or roles.features))
+    if not roles.labels and not is_settled:
         roles.labels = _label_columns(table, roles, free())
     if not roles.path and not roles.features:
         numeric = [name for name in free() if _could_be_feature(table, name)]
-        roles.features = [name for name in numeric if not _CARRIED.fullmatch(name)]
+        roles.features = _apart_from_labels(table, [n for n in numeric if not is_carried(n)], roles)
         if not roles.features:
             raise InputError(
                 f"{table.source}: none of the columns {quoted(table.names)} is left for features "
                 "or for pictures' paths. Name them with --features."
             )
     roles.nominal |= {name for name in roles.features if not _could_be_feature(table, name)}
+    roles.group = None if options.samples_only else roles.group
     roles.carried = free()
+    roles.labels = [] if options.samples_only else roles.labels
     return roles
+
+
+def _apart_from_labels(table: Table, numeric: list[str], roles: Roles) -> list[str]:
+    """0/1 columns beside the labels are labels that were not asked for: no fair features."""
+    if not roles.labels or lists_names(table, roles.labels):
+        return numeric
+    labels, ordered = set(roles.labels), [n for n in table.names if n in {*numeric, *roles.labels}]
+    runs = groupby(ordered, lambda name: name in labels or _only_marks(table, name))
+    beside = {n for _, names in runs if not labels.isdisjoint(run := list(names)) for n in run}
+    features = [name for name in numeric if name not in beside] or numeric
+    counts = [
+        n for n in features if all(map(str.isdecimal, texts := table.sample(n))) and "0" in texts
+    ]
+    neighbours = {n for pair in pairwise(ordered) if beside.intersection(pair) for n in pair}
+    if 2 * len(counts) <= len(features) and (odd := [n for n in counts if n in neighbours]):
+        warnings.warn(
+            f"{table.source}: {quoted(odd)} holds counts and stands beside the labels, but is read "
+            "as a feature. If it is a label, write it as 0 and 1.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return features
 
 
 def _use_expected(table: Table, options: ReadOptions, roles: Roles) -> None:
@@ -119,7 +154,9 @@ def _picture_column(table: Table, roles: Roles, free: list[str]) -> str | None:
     found = [name for name in texts if any(map(is_picture_name, table.sample(name)))]
     numbers = [name for name in free if holds_numbers(table, name)]
     real = [n for n in numbers if any(re.search(r"[.,]\d*[1-9]", x) for x in table.sample(n))]
-    if (named := table.find("path")) in texts and (named in found or not real):
+    named = table.find("path")
+    is_other_file = named and numbers and any(map(_FILE_NAME.search, table.sample(named)))
+    if named in texts and (named in found or not (real or is_other_file)):
         found = [str(named)]
     if not found or len(roles.features) > 1 or (real and found == [roles.id]):
         return None
@@ -144,10 +181,12 @@ def _id_column(table: Table, free: list[str]) -> str | None:
         if name.lower() in NAME_COLUMNS or table.is_list(name):
             continue
         is_numeric, texts = holds_numbers(table, name), table.sample(name)
-        if mostly_marks(texts) or set(map(str.lower, texts)) <= set(MISSING):
+        if (mostly_marks(texts) and name != ROW_NAMES) or set(map(str.lower, texts)) <= set(
+            MISSING
+        ):
             continue
-        is_id_like = name.lower().endswith(("_id", " id"))
-        if not is_id_like and (is_numeric or _CARRIED.fullmatch(name)):
+        is_id_like = name_key(name).endswith("_id") or name == ROW_NAMES
+        if not is_id_like and (is_numeric or is_carried(name)):
             continue
         if len(table.coded(name)[1]) == table.cells.num_rows:
             return name
@@ -163,7 +202,7 @@ def _label_columns(table: Table, roles: Roles, free: list[str]) -> list[str]:
     if table.n_labels:
         return table.names[-table.n_labels :]
     listed = [n for n in free if n.lower() in NAME_COLUMNS and lists_names(table, [n])]
-    columns = [n for n in free if n not in listed and not _CARRIED.fullmatch(n)]
+    columns = [n for n in free if n not in listed and not is_carried(n)]
     if roles.path or roles.features:
         marks = [name for name in columns if mostly_marks(table.sample(name))]
         # Among 0/1 columns, one that holds nothing is a label that nobody marked.
@@ -200,6 +239,8 @@ def _marks_among_features(
     runs = [run for run in runs if any(any(table.sample(name)) for name in run)]
     found = [name for run in runs for name in run]
     if not found:
+        return []
+    if has_names and all(len(table.coded(name)[1]) == 1 for name in found):
         return []
     steady = _steady_in_bags(table, found, id_column)
     if has_names and steady == []:

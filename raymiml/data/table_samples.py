@@ -24,6 +24,7 @@ from raymiml.mapping import blocks
 log = logging.getLogger(__name__)
 
 _NUMBERS_PER_BATCH = 2**18
+_OR_UNITE = "To give a bag the labels of all its rows, name this same file with --labels."
 
 
 def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -> LabeledData:
@@ -39,6 +40,10 @@ def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -
             np.arange(n_rows), [str(table.n_before + row + 1) for row in range(n_rows)]
         )
     labels = _labels(table, roles, owners, options)
+    if options.label_file and labels and not options.features:
+        # The labels' own columns may stand in this file too.
+        copies = set(map(table.find, labels.names)).intersection(roles.features)
+        roles.features = [name for name in roles.features if name not in copies] or roles.features
     first_rows = owners.order[owners.starts].tolist()
     found: dict[str, Any] = {"ids": owners.ids}
     if roles.group:
@@ -77,7 +82,7 @@ def _say(table: Table, roles: Roles, options: ReadOptions) -> None:
 
 
 def _labels(table: Table, roles: Roles, owners: Owners, options: ReadOptions) -> Labels | None:
-    if options.label_file:
+    if options.label_file and not options.samples_only:
         if not (roles.id or roles.path):
             raise InputError(f"{table.source}: name the column to match labels by, with --id.")
         return read_label_file(options, roles.id or str(roles.path), owners.ids, table.source)
@@ -96,7 +101,9 @@ def _labels(table: Table, roles: Roles, owners: Owners, options: ReadOptions) ->
     kind_of = [
         kinds.setdefault(None if x is None else frozenset(x), n) for n, x in enumerate(lists)
     ]
-    codes = owners.common(np.array(kind_of)[codes, None], roles.labels, table.place)[:, 0]
+    codes = owners.common(np.array(kind_of)[codes, None], roles.labels, table.place, _OR_UNITE)[
+        :, 0
+    ]
     limits.require_numbers(len(codes) * len({x for row in lists for x in row or ()}), table.source)
     labels = label_cells.from_lists(lists, table.source)
     return labels._replace(Y=labels.Y[codes])

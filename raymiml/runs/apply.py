@@ -4,14 +4,22 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 
 import pyarrow as pa
 
 from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.data.dataset import LabeledData, absolute_paths, sample_digest
+from raymiml.data.number_cells import UnclearMarkError
 from raymiml.data.pictures import require_pictures
-from raymiml.data.pieces import ScatteredError, read_lazily, whole_in_pieces, without_spare_rows
+from raymiml.data.pieces import (
+    ScatteredError,
+    read_lazily,
+    read_samples,
+    whole_in_pieces,
+    without_spare_rows,
+)
 from raymiml.errors import DataWarning, InputError
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment, assess
@@ -51,12 +59,12 @@ def predict_file(
     if explain:
         model._require_instances()
     with connect(ray, start_local=False, quiet=True) as on_ray:
-        data = reader.read(data_path, model._reading, model._schema, read_lazily)
+        read = partial(reader.read, data_path, model._reading, model._schema)
         try:
-            return _write(model, data, targets, on_ray), targets
-        except ScatteredError:
-            log.info("%s: a bag's rows lie apart, so the file is read whole.", data_path)
-            return _write(model, _read(data_path, reader, model), targets, on_ray), targets
+            return _write(model, read(read_lazily), targets, on_ray), targets
+        except (ScatteredError, UnclearMarkError):
+            log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
+            return _write(model, read(read_samples), targets, on_ray), targets
 
 
 def _write(

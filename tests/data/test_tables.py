@@ -6,7 +6,7 @@ import pytest
 
 from raymiml import IMIMLC, read_dataset
 from raymiml.errors import DataWarning
-from tests.helpers import cli, separable_bags
+from tests.helpers import cli, refused, separable_bags
 
 CLEAN = """recording,start,site,low,high,owl,wren
 007,0.0,north,1.5,2,1,0
@@ -101,9 +101,9 @@ def test_rows_with_ids_of_their_own_or_none_are_vectors(read):
         (CLEAN.replace("0.25", "inf"), None, 'line 3: column "high" holds "inf"'),
         (CLEAN.replace("0.25,0,1", "0.25,0,2"), None, 'line 3: label "wren" is "2"'),
         (
-            CLEAN.replace("recording", "clip").replace("007", "a").replace("\n8", "\nb"),
+            CLEAN.replace("recording", "take").replace("007", "a").replace("\n8", "\nb"),
             None,
-            '--id "clip"',
+            '--id "take"',
         ),
         (CLEAN.partition("\n")[2], None, "numbers stand where a header should"),
         ("id,a,owl\nx,5 kHz,1\ny,7 kHz,0\n", None, 'holds "5 kHz"'),
@@ -162,3 +162,57 @@ def test_inspect_names_the_columns_and_what_is_odd(tmp_path):
         assert text in shown
     (tmp_path / "p.csv").write_text("path\ngone.jpg\n")
     assert "1 picture cannot be read" in cli("inspect", tmp_path / "p.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "second", "keywords"),
+    [
+        ("rec_id,a,owl,wren\n7,.5,1,0\n7,.6,1,0\n8,.7,0,1", "rec_id,owl,wren\n7,1,0\n8,0,1", {}),
+        ("rec_id,a\n7,.5\n7,.6\n8,.7", "id,file,owl,wren,fold\n1,8,0,1,0\n2,7,1,0,1", {}),
+        (
+            "rec_id,a,owl,wren,jay\n7,.5,1,0,1\n7,.6,1,0,1\n8,.7,0,1,0",
+            None,
+            {"labels": ["owl", "wren"]},
+        ),
+        (
+            "Selection,RecordingID,SiteID,a,owl,wren\n1,7,3,.5,1,0\n2,7,3,.6,1,0\n3,8,4,.7,0,1",
+            None,
+            {},
+        ),
+        (",a,owl,wren\n7,.5,1,0\n7,.6,1,0\n8,.7,0,1", None, {"id": "row name"}),
+        ("path,a,species\nx.wav,5,owl\nx.wav,6,owl\ny.wav,7,wren", None, {}),
+    ],
+)
+def test_ids_and_labels_never_become_features(read, text, second, keywords):
+    data = read(text, second, **keywords)
+    assert (data.feature_names, list(map(len, data.X))) == (["a"], [2, 1])
+    assert (data.label_names, data.Y.tolist()) == (["owl", "wren"], [[1, 0], [0, 1]])
+
+
+def test_counts_and_class_numbers_are_not_taken_for_marks(read):
+    with pytest.warns(DataWarning, match='"wren" holds counts'):
+        read("id,a,wren,owl\nw,.5,3,0\nx,.6,2,1\ny,.7,0,0\nz,.1,4,1")
+    assert read("id,a,label\nw,.5,0\nx,.6,1\ny,.7,2").label_names == ["0", "1", "2"]
+
+
+def test_a_species_per_call_is_united_as_the_message_says(read, tmp_path):
+    text = "recording,a,species\nx,.5,wren\nx,.6,owl\ny,.7,wren"
+    with pytest.raises(ValueError, match="name this same file with --labels"):
+        read(text)
+    assert read(text, labels=tmp_path / "d.csv").Y.tolist() == [[1, 1], [0, 1]]
+
+
+def test_a_column_of_embeddings_is_the_features():
+    frame = pd.DataFrame({"clip": list("xxy"), "emb": list(np.eye(3)), "gain": 3, "owl": [1, 1, 0]})
+    data = read_dataset(frame)
+    assert [bag.tolist() for bag in data.X] == [np.eye(3)[:2].tolist(), [[0, 0, 1]]]
+    assert data.Y.tolist() == [[1], [0]]
+
+
+def test_prediction_needs_the_bags_but_not_their_labels(tmp_path):
+    IMIMLC("paper").fit(separable_bags()).save(tmp_path / "model")
+    frame = pd.DataFrame(np.eye(6), columns=separable_bags().feature_names)
+    command = "predict", tmp_path / "model", tmp_path / "d.csv", "-o", tmp_path / "out.csv"
+    frame.assign(take=[4, 4, 4, 5, 5, 5], clipped=[0, 1] * 3, group="").to_csv(command[2])
+    assert "Name it with --id" in refused(*command)
+    assert "for 2 samples" in cli(*command, "--id", "take").stdout
