@@ -1,13 +1,25 @@
-"""IMIMLC's test scores under the paper's protocol."""
+"""`recipe="paper"` under the paper's protocol, and the paper's ablations."""
 
 import warnings
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
+import numpy as np
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, evaluate
+from raymiml import IMIMLC, LabeledData, evaluate, metrics
 from raymiml.errors import DataWarning
+from raymiml.imimlc.ensemble import fit_ensemble
+from raymiml.imimlc.fisher import fisher_vectors
+from raymiml.imimlc.paper import PaperModel
+from raymiml.imimlc.plan import Plan
+from raymiml.imimlc.stacked import Stacked
+from raymiml.imimlc.svm import rbf_kernel
+from raymiml.imimlc.thresholds import fit_thresholds
+from raymiml.mapping import map_here
 
 SHOWN = (
     "auc_macro",
@@ -18,27 +30,55 @@ SHOWN = (
     "one_error",
     "ranking_loss",
 )
+_FIXED = (0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+def ablated(
+    model: IMIMLC, train: LabeledData, test: LabeledData, ablations: tuple[str, ...]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Test scores with one stage of the fitted model replaced."""
+    fitted = model._model
+    assert isinstance(fitted, PaperModel)
+    if "mean-embedding" in ablations:
+        plan = Plan.of(model._checked_settings(), train.Y.shape[1], False, model._seed())
+        scaler = StandardScaler()
+        means = scaler.fit_transform(Stacked.of(train.X).means())
+        gamma = 1 / means.shape[1]
+        rest = train.Y, plan.subtasks, plan.base_cost, map_here, {}  # type: ignore[var-annotated]
+        ensemble, soft = fit_ensemble(means, rbf_kernel(means, means, gamma), gamma, *rest)
+        held = ensemble.soft_labels(scaler.transform(Stacked.of(test.X).means()))
+        deciders = fit_thresholds(soft, train.Y, plan.threshold_cost, map_here)
+        yield "mean embedding", deciders.margins(held)
+    if "fixed-thresholds" in ablations:
+        held = fitted.ensemble.soft_labels(fisher_vectors(fitted.mixture, test.X))
+        yield from ((f"threshold {cut}", held - cut) for cut in _FIXED)
 
 
 @click.command(help=__doc__)
 @click.option("--data", type=Path, required=True, help="The folder with the sets as Parquet.")
 @click.option("--set", "names", multiple=True, type=click.Choice(list(protocol.SETS)))
+@click.option("--ablate", multiple=True, type=click.Choice(["mean-embedding", "fixed-thresholds"]))
 @click.option("--splits", default=20, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
-def main(data: Path, names: tuple[str, ...], splits: int, first_seed: int) -> None:
+def main(
+    data: Path, names: tuple[str, ...], ablate: tuple[str, ...], splits: int, first_seed: int
+) -> None:
     warnings.simplefilter("ignore", DataWarning)
     output.print_machine("scikit-learn")
-    output.print_header(["Set (k, d)", *SHOWN])
+    output.print_header(["Set (k, d)", "Model", *SHOWN])
     for name in names or protocol.SETS:
         k, d = protocol.SETS[name]
-        whole = protocol.load(data, name)
-        results = []
+        whole, rows = protocol.load(data, name), defaultdict(list)
         for seed in range(first_seed, first_seed + splits):
             train, validation, test = protocol.random_split(whole, seed)
             model = IMIMLC("paper", subset_size=k, n_subtasks=d, random_state=seed)
-            results.append(evaluate(model.fit(train, validation=validation), test))
-        cells = (output.mean_and_deviation([r[metric] for r in results]) for metric in SHOWN)
-        output.print_row([f"{name} ({k}, {d})", *cells])
+            rows["paper"].append(evaluate(model.fit(train, validation=validation), test))
+            for title, scores in ablated(model, train, test, ablate):
+                predicted = model._verdict.decide(scores, np.ones(len(test), dtype=bool))
+                rows[title].append(metrics.overall(test.Y, scores, predicted))
+        for title, results in rows.items():
+            cells = (output.mean_and_deviation([r[key] for r in results]) for key in SHOWN)
+            output.print_row([f"{name} ({k}, {d})", title, *cells])
 
 
 if __name__ == "__main__":

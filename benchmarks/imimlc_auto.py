@@ -6,30 +6,17 @@ from pathlib import Path
 
 import click
 import numpy as np
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 from benchmarks import output, protocol
 from raymiml import IMIMLC, LabeledData, evaluate, metrics
 from raymiml.errors import DataWarning
+from raymiml.estimators.rivals import MeanSVM
 
 SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss", "one_error", "ranking_loss")
 
 
 def mean_and_svm(train: LabeledData, test: LabeledData) -> metrics.Scores:
-    scaler = StandardScaler()
-    X, X_test = ([bag.mean(axis=0) for bag in part.X] for part in (train, test))
-    X, X_test = scaler.fit_transform(X), scaler.transform(X_test)
-    columns = [
-        SVC(C=10).fit(X, y).decision_function(X_test)
-        if 0 < y.mean() < 1
-        else np.full(len(test), -9)
-        for y in train.Y.T
-    ]
-    scores = np.column_stack(columns)
-    return metrics.overall(
-        test.Y, scores, scores >= np.minimum(0, scores.max(axis=1, keepdims=True))
-    )
+    return metrics.overall(test.Y, *MeanSVM().fit(train)._outputs(test))
 
 
 def key_instance_share(model: IMIMLC, test: LabeledData) -> float | None:

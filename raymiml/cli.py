@@ -141,6 +141,12 @@ def _show_outcome(outcome: "Outcome") -> None:
         show_scores(outcome.scores | {f"{_BASELINE} ({last})": outcome.baseline[last]})
 
 
+def _point_to(output: str, what: str) -> None:
+    from raymiml.storage.location import Location
+
+    click.echo(f"\n{what} in {output}.\nOpen {Location.of(output) / 'report.html'} in a browser.")
+
+
 @main.command()
 @click.option("-o", "--output", metavar="RUN", help="A new folder.  [default: raymiml-demo]")
 @click.option("--ray", default="local", show_default=True, **_RAY)  # type: ignore[arg-type]
@@ -164,7 +170,8 @@ def demo(output: str | None, ray: str) -> None:
         click.echo(f"\nTest scores on {data}:")
         show_scores({method: outcome.scores["test"], _BASELINE: outcome.baseline["test"]}, headline)
     command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
-    click.echo(f"\nThe runs are in {output} and its coasl folder. Try next:\n  {command}")
+    _point_to(output, "The two runs, one of them in the folder coasl, are")
+    click.echo(f"Try next:\n  {command}")
 
 
 def _program() -> list[str]:
@@ -201,7 +208,7 @@ def train(output: str, resume: bool, **options: Any) -> None:
     from raymiml.runs.train import train
 
     _show_outcome(train(_job(**options), output, resume))
-    click.echo(f"\nThe model and its scores are in {output}.")
+    _point_to(output, "The model is")
 
 
 @main.command()
@@ -212,7 +219,22 @@ def tune(output: str, resume: bool, **options: Any) -> None:
     from raymiml.runs.tune import tune
 
     _show_outcome(tune(_job(**options), output, resume))
-    click.echo(f"\nThe model, its settings (best.yaml) and all trials are in {output}.")
+    _point_to(output, "The model, its settings (best.yaml) and all trials are")
+
+
+@main.command()
+@_job_options
+@_reported
+def compare(output: str, resume: bool, **options: Any) -> None:
+    """Score the model beside simpler ones, on the same repeated splits."""
+    from raymiml.runs.comparison.compare import compare
+    from raymiml.runs.comparison.standings import Standings
+    from raymiml.storage.location import Location
+    from raymiml.terminal.results import show_standings
+
+    compare(_job(**options), output, resume)
+    show_standings(Standings.read(Location.of(output) / "scores.parquet"))
+    _point_to(output, "All metrics and tests (comparison.csv) are")
 
 
 @main.command()
@@ -225,11 +247,8 @@ def audit(output: str, resume: bool, **options: Any) -> None:
     from raymiml.terminal.results import show_labels
 
     audit(_job(**options), output, resume)
-    directory = RunDirectory(output)
-    show_labels(directory.read_json("noise.json"), rest="noise.json")
-    click.echo(
-        f"\nThe entries to look at, most suspect first, are in {directory / 'suspects.csv'}."
-    )
+    show_labels(RunDirectory(output).read_json("noise.json"), rest="noise.json")
+    _point_to(output, "The entries to look at, most suspect first (suspects.csv), are")
 
 
 @main.command()

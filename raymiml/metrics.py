@@ -81,16 +81,20 @@ def imbalance_ratio(Y: np.ndarray) -> float | None:
     return _defined(_mean(_ratio(np.minimum(n_present, n_absent), np.maximum(n_present, n_absent))))
 
 
-def frequency_baseline(Y_train: np.ndarray, Y: np.ndarray) -> Scores:
-    """The scores of ignoring the features: every sample gets the commonest training labels.
+def commonest_labels(Y_train: np.ndarray, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and decisions that ignore the features: all get the commonest training labels.
 
-    It gets as many of them as a training sample has on average, and at least one.
+    A sample gets as many of them as a training sample has on average, and at least one.
     """
     frequency = np.nan_to_num(_ratio((Y_train == 1).sum(axis=0), (~np.isnan(Y_train)).sum(axis=0)))
     commonest = np.argsort(-frequency, kind="stable")[: max(1, round(frequency.sum()))]
-    predicted = np.zeros(Y.shape, dtype=bool)
+    predicted = np.zeros((n_samples, len(frequency)), dtype=bool)
     predicted[:, commonest] = True
-    return overall(Y, np.broadcast_to(frequency, Y.shape), predicted)
+    return np.broadcast_to(frequency, predicted.shape), predicted
+
+
+def frequency_baseline(Y_train: np.ndarray, Y: np.ndarray) -> Scores:
+    return overall(Y, *commonest_labels(Y_train, len(Y)))
 
 
 def _counts(Y: np.ndarray, predicted: np.ndarray, axis: int | None) -> tuple[Any, Any, Any]:

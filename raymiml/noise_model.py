@@ -106,3 +106,9 @@ def doubts(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
     found, marked = estimate_rates(scores, Y), float(np.nanmean(Y))
     rates = Rates(max(found.spurious, _LEAST_DOUBT * marked), max(found.missed, _LEAST_DOUBT))
     return np.abs(Y - fit_noise(scores, Y, rates).posterior(scores, Y))
+
+
+def most_doubtful(doubt: np.ndarray, Y: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
+    """The samples and the labels of checked entries, highest doubt first."""
+    order = np.argsort(-np.nan_to_num(doubt, nan=-1), axis=None, kind="stable")
+    return np.unravel_index(order[: min(most, (~np.isnan(Y)).sum())], doubt.shape)

@@ -7,7 +7,8 @@ from dataclasses import replace
 import ray
 
 from raymiml.cluster.resources import Resources
-from raymiml.errors import InputError, RunError, counted
+from raymiml.errors import InputError, RunError
+from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 

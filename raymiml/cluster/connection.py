@@ -13,8 +13,9 @@ from unittest.mock import patch
 
 import joblib
 
-from raymiml.errors import InputError, RunError, counted
+from raymiml.errors import InputError, RunError
 from raymiml.storage.location import Location
+from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ import ray
 
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.tasks import RayMap
-from raymiml.errors import InputError, counted, listing
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
+from raymiml.wording import counted, listing
 
 _FILES_TO_TRY = 16
 

@@ -11,7 +11,8 @@ from raymiml.cluster import capacity
 from raymiml.cluster.launcher import MOST_RESTARTS, Launcher
 from raymiml.cluster.resources import Resources
 from raymiml.coasl.plan import Lesson, Report, Reporter, Trained
-from raymiml.errors import RunError, counted
+from raymiml.errors import RunError
+from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.coasl.plan import Backbone
-from raymiml.errors import InputError, counted, quoted, suggestion
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
+from raymiml.wording import counted, quoted, suggestion
 
 
 class Encoder(nn.Module):

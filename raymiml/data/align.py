@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raymiml.data.dataset import Kind, LabeledData, as_bags, numbered_labels
-from raymiml.errors import DataWarning, InputError, counted, quoted
+from raymiml.errors import DataWarning, InputError
+from raymiml.wording import counted, quoted
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from raymiml.data.label_cells import label_value
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.data.owners import Owners
 from raymiml.data.table_roles import BAG_NAMES
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from raymiml.data.arff_syntax import Attribute, Values
 from raymiml.data.checks import LARGEST
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
+from raymiml.wording import quoted
 
 _SWITCHES = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
 

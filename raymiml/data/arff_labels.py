@@ -6,9 +6,10 @@ from itertools import takewhile
 
 from raymiml.data.arff_syntax import Arff, Attribute
 from raymiml.data.options import ReadOptions, require_names
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.documents import plain_name, read_xml
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,10 @@ from raymiml import limits
 from raymiml.data.dataset import LabeledData
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.data.picture_files import resolve
-from raymiml.errors import InputError, listing
+from raymiml.errors import InputError
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
+from raymiml.wording import listing
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,10 @@ import pyarrow.csv
 from raymiml.data.header import PADDING, Header, Row, read_header, rows_of
 from raymiml.data.table import ROW_NAMES, Table, names_rows, refuse_repeated
 from raymiml.data.table_roles import is_special_name
-from raymiml.errors import InputError, counted
+from raymiml.errors import InputError
 from raymiml.storage.documents import open_unpacked
 from raymiml.storage.location import Location
+from raymiml.wording import counted
 
 _REAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 _ROWS_PER_BATCH = 10_000

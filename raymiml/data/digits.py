@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData
-from raymiml.errors import InputError, suggestion
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
+from raymiml.wording import suggestion
 
 DEMO_PREFIX = "demo:"
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

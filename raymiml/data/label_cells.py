@@ -15,7 +15,8 @@ from raymiml import limits
 from raymiml.data.dataset import in_natural_order
 from raymiml.data.number_cells import MISSING
 from raymiml.data.table import Table, as_text, first_row
-from raymiml.errors import DataWarning, InputError, quoted
+from raymiml.errors import DataWarning, InputError
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,10 @@ from raymiml.data.options import ReadOptions
 from raymiml.data.parquet import parquet_table
 from raymiml.data.table import Table
 from raymiml.data.table_roles import is_carried
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,9 @@ from raymiml.data.dataset import LabeledData, Origin, in_natural_order, joined
 from raymiml.data.mat_variables import Variables, load_variables
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.data.owners import Owners
-from raymiml.errors import InputError, counted, listing, quoted
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
+from raymiml.wording import counted, listing, quoted
 
 _NAME_VARIABLES = ("label_names", "class_names", "class_name")
 _LABEL_VARIABLES = ("targets", "target", "labels", "y")

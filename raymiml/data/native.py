@@ -12,8 +12,9 @@ from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions, require_names
 from raymiml.data.picture_files import resolve
 from raymiml.data.table import is_list, is_vector, refuse_repeated
-from raymiml.errors import InputError, counted, quoted, suggestion
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
+from raymiml.wording import counted, quoted, suggestion
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from raymiml.errors import InputError, suggestion
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
+from raymiml.wording import suggestion
 
 
 @dataclass(frozen=True)

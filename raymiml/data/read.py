@@ -20,9 +20,10 @@ from raymiml.data.table import Table
 from raymiml.data.table_samples import read_table
 from raymiml.data.voc import read_voc, voc_root
 from raymiml.data.yolo import read_yolo, yolo_config
-from raymiml.errors import InputError, listing
+from raymiml.errors import InputError
 from raymiml.storage.documents import plain_name
 from raymiml.storage.location import Location, PathLike
+from raymiml.wording import listing
 
 
 def from_arrow(cells: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:

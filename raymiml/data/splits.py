@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from raymiml.errors import DataWarning, InputError, counted
+from raymiml.errors import DataWarning, InputError
+from raymiml.wording import counted
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8

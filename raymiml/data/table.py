@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymiml.data.options import require_names
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 _SAMPLE_ROWS = 500
 ROW_NAMES = "row name"

@@ -13,7 +13,8 @@ from raymiml.data.number_cells import MISSING, holds_numbers
 from raymiml.data.options import ReadOptions
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.table import ROW_NAMES, Table, name_key
-from raymiml.errors import DataWarning, InputError, quoted
+from raymiml.errors import DataWarning, InputError
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ from raymiml.data.owners import Owners
 from raymiml.data.picture_files import resolve
 from raymiml.data.table import Table
 from raymiml.data.table_roles import BAG_NAMES, Roles, find_roles
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.mapping import blocks
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ import numpy as np
 from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.options import ReadOptions
 from raymiml.data.pictures import is_picture_name
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.documents import read_text, read_xml
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

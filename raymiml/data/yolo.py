@@ -9,9 +9,10 @@ from raymiml.data import label_cells
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.options import ReadOptions
 from raymiml.data.picture_files import pictures_in, resolve
-from raymiml.errors import InputError, quoted
+from raymiml.errors import InputError
 from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
+from raymiml.wording import quoted
 
 log = logging.getLogger(__name__)
 

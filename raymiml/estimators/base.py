@@ -1,8 +1,7 @@
 """What both estimators do alike: take input, predict, and save."""
 
-import warnings
 from abc import ABC, abstractmethod
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -16,8 +15,15 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.data.align import Schema, align, align_features
 from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_filled
-from raymiml.errors import DataWarning, InputError, counted, listing, quoted
+from raymiml.errors import InputError
 from raymiml.estimators import settings
+from raymiml.estimators.inputs import (
+    as_data,
+    as_validation,
+    checked_rows,
+    require_labels,
+    warn_of_rare_labels,
+)
 from raymiml.estimators.verdict import Verdict
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import Arrays, nested, section, write_model
@@ -27,16 +33,16 @@ NOT_SETTINGS = ("random_state", "resources")
 
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):
-    method: ClassVar[str]
-    kinds: ClassVar[tuple[Kind, ...]]
-    explains: ClassVar[tuple[Kind, ...]]
+    _method: ClassVar[str]
+    _kinds: ClassVar[tuple[Kind, ...]]
+    _explains: ClassVar[tuple[Kind, ...]]
     # The papers' letters for parameters, accepted in job files.
-    short_names: ClassVar[dict[str, str]]
+    _short_names: ClassVar[dict[str, str]]
     # For sweeps: what to choose by, whether a trial can be stopped early, and the settings that
     # the work in `_shared` depends on.
-    search_metric: ClassVar[str]
-    has_epochs: ClassVar[bool]
-    shared_by: ClassVar[tuple[str, ...]]
+    _search_metric: ClassVar[str]
+    _has_epochs: ClassVar[bool]
+    _shared_by: ClassVar[tuple[str, ...]]
 
     random_state: Any
     resources: Resources | None
@@ -68,7 +74,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         self._check_trainable(data)
         schema = Schema.of(data)
         if validation is not None:
-            validation = _checked_rows(align(_as_validation(validation), schema))
+            validation = checked_rows(align(as_validation(validation), schema))
         drawn = self._seed()
         if self.resources is not None:
             if not isinstance(self.resources, Resources):
@@ -80,8 +86,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             if self.resources is not None:
                 self._check_cluster(parts)
             self._check_memory(data)
-        _warn_of_rare_labels(data)
-        self._verdict = self._fit(_checked_rows(data), validation, chosen, drawn)
+        warn_of_rare_labels(data)
+        self._verdict = self._fit(checked_rows(data), validation, chosen, drawn)
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
         self._remember(schema, chosen | {"random_state": seed})
         return self
@@ -116,7 +122,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         extra, arrays = self._state()
         arrays = arrays | nested("verdict", self._verdict.to_arrays())
-        header = {"method": self.method, "parameters": self._parameters, **asdict(self._schema)}
+        header = {"method": self._method, "parameters": self._parameters, **asdict(self._schema)}
         write_model(Location.of(path), header | extra | {"reading": self._reading or {}}, arrays)
 
     @classmethod
@@ -142,10 +148,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         return settings.checked(type(self), given)
 
     def _check_trainable(self, data: LabeledData) -> None:
-        if data.kind not in self.kinds:
+        if data.kind not in self._kinds:
             raise InputError(
                 f"{data._source} holds {data.kind}, and {type(self).__name__} learns from "
-                f"{' or '.join(self.kinds)}."
+                f"{' or '.join(self._kinds)}."
             )
         require_labels(data)
         if not is_filled(data).any():
@@ -172,8 +178,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             reach.require_shared(paths, self.resources)
 
     def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:
-        """Add to `_shared` what any fit with the same `shared_by` settings would compute."""
-        parts = _checked_rows(data), _checked_rows(validation)
+        """Add to `_shared` what any fit with the same `_shared_by` settings would compute."""
+        parts = checked_rows(data), checked_rows(validation)
         self._add_shared(*parts, self._checked_settings(), self._seed(), searched)
 
     def _seed(self) -> int:
@@ -202,7 +208,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         return np.where(is_filled(data)[:, None], scores, np.minimum(scores, -1))
 
     def _require_instances(self) -> None:
-        if self._schema.kind not in self.explains:
+        if self._schema.kind not in self._explains:
             raise InputError(
                 f"An explanation names a bag's instances, and this model takes {self._schema.kind}."
             )
@@ -266,59 +272,6 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     def _restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
 
 
-def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
-    """A `LabeledData` from whatever a method was called with. Data frames lend their names."""
-    if given.get("label_names") is None:
-        given["label_names"] = _column_names(Y)
-    columns = _column_names(X)
-    if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
-        X = [_with_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
-    if given.get("feature_names") is None:
-        given["feature_names"] = columns
-    given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
-    if isinstance(X, LabeledData):
-        return replace(X, **given) if given else X
-    return LabeledData(X, **given)
-
-
-def require_labels(data: LabeledData) -> None:
-    if data.Y is None:
-        raise InputError(
-            f"{data._source} has no labels to learn from. If they are in the file or beside it, "
-            "name them with --labels; in Python, pass Y."
-        )
-
-
-def _column_names(table: Any) -> list[str] | None:
-    names = list(getattr(table, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def _with_columns(bag: Any, columns: list[str], number: int) -> Any:
-    own = _column_names(bag)
-    if own and sorted(own) != sorted(columns):
-        raise InputError(
-            f"bag {number} has the columns {quoted(own)}, and bag 1 {quoted(columns)}."
-        )
-    return bag[columns] if own else bag
-
-
-def _as_validation(validation: Any) -> LabeledData:
-    if isinstance(validation, LabeledData):
-        return validation
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise InputError("validation must be a LabeledData or a pair (X, Y).")
-    return as_data(*validation, _source="the validation data")
-
-
-def _checked_rows(data: LabeledData) -> LabeledData:
-    """Without the samples in which no entry was checked."""
-    keep = ~np.isnan(data.Y).all(axis=1)
-    if not keep.any():
-        raise InputError(f"{data._source}: no entry of the labels was checked.")
-    return data if keep.all() else data[keep]
-
-
 def _generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
@@ -328,25 +281,3 @@ def _generator(random_state: Any) -> np.random.Generator:
         raise InputError(
             f"random_state is {random_state!r}. Give a whole number of 0 or more, or None."
         ) from None
-
-
-def _warn_of_rare_labels(data: LabeledData) -> None:
-    n_present, n_absent = (data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0)
-    cases = {
-        "never present": n_present == 0,
-        "present only once": (n_present == 1) & (n_absent > 0),
-        "always present": (n_present > 0) & (n_absent == 0),
-    }
-    found = [
-        f"{counted(mask.sum(), 'label')} {case}: "
-        + listing(f'"{data.label_names[i]}" ({n_present[i]:,})' for i in np.flatnonzero(mask))
-        for case, mask in cases.items()
-        if mask.any()
-    ]
-    if found:
-        warnings.warn(
-            f"Some labels cannot be learned from these {counted(len(data), 'training sample')}. "
-            f"{'; '.join(found)}.",
-            DataWarning,
-            stacklevel=3,
-        )

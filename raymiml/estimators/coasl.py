@@ -70,13 +70,13 @@ class CoASL(Estimator):
     `missing_rate_` are the shares of ones and of zeros that the last epoch dropped.
     """
 
-    method = "coasl"
-    kinds = ("vectors", "pictures", "bags")
-    explains = ("bags",)
-    short_names: ClassVar = {"m": "margin"}
-    search_metric = "map"
-    has_epochs = True
-    shared_by = ("backbone", "image_size", "pretrained", "freeze_backbone")
+    _method = "coasl"
+    _kinds = ("vectors", "pictures", "bags")
+    _explains = ("bags",)
+    _short_names: ClassVar = {"m": "margin"}
+    _search_metric = "map"
+    _has_epochs = True
+    _shared_by = ("backbone", "image_size", "pretrained", "freeze_backbone")
 
     def __init__(
         self,
@@ -247,7 +247,7 @@ class CoASL(Estimator):
         unused = {"forget_rate", "ramp_epochs"} if self.selection == "none" else set()
         unused |= {"forget_rate"} if self.selection == "decoupling" else set()
         unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
-        unused |= set() if data.kind == "pictures" else set(self.shared_by)
+        unused |= set() if data.kind == "pictures" else set(self._shared_by)
         return {name: value for name, value in settings.items() if name not in unused}
 
     def _trains_backbone(self, data: LabeledData) -> bool:

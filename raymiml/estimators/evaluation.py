@@ -3,18 +3,27 @@
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from raymiml import metrics
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
-from raymiml.errors import DataWarning, InputError, counted, quoted
-from raymiml.estimators.base import Estimator, as_data
+from raymiml.errors import DataWarning, InputError
+from raymiml.estimators.base import Estimator
+from raymiml.estimators.inputs import as_data
+from raymiml.wording import counted, quoted
 
 
 class Assessment(NamedTuple):
     overall: metrics.Scores
     by_label: dict[str, metrics.Scores]
+
+    @classmethod
+    def of(cls, data: LabeledData, scores: np.ndarray, predicted: np.ndarray) -> "Assessment":
+        per_label = metrics.by_label(data.Y, scores, predicted)
+        by_name = dict(zip(data.label_names, per_label, strict=True))
+        return cls(metrics.overall(data.Y, scores, predicted), by_name)
 
     @property
     def undefined(self) -> str | None:
@@ -30,12 +39,7 @@ class Assessment(NamedTuple):
 
 def assess(model: Estimator, data: LabeledData) -> Assessment:
     data = align(data, model._schema)
-    scores, predicted = model._outputs(data)
-    per_label = metrics.by_label(data.Y, scores, predicted)
-    return Assessment(
-        metrics.overall(data.Y, scores, predicted),
-        dict(zip(model.label_names_, per_label, strict=True)),
-    )
+    return Assessment.of(data, *model._outputs(data))
 
 
 def evaluate(model: Estimator, X: Any, Y: Any = None) -> metrics.Scores:

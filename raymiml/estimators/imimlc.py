@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.data.dataset import LabeledData, as_bags
-from raymiml.errors import DataWarning, InputError, counted
+from raymiml.errors import DataWarning, InputError
 from raymiml.estimators import recipes
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.settings import Auto, Count, Positive
@@ -23,6 +23,7 @@ from raymiml.mapping import TaskMap, map_here
 from raymiml.memory import gigabytes, require_memory
 from raymiml.storage.model_file import Arrays
 from raymiml.thresholds import Aim
+from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +52,12 @@ class IMIMLC(Estimator):
     After a fit, `subset_size_`, `n_subtasks_` and `n_components_` are the values that were used.
     """
 
-    method = "imimlc"
-    kinds = explains = ("bags", "vectors")
-    short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
-    search_metric = "f1_micro"
-    has_epochs = False
-    shared_by = ("recipe", "n_components", "rank")
+    _method = "imimlc"
+    _kinds = _explains = ("bags", "vectors")
+    _short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
+    _search_metric = "f1_micro"
+    _has_epochs = False
+    _shared_by = ("recipe", "n_components", "rank")
 
     def __init__(
         self,

@@ -49,10 +49,8 @@ class Stacked:
         return np.asarray(self.reduce(np.add) / self.sizes[:, None])
 
 
-def spans(bags: Sequence[np.ndarray]) -> list[slice]:
+def spans(bags: Sequence[np.ndarray], n_instances: int = _INSTANCES_PER_SPAN) -> list[slice]:
     """Runs of bags that are small enough to work on at once."""
-    weights = np.maximum([len(bag) for bag in bags], _INSTANCES_PER_SPAN // _BAGS_PER_SPAN)
-    starts = np.flatnonzero(
-        np.diff((np.cumsum(weights) - weights) // _INSTANCES_PER_SPAN, prepend=-1)
-    )
+    weights = np.maximum([len(bag) for bag in bags], n_instances // _BAGS_PER_SPAN)
+    starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // n_instances, prepend=-1))
     return [slice(*ends) for ends in pairwise([*starts.tolist(), len(bags)])]

@@ -1,27 +1,29 @@
 """Rank a data set's entries by how likely they are wrong, with models that did not see them."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from raymiml import metrics
 from raymiml.cluster.connection import worth_starting
 from raymiml.data.dataset import LabeledData, joined
 from raymiml.data.splits import fold_numbers
-from raymiml.errors import InputError, counted
-from raymiml.noise_model import doubts
-from raymiml.progress import stage
-from raymiml.runs.fits import Outputs, Round, fit_rounds
+from raymiml.errors import InputError
+from raymiml.noise_model import doubts, most_doubtful
+from raymiml.runs.fits import Fits, Round
 from raymiml.runs.job import Job
+from raymiml.runs.parts import units_of
+from raymiml.runs.report.assembly import report_audit
 from raymiml.runs.run import Outcome, Run
+from raymiml.runs.scoring import Outputs, Scored
 from raymiml.storage.location import PathLike
 from raymiml.storage.tables import write_table
+from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 
-OUT_OF_FOLD = "out_of_fold"
 _USUAL_FOLDS = 5
 # suspects.csv lists this many entries at least, and more if the labels given are more.
 _LEAST_LISTED = 1000
@@ -29,37 +31,39 @@ _LEAST_LISTED = 1000
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     split = replace(job.split, validation=0, test=0, n_folds=job.split.n_folds or _USUAL_FOLDS)
-    run = Run.open(replace(job, task="audit", search=None, split=split), output, resume)
-    if run.parts.train.kind == "pictures" and "freeze_backbone" not in run.given:
-        # Fine-tuning once per fold takes hours, and a frozen backbone minutes.
-        run.job = replace(run.job, model=run.job.model | {"freeze_backbone": True})
-        run.model.set_params(freeze_backbone=True)
+    run = Run.open(replace(job.for_task("audit"), split=split), output, resume)
+    run.prefer_frozen()
     if not run.directory.is_done(run.job, run.parts):
         data = joined(list(run.parts.present().values()))
         rounds = _rounds(run.parts.train, len(data), split.n_folds or 0, job.seed)
         seconds = len(rounds) * run.model._fit_seconds(run.parts.train, False)
         with run.connected(worth_starting(seconds)), run.directory.running(run.job, run.parts):
-            with stage("Folds", total=len(rounds)) as progress:
-                results = fit_rounds(run.model, data, rounds, run.directory.scratch, progress)
-            _write(run, data, _merged(rounds, results, data.Y.shape))
+            fits = Fits([run.model], rounds, run.directory.scratch)
+            fits.run(data, run.model.resources, "Folds")
+            outputs = _merged(rounds, fits.outputs(), data.Y.shape)
+            doubt = doubts(outputs.logits, data.Y)
+            _write_suspects(run, data, doubt)
+            noise, scored = _noise_by_label(data, doubt), _by_part(run, outputs)
+            run.directory.write_json("noise.json", noise)
+            run.write_scores({name: each.assessment for name, each in scored.items()})
+            report_audit(run, scored["out_of_fold"], data, doubt, noise)
     return run.outcome()
 
 
 def _rounds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list[Round]:
     """Every round also scores the files that were given for validation and test."""
-    units = train.groups or (train.ids if len(set(train.ids)) < len(train) else None)
-    folds = fold_numbers(train.Y, n_folds, np.random.default_rng(seed), units)
+    folds = fold_numbers(train.Y, n_folds, np.random.default_rng(seed), units_of(train))
     labelled = np.unique(folds[(train.Y == 1).any(axis=1)])
     if len(labelled) < 2:
         raise InputError(f"{train._source}: too few samples have a label to check any by the rest.")
-    others = np.arange(len(train), n_samples)
+    rows, others = np.split(np.arange(n_samples), [len(train)])
     return [
-        Round(f"fold{n}", np.flatnonzero(folds != n), np.append(np.flatnonzero(folds == n), others))
+        Round(rows[folds != n], rows[:0], np.append(rows[folds == n], others), seed)
         for n in np.unique(folds)
     ]
 
 
-def _merged(rounds: list[Round], results: list[Outputs], shape: tuple[int, ...]) -> Outputs:
+def _merged(rounds: list[Round], results: Iterable[Outputs], shape: tuple[int, ...]) -> Outputs:
     sums, n_models = np.zeros((3, *shape)), np.zeros((shape[0], 1))
     for each, outputs in zip(rounds, results, strict=True):
         sums[:, each.held] += np.array(outputs)
@@ -68,41 +72,34 @@ def _merged(rounds: list[Round], results: list[Outputs], shape: tuple[int, ...])
     return Outputs(scores, logits, predicted >= 0.5)
 
 
-def _write(run: Run, data: LabeledData, outputs: Outputs) -> None:
-    doubt = doubts(outputs.logits, data.Y)
-    ids = run.parts.table()["id"]
-    order = np.argsort(-np.nan_to_num(doubt, nan=-1), axis=None, kind="stable")
-    n_listed = min(max(_LEAST_LISTED, 2 * (data.Y == 1).sum()), (~np.isnan(data.Y)).sum())
-    rows, labels = np.unravel_index(order[:n_listed], doubt.shape)
-    given = data.Y[rows, labels].astype(int)
+def _write_suspects(run: Run, data: LabeledData, doubt: np.ndarray) -> None:
+    rows, labels = most_doubtful(doubt, data.Y, max(_LEAST_LISTED, 2 * int((data.Y == 1).sum())))
+    given, ids = data.Y[rows, labels].astype(int), run.parts.table()["id"]
     columns = {"id": ids.take(rows), "label": pa.array(data.label_names).take(labels)}
     columns |= {"given": given, "suggested": 1 - given, "score": doubt[rows, labels].round(6)}
     write_table(run.directory / "suspects.csv", pa.table(columns))
 
+
+def _noise_by_label(data: LabeledData, doubt: np.ndarray) -> dict[str, dict[str, float]]:
+    n_given = (data.Y == 1).sum(axis=0)
     n_false, n_missing = (np.where(mark == data.Y, doubt, 0).sum(axis=0) for mark in (1, 0))
-    noise = {
-        name: {"n_given": int(given), "n_false": round(false, 1), "n_missing": round(missing, 1)}
-        for name, given, false, missing in zip(
-            data.label_names,
-            (data.Y == 1).sum(axis=0),
-            n_false.tolist(),
-            n_missing.tolist(),
-            strict=True,
-        )
-    }
-    run.directory.write_json("noise.json", noise)
     log.info(
         "Of %s given, about %d are false, and about %d more are missing.",
-        counted((data.Y == 1).sum(), "label"),
+        counted(n_given.sum(), "label"),
         round(n_false.sum()),
         round(n_missing.sum()),
     )
-    start, overall, by_label = 0, {}, {}
+    columns = (counts.round(1).tolist() for counts in (n_given, n_false, n_missing))
+    return {
+        name: dict(zip(("n_given", "n_false", "n_missing"), row, strict=True))
+        for name, *row in zip(data.label_names, *columns, strict=True)
+    }
+
+
+def _by_part(run: Run, outputs: Outputs) -> dict[str, Scored]:
+    start, scored = 0, {}
     for name, part in run.parts.present().items():
         own, start = slice(start, start + len(part)), start + len(part)
-        name = OUT_OF_FOLD if name == "train" else name
-        scored = part.Y, outputs.scores[own], outputs.predicted[own]
-        overall[name] = metrics.overall(*scored)
-        by_label[name] = dict(zip(data.label_names, metrics.by_label(*scored), strict=True))
-    run.directory.write_json("labels.json", by_label)
-    run.directory.write_json("metrics.json", overall)
+        taken = Outputs(*(array[own] for array in outputs))
+        scored["out_of_fold" if name == "train" else name] = Scored(part, taken)
+    return scored

@@ -14,7 +14,7 @@ import yaml
 
 from raymiml import progress
 from raymiml.cluster.connection import refuse_temporary
-from raymiml.errors import InputError, listing
+from raymiml.errors import InputError
 from raymiml.runs.job import Job
 from raymiml.runs.parts import Parts
 from raymiml.storage.documents import read_text
@@ -22,12 +22,13 @@ from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
 from raymiml.version import VERSION
+from raymiml.wording import listing
 
 log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
 
-_RESULTS = {"audit": "suspects.csv"}
+_RESULTS = {"audit": "suspects.csv", "compare": "scores.parquet"}
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
 
 
@@ -147,10 +148,12 @@ def _settings(job: Job) -> dict[str, Any]:
     flat = {"task": job.task, "seed": job.seed} | {
         f"data.{k}": content["data"][k] for k in ("min_labels", "subsample")
     }
-    for section in ("split", "noise", "model", "search"):
+    for section in ("split", "noise", "model", "search", "compare"):
         flat |= {f"{section}.{key}": value for key, value in (content[section] or {}).items()}
     if job.search:
         flat["search.order"] = list(job.search.space)
+    if job.compare:
+        flat["compare.order"] = list(job.compare.models)
     if isinstance(weights := flat.get("model.pretrained"), str) and Location.of(weights).is_file():
         flat["model.pretrained"] = hashlib.sha256(Location.of(weights).read_bytes()).hexdigest()
     return flat

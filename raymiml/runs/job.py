@@ -1,6 +1,7 @@
 """A job: its sections and keys, checked, with every default filled in."""
 
-from collections.abc import Callable, Iterable, Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -8,22 +9,24 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.data.dataset import Kind
-from raymiml.data.digits import DEMO_PREFIX
 from raymiml.data.noise import NoiseKind
-from raymiml.data.read import is_label_file
-from raymiml.errors import InputError, suggestion
+from raymiml.errors import InputError
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.estimators.loading import METHODS
 from raymiml.runs.job_file import merged, plain, read_job_file
+from raymiml.runs.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.runs.search.space import SearchSection
 from raymiml.runs.source import DataSection
-from raymiml.storage.location import Location, PathLike, is_uri
+from raymiml.storage.location import Location, PathLike
+from raymiml.wording import suggestion
 
-PARTS = ("train", "validation", "test")
+log = logging.getLogger(__name__)
+
+Task = Literal["train", "tune", "compare", "audit"]
 _TOP_KEYS = ("task", "seed", "ray")
 
-_SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls.short_names.items()}
+_SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls._short_names.items()}
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,15 @@ class NoiseSection:
 
 
 @dataclass(frozen=True)
+class CompareSection:
+    rivals: list[str] | None = None
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    n_repeats: settings.Count | None = None
+
+
+@dataclass(frozen=True)
 class Job:
-    task: Literal["train", "tune", "audit"] | None = None
+    task: Task | None = None
     seed: settings.Whole = 0
     ray: str = "auto"
     data: DataSection = field(default_factory=DataSection)
@@ -50,6 +60,18 @@ class Job:
     model: dict[str, Any] = field(default_factory=dict)
     resources: Resources = field(default_factory=lambda: Resources(None))
     search: SearchSection | None = None
+    compare: CompareSection | None = None
+
+    def for_task(self, task: Task) -> "Job":
+        """Without the sections that other tasks read."""
+        unused: dict[str, Any] = {}
+        for name, reader in (("search", "tune"), ("compare", "compare")):
+            if getattr(self, name) and task != reader:
+                log.info(
+                    "The job's %s section is not used. `raymiml %s` would use it.", name, reader
+                )
+                unused[name] = None
+        return replace(self, task=task, **unused)
 
     def resolved(self, kind: Kind) -> "Job":
         """With the method that suits the data, all of its settings, and absolute paths."""
@@ -58,8 +80,10 @@ class Job:
         model = (
             {"method": ""} | {k: v for k, v in defaults.items() if k not in NOT_SETTINGS} | given
         )
-        content = _map_paths({"data": asdict(self.data), "model": model}, _absolute)
-        return replace(self, model=content["model"], data=DataSection(**content["data"]))
+        content = with_absolute_paths(asdict(self) | {"model": model})
+        compare = self.compare and CompareSection(**content["compare"])
+        data = DataSection(**content["data"])
+        return replace(self, model=content["model"], data=data, compare=compare)
 
     def estimator(self) -> Estimator:
         """The unfitted model of a resolved job."""
@@ -79,7 +103,7 @@ def load_job(
         content = plain(source)
     else:
         file = Location.of(source)
-        content = _map_paths(read_job_file(file), lambda path: _beside(file, path))
+        content = with_paths_beside(read_job_file(file), file)
     content = _long_names(content)
     for override in overrides:
         content = merged(content, _long_names(override))
@@ -111,6 +135,7 @@ def _checked_job(content: Mapping[str, Any]) -> Job:
         model=_model_section(section("model")),
         resources=built("resources", Resources, n_workers=None),
         search=None if content.get("search") is None else built("search", SearchSection),
+        compare=None if content.get("compare") is None else built("compare", CompareSection),
     )
 
 
@@ -124,10 +149,10 @@ def _model_section(given: dict[str, Any]) -> dict[str, Any]:
         settings.refuse_unknown(chosen, _model_keys(METHODS.values()), "model.")
         return chosen
     if str(method).lower() not in METHODS:
-        raise InputError(f'model.method is "{method}". {suggestion(str(method), METHODS)}')
+        raise InputError(f'model._method is "{method}". {suggestion(str(method), METHODS)}')
     owner = METHODS[method.lower()]
     settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
-    return {"method": owner.method} | settings.checked(owner, chosen, "model.")
+    return {"method": owner._method} | settings.checked(owner, chosen, "model.")
 
 
 def _model_keys(owners: Iterable[type[Estimator]]) -> list[str]:
@@ -152,35 +177,3 @@ def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(search := result.get("search"), Mapping) and "space" in search:
         result["search"] = {**search, "space": spelled(search["space"], "search.space")}
     return result
-
-
-def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """A job's sections, with `change` applied to each value that names a file."""
-
-    def is_path(key: str, value: Any) -> bool:
-        if not isinstance(value, str) or value.startswith(DEMO_PREFIX):
-            return False
-        if key == "pretrained":
-            return isinstance(settings.checked(METHODS["coasl"], {key: value})[key], str)
-        return is_label_file(value) if key == "labels" else key in PARTS
-
-    def changed(key: str, value: Any) -> Any:
-        if key == "space" and isinstance(value, Mapping):
-            return {name: changed(name, values) for name, values in value.items()}
-        if key == "pretrained" and isinstance(value, list):
-            return [changed(key, item) for item in value]
-        return change(value) if is_path(key, value) else value
-
-    return dict(content) | {
-        name: {key: changed(key, value) for key, value in content[name].items()}
-        for name in ("data", "model", "search")
-        if isinstance(content.get(name), Mapping)
-    }
-
-
-def _absolute(path: str) -> str:
-    return Location.of(path).absolute
-
-
-def _beside(file: Location, path: str) -> str:
-    return path if is_uri(path) or path.startswith(("/", "~")) else str(file.parent / path)

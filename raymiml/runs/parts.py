@@ -4,6 +4,7 @@ import hashlib
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +14,11 @@ from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, sample_digest
 from raymiml.data.noise import with_noise
 from raymiml.data.splits import stratified_parts
-from raymiml.errors import DataWarning, InputError, counted, listing, quoted
-from raymiml.estimators.base import require_labels
-from raymiml.runs.job import PARTS, Job
+from raymiml.errors import DataWarning, InputError
+from raymiml.estimators.inputs import require_labels
+from raymiml.runs.job import Job, SplitSection
+from raymiml.runs.job_paths import PARTS
+from raymiml.wording import counted, listing, quoted
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,46 @@ class Parts:
 
 def load_parts(job: Job) -> Parts:
     """Read the job's files, and split from the training file the parts that it has no file for."""
+    files = _read_files(job)
+    whole, given = files.train, files.held_out()
+    rng = np.random.default_rng(job.seed)
+    part_of = stratified_parts(whole.Y, split_shares(job.split, given), rng, units_of(whole))
+    parts = {name: whole[part_of == i] for i, name in enumerate(PARTS) if (part_of == i).any()}
+    for number, name in enumerate(PARTS[:2]):
+        if name in parts:
+            parts[name] = with_job_noise(parts[name], job, number)
+    parts |= given
+    held_out = parts.get("validation"), parts.get("test")
+    return _announced(Parts(parts["train"], *held_out, files.fingerprints))
+
+
+def load_files(job: Job) -> Parts:
+    """The job's files as they are, for a run that makes its own splits."""
+    return _announced(_read_files(job))
+
+
+def split_shares(split: SplitSection, given: Collection[str]) -> list[float]:
+    """Of the training file, for each part. A part whose file is `given` takes none."""
+    shares = [0 if name in given else getattr(split, name) for name in PARTS[1:]]
+    if sum(shares) >= 1:
+        raise InputError(
+            f"split.validation and split.test add up to {sum(shares):g}, which leaves nothing to "
+            "train on. Keep their sum below 1."
+        )
+    return [1 - sum(shares), *shares]
+
+
+def with_job_noise(data: LabeledData, job: Job, part: int) -> LabeledData:
+    rng = np.random.default_rng([job.seed, _NOISE, part])
+    return with_noise(data, job.noise.kind, job.noise.rate, rng) if job.noise.rate else data
+
+
+def units_of(data: LabeledData) -> list[str] | None:
+    """What a split must keep together: the groups, or else samples that share an id."""
+    return data.groups or (data.ids if len(set(data.ids)) < len(data) else None)
+
+
+def _read_files(job: Job) -> Parts:
     if job.data.train is None:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
@@ -60,32 +103,21 @@ def load_parts(job: Job) -> Parts:
     fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
     fingerprints["samples"] = sample_digest(whole)
     whole = _subsampled(_with_enough_labels(whole, job.data.min_labels), job)
-    given = {name: _with_enough_labels(data, job.data.min_labels) for name, data in given.items()}
-
-    shares = [0 if name in given else getattr(job.split, name) for name in PARTS[1:]]
-    if sum(shares) >= 1:
-        raise InputError(
-            f"split.validation and split.test add up to {sum(shares):g}, which leaves nothing to "
-            "train on. Keep their sum below 1."
-        )
-    rng = np.random.default_rng(job.seed)
-    part_of = stratified_parts(whole.Y, [1 - sum(shares), *shares], rng, _units(whole))
-    parts = {name: whole[part_of == i] for i, name in enumerate(PARTS) if (part_of == i).any()}
-    for number, name in enumerate(PARTS[:2]):
-        if job.noise.rate and name in parts:
-            rng = np.random.default_rng([job.seed, _NOISE, number])
-            parts[name] = with_noise(parts[name], job.noise.kind, job.noise.rate, rng)
+    _warn_of_repeats(whole)
     for name, data in given.items():
-        parts[name] = align(data, Schema.of(whole))
-        _warn_of_overlap(whole, parts[name])
+        given[name] = align(_with_enough_labels(data, job.data.min_labels), Schema.of(whole))
+        _warn_of_overlap(whole, given[name])
+    return Parts(whole, given.get("validation"), given.get("test"), fingerprints)
 
-    result = Parts(parts["train"], parts.get("validation"), parts.get("test"), fingerprints)
-    for name, data in result.present().items():
+
+def _announced(parts: Parts) -> Parts:
+    for name, data in parts.present().items():
         if np.isnan(data.Y).all():
             raise InputError(f"{data._source}: no label of the {name} samples was checked.")
-    sizes = listing(f"{len(data):,} {name}" for name, data in result.present().items())
-    log.info("Read %s with %s: %s.", whole.kind, counted(whole.Y.shape[1], "label"), sizes)
-    return result
+    sizes = listing(f"{len(data):,} {name}" for name, data in parts.present().items())
+    labels = counted(parts.train.Y.shape[1], "label")
+    log.info("Read %s with %s: %s.", parts.train.kind, labels, sizes)
+    return parts
 
 
 def _with_enough_labels(data: LabeledData, least: int) -> LabeledData:
@@ -113,14 +145,12 @@ def _read_held_out(job: Job, path: str, train: LabeledData) -> LabeledData:
     return replace(job.data, group=None).read(path, optional, Schema.of(train))
 
 
-def _units(data: LabeledData) -> list[str] | None:
-    """What a split must keep together: the groups, or else samples that share an id."""
+def _warn_of_repeats(data: LabeledData) -> None:
     repeated = [name for name, count in Counter(data.ids).items() if count > 1]
     if repeated:
         kept = "" if data.groups else " Samples with one id stay in one part of the split."
         message = f"{data._source} repeats the ids {quoted(repeated, 5)}.{kept}"
         warnings.warn(message, DataWarning, stacklevel=2)
-    return data.groups or (data.ids if repeated else None)
 
 
 def _warn_of_overlap(train: LabeledData, held_out: LabeledData) -> None:

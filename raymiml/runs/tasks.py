@@ -5,6 +5,7 @@ from typing import Any
 
 from raymiml import metrics
 from raymiml.runs.audit import audit
+from raymiml.runs.comparison.compare import compare
 from raymiml.runs.job import load_job
 from raymiml.runs.train import train
 from raymiml.runs.tune import tune
@@ -16,9 +17,12 @@ def run(
 ) -> dict[str, metrics.Scores]:
     """Run a job file or mapping into the run directory `output`, and return its metrics.json.
 
-    The job's `task` says what to do. Without one it is a sweep if it has a `search` section.
+    The job's `task` says what to do. Without one, a `search` section makes it a sweep, and a
+    `compare` section a comparison.
     """
     loaded = load_job(job)
-    tasks = {"train": train, "tune": tune, "audit": audit}
-    task = tasks[loaded.task or ("tune" if loaded.search else "train")]
+    tasks = {"train": train, "tune": tune, "compare": compare, "audit": audit}
+    task = tasks[
+        loaded.task or ("tune" if loaded.search else "compare" if loaded.compare else "train")
+    ]
     return task(loaded, output, resume).scores

@@ -8,15 +8,17 @@ from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
 from raymiml.cluster.resources import Resources
-from raymiml.errors import InputError, listing
+from raymiml.errors import InputError
 from raymiml.progress import stage
 from raymiml.runs.job import Job
+from raymiml.runs.report import contests
 from raymiml.runs.run import Outcome, Run
 from raymiml.runs.search.space import SearchSection, parse_space
 from raymiml.runs.search.sweep import Sweep
 from raymiml.runs.search.trial import Bench, run_trial
 from raymiml.runs.train import fit_and_score
 from raymiml.storage.location import PathLike
+from raymiml.wording import listing
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ _START_UPS = 3
 
 
 def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
-    run = Run.open(replace(job, task="tune"), output, resume)
+    run = Run.open(job.for_task("tune"), output, resume)
     search = _resolved_search(run)
     run.job = replace(run.job, search=search)
     if run.directory.is_done(run.job, run.parts):
@@ -34,7 +36,7 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
 
     # The checks should open a backbone that is searched, and not fetch the default one.
     searched = {name: values for name, values in search.space.items() if isinstance(values, list)}
-    run.model.set_params(**{n: v[0] for n, v in searched.items() if n in run.model.shared_by})
+    run.model.set_params(**{n: v[0] for n, v in searched.items() if n in run.model._shared_by})
     n_trials = _n_trials(search)
     seconds = min(
         n_trials * run.model._fit_seconds(run.parts.train, True), search.seconds or math.inf
@@ -44,7 +46,8 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, n_trials))
         run.job = replace(run.job, search=search)
         with run.directory.running(run.job, run.parts):
-            best = _search(run, search, each).best()
+            sweep = _search(run, search, each)
+            best = sweep.best()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
             log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
             chosen = run.job.model | best.settings
@@ -56,7 +59,7 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
             if is_quick and each == replace(run.job.resources, n_workers=1, gpus_per_worker=0):
                 # As the trial did, in one process, and sooner than new workers could start.
                 run.model.resources = None
-            fit_and_score(run)
+            fit_and_score(run, [contests.sweep(search, sweep.trials, best)])
     return run.outcome()
 
 
@@ -123,7 +126,7 @@ def _search(run: Run, search: SearchSection, each: Resources | None) -> Sweep:
 def _share_work(run: Run, search: SearchSection) -> None:
     """Do once what trials have in common, for each value that the settings behind it can take."""
     space = parse_space(search.space, type(run.model))
-    behind = {name: values for name, values in space.items() if name in run.model.shared_by}
+    behind = {name: values for name, values in space.items() if name in run.model._shared_by}
     lists = [values for values in behind.values() if isinstance(values, list)]
     run.model._shared = {}
     if len(lists) == len(behind):

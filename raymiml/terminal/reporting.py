@@ -2,7 +2,6 @@
 
 import logging
 import time
-import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,17 +19,14 @@ from rich.progress import (
 from rich.text import Text
 
 from raymiml import progress
+from raymiml.wording import printable
 
 _LOG_EVERY_SECONDS = 30
 
 
 def as_text(value: object, style: str = "") -> Text:
     """Text that is never read as markup, with control characters shown and not obeyed."""
-    shown = (
-        repr(char)[1:-1] if unicodedata.category(char) == "Cc" and char != "\n" else char
-        for char in str(value)
-    )
-    return Text("".join(shown), style)
+    return Text(printable(str(value)), style)
 
 
 class Reporter(logging.Handler):

@@ -7,11 +7,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from raymiml.errors import listing
 from raymiml.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.runs.comparison.standings import Standings
 from raymiml.terminal.reporting import as_text
+from raymiml.wording import listing, shown_value
 
 _MOST_LABELS = 40
+_COMPARED = ("f1_micro", "f1_macro", "auc_macro")
+_MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
 
 
@@ -22,6 +25,19 @@ def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -
         for name in names
     )
     _show_table(["metric", *columns], rows)
+
+
+def show_standings(standings: Standings) -> None:
+    rows = (
+        [model, *(row.spread and row.spread + _MARKS.get(row.verdict, "  ") for row in own)]
+        for model, own in standings.by_model(_COMPARED).items()
+    )
+    _show_table(["model", *_COMPARED], rows)
+    if standings.test_ratio is None:
+        note = "No difference is tested, since every split has the same test file."
+    else:
+        note = f"< is worse than {standings.own}, and > better, by a corrected paired t-test."
+    Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
 
 
 def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json") -> None:
@@ -55,17 +71,9 @@ def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for position, title in enumerate(header):
         table.add_column(as_text(title), justify="right" if position else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(as_text(_cell(value)) for value in row))
+        table.add_row(*(as_text(shown_value(value)) for value in row))
     console = Console()
     if not console.is_terminal:
         console.width = 200
     console.print()
     console.print(table)
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return "undefined"
-    if isinstance(value, float):
-        return f"{value:.3f}"
-    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -147,12 +147,16 @@ def test_a_mistake_found_in_a_task_is_the_same_one_message():
     assert str(caught.value) == "3.png is cut short."
 
 
-def test_an_audit_on_ray_equals_one_in_this_process(bag_file, tmp_path):
-    job = {"task": "audit", "data": {"train": bag_file}, "model": {"recipe": "paper"}}
+@pytest.mark.parametrize(
+    ("task", "result"), [("audit", "suspects.csv"), ("compare", "comparison.csv")]
+)
+def test_many_fits_on_ray_equal_those_in_this_process(task, result, bag_file, tmp_path):
+    job = {"task": task, "data": {"train": bag_file}, "model": {"recipe": "paper"}}
+    job["split"] = {"n_folds": 4}
     for where in ("auto", "off"):
         run(job | {"ray": where}, tmp_path / where)
-    assert "tasks_by_node" in history(tmp_path / "auto")[-1]
-    assert len({(tmp_path / n / "suspects.csv").read_text() for n in ("auto", "off")}) == 1
+    assert len(history(tmp_path / "auto")[-2]["tasks_by_node"]) == 2
+    assert len({(tmp_path / n / result).read_text() for n in ("auto", "off")}) == 1
 
 
 def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):

@@ -5,8 +5,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from raymiml.data.parquet import parquet_table
 from raymiml.errors import InputError
 from raymiml.metrics import METRICS
 from raymiml.runs.search.trial import Trial
@@ -38,7 +38,7 @@ def read_trials(file: Location) -> dict[int, Trial]:
     if not file.is_file():
         return {}
     try:
-        rows = pq.read_table(pa.BufferReader(file.read_bytes())).to_pylist()
+        rows = parquet_table(file).to_pylist()
         return {
             row["trial"]: Trial(
                 row["trial"],
@@ -48,5 +48,5 @@ def read_trials(file: Location) -> dict[int, Trial]:
             )
             for row in rows
         }
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+    except (KeyError, ValueError) as error:
         raise InputError(f"{file}: this file is damaged. Delete it to start over.") from error

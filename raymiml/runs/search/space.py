@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from raymiml.errors import InputError, quoted, suggestion
+from raymiml.errors import InputError
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.metrics import METRICS
+from raymiml.wording import quoted, suggestion
 
 _USUAL_TRIALS = 24
 
@@ -77,7 +78,7 @@ class SearchSection:
         is_endless = algorithm != "grid" and not self.seconds
         return replace(
             self,
-            metric=self.metric or model.search_metric,
+            metric=self.metric or model._search_metric,
             algorithm=algorithm,
             n_trials=self.n_trials or (_USUAL_TRIALS if is_endless else None),
             space={name: vars(v) if isinstance(v, Range) else v for name, v in space.items()},

@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from raymiml import progress
-from raymiml.errors import RunError, counted, listing
+from raymiml.errors import RunError
 from raymiml.metrics import LOWER_IS_BETTER
 from raymiml.runs.search import proposals
 from raymiml.runs.search.proposals import Point
@@ -23,6 +23,7 @@ from raymiml.runs.search.record import read_trials, write_trials
 from raymiml.runs.search.space import SearchSection, parse_space
 from raymiml.runs.search.trial import RUNGS, Bench, Trial
 from raymiml.storage.location import Location
+from raymiml.wording import counted, listing
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Sweep:
     def __init__(self, search: SearchSection, bench: Bench, seed: int, file: Location) -> None:
         self._search, self._bench, self._seed, self._file = search, bench, seed, file
         self._space = parse_space(search.space, type(bench.model))
-        self._stops_early = search.early_stopping and bench.model.has_epochs
+        self._stops_early = search.early_stopping and bench.model._has_epochs
         self._is_adaptive = self._stops_early or search.algorithm == "optuna"
         # Trials that learn nothing from each other need not wait for each other.
         self.most_at_once = (search.n_parallel or 1) if self._is_adaptive else _MANY

@@ -1,0 +1,86 @@
+"""What an estimator is called with, as a `LabeledData` that it can learn from."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from raymiml.data.dataset import LabeledData
+from raymiml.errors import DataWarning, InputError
+from raymiml.wording import counted, listing, quoted
+
+
+def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
+    """A `LabeledData` from whatever a method was called with. Data frames lend their names."""
+    if given.get("label_names") is None:
+        given["label_names"] = _column_names(Y)
+    columns = _column_names(X)
+    if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
+        X = [_with_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
+    if given.get("feature_names") is None:
+        given["feature_names"] = columns
+    given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
+    if isinstance(X, LabeledData):
+        return replace(X, **given) if given else X
+    return LabeledData(X, **given)
+
+
+def require_labels(data: LabeledData) -> None:
+    if data.Y is None:
+        raise InputError(
+            f"{data._source} has no labels to learn from. If they are in the file or beside it, "
+            "name them with --labels; in Python, pass Y."
+        )
+
+
+def _column_names(table: Any) -> list[str] | None:
+    names = list(getattr(table, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _with_columns(bag: Any, columns: list[str], number: int) -> Any:
+    own = _column_names(bag)
+    if own and sorted(own) != sorted(columns):
+        raise InputError(
+            f"bag {number} has the columns {quoted(own)}, and bag 1 {quoted(columns)}."
+        )
+    return bag[columns] if own else bag
+
+
+def as_validation(validation: Any) -> LabeledData:
+    if isinstance(validation, LabeledData):
+        return validation
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise InputError("validation must be a LabeledData or a pair (X, Y).")
+    return as_data(*validation, _source="the validation data")
+
+
+def checked_rows(data: LabeledData) -> LabeledData:
+    """Without the samples in which no entry was checked."""
+    keep = ~np.isnan(data.Y).all(axis=1)
+    if not keep.any():
+        raise InputError(f"{data._source}: no entry of the labels was checked.")
+    return data if keep.all() else data[keep]
+
+
+def warn_of_rare_labels(data: LabeledData) -> None:
+    n_present, n_absent = (data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0)
+    cases = {
+        "never present": n_present == 0,
+        "present only once": (n_present == 1) & (n_absent > 0),
+        "always present": (n_present > 0) & (n_absent == 0),
+    }
+    found = [
+        f"{counted(mask.sum(), 'label')} {case}: "
+        + listing(f'"{data.label_names[i]}" ({n_present[i]:,})' for i in np.flatnonzero(mask))
+        for case, mask in cases.items()
+        if mask.any()
+    ]
+    if found:
+        warnings.warn(
+            f"Some labels cannot be learned from these {counted(len(data), 'training sample')}. "
+            f"{'; '.join(found)}.",
+            DataWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,1 @@
+"""`raymiml compare`: several models on the same splits."""

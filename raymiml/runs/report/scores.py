@@ -1,0 +1,109 @@
+"""The sections of every report: is the model good, and on which labels?"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from raymiml import metrics, uncertainty
+from raymiml.data.dataset import LabeledData
+from raymiml.estimators.evaluation import Assessment
+from raymiml.runs.report import plots
+from raymiml.runs.report.page import Section, Table
+from raymiml.runs.scoring import Scored
+from raymiml.runs.summary import LEAST_TO_SCORE
+from raymiml.wording import counted
+
+# The title of each metric, and what it asks.
+METRIC_WORDS = {
+    "f1_micro": ("Micro F1", "Are the labels that it names right and complete?"),
+    "f1_macro": ("Macro F1", "The same, with rare labels counting as much as common ones"),
+    "map": ("mAP", "For each label, do its samples head the ranking?"),
+    "auc_macro": ("Macro AUC", "For each label, does a sample with it outscore one without?"),
+    "f1_samples": ("Sample F1", "F1 of each sample's own labels"),
+    "auc_micro": ("Micro AUC", "AUC over all entries at once"),
+    "hamming_loss": ("Hamming loss", "The share of wrong entries. Lower is better"),
+    "one_error": ("One-error", "How often the top label is wrong. Lower is better"),
+    "ranking_loss": ("Ranking loss", "Pairs of labels in the wrong order. Lower is better"),
+}
+_LABEL_COLUMNS = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "auc": "AUC",
+    "average_precision": "AP",
+}
+_LEAST_GROUPS = 10
+
+Intervals = Mapping[str, uncertainty.Interval | None]
+
+
+def headline_table(own: metrics.Scores, intervals: Intervals, baseline: metrics.Scores) -> Table:
+    rows = [
+        [*words, own[name], span_text(intervals[name]), baseline[name]]
+        for name, words in METRIC_WORDS.items()
+    ]
+    header = ["Metric", "Asks", "Model", "95% interval", "Commonest labels"]
+    return Table(header, rows, bars=["Model", "Commonest labels"], n_texts=2)
+
+
+def span_text(interval: uncertainty.Interval | None) -> str | None:
+    return None if interval is None else "{:.3f} to {:.3f}".format(*interval)
+
+
+def headline(scored: Scored, samples: str, train: LabeledData, cautions: list[str]) -> Section:
+    """`samples` says what was scored, such as "118 test bags"."""
+    data, outputs, own = scored.data, scored.outputs, scored.assessment.overall
+    n_groups = len(set(data.groups or ()))
+    units = data.groups if n_groups >= _LEAST_GROUPS else data.ids
+    intervals = uncertainty.bootstrap_intervals(data.Y, outputs.scores, outputs.predicted, units)
+    baseline = metrics.frequency_baseline(train.Y, data.Y)
+    if 0 < n_groups < min(_LEAST_GROUPS, len(data)):
+        cautions = [
+            *cautions,
+            f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them "
+            "as independent, so a new group may well fall outside.",
+        ]
+    if (span := intervals["f1_micro"]) and span[0] <= (baseline["f1_micro"] or 0):
+        cautions = [*cautions, "By micro F1, the model is not clearly better than the baseline."]
+    notes = [
+        f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
+        "commonest training labels. An interval says how much the score would vary with other "
+        f"{'groups' if units is data.groups else 'samples'} of this kind."
+    ]
+    table = headline_table(own, intervals, baseline)
+    return Section("scores", "Scores", notes, [table], cautions=cautions)
+
+
+def labels(
+    train: LabeledData, held: Assessment | None, extra: Mapping[str, Any], *notes: str
+) -> Section:
+    """`extra` holds further columns by their titles, each with a value per label."""
+    counts = (train.Y == 1).sum(axis=0)
+    columns = {"Label": train.label_names, "Samples": counts.tolist()}
+    cautions = []
+    if held:
+        rows = held.by_label.values()
+        columns |= {"Support": [row["support"] for row in rows], **extra}
+        columns |= {title: [row[key] for row in rows] for key, title in _LABEL_COLUMNS.items()}
+        if n_rough := sum(support < LEAST_TO_SCORE for support in columns["Support"]):
+            cautions.append(
+                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {LEAST_TO_SCORE} "
+                "scored samples. Their scores are rough at best, and averages leave out those "
+                "that are undefined."
+            )
+    else:
+        columns |= extra
+    order = np.argsort(-counts, kind="stable")
+    table = Table(
+        list(columns),
+        [[column[label] for column in columns.values()] for label in order],
+        is_sortable=True,
+        bars=list(_LABEL_COLUMNS.values()),
+    )
+    lead = (
+        f"The commonest label has {counted(counts.max(), 'sample')} to learn from, the median one "
+        f"{np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to sort."
+    )
+    plot = plots.label_counts([train.label_names[label] for label in order], counts[order])
+    return Section("labels", "Labels", [lead, *notes], [table], [plot], cautions=cautions)

@@ -1,0 +1,39 @@
+"""A model's outputs on labelled samples, and the scores that a run keeps of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from raymiml import metrics
+from raymiml.data.dataset import LabeledData
+from raymiml.estimators.base import Estimator
+from raymiml.estimators.evaluation import Assessment
+from raymiml.estimators.rivals import Rival
+
+
+class Outputs(NamedTuple):
+    """(n, L) each. A score is a raw score less the label's cut."""
+
+    scores: np.ndarray
+    logits: np.ndarray
+    predicted: np.ndarray
+
+    @classmethod
+    def of(cls, model: Estimator | Rival, data: LabeledData) -> "Outputs":
+        scores, predicted = model._outputs(data)
+        return cls(scores, model._verdict.logits(scores), predicted)
+
+    def overall(self, Y: np.ndarray) -> metrics.Scores:
+        return metrics.overall(Y, self.scores, self.predicted)
+
+
+@dataclass(frozen=True)
+class Scored:
+    data: LabeledData
+    outputs: Outputs
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        return Assessment.of(self.data, self.outputs.scores, self.outputs.predicted)

@@ -1,0 +1,42 @@
+"""format-1/ holds models of generated data, their predictions, and a run. Never write it again."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pytest
+
+from raymiml import load_model, read_dataset, run
+from tests.helpers import read_json
+
+STORED = Path(__file__).with_name("format-1")
+MODELS = {
+    "imimlc-auto": "bags.csv",
+    "imimlc-auto-low-rank": "bags.csv",
+    "imimlc-paper": "bags.csv",
+    "coasl-bags": "bags.csv",
+    "coasl-vectors": "vectors.csv",
+    "coasl-pictures": "pictures/list.csv",
+    "coasl-frozen": "pictures/list.csv",
+}
+
+
+@pytest.mark.parametrize(("name", "file"), MODELS.items())
+def test_a_stored_model_predicts_as_it_did(name, file):
+    model, data = load_model(STORED / f"{name}.safetensors"), read_dataset(STORED / file)[:8]
+    expected = read_json(STORED / "expected.json")[name]
+    assert model.label_names_ == data.label_names
+    assert model.predict(data).tolist() == expected["predict"]
+    np.testing.assert_allclose(model.predict_proba(data), expected["predict_proba"], atol=1e-3)
+    if data.kind == "bags":
+        np.testing.assert_allclose(model.explain(data)[0], expected["explain"], atol=1e-3)
+
+
+def test_a_stored_run_opens_and_counts_as_finished(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "copy") / "run"
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    assert run(folder / "job.yaml", folder, resume=True) == read_json(folder / "metrics.json")
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+    header = pyarrow.csv.read_csv(STORED / "bags.csv").column_names
+    assert set(load_model(folder).label_names_) < set(header)

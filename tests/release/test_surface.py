@@ -1,0 +1,78 @@
+"""surface.txt lists what programs may rely on. A line may be added, but never changed or cut."""
+
+import inspect
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+import raymiml
+from raymiml.cli import main
+from raymiml.metrics import METRICS
+from raymiml.runs.comparison.contestants import RIVALS
+from raymiml.runs.job import Job
+
+FROZEN = Path(__file__).with_name("surface.txt")
+
+
+def choices(annotation):
+    """The texts that a Literal, however nested, allows."""
+    if isinstance(annotation, str):
+        return [annotation]
+    return [text for part in get_args(annotation) for text in choices(part)]
+
+
+def parameters(name, function):
+    yield name
+    hints = get_type_hints(function.__init__) if inspect.isclass(function) else {}
+    public = [p for p in inspect.signature(function).parameters.values() if p.name[0] != "_"]
+    for place, p in enumerate(public):
+        where = "keyword" if p.kind is p.KEYWORD_ONLY else f"position {place}"
+        default = "" if p.default is p.empty else f" = {p.default!r}"
+        yield f"{name}: {p.name}{default} ({where})"
+        yield from (f"{name}: {p.name} takes {text}" for text in choices(hints.get(p.name)))
+
+
+def python_surface():
+    for name in raymiml.__all__:
+        exported = getattr(raymiml, name)
+        yield from parameters(name, exported)
+        for key, member in inspect.getmembers(exported) if inspect.isclass(exported) else ():
+            is_ours = getattr(getattr(member, "fget", member), "__module__", "").startswith(
+                "raymiml"
+            )
+            if key[0] != "_" and is_ours and not key.endswith("_request"):
+                yield from parameters(f"{name}.{key}", getattr(member, "fget", member))
+
+
+def command_surface():
+    for verb, command in main.commands.items():
+        for p in command.params:
+            yield from (f"raymiml {verb} {o}{' (required)' * p.required}" for o in p.opts)
+
+
+def job_surface(owner=Job, prefix="job "):
+    hints = get_type_hints(owner)
+    for field in fields(owner):
+        hint, key = hints[field.name], prefix + field.name
+        if section := next(filter(is_dataclass, (hint, *get_args(hint))), None):
+            yield from job_surface(section, f"{key}.")
+        else:
+            yield f"{key} = {field.default!r}" if "MISSING" not in repr(field.default) else key
+            yield from (f"{key} takes {text}" for text in choices(hint))
+
+
+def surface():
+    yield from (*python_surface(), *command_surface(), *job_surface())
+    yield from (f"job compare.rivals takes {name}" for name in RIVALS)
+    for model in (raymiml.IMIMLC, raymiml.CoASL):
+        yield f"job model._method takes {model._method}"
+        yield from (f"job model.{k} stands for {name}" for k, name in model._short_names.items())
+    yield from (f"metric {name}" for name in METRICS)
+
+
+def test_no_promise_is_broken():
+    assert set(FROZEN.read_text().splitlines()) - set(surface()) == set()
+
+
+def test_no_promise_is_made_by_accident():
+    assert set(surface()) - set(FROZEN.read_text().splitlines()) == set()

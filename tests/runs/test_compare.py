@@ -1,0 +1,144 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from raymiml import run
+from raymiml.runs import fits
+from tests.helpers import (
+    TINY,
+    cli,
+    read_json,
+    refused,
+    separable_bags,
+    separable_vectors,
+    write_native,
+    write_pictures,
+)
+
+
+def standings(folder):
+    with (folder / "comparison.csv").open(newline="") as file:
+        return {(row["model"], row["metric"]): row for row in csv.DictReader(file)}
+
+
+def models(folder):
+    return list(dict.fromkeys(model for model, _ in standings(folder)))
+
+
+def quick(data, **sections):
+    compare = {"rivals": ["frequency", "mean_svm"], "n_repeats": 3} | sections.pop("compare", {})
+    job = {"ray": "off", "data": {"train": data}, "model": {"recipe": "paper", "n_components": 2}}
+    return job | {"compare": compare} | sections
+
+
+def test_bags_meet_their_rivals_and_the_summary_follows_from_the_splits(bag_file, tmp_path):
+    out = tmp_path / "run"
+    printed = cli("compare", bag_file, "-o", out, "--set", "compare.n_repeats=3").stdout
+    assert models(out) == ["imimlc", "frequency", "mean_svm", "mimlsvm", "mimlnn", "imimlc_paper"]
+    f1 = np.reshape(pq.read_table(out / "scores.parquet")["f1_micro"], (6, 3))
+    row = standings(out)["frequency", "f1_micro"]
+    expected = f1[1].mean(), f1[1].std(ddof=1), (f1[1] - f1[0]).mean()
+    assert [float(row[key]) for key in ("mean", "deviation", "difference")] == pytest.approx(
+        expected
+    )
+    assert row["verdict"] == standings(out)["frequency", "hamming_loss"]["verdict"] == "worse"
+    assert f"{expected[0]:.3f} ± {expected[1]:.3f} <" in printed
+    assert read_json(out / "metrics.json")["test"]["f1_micro"] == pytest.approx(f1[0].mean())
+    again = cli("compare", "--job", out / "job.yaml", "-o", out, "--resume")
+    assert "already finished" in again.stderr
+    assert again.stdout == printed
+
+
+def test_the_first_split_is_that_of_train(tmp_path):
+    data = separable_bags()
+    data.Y[::5] = 1 - data.Y[::5]
+    job = quick(write_native(tmp_path / "bags.parquet", data))
+    run(job, tmp_path / "compare")
+    alone = run(job | {"task": "train"}, tmp_path / "train")["test"]
+    first = pq.read_table(tmp_path / "compare/scores.parquet").to_pylist()[0]
+    assert {name: first[name] for name in alone} == alone
+
+
+def test_folds_test_each_group_once_and_nothing_leaks(tmp_path):
+    data, rng = separable_bags(n_bags=50), np.random.default_rng(0)
+    copies = replace(data, Y=rng.random(data.Y.shape) < 0.5)[np.repeat(range(50), 3)]
+    file = write_native(
+        tmp_path / "d.parquet", copies, group=copies.ids, id=list(map(str, range(150)))
+    )
+    run(quick(file, split={"n_folds": 4}, compare={"n_repeats": None}), tmp_path / "run")
+    parts = np.array(pq.read_table(tmp_path / "run/split.parquet").drop_columns("id").columns).T
+    assert parts.shape == (150, 4)
+    assert ((parts == "test").sum(axis=1) == 1).all()
+    assert (parts.reshape(50, 3, 4) == parts[::3, None]).all()
+    for model in ("imimlc", "mean_svm"):
+        assert float(standings(tmp_path / "run")[model, "auc_macro"]["mean"]) < 0.7
+
+
+def test_a_test_file_serves_every_split_and_allows_no_test(bag_file, tmp_path):
+    test = write_native(tmp_path / "test.parquet", separable_bags(n_bags=30, seed=1))
+    run(quick(bag_file) | {"data": {"train": bag_file, "test": test}}, tmp_path / "run")
+    assert {row["p_value"] for row in standings(tmp_path / "run").values()} == {""}
+    assert read_json(tmp_path / "run/labels.json")["test"]["species0"]["support"] == 3 * sum(
+        separable_bags(n_bags=30, seed=1).Y[:, 0]
+    )
+
+
+def test_noise_reaches_the_models_and_not_the_test_labels(bag_file, tmp_path):
+    for name, rate in (("clean", 0), ("noisy", 0.9)):
+        run(quick(bag_file, noise={"kind": "wrong", "rate": rate}), tmp_path / name)
+    clean, noisy = (read_json(tmp_path / n / "labels.json")["test"] for n in ("clean", "noisy"))
+    assert [row["support"] for row in clean.values()] == [row["support"] for row in noisy.values()]
+    assert noisy["species0"]["f1"] < 0.6 < clean["species0"]["f1"]
+
+
+def test_vectors_and_pictures_meet_the_networks_and_variants_inherit(tmp_path):
+    vectors = write_native(tmp_path / "v.parquet", separable_vectors())
+    variants = {"twin": {}, "no margin": {"m": 0}}
+    job = {"ray": "off", "compare": {"n_repeats": 2, "models": variants}}
+    model = {"n_epochs": 2, "selection": "none"}
+    run(job | {"data": {"train": vectors}, "model": model}, tmp_path / "v")
+    assert models(tmp_path / "v") == ["coasl", *variants, "frequency", "bce", "coasl_paper"]
+    assert standings(tmp_path / "v")["twin", "map"]["difference"] == "0.0"
+    assert standings(tmp_path / "v")["no margin", "auc_micro"]["difference"] != "0.0"
+    job = {"ray": "off", "compare": {"n_repeats": 1}, "model": TINY}
+    run(job | {"data": {"train": write_pictures(tmp_path / "pictures")}}, tmp_path / "p")
+    assert models(tmp_path / "p") == ["coasl", "frequency", "bce", "asl", "coasl_paper"]
+    assert read_json(tmp_path / "p/run.json")["settings"]["model.freeze_backbone"]
+
+
+def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monkeypatch):
+    calls, fit = [], fits._fit
+
+    def failing_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return fit(*arguments)
+
+    run(quick(bag_file), tmp_path / "whole")
+    monkeypatch.setattr(fits, "_fit", failing_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(quick(bag_file), tmp_path / "run")
+    run(quick(bag_file), tmp_path / "run", resume=True)
+    assert len(calls) == 3 * 3 + 1
+    assert standings(tmp_path / "run") == standings(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("compare.rivals=[mimlsmv]", 'Did you mean "mimlsvm"'),
+        ("compare.rivals=[]", "nothing to compare"),
+        ("compare.models.wide.k=0", "compare.models.wide: model.subset_size is 0"),
+        ("compare.models.asl.k=2", "a name that is taken"),
+        ("split.test=0", "needs test samples"),
+    ],
+)
+def test_a_bad_comparison_is_refused_before_anything_is_written(
+    bag_file, tmp_path, change, message
+):
+    assert message in refused("compare", bag_file, "-o", tmp_path / "run", "--set", change)
+    assert not (tmp_path / "run").exists()
