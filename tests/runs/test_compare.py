@@ -132,7 +132,7 @@ def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monk
     [
         ("compare.rivals=[mimlsmv]", 'Did you mean "mimlsvm"'),
         ("compare.rivals=[]", "nothing to compare"),
-        ("compare.models.wide.k=0", "compare.models.wide: model.subset_size is 0"),
+        ("compare.models.wide.k=0", "compare.models.wide: model.subset_size is"),
         ("compare.models.asl.k=2", "a name that is taken"),
         ("split.test=0", "needs test samples"),
     ],

@@ -94,17 +94,18 @@ def test_no_fold_learns_from_a_group_that_it_scores_and_a_resume_repeats_none(
     groups = [f"site{n % 10}" for n in range(120)]
     path = write_native(tmp_path / "data.parquet", separable_bags(), group=groups)
     job = {"task": "audit", "ray": "off", "data": {"train": path}, "model": {"recipe": "paper"}}
-    seen, fit_round = [], fits._fit_round
+    seen, fit_round = [], fits._fit
 
-    def watched(shared, each):
-        seen.append(each.name)
+    def watched(shared, item):
+        each = item[1]
+        seen.append(tuple(each.held))
         if len(seen) == 3:
             raise KeyboardInterrupt
         assert set(each.train % 10).isdisjoint(each.held % 10)
-        return fit_round(shared, each)
+        return fit_round(shared, item)
 
-    monkeypatch.setattr(fits, "_fit_round", watched)
+    monkeypatch.setattr(fits, "_fit", watched)
     with pytest.raises(KeyboardInterrupt):
         run(job, tmp_path / "run")
     run(job, tmp_path / "run", resume=True)
-    assert seen == [f"fold{n}" for n in (0, 1, 2, 2, 3, 4)]
+    assert list(map(seen.index, seen)) == [0, 1, 2, 2, 4, 5]

@@ -53,7 +53,7 @@ def test_a_run_is_written_resumed_and_loaded_there(s3, tmp_path):
     )
     assert load_model(s3("run")).label_names_ == ["red", "green", "blue"]
     cli("predict", s3("run"), s3("my pictures"), "-o", s3("out.csv"))
-    assert len(Location.of(s3("out.csv")).read_text().splitlines()) == 25
+    assert len(Location.of(s3("out.csv")).read_bytes().splitlines()) == 25
 
 
 def test_a_sweep_is_resumed_there(s3, bag_file):

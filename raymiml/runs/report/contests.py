@@ -45,8 +45,8 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
         f"{counted(len(trials), 'trial')} ({endings}), judged by {title} on the validation part. "
         f"Trial {best.number}, the star, was refitted, with "
         f"{listing(f'{name} {value}' for name, value in best.settings.items())}.",
-        "Trials that stopped early or failed have no score, and are not drawn. Unless the sweep "
-        "is a grid, the other settings vary within each plot.",
+        "Trials that stopped early or failed have no score, and are not drawn. The other settings "
+        "vary within each plot.",
     ]
     unscored = [trial for trial in trials if score_of[trial.number] is None]
     rows = [

@@ -102,7 +102,7 @@ def labels(
         bars=list(_LABEL_COLUMNS.values()),
     )
     lead = (
-        f"The commonest label has {counted(counts.max(), 'sample')} to learn from, the median one "
+        f"The commonest label has {counted(counts.max(), 'sample')}, the median one "
         f"{np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to sort."
     )
     plot = plots.label_counts([train.label_names[label] for label in order], counts[order])
