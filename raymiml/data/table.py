@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,9 @@ class Table:
     n_labels: int | None = None
     is_nameless: bool = False
     n_before: int = 0
+    # Finding the columns' roles looks at each several times.
+    _samples: dict[str, list[str]] = field(default_factory=dict, init=False)
+    _codes: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
@@ -96,6 +99,11 @@ class Table:
 
     def sample(self, name: str) -> list[str]:
         """Some cells from all over the column."""
+        if name not in self._samples:
+            self._samples[name] = self._sample(name)
+        return self._samples[name]
+
+    def _sample(self, name: str) -> list[str]:
         column = self.cells[name]
         rows = np.unique(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(int))
         if len(column) > _SAMPLE_ROWS**2:
@@ -106,6 +114,11 @@ class Table:
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's number among the column's distinct texts, and those in order of appearance."""
+        if name not in self._codes:
+            self._codes[name] = self._coded(name)
+        return self._codes[name]
+
+    def _coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         try:
             column = self.cells[name]
             if pa.types.is_dictionary(column.type):

@@ -16,8 +16,8 @@ def load_model(path: PathLike) -> Estimator:
     if source.is_dir():
         if not (source / FILE_NAME).is_file():
             raise FileNotFoundError(
-                f"{source}: this folder has no {FILE_NAME}. If its run did not finish, train "
-                "again with --resume."
+                f"{source}: this folder has no {FILE_NAME}. `train` and `tune` write one, and "
+                "`compare` and `audit` do not. If its run did not finish, add --resume to that."
             )
         source /= FILE_NAME
     header, arrays = read_model(source)

@@ -13,7 +13,7 @@ from raymiml.mapping import blocks
 # variance, and one new instance beside it would fill the whole Fisher vector.
 VARIANCE_FLOOR = 1e-3
 # A feature that varies less than this is constant: dividing by its spread could overflow.
-_NO_SPREAD = 1e-100
+NO_SPREAD = 1e-100
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def fit_mixture(bags: Sequence[np.ndarray], n_components: int, seed: int) -> Mix
 
     instances = np.concatenate(bags, dtype=np.float64)
     center, scale = instances.mean(axis=0), instances.std(axis=0)
-    scale[np.ptp(instances, axis=0) < _NO_SPREAD] = 1
+    scale[np.ptp(instances, axis=0) < NO_SPREAD] = 1
     instances -= center
     instances /= scale
     n_components = _n_distinct(instances, most=n_components)

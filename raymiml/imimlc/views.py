@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raymiml.imimlc.fisher import NO_SPREAD
+
 VIEWS = ("standard", "half_white", "white", "root", "rank")
 
 _N_QUANTILES = 65
 # Whitening stretches no direction by more than 10.
 _LEAST_VARIANCE = 0.01
 _MOST_TO_WHITEN = 2048
-_NO_SPREAD = 1e-100
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def fit_view(name: str, instances: np.ndarray) -> View | None:
         quantiles = np.quantile(instances, np.linspace(0, 1, _N_QUANTILES), axis=0)
     bent = _bent(instances, name == "root", quantiles)
     center = bent.mean(axis=0)
-    scale = np.where(np.ptp(bent, axis=0) < _NO_SPREAD, 1, bent.std(axis=0))
+    scale = np.where(np.ptp(bent, axis=0) < NO_SPREAD, 1, bent.std(axis=0))
     rotation = nothing
     if power:
         scaled = (bent - center) / scale

@@ -149,7 +149,7 @@ def _model_section(given: dict[str, Any]) -> dict[str, Any]:
         settings.refuse_unknown(chosen, _model_keys(METHODS.values()), "model.")
         return chosen
     if str(method).lower() not in METHODS:
-        raise InputError(f'model._method is "{method}". {suggestion(str(method), METHODS)}')
+        raise InputError(f'model.method is "{method}". {suggestion(str(method), METHODS)}')
     owner = METHODS[method.lower()]
     settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
     return {"method": owner._method} | settings.checked(owner, chosen, "model.")

@@ -1,14 +1,13 @@
-"""format-1/ holds models of generated data, their predictions, and a run. Never write it again."""
+"""format-1/ holds models of generated data, their outputs, and runs. Never write it again."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
-import pyarrow.csv
 import pytest
 
 from raymiml import load_model, read_dataset, run
-from tests.helpers import read_json
+from tests.helpers import cli, read_json, refused
 
 STORED = Path(__file__).with_name("format-1")
 MODELS = {
@@ -28,15 +27,20 @@ def test_a_stored_model_predicts_as_it_did(name, file):
     expected = read_json(STORED / "expected.json")[name]
     assert model.label_names_ == data.label_names
     assert model.predict(data).tolist() == expected["predict"]
-    np.testing.assert_allclose(model.predict_proba(data), expected["predict_proba"], atol=1e-3)
+    for method in ("decision_function", "predict_proba"):
+        np.testing.assert_allclose(getattr(model, method)(data), expected[method], 1e-3, 1e-3)
     if data.kind == "bags":
         np.testing.assert_allclose(model.explain(data)[0], expected["explain"], atol=1e-3)
 
 
-def test_a_stored_run_opens_and_counts_as_finished(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "copy") / "run"
+@pytest.mark.parametrize("task", ["train", "tune", "compare", "audit"])
+def test_a_stored_run_opens_and_counts_as_finished(task, tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "copy") / task
     before = {file: file.read_bytes() for file in folder.iterdir()}
     assert run(folder / "job.yaml", folder, resume=True) == read_json(folder / "metrics.json")
+    cli(task, "--job", folder / "job.yaml", "-o", folder, "--resume")
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
-    header = pyarrow.csv.read_csv(STORED / "bags.csv").column_names
-    assert set(load_model(folder).label_names_) < set(header)
+    if task in ("train", "tune"):
+        assert load_model(folder).label_names_ == ["owl", "wren", "jay"]
+    else:
+        assert "`compare` and `audit` do not" in refused("evaluate", folder, STORED / "bags.csv")

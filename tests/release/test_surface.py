@@ -10,6 +10,7 @@ from raymiml.cli import main
 from raymiml.metrics import METRICS
 from raymiml.runs.comparison.contestants import RIVALS
 from raymiml.runs.job import Job
+from tests.helpers import separable_bags
 
 FROZEN = Path(__file__).with_name("surface.txt")
 
@@ -24,7 +25,8 @@ def choices(annotation):
 def parameters(name, function):
     yield name
     hints = get_type_hints(function.__init__) if inspect.isclass(function) else {}
-    public = [p for p in inspect.signature(function).parameters.values() if p.name[0] != "_"]
+    given = inspect.signature(function).parameters.values()
+    public = [p for p in given if p.name[0] != "_" and p.name != "self"]
     for place, p in enumerate(public):
         where = "keyword" if p.kind is p.KEYWORD_ONLY else f"position {place}"
         default = "" if p.default is p.empty else f" = {p.default!r}"
@@ -37,11 +39,18 @@ def python_surface():
         exported = getattr(raymiml, name)
         yield from parameters(name, exported)
         for key, member in inspect.getmembers(exported) if inspect.isclass(exported) else ():
-            is_ours = getattr(getattr(member, "fget", member), "__module__", "").startswith(
-                "raymiml"
-            )
+            function = getattr(member, "fget", member)
+            is_ours = str(getattr(function, "__module__", "")).startswith("raymiml")
             if key[0] != "_" and is_ours and not key.endswith("_request"):
-                yield from parameters(f"{name}.{key}", getattr(member, "fget", member))
+                yield from parameters(f"{name}.{key}", function)
+
+
+def attribute_surface():
+    data = separable_bags(20)
+    yield from (f"LabeledData.{name}" for name in vars(data) if name[0] != "_")
+    for model in (raymiml.IMIMLC("paper"), raymiml.CoASL(n_epochs=1)):
+        fitted = (name for name in vars(model.fit(data)) if name[0] != "_" == name[-1])
+        yield from (f"{type(model).__name__}.{name}" for name in fitted)
 
 
 def command_surface():
@@ -62,10 +71,10 @@ def job_surface(owner=Job, prefix="job "):
 
 
 def surface():
-    yield from (*python_surface(), *command_surface(), *job_surface())
+    yield from (*python_surface(), *attribute_surface(), *command_surface(), *job_surface())
     yield from (f"job compare.rivals takes {name}" for name in RIVALS)
     for model in (raymiml.IMIMLC, raymiml.CoASL):
-        yield f"job model._method takes {model._method}"
+        yield f"job model.method takes {model._method}"
         yield from (f"job model.{k} stands for {name}" for k, name in model._short_names.items())
     yield from (f"metric {name}" for name in METRICS)
 

@@ -37,7 +37,7 @@ def test_paths_start_at_the_job_file_unless_they_come_from_a_flag(tmp_path):
         ("model: {n_subtask: 4}", 'Did you mean "n_subtasks"'),
         ("resources: {workers: 4}", 'Did you mean "n_workers"'),
         ("resources: {n_workers: 0}", "n_workers is 0"),
-        ("model: {method: imiml}", 'Did you mean "imimlc"'),
+        ("model: {method: imiml}", 'model.method is "imiml". Did you mean "imimlc"'),
         ("model: {k: 2, subset_size: 3}", "one setting"),
         ("split: {test: 20}", "split.test is '20'. It must be less than 1"),
         ("split: 0.2", "section of keys"),
