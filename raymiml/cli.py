@@ -160,7 +160,7 @@ def demo(output: str | None, ray: str) -> None:
     bags, pictures = run_demo(output, ray)
     headline = ("auc_macro", "map", "f1_micro", "f1_macro", "hamming_loss")
     for method, outcome, data in (
-        ("IMIMLC", bags, "bags of digits, where nine is 25 times rarer than zero"),
+        ("IMIMLC", bags, "bags of digits, where nine is far rarer than zero"),
         (
             "Co-ASL",
             pictures,

@@ -38,7 +38,8 @@ def report_of(browser, tmp_path):
     def opened(data, **job):
         if isinstance(data, LabeledData):
             data = write_native(tmp_path / "data.parquet", data)
-        run({"ray": "off", "data": {"train": data}, **job}, tmp_path / "run")
+        files = data if isinstance(data, dict) else {"train": data}
+        run({"ray": "off", "data": files, **job}, tmp_path / "run")
         page.goto(file)
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
         assert page.locator("b").count() == 0
@@ -103,10 +104,15 @@ def test_the_scores_thresholds_and_key_instances_are_the_models(report_of, tmp_p
 
 
 def test_coasl_shows_its_curves_its_noise_and_thumbnails(report_of, tmp_path):
-    page = report_of(write_pictures(tmp_path / "pictures"), model=TINY, noise={"rate": 0.3})
+    listed, held = (write_pictures(tmp_path / str(seed), 96, seed) for seed in (0, 1))
+    rows = held.read_text().splitlines()
+    wrong = next(n for n, row in enumerate(rows) if row.endswith(",0,1,1"))
+    held.write_text(held.read_text().replace(f"\n{rows[wrong]}", f"\n{rows[wrong][:-1]}0"))
+    page = report_of({"train": listed, "test": held}, model=TINY, noise={"rate": 0.3})
     assert {"Validation mAP", "Share of right labels"} < set(plots(page, "training"))
     assert "Estimated noise" in page.text_content("#training")
-    assert len(plots(page, "suspects")) == 24
+    assert plots(page, "suspects")[0] == rows[wrong].split(",")[0]
+    assert page.locator("#suspects strong").first.text_content() == "Add blue?"
 
 
 def test_an_audit_leads_with_the_wrong_label(report_of):

@@ -32,13 +32,10 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
     if grid := {(k, d): s for (k, d), s in cells.items() if type(k) is int and type(d) is int}:
         pictures.append(plots.heat_map(grid, list(_SIDES.values()), f"Best {title}", is_loss))
     for name, space in search.space.items():
-        values, is_log = (
-            [t.settings[name] for t in scored],
-            isinstance(space, dict) and space["log"],
-        )
-        pictures.append(
-            plots.against_setting(name, values, title, scores, scored.index(best), is_log)
-        )
+        values = [t.settings[name] for t in scored]
+        scale = ("log" if space["log"] else "linear") if isinstance(space, dict) else None
+        star = scored.index(best)
+        pictures.append(plots.against_setting(name, values, title, scores, star, scale))
 
     endings = listing(f"{n} {status}" for status, n in Counter(t.status for t in trials).items())
     notes = [

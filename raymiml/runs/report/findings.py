@@ -15,9 +15,10 @@ from raymiml.runs.predictions import explanations
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Card, Marked, Picture, Section, Table
 from raymiml.runs.scoring import Scored
-from raymiml.wording import listing
+from raymiml.wording import counted, listing
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS, _THUMBNAIL = 10, 4, 24, 240
+_LEAST_DOUBT = 0.2
 _OUTCOMES = {1: Marked("yes", "good"), 0: Marked("no", "bad")}
 
 
@@ -35,7 +36,7 @@ def key_instances(model: Estimator, scored: Scored) -> list[Section]:
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
             mark = bag.Y[0, bag.label_names.index(row["label"])]
-            title = "" if place else f"{bag.ids[0]} ({len(bag.X[0]):,} instances)"
+            title = "" if place else f"{bag.ids[0]} ({counted(len(bag.X[0]), 'instance')})"
             cells = [title, row["label"], _OUTCOMES.get(mark, "not checked"), row["instance"]]
             rows.append([*cells, row["score"], *(str(row[name]) for name in carried)])
     header = ["Bag", "Predicted", "Given?", "Key instance", "Its score", *carried]
@@ -82,6 +83,8 @@ def suspects(data: LabeledData, doubt: np.ndarray, notes: Sequence[str]) -> Sect
     rows, cards = [], []
     for sample, label in zip(*most_doubtful(doubt, data.Y, _N_SUSPECTS), strict=True):
         name, chance = data.label_names[label], float(doubt[sample, label])
+        if chance < _LEAST_DOUBT:
+            break
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
@@ -89,7 +92,9 @@ def suspects(data: LabeledData, doubt: np.ndarray, notes: Sequence[str]) -> Sect
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             cards.append(Card(_thumbnail(data, sample), f"{advice} {name}?", lines))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
-    tables = [] if cards else [Table(header, rows, bars=["Chance"], n_texts=4)]
+    tables = [Table(header, rows, bars=["Chance"], n_texts=4)] if rows and not cards else []
+    if not rows:
+        notes = [*notes, f"No entry has a chance of {_LEAST_DOUBT:.0%} or more to be wrong."]
     return Section("suspects", "Suspect labels", notes, tables, cards=cards)
 
 

@@ -110,22 +110,22 @@ def heat_map(
 
 
 def against_setting(
-    setting: str, values: Sequence[Any], metric: str, scores: Values, best: int, is_log: bool
+    setting: str, values: Sequence[Any], metric: str, scores: Values, best: int, scale: str | None
 ) -> Picture:
-    """A dot per trial, and the one at `best` stands out."""
+    """A dot per trial, and the one at `best` stands out. A range has a `scale`, a list has none."""
     are_numbers = all(type(value) in (int, float) for value in values)
     known = sorted(set(values)) if are_numbers else sorted({str(value) for value in values})
 
     def draw(axes: Any) -> None:
         places = values
-        if not are_numbers or len(known) <= _MOST_LISTED:
+        if not are_numbers or (not scale and len(known) <= _MOST_LISTED):
             places = [known.index(value if are_numbers else str(value)) for value in values]
             is_long = sum(map(len, _names(known))) > 36
             axes.set_xticks(range(len(known)), _names(known), rotation=30 * is_long)
             axes.set_xlim(-0.5, len(known) - 0.5)
         axes.plot(places, scores, "o", color=_BLUE, alpha=0.55, ms=5, mew=0)
         axes.plot(places[best], scores[best], "*", color=_ORANGE, ms=13)
-        if is_log and places is values:
+        if scale == "log":
             axes.set_xscale("log")
             _plain_log(axes.xaxis)
         axes.set(xlabel=setting, ylabel=metric)

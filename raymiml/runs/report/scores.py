@@ -102,8 +102,9 @@ def labels(
         bars=list(_LABEL_COLUMNS.values()),
     )
     lead = (
-        f"The commonest label has {counted(counts.max(), 'sample')}, the median one "
-        f"{np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to sort."
+        f"In the training data, the commonest label has {counted(counts.max(), 'sample')}, the "
+        f"median one {np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to "
+        "sort."
     )
     plot = plots.label_counts([train.label_names[label] for label in order], counts[order])
     return Section("labels", "Labels", [lead, *notes], [table], [plot], cautions=cautions)
