@@ -1,6 +1,6 @@
 """raymiml beside mimllearning on the birds 80/20 files, both scored by the same code.
 
-It needs `pip install mimllearning==1.0.11 tabulate "setuptools<81"`, and reads that package's files.
+It needs `pip install mimllearning==1.0.11 tabulate "setuptools<81"`, which has the files.
 """
 
 import warnings

@@ -66,7 +66,7 @@ def main(data: Path, keys: tuple[str, ...], splits: int, diagram: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             job = {"data": {"train": data / f"{name}.parquet"}, "compare": {"n_repeats": splits}}
             run(job, folder)
-            results[name] = Standings.read(Location.of(folder) / "scores.parquet")
+            results[name] = Standings.read(Location.of(folder))
     names = list(results[name].scores)
     difference = critical_difference(len(names), len(results))
     output.print_machine("scikit-learn", "ray")

@@ -233,7 +233,7 @@ def compare(output: str, resume: bool, **options: Any) -> None:
     from raymiml.terminal.results import show_standings
 
     compare(_job(**options), output, resume)
-    show_standings(Standings.read(Location.of(output) / "scores.parquet"))
+    show_standings(Standings.read(Location.of(output)))
     _point_to(output, "All metrics and tests (comparison.csv) are")
 
 

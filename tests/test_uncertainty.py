@@ -5,10 +5,15 @@ from scipy import stats
 from raymiml import uncertainty
 
 
+def p_value(differences, test_ratio, n_units=1000):
+    error = uncertainty.error_over_splits(differences, test_ratio, n_units)
+    return error and error.p_value(uncertainty.defined(differences).mean())
+
+
 def test_without_overlap_the_test_is_students():
     differences = np.random.default_rng(0).normal(0.3, 1, 12)
     expected = stats.ttest_1samp(differences, 0).pvalue
-    assert uncertainty.paired_p_value([*differences, None], 0) == pytest.approx(expected)
+    assert p_value([*differences, None], 0) == pytest.approx(expected)
 
 
 def test_the_correction_holds_the_level_where_splits_are_correlated():
@@ -16,7 +21,7 @@ def test_the_correction_holds_the_level_where_splits_are_correlated():
     draws = np.sqrt(overlap) * rng.normal(size=(1500, 1))
     draws = draws + np.sqrt(1 - overlap) * rng.normal(size=(1500, 10))
     plain, corrected = (
-        np.mean([uncertainty.paired_p_value(row, ratio) < 0.05 for row in draws])
+        np.mean([p_value(row, ratio) < 0.05 for row in draws])
         for ratio in (0, overlap / (1 - overlap))
     )
     assert plain > 0.2
@@ -24,9 +29,18 @@ def test_the_correction_holds_the_level_where_splits_are_correlated():
 
 
 def test_equal_models_do_not_differ_and_one_split_says_nothing():
-    assert uncertainty.paired_p_value([0, 0, 0], 0.25) == 1
-    assert uncertainty.paired_p_value([0.3, None], 0.25) is None
-    assert uncertainty.split_interval([0.3], 0.25) is None
+    assert p_value([0, 0, 0], 0.25) == 1
+    assert p_value([0.3, None], 0.25) is None
+
+
+def test_equal_differences_get_the_sign_test():
+    for n_splits in (2, 7):
+        assert p_value([0.1] * n_splits, 0.25) == stats.binomtest(n_splits, n_splits).pvalue
+
+
+def test_more_splits_than_groups_add_nothing():
+    differences = [0.1, 0.3, -0.02, 0.2]
+    assert p_value(differences * 10, 0.25, n_units=4) > 0.05 > p_value(differences * 10, 0.25)
 
 
 def test_holm():

@@ -58,7 +58,9 @@ def checked(owner: type, values: Mapping[str, Any], prefix: str = "") -> dict[st
             converted[name] = _adapter(owner, name).validate_python(value)
         except ValidationError as error:
             needs = dict.fromkeys(
-                problem["msg"].removeprefix("Input should be ").partition(", unable")[0]
+                "a mapping with one key"
+                if problem["type"] in ("too_long", "too_short")
+                else problem["msg"].removeprefix("Input should be ").partition(", unable")[0]
                 for problem in error.errors()
             )
             raise InputError(

@@ -100,6 +100,5 @@ def _by_part(run: Run, outputs: Outputs) -> dict[str, Scored]:
     start, scored = 0, {}
     for name, part in run.parts.present().items():
         own, start = slice(start, start + len(part)), start + len(part)
-        taken = Outputs(*(array[own] for array in outputs))
-        scored["out_of_fold" if name == "train" else name] = Scored(part, taken)
+        scored["out_of_fold" if name == "train" else name] = Scored(part, outputs.taken(own))
     return scored

@@ -79,8 +79,9 @@ class RunDirectory:
             return False
         if record.get("data_fingerprint") != parts.fingerprints:
             raise InputError(
-                f"{self.location}: the data has changed since this run began, so it cannot be "
-                "resumed. Name a new folder."
+                f"{self.location}: the data has changed since this run began, or is read with "
+                "other --labels, --features, --id or --group, so it cannot be resumed. Name a new "
+                f"folder, or resume with --job {self / 'job.yaml'}."
             )
         before, now = record.get("settings", {}), _settings(job)
         if changed := [key for key in before if before[key] != now.get(key)]:

@@ -71,6 +71,8 @@ class Job:
                     "The job's %s section is not used. `raymiml %s` would use it.", name, reader
                 )
                 unused[name] = None
+        if self.split.n_folds and task in ("train", "tune"):
+            log.info("split.n_folds is not used. `raymiml compare` would cross-validate.")
         return replace(self, task=task, **unused)
 
     def resolved(self, kind: Kind) -> "Job":

@@ -32,7 +32,8 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-        result[key] = merged(result[key], value) if both else value
+        # A threshold has one aim, so a new one replaces the old.
+        result[key] = merged(result[key], value) if both and key != "threshold" else value
     return result
 
 

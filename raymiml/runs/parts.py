@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import combinations, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -28,12 +29,14 @@ _NOISE, _SUBSAMPLE = 1, 2
 
 @dataclass(frozen=True)
 class Parts:
-    """`fingerprints` has a digest for each file, and one of the training file's `samples` alone."""
+    """`fingerprints` has a digest for each file, and one of the training file's `samples` alone.
+    `cautions` say which files overlap."""
 
     train: LabeledData
     validation: LabeledData | None
     test: LabeledData | None
     fingerprints: dict[str, str]
+    cautions: list[str]
 
     def present(self) -> dict[str, LabeledData]:
         return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
@@ -64,7 +67,7 @@ def load_parts(job: Job) -> Parts:
             parts[name] = with_job_noise(parts[name], job, number)
     parts |= given
     held_out = parts.get("validation"), parts.get("test")
-    return _announced(Parts(parts["train"], *held_out, files.fingerprints))
+    return _announced(Parts(parts["train"], *held_out, files.fingerprints, files.cautions))
 
 
 def load_files(job: Job) -> Parts:
@@ -106,8 +109,10 @@ def _read_files(job: Job) -> Parts:
     _warn_of_repeats(whole)
     for name, data in given.items():
         given[name] = align(_with_enough_labels(data, job.data.min_labels), Schema.of(whole))
-        _warn_of_overlap(whole, given[name])
-    return Parts(whole, given.get("validation"), given.get("test"), fingerprints)
+    cautions = [*filter(None, starmap(_overlap, combinations([whole, *given.values()], 2)))]
+    for caution in cautions:
+        warnings.warn(caution, DataWarning, stacklevel=2)
+    return Parts(whole, given.get("validation"), given.get("test"), fingerprints, cautions)
 
 
 def _announced(parts: Parts) -> Parts:
@@ -153,18 +158,16 @@ def _warn_of_repeats(data: LabeledData) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _warn_of_overlap(train: LabeledData, held_out: LabeledData) -> None:
+def _overlap(train: LabeledData, held_out: LabeledData) -> str | None:
     if shared := sorted(set(train.groups or ()) & set(held_out.groups or ())):
         overlap = f"the groups {quoted(shared)}"
     elif n_copies := len(_samples(train) & _samples(held_out)):
         overlap = counted(n_copies, "identical sample")
     else:
-        return
-    warnings.warn(
-        f"{held_out._source} shares {overlap} with {train._source}, so its scores may flatter "
-        "the model.",
-        DataWarning,
-        stacklevel=2,
+        return None
+    return (
+        f"{held_out._source} shares {overlap} with {train._source}, so its scores may flatter the "
+        "model."
     )
 
 

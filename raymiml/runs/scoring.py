@@ -12,6 +12,8 @@ from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment
 from raymiml.estimators.rivals import Rival
 
+LEAST_GROUPS = 10
+
 
 class Outputs(NamedTuple):
     """(n, L) each. A score is a raw score less the label's cut."""
@@ -25,6 +27,9 @@ class Outputs(NamedTuple):
         scores, predicted = model._outputs(data)
         return cls(scores, model._verdict.logits(scores), predicted)
 
+    def taken(self, rows: np.ndarray | slice) -> "Outputs":
+        return Outputs(*(array[rows] for array in self))
+
     def overall(self, Y: np.ndarray) -> metrics.Scores:
         return metrics.overall(Y, self.scores, self.predicted)
 
@@ -37,3 +42,8 @@ class Scored:
     @cached_property
     def assessment(self) -> Assessment:
         return Assessment.of(self.data, self.outputs.scores, self.outputs.predicted)
+
+
+def drawn_units(data: LabeledData) -> list[str]:
+    """What a bootstrap draws: the groups if there are enough, or else the samples."""
+    return list(data.groups if len(set(data.groups or ())) >= LEAST_GROUPS else data.ids)

@@ -33,10 +33,7 @@ def show_standings(standings: Standings) -> None:
         for model, own in standings.by_model(_COMPARED).items()
     )
     _show_table(["model", *_COMPARED], rows)
-    if standings.test_ratio is None:
-        note = "No difference is tested, since every split has the same test file."
-    else:
-        note = f"< is worse than {standings.own}, and > better, by a corrected paired t-test."
+    note = f"< is worse than {standings.own}, and > better, by {standings.test_name}."
     Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
 
 

@@ -68,7 +68,7 @@ def test_folds_test_each_group_once_and_nothing_leaks(tmp_path):
     file = write_native(
         tmp_path / "d.parquet", copies, group=copies.ids, id=list(map(str, range(150)))
     )
-    run(quick(file, split={"n_folds": 4}, compare={"n_repeats": None}), tmp_path / "run")
+    run(quick(file, split={"n_folds": 4}, compare={"n_repeats": 1}), tmp_path / "run")
     parts = np.array(pq.read_table(tmp_path / "run/split.parquet").drop_columns("id").columns).T
     assert parts.shape == (150, 4)
     assert ((parts == "test").sum(axis=1) == 1).all()
@@ -77,10 +77,30 @@ def test_folds_test_each_group_once_and_nothing_leaks(tmp_path):
         assert float(standings(tmp_path / "run")[model, "auc_macro"]["mean"]) < 0.7
 
 
-def test_a_test_file_serves_every_split_and_allows_no_test(bag_file, tmp_path):
+@pytest.mark.parametrize("sizes", [(45, 35, 22, 12, 6), (70, 50)])
+def test_few_groups_are_each_tested_once_however_many_repeats_are_asked(sizes, tmp_path):
+    sites = np.repeat([f"site{n}" for n in range(len(sizes))], sizes).tolist()
+    file = write_native(tmp_path / "d.parquet", separable_bags(), group=sites)
+    run(quick(file), tmp_path / "run")
+    parts = np.array(pq.read_table(tmp_path / "run/split.parquet").drop_columns("id").columns)
+    assert sorted((parts == "test").sum(axis=1)) == sorted(sizes)
+
+
+def test_a_variant_may_aim_its_threshold_elsewhere(bag_file, tmp_path):
+    job = quick(bag_file, compare={"models": {"sure": {"threshold": {"precision": 0.99}}}})
+    job["model"]["threshold"] = {"recall": 0.5}
+    run(job, tmp_path / "run")
+    assert float(standings(tmp_path / "run")["sure", "f1_micro"]["difference"]) > 0.05
+
+
+def test_a_test_file_serves_every_split_and_is_bootstrapped(bag_file, tmp_path):
     test = write_native(tmp_path / "test.parquet", separable_bags(n_bags=30, seed=1))
-    run(quick(bag_file) | {"data": {"train": bag_file, "test": test}}, tmp_path / "run")
-    assert {row["p_value"] for row in standings(tmp_path / "run").values()} == {""}
+    job = quick(bag_file, compare={"models": {"twin": {}}})
+    run(job | {"data": {"train": bag_file, "test": test}}, tmp_path / "run")
+    rows = standings(tmp_path / "run")
+    assert [rows[m, "f1_micro"]["verdict"] for m in ("frequency", "twin")] == ["worse", "unclear"]
+    printed = cli("compare", "--job", tmp_path / "run/job.yaml", "-o", tmp_path / "run", "--resume")
+    assert " <" in next(line for line in printed.stdout.splitlines() if "frequency" in line)
     assert read_json(tmp_path / "run/labels.json")["test"]["species0"]["support"] == 3 * sum(
         separable_bags(n_bags=30, seed=1).Y[:, 0]
     )

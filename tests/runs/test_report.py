@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from raymiml import LabeledData, load_model, run
+from raymiml.errors import DataWarning
 from tests.helpers import TINY, read_json, separable_bags, write_native, write_pictures
 
 NAMES = ["<b>x</b>", '"></td><script>alert(1)</script>', "$\\frac$ 鶯\x1b", "owl", "never seen"]
@@ -136,6 +137,21 @@ def test_a_comparison_says_who_wins(report_of):
     compare = {"rivals": ["frequency"], "models": {"<b>twin</b>": {}}, "n_repeats": 3}
     text = report_of(odd_bags(), model=PAPER, compare=compare).text_content("#comparison")
     assert "imimlc is better than frequency; and cannot be told from <b>twin</b>." in text
+
+
+def test_repeats_do_not_hide_a_rare_label(report_of):
+    data = separable_bags()
+    data.Y[:, 0] = np.arange(120) < 4
+    page = report_of(data, model=PAPER, compare={"rivals": ["frequency"]})
+    assert min(map(int, column(page, "labels", "Support"))) >= 5
+    assert "1 of 4 labels had fewer than 5" in page.text_content("#labels")
+
+
+def test_one_file_for_validation_and_test_is_a_caution(report_of, tmp_path):
+    train, held = (write_native(tmp_path / f"{n}.parquet", separable_bags(seed=n)) for n in (0, 1))
+    with pytest.warns(DataWarning, match="120 identical samples"):
+        page = report_of({"train": train, "validation": held, "test": held}, model=PAPER)
+    assert "120 identical samples" in page.text_content("#scores")
 
 
 @pytest.mark.parametrize(

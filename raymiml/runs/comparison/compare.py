@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
 from raymiml.cluster.connection import worth_starting
 from raymiml.data.dataset import LabeledData, joined
 from raymiml.estimators.base import Estimator
-from raymiml.metrics import METRICS
+from raymiml.metrics import METRICS, Scores
 from raymiml.runs.comparison.contestants import contestants, usual_rivals
 from raymiml.runs.comparison.rounds import draw_rounds, split_table
 from raymiml.runs.comparison.standings import Standings
@@ -17,9 +18,10 @@ from raymiml.runs.job import CompareSection, Job
 from raymiml.runs.parts import load_files, with_job_noise
 from raymiml.runs.report.assembly import report_comparison
 from raymiml.runs.run import Outcome, Run
-from raymiml.runs.scoring import Outputs, Scored
+from raymiml.runs.scoring import Outputs, Scored, drawn_units
 from raymiml.storage.location import PathLike
 from raymiml.storage.tables import write_table
+from raymiml.uncertainty import drawn_rows
 from raymiml.wording import counted, listing
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ _USUAL_SPLITS = 10
 def compare(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     run = Run.open(job.for_task("compare"), output, resume, load_files)
     run.prefer_frozen()
+    _prefer_folds(run)
     section = _resolved_section(run)
     run.job = replace(run.job, compare=section)
     models = contestants(run, section)
@@ -52,12 +55,23 @@ def compare(job: Job, output: PathLike, resume: bool = False) -> Outcome:
     return Outcome(run.directory.read_json("metrics.json"), {})
 
 
+def _prefer_folds(run: Run) -> None:
+    """Balanced random splits of groups would test the same few again and again."""
+    split = run.job.split
+    if _n_groups(run.parts.train) > 1 and split.test and not (split.n_folds or run.parts.test):
+        run.job = replace(run.job, split=replace(split, n_folds=max(2, round(1 / split.test))))
+
+
+def _n_groups(data: LabeledData) -> int:
+    return len(set(data.groups or ()))
+
+
 def _resolved_section(run: Run) -> CompareSection:
     given = run.job.compare or CompareSection()
     return replace(
         given,
         rivals=usual_rivals(run) if given.rivals is None else given.rivals,
-        n_repeats=given.n_repeats or (1 if run.job.split.n_folds else _USUAL_SPLITS),
+        n_repeats=given.n_repeats or max(1, _USUAL_SPLITS // (run.job.split.n_folds or 1)),
     )
 
 
@@ -66,13 +80,26 @@ def _write(run: Run, data: LabeledData, rounds: list[Round], names: list[str], f
         name: [o.overall(data.Y[r.held]) for r, o in zip(rounds, fits.outputs(n), strict=True)]
         for n, name in enumerate(names)
     }
-    n_test = float(np.mean([len(each.held) for each in rounds]))
-    standings = Standings(scores, None if run.parts.test else n_test / (len(data) - n_test))
-    write_table(run.directory / "scores.parquet", standings.table())
-    write_table(run.directory / "comparison.csv", standings.summary())
+    if test := run.parts.test:
+        draws = {name: _draws(test, list(fits.outputs(n))) for n, name in enumerate(names)}
+        standings = Standings(scores, len(set(drawn_units(test))), draws=draws)
+    else:
+        n_test, n_groups = np.mean([len(r.held) for r in rounds]), _n_groups(run.parts.train)
+        n_units = n_groups if n_groups > 1 else len(run.parts.train)
+        standings = Standings(scores, n_units, float(n_test / (len(data) - n_test)))
+    standings.write(run.directory.location)
 
+    held = np.concatenate([each.held for each in rounds])
     outputs = Outputs(*map(np.concatenate, zip(*fits.outputs(), strict=True)))
-    pooled = Scored(data[np.concatenate([each.held for each in rounds])], outputs).assessment
+    pooled = Scored(data[held], outputs).assessment
     means = {metric: standings.of(metric)[0].mean for metric in METRICS}
     run.write_scores({"test": pooled._replace(overall=means)})
-    report_comparison(run, standings, pooled)
+    report_comparison(run, standings, pooled, data[np.unique(held)])
+
+
+def _draws(test: LabeledData, by_split: list[Outputs]) -> list[Scores]:
+    """Each draw takes the next split's fit, so that the luck of training counts too."""
+    return [
+        outputs.taken(rows).overall(test.Y[rows])
+        for outputs, rows in zip(cycle(by_split), drawn_rows(drawn_units(test), test.Y.shape[1]))
+    ]

@@ -57,13 +57,16 @@ def usual_rivals(run: Run) -> list[str]:
 def contestants(run: Run, section: CompareSection) -> dict[str, Learner]:
     """By name, with the job's own model first. It is called by its method."""
     models: dict[str, Learner] = {run.model._method: run.model}
+    data = run.parts.train
     for name, changes in section.models.items():
         if name in (*models, *RIVALS):
             raise InputError(f'compare.models has "{name}", a name that is taken. Choose another.')
         try:
-            models[name] = _variant(run, changes)
+            models[name] = variant = _variant(run, changes)
         except InputError as error:
             raise InputError(f"compare.models.{name}: {error}") from None
+        if variant._effective_settings(data) == run.model._effective_settings(data):
+            log.info("On this data, compare.models.%s has the settings of the job's model.", name)
     for name in section.rivals or ():
         if name not in RIVALS:
             raise InputError(f'compare.rivals has "{name}". {suggestion(name, RIVALS)}')

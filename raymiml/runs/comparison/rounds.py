@@ -1,5 +1,6 @@
 """The splits of a comparison, as rows of all its files one after the other."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,12 +12,18 @@ from raymiml.runs.fits import Round
 from raymiml.runs.job import Job
 from raymiml.runs.job_paths import PARTS
 from raymiml.runs.parts import Parts, split_shares, units_of
+from raymiml.wording import counted
+
+log = logging.getLogger(__name__)
 
 _VALIDATION, _TEST = 1, 2
 
 
 def draw_rounds(job: Job, files: Parts, n_repeats: int) -> list[Round]:
-    """`files` are not split. One that was given for a part is that part in every round."""
+    """`files` are not split. One that was given for a part is that part in every round.
+
+    Otherwise no test part comes twice, since it would count as new evidence.
+    """
     if files.test and job.split.n_folds:
         raise InputError("With split.n_folds, the folds are the test parts. Give no test file.")
     if not (files.test or job.split.n_folds or job.split.test):
@@ -32,7 +39,10 @@ def draw_rounds(job: Job, files: Parts, n_repeats: int) -> list[Round]:
             train, validation, test = (
                 np.flatnonzero(np.concatenate([part_of, *given]) == part) for part in range(3)
             )
-            rounds.append(Round(train, validation, test, job.seed + len(rounds)))
+            if files.test or not any(np.array_equal(test, each.held) for each in rounds):
+                rounds.append(Round(train, validation, test, job.seed + len(rounds)))
+    if len(rounds) < n_repeats * (job.split.n_folds or 1):
+        log.info("The data gave only %s that differ.", counted(len(rounds), "test part"))
     return rounds
 
 
@@ -46,7 +56,9 @@ def _splits(job: Job, files: Parts, rng: np.random.Generator) -> Iterator[np.nda
     for fold in np.unique(folds):
         rest, part_of = folds != fold, np.full(len(Y), _TEST)
         rest_units = None if units is None else np.array(units)[rest].tolist()
-        part_of[rest] = stratified_parts(Y[rest], [1 - share, share], rng, rest_units)
+        # A lone group is all needed for training.
+        held = share if len(set(rest_units or np.flatnonzero(rest))) > 1 else 0
+        part_of[rest] = stratified_parts(Y[rest], [1 - held, held], rng, rest_units)
         yield part_of
 
 

@@ -45,9 +45,10 @@ def report_model(run: Run, scored: Mapping[str, Scored], search: Sequence[Sectio
         return
     part, held = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
+    cautions = [*run.parts.cautions, *([] if part == "test" else [caution])]
     samples = counted(len(held.data), f"{part} {train.kind[:-1]}")
     sections = [
-        scores.headline(held, samples, train, [] if part == "test" else [caution]),
+        scores.headline(held, samples, train, cautions),
         scores.labels(train, held.assessment, thresholds, f"{_SUPPORT} {rule}"),
         *search,
         *(findings.key_instances(model, held) if train.kind == "bags" else []),
@@ -91,16 +92,19 @@ def report_audit(
 
 
 @stage("Report")
-def report_comparison(run: Run, standings: Standings, pooled: Assessment) -> None:
+def report_comparison(
+    run: Run, standings: Standings, pooled: Assessment, tested: LabeledData
+) -> None:
     n_splits = len(standings.scores[standings.own])
     splits = counted(n_splits, "fold" if run.job.split.n_folds else "random split")
     note = (
         f"The scores are those of {standings.own}, pooled over the splits. Support counts a sample "
         "once for each split that tests it, and every split sets its own thresholds."
     )
+    cautions = [*run.parts.cautions, *(scores.of_few_groups(tested) if run.parts.test else [])]
     sections = [
-        *contests.comparison(standings, f"All models were fitted on the same {splits}."),
-        scores.labels(run.parts.train, pooled, {}, note),
+        *contests.comparison(standings, f"All models were fitted on the same {splits}.", cautions),
+        scores.labels(run.parts.train, pooled, {}, note, tested),
     ]
     _write(run, "Comparison on", sections)
 

@@ -55,21 +55,13 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
     return Section("sweep", "Sweep", notes, [table], pictures)
 
 
-def comparison(standings: Standings, protocol: str) -> list[Section]:
-    own, ratio = standings.own, standings.test_ratio
-    notes = [f"{protocol} Each cell is the mean test score ± its standard deviation."]
-    cautions = []
-    if ratio is None:
-        cautions.append(
-            "Every split is scored on the same test file, so the deviations hide its luck, and no "
-            "difference is tested. Leave out --test to get the tests."
-        )
-    else:
-        notes.append(
-            f"“Better” and “worse” are against {own}, at the {uncertainty.LEVEL:.0%} level, by a "
-            "paired t-test that allows for overlapping training sets and for several rivals."
-        )
-        notes += _conclusions(standings.of("f1_micro"))
+def comparison(standings: Standings, protocol: str, cautions: Sequence[str]) -> list[Section]:
+    notes = [
+        f"{protocol} Each cell is the mean test score ± its standard deviation.",
+        f"“Better” and “worse” are against {standings.own}, at the {uncertainty.LEVEL:.0%} level, "
+        f"by {standings.test_name}. It allows for there being several rivals.",
+        *_conclusions(standings.of("f1_micro")),
+    ]
     pictures = [
         plots.by_model(
             {m: standings.values(m, key) for m in standings.scores}, METRIC_WORDS[key][0]
@@ -104,16 +96,9 @@ def _spreads(standings: Standings, keys: Sequence[str]) -> Table:
 
 
 def _headline(standings: Standings) -> Section:
-    own, ratio = standings.own, standings.test_ratio
     rows = [
-        [
-            *METRIC_WORDS[key],
-            standings.of(key)[0].mean,
-            span_text(
-                uncertainty.split_interval(standings.values(own, key), ratio) if ratio else None
-            ),
-        ]
-        for key in METRIC_WORDS
+        [*words, standings.of(key)[0].mean, span_text(standings.interval(key))]
+        for key, words in METRIC_WORDS.items()
     ]
     table = Table(["Metric", "Asks", "Mean", "95% interval"], rows, bars=["Mean"], n_texts=2)
-    return Section("scores", f"Scores of {own}", tables=[table])
+    return Section("scores", f"Scores of {standings.own}", tables=[table])

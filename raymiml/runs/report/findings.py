@@ -41,8 +41,9 @@ def key_instances(model: Estimator, scored: Scored) -> list[Section]:
             rows.append([*cells, row["score"], *(str(row[name]) for name in carried)])
     header = ["Bag", "Predicted", "Given?", "Key instance", "Its score", *carried]
     note = (
-        "For some of the scored bags, the instance that shows each predicted label most. "
-        "“raymiml predict --explain” names them for any file."
+        "For some of the scored bags, the instance that shows each predicted label most: by "
+        "its id, or else its row in a table or its place in the bag. “raymiml predict --explain” "
+        "names them for any file."
     )
     table = Table(header, rows, bars=["Its score"], n_texts=4)
     return [Section("instances", "Key instances", [note], [table])]

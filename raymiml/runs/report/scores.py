@@ -10,7 +10,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.estimators.evaluation import Assessment
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
-from raymiml.runs.scoring import Scored
+from raymiml.runs.scoring import LEAST_GROUPS, Scored, drawn_units
 from raymiml.runs.summary import LEAST_TO_SCORE
 from raymiml.wording import counted
 
@@ -33,7 +33,6 @@ _LABEL_COLUMNS = {
     "auc": "AUC",
     "average_precision": "AP",
 }
-_LEAST_GROUPS = 10
 
 Intervals = Mapping[str, uncertainty.Interval | None]
 
@@ -54,31 +53,40 @@ def span_text(interval: uncertainty.Interval | None) -> str | None:
 def headline(scored: Scored, samples: str, train: LabeledData, cautions: list[str]) -> Section:
     """`samples` says what was scored, such as "118 test bags"."""
     data, outputs, own = scored.data, scored.outputs, scored.assessment.overall
-    n_groups = len(set(data.groups or ()))
-    units = data.groups if n_groups >= _LEAST_GROUPS else data.ids
-    intervals = uncertainty.bootstrap_intervals(data.Y, outputs.scores, outputs.predicted, units)
+    intervals = uncertainty.bootstrap_intervals(
+        data.Y, outputs.scores, outputs.predicted, drawn_units(data)
+    )
     baseline = metrics.frequency_baseline(train.Y, data.Y)
-    if 0 < n_groups < min(_LEAST_GROUPS, len(data)):
-        cautions = [
-            *cautions,
-            f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them "
-            "as independent, so a new group may well fall outside.",
-        ]
+    cautions = [*cautions, *of_few_groups(data)]
     if (span := intervals["f1_micro"]) and span[0] <= (baseline["f1_micro"] or 0):
         cautions = [*cautions, "By micro F1, the model is not clearly better than the baseline."]
     notes = [
         f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
         "commonest training labels. An interval says how much the score would vary with other "
-        f"{'groups' if units is data.groups else 'samples'} of this kind."
+        f"{'samples' if drawn_units(data) == data.ids else 'groups'} of this kind."
     ]
     table = headline_table(own, intervals, baseline)
     return Section("scores", "Scores", notes, [table], cautions=cautions)
 
 
+def of_few_groups(data: LabeledData) -> list[str]:
+    n_groups = len(set(data.groups or ()))
+    caution = (
+        f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them as "
+        "independent, so a new group may well fall outside."
+    )
+    return [caution] if 0 < n_groups < min(LEAST_GROUPS, len(data)) else []
+
+
 def labels(
-    train: LabeledData, held: Assessment | None, extra: Mapping[str, Any], *notes: str
+    train: LabeledData,
+    held: Assessment | None,
+    extra: Mapping[str, Any],
+    note: str,
+    tested: LabeledData | None = None,
 ) -> Section:
-    """`extra` holds further columns by their titles, each with a value per label."""
+    """`extra` holds further columns by their titles, each with a value per label. `tested` has the
+    scored samples once each, if `held` repeats some."""
     counts = (train.Y == 1).sum(axis=0)
     columns = {"Label": train.label_names, "Samples": counts.tolist()}
     cautions = []
@@ -86,7 +94,8 @@ def labels(
         rows = held.by_label.values()
         columns |= {"Support": [row["support"] for row in rows], **extra}
         columns |= {title: [row[key] for row in rows] for key, title in _LABEL_COLUMNS.items()}
-        if n_rough := sum(support < LEAST_TO_SCORE for support in columns["Support"]):
+        supports = (tested.Y == 1).sum(axis=0).tolist() if tested else columns["Support"]
+        if n_rough := sum(support < LEAST_TO_SCORE for support in supports):
             cautions.append(
                 f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {LEAST_TO_SCORE} "
                 "scored samples. Their scores are rough at best, and averages leave out those "
@@ -107,4 +116,4 @@ def labels(
         "sort."
     )
     plot = plots.label_counts([train.label_names[label] for label in order], counts[order])
-    return Section("labels", "Labels", [lead, *notes], [table], [plot], cautions=cautions)
+    return Section("labels", "Labels", [lead, note], [table], [plot], cautions=cautions)
