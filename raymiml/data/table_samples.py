@@ -25,6 +25,7 @@ from raymiml.wording import quoted
 log = logging.getLogger(__name__)
 
 _NUMBERS_PER_BATCH = 2**18
+_TOTALS = ("total", "totals", "grand total", "sum")
 _OR_UNITE = "To give a bag the labels of all its rows, name this same file with --labels."
 
 
@@ -39,6 +40,11 @@ def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -
     else:
         owners = Owners.of(
             np.arange(n_rows), [str(table.n_before + row + 1) for row in range(n_rows)]
+        )
+    if owners.ids[owners.of_row[-1]].lower().rstrip(":") in _TOTALS:
+        raise InputError(
+            f'{table.place(n_rows - 1)}: "{owners.ids[owners.of_row[-1]]}" looks like a row of '
+            "totals. Remove it, or give that sample another name."
         )
     labels = _labels(table, roles, owners, options)
     if options.label_file and labels and not options.features:

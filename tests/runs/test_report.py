@@ -168,5 +168,6 @@ def test_fifteen_hundred_labels_fit_in_a_small_page(report_of, tmp_path):
     page = report_of(data, model={"n_epochs": 1, "selection": "none", "hidden_size": 4})
     page.click("#labels th >> text=Label")
     assert column(page, "labels", "Label") == data.label_names
+    assert "By Macro AUC, the model is not clearly better" in page.text_content("#scores")
     assert page.locator("#labels").bounding_box()["height"] < 1500
     assert (tmp_path / "run/report.html").stat().st_size < 1_500_000

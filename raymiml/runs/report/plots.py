@@ -81,7 +81,7 @@ def curves(lines: Mapping[str, Values], title: str, kept: int) -> Picture:
             axes.plot(range(1, len(points) + 1), points, ".-", ms=3, lw=1, color=colour, label=name)
         axes.axvline(kept, color=_GREY, lw=0.8, ls=":")
         axes.set(xlabel="epoch", title=title)
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         if len(lines) > 1:
             axes.legend()
 

@@ -58,8 +58,10 @@ def headline(scored: Scored, samples: str, train: LabeledData, cautions: list[st
     )
     baseline = metrics.frequency_baseline(train.Y, data.Y)
     cautions = [*cautions, *of_few_groups(data)]
-    if (span := intervals["f1_micro"]) and span[0] <= (baseline["f1_micro"] or 0):
-        cautions = [*cautions, "By micro F1, the model is not clearly better than the baseline."]
+    for key in ("f1_micro", "auc_macro"):
+        if (span := intervals[key]) and span[0] <= (baseline[key] or 0):
+            title = METRIC_WORDS[key][0]
+            cautions.append(f"By {title}, the model is not clearly better than the baseline.")
     notes = [
         f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
         "commonest training labels. An interval says how much the score would vary with other "
