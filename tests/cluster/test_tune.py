@@ -71,6 +71,8 @@ def test_trials_that_each_need_every_cpu_take_turns(make, space, tmp_path):
 
 
 class Numbers:
+    is_timed = False
+
     def __init__(self):
         self.waiting, self.outcomes, self.is_exhausted = [3, 2, 1], [], False
 

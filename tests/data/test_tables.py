@@ -97,7 +97,7 @@ def test_rows_with_ids_of_their_own_or_none_are_vectors(read):
     ("text", "second", "message"),
     [
         (CLEAN.replace("4.5,1,0", "4.5,1,1"), None, 'line 4: the rows of "007" disagree on "wren"'),
-        (CLEAN + "Total,9,9,1,1\n", None, '"Total" looks like a row of totals'),
+        (CLEAN + "Total,4,,9.5,6.75,2,1\n", None, '"Total" looks like a row of totals'),
         (CLEAN.replace("0.25", "n/a"), None, 'line 3: column "high" holds "n/a"'),
         (CLEAN.replace("0.25", "inf"), None, 'line 3: column "high" holds "inf"'),
         (CLEAN.replace("0.25,0,1", "0.25,0,2"), None, 'line 3: label "wren" is "2"'),
