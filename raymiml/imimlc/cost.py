@@ -9,6 +9,7 @@ from raymiml.memory import machine_bytes
 
 USUAL_RANK = 1024
 _EXACT_BYTES = 6e9
+_BYTES_PER_INSTANCE = 17_000
 _SECONDS_PER_FIT = 1.5e-3
 _SECONDS_PER_KERNEL_ENTRY = 1e-8
 _SECONDS_PER_INSTANCE_AND_LABEL = 4e-6
@@ -45,8 +46,8 @@ def fit_bytes(shape: Shape, recipe: str, rank: int | None) -> float:
     if recipe == "paper":
         return always + 40 * entries + (24 * n**2 if rank is None else 8 * n * rank + 64 * rank**2)
     if rank is None:
-        return always + 48 * n**2 + 12_000 * shape.n_instances + 400 * entries
-    sampled = 12_000 * min(shape.n_instances, SAMPLE_INSTANCES)
+        return always + 48 * n**2 + _BYTES_PER_INSTANCE * shape.n_instances + 400 * entries
+    sampled = _BYTES_PER_INSTANCE * min(shape.n_instances, SAMPLE_INSTANCES)
     return always + max(sampled, 8 * n * rank + 100 * entries + 400 * rank**2)
 
 

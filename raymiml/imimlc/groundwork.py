@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -77,6 +78,13 @@ class Groundwork:
     logits: np.ndarray
 
 
+def _fit_pair(
+    problems: list[instances.InstanceProblem], lens_and_fold: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    number, fold = lens_and_fold
+    return instances.fit_instances(problems[number], fold)
+
+
 def lay_groundwork(
     bags: Stacked,
     Y: np.ndarray,
@@ -108,19 +116,22 @@ def lay_groundwork(
         described = [kernels.through_mixture(mixture, chosen[0], bags)]
 
     modelled = np.argsort(np.argsort(-(Y == 1).sum(axis=0), kind="stable")) < MOST_MODELLED
-    heads, logits = [], np.full((*Y.shape, len(chosen)), _NOT_MODELLED)
     all_folds = [*np.unique(folds[(folds >= 0) & by_fold]).tolist(), len(Y)]
-    with stage("Instance models", total=len(chosen) * len(all_folds)) as progress:
-        for number, (lens, (_, penalty)) in enumerate(zip(chosen, _LENSES, strict=True)):
+    pairs = list(product(range(len(chosen)), all_folds))
+    problems, backs, heads, logits = [], [], [], np.full((*Y.shape, len(chosen)), _NOT_MODELLED)
+    with stage("Instance models", total=len(pairs)) as progress:
+        for lens, (_, penalty) in zip(chosen, _LENSES, strict=True):
             likeness = bags.holding(lens.likeness(bags.values))
             described += kernels.through_lens(lens, likeness)
             features, penalties, back = instances.conditioned(likeness.values @ lens.basis, penalty)
             del likeness
             seen = bags.holding(features)
-            problem = instances.InstanceProblem(seen, penalties, Y[:, modelled], folds)
-            fits = task_map(steadily, (instances.fit_instances, problem), all_folds)
-            for fold, (weights, held_logits) in zip(all_folds, progress.counted(fits), strict=True):
-                logits[..., number][np.ix_(folds == fold, modelled)] = held_logits
-                plain = back @ weights
-            heads.append(np.vstack([lens.basis @ plain[:-1], plain[-1]]))
+            problems.append(instances.InstanceProblem(seen, penalties, Y[:, modelled], folds))
+            backs.append(back)
+        fits = progress.counted(task_map(steadily, (_fit_pair, problems), pairs))
+        for (number, fold), (weights, held_logits) in zip(pairs, fits, strict=True):
+            logits[..., number][np.ix_(folds == fold, modelled)] = held_logits
+            if fold == all_folds[-1]:
+                plain = backs[number] @ weights
+                heads.append(np.vstack([chosen[number].basis @ plain[:-1], plain[-1]]))
     return Groundwork(Observer(chosen, heads, mixture, modelled), described, logits)
