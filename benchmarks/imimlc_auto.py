@@ -8,15 +8,19 @@ import click
 import numpy as np
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData, evaluate, metrics
+from raymiml import IMIMLC, LabeledData, metrics
 from raymiml.errors import DataWarning
 from raymiml.estimators.rivals import MeanSVM
 
 SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss", "one_error", "ranking_loss")
 
 
-def mean_and_svm(train: LabeledData, test: LabeledData) -> metrics.Scores:
-    return metrics.overall(test.Y, *MeanSVM().fit(train)._outputs(test))
+def scored(model: IMIMLC | MeanSVM, train: LabeledData, test: LabeledData) -> metrics.Scores:
+    """The metrics, and the ranking loss among the labels that some training bag has."""
+    scores, predicted = model._outputs(test)
+    seen = (train.Y == 1).any(axis=0)
+    among_seen = metrics.overall(test.Y[:, seen], scores[:, seen], predicted[:, seen])
+    return metrics.overall(test.Y, scores, predicted) | {"seen": among_seen["ranking_loss"]}
 
 
 def key_instance_share(model: IMIMLC, test: LabeledData) -> float | None:
@@ -42,17 +46,19 @@ def key_instance_share(model: IMIMLC, test: LabeledData) -> float | None:
 def main(data: Path, names: tuple[str, ...], share: str, splits: int, first_seed: int) -> None:
     warnings.simplefilter("ignore", DataWarning)
     output.print_machine("scikit-learn")
-    output.print_header(["Set", "Model", *SHOWN, "Key instance"])
+    output.print_header(["Set", "Model", *SHOWN, "Among seen labels", "Key instance"])
     for name in names:
         whole, rows = protocol.load(data, name), defaultdict(list)
         for seed in range(first_seed, first_seed + splits):
             train, test = protocol.fit_and_test(whole, seed, int(share) / 100)
             model = IMIMLC(random_state=seed).fit(train)
-            rows["auto"].append(evaluate(model, test) | {"key": key_instance_share(model, test)})
-            rows["mean + SVM"].append(mean_and_svm(train, test) | {"key": None})
+            share_found = key_instance_share(model, test)
+            rows["auto"].append(scored(model, train, test) | {"key": share_found})
+            rows["mean + SVM"].append(scored(MeanSVM().fit(train), train, test) | {"key": None})
         for title, results in rows.items():
             cells = (
-                output.mean_and_deviation([r[key] for r in results]) for key in (*SHOWN, "key")
+                output.mean_and_deviation([r[key] for r in results])
+                for key in (*SHOWN, "seen", "key")
             )
             output.print_row([name, title, *cells])
 
