@@ -19,6 +19,9 @@ from raymiml.progress import tally
 _CHUNKS_PER_WORKER = 8
 _FEWEST_CHUNKS = 32
 _RETRIES = 10
+# Chunks sent per worker: enough for an autoscaler to see a queue, and few enough to let them run
+# out after an error. `ray.cancel` can abort the caller's process if it meets a task as it ends.
+_AHEAD = 2
 
 
 def _run_chunk(
@@ -76,22 +79,18 @@ class RayMap:
         running: dict[Any, slice] = {}
         finished: dict[int, list[Result]] = {}
         n_yielded = 0
-        try:
-            while waiting or running:
-                while waiting and len(running) < (n_workers or math.inf):
-                    chunk = waiting.popleft()
-                    running[remote.remote(function, stored, items[chunk], n_threads)] = chunk
-                ready, _ = ray.wait(list(running), timeout=1)
-                if not ready:
-                    patience.has_room()
-                for reference in ready:
-                    node, finished[running.pop(reference).start] = _result(reference)
-                    tally("tasks_by_node", node[:8])
-                while n_yielded in finished:
-                    results = finished.pop(n_yielded)
-                    n_yielded += len(results)
-                    yield from results
-        finally:
-            if ray.is_initialized():
-                for reference in running:
-                    ray.cancel(reference)
+        while waiting or running:
+            most = n_workers or _AHEAD * (capacity.n_slots(self._resources) + 1)
+            while waiting and len(running) < most:
+                chunk = waiting.popleft()
+                running[remote.remote(function, stored, items[chunk], n_threads)] = chunk
+            ready, _ = ray.wait(list(running), timeout=1)
+            if not ready:
+                patience.has_room()
+            for reference in ready:
+                node, finished[running.pop(reference).start] = _result(reference)
+                tally("tasks_by_node", node[:8])
+            while n_yielded in finished:
+                results = finished.pop(n_yielded)
+                n_yielded += len(results)
+                yield from results

@@ -147,6 +147,19 @@ def test_a_mistake_found_in_a_task_is_the_same_one_message():
     assert str(caught.value) == "3.png is cut short."
 
 
+def test_a_map_that_fails_leaves_few_tasks_behind_and_cancels_none(monkeypatch):
+    def refuse(shared, item):
+        raise InputError("No.")
+
+    queues, wait = [], ray.wait
+    monkeypatch.setattr(ray, "wait", lambda refs, **k: queues.append(refs) or wait(refs, **k))
+    monkeypatch.delattr(ray, "cancel")
+    with pytest.raises(InputError):
+        list(RayMap(Resources(None))(refuse, None, range(32)))
+    n_cpus = ray.cluster_resources()["CPU"]
+    assert n_cpus < len(set().union(*queues)) <= 2 * n_cpus + 2
+
+
 @pytest.mark.parametrize(
     ("task", "result"), [("audit", "suspects.csv"), ("compare", "comparison.csv")]
 )
