@@ -1,0 +1,48 @@
+"""The same seed learns what it did, and the model file has the keys that it had."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+from tests.helpers import read_json
+from tests.release.seeded import FITS, RECORD, fitted, outputs
+
+STORED = RECORD.with_name("format-1")
+# The fits that have a stored model of the same form.
+STORED_AS = {
+    "auto": "imimlc-auto",
+    "auto, low rank": "imimlc-auto-low-rank",
+    "paper": "imimlc-paper",
+    "entry": "coasl-vectors",
+    "entry, bags": "coasl-bags",
+    "entry, pictures": "coasl-pictures",
+    "entry, frozen": "coasl-frozen",
+}
+
+
+def header_keys(header):
+    nested = {key: header_keys(value) for key, value in header.items() if isinstance(value, dict)}
+    return {*header, *(f"{key}.{inner}" for key, keys in nested.items() for inner in keys)}
+
+
+def file_keys(path):
+    """The header's keys, and the arrays' names and types. Names inside a backbone are timm's."""
+    with safe_open(path, "numpy") as file:
+        names, header = file.keys(), json.loads(file.metadata()["raymiml"])
+        arrays = {
+            (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
+        }
+    return header_keys(header), arrays
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_seeded_fit_gives_the_recorded_outputs_and_the_released_keys(name, tmp_path):
+    model, data = fitted(name)
+    for method, values in outputs(model, data).items():
+        np.testing.assert_allclose(values, read_json(RECORD)[name][method], 2e-3, 2e-3)
+    if name in STORED_AS:
+        model.save(tmp_path / "model")
+        assert file_keys(tmp_path / "model") == file_keys(STORED / f"{STORED_AS[name]}.safetensors")
