@@ -14,9 +14,9 @@ from sklearn.model_selection import KFold
 
 from benchmarks import output
 from raymiml import CoASL, LabeledData, run
-from raymiml.errors import DataWarning
-from raymiml.runs.job import load_job
-from raymiml.runs.parts import load_parts
+from raymiml.config.job import load_job
+from raymiml.core.errors import DataWarning
+from raymiml.runs.data_splits import load_parts
 
 
 def by_audit(job: dict[str, object], data: LabeledData) -> np.ndarray:

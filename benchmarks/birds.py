@@ -19,7 +19,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks import output
 from benchmarks.measure import measured
-from raymiml import IMIMLC, evaluate, metrics, read_dataset
+from raymiml import IMIMLC, evaluate, read_dataset
+from raymiml.evaluation import metrics
 
 SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss")
 

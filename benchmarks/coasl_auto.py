@@ -12,8 +12,8 @@ import scipy.io
 
 from benchmarks import coco_vectors, output, protocol
 from raymiml import CoASL, LabeledData, evaluate
-from raymiml.data.noise import with_noise
-from raymiml.errors import DataWarning
+from raymiml.core.errors import DataWarning
+from raymiml.labels.noise_injection import with_noise
 
 Pair = tuple[LabeledData, LabeledData]
 

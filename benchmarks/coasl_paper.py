@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks import coco_vectors, output
 from raymiml import CoASL, LabeledData
 from raymiml.coasl.inference import Network
-from raymiml.data.splits import stratified_parts
-from raymiml.metrics import mean_average_precision
+from raymiml.evaluation.metrics import mean_average_precision
+from raymiml.evaluation.splits import stratified_parts
 
 RATES = (0.25, 0.5, 1.0)
 _PAPER = {"n_epochs": 80, "dropout": 0, "ramp_epochs": 10}

@@ -10,12 +10,12 @@ import torch
 
 from benchmarks import output
 from raymiml import CoASL, LabeledData
-from raymiml.coasl.exchange import Team
+from raymiml.coasl.config import Lesson
+from raymiml.coasl.distributed import Team
+from raymiml.coasl.epoch_metrics import Tally
 from raymiml.coasl.inference import default_device
 from raymiml.coasl.networks import Peer, on_device
-from raymiml.coasl.plan import Lesson
-from raymiml.coasl.step import Learner
-from raymiml.coasl.tally import Tally
+from raymiml.coasl.train_state import Learner
 
 Step = Callable[[], None]
 

@@ -12,7 +12,7 @@ from benchmarks import output, synthetic
 from benchmarks.measure import measured
 from raymiml import IMIMLC, LabeledData, Resources
 from raymiml.cluster.connection import connect
-from raymiml.errors import DataWarning
+from raymiml.core.errors import DataWarning
 from raymiml.imimlc import coding
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import PaperModel

@@ -11,14 +11,14 @@ import click
 import numpy as np
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData, metrics
-from raymiml.errors import DataWarning
-from raymiml.estimators import recipes
-from raymiml.imimlc import auto, stacking
-from raymiml.imimlc.groundwork import Groundwork
-from raymiml.imimlc.plan import Plan
-from raymiml.imimlc.stacked import Stacked
-from raymiml.mapping import map_here
+from raymiml import IMIMLC, LabeledData
+from raymiml.core.errors import DataWarning
+from raymiml.core.executor import map_here
+from raymiml.evaluation import metrics
+from raymiml.imimlc import auto, recipes, stacking
+from raymiml.imimlc.config import Plan
+from raymiml.imimlc.featurizer import Groundwork
+from raymiml.imimlc.ragged import Stacked
 
 SHOWN = ("auc_macro", "f1_micro", "hamming_loss")
 _EVIDENCE_OF = {

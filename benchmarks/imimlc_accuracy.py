@@ -10,16 +10,17 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData, evaluate, metrics
-from raymiml.errors import DataWarning
+from raymiml import IMIMLC, LabeledData, evaluate
+from raymiml.core.errors import DataWarning
+from raymiml.core.executor import map_here
+from raymiml.evaluation import metrics
+from raymiml.imimlc.config import Plan
 from raymiml.imimlc.ensemble import fit_ensemble
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import PaperModel
-from raymiml.imimlc.plan import Plan
-from raymiml.imimlc.stacked import Stacked
+from raymiml.imimlc.ragged import Stacked
 from raymiml.imimlc.svm import rbf_kernel
-from raymiml.imimlc.thresholds import fit_thresholds
-from raymiml.mapping import map_here
+from raymiml.imimlc.threshold_svms import fit_thresholds
 
 SHOWN = (
     "auc_macro",

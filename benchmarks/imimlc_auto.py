@@ -8,9 +8,10 @@ import click
 import numpy as np
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData, metrics
-from raymiml.errors import DataWarning
-from raymiml.estimators.rivals import MeanSVM
+from raymiml import IMIMLC, LabeledData
+from raymiml.core.errors import DataWarning
+from raymiml.estimators.baselines import MeanSVM
+from raymiml.evaluation import metrics
 
 SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss", "one_error", "ranking_loss")
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import output, protocol
 from benchmarks.measure import measured
 from raymiml import IMIMLC, evaluate
-from raymiml.errors import DataWarning
+from raymiml.core.errors import DataWarning
 
 SHOWN = ("auc_macro", "f1_micro", "ranking_loss")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from raymiml import progress
+from raymiml.core import progress
 
 
 @dataclass

@@ -9,10 +9,10 @@ import torch
 from benchmarks import output
 from benchmarks.measure import measured
 from raymiml import CoASL, read_dataset
-from raymiml.coasl.batches import Seat, feed_for
-from raymiml.coasl.exchange import Team
+from raymiml.coasl.distributed import Team
 from raymiml.coasl.inference import default_device
-from raymiml.coasl.step import Learner
+from raymiml.coasl.loaders import Seat, feed_for
+from raymiml.coasl.train_state import Learner
 
 _BATCH_SIZE, _N_BATCHES = 16, 4
 

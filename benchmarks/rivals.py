@@ -12,11 +12,11 @@ from scipy import stats
 
 from benchmarks import output, protocol
 from raymiml import run
-from raymiml.errors import DataWarning
-from raymiml.metrics import LOWER_IS_BETTER, METRICS
-from raymiml.runs.comparison.standings import Standing, Standings
+from raymiml.core.errors import DataWarning
+from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS
+from raymiml.evaluation.uncertainty import LEVEL
+from raymiml.runs.comparison.results import Standing, Standings
 from raymiml.storage.location import Location
-from raymiml.uncertainty import LEVEL
 
 
 def critical_difference(n_models: int, n_sets: int) -> float:

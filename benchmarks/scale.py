@@ -8,8 +8,8 @@ from benchmarks import output, synthetic
 from benchmarks.measure import measured
 from raymiml import IMIMLC, Resources, evaluate
 from raymiml.cluster.connection import connect
+from raymiml.core.memory import gigabytes
 from raymiml.imimlc.cost import fit_bytes
-from raymiml.memory import gigabytes
 
 CASES: dict[int, Any] = {20_000: "auto", 200_000: "auto", 5000: "exact"}
 

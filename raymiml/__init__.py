@@ -7,17 +7,17 @@ line starts quickly and nothing loads Ray or torch before it needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from raymiml.version import VERSION
+from raymiml.core.version import VERSION
 
 if TYPE_CHECKING:
     from raymiml.cluster.resources import Resources
     from raymiml.data.dataset import LabeledData
-    from raymiml.data.read import read_dataset
+    from raymiml.data.readers.dispatch import read_dataset
     from raymiml.estimators.coasl import CoASL
     from raymiml.estimators.evaluation import evaluate
     from raymiml.estimators.imimlc import IMIMLC
-    from raymiml.estimators.loading import load_model
-    from raymiml.runs.tasks import run
+    from raymiml.estimators.registry import load_model
+    from raymiml.runs.dispatch import run
 
 __version__ = VERSION
 __all__ = [
@@ -37,9 +37,9 @@ _HOMES = {
     "LabeledData": "data.dataset",
     "Resources": "cluster.resources",
     "evaluate": "estimators.evaluation",
-    "load_model": "estimators.loading",
-    "read_dataset": "data.read",
-    "run": "runs.tasks",
+    "load_model": "estimators.registry",
+    "read_dataset": "data.readers.dispatch",
+    "run": "runs.dispatch",
 }
 
 

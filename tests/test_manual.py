@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
-from raymiml.runs.job import load_job
+from raymiml.config.job import load_job
 from tests.helpers import ROOT, cli, separable_bags, write_pictures
 
 

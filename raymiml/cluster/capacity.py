@@ -7,8 +7,8 @@ from dataclasses import replace
 import ray
 
 from raymiml.cluster.resources import Resources
-from raymiml.errors import InputError, RunError
-from raymiml.wording import counted
+from raymiml.core.errors import InputError, RunError
+from raymiml.core.messages import counted
 
 log = logging.getLogger(__name__)
 

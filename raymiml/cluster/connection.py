@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 import joblib
 
-from raymiml.errors import InputError, RunError
+from raymiml.core.errors import InputError, RunError
+from raymiml.core.messages import counted
 from raymiml.storage.location import Location
-from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 

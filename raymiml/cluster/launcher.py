@@ -21,7 +21,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.train_worker import work
-from raymiml.coasl.plan import Report
+from raymiml.coasl.config import Report
 
 MOST_RESTARTS = 5
 _NO_RESTARTS = ray.train.FailureConfig(controller_failure_limit=0)  # type: ignore[call-arg]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
-from raymiml.errors import InputError
+from raymiml.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import ray.data
 from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
+from raymiml.cluster.executor import fetched
 from raymiml.cluster.resources import Resources
-from raymiml.cluster.tasks import fetched
-from raymiml.errors import InputError, RunError
+from raymiml.core.errors import InputError, RunError
 
 _ITEMS_PER_WORKER = 8
 

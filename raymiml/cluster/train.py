@@ -10,9 +10,9 @@ from ray.util.placement_group import PlacementGroup
 from raymiml.cluster import capacity
 from raymiml.cluster.launcher import MOST_RESTARTS, Launcher
 from raymiml.cluster.resources import Resources
-from raymiml.coasl.plan import Lesson, Report, Reporter, Trained
-from raymiml.errors import RunError
-from raymiml.wording import counted
+from raymiml.coasl.config import Lesson, Report, Reporter, Trained
+from raymiml.core.errors import RunError
+from raymiml.core.messages import counted
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ import ray.train.torch
 import torch
 import torch.distributed as dist
 
-from raymiml.coasl.plan import Report
-from raymiml.errors import InputError, RunError
+from raymiml.coasl.config import Report
+from raymiml.core.errors import InputError, RunError
 
 
 def work(config: dict[str, Any]) -> None:
     """Start from the launcher's newest checkpoint, since this may be a restart."""
     # Here, so that the launcher and Ray Train's controller do not spend seconds importing timm.
     from raymiml.coasl import loop
-    from raymiml.coasl.batches import Seat
+    from raymiml.coasl.loaders import Seat
 
     launcher, n_cpus = config["launcher"], config["n_cpus"]
     device = ray.train.torch.get_device()

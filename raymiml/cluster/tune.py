@@ -12,10 +12,10 @@ from ray import tune
 from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
+from raymiml.cluster.executor import fetched
 from raymiml.cluster.resources import Resources
-from raymiml.cluster.tasks import fetched
-from raymiml.errors import RunError
-from raymiml.progress import tally
+from raymiml.core.errors import RunError
+from raymiml.core.progress import tally
 
 _RETRIES = 3
 

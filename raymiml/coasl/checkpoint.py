@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from raymiml.coasl.plan import Record, Snapshot
-from raymiml.coasl.step import Learner
-from raymiml.errors import InputError
+from raymiml.coasl.config import Record, Snapshot
+from raymiml.coasl.train_state import Learner
+from raymiml.core.errors import InputError
 
 
 def dump(learner: Learner, history: list[Record], best: Snapshot) -> bytes:

@@ -5,7 +5,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from raymiml.coasl.plan import Plan, Record
+from raymiml.coasl.config import Plan, Record
 from raymiml.coasl.selection import Evidence, Forgetful
 
 # A label keeps this many of its best-scoring positives, whatever the rate.

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from raymiml.coasl import pictures
 from raymiml.coasl.attention import BagBatch
-from raymiml.coasl.backbones import Encoder, load_arrays
+from raymiml.coasl.config import Architecture
 from raymiml.coasl.networks import Peers, on_device
-from raymiml.coasl.plan import Architecture, Backbone
-from raymiml.limits import MOST_IMAGE_SIZE
-from raymiml.mapping import TaskMap, blocks
-from raymiml.progress import Stage
+from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.limits import MOST_IMAGE_SIZE
+from raymiml.core.progress import Stage
+from raymiml.encoders import picture_transforms
+from raymiml.encoders.backbones import Encoder, load_arrays
+from raymiml.encoders.config import Backbone
 from raymiml.storage.model_file import Arrays
 
 _PICTURES_PER_BATCH = 32
@@ -71,7 +72,10 @@ class Network:
         batches: Iterator[Any]
         if self.backbone:
             size = self.backbone.image_size
-            batches = (pictures.load_batch(X[b], size) for b in blocks(len(X), _PICTURES_PER_BATCH))
+            batches = (
+                picture_transforms.load_batch(X[b], size)
+                for b in blocks(len(X), _PICTURES_PER_BATCH)
+            )
         elif isinstance(self.shape, Architecture) and self.shape.takes_bags:
             batches = self._bag_batches(X)
         else:

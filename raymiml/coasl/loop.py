@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from raymiml.coasl import checkpoint
-from raymiml.coasl.backbones import as_arrays
-from raymiml.coasl.batches import Seat, feed_for
-from raymiml.coasl.exchange import Team
-from raymiml.coasl.plan import Lesson, Record, Report, Reporter, Snapshot, Trained
-from raymiml.coasl.step import Learner
-from raymiml.coasl.tally import Tally
-from raymiml.errors import RunError
-from raymiml.mapping import blocks
-from raymiml.metrics import mean_average_precision
+from raymiml.coasl.config import Lesson, Record, Report, Reporter, Snapshot, Trained
+from raymiml.coasl.distributed import Team
+from raymiml.coasl.epoch_metrics import Tally
+from raymiml.coasl.loaders import Seat, feed_for
+from raymiml.coasl.train_state import Learner
+from raymiml.core.errors import RunError
+from raymiml.core.executor import blocks
+from raymiml.encoders.backbones import as_arrays
+from raymiml.evaluation.metrics import mean_average_precision
 
 # Asking whether the loss is finite makes the host wait for the device, so it is not done each step.
 _STEPS_BETWEEN_CHECKS = 50

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.coasl.attention import BagBatch, pooled, relative_weights
-from raymiml.coasl.backbones import Encoder, load_arrays
-from raymiml.coasl.plan import Architecture, Lesson
+from raymiml.coasl.config import Architecture, Lesson
+from raymiml.encoders.backbones import Encoder, load_arrays
 
 # Inputs are dropped at this share of the hidden units' rate, and less when there are few of them.
 _INPUT_DROPOUT = 0.4

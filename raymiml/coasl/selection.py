@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raymiml.coasl.plan import Plan, Record
-from raymiml.noise_model import estimate_rates
+from raymiml.coasl.config import Plan, Record
+from raymiml.labels.noise_rates import estimate_rates
 
 _DECAY = 0.8
 _PROBE_SHARE = 0.15

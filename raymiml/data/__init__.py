@@ -1,1 +1,1 @@
-"""One reader per format, and what is done to data before training."""
+"""`LabeledData`, the kinds of sample, alignment to a model, and the readers."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import Kind, LabeledData, as_bags, numbered_labels
-from raymiml.errors import DataWarning, InputError
-from raymiml.wording import counted, quoted
 
 
 @dataclass(frozen=True)

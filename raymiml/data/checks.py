@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from raymiml.errors import InputError
-from raymiml.wording import counted, quoted
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
 LARGEST = 1e30

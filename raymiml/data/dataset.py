@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from raymiml.core.errors import InputError
 from raymiml.data import checks
-from raymiml.errors import InputError
 from raymiml.storage.location import Location
 
 Kind = Literal["bags", "vectors", "pictures"]

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-from raymiml.errors import InputError
-from raymiml.progress import stage
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted
+from raymiml.core.progress import stage
 from raymiml.storage.location import Location
-from raymiml.wording import counted
 
 ENDINGS = (
     ".jpg",

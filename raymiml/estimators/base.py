@@ -10,12 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from raymiml import metrics
 from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
+from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align, align_features
 from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_filled
-from raymiml.errors import InputError
 from raymiml.estimators import settings
 from raymiml.estimators.inputs import (
     as_data,
@@ -24,7 +23,8 @@ from raymiml.estimators.inputs import (
     require_labels,
     warn_of_rare_labels,
 )
-from raymiml.estimators.verdict import Verdict
+from raymiml.evaluation import metrics
+from raymiml.labels.decision_rule import Verdict
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import Arrays, nested, section, write_model
 
@@ -169,13 +169,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     def _check_cluster(self, parts: list[LabeledData]) -> None:
         """Whether the connected Ray can do this fit."""
-        from raymiml.cluster import capacity, reach
+        from raymiml.cluster import capacity, shared_files
 
         assert self.resources is not None
         capacity.refuse_excess(self.resources)
         if parts[0].kind == "pictures":
             paths = [path for part in parts for path in absolute_paths(part)]
-            reach.require_shared(paths, self.resources)
+            shared_files.require_shared(paths, self.resources)
 
     def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:
         """Add to `_shared` what any fit with the same `_shared_by` settings would compute."""

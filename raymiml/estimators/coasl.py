@@ -9,11 +9,15 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
-from raymiml.coasl.plan import Architecture, Backbone, Lesson, Trained
+from raymiml.coasl.config import Architecture, Lesson, Trained
+from raymiml.core.limits import MOST_IMAGE_SIZE
+from raymiml.core.memory import require_memory
+from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, absolute_paths
 from raymiml.data.pictures import require_pictures
+from raymiml.encoders.config import Backbone
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.journal import Journal
+from raymiml.estimators.callbacks import Journal
 from raymiml.estimators.settings import (
     Auto,
     Count,
@@ -23,13 +27,10 @@ from raymiml.estimators.settings import (
     SwitchOrPath,
     Whole,
 )
-from raymiml.estimators.verdict import Verdict
-from raymiml.limits import MOST_IMAGE_SIZE
-from raymiml.memory import require_memory
-from raymiml.noise_model import estimate_rates, fit_noise
-from raymiml.progress import stage
+from raymiml.labels.decision_rule import Verdict
+from raymiml.labels.noise_rates import estimate_rates, fit_noise
+from raymiml.labels.thresholds import Aim, aimed_cuts
 from raymiml.storage.model_file import Arrays, nested, section
-from raymiml.thresholds import Aim, aimed_cuts
 
 if TYPE_CHECKING:
     from raymiml.coasl.inference import Network
@@ -144,8 +145,8 @@ class CoASL(Estimator):
         """For a backbone on this machine's CPUs. A GPU fails at the first step if too small."""
         if not self._trains_backbone(data):
             return
-        from raymiml.coasl.backbones import activation_bytes
         from raymiml.coasl.inference import default_device
+        from raymiml.encoders.backbones import activation_bytes
 
         if self.resources is not None:
             from raymiml.cluster.capacity import is_local
@@ -279,11 +280,11 @@ class CoASL(Estimator):
                     resources = for_pictures(resources, lesson.plan.batch_size)
                 return train_on_ray(lesson, resources, journal, journal.saved())
 
-            from raymiml.coasl import batches, inference, loop
+            from raymiml.coasl import inference, loaders, loop
 
             device = inference.default_device()
             training.facts["device"] = device.type
-            seat = batches.Seat.alone(device)
+            seat = loaders.Seat.alone(device)
             return loop.train(lesson, seat, journal, journal.saved(), self._scratch is not None)
 
     def _raw_scores(self, data: LabeledData) -> np.ndarray:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from raymiml import metrics
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import counted, quoted
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
-from raymiml.errors import DataWarning, InputError
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.inputs import as_data
-from raymiml.wording import counted, quoted
+from raymiml.evaluation import metrics
 
 
 class Assessment(NamedTuple):

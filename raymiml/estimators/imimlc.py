@@ -9,21 +9,20 @@ import numpy as np
 
 from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.executor import TaskMap, map_here
+from raymiml.core.memory import gigabytes, require_memory
+from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags
-from raymiml.errors import DataWarning, InputError
-from raymiml.estimators import recipes
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.settings import Auto, Count, Positive
-from raymiml.estimators.verdict import Verdict
-from raymiml.imimlc import cost
+from raymiml.imimlc import cost, recipes
 from raymiml.imimlc.auto import AutoModel
+from raymiml.imimlc.config import Plan, filled_in, mixture_sizes
 from raymiml.imimlc.paper import PaperModel
-from raymiml.imimlc.plan import Plan, filled_in, mixture_sizes
-from raymiml.mapping import TaskMap, map_here
-from raymiml.memory import gigabytes, require_memory
+from raymiml.labels.decision_rule import Verdict
+from raymiml.labels.thresholds import Aim
 from raymiml.storage.model_file import Arrays
-from raymiml.thresholds import Aim
-from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +165,7 @@ class IMIMLC(Estimator):
     def _task_map(self, data: LabeledData) -> TaskMap:
         if self.resources is None:
             return map_here
-        from raymiml.cluster.tasks import RayMap
+        from raymiml.cluster.executor import RayMap
 
         return RayMap(self._worker_resources(data))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData
-from raymiml.errors import DataWarning, InputError
-from raymiml.wording import counted, listing, quoted
 
 
 def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:

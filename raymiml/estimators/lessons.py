@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from raymiml.coasl import defaults
+from raymiml.coasl.config import Architecture, Lesson, Plan, Samples
 from raymiml.coasl.inference import Network
-from raymiml.coasl.plan import Architecture, Lesson, Plan, Samples
+from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, absolute_paths
-from raymiml.data.splits import stratified_parts
-from raymiml.errors import InputError
 from raymiml.estimators.picture_work import PictureWork
+from raymiml.evaluation.splits import stratified_parts
 
 log = logging.getLogger(__name__)
 

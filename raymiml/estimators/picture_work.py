@@ -7,13 +7,13 @@ import numpy as np
 
 from raymiml.cluster.connection import is_connected
 from raymiml.cluster.resources import Resources
-from raymiml.coasl.backbones import open_backbone
-from raymiml.coasl.feature_cache import cached_features
 from raymiml.coasl.inference import Network, picture_outputs
-from raymiml.coasl.plan import Backbone
+from raymiml.core.executor import map_here
+from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, absolute_paths
-from raymiml.mapping import map_here
-from raymiml.progress import stage
+from raymiml.encoders.backbones import open_backbone
+from raymiml.encoders.config import Backbone
+from raymiml.encoders.feature_cache import cached_features
 from raymiml.storage.model_file import Arrays
 
 
@@ -55,7 +55,7 @@ class PictureWork:
             if self.resources is None or not is_connected():
                 return picture_outputs(network, paths, map_here, True, progress)
             from raymiml.cluster.capacity import with_gpu
-            from raymiml.cluster.tasks import RayMap
+            from raymiml.cluster.executor import RayMap
 
             resources = with_gpu(self.resources)
             on_gpu = resources.gpus_per_worker > 0

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from raymiml.errors import InputError
-from raymiml.wording import suggestion
+from raymiml.core.errors import InputError
+from raymiml.core.messages import suggestion
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.progress import stage
 from raymiml.imimlc import coding, kernels
-from raymiml.imimlc.groundwork import Groundwork, Observer
+from raymiml.imimlc.featurizer import Groundwork, Observer
 from raymiml.imimlc.kernels import Blend
-from raymiml.imimlc.stacked import Stacked, spans
+from raymiml.imimlc.ragged import Stacked, spans
 from raymiml.imimlc.stacking import Corrector, Pooled, fit_corrector, fit_pooled
 from raymiml.imimlc.svm import Duals, Problem, signs, solve
-from raymiml.mapping import TaskMap, blocks
-from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, numbered, section
 
 EVIDENCE = ("own", "agreement", "one_vs_rest", "best_match", "instances_1", "instances_2", "chance")

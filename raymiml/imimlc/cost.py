@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.imimlc.large import SAMPLE_INSTANCES
-from raymiml.memory import machine_bytes
+from raymiml.core.memory import machine_bytes
+from raymiml.imimlc.low_rank import SAMPLE_INSTANCES
 
 USUAL_RANK = 1024
 _EXACT_BYTES = 6e9

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.progress import stage
 from raymiml.imimlc import coding
 from raymiml.imimlc.svm import Machines, Problem, Solution, solve
-from raymiml.mapping import TaskMap, blocks
-from raymiml.progress import stage
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from raymiml.mapping import blocks
+from raymiml.core.executor import blocks
 
 # In standardised units. A component that sits on a repeated value would otherwise have almost no
 # variance, and one new instance beside it would fill the whole Fisher vector.

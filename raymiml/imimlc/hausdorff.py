@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raymiml.imimlc.stacked import Stacked, spans
+from raymiml.imimlc.ragged import Stacked, spans
 from raymiml.imimlc.svm import closeness
 
 _MOST_STEPS = 100

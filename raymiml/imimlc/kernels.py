@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from raymiml.imimlc.fisher import Mixture, fisher_vectors
-from raymiml.imimlc.lenses import Lens
-from raymiml.imimlc.stacked import Stacked
+from raymiml.imimlc.nystroem import Lens
+from raymiml.imimlc.ragged import Stacked
 from raymiml.imimlc.svm import closeness
 
 # In the two kernels: of the Fisher vector, and then of a mean and a maximum per lens.

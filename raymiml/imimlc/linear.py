@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve
 
+from raymiml.core.executor import TaskMap, blocks, steadily
+from raymiml.core.progress import Stage
 from raymiml.imimlc.svm import Duals, same_rows
-from raymiml.mapping import TaskMap, blocks, steadily
-from raymiml.progress import Stage
 
 # A squared loss also charges for samples beyond the margin, so it needs more than 1 / cost.
 RIDGE_TIMES_COST = 5.0

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from raymiml.imimlc import thresholds
+from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.progress import stage
+from raymiml.imimlc import threshold_svms
+from raymiml.imimlc.config import Plan
 from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
 from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.plan import Plan
 from raymiml.imimlc.svm import Machines, Solution, closeness, rbf_kernel
-from raymiml.mapping import TaskMap, blocks
-from raymiml.progress import stage
 from raymiml.storage.model_file import Arrays, nested, section
 
 # Without held-out bags to fit it on: a score on the SVM's margin reads as 0.88.
@@ -102,7 +102,7 @@ def fit_paper(embedding: Embedding, Y: np.ndarray, plan: Plan, task_map: TaskMap
     ensemble, soft = fit_ensemble(
         embedding.vectors, kernel, gamma, Y, plan.subtasks, cost, task_map, solved
     )
-    deciders = thresholds.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
+    deciders = threshold_svms.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
     return PaperModel(embedding.mixture, ensemble, deciders)
 
 

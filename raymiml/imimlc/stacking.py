@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from raymiml import calibration
+from raymiml.core.executor import TaskMap, steadily
+from raymiml.core.progress import stage
 from raymiml.imimlc import linear
-from raymiml.imimlc.lenses import nystrom_basis
+from raymiml.imimlc.nystroem import nystrom_basis
 from raymiml.imimlc.svm import Duals, Machines, Problem, closeness, fit_columns, rbf_kernel, signs
-from raymiml.mapping import TaskMap, steadily
-from raymiml.progress import stage
+from raymiml.labels import calibration
 from raymiml.storage.model_file import Arrays
 
 _PLAIN = ("own_weights", "say", "line", "mix")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from raymiml.mapping import TaskMap, blocks
-from raymiml.progress import Stage
+from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.progress import Stage
 from raymiml.storage.model_file import Arrays
 
 # Above this share of non-zeros, a dense product is faster than a sparse one.

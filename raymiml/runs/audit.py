@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.cluster.connection import worth_starting
+from raymiml.config.job import Job
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, joined
-from raymiml.data.splits import fold_numbers
-from raymiml.errors import InputError
-from raymiml.noise_model import doubts, most_doubtful
-from raymiml.runs.fits import Fits, Round
-from raymiml.runs.job import Job
-from raymiml.runs.parts import units_of
-from raymiml.runs.report.assembly import report_audit
+from raymiml.evaluation.splits import fold_numbers
+from raymiml.labels.noise_rates import doubts, most_doubtful
+from raymiml.runs.cross_validation import Fits, Round
+from raymiml.runs.data_splits import units_of
+from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Outcome, Run
 from raymiml.runs.scoring import Outputs, Scored
 from raymiml.storage.location import PathLike
 from raymiml.storage.tables import write_table
-from raymiml.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from itertools import count
 
 from raymiml.cluster.connection import connect
-from raymiml.data.digits import write_digit_pictures
+from raymiml.config.job import load_job
+from raymiml.data.readers.digits import write_digit_pictures
 from raymiml.runs.directory import RunDirectory
-from raymiml.runs.job import load_job
 from raymiml.runs.run import Outcome
 from raymiml.runs.train import train
 from raymiml.storage.location import Location

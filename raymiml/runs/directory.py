@@ -12,17 +12,17 @@ from typing import Any
 
 import yaml
 
-from raymiml import progress
 from raymiml.cluster.connection import refuse_temporary
-from raymiml.errors import InputError
-from raymiml.runs.job import Job
-from raymiml.runs.parts import Parts
+from raymiml.config.job import Job
+from raymiml.core import progress
+from raymiml.core.errors import InputError
+from raymiml.core.messages import listing
+from raymiml.core.version import VERSION
+from raymiml.runs.data_splits import Parts
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
-from raymiml.version import VERSION
-from raymiml.wording import listing
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from raymiml import metrics
 from raymiml.cluster.connection import connect
+from raymiml.config.job import Job
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment
+from raymiml.evaluation import metrics
+from raymiml.runs.data_splits import Parts, load_parts
 from raymiml.runs.directory import RunDirectory
-from raymiml.runs.job import Job
-from raymiml.runs.parts import Parts, load_parts
 from raymiml.storage.location import PathLike
 
 

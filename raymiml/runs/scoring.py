@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raymiml import metrics
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.base import Estimator
+from raymiml.estimators.baselines import Rival
 from raymiml.estimators.evaluation import Assessment
-from raymiml.estimators.rivals import Rival
+from raymiml.evaluation import metrics
 
 LEAST_GROUPS = 10
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.pictures import picture_faults
-from raymiml.metrics import imbalance_ratio
-from raymiml.wording import counted, listing, quoted
+from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
 LEAST_TO_SCORE = 5

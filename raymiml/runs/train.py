@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from raymiml.progress import stage
-from raymiml.runs.job import Job
-from raymiml.runs.report.assembly import report_model
+from raymiml.config.job import Job
+from raymiml.core.progress import stage
 from raymiml.runs.report.page import Section
+from raymiml.runs.report.write import report_model
 from raymiml.runs.run import Outcome, Run
 from raymiml.runs.scoring import Outputs, Scored
 from raymiml.storage.location import PathLike

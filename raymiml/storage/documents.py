@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import yaml
 
-from raymiml import limits
-from raymiml.errors import InputError
+from raymiml.core import limits
+from raymiml.core.errors import InputError
 from raymiml.storage.location import Location
 
 _PACKINGS = {".gz": "gzip", ".bz2": "bz2"}

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from raymiml.errors import InputError
+from raymiml.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 

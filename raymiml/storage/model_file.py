@@ -9,10 +9,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from raymiml import limits
-from raymiml.errors import InputError
+from raymiml.core import limits
+from raymiml.core.errors import InputError
+from raymiml.core.version import VERSION
 from raymiml.storage.location import Location
-from raymiml.version import VERSION
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raymiml.errors import InputError
+from raymiml.core.errors import InputError
 from raymiml.storage.location import Location
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")

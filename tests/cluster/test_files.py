@@ -7,7 +7,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import validate_config
 
-from raymiml.runs.job import load_job
+from raymiml.config.job import load_job
 from tests.helpers import ROOT, separable_vectors
 
 CLUSTER = (ROOT / "cluster.yaml").read_text()

@@ -4,11 +4,12 @@ import psutil
 import pytest
 import ray
 
-from raymiml import CoASL, Resources, progress
+from raymiml import CoASL, Resources
 from raymiml.cluster.capacity import for_pictures
 from raymiml.cluster.train import train_on_ray
-from raymiml.errors import RunError
-from tests.coasl.lessons import assert_close, in_group, lesson_for
+from raymiml.core import progress
+from raymiml.core.errors import RunError
+from tests.coasl.helpers import assert_close, in_group, lesson_for
 from tests.helpers import replace_second_node, separable_vectors
 
 pytestmark = pytest.mark.usefixtures("on_two_nodes")

@@ -8,7 +8,7 @@ import yaml
 
 from raymiml import Resources, run
 from raymiml.cluster.tune import run_on_tune
-from raymiml.errors import RunError
+from raymiml.core.errors import RunError
 from tests.helpers import history, separable_bags, separable_vectors, trials, write_native
 
 pytestmark = pytest.mark.usefixtures("on_two_nodes")

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from raymiml import CoASL, evaluate, load_model, read_dataset
-from raymiml.coasl.exchange import Team
-from raymiml.coasl.step import RULES, Learner
-from tests.coasl.lessons import assert_close, in_group, lesson_for, train
+from raymiml.coasl.distributed import Team
+from raymiml.coasl.train_state import RULES, Learner
+from tests.coasl.helpers import assert_close, in_group, lesson_for, train
 from tests.helpers import TINY, separable_bags, write_pictures
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

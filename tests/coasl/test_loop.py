@@ -6,11 +6,11 @@ import torch
 
 from raymiml import read_dataset
 from raymiml.coasl import loop
-from raymiml.coasl.exchange import Team
-from raymiml.coasl.step import RULES, Learner
-from raymiml.data.noise import with_noise
-from raymiml.errors import RunError
-from tests.coasl.lessons import assert_close, in_group, lesson_for, train, with_plan
+from raymiml.coasl.distributed import Team
+from raymiml.coasl.train_state import RULES, Learner
+from raymiml.core.errors import RunError
+from raymiml.labels.noise_injection import with_noise
+from tests.coasl.helpers import assert_close, in_group, lesson_for, train, with_plan
 from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 
 CPU = torch.device("cpu")
@@ -67,7 +67,9 @@ def test_a_loss_that_is_not_finite_stops_every_worker(two_workers):
 
 
 def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
-    monkeypatch.setattr("raymiml.coasl.step.one_cycle", lambda done: 1 if done < 0.9 else np.inf)
+    monkeypatch.setattr(
+        "raymiml.coasl.train_state.one_cycle", lambda done: 1 if done < 0.9 else np.inf
+    )
     monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
     reports = []
     with pytest.raises(RunError, match="in epoch 3"):

@@ -6,9 +6,9 @@ from raymiml import CoASL, evaluate
 from raymiml.coasl.attention import BagBatch, pooled
 from raymiml.coasl.entry_rule import SAFE_POSITIVES
 from raymiml.coasl.selection import Evidence, swapped
-from raymiml.coasl.step import RULES
-from raymiml.data.noise import with_noise
-from tests.coasl.lessons import lesson_for, with_plan
+from raymiml.coasl.train_state import RULES
+from raymiml.labels.noise_injection import with_noise
+from tests.coasl.helpers import lesson_for, with_plan
 from tests.helpers import separable_vectors
 
 

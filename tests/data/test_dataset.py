@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from raymiml import LabeledData
+from raymiml.core.errors import DataWarning
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import fingerprint
-from raymiml.errors import DataWarning
 
 BAGS = [[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]]
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from raymiml import CoASL, LabeledData, evaluate, load_model, progress, read_dataset
-from raymiml.errors import DataWarning
+from raymiml import CoASL, LabeledData, evaluate, load_model, read_dataset
+from raymiml.core import progress
+from raymiml.core.errors import DataWarning
 from tests.helpers import TINY, separable_vectors, write_pictures
 
 QUICK = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "random_state": 0}

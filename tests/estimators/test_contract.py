@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 
 from raymiml import IMIMLC, CoASL, LabeledData, Resources, evaluate, load_model
-from raymiml.errors import DataWarning
-from raymiml.metrics import METRICS
+from raymiml.core.errors import DataWarning
+from raymiml.evaluation.metrics import METRICS
 from tests.helpers import python, separable_bags
 from tests.helpers import separable_vectors as vectors
 

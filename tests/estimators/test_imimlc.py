@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
-from raymiml import IMIMLC, evaluate, load_model, progress
-from raymiml.errors import DataWarning
+from raymiml import IMIMLC, evaluate, load_model
+from raymiml.core import progress
+from raymiml.core.errors import DataWarning
 from tests.helpers import separable_bags
 
 pytestmark = pytest.mark.filterwarnings("ignore:With . labels?, subset_size is capped")

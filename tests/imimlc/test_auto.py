@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from raymiml import IMIMLC, LabeledData, evaluate, progress
-from raymiml.estimators import recipes
-from raymiml.imimlc import instances
-from raymiml.imimlc.stacked import Stacked
+from raymiml import IMIMLC, LabeledData, evaluate
+from raymiml.core import progress
+from raymiml.imimlc import instance_model, recipes
+from raymiml.imimlc.ragged import Stacked
 from tests.helpers import separable_bags, separable_vectors
 
 
@@ -23,9 +23,9 @@ def test_the_instance_models_loss_is_the_noisy_ors_and_its_gradient_is_right():
     odds = [np.exp(bag @ weights) for bag in bags]
     absent = np.array([(1 - o / (1 + o.sum(1, keepdims=True))).prod(0) for o in odds])
     expected = -np.nansum(np.log(abs(Y - absent))) + (weights**2).sum() / 2
-    loss, gradient = instances.objective(weights.ravel(), *rest)
+    loss, gradient = instance_model.objective(weights.ravel(), *rest)
     assert loss == pytest.approx(expected)
-    slopes = approx_fprime(weights.ravel(), lambda flat: instances.objective(flat, *rest)[0])
+    slopes = approx_fprime(weights.ravel(), lambda flat: instance_model.objective(flat, *rest)[0])
     np.testing.assert_allclose(gradient, slopes, atol=1e-4)
 
 

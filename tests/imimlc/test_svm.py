@@ -5,9 +5,9 @@ from sklearn.svm import SVC
 
 from benchmarks.plain_svc import PlainIMIMLC
 from raymiml import IMIMLC
+from raymiml.core.executor import map_here
+from raymiml.core.progress import Stage
 from raymiml.imimlc import svm
-from raymiml.mapping import map_here
-from raymiml.progress import Stage
 from tests.helpers import separable_bags
 
 

@@ -7,9 +7,9 @@ from typing import get_args, get_type_hints
 
 import raymiml
 from raymiml.cli import main
-from raymiml.metrics import METRICS
-from raymiml.runs.comparison.contestants import RIVALS
-from raymiml.runs.job import Job
+from raymiml.config.job import Job
+from raymiml.evaluation.metrics import METRICS
+from raymiml.runs.comparison.candidates import RIVALS
 from tests.helpers import separable_bags
 
 FROZEN = Path(__file__).with_name("surface.txt")

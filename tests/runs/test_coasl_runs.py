@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from raymiml import run
-from raymiml.runs.job import load_job
+from raymiml.config.job import load_job
 from tests.helpers import (
     TINY,
     cli,

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import run
-from raymiml.runs import fits
+from raymiml.runs import cross_validation
 from tests.helpers import (
     TINY,
     cli,
@@ -130,7 +130,7 @@ def test_vectors_and_pictures_meet_the_networks_and_variants_inherit(tmp_path):
 
 
 def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monkeypatch):
-    calls, fit = [], fits._fit
+    calls, fit = [], cross_validation._fit
 
     def failing_once(*arguments):
         calls.append(arguments)
@@ -139,7 +139,7 @@ def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monk
         return fit(*arguments)
 
     run(quick(bag_file), tmp_path / "whole")
-    monkeypatch.setattr(fits, "_fit", failing_once)
+    monkeypatch.setattr(cross_validation, "_fit", failing_once)
     with pytest.raises(KeyboardInterrupt):
         run(quick(bag_file), tmp_path / "run")
     run(quick(bag_file), tmp_path / "run", resume=True)

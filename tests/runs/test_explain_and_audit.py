@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from raymiml import IMIMLC, CoASL, load_model, run
-from raymiml.runs import fits
+from raymiml.runs import cross_validation
 from tests.helpers import (
     TINY,
     cli,
@@ -94,7 +94,7 @@ def test_no_fold_learns_from_a_group_that_it_scores_and_a_resume_repeats_none(
     groups = [f"site{n % 10}" for n in range(120)]
     path = write_native(tmp_path / "data.parquet", separable_bags(), group=groups)
     job = {"task": "audit", "ray": "off", "data": {"train": path}, "model": {"recipe": "paper"}}
-    seen, fit_round = [], fits._fit
+    seen, fit_round = [], cross_validation._fit
 
     def watched(shared, item):
         each = item[1]
@@ -104,7 +104,7 @@ def test_no_fold_learns_from_a_group_that_it_scores_and_a_resume_repeats_none(
         assert set(each.train % 10).isdisjoint(each.held % 10)
         return fit_round(shared, item)
 
-    monkeypatch.setattr(fits, "_fit", watched)
+    monkeypatch.setattr(cross_validation, "_fit", watched)
     with pytest.raises(KeyboardInterrupt):
         run(job, tmp_path / "run")
     run(job, tmp_path / "run", resume=True)

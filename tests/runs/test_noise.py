@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from raymiml import read_dataset
-from raymiml.data.noise import noisy_labels
-from raymiml.runs.job import load_job
-from raymiml.runs.parts import load_parts
+from raymiml.config.job import load_job
+from raymiml.labels.noise_injection import noisy_labels
+from raymiml.runs.data_splits import load_parts
 from tests.helpers import ROOT
 
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from raymiml import LabeledData, load_model, run
-from raymiml.errors import DataWarning
+from raymiml.core.errors import DataWarning
 from tests.helpers import TINY, read_json, separable_bags, write_native, write_pictures
 
 NAMES = ["<b>x</b>", '"></td><script>alert(1)</script>', "$\\frac$ 鶯\x1b", "owl", "never seen"]

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import IMIMLC, evaluate, load_model, read_dataset, run
-from raymiml.errors import DataWarning
+from raymiml.core.errors import DataWarning
 from tests.helpers import history, read_json, separable_bags, write_native
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from raymiml import load_model, run
 from raymiml.coasl.inference import Network
-from raymiml.errors import RunError
-from raymiml.imimlc import groundwork, paper
-from raymiml.runs.search import proposals
-from raymiml.runs.search.space import Range
+from raymiml.config.search_section import Range
+from raymiml.core.errors import RunError
+from raymiml.imimlc import featurizer, paper
+from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,
     cli,
@@ -129,9 +129,9 @@ def test_optuna_goes_where_results_are_good():
         np.random.default_rng(0),
     )
     results = [
-        (p, -abs(p["x"] - 8)) for p in (proposals.random_point(space, rng) for _ in range(30))
+        (p, -abs(p["x"] - 8)) for p in (samplers.random_point(space, rng) for _ in range(30))
     ]
-    proposed = [proposals.optuna_point(space, results, rng)["x"] for _ in range(10)]
+    proposed = [samplers.optuna_point(space, results, rng)["x"] for _ in range(10)]
     assert abs(np.median(proposed) - 8) < 1
 
 
@@ -160,9 +160,9 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 
 
 def test_the_default_recipe_lays_its_groundwork_once(job, tmp_path, monkeypatch):
-    calls = counted_calls(monkeypatch, groundwork.lenses, "audition")
+    calls = counted_calls(monkeypatch, featurizer.lenses, "audition")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
-    assert len(calls) == len(groundwork.VIEWS)
+    assert len(calls) == len(featurizer.VIEWS)

@@ -4,7 +4,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from raymiml import load_model, progress, run
+from raymiml import load_model, run
+from raymiml.core import progress
 from raymiml.storage.location import Location
 from tests.helpers import TINY, cli, free_port, write_pictures
 

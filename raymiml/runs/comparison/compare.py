@@ -7,22 +7,22 @@ from itertools import cycle
 import numpy as np
 
 from raymiml.cluster.connection import worth_starting
+from raymiml.config.job import CompareSection, Job
+from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, joined
 from raymiml.estimators.base import Estimator
-from raymiml.metrics import METRICS, Scores
-from raymiml.runs.comparison.contestants import contestants, usual_rivals
-from raymiml.runs.comparison.rounds import draw_rounds, split_table
-from raymiml.runs.comparison.standings import Standings
-from raymiml.runs.fits import Fits, Round
-from raymiml.runs.job import CompareSection, Job
-from raymiml.runs.parts import load_files, with_job_noise
-from raymiml.runs.report.assembly import report_comparison
+from raymiml.evaluation.metrics import METRICS, Scores
+from raymiml.evaluation.uncertainty import drawn_rows
+from raymiml.runs.comparison.candidates import contestants, usual_rivals
+from raymiml.runs.comparison.cv_splits import draw_rounds, split_table
+from raymiml.runs.comparison.results import Standings
+from raymiml.runs.cross_validation import Fits, Round
+from raymiml.runs.data_splits import load_files, with_job_noise
+from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Outcome, Run
 from raymiml.runs.scoring import Outputs, Scored, drawn_units
 from raymiml.storage.location import PathLike
 from raymiml.storage.tables import write_table
-from raymiml.uncertainty import drawn_rows
-from raymiml.wording import counted, listing
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from raymiml.wording import printable, shown_value
+from raymiml.core.messages import printable, shown_value
 
 
 class Picture(NamedTuple):

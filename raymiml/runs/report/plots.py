@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.messages import printable
 from raymiml.runs.report.page import Picture
-from raymiml.wording import printable
 
 Values = Sequence[float | None]
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from raymiml import metrics, uncertainty
+from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.evaluation import Assessment
+from raymiml.evaluation import metrics, uncertainty
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
 from raymiml.runs.scoring import LEAST_GROUPS, Scored, drawn_units
 from raymiml.runs.summary import LEAST_TO_SCORE
-from raymiml.wording import counted
 
 # The title of each metric, and what it asks.
 METRIC_WORDS = {

@@ -1,0 +1,76 @@
+"""Results as tables on stdout."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from raymiml.cli.reporter import as_text
+from raymiml.core.messages import listing, shown_value
+from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.runs.comparison.results import Standings
+
+_MOST_LABELS = 40
+_COMPARED = ("f1_micro", "f1_macro", "auc_macro")
+_MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
+_SHOWN_APART = ("label_counts", "columns", "warnings")
+
+
+def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -> None:
+    rows = (
+        [f"{name} (lower is better)" if name in LOWER_IS_BETTER else name]
+        + [scores[name] for scores in columns.values()]
+        for name in names
+    )
+    _show_table(["metric", *columns], rows)
+
+
+def show_standings(standings: Standings) -> None:
+    rows = (
+        [model, *(row.spread and row.spread + _MARKS.get(row.verdict, "  ") for row in own)]
+        for model, own in standings.by_model(_COMPARED).items()
+    )
+    _show_table(["model", *_COMPARED], rows)
+    note = f"< is worse than {standings.own}, and > better, by {standings.test_name}."
+    Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
+
+
+def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json") -> None:
+    """A row per label, commonest first. Of many, only the two ends are shown."""
+    rows: list[list[Any]] = [[name, *row.values()] for name, row in by_label.items()]
+    rows.sort(key=lambda row: -row[1])
+    if len(rows) > _MOST_LABELS:
+        half = _MOST_LABELS // 2
+        rows[half:-half] = [[f"({len(rows) - _MOST_LABELS:,} more: see {rest})"]]
+    _show_table(["label", *next(iter(by_label.values()))], rows)
+
+
+def show_summary(summary: Mapping[str, Any]) -> None:
+    facts = {key: value for key, value in summary.items() if key not in _SHOWN_APART}
+    for role, names in summary["columns"].items():
+        facts[f"{role} read from"] = listing([names] if isinstance(names, str) else names, most=6)
+    facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
+    if "bag_sizes" in facts:
+        facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])
+    _show_table(
+        ["data", ""], ([k.removeprefix("n_").replace("_", " "), v] for k, v in facts.items())
+    )
+    if "label_counts" in summary:
+        show_labels({name: {"samples": n} for name, n in summary["label_counts"].items()})
+    for warning in summary["warnings"]:
+        Console(soft_wrap=True).print(as_text(f"\nWarning: {warning}", "yellow"))
+
+
+def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for position, title in enumerate(header):
+        table.add_column(as_text(title), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(as_text(shown_value(value)) for value in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print()
+    console.print(table)

@@ -1,0 +1,102 @@
+"""What a training run is told, and what it gives back. Plain data that travels to workers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from raymiml.encoders.config import Backbone
+from raymiml.storage.model_file import Arrays
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Each peer is `backbone` with a linear head or, without a backbone, an MLP.
+
+    With `takes_bags` the MLP scores instances, and attention pools them.
+    """
+
+    n_peers: int
+    n_features: int
+    n_labels: int
+    hidden_size: int
+    dropout: float
+    backbone: Backbone | None = None
+    takes_bags: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    architecture: Architecture
+    seed: int
+    selection: str
+    forget_rate: float | Literal["auto"]
+    ramp_epochs: int
+    gamma_pos: float
+    gamma_neg: float
+    margin: float
+    n_epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    ema_decay: float
+    augment: bool
+    mixed_precision: bool
+    compile: bool
+    sync_batch_norm: bool
+
+    def n_steps(self, n_samples: int) -> int:
+        return self.n_epochs * math.ceil(n_samples / self.batch_size)
+
+    def seed_for(self, purpose: str, *place: int) -> int:
+        """All randomness comes from here, so the epoch's number is the whole random state."""
+        entropy = [self.seed, int.from_bytes(purpose.encode()), *place]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+
+class Samples(NamedTuple):
+    """X is an (n, D) array, or a list of bags or picture files. `true_Y`: Y before any noise."""
+
+    X: Any
+    Y: np.ndarray
+    true_Y: np.ndarray | None = None
+
+
+class Lesson(NamedTuple):
+    """Everything that a worker needs. `pretrained` holds the backbone's first weights."""
+
+    plan: Plan
+    train: Samples
+    validation: Samples | None
+    pretrained: Arrays | None = None
+
+
+class Report(NamedTuple):
+    """News from the first worker: the steps done, all epochs' records, and maybe a checkpoint."""
+
+    step: int
+    history: list[Record]
+    checkpoint: bytes | None = None
+
+
+Reporter = Callable[[Report], None]
+
+
+class Snapshot(NamedTuple):
+    """The averaged weights after an epoch, and their (peers, n, L) validation logits."""
+
+    epoch: int
+    weights: Arrays
+    logits: np.ndarray | None
+
+
+class Trained(NamedTuple):
+    """`best` had the highest validation mAP. Without validation data it is `last`."""
+
+    last: Snapshot
+    best: Snapshot
+    history: list[Record]

@@ -1,0 +1,65 @@
+"""A job's `data` section: which files to read, and how."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from raymiml.data.align import Schema
+from raymiml.data.readers.dispatch import is_label_file, read_options, read_with
+from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.estimators.settings import Whole
+
+log = logging.getLogger(__name__)
+
+_KEYWORDS = ("labels", "features", "id", "group")
+
+
+@dataclass(frozen=True)
+class DataSection:
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    labels: str | list[str] | None = None
+    features: str | list[str] | None = None
+    id: str | None = None
+    group: str | None = None
+    min_labels: Whole = 0
+    subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    def read(
+        self,
+        path: str,
+        if_present: dict[str, Any] | None = None,
+        like: Schema | None = None,
+        reader: Callable[[str, ReadOptions], Any] = read_with,
+    ) -> Any:
+        """`if_present` fills in keywords that are not set, if the file has what they name. `like`
+        is what training read, whose names pick out the features and labels."""
+        features, labels = (like.feature_names or (), like.label_names) if like else ((), ())
+        given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
+        optional = {key: value for key, value in (if_present or {}).items() if key not in given}
+        while True:
+            try:
+                options = read_options(**given, **optional)
+                return reader(
+                    path, replace(options, expected_features=features, expected_labels=labels)
+                )
+            except UnknownNameError as error:
+                lacking = [key for key, value in optional.items() if error.name in _as_list(value)]
+                if not lacking:
+                    raise
+                if lacking[0] == "features":
+                    log.info('%s has no "%s", which training used as features.', path, error.name)
+                del optional[lacking[0]]
+
+    def habits(self) -> dict[str, Any]:
+        """The keywords that a model remembers, so that later files are read as its own were."""
+        keywords = {"labels": self.labels, "features": self.features, "id": self.id}
+        return {key: value for key, value in keywords.items() if value and not is_label_file(value)}
+
+
+def _as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value

@@ -1,0 +1,46 @@
+"""Job files and `--set` as plain nested mappings. `job.py` gives the keys their meaning."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from raymiml.core.errors import InputError
+from raymiml.storage.documents import parse_yaml, read_text
+from raymiml.storage.location import Location
+
+
+def read_job_file(source: Location) -> dict[str, Any]:
+    content = parse_yaml(read_text(source), source) or {}
+    if not isinstance(content, dict):
+        raise InputError(f"{source}: a job file holds sections such as `data:` and `model:`.")
+    return content
+
+
+def parse_override(text: str) -> dict[str, Any]:
+    """`model.k=4` as {"model": {"k": "4"}}."""
+    path, equals, value = text.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f'--set takes KEY=VALUE, such as model.k=4, and got "{text}".')
+    is_yaml = value.strip() in ("", "null") or value.lstrip()[0] in "[{'\""
+    nested: Any = parse_yaml(value, f"--set {path}") if is_yaml else value.strip()
+    for key in reversed(path.split(".")):
+        nested = {key.strip(): nested}
+    return dict(nested)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        # A threshold has one aim, so a new one replaces the old.
+        result[key] = merged(result[key], value) if both and key != "threshold" else value
+    return result
+
+
+def plain(value: Any) -> Any:
+    """A caller's mapping with its paths as text and its tuples as lists, as a file would give."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,115 @@
+"""A job's `search` section, and the values that it lets each setting take."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import quoted, suggestion
+from raymiml.estimators import settings
+from raymiml.estimators.base import NOT_SETTINGS, Estimator
+from raymiml.evaluation.metrics import METRICS
+
+_USUAL_TRIALS = 24
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int)
+
+    def draw(self, rng: np.random.Generator) -> float:
+        low, high = self.low, self.high + self.is_whole
+        share = float(rng.random())
+        value = low * (high / low) ** share if self.log else low + (high - low) * share
+        return min(self.high, math.floor(value)) if self.is_whole else self.rounded(value)
+
+    def rounded(self, value: float) -> float:
+        """To three digits, so that a trial's settings can be read and typed."""
+        return value if self.is_whole else min(self.high, max(self.low, float(f"{value:.3g}")))
+
+
+Space = dict[str, list[Any] | Range]
+
+
+@dataclass(frozen=True)
+class SearchSection:
+    metric: str | None = None
+    algorithm: Literal["auto", "grid", "random", "optuna"] = "auto"
+    n_trials: settings.Count | None = None
+    seconds: settings.Positive | None = None
+    n_parallel: settings.Count | None = None
+    early_stopping: bool = True
+    space: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.metric is not None and self.metric not in METRICS:
+            raise InputError(
+                f'search.metric is "{self.metric}". {suggestion(self.metric, METRICS)}'
+            )
+
+    def resolved(self, model: Estimator, usual_space: Mapping[str, Any]) -> "SearchSection":
+        """With all but `n_parallel` filled in. `usual_space` serves if this has none."""
+        given = self.space or {
+            name: values
+            for name, values in usual_space.items()
+            if self.algorithm != "grid" or isinstance(values, list)
+        }
+        space = parse_space(given, type(model))
+        if not space:
+            raise InputError("There is nothing to search. Name some settings in search.space.")
+        ranges = [name for name, values in space.items() if isinstance(values, Range)]
+        n_points = math.prod(len(v) if isinstance(v, list) else math.inf for v in space.values())
+        algorithm = self.algorithm
+        if algorithm == "auto":
+            algorithm = (
+                "grid" if not ranges and n_points <= (self.n_trials or n_points) else "optuna"
+            )
+        if algorithm == "grid" and ranges:
+            raise InputError(f"A grid needs a list of values for {quoted(ranges)}, not a range.")
+        is_endless = algorithm != "grid" and not self.seconds
+        return replace(
+            self,
+            metric=self.metric or model._search_metric,
+            algorithm=algorithm,
+            n_trials=self.n_trials or (_USUAL_TRIALS if is_endless else None),
+            space={name: vars(v) if isinstance(v, Range) else v for name, v in space.items()},
+        )
+
+
+def parse_space(given: Mapping[str, Any], owner: type[Estimator]) -> Space:
+    known = [name for name in settings.defaults(owner) if name not in NOT_SETTINGS]
+    settings.refuse_unknown(given, known, "search.space.")
+    return {name: _dimension(name, values, owner) for name, values in given.items()}
+
+
+def _dimension(name: str, given: Any, owner: type[Estimator]) -> list[Any] | Range:
+    def checked(value: Any) -> Any:
+        return settings.checked(owner, {name: value}, "search.space.")[name]
+
+    place = f"search.space.{name}"
+    is_list = isinstance(given, list) and given
+    if not is_list and not (isinstance(given, Mapping) and {"low", "high"} <= given.keys()):
+        raise InputError(
+            f"{place} is {given!r:.60}. Give a list such as [2, 3, 4], or a range such as "
+            "{low: 0.1, high: 10, log: true}."
+        )
+    if is_list:
+        values = [checked(value) for value in given]
+        return [value for place, value in enumerate(values) if value not in values[:place]]
+    rest = {key: value for key, value in given.items() if key not in ("low", "high")}
+    ends = [checked(given[end]) for end in ("low", "high")]
+    span = Range(*ends, **settings.checked(Range, rest, f"{place}."))
+    if any(type(end) not in (int, float) for end in ends) or span.low >= span.high:
+        raise InputError(f"{place} goes from {span.low} to {span.high}. Give rising numbers.")
+    if span.log and span.low <= 0:
+        raise InputError(f"{place} starts at {span.low}, and a log range must start above 0.")
+    return span

@@ -1,0 +1,1 @@
+"""Errors, limits, memory, progress and the executor protocol, which every layer uses."""

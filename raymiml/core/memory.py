@@ -1,0 +1,29 @@
+"""How much memory a fit may count on, and the refusal of one that needs more."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from raymiml.core.errors import InputError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def machine_bytes() -> int:
+    n_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            n_bytes = min(n_bytes, int(Path(path).read_text()))
+    return n_bytes
+
+
+def gigabytes(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB"
+
+
+def require_memory(n_bytes: float, mend: str) -> None:
+    if n_bytes > machine_bytes():
+        raise InputError(
+            f"This fit needs about {gigabytes(n_bytes)} of memory, and this machine has "
+            f"{gigabytes(machine_bytes())}. {mend}"
+        )

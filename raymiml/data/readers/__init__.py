@@ -1,0 +1,1 @@
+"""One reader per file format. `dispatch` picks the reader for a file."""

@@ -1,0 +1,1 @@
+"""Picture labels from object annotations: COCO, PASCAL VOC and YOLO."""

@@ -1,0 +1,70 @@
+"""Pictures from PASCAL VOC: a year's folder, or one of its lists in ImageSets."""
+
+import logging
+
+import numpy as np
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import quoted
+from raymiml.data.dataset import LabeledData, in_natural_order
+from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.options import ReadOptions
+from raymiml.storage.documents import read_text, read_xml
+from raymiml.storage.location import Location
+
+log = logging.getLogger(__name__)
+
+
+def voc_root(source: Location) -> Location | None:
+    """The folder with Annotations that `source` is, holds, or is a list of."""
+
+    def is_root(folder: Location) -> bool:
+        return (folder / "Annotations").is_dir() and (folder / "JPEGImages").is_dir()
+
+    if not source.is_dir():
+        sets = Location.of(source.absolute).parent.parent
+        return sets.parent if sets.name == "ImageSets" and is_root(sets.parent) else None
+    years = [name for name in source.names() if name.startswith("VOC") and is_root(source / name)]
+    if len(years) > 1:
+        raise InputError(f"{source}: this folder holds {quoted(years)}. Name one of them.")
+    return source / years[0] if years else source if is_root(source) else None
+
+
+def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledData:
+    """A class whose only objects in a picture are "difficult" is not checked there, as in VOC."""
+    options.refuse_all(source, "PASCAL VOC")
+    if source.is_dir():
+        ids = [n[:-4] for n in (root / "Annotations").names() if n.lower().endswith(".xml")]
+        log.info("%s: all its pictures are read. For one part, name a list in ImageSets.", source)
+    else:
+        ids = [line.split()[0] for line in read_text(source).splitlines() if line.strip()]
+    files = {n.rpartition(".")[0]: n for n in (root / "JPEGImages").names() if is_picture_name(n)}
+    marks = [_marks(root / "Annotations" / f"{name}.xml") for name in ids]
+    declared = _declared_classes(root / "ImageSets" / "Main")
+    names = in_natural_order(declared.union(*marks))
+    return LabeledData(
+        [(root / "JPEGImages" / files.get(name, f"{name}.jpg")).absolute for name in ids],
+        [[own.get(name, 0) for name in names] for own in marks] if names else None,
+        names or None,
+        ids=ids,
+        _source=str(source),
+        _open_labels=not declared,
+    )
+
+
+def _marks(source: Location) -> dict[str, float]:
+    marks: dict[str, float] = {}
+    for found in read_xml(source).findall("object"):
+        if not (name := (found.findtext("name") or "").strip()):
+            raise InputError(f"{source}: an <object> has no <name>.")
+        if (found.findtext("difficult") or "").strip().lower() in ("1", "true"):
+            marks.setdefault(name, np.nan)
+        else:
+            marks[name] = 1
+    return marks
+
+
+def _declared_classes(folder: Location) -> set[str]:
+    """Each class has a list such as cat_trainval.txt."""
+    stems = (name.rpartition("_") for name in folder.names())
+    return {name for name, _, part in stems if name and part == "trainval.txt"}

@@ -1,0 +1,121 @@
+"""Pictures from a YOLO data set: its config file, or one of its folders of pictures."""
+
+import logging
+import posixpath
+import re
+from typing import Any
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import quoted
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.picture_paths import pictures_in, resolve
+from raymiml.data.readers.tables import label_cells
+from raymiml.storage.documents import parse_yaml, read_text
+from raymiml.storage.location import Location
+
+log = logging.getLogger(__name__)
+
+_PARTS = {"train": "train", "val": "validation", "test": "test"}
+
+
+def yolo_config(folder: Location) -> Location | None:
+    """The config in this folder, or above it if the folder is one of a YOLO set's `images`."""
+    folder = Location.of(folder.absolute)
+    has_labels = "/images/" in f"{folder.path}/" and _label_side(f"{folder.absolute}/").is_dir()
+    places = (
+        [folder.parent, folder.parent.parent, folder.parent.parent.parent] if has_labels else []
+    )
+    for place in [folder, *places]:
+        files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
+        found = [file for file in files if re.search(rb"(?m)^names *:", file.read_bytes())]
+        if len(found) > 1:
+            raise InputError(
+                f"{place}: {quoted(f.name for f in found)} each name classes. Keep one."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def read_yolo(
+    config: Location, options: ReadOptions, folder: Location | None = None
+) -> LabeledData:
+    """The pictures in `folder`, or else the config's training part. A picture without a label
+    file has no labels, as in YOLO."""
+    options.refuse_all(config, "a YOLO data set")
+    content = parse_yaml(read_text(config), config)
+    names = _class_names(content, config)
+    others = {}
+    if folder is None or folder.is_same(config.parent):
+        parts = {_PARTS[key]: _places(content, key, config) for key in _PARTS if content.get(key)}
+        if "train" not in parts:
+            raise InputError(f'{config}: there is no "train" key to say where the pictures are.')
+        places = parts.pop("train")
+        others = {
+            part: found[0].absolute
+            for part, found in parts.items()
+            if len(found) == 1 and found[0].is_dir() and not any(map(found[0].is_same, places))
+        }
+        log.info("%s: its training part is read. For another, name that part's folder.", config)
+    else:
+        places = [folder]
+    paths = [path for place in places for path in _listed(place)]
+    lists: label_cells.NameLists = [_classes(path, names) for path in paths]
+    labels = label_cells.from_lists(lists, config, list(names.values()))
+    top = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
+    return LabeledData(
+        paths,
+        labels.Y,
+        labels.names,
+        ids=[posixpath.relpath(path, top) for path in paths],
+        _source=str(folder or config),
+        _origin=Origin(other_parts=others),
+    )
+
+
+def _class_names(content: Any, config: Location) -> dict[str, str]:
+    names = content.get("names") if isinstance(content, dict) else None
+    names = dict(enumerate(names)) if isinstance(names, list) else names
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise InputError(
+            f'{config}: a YOLO config lists its classes under "names". Give a job file with --job.'
+        )
+    return {str(number): name for number, name in names.items()}
+
+
+def _places(content: dict[str, Any], key: str, config: Location) -> list[Location]:
+    """`path` is often that of another machine, and Roboflow writes ../ before its folders."""
+    here = Location.of(config.absolute).parent
+    root = Location.of(resolve(str(content.get("path") or "."), here))
+    places = []
+    for given in map(str, content[key] if isinstance(content[key], list) else [content[key]]):
+        tried = (resolve(given, root), resolve(given.removeprefix("../"), here))
+        found = [place for place in map(Location.of, tried) if place.is_dir() or place.is_file()]
+        if not found and key == "train":
+            raise FileNotFoundError(f'{config}: "{key}" names {tried[0]}, which is not there.')
+        places += found[:1]
+    return places
+
+
+def _listed(place: Location) -> list[str]:
+    if place.is_dir():
+        return [(place / name).absolute for name in pictures_in(place)]
+    lines = filter(None, map(str.strip, read_text(place).splitlines()))
+    return [resolve(line, place.parent) for line in lines]
+
+
+def _label_side(path: str) -> Location:
+    return Location.of("/labels/".join(path.rsplit("/images/", 1)))
+
+
+def _classes(picture: str, names: dict[str, str]) -> list[str]:
+    twin = _label_side(picture)
+    file = twin.parent / f"{twin.name.rpartition('.')[0]}.txt"
+    found = []
+    for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), start=1):
+        for first in line.split()[:1]:
+            if (name := names.get(first.removesuffix(".0"))) is None:
+                raise InputError(f'{file}, line {number}: the config has no class "{first[:20]}".')
+            found.append(name)
+    return sorted(set(found))

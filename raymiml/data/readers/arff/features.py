@@ -1,0 +1,68 @@
+"""ARFF values as features: a number as it is, and a nominal value as one 1 among zeros."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import quoted
+from raymiml.data.checks import LARGEST
+from raymiml.data.readers.arff.syntax import Attribute, Values
+
+_SWITCHES = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
+
+
+class Encoder:
+    """For the `picked` positions among `attributes`. One that is {0,1} stays one feature."""
+
+    def __init__(self, attributes: list[Attribute], picked: Sequence[int]) -> None:
+        self._attributes = attributes
+        self.names: list[str] = []
+        self.nominal: set[str] = set()
+        # Per attribute: its first column, and for a nominal one what each value puts there.
+        self._places: dict[int, tuple[int, dict[str | None, list[float]] | None]] = {}
+        for position in picked:
+            self._places[position] = len(self.names), self._add(attributes[position])
+        self._blank = np.zeros(len(self.names))
+        left_out = {p: attributes[p].left_out for p in picked if attributes[p].kind == "nominal"}
+        self.fill(self._blank, left_out, "the header")
+
+    def _add(self, attribute: Attribute) -> dict[str | None, list[float]] | None:
+        values = list(dict.fromkeys(attribute.values))
+        lowered = sorted(str(value).lower() for value in values)
+        if attribute.kind != "nominal" or lowered in (["0", "1"], ["false", "true"]):
+            self.names.append(attribute.name)
+            return {value: [0, _SWITCHES[str(value).lower()]] for value in values} or None
+        self.nominal.add(attribute.name)
+        self.names += [f"{attribute.name}={value}" for value in values]
+        return {value: [offset, 1] for offset, value in enumerate(values)}
+
+    def fill(self, row: np.ndarray, values: Values, place: str) -> None:
+        row[:] = self._blank
+        for position, value in values.items():
+            if position not in self._places:
+                continue
+            column, codes = self._places[position]
+            if codes is None:
+                row[column] = self._number(value, position, place)
+            elif value is None or value not in codes:
+                raise InputError(
+                    f'{place}: attribute "{self._attributes[position].name}" holds '
+                    f'"{"?" if value is None else value[:40]}", and not one of {quoted(codes)}.'
+                )
+            else:
+                row[column] = 0
+                row[column + int(codes[value][0])] = codes[value][1]
+
+    def _number(self, value: str | None, position: int, place: str) -> float:
+        try:
+            # Python would read 1_0 as ten.
+            if abs(number := float((value or "").replace("_", " "))) <= LARGEST:
+                return number
+        except ValueError:
+            pass
+        raise InputError(
+            f'{place}: attribute "{self._attributes[position].name}" holds '
+            f'"{"?" if value is None else value[:40]}", which is not a finite number. Fill it in, '
+            "or choose the other attributes with --features."
+        )

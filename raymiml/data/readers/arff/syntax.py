@@ -1,0 +1,168 @@
+"""ARFF as text: its attributes, and its rows cut into values. `arff.py` gives them meaning."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, quoted
+
+_QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+_DECLARATION = re.compile(rf"@(\w+)\s*({_QUOTED}|[^\s{{]*)\s*(.*)", re.DOTALL)
+_BARE = r"""(?!['"\s])(?:[^,\t%]|(?<! )%)*+"""
+_VALUE = re.compile(rf"\s*({_QUOTED}|{_BARE})[ ]*(,|\s*%.*|\t\s*,?|$)", re.DOTALL)
+_SPARSE_VALUE = re.compile(rf"""\s*(\d{{1,9}})\s+({_QUOTED}|[^,'"]+)\s*(?:,|$)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_KINDS = {
+    "numeric": "numeric",
+    "real": "numeric",
+    "integer": "numeric",
+    "string": "string",
+    "date": "string",
+    "relational": "relational",
+}
+
+# None is ARFF's missing value, an unquoted question mark.
+Row = list[str | None]
+# A sparse row gives only some attributes, by their positions.
+Values = dict[int, str | None]
+
+
+@dataclass
+class Attribute:
+    name: str
+    kind: str
+    values: Row = field(default_factory=list)
+    children: list["Attribute"] = field(default_factory=list)
+
+    @property
+    def left_out(self) -> str | None:
+        """What a sparse row leaves out is 0, which for a nominal attribute is its first value."""
+        return self.values[0] if self.kind == "nominal" else "0" if self.kind == "numeric" else ""
+
+
+@dataclass
+class Arff:
+    relation: str
+    attributes: list[Attribute]
+    # Each row's text, after the place that messages name: the file and the line.
+    rows: list[tuple[str, str]]
+
+
+def parse(text: str, source: str) -> Arff:
+    lines = _content_lines(text, source)
+    relation, attributes = _header(lines, source)
+    return Arff(relation, attributes, list(lines))
+
+
+def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
+        line = line.strip()
+        if line and not line.startswith("%"):
+            yield f"{source}, line {number}", line
+
+
+def _header(lines: Iterator[tuple[str, str]], source: str) -> tuple[str, list[Attribute]]:
+    relation = ""
+    attributes: list[Attribute] = []
+    current, seen = attributes, set()
+    for place, line in lines:
+        match = _DECLARATION.fullmatch(line)
+        keyword, name, rest = match.groups() if match else ("", "", "")
+        keyword = keyword.lower()
+        if keyword == "relation":
+            relation = f"{_unquote(name)} {rest}".strip()
+        elif keyword == "attribute":
+            attribute = _attribute(_unquote(name), rest, place)
+            if (id(current), attribute.name) in seen:
+                raise InputError(f'{place}: the attribute "{attribute.name}" is declared twice.')
+            seen.add((id(current), attribute.name))
+            current.append(attribute)
+            if attribute.kind == "relational":
+                if current is not attributes:
+                    raise InputError(f"{place}: a bag cannot hold another relational attribute.")
+                current = attribute.children
+        elif keyword == "end" and current is not attributes:
+            current = attributes
+        elif keyword == "data":
+            if current is not attributes:
+                raise InputError(f"{place}: @end {attributes[-1].name} must come before @data.")
+            if name and not name.startswith("%"):
+                raise InputError(f"{place}: the first row must start on the line after @data.")
+            return relation, attributes
+        else:
+            raise InputError(
+                f'{place}: expected @relation, @attribute or @data, but found "{line[:40]}". '
+                "Start a comment with %."
+            )
+    raise InputError(f"{source}: there is no @data line. The file is not ARFF, or it is cut short.")
+
+
+def _attribute(name: str, declared: str, place: str) -> Attribute:
+    if nominal := re.fullmatch(r"\{(.*)\}\s*(%.*)?", declared):
+        return Attribute(name, "nominal", _split(nominal[1], place))
+    word = re.split(r"[\s%]", declared)[0].lower()
+    if word not in _KINDS:
+        raise InputError(
+            f'{place}: attribute "{name}" has the type "{declared[:40]}". ARFF has {{a,b}} and '
+            f"{quoted(_KINDS)}. Quote a name that holds a space."
+        )
+    return Attribute(name, _KINDS[word])
+
+
+def split_row(line: str, attributes: list[Attribute], place: str) -> Values:
+    if line.startswith("{"):
+        return _sparse_row(line, attributes, place)
+    values = _split(line, place)
+    if len(values) != len(attributes):
+        raise InputError(
+            f"{place}: there are {counted(len(values), 'value')} for "
+            f"{counted(len(attributes), 'attribute')}. Give exactly one value for each, with "
+            "commas between them and points for decimals."
+        )
+    return dict(enumerate(values))
+
+
+def _split(line: str, place: str) -> Row:
+    if not any(mark in line for mark in "'\"%\t?"):
+        return [value.strip() for value in line.split(",")]
+    values: Row = []
+    position = 0
+    while match := _VALUE.match(line, position):
+        values.append(_value(match[1]))
+        if not match[2] or match[2].startswith("%"):
+            return values
+        position = match.end()
+    raise InputError(
+        f"{place}: value {len(values) + 1} opens a quote that does not close before a comma or "
+        "the end of the line. Instances in a bag are separated by the two characters \\n."
+    )
+
+
+def _sparse_row(line: str, attributes: list[Attribute], place: str) -> Values:
+    braces = re.fullmatch(r"\{(.*)\}\s*(%.*)?", line)
+    if not braces:
+        raise InputError(f"{place}: the sparse row has no closing brace.")
+    values: Values = {}
+    body, position = braces[1].strip(), 0
+    while position < len(body):
+        match = _SPARSE_VALUE.match(body, position)
+        if not match or int(match[1]) >= len(attributes) or int(match[1]) in values:
+            raise InputError(
+                f'{place}: cannot read the sparse row at "{body[position:][:30].strip()}". Each '
+                f"entry is a new index from 0 to {len(attributes) - 1}, a space and a value."
+            )
+        values[int(match[1])] = _value(match[2])
+        position = match.end()
+    return values
+
+
+def _value(token: str) -> str | None:
+    token = token.strip()
+    return None if token == "?" else _unquote(token)
+
+
+def _unquote(token: str) -> str:
+    if len(token) < 2 or token[0] not in "'\"" or token[-1] != token[0]:
+        return token
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])

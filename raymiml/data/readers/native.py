@@ -1,0 +1,206 @@
+"""The native layout: a Parquet or Arrow table with a row per sample."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymiml.core import limits
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, quoted, suggestion
+from raymiml.data.dataset import LabeledData, in_natural_order
+from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.picture_paths import resolve
+from raymiml.data.readers.tables.table import is_list, is_vector, refuse_repeated
+from raymiml.storage.location import Location
+
+_SAMPLE_COLUMNS = ("instances", "features", "path")
+
+
+def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
+    """It has a column of lists of numbers, or of paths beside lists of names."""
+    lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
+    has_other_columns = not {"id", "group", *_SAMPLE_COLUMNS}.issuperset(schema.names)
+    has_list_of_labels = not lists.keys().isdisjoint(options.labels or ["labels"])
+    if has_other_columns and not has_list_of_labels and any(map(is_vector, schema.types)):
+        return False
+    if "instances" in schema.names or not lists.keys().isdisjoint(options.features or ["features"]):
+        return True
+    has_paths = "path" in schema.names and not any(map(pa.types.is_floating, schema.types))
+    return (has_paths and "labels" in lists) or any(map(is_list, lists.values()))
+
+
+def from_table(
+    table: pa.Table, options: ReadOptions, source: str, folder: Location, n_before: int = 0
+) -> LabeledData:
+    """`folder` is where the paths of pictures start. n_before: the file's rows before these."""
+    options.refuse_label_file(source, "a table in the native layout")
+    present = table.column_names
+    refuse_repeated(present, source)
+    if table.num_rows == 0:
+        raise InputError(f"{source}: there are no samples.")
+
+    def column(named: str | None, usual: str) -> Any:
+        require_names([named] if named else [], present, source, "column")
+        return _values(table, named or usual, source) if (named or usual) in present else None
+
+    sample_column = _sample_column(present, options, source)
+    paths = _paths(table, sample_column, source)
+    ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
+    Y, label_names, open_labels = _labels(table, options, ids, source)
+    X = (
+        [resolve(p, folder) for p in paths]
+        if paths
+        else _samples(table, sample_column, ids, source)
+    )
+    instance_labels = column(None, "instance_labels")
+    if instance_labels:
+        instance_labels = [
+            given or [None] * len(np.atleast_2d(bag))
+            for given, bag in zip(instance_labels, X, strict=True)
+        ]
+    return LabeledData(
+        X,
+        Y,
+        label_names,
+        _listed(table, "feature_names", source),
+        ids,
+        groups=column(options.group, "group"),
+        instance_labels=instance_labels,
+        _source=source,
+        _open_labels=open_labels,
+    )
+
+
+def _values(table: pa.Table, name: str, source: str) -> list[Any]:
+    try:
+        return list(table[name].to_pylist())
+    except (pa.ArrowException, OverflowError, ValueError) as error:
+        raise InputError(f'{source}: column "{name}" cannot be read: {error}.') from error
+
+
+def _sample_column(present: list[str], options: ReadOptions, source: str) -> str:
+    require_names(options.features or [], present, source, "column")
+    found = options.features or [name for name in _SAMPLE_COLUMNS if name in present]
+    if not options.features and len(found) > 1 and "path" in found:
+        # Beside bags or vectors, a path says which file they were made from.
+        found = found[:-1]
+    if len(found) != 1:
+        raise InputError(
+            f"{source}: the samples must be in exactly one column, called one of "
+            f"{quoted(_SAMPLE_COLUMNS)} or named with --features. It has {quoted(present)}."
+        )
+    return found[0]
+
+
+def _paths(table: pa.Table, name: str, source: str) -> list[str] | None:
+    is_text = table[name].type in (pa.string(), pa.large_string(), pa.string_view())
+    if not is_text or name in _SAMPLE_COLUMNS[:-1]:
+        return None
+    paths = _values(table, name, source)
+    if blank := [row for row, path in enumerate(paths, start=1) if not path]:
+        raise InputError(f'{source}, row {blank[0]}: column "{name}" holds no path.')
+    return paths
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
+
+
+def _samples(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
+    """Bags as views of one array, or vectors, with no Python object per number."""
+    cells = table[name].combine_chunks()
+    is_bags = is_list(cells.type) and is_list(cells.type.value_type)
+    rows = cells.flatten() if is_bags else cells
+    numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
+    if not is_list(rows.type) or not any(test(rows.type.value_type) for test in numeric):
+        raise InputError(
+            f'{source}: column "{name}" has the type {cells.type}. Bags are lists of lists of '
+            "numbers, and vectors are lists of numbers."
+        )
+    if cells.null_count:
+        row = pc.index(cells.is_null(), True).as_py()
+        hint = " Write a bag without instances as an empty list." if is_bags else ""
+        raise InputError(f'{source}: sample "{ids[row]}" has no value in column "{name}".{hint}')
+
+    ends = np.cumsum(_lengths(cells)) if is_bags else np.arange(1, len(cells) + 1)
+    widths = _lengths(rows)
+    width = int(np.bincount(widths).argmax()) if len(widths) else 0
+    if (widths != width).any():
+        row = int(np.argmax(widths != width))
+        sample = int(np.searchsorted(ends, row, side="right"))
+        place = f'sample "{ids[sample]}"'
+        if is_bags:
+            place = f'bag "{ids[sample]}", instance {row + 1 - (ends[sample - 1] if sample else 0)}'
+        raise InputError(
+            f"{source}: {place} has {counted(widths[row], 'feature')}, but most have {width}. "
+            "All must have the same features."
+        )
+    values = rows.flatten()
+    if values.type != pa.float32():
+        values = values.cast(pa.float64(), safe=False)
+    matrix = values.to_numpy(zero_copy_only=False).reshape(len(rows), width)
+    return np.split(matrix, ends[:-1]) if is_bags else matrix
+
+
+def _labels(
+    table: pa.Table, options: ReadOptions, ids: list[Any], source: str
+) -> tuple[np.ndarray | None, list[str] | None, bool]:
+    """Y, the label names, and whether those are merely the names that occur."""
+    require_names(options.labels or [], table.column_names, source, "column")
+    if options.labels and len(options.labels) > 1:
+        raise InputError(f"{source}: --labels takes the one column that holds lists of names.")
+    name = options.labels[0] if options.labels else "labels"
+    if name not in table.column_names:
+        return None, None, False
+    present = _name_lists(table, name, source)
+    unknown = _name_lists(table, "unknown", source) if "unknown" in table.column_names else []
+    declared = _listed(table, "label_names", source)
+    names = declared or in_natural_order({name for row in present + unknown for name in row or ()})
+    if not names and None in present:
+        return None, None, False
+
+    position = {label: column for column, label in enumerate(names)}
+    limits.require_numbers(len(ids) * len(names), source)
+    Y = np.zeros((len(ids), len(names)), dtype=np.float32)
+    Y[[row is None for row in present]] = np.nan
+    for lists, value in ((present, 1.0), (unknown, np.nan)):
+        for row, labels in enumerate(lists):
+            for label in labels or ():
+                place = f'{source}: sample "{ids[row]}" has the label "{label}"'
+                if label not in position:
+                    raise InputError(
+                        f"{place}, which the file's label_names lack. {suggestion(label, names)}"
+                    )
+                if lists is unknown and Y[row, position[label]] == 1:
+                    raise InputError(f'{place} in both "{name}" and "unknown". Keep one.')
+                Y[row, position[label]] = value
+    return Y, names, not declared
+
+
+def _name_lists(table: pa.Table, name: str, source: str) -> list[list[str] | None]:
+    cells = _values(table, name, source)
+    for number, cell in enumerate(cells, start=1):
+        if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
+            raise InputError(
+                f'{source}, row {number}: column "{name}" holds {cell!r:.60}. It takes a list of '
+                'label names as text, such as ["owl", "wren"].'
+            )
+    return cells
+
+
+def _listed(table: pa.Table, key: str, source: str) -> list[str] | None:
+    """The JSON list of names under `key` in the schema's metadata."""
+    text = (table.schema.metadata or {}).get(key.encode())
+    if text is None:
+        return None
+    problem = f'{source}: the metadata key "{key}" must be a JSON list of names.'
+    try:
+        names = json.loads(text)
+    except ValueError as error:
+        raise InputError(problem) from error
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(problem)
+    return names

@@ -1,0 +1,51 @@
+"""The reader's keywords, which say what a file does not make evident."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import suggestion
+from raymiml.storage.location import Location
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`read_dataset`'s `labels` is either `label_file` or the names in `labels`."""
+
+    label_file: Location | None = None
+    labels: Sequence[str] | None = None
+    features: Sequence[str] | None = None
+    id: str | None = None
+    group: str | None = None
+    # The names that a model knows, which settle what would otherwise be ambiguous.
+    expected_features: Sequence[str] = field(default=(), compare=False)
+    expected_labels: Sequence[str] = field(default=(), compare=False)
+    # For prediction, which a table's labels and groups should not be able to stop.
+    samples_only: bool = field(default=False, compare=False)
+
+    def refuse_label_file(self, source: object, form: str) -> None:
+        if self.label_file:
+            raise InputError(
+                f"{source}: {form} holds its own labels, so {self.label_file} cannot be used. "
+                "Leave out --labels, or give it names from the file."
+            )
+
+    def refuse_all(self, source: object, form: str) -> None:
+        if self != ReadOptions():
+            raise InputError(f"{source}: {form} takes no --labels, --features, --id or --group.")
+
+
+class UnknownNameError(InputError):
+    """A keyword names a column or variable that the file does not have."""
+
+    name = ""
+
+
+def require_names(wanted: Iterable[str], known: Collection[str], source: object, noun: str) -> None:
+    for name in wanted:
+        if name not in known:
+            error = UnknownNameError(
+                f'{source}: there is no {noun} "{name}". {suggestion(name, known)}'
+            )
+            error.name = name
+            raise error

@@ -1,0 +1,125 @@
+"""A file's samples some at a time, so that predicting needs no more memory for a longer file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from raymiml.core.executor import blocks
+from raymiml.data.dataset import LabeledData
+from raymiml.data.readers import native
+from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.delimited import text_tables
+from raymiml.data.readers.tables.reader import read_table
+from raymiml.data.readers.tables.roles import find_roles
+from raymiml.data.readers.tables.table import Table
+from raymiml.storage import parquet
+from raymiml.storage.location import Location
+
+# A smaller file is read whole.
+LEAST_BYTES = 2**22
+_NUMBERS_PER_PIECE = 2**20
+_MOST_SAMPLES = 4096
+_PICTURES_PER_PIECE = 256
+
+
+class ScatteredError(Exception):
+    """A bag's rows lie apart, so the file has to be read whole."""
+
+
+def whole_in_pieces(data: LabeledData) -> Iterator[LabeledData]:
+    size = _PICTURES_PER_PIECE if data.kind == "pictures" else _MOST_SAMPLES
+    return (data[block] for block in blocks(len(data), size))
+
+
+def without_spare_rows(data: LabeledData) -> LabeledData:
+    """A piece that does not drag the whole file's carried columns along to a worker."""
+    if data._origin.carried is None:
+        return data
+    origin = replace(
+        data._origin, carried=data._origin.carried.take(np.concatenate(data._rows) - 1)
+    )
+    rows = np.split(np.arange(len(origin.carried)) + 1, np.cumsum(list(map(len, data._rows)))[:-1])
+    return replace(data, _origin=origin, _rows=rows, _verified=data.X)
+
+
+def read_samples(path: str, options: ReadOptions) -> LabeledData:
+    return read_with(path, replace(options, samples_only=True))
+
+
+def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[LabeledData]:
+    """Pieces of a large table of numbers, or else all of the file."""
+    source, options = Location.of(path), replace(options, samples_only=True)
+    n_bytes = source.filesystem.get_file_info(source.path).size or 0
+    ending = source.name.lower().rpartition(".")[2]
+    if n_bytes < LEAST_BYTES or ending not in _STREAMS:
+        return read_with(path, options)
+    pieces = _STREAMS[ending](source, options)
+    # The first is read now, so that a wrong keyword is noticed where it can be dropped.
+    first = next(pieces, None)
+    return read_with(path, options) if first is None else _after(first, pieces)
+
+
+def _after(first: LabeledData, rest: Iterator[LabeledData]) -> Iterator[LabeledData]:
+    yield first
+    del first
+    yield from rest
+
+
+def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
+    with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
+        size = _NUMBERS_PER_PIECE * file.metadata.num_rows // max(1, parquet.n_values(file))
+        batches = file.iter_batches(max(1, min(size, _MOST_SAMPLES)), use_threads=False)
+        tables = (pa.Table.from_batches([batch]) for batch in batches)
+        if not native.is_native(file.schema_arrow, options):
+            yield from _whole_bags(
+                (Table.of(t, str(source), source.parent) for t in tables), options
+            )
+        elif not {"instances", "features"}.isdisjoint(file.schema_arrow.names):
+            n_before = 0
+            for table in tables:
+                table.validate(full=True)
+                yield native.from_table(table, options, str(source), source.parent, n_before)
+                n_before += len(table)
+
+
+def _from_text(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
+    return _whole_bags(text_tables(source, _NUMBERS_PER_PIECE // 4), options)
+
+
+def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[LabeledData]:
+    """Each table's last bag waits for the next table, in which it may go on."""
+    roles, waiting, n_before = None, None, 0
+    seen: set[int] = set()
+
+    def read(table: Table, cells: pa.Table) -> LabeledData:
+        nonlocal n_before
+        assert roles
+        data = read_table(table.part(cells, n_before), options, roles)
+        n_before, n_seen = n_before + len(cells), len(seen)
+        seen.update(map(hash, data.ids if roles.id else ()))
+        if roles.id and len(seen) < n_seen + len(data):
+            raise ScatteredError
+        return data
+
+    for table in tables:
+        roles = roles or find_roles(table, options)
+        if roles.path:
+            return
+        cells = table.cells if waiting is None else pa.concat_tables([waiting, table.cells])
+        codes = (
+            table.part(cells, n_before).coded(roles.id)[0] if roles.id else np.arange(len(cells))
+        )
+        n_ready = int(np.argmax(codes == codes[-1]))
+        if (codes[n_ready:] != codes[-1]).any():
+            raise ScatteredError
+        waiting = cells.slice(n_ready)
+        if n_ready:
+            yield read(table, cells.slice(0, n_ready))
+    if waiting is not None:
+        yield read(table, waiting)
+
+
+_STREAMS = {"parquet": _from_parquet, **dict.fromkeys(("csv", "tsv", "txt"), _from_text)}

@@ -1,0 +1,1 @@
+"""Tables with a row per instance or per sample: CSV, Parquet or in memory."""

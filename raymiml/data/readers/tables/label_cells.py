@@ -1,0 +1,200 @@
+"""Labels as people type them: a 0/1 column each, or one column that lists names."""
+
+import ast
+import logging
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from raymiml.core import limits
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import quoted
+from raymiml.data.dataset import in_natural_order
+from raymiml.data.readers.tables.number_cells import MISSING
+from raymiml.data.readers.tables.table import Table, as_text, first_row
+
+log = logging.getLogger(__name__)
+
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "y", "x"), 1.0),
+    **dict.fromkeys(("false", "no", "n"), 0.0),
+    **dict.fromkeys((*MISSING, "none"), np.nan),
+}
+_SEPARATORS = ";|,"
+NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class", "species")
+
+NameLists = list[list[str] | None]
+
+
+class Labels(NamedTuple):
+    """is_open: the names are merely those that occur."""
+
+    Y: np.ndarray
+    names: list[str]
+    is_open: bool = False
+
+
+@lru_cache(maxsize=1024)
+def label_value(text: str) -> float | None:
+    """1, 0 or -1; NaN for not checked; None for text that is no such thing."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        number = float(text.replace(",", ".").replace("_", " "))
+    except ValueError:
+        return None
+    return number if number in (-1, 0, 1) else None
+
+
+def mostly_marks(texts: Sequence[str]) -> bool:
+    """Most of these read as present or absent."""
+    values = [label_value(text) for text in texts]
+    return sum(value in (-1, 0, 1) for value in values) > values.count(None)
+
+
+def lists_names(table: Table, columns: Sequence[str]) -> bool:
+    if len(columns) != 1:
+        return False
+    texts = table.sample(columns[0])
+    has_class_numbers = any(text.isdecimal() and label_value(text) is None for text in texts)
+    return not mostly_marks(texts) or (has_class_numbers and columns[0].lower() in NAME_COLUMNS)
+
+
+def from_columns(table: Table, names: Sequence[str]) -> Labels:
+    """A row of Y for each of the table's."""
+    Y = np.empty((len(names), table.cells.num_rows), dtype=np.float32)
+    blanks = []
+    for row, name in zip(Y, names, strict=True):
+        codes, texts = table.coded(name)
+        values = [label_value(text) for text in texts]
+        if None in values:
+            code = values.index(None)
+            raise InputError(
+                f'{table.place(first_row(codes, code))}: label "{name}" is "{texts[code][:40]}". '
+                "Use 1 for present, 0 for absent and ? for not checked. If the column is no label, "
+                "name the labels with --labels."
+            )
+        np.take(np.array(values, dtype=np.float32), codes, out=row)
+        blanks += [(row, codes == texts.index(""))] if "" in texts else []
+    if blanks:
+        only_marks = (Y == 1).any() and not (Y <= 0).any()
+        for row, is_blank in blanks if only_marks else ():
+            row[is_blank] = 0
+        meaning = "absent, since no cell says 0" if only_marks else "not checked"
+        n_blank = sum(is_blank.sum() for _, is_blank in blanks)
+        log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meaning)
+    return Labels(Y.T, list(names))
+
+
+def name_lists(
+    table: Table, name: str, known: Collection[str] = ()
+) -> tuple[np.ndarray, NameLists]:
+    """Each row's number among some lists of names. None is a row that was not checked.
+
+    known: a model's labels, which settle whether a space separates names.
+    """
+    if table.is_list(name):
+        cells = table.cells[name].to_pylist()
+        return np.arange(len(cells)), [c and [as_text(item) for item in c] for c in cells]
+    codes, texts = table.coded(name)
+    plain = [text for text in texts if not text.startswith(("[", "{", "('"))]
+    marks = [mark for mark in _SEPARATORS if not any(mark in label for label in known)]
+    separator = next((mark for mark in marks if any(mark in text for text in plain)), None)
+    if separator is None and _words_are_labels(plain, known):
+        log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
+        separator = " "
+    lists: NameLists = []
+    for code, text in enumerate(texts):
+        try:
+            is_unchecked = text and text.lower() in MISSING and text not in known
+            lists.append(None if is_unchecked else _split(text, separator))
+        except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            raise InputError(
+                f'{table.place(first_row(codes, code))}: column "{name}" holds {text[:60]!r}, '
+                "which cannot be read. Write names on one line with ; between them, and close "
+                "every quote."
+            ) from None
+    if unchecked := [text for text, row in zip(texts, lists, strict=True) if row is None]:
+        log.info('%s: %s in "%s" means not checked.', table.source, quoted(unchecked), name)
+    _check_spelling({label for row in lists for label in row or ()}, table.source, name)
+    return codes, lists
+
+
+def _words_are_labels(texts: Sequence[str], known: Collection[str]) -> bool:
+    """Cells that outnumber their words are combinations of them, and not names with spaces."""
+    cells = set(filter(None, texts))
+    words = {word for cell in cells for word in cell.split()}
+    spaced = [cell for cell in cells if " " in cell]
+    if known:
+        are_known = any(set(cell.split()) <= set(known) for cell in spaced)
+        return are_known and not any(" " in label for label in known)
+    if all(re.fullmatch(r"-?\d+", word) for word in words):
+        return bool(spaced)
+    return len(cells) > len(words)
+
+
+def _split(text: str, separator: str | None) -> list[str]:
+    if "\n" in text or "\r" in text:
+        raise ValueError(text)
+    if not text.startswith(("[", "{", "('")):
+        parts = text.split(separator) if separator else [text]
+    elif not {"'", '"'} & set(text) and text[-1] in "]}":
+        parts = re.split("[,;|]" if re.search("[^-0-9 ]", text[1:-1]) else " ", text[1:-1])
+    else:
+        # pandas writes a list as Python does, and an array without the commas.
+        parts = ast.literal_eval(text.replace("' '", "', '"))
+        if not isinstance(parts, list | tuple | set) or not all(type(p) is str for p in parts):
+            raise ValueError(text)
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _check_spelling(labels: set[str], source: str, name: str) -> None:
+    for label in sorted(labels):
+        for mark in _SEPARATORS:
+            if mark in label and any(part.strip() in labels for part in label.split(mark)):
+                raise InputError(
+                    f'{source}: "{label}" in column "{name}" could be one label or several, '
+                    "since other cells separate labels in another way. Use ; throughout."
+                )
+    spellings = defaultdict(list)
+    for label in sorted(labels):
+        spellings[label.casefold()].append(label)
+    if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
+        message = f"{source}: {quoted(twins)} differ only in case, and are separate labels."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    if joined := [x for x in sorted(labels) if " " in x and labels.issuperset(x.split())]:
+        message = f"{source}: {quoted(joined)} are read as one label each. Put ; between two."
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -> Labels:
+    names = list(declared) or in_natural_order({label for row in lists for label in row or ()})
+    are_marks = all(label_value(name) in (-1, 0, 1) for name in names)
+    if are_marks and any(len(row) > len(set(row)) for row in filter(None, lists)):
+        raise InputError(
+            f"{source}: the labels are lists of 0 and 1, which have no names. Give each label a "
+            "column of its own, or list the names of those that are present."
+        )
+    limits.require_numbers(len(lists) * len(names), source)
+    position = {name: column for column, name in enumerate(names)}
+    Y = np.zeros((len(lists), len(names)), dtype=np.float32)
+    for row, labels in enumerate(lists):
+        if labels is None:
+            Y[row] = np.nan
+        else:
+            Y[row, [position[label] for label in labels]] = 1
+    return Labels(Y, names, not declared)
+
+
+def united(keys: Sequence[str], lists: NameLists) -> dict[str, list[str] | None]:
+    """Tags often come a row each. Here each key has the labels of all its rows."""
+    by_key: dict[str, list[str] | None] = {}
+    for key, labels in zip(keys, lists, strict=True):
+        before = by_key.get(key)
+        by_key[key] = before if labels is None else [*(before or ()), *labels]
+    return by_key

@@ -1,0 +1,271 @@
+"""Which of a table's columns are ids, features and labels. What is not evident is refused."""
+
+import logging
+import re
+import warnings
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import quoted
+from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.label_cells import (
+    NAME_COLUMNS,
+    label_value,
+    lists_names,
+    mostly_marks,
+)
+from raymiml.data.readers.tables.number_cells import MISSING, holds_numbers
+from raymiml.data.readers.tables.table import ROW_NAMES, Table, name_key
+
+log = logging.getLogger(__name__)
+
+BAG_NAMES = ("bag", "bag_id", "bagid", "bag_name")
+_ID_NAMES = (
+    *BAG_NAMES,
+    *(
+        f"{noun}{end}"
+        for noun in ("recording", "rec", "clip", "sample", "image")
+        for end in ("_id", "")
+    ),
+    *("id", "file", "filename", "file_name", "path"),
+)
+_INSTANCE_NAMES = ("instance_id", "instance", "segment_id", "segment", "id")
+_FILE_NAME = re.compile(r"\.\w{3,4}$")
+_CARRIED = re.compile(
+    r"(?i)((start|begin|end|stop|onset|offset)([ _-]?time)?|t[ _]?(start|end)|time(stamp)?)"
+    r"([ _-]?\(?(s|ms|secs?|seconds)\)?)?|date|site|night|patient|group|fold|split"
+    r"|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"
+)
+
+
+@dataclass
+class Roles:
+    """`path` is set for pictures. `nominal` are among the features."""
+
+    id: str | None = None
+    group: str | None = None
+    instance: str | None = None
+    path: str | None = None
+    labels: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    nominal: set[str] = field(default_factory=set)
+    carried: list[str] = field(default_factory=list)
+
+
+def is_carried(name: str) -> bool:
+    return _CARRIED.fullmatch(name_key(name)) is not None
+
+
+def is_special_name(name: str) -> bool:
+    usual = (*_ID_NAMES, *_INSTANCE_NAMES, *NAME_COLUMNS)
+    return name_key(name) in usual or is_carried(name)
+
+
+def find_roles(table: Table, options: ReadOptions) -> Roles:
+    roles = Roles(
+        id=options.id and table.require(options.id),
+        group=table.require(options.group) if options.group else table.find("group"),
+        labels=table.matching(options.labels or ()),
+        features=table.matching(options.features or ()),
+    )
+    taken = {roles.id, roles.group, *roles.labels}
+    roles.features = [name for name in roles.features if name not in taken]
+    _use_expected(table, options, roles)
+    roles.features = roles.features or [n for n in table.names if re.search(r"\[\d+\]$", n)]
+
+    def free() -> list[str]:
+        used = {roles.id, roles.group, roles.instance, roles.path, *roles.labels, *roles.features}
+        return [name for name in table.names if name not in used]
+
+    roles.path = _picture_column(table, roles, free())
+    if roles.path:
+        roles.features, roles.id = [], roles.id or table.find("id")
+    else:
+        roles.id = roles.id or _id_column(table, free())
+        roles.instance = next((n for n in map(table.find, _INSTANCE_NAMES) if n in free()), None)
+    is_settled = options.label_file or (options.samples_only and (roles.path or roles.features))
+    if not roles.labels and not is_settled:
+        roles.labels = _label_columns(table, roles, free())
+    if not roles.path and not roles.features:
+        numeric = [name for name in free() if _could_be_feature(table, name)]
+        roles.features = _apart_from_labels(table, [n for n in numeric if not is_carried(n)], roles)
+        if not roles.features:
+            raise InputError(
+                f"{table.source}: none of the columns {quoted(table.names)} is left for features "
+                "or for pictures' paths. Name them with --features."
+            )
+    roles.nominal |= {name for name in roles.features if not _could_be_feature(table, name)}
+    roles.group = None if options.samples_only else roles.group
+    roles.carried = free()
+    roles.labels = [] if options.samples_only else roles.labels
+    return roles
+
+
+def _apart_from_labels(table: Table, numeric: list[str], roles: Roles) -> list[str]:
+    """0/1 columns beside the labels are labels that were not asked for: no fair features."""
+    if not roles.labels or lists_names(table, roles.labels):
+        return numeric
+    labels, ordered = set(roles.labels), [n for n in table.names if n in {*numeric, *roles.labels}]
+    runs = groupby(ordered, lambda name: name in labels or _only_marks(table, name))
+    beside = {n for _, names in runs if not labels.isdisjoint(run := list(names)) for n in run}
+    features = [name for name in numeric if name not in beside] or numeric
+    counts = [
+        n for n in features if all(map(str.isdecimal, texts := table.sample(n))) and "0" in texts
+    ]
+    neighbours = {n for pair in pairwise(ordered) if beside.intersection(pair) for n in pair}
+    if 2 * len(counts) <= len(features) and (odd := [n for n in counts if n in neighbours]):
+        warnings.warn(
+            f"{table.source}: {quoted(odd)} holds counts and stands beside the labels, but is read "
+            "as a feature. If it is a label, write it as 0 and 1.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return features
+
+
+def _use_expected(table: Table, options: ReadOptions, roles: Roles) -> None:
+    """A model's names for features and labels settle which columns are which."""
+    if not roles.labels and not options.label_file:
+        roles.labels = list(filter(None, map(table.find, options.expected_labels)))
+    plain = [table.find(name) for name in options.expected_features]
+    stems = [
+        found or table.find(name.partition("=")[0])
+        for found, name in zip(plain, options.expected_features, strict=True)
+    ]
+    if stems and all(stems):
+        roles.features = list(dict.fromkeys(filter(None, stems)))
+        roles.nominal = set(roles.features).difference(plain)
+
+
+def _could_be_feature(table: Table, name: str) -> bool:
+    return holds_numbers(table, name) or _is_switch(table.sample(name))
+
+
+def _is_switch(texts: list[str]) -> bool:
+    return {text.lower() for text in texts} <= {"true", "false"}
+
+
+def _picture_column(table: Table, roles: Roles, free: list[str]) -> str | None:
+    if headless := [name for name in table.names if is_picture_name(name)]:
+        raise InputError(
+            f'{table.source}, line 1: "{headless[0]}" stands where a header should. Start the '
+            "file with a row such as: path,labels"
+        )
+    candidates = roles.features or [*free, *filter(None, [roles.id])]
+    texts = [name for name in candidates if not holds_numbers(table, name)]
+    found = [name for name in texts if any(map(is_picture_name, table.sample(name)))]
+    numbers = [name for name in free if holds_numbers(table, name)]
+    real = [n for n in numbers if any(re.search(r"[.,]\d*[1-9]", x) for x in table.sample(n))]
+    named = table.find("path")
+    is_other_file = named and numbers and any(map(_FILE_NAME.search, table.sample(named)))
+    if named in texts and (named in found or not (real or is_other_file)):
+        found = [str(named)]
+    if not found or len(roles.features) > 1 or (real and found == [roles.id]):
+        return None
+    if len(found) > 1:
+        raise InputError(
+            f"{table.source}: exactly one column must hold the pictures' paths. Call it "
+            f'"path", or pick one of {quoted(found)} with --features.'
+        )
+    if real and not roles.features:
+        raise InputError(
+            f'{table.source}: the samples could be the pictures in "{found[0]}", or the numbers in '
+            f"{quoted(real, 3)}. Give --features {found[0]} for the one, or --id {found[0]} for "
+            "the other."
+        )
+    return found[0]
+
+
+def _id_column(table: Table, free: list[str]) -> str | None:
+    if named := next((name for name in map(table.find, _ID_NAMES) if name in free), None):
+        return named
+    for name in free:
+        if name.lower() in NAME_COLUMNS or table.is_list(name):
+            continue
+        is_numeric, texts = holds_numbers(table, name), table.sample(name)
+        if (mostly_marks(texts) and name != ROW_NAMES) or set(map(str.lower, texts)) <= set(
+            MISSING
+        ):
+            continue
+        is_id_like = name_key(name).endswith("_id") or name == ROW_NAMES
+        if not is_id_like and (is_numeric or is_carried(name)):
+            continue
+        if len(table.coded(name)[1]) == table.cells.num_rows:
+            return name
+        raise InputError(
+            f'{table.source}: the rows could be instances of the bags named in "{name}", or each '
+            f'a sample of its own. Give --id "{name}" for bags. For samples, add a column "id" '
+            "that tells the rows apart."
+        )
+    return None
+
+
+def _label_columns(table: Table, roles: Roles, free: list[str]) -> list[str]:
+    if table.n_labels:
+        return table.names[-table.n_labels :]
+    listed = [n for n in free if n.lower() in NAME_COLUMNS and lists_names(table, [n])]
+    columns = [n for n in free if n not in listed and not is_carried(n)]
+    if roles.path or roles.features:
+        marks = [name for name in columns if mostly_marks(table.sample(name))]
+        # Among 0/1 columns, one that holds nothing is a label that nobody marked.
+        marks = [n for n in columns if n in marks or (marks and _only_marks(table, n))]
+    else:
+        marks = _marks_among_features(table, columns, roles.id, bool(listed))
+    if len(listed) + bool(marks) > 1:
+        readings = [f'the names in "{name}"' for name in listed]
+        readings += [f"the 0/1 columns {quoted(marks)}"] if marks else []
+        raise InputError(
+            f"{table.source}: the labels could be {' or '.join(readings)}. Pick with --labels."
+        )
+    return listed or marks
+
+
+def _only_marks(table: Table, name: str) -> bool:
+    if table.is_list(name) or None in map(label_value, table.sample(name)):
+        return False
+    return None not in map(label_value, table.coded(name)[1])
+
+
+def _marks_among_features(
+    table: Table, columns: list[str], id_column: str | None, has_names: bool
+) -> list[str]:
+    """0/1 columns are labels if they stand together at one end, or are constant in every bag."""
+    marks = {name for name in columns if _only_marks(table, name)}
+    numeric = [name for name in columns if name not in marks and holds_numbers(table, name)]
+    nearly = [n for n in columns if n not in marks and mostly_marks(table.sample(n))]
+    if 2 * len(nearly) <= len(set(nearly + numeric)):
+        # Probably labels with a slip in them, which is named when they are read.
+        marks.update(nearly)
+    ordered = [name for name in columns if name in marks or name in numeric]
+    runs = [list(run) for is_mark, run in groupby(ordered, marks.__contains__) if is_mark]
+    runs = [run for run in runs if any(any(table.sample(name)) for name in run)]
+    found = [name for run in runs for name in run]
+    if not found:
+        return []
+    if has_names and all(len(table.coded(name)[1]) == 1 for name in found):
+        return []
+    steady = _steady_in_bags(table, found, id_column)
+    if has_names and steady == []:
+        return []
+    is_at_an_end = len(runs) == 1 and (found[0] == ordered[0]) != (found[-1] == ordered[-1])
+    if is_at_an_end or steady == found or (len(runs) > 1 and steady == runs[-1]):
+        return found if is_at_an_end else steady or []
+    raise InputError(
+        f"{table.source}: each of the 0/1 columns {quoted(found)} could be a label or a feature. "
+        "Name the labels with --labels, or the features with --features."
+    )
+
+
+def _steady_in_bags(table: Table, names: list[str], id_column: str | None) -> list[str] | None:
+    """None if there are no bags of several rows to tell by."""
+    owners, ids = table.coded(id_column) if id_column else (np.empty(0, int), [])
+    if len(ids) == len(owners):
+        return None
+    some_row = np.empty(len(ids), dtype=int)
+    some_row[owners] = np.arange(len(owners))
+    mates = some_row[owners]
+    return [n for n in names if np.array_equal(codes := table.coded(n)[0], codes[mates])]

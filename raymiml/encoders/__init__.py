@@ -1,0 +1,1 @@
+"""Pictures become features, through a timm backbone."""

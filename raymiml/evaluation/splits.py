@@ -1,0 +1,90 @@
+"""Splits that give each part its share of every label, and never cut a group."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.messages import counted
+
+# With few groups, the order of placing them decides the balance, so several orders are tried.
+_GROUP_ATTEMPTS = 8
+
+
+def stratified_parts(
+    Y: np.ndarray,
+    shares: Sequence[float],
+    rng: np.random.Generator,
+    groups: Sequence[str] | None = None,
+) -> np.ndarray:
+    """The part of each sample, as an index into `shares`. No part with a share is left empty.
+
+    A unit is a group, or a sample when there are none. Units are placed one by one, those with
+    rare labels first, where they add least to the chi-square distance between the counts that
+    the parts have and the counts that they should have.
+    """
+    wanted = np.flatnonzero(np.asarray(shares) > 0)
+    share = np.asarray(shares, dtype=float)[wanted] / sum(shares)
+    unit_of = np.arange(len(Y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(unit_of)
+    if len(sizes) < len(share):
+        raise InputError(
+            f"{counted(len(sizes), 'sample' if groups is None else 'group')} cannot fill "
+            f"{len(share)} parts of a split. Give more data, or set split.validation or "
+            "split.test to 0."
+        )
+    membership = sparse.csr_array((np.ones(len(Y)), (unit_of, np.arange(len(Y)))))
+    counts = (membership @ sparse.csr_array(Y == 1, dtype=float)).tocsr()
+    n_attempts = 1 if len(sizes) == len(Y) or len(sizes) > 2000 else _GROUP_ATTEMPTS
+    attempts = [_place(counts, sizes, share, rng) for _ in range(n_attempts)]
+    part_of_unit, _ = min(attempts, key=lambda attempt: attempt[1])
+    return np.asarray(wanted[part_of_unit][unit_of])
+
+
+def _place(
+    counts: sparse.csr_array, sizes: np.ndarray, share: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """One greedy placing of all units, and its distance from perfect balance."""
+    totals = np.maximum(counts.sum(axis=0), 1)
+    units = [slice(*ends) for ends in zip(counts.indptr[:-1], counts.indptr[1:], strict=True)]
+    # The greatest share of any one label, or of all samples, that a unit carries.
+    weight = (counts / totals).max(axis=1).toarray().ravel()
+    weight = np.maximum(weight, sizes / sizes.sum())
+    if sizes.max() > 1:
+        weight *= rng.uniform(0.5, 1.5, len(sizes))
+    order = np.lexsort((rng.random(len(sizes)), -weight))
+
+    have = np.zeros((len(share), len(totals)))
+    filled = np.zeros(len(share))
+    room = share * sizes.sum()
+    # Size counts as much as all labels together, or rare labels would overfill the largest part.
+    size_weight = len(totals) / sizes.sum()
+    parts = np.empty(len(sizes), dtype=int)
+    for n_left, unit in zip(range(len(order), 0, -1), order, strict=True):
+        labels, added = counts.indices[units[unit]], counts.data[units[unit]]
+        size = sizes[unit]
+        cost = (2 * have[:, labels] + added) @ (added / totals[labels])
+        cost = (cost + size_weight * size * (2 * filled + size)) / share
+        allowed = filled == 0 if n_left <= (filled == 0).sum() else filled + size / 2 <= room
+        if allowed.any():
+            cost[~allowed] = np.inf
+        best = np.flatnonzero(cost <= cost.min() * (1 + 1e-12))
+        parts[unit] = part = best[rng.integers(len(best))]
+        have[part, labels] += added
+        filled[part] += size
+    distance = ((have**2 / totals).sum(axis=1) + size_weight * filled**2) @ (1 / share)
+    return parts, float(distance)
+
+
+def fold_numbers(
+    Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
+) -> np.ndarray:
+    """Each sample's fold. There are fewer if there are fewer groups, and -1 for a lone sample."""
+    if groups is not None and len(set(groups)) == 1 < len(Y):
+        message = "All samples are in one group, so folds have to cut it, and may flatter a model."
+        warnings.warn(message, DataWarning, stacklevel=2)
+        groups = None
+    n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
+    return stratified_parts(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)

@@ -1,0 +1,1 @@
+"""Label noise, calibration and decision thresholds."""

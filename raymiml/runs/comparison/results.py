@@ -1,0 +1,155 @@
+"""From each model's scores on each split to means, differences and tests."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from raymiml.core.errors import InputError
+from raymiml.evaluation import uncertainty
+from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.storage.location import Location
+from raymiml.storage.parquet import parquet_table
+from raymiml.storage.tables import write_table
+
+_SCORES, _DRAWS = "scores.parquet", "draws.parquet"
+
+
+class Standing(NamedTuple):
+    """A row of comparison.csv. `difference` is this model's score less that of the job's own."""
+
+    model: str
+    metric: str
+    mean: float | None
+    deviation: float | None
+    difference: float | None
+    p_value: float | None
+    verdict: str | None
+
+    @property
+    def spread(self) -> str | None:
+        if self.mean is None:
+            return None
+        return f"{self.mean:.3f}" + ("" if self.deviation is None else f" ± {self.deviation:.3f}")
+
+
+Records = Mapping[str, Sequence[Scores]]
+
+
+@dataclass(frozen=True)
+class Standings:
+    """scores: per model, the job's own first, a record per split. n_units: the samples or groups
+    whose luck the scores share. test_ratio: a test part's size over the rest's. If all splits have
+    one test file, it is None, and `draws` has a record per bootstrap draw from that file."""
+
+    scores: Records
+    n_units: int
+    test_ratio: float | None = None
+    draws: Records | None = None
+
+    @property
+    def own(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def test_name(self) -> str:
+        if self.draws:
+            return "a paired bootstrap of the test file"
+        return "a paired t-test, corrected for overlapping training sets"
+
+    def values(self, model: str, metric: str) -> list[float | None]:
+        return [scores[metric] for scores in self.scores[model]]
+
+    def interval(self, metric: str) -> uncertainty.Interval | None:
+        """Of the mean of the job's own model."""
+        mean = _moments(self.values(self.own, metric))[0]
+        error = self._error([each[metric] for each in (self.draws or self.scores)[self.own]])
+        return error.around(mean) if error and mean is not None else None
+
+    def of(self, metric: str) -> list[Standing]:
+        differences, p_values = [], []
+        for model in self.scores:
+            difference = _moments(self._differences(self.scores, model, metric))[0]
+            error = self._error(self._differences(self.draws or self.scores, model, metric))
+            differences.append(difference)
+            p_values.append(error.p_value(difference) if error and difference is not None else None)
+        return [
+            Standing(
+                model, metric, *_moments(self.values(model, metric)), d, p, _verdict(metric, d, p)
+            )
+            for model, d, p in zip(
+                self.scores, differences, uncertainty.holm(p_values), strict=True
+            )
+        ]
+
+    def _differences(self, records: Records, model: str, metric: str) -> list[float]:
+        if model == self.own:
+            return []
+        pairs = zip(records[self.own], records[model], strict=True)
+        values = ((ours[metric], theirs[metric]) for ours, theirs in pairs)
+        return [theirs - ours for ours, theirs in values if ours is not None and theirs is not None]
+
+    def _error(self, values: uncertainty.Values) -> uncertainty.Error | None:
+        if self.test_ratio is None:
+            return uncertainty.error_over_draws(values, self.n_units)
+        return uncertainty.error_over_splits(values, self.test_ratio, self.n_units)
+
+    def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[Standing, ...]]:
+        return dict(zip(self.scores, zip(*map(self.of, metrics), strict=True), strict=True))
+
+    def summary(self) -> pa.Table:
+        rows = [row._asdict() for rows in self.by_model(METRICS).values() for row in rows]
+        return pa.Table.from_pylist(rows)
+
+    def write(self, folder: Location) -> None:
+        facts = {"n_units": self.n_units, "test_ratio": self.test_ratio}
+        if self.draws:
+            write_table(folder / _DRAWS, _table(self.draws, "draw", {}))
+        write_table(folder / "comparison.csv", self.summary())
+        write_table(folder / _SCORES, _table(self.scores, "split", facts))
+
+    @classmethod
+    def read(cls, folder: Location) -> "Standings":
+        try:
+            table = parquet_table(folder / _SCORES)
+            n_units, ratio = (table[name][0].as_py() for name in ("n_units", "test_ratio"))
+            draws = _records(parquet_table(folder / _DRAWS)) if ratio is None else None
+            return cls(_records(table), int(n_units), ratio, draws)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{folder}: its scores are damaged. Delete {_SCORES} and resume."
+            ) from error
+
+
+def _table(records: Records, key: str, facts: Mapping[str, float | None]) -> pa.Table:
+    rows = [
+        {"model": model, key: number, **scores, **facts}
+        for model, own in records.items()
+        for number, scores in enumerate(own, start=1)
+    ]
+    numbers = dict.fromkeys((*METRICS, *facts), pa.float64())
+    return pa.Table.from_pylist(rows, pa.schema({"model": "str", key: "int64"} | numbers))
+
+
+def _records(table: pa.Table) -> Records:
+    records: dict[str, list[Scores]] = {}
+    for row in table.to_pylist():
+        records.setdefault(row["model"], []).append({name: row[name] for name in METRICS})
+    return records
+
+
+def _moments(values: uncertainty.Values) -> tuple[float | None, float | None]:
+    known = uncertainty.defined(values)
+    return (
+        float(known.mean()) if len(known) else None,
+        float(known.std(ddof=1)) if len(known) > 1 else None,
+    )
+
+
+def _verdict(metric: str, difference: float | None, p: float | None) -> str | None:
+    if difference is None or p is None:
+        return None
+    if p >= uncertainty.LEVEL:
+        return "unclear"
+    return "better" if (difference < 0) == (metric in LOWER_IS_BETTER) else "worse"

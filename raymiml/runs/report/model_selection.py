@@ -1,0 +1,104 @@
+"""The sections that set models side by side: a sweep's trials, and a comparison."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from raymiml.config.search_section import SearchSection
+from raymiml.core.messages import counted, listing
+from raymiml.evaluation import uncertainty
+from raymiml.evaluation.metrics import LOWER_IS_BETTER
+from raymiml.runs.comparison.results import Standing, Standings
+from raymiml.runs.report import plots
+from raymiml.runs.report.page import Marked, Section, Table
+from raymiml.runs.report.scores import METRIC_WORDS, span_text
+from raymiml.runs.tuning.trial import Trial
+
+_SIDES = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
+_LEADING = ("f1_micro", "f1_macro", "map", "auc_macro")
+_TONES = {"better": "good", "worse": "bad"}
+
+
+def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Section:
+    metric = str(search.metric)
+    title, is_loss = METRIC_WORDS.get(metric, (metric,))[0], metric in LOWER_IS_BETTER
+    score_of = {t.number: trials[(t.same_as or t.number) - 1].scores.get(metric) for t in trials}
+    scored = [trial for trial in trials if score_of[trial.number] is not None]
+    # Worst first, so that the best trial of a cell is the one that stays in it.
+    scored.sort(key=lambda trial: score_of[trial.number] or 0, reverse=is_loss)
+    scores = [score_of[trial.number] or 0 for trial in scored]
+
+    pictures = []
+    cells = {tuple(map(t.settings.get, _SIDES)): s for t, s in zip(scored, scores, strict=True)}
+    if grid := {(k, d): s for (k, d), s in cells.items() if type(k) is int and type(d) is int}:
+        pictures.append(plots.heat_map(grid, list(_SIDES.values()), f"Best {title}", is_loss))
+    for name, space in search.space.items():
+        values = [t.settings[name] for t in scored]
+        scale = ("log" if space["log"] else "linear") if isinstance(space, dict) else None
+        star = scored.index(best)
+        pictures.append(plots.against_setting(name, values, title, scores, star, scale))
+
+    endings = listing(f"{n} {status}" for status, n in Counter(t.status for t in trials).items())
+    notes = [
+        f"{counted(len(trials), 'trial')} ({endings}), judged by {title} on the validation part. "
+        f"Trial {best.number}, the star, was refitted, with "
+        f"{listing(f'{name} {value}' for name, value in best.settings.items())}.",
+        "Trials that stopped early or failed have no score, and are not drawn. The other settings "
+        "vary within each plot.",
+    ]
+    unscored = [trial for trial in trials if score_of[trial.number] is None]
+    rows = [
+        [t.number, t.error or t.status, *t.settings.values(), score_of[t.number]]
+        for t in [*reversed(scored), *unscored]
+    ]
+    rows = [[f"{v:g}" if type(v) is float else str(v) for v in row[:-1]] + row[-1:] for row in rows]
+    table = Table(["Trial", "Status", *best.settings, title], rows, True, [title], n_texts=2)
+    return Section("sweep", "Sweep", notes, [table], pictures)
+
+
+def comparison(standings: Standings, protocol: str, cautions: Sequence[str]) -> list[Section]:
+    notes = [
+        f"{protocol} Each cell is the mean test score ± its standard deviation.",
+        f"“Better” and “worse” are against {standings.own}, at the {uncertainty.LEVEL:.0%} level, "
+        f"by {standings.test_name}. It allows for there being several rivals.",
+        *_conclusions(standings.of("f1_micro")),
+    ]
+    pictures = [
+        plots.by_model(
+            {m: standings.values(m, key) for m in standings.scores}, METRIC_WORDS[key][0]
+        )
+        for key in _LEADING
+    ]
+    rest = [key for key in METRIC_WORDS if key not in _LEADING]
+    tables = [_spreads(standings, keys) for keys in (_LEADING, rest)]
+    return [
+        Section("comparison", "Comparison", notes, tables, pictures, cautions=cautions),
+        _headline(standings),
+    ]
+
+
+def _conclusions(rows: Sequence[Standing]) -> list[str]:
+    words = {"worse": "is better than", "unclear": "cannot be told from", "better": "is worse than"}
+    found = [
+        f"{phrase} {listing(names)}"
+        for verdict, phrase in words.items()
+        if (names := [row.model for row in rows if row.verdict == verdict])
+    ]
+    return [f"By micro F1, {rows[0].model} {'; and '.join(found)}."] if found else []
+
+
+def _spreads(standings: Standings, keys: Sequence[str]) -> Table:
+    def cell(row: Standing) -> Marked:
+        tone = _TONES.get(str(row.verdict), "")
+        return Marked(f"{row.verdict}: {row.spread}" if tone else row.spread, tone)
+
+    rows = [[model, *map(cell, own)] for model, own in standings.by_model(keys).items()]
+    return Table(["Model", *(METRIC_WORDS[key][0] for key in keys)], rows)
+
+
+def _headline(standings: Standings) -> Section:
+    rows = [
+        [*words, standings.of(key)[0].mean, span_text(standings.interval(key))]
+        for key, words in METRIC_WORDS.items()
+    ]
+    table = Table(["Metric", "Asks", "Mean", "95% interval"], rows, bars=["Mean"], n_texts=2)
+    return Section("scores", f"Scores of {standings.own}", tables=[table])

@@ -1,1 +1,0 @@
-"""A sweep: its space, the choice of its next trial, and one trial. None of it needs Ray."""

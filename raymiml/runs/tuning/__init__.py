@@ -1,0 +1,1 @@
+"""`raymiml tune`: a sweep over a model's settings."""

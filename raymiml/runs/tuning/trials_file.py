@@ -1,0 +1,52 @@
+"""trials.parquet: a row per finished trial. A resumed sweep starts from it."""
+
+import json
+from dataclasses import asdict, fields
+from typing import Any
+
+import pyarrow as pa
+
+from raymiml.core.errors import InputError
+from raymiml.evaluation.metrics import METRICS
+from raymiml.runs.tuning.trial import Trial
+from raymiml.storage.location import Location
+from raymiml.storage.parquet import parquet_table
+from raymiml.storage.tables import write_table
+
+_PLAIN = [
+    field.name for field in fields(Trial) if field.name not in ("number", "settings", "scores")
+]
+
+
+def write_trials(file: Location, trials: list[Trial]) -> None:
+    def column(values: list[Any]) -> list[Any]:
+        is_mixed = len({type(value) for value in values}) > 1 or isinstance(values[0], dict)
+        return [str(value) for value in values] if is_mixed else values
+
+    numbers = pa.list_(pa.float64())
+    types = {"same_as": pa.int64(), "error": pa.string(), "rungs": numbers, "cutoffs": numbers}
+    rows = [asdict(trial) for trial in trials]
+    columns: dict[str, Any] = {"trial": [trial.number for trial in trials]}
+    columns |= {name: column([t.settings[name] for t in trials]) for name in trials[0].settings}
+    columns |= {m: pa.array([t.scores.get(m) for t in trials], pa.float64()) for m in METRICS}
+    columns |= {name: pa.array([row[name] for row in rows], types.get(name)) for name in _PLAIN}
+    columns["settings"] = [json.dumps(trial.settings) for trial in trials]
+    write_table(file, pa.table(columns))
+
+
+def read_trials(file: Location) -> dict[int, Trial]:
+    if not file.is_file():
+        return {}
+    try:
+        rows = parquet_table(file).to_pylist()
+        return {
+            row["trial"]: Trial(
+                row["trial"],
+                json.loads(row["settings"]),
+                scores={metric: row[metric] for metric in METRICS},
+                **{name: row[name] for name in _PLAIN},
+            )
+            for row in rows
+        }
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{file}: this file is damaged. Delete it to start over.") from error

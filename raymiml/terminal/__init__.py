@@ -1,1 +1,0 @@
-"""What the command line draws: progress on stderr, results on stdout."""

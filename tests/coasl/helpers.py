@@ -1,0 +1,56 @@
+"""Lessons for the loop, and a process group that needs no Ray."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from raymiml import CoASL
+from raymiml.coasl import loop
+from raymiml.coasl.loaders import Seat
+from tests.helpers import separable_vectors
+
+
+def lesson_for(data=None, validation=None, **settings):
+    """By default without dropout, so that the number of workers cannot matter."""
+    usual = {"selection": "sample", "forget_rate": 0.5, "ramp_epochs": 0, "dropout": 0}
+    usual |= {"n_epochs": 3, "batch_size": 16, "hidden_size": 32}
+    model = CoASL(**usual | settings)
+    data = separable_vectors(n_bags=49) if data is None else data
+    return model._lesson(data, validation, model._checked_settings(), seed=0)[0]
+
+
+def with_plan(lesson, **changes):
+    return lesson._replace(plan=replace(lesson.plan, **changes))
+
+
+def train(lesson, saved=None, report=lambda _: None, device="cpu", n_loaders=0):
+    return loop.train(lesson, Seat(torch.device(device), n_loaders), report, saved, save=True)
+
+
+def assert_close(first, second, tolerance=0.0):
+    assert first.weights.keys() == second.weights.keys()
+    for name, array in first.weights.items():
+        np.testing.assert_allclose(array, second.weights[name], 0, tolerance, err_msg=name)
+
+
+def _member(rank, size, lessons, folder, backend, device):
+    torch.set_num_threads(1)
+    dist.init_process_group(backend, f"file://{folder}/meeting", rank=rank, world_size=size)
+    results = {}
+    for name, lesson in lessons.items():
+        try:
+            results[name] = train(lesson, device=device)
+        except RuntimeError as error:
+            results[name] = error
+    (folder / str(rank)).write_bytes(pickle.dumps(results))
+    dist.destroy_process_group()
+
+
+def in_group(size, lessons, folder, backend="gloo", device="cpu"):
+    """For each rank, the result or the error of each lesson."""
+    torch.multiprocessing.spawn(_member, (size, lessons, folder, backend, device), size)
+    return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(size)]

@@ -1,0 +1,83 @@
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from raymiml.coasl import train_state
+from raymiml.coasl.distributed import Team
+from raymiml.coasl.epoch_metrics import Tally
+from raymiml.coasl.loss import asymmetric_loss
+from raymiml.coasl.train_state import RULES
+from tests.coasl.helpers import lesson_for
+from tests.helpers import separable_vectors
+
+CPU = torch.device("cpu")
+
+
+def gradients_beside_algorithm_1(monkeypatch):
+    """The step's gradient for each peer, and the one that the paper's pseudocode gives."""
+    lesson = lesson_for(separable_vectors(n_labels=2), hidden_size=4)
+    learner = train_state.Learner(lesson, Team(0, 1), CPU)
+    learner.rule.begin_epoch(0)
+    reference = deepcopy(learner.peers)
+    X, Y = torch.tensor(lesson.train.X[:16]).float(), torch.tensor(lesson.train.Y[:16])
+    f, g = asymmetric_loss(reference(X), Y, 0, 4, 0.05).sum(dim=2)
+    small_f, small_g = f.argsort()[:8], g.argsort()[:8]
+    assert set(small_f.tolist()) != set(small_g.tolist())
+    (f[small_g].mean() + g[small_f].mean()).backward()
+
+    monkeypatch.setattr(learner, "_update", lambda: None)
+    learner.step(X, torch.arange(16))
+    return [
+        [torch.cat([p.grad.ravel() for p in peer.parameters()]) for peer in both]
+        for both in zip(learner.peers.peers, reference.peers, strict=True)
+    ]
+
+
+def test_each_peer_learns_from_the_others_choice(monkeypatch):
+    for ours, papers in gradients_beside_algorithm_1(monkeypatch):
+        torch.testing.assert_close(ours, papers)
+
+
+def test_that_check_fails_if_each_learns_from_its_own(monkeypatch):
+    monkeypatch.setattr(train_state, "swapped", lambda choices: choices)
+    for ours, papers in gradients_beside_algorithm_1(monkeypatch):
+        assert not torch.allclose(ours, papers, atol=1e-3)
+
+
+@pytest.mark.parametrize("selection", RULES)
+def test_a_step_reads_nothing_back_and_runs_each_peer_once(selection):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            called.add(function.__name__.partition(".")[0])
+            return function(*args, **kwargs or {})
+
+    called, passes = set(), []
+    lesson = lesson_for(selection=selection)
+    learner = train_state.Learner(lesson, Team(0, 1), CPU)
+    learner.rule.begin_epoch(1)
+    for peer in learner.peers.peers:
+        peer.register_forward_hook(lambda module, *_: passes.append(module))
+    with Recorder():
+        outcome = learner.step(torch.tensor(lesson.train.X[:16]).float(), torch.arange(16))
+        Tally(learner.Y, CPU).add(*outcome)
+    assert "_fused_adamw_" in called
+    assert not called & {"_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal"}
+    assert passes == list(learner.peers.peers)
+
+
+def test_the_schedule_is_torchs_one_cycle():
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, 1, total_steps=1000, pct_start=0.2, cycle_momentum=False
+    )
+    theirs = []
+    for _ in range(999):
+        theirs += schedule.get_last_lr()
+        optimiser.step()
+        schedule.step()
+    np.testing.assert_allclose(
+        [train_state.one_cycle(n / 1000) for n in range(999)], theirs, atol=0.01
+    )
