@@ -16,7 +16,7 @@ from benchmarks import output
 from raymiml import CoASL, LabeledData, run
 from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning
-from raymiml.runs.data_splits import load_parts
+from raymiml.runs.data_splits import load_splits
 
 
 def by_audit(job: dict[str, object], data: LabeledData) -> np.ndarray:
@@ -54,7 +54,7 @@ def main(data: Path, seed: int) -> None:
         "split": {"validation": 0, "test": 0},
         "noise": {"kind": "weak", "rate": 0.5},
     }
-    noisy = load_parts(load_job(job)).train
+    noisy = load_splits(load_job(job)).train
     wrong, given = noisy._true_Y != noisy.Y, noisy.Y == 1
     output.print_machine("torch", "cleanlab")
     output.print_header(["Ranking", "Average precision, all entries", "Among the labels given"])

@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks import coco_vectors, output
 from raymiml import CoASL, LabeledData
-from raymiml.coasl.inference import Network
+from raymiml.coasl.inference import InferenceNetwork
 from raymiml.evaluation.metrics import mean_average_precision
-from raymiml.evaluation.splits import stratified_parts
+from raymiml.evaluation.splits import stratified_split
 
 RATES = (0.25, 0.5, 1.0)
 _PAPER = {"n_epochs": 80, "dropout": 0, "ramp_epochs": 10}
@@ -28,13 +28,15 @@ def scores(
     settings: dict[str, Any], data: LabeledData, test: LabeledData, seed: int
 ) -> dict[tuple[str, str], float]:
     """Test mAP by network and by epoch, from one training run."""
-    held = stratified_parts(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
+    held = stratified_split(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
     model = CoASL(**settings)
     lesson, _ = model._lesson(data[~held], data[held], model._checked_settings(), seed)
     trained = model._train(lesson)
     found = {}
     for epoch in ("last", "best"):
-        logits = Network(lesson.plan.architecture, getattr(trained, epoch).weights).outputs(test.X)
+        logits = InferenceNetwork(
+            lesson.config.architecture, getattr(trained, epoch).weights
+        ).outputs(test.X)
         networks = {"": logits[0]}
         if len(logits) == 2:
             networks = {"peer 1": logits[0], "peer 2": logits[1], "pair": logits.mean(axis=0)}

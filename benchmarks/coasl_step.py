@@ -10,23 +10,25 @@ import torch
 
 from benchmarks import output
 from raymiml import CoASL, LabeledData
-from raymiml.coasl.config import Lesson
-from raymiml.coasl.distributed import Team
-from raymiml.coasl.epoch_metrics import Tally
+from raymiml.coasl.config import TrainingInputs
+from raymiml.coasl.distributed import DataParallelGroup
+from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.inference import default_device
 from raymiml.coasl.networks import Peer, on_device
-from raymiml.coasl.train_state import Learner
+from raymiml.coasl.train_state import TrainState
 
 Step = Callable[[], None]
 
 
-def both_steps(lesson: Lesson, inputs: torch.Tensor, device: torch.device) -> tuple[Step, Step]:
+def both_steps(
+    lesson: TrainingInputs, inputs: torch.Tensor, device: torch.device
+) -> tuple[Step, Step]:
     """The plain step gets the same precision and memory layout, cross-entropy, and AdamW."""
-    learner, tally = Learner(lesson, Team(0, 1), device), Tally(None, device)
-    learner.rule.begin_epoch(lesson.plan.n_epochs - 1)
+    learner, tally = TrainState(lesson, DataParallelGroup(0, 1), device), EpochMetrics(None, device)
+    learner.rule.begin_epoch(lesson.config.n_epochs - 1)
     rows = torch.arange(len(inputs), device=device)
-    network = on_device(Peer(lesson.plan.architecture), device)
-    optimiser = torch.optim.AdamW(network.parameters(), lesson.plan.learning_rate)
+    network = on_device(Peer(lesson.config.architecture), device)
+    optimiser = torch.optim.AdamW(network.parameters(), lesson.config.learning_rate)
 
     def plain() -> None:
         with learner.autocast():

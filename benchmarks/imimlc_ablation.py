@@ -13,12 +13,12 @@ import numpy as np
 from benchmarks import output, protocol
 from raymiml import IMIMLC, LabeledData
 from raymiml.core.errors import DataWarning
-from raymiml.core.executor import map_here
+from raymiml.core.executor import SerialExecutor
 from raymiml.evaluation import metrics
 from raymiml.imimlc import auto, recipes, stacking
-from raymiml.imimlc.config import Plan
-from raymiml.imimlc.featurizer import Groundwork
-from raymiml.imimlc.ragged import Stacked
+from raymiml.imimlc.config import IMIMLCConfig
+from raymiml.imimlc.featurizer import BagFeatures
+from raymiml.imimlc.ragged import RaggedBags
 
 SHOWN = ("auc_macro", "f1_micro", "hamming_loss")
 _EVIDENCE_OF = {
@@ -32,15 +32,17 @@ _EVIDENCE_OF = {
 
 class Variants:
     def __init__(self, train: LabeledData, test: LabeledData, seed: int) -> None:
-        self._plan = Plan.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
+        self._plan = IMIMLCConfig.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
         self._train, self._folds = recipes.taught(train, seed)
         self._test = test
 
     def __iter__(self) -> Iterator[tuple[str, metrics.Scores]]:
-        groundwork = recipes.groundwork_for(self._train, self._plan, map_here)
+        groundwork = recipes.groundwork_for(self._train, self._plan, SerialExecutor())
         evidence = self._evidence(groundwork, self._folds)
         yield "", self._scores(*evidence)
-        plain = recipes.groundwork_for(self._train, self._plan, map_here, views=["standard"])
+        plain = recipes.groundwork_for(
+            self._train, self._plan, SerialExecutor(), views=["standard"]
+        )
         yield "Choice of scaling", self._scores(*self._evidence(plain, self._folds))
         for name, columns in _EVIDENCE_OF.items():
             kept = [column not in columns for column in auto.EVIDENCE]
@@ -51,24 +53,30 @@ class Variants:
             yield "Label frequency and other labels", self._scores(*evidence)
         yield "Threshold SVMs", self._scores(*evidence, corrects=False)
 
-    def _evidence(self, groundwork: Groundwork, folds: np.ndarray) -> tuple[Any, Any]:
+    def _evidence(self, groundwork: BagFeatures, folds: np.ndarray) -> tuple[Any, Any]:
         plan = self._plan
         blended = recipes.blend_for(groundwork, plan.kernel_gamma)
-        witnesses, evidence = auto.fit_witnesses(
-            groundwork, blended, self._train.Y, folds, plan.subtasks, plan.base_cost, map_here
+        witnesses, evidence = auto.fit_base_learners(
+            groundwork,
+            blended,
+            self._train.Y,
+            folds,
+            plan.subtasks,
+            plan.base_cost,
+            SerialExecutor(),
         )
-        return evidence, witnesses.evidence(Stacked.of(self._test.X))
+        return evidence, witnesses.evidence(RaggedBags.of(self._test.X))
 
     def _scores(self, seen: np.ndarray, held: np.ndarray, corrects: bool = True) -> metrics.Scores:
-        Y, pooled = self._train.Y, stacking.fit_pooled(seen, self._train.Y)
+        Y, pooled = self._train.Y, stacking.fit_meta_classifier(seen, self._train.Y)
         logits, scores = pooled(seen)[0], pooled(held)[0]
         if corrects:
             cost = self._plan.threshold_cost
-            corrector, logits = stacking.fit_corrector(
-                *pooled(seen), Y, self._folds, cost, map_here
+            corrector, logits = stacking.fit_threshold_svms(
+                *pooled(seen), Y, self._folds, cost, SerialExecutor()
             )
             scores = corrector(*pooled(held))
-        verdict = recipes.verdict_for(logits, Y, "f1_micro")
+        verdict = recipes.fit_decision_rule(logits, Y, "f1_micro")
         predicted = verdict.decide(scores - verdict.cuts, np.ones(len(scores), dtype=bool))
         return metrics.overall(self._test.Y, scores, predicted)
 

@@ -12,13 +12,13 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import output, protocol
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core.errors import DataWarning
-from raymiml.core.executor import map_here
+from raymiml.core.executor import SerialExecutor
 from raymiml.evaluation import metrics
-from raymiml.imimlc.config import Plan
+from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.ensemble import fit_ensemble
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import PaperModel
-from raymiml.imimlc.ragged import Stacked
+from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.svm import rbf_kernel
 from raymiml.imimlc.threshold_svms import fit_thresholds
 
@@ -41,14 +41,14 @@ def ablated(
     fitted = model._model
     assert isinstance(fitted, PaperModel)
     if "mean-embedding" in ablations:
-        plan = Plan.of(model._checked_settings(), train.Y.shape[1], False, model._seed())
+        plan = IMIMLCConfig.of(model._checked_settings(), train.Y.shape[1], False, model._seed())
         scaler = StandardScaler()
-        means = scaler.fit_transform(Stacked.of(train.X).means())
+        means = scaler.fit_transform(RaggedBags.of(train.X).means())
         gamma = 1 / means.shape[1]
-        rest = train.Y, plan.subtasks, plan.base_cost, map_here, {}  # type: ignore[var-annotated]
+        rest = train.Y, plan.subtasks, plan.base_cost, SerialExecutor(), {}  # type: ignore[var-annotated]
         ensemble, soft = fit_ensemble(means, rbf_kernel(means, means, gamma), gamma, *rest)
-        held = ensemble.soft_labels(scaler.transform(Stacked.of(test.X).means()))
-        deciders = fit_thresholds(soft, train.Y, plan.threshold_cost, map_here)
+        held = ensemble.soft_labels(scaler.transform(RaggedBags.of(test.X).means()))
+        deciders = fit_thresholds(soft, train.Y, plan.threshold_cost, SerialExecutor())
         yield "mean embedding", deciders.margins(held)
     if "fixed-thresholds" in ablations:
         held = fitted.ensemble.soft_labels(fisher_vectors(fitted.mixture, test.X))

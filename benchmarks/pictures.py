@@ -9,10 +9,10 @@ import torch
 from benchmarks import output
 from benchmarks.measure import measured
 from raymiml import CoASL, read_dataset
-from raymiml.coasl.distributed import Team
+from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.inference import default_device
-from raymiml.coasl.loaders import Seat, feed_for
-from raymiml.coasl.train_state import Learner
+from raymiml.coasl.loaders import WorkerDevice, make_loader
+from raymiml.coasl.train_state import TrainState
 
 _BATCH_SIZE, _N_BATCHES = 16, 4
 
@@ -28,8 +28,8 @@ def main(data: Path, backbone: str) -> None:
     for size in (96, 224):
         model = CoASL(backbone=backbone, image_size=size, pretrained=False)
         lesson, _ = model._lesson(some, None, model._checked_settings(), seed=0)
-        feed = feed_for(lesson.train.X, lesson.plan, Seat(device))
-        learner = Learner(lesson, Team(0, 1), device)
+        feed = make_loader(lesson.train.X, lesson.config, WorkerDevice(device))
+        learner = TrainState(lesson, DataParallelGroup(0, 1), device)
         learner.rule.begin_epoch(0)
         learner.step(next(feed(slices, 0)), torch.tensor(slices[0], device=device))
         with measured() as loading:

@@ -15,7 +15,7 @@ from raymiml import run
 from raymiml.core.errors import DataWarning
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS
 from raymiml.evaluation.uncertainty import LEVEL
-from raymiml.runs.comparison.results import Standing, Standings
+from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.storage.location import Location
 
 
@@ -48,7 +48,7 @@ def draw(axes: Axes, names: list[str], ranks: np.ndarray, difference: float) -> 
     axes.spines[["left", "right", "bottom"]].set_visible(False)
 
 
-def cell(row: Standing) -> str:
+def cell(row: ComparisonRow) -> str:
     return f"{row.spread}{ {'worse': ' <', 'better': ' >'}.get(str(row.verdict), '') }"
 
 
@@ -66,7 +66,7 @@ def main(data: Path, keys: tuple[str, ...], splits: int, diagram: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             job = {"data": {"train": data / f"{name}.parquet"}, "compare": {"n_repeats": splits}}
             run(job, folder)
-            results[name] = Standings.read(Location.of(folder))
+            results[name] = ComparisonResults.read(Location.of(folder))
     names = list(results[name].scores)
     difference = critical_difference(len(names), len(results))
     output.print_machine("scikit-learn", "ray")

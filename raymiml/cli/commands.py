@@ -229,11 +229,11 @@ def compare(output: str, resume: bool, **options: Any) -> None:
     """Score the model beside simpler ones, on the same repeated splits."""
     from raymiml.cli.tables import show_standings
     from raymiml.runs.comparison.compare import compare
-    from raymiml.runs.comparison.results import Standings
+    from raymiml.runs.comparison.results import ComparisonResults
     from raymiml.storage.location import Location
 
     compare(_job(**options), output, resume)
-    show_standings(Standings.read(Location.of(output)))
+    show_standings(ComparisonResults.read(Location.of(output)))
     _point_to(output, "All metrics and tests (comparison.csv) are")
 
 

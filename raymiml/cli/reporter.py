@@ -94,7 +94,7 @@ class Reporter(logging.Handler):
 
 
 def _summary(stage: progress.Stage) -> str:
-    facts = {name: value for name, value in stage.facts.items() if value is not None}
+    facts = {name: value for name, value in stage.details.items() if value is not None}
     title = f"{stage.name} {facts.pop(stage.name.lower(), '')}".strip()
     listed = ", ".join(_fact(*item) for item in facts.items())
     return f"{title}: {stage.seconds:.1f} s" + (f" ({listed})" if listed else "")

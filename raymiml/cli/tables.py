@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Table
 
 from raymiml.cli.reporter import as_text
-from raymiml.core.messages import listing, shown_value
+from raymiml.core.messages import format_value, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
-from raymiml.runs.comparison.results import Standings
+from raymiml.runs.comparison.results import ComparisonResults
 
-_MOST_LABELS = 40
+_MAX_LABELS = 40
 _COMPARED = ("f1_micro", "f1_macro", "auc_macro")
 _MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
@@ -27,7 +27,7 @@ def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -
     _show_table(["metric", *columns], rows)
 
 
-def show_standings(standings: Standings) -> None:
+def show_standings(standings: ComparisonResults) -> None:
     rows = (
         [model, *(row.spread and row.spread + _MARKS.get(row.verdict, "  ") for row in own)]
         for model, own in standings.by_model(_COMPARED).items()
@@ -41,9 +41,9 @@ def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json")
     """A row per label, commonest first. Of many, only the two ends are shown."""
     rows: list[list[Any]] = [[name, *row.values()] for name, row in by_label.items()]
     rows.sort(key=lambda row: -row[1])
-    if len(rows) > _MOST_LABELS:
-        half = _MOST_LABELS // 2
-        rows[half:-half] = [[f"({len(rows) - _MOST_LABELS:,} more: see {rest})"]]
+    if len(rows) > _MAX_LABELS:
+        half = _MAX_LABELS // 2
+        rows[half:-half] = [[f"({len(rows) - _MAX_LABELS:,} more: see {rest})"]]
     _show_table(["label", *next(iter(by_label.values()))], rows)
 
 
@@ -68,7 +68,7 @@ def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for position, title in enumerate(header):
         table.add_column(as_text(title), justify="right" if position else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(as_text(shown_value(value)) for value in row))
+        table.add_row(*(as_text(format_value(value)) for value in row))
     console = Console()
     if not console.is_terminal:
         console.width = 200

@@ -14,20 +14,23 @@ log = logging.getLogger(__name__)
 
 _REMINDER_SECONDS = 60
 # With fewer samples than this on a worker, batch statistics get too noisy.
-_LEAST_PER_WORKER = 16
+_MIN_PER_WORKER = 16
 _LOADERS_PER_GPU = 8
 
 
-def needs(resources: Resources) -> dict[str, int]:
+def worker_bundle(resources: Resources) -> dict[str, int]:
     """One worker's, in Ray's terms."""
     asked = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
     return {kind: need for kind, need in asked.items() if need}
 
 
-def n_slots(resources: Resources) -> int:
+def max_workers(resources: Resources) -> int:
     """How many such workers the living nodes could hold, if they did nothing else."""
     return sum(
-        min(int(node["Resources"].get(kind, 0) // need) for kind, need in needs(resources).items())
+        min(
+            int(node["Resources"].get(kind, 0) // need)
+            for kind, need in worker_bundle(resources).items()
+        )
         for node in ray.nodes()
         if node["Alive"]
     )
@@ -39,25 +42,25 @@ def with_gpu(resources: Resources) -> Resources:
     if not is_open or not ray.cluster_resources().get("GPU"):
         return resources
     resources = replace(resources, gpus_per_worker=1)
-    n_gpus = n_slots(resources)
+    n_gpus = max_workers(resources)
     roomier = (
         replace(resources, cpus_per_worker=n)
         for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
     )
-    return next((r for r in roomier if n_slots(r) == n_gpus), resources)
+    return next((r for r in roomier if max_workers(r) == n_gpus), resources)
 
 
-def for_pictures(resources: Resources, batch_size: int) -> Resources:
+def for_backbone(resources: Resources, batch_size: int) -> Resources:
     """If `n_workers` is open: a worker for each GPU that the cluster has, or else for each CPU."""
     if resources.n_workers is not None:
         return resources
-    if not n_slots(resources):
+    if not max_workers(resources):
         raise InputError(
             f"The cluster has {_present()} now, so there is no telling how many workers to train "
             "with. Set resources.n_workers, and resources.gpus_per_worker for GPUs."
         )
     resources = with_gpu(resources)
-    n_workers = min(n_slots(resources), batch_size // _LEAST_PER_WORKER)
+    n_workers = min(max_workers(resources), batch_size // _MIN_PER_WORKER)
     return replace(resources, n_workers=max(1, n_workers))
 
 
@@ -82,14 +85,14 @@ def session_folder() -> str:
 
 def refuse_excess(resources: Resources) -> None:
     n_workers = resources.n_workers or 1
-    if is_local() and n_slots(resources) < n_workers:
+    if is_local() and max_workers(resources) < n_workers:
         raise InputError(
-            f"The resources ask for {wanted(resources, n_workers)}, but this local Ray has "
-            f"{_present()}. Ask for fewer, or run on a cluster."
+            f"The resources ask for {describe_workers(resources, n_workers)}, but this local "
+            f"Ray has {_present()}. Ask for fewer, or run on a cluster."
         )
 
 
-class Patience:
+class CapacityWaiter:
     """Says what is awaited while the cluster is too small, and gives up after `wait_seconds`."""
 
     def __init__(self, resources: Resources, n_workers: int) -> None:
@@ -100,7 +103,7 @@ class Patience:
     def has_room(self, is_queued: bool = False) -> bool:
         """is_queued: the workers have been asked for and have not started, so others may have
         their place."""
-        fits = n_slots(self._resources) >= self._n_workers
+        fits = max_workers(self._resources) >= self._n_workers
         if fits and not (is_queued and self._is_busy()):
             self._short_since = None
             return True
@@ -111,7 +114,7 @@ class Patience:
         if fits and now - self._short_since < _REMINDER_SECONDS:
             return False
         present = _present() + (", but other work holds them" if fits else "")
-        lacking = wanted(self._resources, self._n_workers)
+        lacking = describe_workers(self._resources, self._n_workers)
         if now - self._short_since >= limit:
             raise RunError(
                 f"Gave up after waiting {limit:g} s for {lacking}. The cluster has {present}. "
@@ -131,11 +134,11 @@ class Patience:
                 self.has_room()
 
     def _is_busy(self) -> bool:
-        free, each = ray.available_resources(), needs(self._resources)
+        free, each = ray.available_resources(), worker_bundle(self._resources)
         return any(free.get(kind, 0) < need * self._n_workers for kind, need in each.items())
 
 
-def wanted(resources: Resources, n_workers: int) -> str:
+def describe_workers(resources: Resources, n_workers: int) -> str:
     each = counted(resources.cpus_per_worker, "CPU")
     if resources.gpus_per_worker:
         each += f" and {counted(resources.gpus_per_worker, 'GPU')}"

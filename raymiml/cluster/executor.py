@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
-from raymiml.core.executor import Item, Result, blocks
-from raymiml.core.progress import tally
+from raymiml.core.executor import Item, Result, batch_slices
+from raymiml.core.progress import count_in_stage
 
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
 _CHUNKS_PER_WORKER = 8
@@ -56,31 +56,31 @@ def _result(reference: Any) -> Any:
         ) from error
 
 
-class RayMap:
-    """A `TaskMap` that puts `shared` in the object store once and sends the items in chunks."""
+class RayExecutor:
+    """A `Executor` that puts `shared` in the object store once and sends the items in chunks."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
 
-    def __call__(
+    def map(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> Iterator[Result]:
         n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
         n_gpus = self._resources.gpus_per_worker
-        n_slots = n_workers or capacity.n_slots(self._resources)
+        n_slots = n_workers or capacity.max_workers(self._resources)
         # Each chunk on a GPU starts a process, which takes seconds.
         n_chunks = max(n_slots, 1) if n_gpus else max(_CHUNKS_PER_WORKER * n_slots, _FEWEST_CHUNKS)
         size = max(1, math.ceil(len(items) / n_chunks))
-        waiting = deque(blocks(len(items), size))
+        waiting = deque(batch_slices(len(items), size))
         remote = (_on_a_gpu if n_gpus else _on_cpus).options(num_cpus=n_threads, num_gpus=n_gpus)
         stored = ray.put(shared)
-        patience = capacity.Patience(self._resources, n_workers=1)
+        patience = capacity.CapacityWaiter(self._resources, n_workers=1)
 
         running: dict[Any, slice] = {}
         finished: dict[int, list[Result]] = {}
         n_yielded = 0
         while waiting or running:
-            most = n_workers or _AHEAD * (capacity.n_slots(self._resources) + 1)
+            most = n_workers or _AHEAD * (capacity.max_workers(self._resources) + 1)
             while waiting and len(running) < most:
                 chunk = waiting.popleft()
                 running[remote.remote(function, stored, items[chunk], n_threads)] = chunk
@@ -89,7 +89,7 @@ class RayMap:
                 patience.has_room()
             for reference in ready:
                 node, finished[running.pop(reference).start] = _result(reference)
-                tally("tasks_by_node", node[:8])
+                count_in_stage("tasks_by_node", node[:8])
             while n_yielded in finished:
                 results = finished.pop(n_yielded)
                 n_yielded += len(results)

@@ -21,9 +21,9 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from raymiml.cluster import capacity
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.train_worker import work
-from raymiml.coasl.config import Report
+from raymiml.coasl.config import TrainingProgress
 
-MOST_RESTARTS = 5
+MAX_RESTARTS = 5
 _NO_RESTARTS = ray.train.FailureConfig(controller_failure_limit=0)  # type: ignore[call-arg]
 
 
@@ -50,7 +50,7 @@ class Launcher:
                 # Waiting for a busy cluster is no loss.
                 cause = getattr(error, "controller_failure", None)
                 n_losses += "StartupTimeout" not in type(cause).__name__
-                if n_losses > MOST_RESTARTS:
+                if n_losses > MAX_RESTARTS:
                     return str(error)
         return "the workers returned no model"
 
@@ -61,7 +61,7 @@ class Launcher:
         # Ray Train keeps only its own bookkeeping here.
         folder = capacity.session_folder()
         name = uuid.uuid4().hex
-        needs = capacity.needs(resources)
+        needs = capacity.worker_bundle(resources)
         launcher = ray.get_runtime_context().current_actor
         return TorchTrainer(
             work,
@@ -87,10 +87,12 @@ class Launcher:
 
     def post(self, news: Any) -> None:
         with self._changed:
-            if isinstance(news, Report) and news.checkpoint:
+            if isinstance(news, TrainingProgress) and news.checkpoint:
                 self._saved = news.checkpoint
                 # A driver that falls behind needs only the newest checkpoint.
-                self._news = deque(old for old in self._news if not isinstance(old, Report))
+                self._news = deque(
+                    old for old in self._news if not isinstance(old, TrainingProgress)
+                )
             self._news.append(news)
             self._changed.notify()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import ray
 
-from raymiml.cluster.executor import RayMap
+from raymiml.cluster.executor import RayExecutor
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
@@ -35,7 +35,7 @@ def require_shared(paths: Sequence[str], resources: Resources) -> None:
         if node["NodeID"] != here
     }
     blind = []
-    if not nodes and (unseen := next(RayMap(resources)(_unseen, tried, [None]))):
+    if not nodes and (unseen := next(RayExecutor(resources).map(_unseen, tried, [None]))):
         blind.append(("the first to start", unseen[0]))
     for answer, node in answers.items():
         try:

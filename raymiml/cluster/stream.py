@@ -24,8 +24,10 @@ def stream_on_ray(
     """Yields `function(shared, item)`. Ray Data has no source that the driver feeds as it goes, and
     workers may not reach the driver's files, so the items go out a window at a time."""
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    stored, patience = ray.put(shared), capacity.Patience(resources, 1)
-    while window := list(islice(items, _ITEMS_PER_WORKER * max(1, capacity.n_slots(resources)))):
+    stored, patience = ray.put(shared), capacity.CapacityWaiter(resources, 1)
+    while window := list(
+        islice(items, _ITEMS_PER_WORKER * max(1, capacity.max_workers(resources)))
+    ):
         patience.wait()
         references = [ray.put(item) for item in window]
         del window

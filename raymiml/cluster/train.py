@@ -8,9 +8,9 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from raymiml.cluster import capacity
-from raymiml.cluster.launcher import MOST_RESTARTS, Launcher
+from raymiml.cluster.launcher import MAX_RESTARTS, Launcher
 from raymiml.cluster.resources import Resources
-from raymiml.coasl.config import Lesson, Report, Reporter, Trained
+from raymiml.coasl.config import ProgressCallback, TrainingInputs, TrainingProgress, TrainingResult
 from raymiml.core.errors import RunError
 from raymiml.core.messages import counted
 
@@ -20,13 +20,13 @@ _TIDYING_SECONDS = 30
 
 
 def train_on_ray(
-    lesson: Lesson, resources: Resources, report: Reporter, saved: bytes | None
-) -> Trained:
+    lesson: TrainingInputs, resources: Resources, report: ProgressCallback, saved: bytes | None
+) -> TrainingResult:
     n_workers = resources.n_workers or 1
-    patience = capacity.Patience(resources, n_workers)
+    patience = capacity.CapacityWaiter(resources, n_workers)
     here = ray.get_runtime_context().get_node_id()
     on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in ray.nodes())
-    log.info("Training with %s.", capacity.wanted(resources, n_workers))
+    log.info("Training with %s.", capacity.describe_workers(resources, n_workers))
     actor = ray.remote(Launcher).options(
         num_cpus=0,
         max_concurrency=4,
@@ -42,18 +42,18 @@ def train_on_ray(
         while True:
             is_over = bool(ray.wait([ended], timeout=0)[0])
             for news in ray.get(launcher.take.remote(1)):
-                if isinstance(news, Trained):
+                if isinstance(news, TrainingResult):
                     return news
                 if isinstance(news, Exception):
                     raise news
-                if isinstance(news, Report):
+                if isinstance(news, TrainingProgress):
                     report(news)
                 else:
                     if group:
                         log.info("A worker was lost. Training goes on from the last checkpoint.")
                     group = news
             if is_over:
-                restarts = counted(MOST_RESTARTS, "restart")
+                restarts = counted(MAX_RESTARTS, "restart")
                 raise RunError(f"Training gave up after {restarts}: {ray.get(ended)}")
             patience.has_room(is_queued=not group)
     finally:
@@ -79,7 +79,7 @@ def _stop(launcher: Any, ended: Any, group: PlacementGroup | None, resources: Re
 def _pending_groups(resources: Resources) -> list[PlacementGroup]:
     """This job's that wait for such workers. If one is another trainer's, that one asks again."""
     job = ray.get_runtime_context().get_job_id()
-    bundles = [capacity.needs(resources)] * (resources.n_workers or 1)
+    bundles = [capacity.worker_bundle(resources)] * (resources.n_workers or 1)
     return [
         PlacementGroup(ray.PlacementGroupID.from_hex(name))
         for name, row in ray.util.placement_group_table().items()

@@ -7,7 +7,7 @@ import ray.train.torch
 import torch
 import torch.distributed as dist
 
-from raymiml.coasl.config import Report
+from raymiml.coasl.config import TrainingProgress
 from raymiml.core.errors import InputError, RunError
 
 
@@ -15,7 +15,7 @@ def work(config: dict[str, Any]) -> None:
     """Start from the launcher's newest checkpoint, since this may be a restart."""
     # Here, so that the launcher and Ray Train's controller do not spend seconds importing timm.
     from raymiml.coasl import loop
-    from raymiml.coasl.loaders import Seat
+    from raymiml.coasl.loaders import WorkerDevice
 
     launcher, n_cpus = config["launcher"], config["n_cpus"]
     device = ray.train.torch.get_device()
@@ -24,10 +24,10 @@ def work(config: dict[str, Any]) -> None:
     torch.backends.cudnn.benchmark = True
     saved = ray.get(launcher.join.remote(dist.get_rank(), ray.util.get_current_placement_group()))
 
-    def report(news: Report) -> None:
+    def report(news: TrainingProgress) -> None:
         ray.get(launcher.post.remote(news))
 
-    seat = Seat(device, n_loaders=n_cpus if on_gpu else 0)
+    seat = WorkerDevice(device, n_loaders=n_cpus if on_gpu else 0)
     try:
         trained = loop.train(ray.get(config["lesson"][0]), seat, report, saved, save=True)
     except (InputError, RunError) as error:

@@ -15,7 +15,7 @@ from raymiml.cluster import capacity
 from raymiml.cluster.executor import fetched
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import RunError
-from raymiml.core.progress import tally
+from raymiml.core.progress import count_in_stage
 
 _RETRIES = 3
 
@@ -44,7 +44,7 @@ def run_on_tune(
     asks for its workers all at once, so no trial can hold what another one is waiting for.
     """
     n_workers = resources.n_workers or 1
-    needs = capacity.needs(resources)
+    needs = capacity.worker_bundle(resources)
     bundle: dict[str, Any] = needs if n_workers == 1 else {capacity.this_node(): 0.001}
     searcher = _Searcher(source, resources, n_parallel)
     # A reference, since Tune pickles the trainable for each trial.
@@ -57,7 +57,7 @@ def run_on_tune(
             name=uuid.uuid4().hex,
             storage_path=capacity.session_folder(),
             failure_config=tune.FailureConfig(max_failures=_RETRIES),
-            callbacks=[_Watch(searcher, capacity.Patience(resources, n_workers))],
+            callbacks=[_Watch(searcher, capacity.CapacityWaiter(resources, n_workers))],
             verbose=0,
         ),
     )
@@ -114,7 +114,7 @@ class _Searcher(tune.search.Searcher):
     def suggest(self, trial_id: str) -> Any:
         n_workers = self._resources.n_workers or 1
         # One more than fits, so that an autoscaler sees the demand.
-        room = capacity.n_slots(self._resources) // n_workers + (not capacity.is_local())
+        room = capacity.max_workers(self._resources) // n_workers + (not capacity.is_local())
         # A trial that is handed over early would start however late it then is.
         may_queue = n_workers == 1 and not self._source.is_timed
         if len(self.running) >= min(self._n_parallel, self._n_parallel if may_queue else room):
@@ -127,7 +127,7 @@ class _Searcher(tune.search.Searcher):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "outcome" in result and self.running.pop(trial_id, None):
-            tally("trials_by_node", result["node"][:8])
+            count_in_stage("trials_by_node", result["node"][:8])
             self.guarded(self._source.finish, result["outcome"].content)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -147,7 +147,7 @@ class _Searcher(tune.search.Searcher):
 
 
 class _Watch(tune.Callback):
-    def __init__(self, searcher: _Searcher, patience: capacity.Patience) -> None:
+    def __init__(self, searcher: _Searcher, patience: capacity.CapacityWaiter) -> None:
         self._searcher, self._patience = searcher, patience
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from raymiml.coasl.config import Record, Snapshot
-from raymiml.coasl.train_state import Learner
+from raymiml.coasl.config import EpochRecord, EpochWeights
+from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import InputError
 
 
-def dump(learner: Learner, history: list[Record], best: Snapshot) -> bytes:
+def dump(learner: TrainState, history: list[EpochRecord], best: EpochWeights) -> bytes:
     state = {
         "learner": learner.state_dict(),
         "history": history,
@@ -23,14 +23,14 @@ def dump(learner: Learner, history: list[Record], best: Snapshot) -> bytes:
     return buffer.getvalue()
 
 
-def restore(learner: Learner, content: bytes) -> tuple[list[Record], Snapshot]:
+def restore(learner: TrainState, content: bytes) -> tuple[list[EpochRecord], EpochWeights]:
     """Bring `learner` to the saved state, and return the history and the best epoch so far."""
     try:
         state: dict[str, Any] = torch.load(io.BytesIO(content), "cpu", weights_only=True)
         learner.load_state_dict(state["learner"])
         weights = {name: tensor.numpy() for name, tensor in state["best_weights"].items()}
         logits = None if state["best_logits"] is None else state["best_logits"].numpy()
-        return state["history"], Snapshot(state["best_epoch"], weights, logits)
+        return state["history"], EpochWeights(state["best_epoch"], weights, logits)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # torch's reader fails in many ways on a damaged archive.

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from raymiml.encoders.config import Backbone
+from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
 
-Record = dict[str, Any]
+EpochRecord = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Architecture:
     n_labels: int
     hidden_size: int
     dropout: float
-    backbone: Backbone | None = None
+    backbone: BackboneConfig | None = None
     takes_bags: bool = False
 
 
 @dataclass(frozen=True)
-class Plan:
+class CoASLConfig:
     architecture: Architecture
     seed: int
     selection: str
@@ -58,7 +58,7 @@ class Plan:
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-class Samples(NamedTuple):
+class LabeledSamples(NamedTuple):
     """X is an (n, D) array, or a list of bags or picture files. `true_Y`: Y before any noise."""
 
     X: Any
@@ -66,27 +66,27 @@ class Samples(NamedTuple):
     true_Y: np.ndarray | None = None
 
 
-class Lesson(NamedTuple):
+class TrainingInputs(NamedTuple):
     """Everything that a worker needs. `pretrained` holds the backbone's first weights."""
 
-    plan: Plan
-    train: Samples
-    validation: Samples | None
+    config: CoASLConfig
+    train: LabeledSamples
+    validation: LabeledSamples | None
     pretrained: Arrays | None = None
 
 
-class Report(NamedTuple):
+class TrainingProgress(NamedTuple):
     """News from the first worker: the steps done, all epochs' records, and maybe a checkpoint."""
 
     step: int
-    history: list[Record]
+    history: list[EpochRecord]
     checkpoint: bytes | None = None
 
 
-Reporter = Callable[[Report], None]
+ProgressCallback = Callable[[TrainingProgress], None]
 
 
-class Snapshot(NamedTuple):
+class EpochWeights(NamedTuple):
     """The averaged weights after an epoch, and their (peers, n, L) validation logits."""
 
     epoch: int
@@ -94,9 +94,9 @@ class Snapshot(NamedTuple):
     logits: np.ndarray | None
 
 
-class Trained(NamedTuple):
+class TrainingResult(NamedTuple):
     """`best` had the highest validation mAP. Without validation data it is `last`."""
 
-    last: Snapshot
-    best: Snapshot
-    history: list[Record]
+    last: EpochWeights
+    best: EpochWeights
+    history: list[EpochRecord]

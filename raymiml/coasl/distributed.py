@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Team:
+class DataParallelGroup:
     rank: int
     size: int
 
     @classmethod
-    def current(cls) -> "Team":
+    def current(cls) -> "DataParallelGroup":
         return cls(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else cls(0, 1)
 
     def share(self, rows: np.ndarray, spare: np.ndarray) -> np.ndarray:

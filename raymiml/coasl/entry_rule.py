@@ -5,15 +5,15 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from raymiml.coasl.config import Plan, Record
-from raymiml.coasl.selection import Evidence, Forgetful
+from raymiml.coasl.config import CoASLConfig, EpochRecord
+from raymiml.coasl.selection import ForgetRateRule, PeerOutputs
 
 # A label keeps this many of its best-scoring positives, whatever the rate.
 SAFE_POSITIVES = 3
-_MOST_OF_A_LABEL = 0.85
+_MAX_OF_A_LABEL = 0.85
 
 
-class CredibleEntries(Forgetful):
+class CredibleEntries(ForgetRateRule):
     """Each peer doubts the ones that it scores lowest, and the zeros that it scores highest.
 
     Scores are compared after each label's own bar is taken off. False labels land on absent
@@ -21,11 +21,11 @@ class CredibleEntries(Forgetful):
     round for missing labels. Raw scores would put all the doubt on the labels that are hard.
     """
 
-    def __init__(self, plan: Plan, Y: Tensor) -> None:
+    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
         super().__init__(plan, Y)
         self._n_ones, self._n_zeros = (Y.eq(mark).sum(dim=0).cpu().numpy() for mark in (1, 0))
 
-    def begin_epoch(self, epoch: int) -> Record:
+    def begin_epoch(self, epoch: int) -> EpochRecord:
         record = super().begin_epoch(epoch) | {"missing_rate": self.missing_rate}
         scores, ones = self.kept_scores, self.Y == 1
         best = torch.where(ones, scores, -torch.inf).topk(min(SAFE_POSITIVES, len(ones)), 1).indices
@@ -38,7 +38,7 @@ class CredibleEntries(Forgetful):
             self._bars_for_zeros = _bars(-scores, self.Y == 0, quotas)
         return record
 
-    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
         doubted = torch.zeros_like(scores, dtype=torch.bool)
         if self.forget_rate:
             false = _lowest(scores - self._bars_for_ones, batch.targets == 1, self.forget_rate)
@@ -51,7 +51,7 @@ class CredibleEntries(Forgetful):
 
 def _quotas(share: float, n_entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`share` of all entries, dealt to the labels by weight, with a cap on what each one loses."""
-    caps = np.where(weights > 0, _MOST_OF_A_LABEL * n_entries, 0)
+    caps = np.where(weights > 0, _MAX_OF_A_LABEL * n_entries, 0)
     wanted = share * n_entries.sum()
     if caps.sum() <= wanted:
         return caps.astype(int)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from raymiml.coasl.config import Record
-from raymiml.coasl.selection import Evidence
+from raymiml.coasl.config import EpochRecord
+from raymiml.coasl.selection import PeerOutputs
 
 
-class Tally:
+class EpochMetrics:
     """`true_Y`, if noise was injected, holds the labels from before it."""
 
     def __init__(self, true_Y: Tensor | None, device: torch.device) -> None:
@@ -17,7 +17,7 @@ class Tally:
         # Rows: used and dropped. Columns: right entries and all entries.
         self._purity = torch.zeros((2, 2), dtype=torch.int64, device=device)
 
-    def add(self, batch: Evidence, used: Tensor) -> None:
+    def add(self, batch: PeerOutputs, used: Tensor) -> None:
         # Times 0, an infinite logit that the loss forgave still leaves a NaN.
         self._loss += batch.losses.sum() / len(used) + batch.logits.mul(0).sum()
         self._n_samples += len(batch.rows)
@@ -31,8 +31,8 @@ class Tally:
         """The same on all workers, since each has seen the global batches."""
         return bool(self._loss.isfinite())
 
-    def record(self) -> Record:
-        record: Record = {"loss": float(self._loss) / self._n_samples}
+    def record(self) -> EpochRecord:
+        record: EpochRecord = {"loss": float(self._loss) / self._n_samples}
         if self._true_Y is not None:
             shares = (right / total if total else None for right, total in self._purity.tolist())
             record |= zip(("purity", "purity_dropped"), shares, strict=True)

@@ -9,35 +9,35 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from raymiml.coasl.attention import BagBatch
-from raymiml.coasl.config import Plan
+from raymiml.coasl.config import CoASLConfig
 from raymiml.core.errors import InputError
 from raymiml.encoders import picture_transforms
 
 
-class Seat(NamedTuple):
+class WorkerDevice(NamedTuple):
     """A worker's device, and how many processes may decode pictures for it."""
 
     device: torch.device
     n_loaders: int = 0
 
     @classmethod
-    def alone(cls, device: torch.device) -> "Seat":
+    def alone(cls, device: torch.device) -> "WorkerDevice":
         """On a CPU the network needs all cores, so pictures are decoded between steps."""
         return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
 
 
-class Feed(Protocol):
+class BatchLoader(Protocol):
     def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[Any]:
         """The samples of each slice. With an epoch they are for training, and may be augmented."""
 
 
-def feed_for(X: Any, plan: Plan, seat: Seat) -> Feed:
+def make_loader(X: Any, plan: CoASLConfig, seat: WorkerDevice) -> BatchLoader:
     if plan.architecture.backbone:
-        return PictureFeed(X, plan, seat)
-    return (BagFeed if plan.architecture.takes_bags else VectorFeed)(X, seat.device)
+        return PictureLoader(X, plan, seat)
+    return (BagLoader if plan.architecture.takes_bags else VectorLoader)(X, seat.device)
 
 
-class BagFeed:
+class BagLoader:
     def __init__(self, bags: Sequence[np.ndarray], device: torch.device) -> None:
         self._bags, self._device = bags, device
 
@@ -45,7 +45,7 @@ class BagFeed:
         return (BagBatch.of([self._bags[row] for row in rows]).to(self._device) for rows in slices)
 
 
-class VectorFeed:
+class VectorLoader:
     def __init__(self, X: np.ndarray, device: torch.device) -> None:
         self._X = torch.tensor(X, dtype=torch.float32, device=device)
 
@@ -56,7 +56,7 @@ class VectorFeed:
 
 
 class _Slices(Dataset[Tensor | InputError]):
-    def __init__(self, paths: Sequence[str], plan: Plan) -> None:
+    def __init__(self, paths: Sequence[str], plan: CoASLConfig) -> None:
         assert plan.architecture.backbone
         self._paths, self._plan, self._size = paths, plan, plan.architecture.backbone.image_size
 
@@ -75,10 +75,10 @@ class _Slices(Dataset[Tensor | InputError]):
         return picture_transforms.load(self._paths[row], self._size, seed)
 
 
-class PictureFeed:
+class PictureLoader:
     """Streams from the files. Pictures travel to the device as uint8, a quarter of their size."""
 
-    def __init__(self, paths: Sequence[str], plan: Plan, seat: Seat) -> None:
+    def __init__(self, paths: Sequence[str], plan: CoASLConfig, seat: WorkerDevice) -> None:
         self._device = seat.device
         self._requests: list[tuple[np.ndarray, int | None]] = []
         self._loader = DataLoader(

@@ -7,13 +7,20 @@ import numpy as np
 import torch
 
 from raymiml.coasl import checkpoint
-from raymiml.coasl.config import Lesson, Record, Report, Reporter, Snapshot, Trained
-from raymiml.coasl.distributed import Team
-from raymiml.coasl.epoch_metrics import Tally
-from raymiml.coasl.loaders import Seat, feed_for
-from raymiml.coasl.train_state import Learner
+from raymiml.coasl.config import (
+    EpochRecord,
+    EpochWeights,
+    ProgressCallback,
+    TrainingInputs,
+    TrainingProgress,
+    TrainingResult,
+)
+from raymiml.coasl.distributed import DataParallelGroup
+from raymiml.coasl.epoch_metrics import EpochMetrics
+from raymiml.coasl.loaders import WorkerDevice, make_loader
+from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
-from raymiml.core.executor import blocks
+from raymiml.core.executor import batch_slices
 from raymiml.encoders.backbones import as_arrays
 from raymiml.evaluation.metrics import mean_average_precision
 
@@ -24,8 +31,12 @@ _CHECKPOINT_SHARE = 0.1
 
 
 def train(
-    lesson: Lesson, seat: Seat, report: Reporter, saved: bytes | None = None, save: bool = False
-) -> Trained:
+    lesson: TrainingInputs,
+    seat: WorkerDevice,
+    report: ProgressCallback,
+    saved: bytes | None = None,
+    save: bool = False,
+) -> TrainingResult:
     """Train from the start, or from the checkpoint `saved`. Only the first worker reports.
 
     save: whether reports carry checkpoints.
@@ -36,29 +47,31 @@ def train(
             return _Worker(lesson, seat, report).run(saved, save)
     except torch.OutOfMemoryError as error:
         raise RunError(
-            f"The GPU ran out of memory with a batch_size of {lesson.plan.batch_size}. Lower "
+            f"The GPU ran out of memory with a batch_size of {lesson.config.batch_size}. Lower "
             "batch_size or image_size, or share the batch among more workers."
         ) from error
 
 
 class _Worker:
-    def __init__(self, lesson: Lesson, seat: Seat, report: Reporter) -> None:
-        self._lesson, self._plan, self._device = lesson, lesson.plan, seat.device
-        self._team = Team.current()
-        self._report: Reporter = report if self._team.rank == 0 else lambda _: None
-        self._learner = Learner(lesson, self._team, seat.device)
-        self._feed = feed_for(lesson.train.X, lesson.plan, seat)
+    def __init__(
+        self, lesson: TrainingInputs, seat: WorkerDevice, report: ProgressCallback
+    ) -> None:
+        self._lesson, self._plan, self._device = lesson, lesson.config, seat.device
+        self._team = DataParallelGroup.current()
+        self._report: ProgressCallback = report if self._team.rank == 0 else lambda _: None
+        self._learner = TrainState(lesson, self._team, seat.device)
+        self._feed = make_loader(lesson.train.X, lesson.config, seat)
         if lesson.validation:
-            self._validation_feed = feed_for(lesson.validation.X, lesson.plan, seat)
+            self._validation_feed = make_loader(lesson.validation.X, lesson.config, seat)
         true_Y = lesson.train.true_Y
         self._true_Y = None if true_Y is None else torch.tensor(true_Y, device=seat.device)
-        self._history: list[Record] = []
+        self._history: list[EpochRecord] = []
 
-    def run(self, saved: bytes | None, save: bool) -> Trained:
+    def run(self, saved: bytes | None, save: bool) -> TrainingResult:
         learner, best = self._learner, None
         if saved:
             self._history, best = checkpoint.restore(learner, saved)
-        self._report(Report(learner.n_done, list(self._history)))
+        self._report(TrainingProgress(learner.n_done, list(self._history)))
         save_after = 0.0
         for epoch in range(len(self._history), self._plan.n_epochs):
             started = time.monotonic()
@@ -67,36 +80,38 @@ class _Worker:
             record |= self._scores(logits)
             self._history.append(record | {"seconds": time.monotonic() - started})
             if best is None or _merit(record) >= _merit(self._history[best.epoch - 1]):
-                best = Snapshot(epoch + 1, as_arrays(learner.averaged), logits)
+                best = EpochWeights(epoch + 1, as_arrays(learner.averaged), logits)
 
             started = time.monotonic()
             is_due = started >= save_after or epoch + 1 == self._plan.n_epochs
             content = None
             if save and is_due and self._team.rank == 0:
                 content = checkpoint.dump(learner, self._history, best)
-            self._report(Report(learner.n_done, list(self._history), content))
+            self._report(TrainingProgress(learner.n_done, list(self._history), content))
             if content:
                 save_after = started + (time.monotonic() - started) / _CHECKPOINT_SHARE
         assert best is not None
         last = best
         if best.epoch < self._plan.n_epochs:
             weights = as_arrays(learner.averaged)
-            last = Snapshot(self._plan.n_epochs, weights, self._validation_logits())
-        return Trained(last, best, self._history)
+            last = EpochWeights(self._plan.n_epochs, weights, self._validation_logits())
+        return TrainingResult(last, best, self._history)
 
-    def _train_epoch(self, epoch: int) -> Record:
+    def _train_epoch(self, epoch: int) -> EpochRecord:
         plan, learner = self._plan, self._learner
         self._seed_dropout(plan.seed_for("dropout", epoch, self._team.rank))
         order = np.random.default_rng(plan.seed_for("order", epoch)).permutation(len(learner.Y))
-        slices = [self._team.share(order[b], order) for b in blocks(len(order), plan.batch_size)]
+        slices = [
+            self._team.share(order[b], order) for b in batch_slices(len(order), plan.batch_size)
+        ]
         batches = torch.from_numpy(order).to(self._device).split(plan.batch_size)
         facts = learner.rule.begin_epoch(epoch)
-        tally = Tally(self._true_Y, self._device)
+        tally = EpochMetrics(self._true_Y, self._device)
         for inputs, rows in zip(self._feed(slices, epoch), batches, strict=True):
             tally.add(*learner.step(inputs, rows))
             if learner.n_done % _STEPS_BETWEEN_CHECKS == 0:
                 self._require(tally.is_finite())
-                self._report(Report(learner.n_done, list(self._history)))
+                self._report(TrainingProgress(learner.n_done, list(self._history)))
         for module in (learner.peers, learner.averaged):
             self._team.agree_on_buffers(module)
         weights = learner.peers.state_dict().values()
@@ -121,7 +136,7 @@ class _Worker:
         if not self._lesson.validation:
             return None
         rows = np.arange(len(self._lesson.validation.Y))
-        batches = [rows[block] for block in blocks(len(rows), 2 * self._plan.batch_size)]
+        batches = [rows[block] for block in batch_slices(len(rows), 2 * self._plan.batch_size)]
 
         def gathered() -> Iterator[torch.Tensor]:
             feed = self._validation_feed([self._team.share(batch, rows) for batch in batches])
@@ -134,7 +149,7 @@ class _Worker:
         self._require(bool(np.isfinite(logits).all()))
         return logits
 
-    def _scores(self, logits: np.ndarray | None) -> Record:
+    def _scores(self, logits: np.ndarray | None) -> EpochRecord:
         if logits is None or not self._lesson.validation:
             return {}
         each = {f"map_peer{n}": own for n, own in enumerate(logits, start=1) if len(logits) > 1}
@@ -144,5 +159,5 @@ class _Worker:
         }
 
 
-def _merit(record: Record) -> float:
+def _merit(record: EpochRecord) -> float:
     return record.get("map") or 0.0

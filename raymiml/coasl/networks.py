@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.coasl.attention import BagBatch, pooled, relative_weights
-from raymiml.coasl.config import Architecture, Lesson
-from raymiml.encoders.backbones import Encoder, load_arrays
+from raymiml.coasl.config import Architecture, TrainingInputs
+from raymiml.encoders.backbones import PictureEncoder, load_arrays
 
 # Inputs are dropped at this share of the hidden units' rate, and less when there are few of them.
 _INPUT_DROPOUT = 0.4
@@ -36,7 +36,7 @@ class Standardise(nn.Module):
 class Peer(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.encoder = Encoder(shape.backbone) if shape.backbone else _hidden_layer(shape)
+        self.encoder = PictureEncoder(shape.backbone) if shape.backbone else _hidden_layer(shape)
         width = shape.n_features if shape.backbone else shape.hidden_size
         self.dropout = nn.Dropout(shape.dropout)
         self.head = nn.Linear(width, shape.n_labels)
@@ -99,15 +99,15 @@ class Peers(nn.Module):
         return self.prepare(inputs)
 
 
-def fresh_peers(lesson: Lesson) -> Peers:
+def fresh_peers(lesson: TrainingInputs) -> Peers:
     """The same on every worker. Peers differ by their random first weights."""
-    torch.default_generator.manual_seed(lesson.plan.seed_for("weights"))
-    peers = Peers(lesson.plan.architecture)
+    torch.default_generator.manual_seed(lesson.config.seed_for("weights"))
+    peers = Peers(lesson.config.architecture)
     if isinstance(peers.prepare, Standardise):
         X = lesson.train.X
-        peers.prepare.fit(np.concatenate(X) if lesson.plan.architecture.takes_bags else X)
+        peers.prepare.fit(np.concatenate(X) if lesson.config.architecture.takes_bags else X)
     for peer in peers.modules():
-        if isinstance(peer, Encoder) and lesson.pretrained:
+        if isinstance(peer, PictureEncoder) and lesson.pretrained:
             load_arrays(peer.body, lesson.pretrained)
     return peers
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from raymiml.coasl.selection import Evidence, Forgetful, Rule
+from raymiml.coasl.selection import ForgetRateRule, PeerOutputs, SelectionRule
 
 
-class SmallLossSamples(Forgetful):
+class SmallLossSamples(ForgetRateRule):
     """Lines 5 to 7 of the paper's Algorithm 1. The share that is kept falls as epochs pass."""
 
-    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
         n_kept = max(1, round((1 - self.forget_rate) * len(batch.rows)))
         return _whole(_ranks(batch.losses.sum(dim=2)) < n_kept, batch)
 
@@ -17,7 +17,7 @@ class SmallLossSamples(Forgetful):
 class CoTeachingPlus(SmallLossSamples):
     """Yu et al. (2019): after the ramp, the small-loss share of the disputed samples only."""
 
-    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
         if self.ramp < 1:
             return super().pick(batch, scores)
         disputed = _disputed(batch)
@@ -25,20 +25,20 @@ class CoTeachingPlus(SmallLossSamples):
         return _whole(_ranks(losses) < ((1 - self.forget_rate) * disputed.sum()).round(), batch)
 
 
-class Decoupling(Rule):
+class Decoupling(SelectionRule):
     """Malach and Shalev-Shwartz (2017): after the ramp, the disputed samples only."""
 
-    def choose(self, batch: Evidence) -> Tensor:
+    def choose(self, batch: PeerOutputs) -> Tensor:
         return _whole(_disputed(batch), batch) if self.ramp == 1 else super().choose(batch)
 
 
-def _disputed(batch: Evidence) -> Tensor:
+def _disputed(batch: PeerOutputs) -> Tensor:
     """(B,): the peers predict different sets of labels, among the checked ones."""
     first, second = batch.logits >= 0
     return ((first != second) & ~batch.targets.isnan()).any(dim=1)
 
 
-def _whole(samples: Tensor, batch: Evidence) -> Tensor:
+def _whole(samples: Tensor, batch: PeerOutputs) -> Tensor:
     return samples[..., None].expand_as(batch.losses)
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raymiml.coasl.config import Plan, Record
-from raymiml.labels.noise_rates import estimate_rates
+from raymiml.coasl.config import CoASLConfig, EpochRecord
+from raymiml.labels.noise_rates import estimate_noise_rates
 
 _DECAY = 0.8
 _PROBE_SHARE = 0.15
 
 
-class Evidence(NamedTuple):
+class PeerOutputs(NamedTuple):
     """A global batch of B: (B,) sample numbers, (B, L) targets, (peers, B, L) logits and losses."""
 
     rows: Tensor
@@ -22,14 +22,14 @@ class Evidence(NamedTuple):
     losses: Tensor
 
 
-class Rule:
+class SelectionRule:
     """No selection: plain ASL. Attributes named `kept_...` go into checkpoints."""
 
-    def __init__(self, plan: Plan, Y: Tensor) -> None:
+    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
         self.plan = plan
         self.ramp = 0.0
 
-    def begin_epoch(self, epoch: int) -> Record:
+    def begin_epoch(self, epoch: int) -> EpochRecord:
         """Epochs count from 0. Returns what the history should say of the rule."""
         self.ramp = min(1.0, epoch / self.plan.ramp_epochs) if self.plan.ramp_epochs else 1.0
         return {"forget_rate": self.forget_rate}
@@ -38,7 +38,7 @@ class Rule:
     def forget_rate(self) -> float:
         return 0.0
 
-    def choose(self, batch: Evidence) -> Tensor:
+    def choose(self, batch: PeerOutputs) -> Tensor:
         """A (peers, B, L) mask of each peer's own choice."""
         return torch.ones_like(batch.losses, dtype=torch.bool)
 
@@ -50,7 +50,7 @@ class Rule:
             getattr(self, name).copy_(value)
 
 
-class Forgetful(Rule):
+class ForgetRateRule(SelectionRule):
     """A rule with a forget rate. If that is "auto", it is estimated while it ramps up.
 
     Until the ramp ends, each peer is kept from learning a probe of samples of its own. Its running
@@ -58,7 +58,7 @@ class Forgetful(Rule):
     whether or not the validation labels have any. Afterwards the probes are learned from too.
     """
 
-    def __init__(self, plan: Plan, Y: Tensor) -> None:
+    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
         super().__init__(plan, Y)
         self.Y = Y
         self.kept_scores = Y.new_zeros((2, *Y.shape))
@@ -82,7 +82,7 @@ class Forgetful(Rule):
     def missing_rate(self) -> float:
         return self.ramp * float(self._shares[1])
 
-    def begin_epoch(self, epoch: int) -> Record:
+    def begin_epoch(self, epoch: int) -> EpochRecord:
         self._epoch = epoch
         if 0 < epoch <= self._n_probing:
             self._shares[:] = self._estimate()
@@ -91,9 +91,9 @@ class Forgetful(Rule):
     def _estimate(self) -> tuple[float, float]:
         scores = self.kept_scores[self._probes].cpu().numpy()
         Y = self.Y.expand_as(self.kept_scores)[self._probes].cpu().numpy()
-        return estimate_rates(scores, Y).shares(Y)
+        return estimate_noise_rates(scores, Y).shares(Y)
 
-    def choose(self, batch: Evidence) -> Tensor:
+    def choose(self, batch: PeerOutputs) -> Tensor:
         # The weight makes the running score a true mean of the epochs so far.
         weight = (1 - _DECAY) / (1 - _DECAY ** (self._epoch + 1))
         scores = self.kept_scores[:, batch.rows].lerp(batch.logits, weight)
@@ -104,7 +104,7 @@ class Forgetful(Rule):
             chosen = chosen & ~self._probes.flip(0)[:, batch.rows, None]
         return chosen
 
-    def pick(self, batch: Evidence, scores: Tensor) -> Tensor:
+    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
         """As `choose`, given each peer's (peers, B, L) running scores."""
         raise NotImplementedError
 

@@ -8,20 +8,20 @@ import torch
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
-from raymiml.coasl.config import Lesson
-from raymiml.coasl.distributed import Team
+from raymiml.coasl.config import TrainingInputs
+from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.entry_rule import CredibleEntries
 from raymiml.coasl.loss import asymmetric_loss
 from raymiml.coasl.networks import fresh_peers, on_device
 from raymiml.coasl.sample_rules import CoTeachingPlus, Decoupling, SmallLossSamples
-from raymiml.coasl.selection import Evidence, Rule, swapped
+from raymiml.coasl.selection import PeerOutputs, SelectionRule, swapped
 
-RULES: dict[str, type[Rule]] = {
+RULES: dict[str, type[SelectionRule]] = {
     "entry": CredibleEntries,
     "sample": SmallLossSamples,
     "coteaching_plus": CoTeachingPlus,
     "decoupling": Decoupling,
-    "none": Rule,
+    "none": SelectionRule,
 }
 
 _RISING_SHARE = 0.2
@@ -36,11 +36,13 @@ def one_cycle(progress: float) -> float:
     return (1 + math.cos(math.pi * (progress - _RISING_SHARE) / (1 - _RISING_SHARE))) / 2
 
 
-class Learner:
+class TrainState:
     """One worker's copy of all that training changes. `averaged` is what is scored and saved."""
 
-    def __init__(self, lesson: Lesson, team: Team, device: torch.device) -> None:
-        self.plan = plan = lesson.plan
+    def __init__(
+        self, lesson: TrainingInputs, team: DataParallelGroup, device: torch.device
+    ) -> None:
+        self.plan = plan = lesson.config
         self._team, self._device = team, device
         on_gpu = device.type == "cuda"
         peers: nn.Module = fresh_peers(lesson)
@@ -78,7 +80,7 @@ class Learner:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, self._half, enabled=self._half is not None)
 
-    def step(self, inputs: Any, rows: Tensor) -> tuple[Evidence, Tensor]:
+    def step(self, inputs: Any, rows: Tensor) -> tuple[PeerOutputs, Tensor]:
         """Learn from this worker's slice of the global batch `rows`.
 
         Returns what the peers saw, and the mask of what each learned from. Nothing here reads a
@@ -92,7 +94,9 @@ class Learner:
             logits, team.own(targets, length), plan.gamma_pos, plan.gamma_neg, plan.margin
         )
         with torch.no_grad():
-            batch = Evidence(rows, targets, *team.gather(torch.stack([logits, losses]), len(rows)))
+            batch = PeerOutputs(
+                rows, targets, *team.gather(torch.stack([logits, losses]), len(rows))
+            )
             used = swapped(self.rule.choose(batch))
             n_samples = used.any(dim=2, keepdim=True).sum(dim=1, keepdim=True).clamp(min=1)
             # DDP averages over the workers, where a sum is wanted.

@@ -13,7 +13,7 @@ from raymiml.config.job_file import merged, plain, read_job_file
 from raymiml.config.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
-from raymiml.core.messages import suggestion
+from raymiml.core.messages import did_you_mean
 from raymiml.data.dataset import Kind
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
@@ -151,7 +151,7 @@ def _model_section(given: dict[str, Any]) -> dict[str, Any]:
         settings.refuse_unknown(chosen, _model_keys(METHODS.values()), "model.")
         return chosen
     if str(method).lower() not in METHODS:
-        raise InputError(f'model.method is "{method}". {suggestion(str(method), METHODS)}')
+        raise InputError(f'model.method is "{method}". {did_you_mean(str(method), METHODS)}')
     owner = METHODS[method.lower()]
     settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
     return {"method": owner._method} | settings.checked(owner, chosen, "model.")

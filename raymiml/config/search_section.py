@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted, suggestion
+from raymiml.core.messages import did_you_mean, quoted
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.evaluation.metrics import METRICS
 
-_USUAL_TRIALS = 24
+_DEFAULT_TRIALS = 24
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SearchSection:
     def __post_init__(self) -> None:
         if self.metric is not None and self.metric not in METRICS:
             raise InputError(
-                f'search.metric is "{self.metric}". {suggestion(self.metric, METRICS)}'
+                f'search.metric is "{self.metric}". {did_you_mean(self.metric, METRICS)}'
             )
 
     def resolved(self, model: Estimator, usual_space: Mapping[str, Any]) -> "SearchSection":
@@ -80,7 +80,7 @@ class SearchSection:
             self,
             metric=self.metric or model._search_metric,
             algorithm=algorithm,
-            n_trials=self.n_trials or (_USUAL_TRIALS if is_endless else None),
+            n_trials=self.n_trials or (_DEFAULT_TRIALS if is_endless else None),
             space={name: vars(v) if isinstance(v, Range) else v for name, v in space.items()},
         )
 

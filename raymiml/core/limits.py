@@ -3,13 +3,13 @@
 from raymiml.core.errors import InputError
 
 # A file may always hold what its own size accounts for. Beyond that:
-MOST_NUMBERS = 10**9
-MOST_UNPACKED_BYTES = 2**28
-MOST_EXPANSION = 200
-MOST_NESTING = 50
-MOST_YAML_VALUES = 200_000
-MOST_HEADER_BYTES = 2**25
-MOST_IMAGE_SIZE = 4096
+MAX_NUMBERS = 10**9
+MAX_UNPACKED_BYTES = 2**28
+MAX_EXPANSION = 200
+MAX_NESTING = 50
+MAX_YAML_VALUES = 200_000
+MAX_HEADER_BYTES = 2**25
+MAX_IMAGE_SIZE = 4096
 
 
 def require_within(amount: int, limit: int, what: str, source: object) -> None:
@@ -20,9 +20,9 @@ def require_within(amount: int, limit: int, what: str, source: object) -> None:
 def require_numbers(n_numbers: int, source: object, n_bytes: int = 0) -> None:
     """Before an array is made from a size that a file of `n_bytes` declares."""
     what = f"numbers in one array, with {n_numbers:,}"
-    require_within(n_numbers, max(MOST_NUMBERS, 8 * n_bytes), what, source)
+    require_within(n_numbers, max(MAX_NUMBERS, 8 * n_bytes), what, source)
 
 
 def require_unpacked(n_unpacked: int, n_packed: int, source: object) -> None:
-    limit = max(MOST_UNPACKED_BYTES, MOST_EXPANSION * n_packed)
+    limit = max(MAX_UNPACKED_BYTES, MAX_EXPANSION * n_packed)
     require_within(n_unpacked, limit, "bytes that it may unpack to", source)

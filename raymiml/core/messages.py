@@ -32,7 +32,7 @@ def printable(text: str) -> str:
     )
 
 
-def shown_value(value: object) -> str:
+def format_value(value: object) -> str:
     """As the cell of a table."""
     if value is None:
         return "undefined"
@@ -41,7 +41,7 @@ def shown_value(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or all of them when none is near."""
     by_lower = {option.lower(): option for option in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)

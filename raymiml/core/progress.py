@@ -14,19 +14,19 @@ Result = TypeVar("Result")
 
 @dataclass(eq=False)
 class Stage:
-    """A piece of work. `seconds` is set when it ends well, and `facts` go to the run's history."""
+    """A piece of work. `seconds` is set when it ends well. `details` go to the run's history."""
 
     name: str
     total: int | None = None
     done: int = 0
-    facts: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     seconds: float | None = None
 
     def advance(self, amount: int = 1) -> None:
         self.done += amount
-        announce(self)
+        publish(self)
 
-    def counted(self, results: Iterable[Result]) -> Iterator[Result]:
+    def track(self, results: Iterable[Result]) -> Iterator[Result]:
         for result in results:
             self.advance()
             yield result
@@ -38,7 +38,7 @@ _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 
-def announce(state: Stage) -> None:
+def publish(state: Stage) -> None:
     for listener in _listeners.get():
         listener(state)
 
@@ -54,28 +54,28 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def stage(name: str, total: int | None = None, **facts: Any) -> Iterator[Stage]:
-    state = Stage(name, total, facts=facts)
+def stage(name: str, total: int | None = None, **details: Any) -> Iterator[Stage]:
+    state = Stage(name, total, details=details)
     token = _current.set(state)
     started = time.perf_counter()
-    announce(state)
+    publish(state)
     try:
         yield state
     finally:
         _current.reset(token)
     state.seconds = time.perf_counter() - started
-    announce(state)
+    publish(state)
 
 
-def tally(fact: str, key: str) -> None:
+def count_in_stage(fact: str, key: str) -> None:
     """Count one more `key` under `fact` in the stage that is running, if one is."""
     if state := _current.get():
-        counts = state.facts.setdefault(fact, {})
+        counts = state.details.setdefault(fact, {})
         counts[key] = counts.get(key, 0) + 1
 
 
 @contextmanager
-def quietly() -> Iterator[Context]:
+def silenced() -> Iterator[Context]:
     """No notes and no warnings, and a context that has none of the caller's progress listeners."""
     logger = logging.getLogger("raymiml")
     level = logger.level

@@ -158,7 +158,7 @@ class LabeledData:
         return replace(self, **taken, _verified=taken["X"])
 
 
-def joined(parts: Sequence[LabeledData]) -> LabeledData:
+def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     """Aligned parts, one after the other. What any of them lacks is left out."""
 
     def join(values: list[Any]) -> Any:
@@ -175,7 +175,7 @@ def as_bags(data: LabeledData) -> list[np.ndarray]:
     return list(data.X[:, None]) if data.kind == "vectors" else data.X
 
 
-def is_filled(data: LabeledData) -> np.ndarray:
+def is_nonempty(data: LabeledData) -> np.ndarray:
     """False for each bag without instances."""
     return np.array([data.kind != "bags" or len(sample) > 0 for sample in data.X])
 

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, quoted, suggestion
-from raymiml.encoders.config import Backbone
+from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 
 
-class Encoder(nn.Module):
+class PictureEncoder(nn.Module):
     """(n, 3, size, size) uint8 pictures to (n, n_features). Building one downloads nothing."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: BackboneConfig) -> None:
         super().__init__()
         self.body = _create(backbone.name, backbone.image_size, pretrained=False)
         for name in ("mean", "std"):
@@ -43,8 +43,8 @@ def load_arrays(module: nn.Module, arrays: Arrays) -> None:
 
 def open_backbone(
     name: str, image_size: int, pretrained: bool | str, seed: int
-) -> tuple[Backbone, Arrays]:
-    """The description and the first weights of an `Encoder`'s body."""
+) -> tuple[BackboneConfig, Arrays]:
+    """The description and the first weights of an `PictureEncoder`'s body."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         body = _downloaded(name, image_size) if pretrained is True else _create(name, image_size)
@@ -56,7 +56,7 @@ def open_backbone(
     except (AssertionError, RuntimeError) as error:
         raise _wrong_size(name, image_size, error) from error
     mean, std = (list(body.pretrained_cfg[key]) for key in ("mean", "std"))
-    return Backbone(name, image_size, mean, std, n_features), as_arrays(body)
+    return BackboneConfig(name, image_size, mean, std, n_features), as_arrays(body)
 
 
 def activation_bytes(name: str, image_size: int) -> int:
@@ -79,7 +79,7 @@ def _create(name: str, image_size: int, pretrained: bool = False) -> Any:
     # timm would fetch the configuration of a name such as "hf-hub:...", also for a model file.
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
-        hint = suggestion(architecture.rpartition("/")[2], timm.list_models())
+        hint = did_you_mean(architecture.rpartition("/")[2], timm.list_models())
         raise InputError(f'timm has no backbone called "{name}". {hint}')
     try:
         config = timm.get_pretrained_cfg(name)

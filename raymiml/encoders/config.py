@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Backbone:
+class BackboneConfig:
     """A timm network without its classifier, and how pictures are prepared for it.
 
     mean, std: per colour, for values from 0 to 1. n_features: the width of its output.

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from raymiml.core.version import VERSION
 from raymiml.data.pictures import file_stamps
-from raymiml.encoders.config import Backbone
+from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, checksum
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def cached_features(
-    backbone: Backbone,
+    backbone: BackboneConfig,
     weights: Arrays,
     paths: Sequence[str],
     compute: Callable[[list[str]], np.ndarray],

@@ -14,7 +14,7 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align, align_features
-from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_filled
+from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_nonempty
 from raymiml.estimators import settings
 from raymiml.estimators.inputs import (
     as_data,
@@ -24,9 +24,9 @@ from raymiml.estimators.inputs import (
     warn_of_rare_labels,
 )
 from raymiml.evaluation import metrics
-from raymiml.labels.decision_rule import Verdict
+from raymiml.labels.decision_rule import DecisionRule
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.model_file import Arrays, nested, section, write_model
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
 
 # Parameters that say how a fit runs. A job file sets them outside its `model` section.
 NOT_SETTINGS = ("random_state", "resources")
@@ -121,7 +121,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """Write one safetensors file, to a path or a URI."""
         check_is_fitted(self)
         extra, arrays = self._state()
-        arrays = arrays | nested("verdict", self._verdict.to_arrays())
+        arrays = arrays | add_prefix("verdict", self._verdict.to_arrays())
         header = {"method": self._method, "parameters": self._parameters, **asdict(self._schema)}
         write_model(Location.of(path), header | extra | {"reading": self._reading or {}}, arrays)
 
@@ -131,7 +131,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         names = ("kind", "n_features", "feature_names", "label_names")
         model._remember(Schema(*(header[name] for name in names)), header["parameters"])
         model._reading = header["reading"]
-        model._verdict = Verdict.from_arrays(section("verdict", arrays))
+        model._verdict = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
         model._restore(header, arrays)
         return model
 
@@ -154,7 +154,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
                 f"{' or '.join(self._kinds)}."
             )
         require_labels(data)
-        if not is_filled(data).any():
+        if not is_nonempty(data).any():
             raise InputError(f"{data._source}: no bag has an instance.")
         if not (data.Y == 1).any():
             raise InputError(
@@ -201,11 +201,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """Scores and decisions, from one pass over the samples."""
         data = self._samples(X)
         scores = self._scores(data)
-        return scores, self._verdict.decide(scores, is_filled(data))
+        return scores, self._verdict.decide(scores, is_nonempty(data))
 
     def _scores(self, data: LabeledData) -> np.ndarray:
-        scores = self._raw_scores(data) - self._verdict.cuts
-        return np.where(is_filled(data)[:, None], scores, np.minimum(scores, -1))
+        scores = self._raw_scores(data) - self._verdict.thresholds
+        return np.where(is_nonempty(data)[:, None], scores, np.minimum(scores, -1))
 
     def _require_instances(self) -> None:
         if self._schema.kind not in self._explains:
@@ -226,7 +226,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         validation: LabeledData | None,
         chosen: dict[str, Any],
         seed: int,
-    ) -> Verdict: ...
+    ) -> DecisionRule: ...
 
     @abstractmethod
     def _add_shared(

@@ -7,14 +7,21 @@ from typing import ClassVar, Self
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from raymiml.core.executor import map_here
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
-from raymiml.data.dataset import Kind, LabeledData, as_bags, is_filled
+from raymiml.data.dataset import Kind, LabeledData, as_bags, is_nonempty
 from raymiml.evaluation import metrics
 from raymiml.imimlc.hausdorff import hausdorff, k_medoids
-from raymiml.imimlc.ragged import Stacked
-from raymiml.imimlc.svm import Machines, Problem, rbf_kernel, same_rows, signs, solve
-from raymiml.labels.decision_rule import Verdict
+from raymiml.imimlc.ragged import RaggedBags
+from raymiml.imimlc.svm import (
+    KernelSVMs,
+    SVMProblem,
+    fit_svms,
+    group_by_rows,
+    rbf_kernel,
+    signed_targets,
+)
+from raymiml.labels.decision_rule import DecisionRule
 
 Bags = list[np.ndarray]
 Describer = Callable[[Bags], np.ndarray]
@@ -25,7 +32,7 @@ class Rival(ABC):
     """As much of an `Estimator` as a comparison needs."""
 
     _kinds: ClassVar[tuple[Kind, ...]]
-    _verdict: Verdict
+    _verdict: DecisionRule
 
     def __init__(self, random_state: int = 0) -> None:
         self.random_state = random_state
@@ -41,7 +48,7 @@ class Frequency(Rival):
     _kinds = ("bags", "vectors", "pictures")
 
     def fit(self, data: LabeledData, validation: LabeledData | None = None) -> Self:
-        self._Y, self._verdict = data.Y, Verdict(np.zeros(data.Y.shape[1]))
+        self._Y, self._verdict = data.Y, DecisionRule(np.zeros(data.Y.shape[1]))
         return self
 
     def _outputs(self, data: LabeledData) -> tuple[np.ndarray, np.ndarray]:
@@ -60,10 +67,10 @@ class OnVectors(Rival):
 
     def fit(self, data: LabeledData, validation: LabeledData | None = None) -> Self:
         # MIMLSVM's T-criterion, but not where a bag may be free of labels: as for our own model.
-        self._verdict = Verdict(
+        self._verdict = DecisionRule(
             np.zeros(data.Y.shape[1]), always_label=bool((data.Y == 1).any(axis=1).all())
         )
-        fits = self._fits(data[is_filled(data)])
+        fits = self._fits(data[is_nonempty(data)])
         self._describe, self._score = (
             next(fits) if validation is None else self._best(fits, validation)
         )
@@ -78,7 +85,7 @@ class OnVectors(Rival):
             describe, score = fit
             if describe not in described:
                 described[describe] = _described(describe, validation)
-            predicted = self._verdict.decide(score(described[describe]), is_filled(validation))
+            predicted = self._verdict.decide(score(described[describe]), is_nonempty(validation))
             return float(np.nan_to_num(metrics.f1(validation.Y, predicted), nan=1))
 
         return max(fits, key=merit)
@@ -91,9 +98,9 @@ class OnVectors(Rival):
 
     def _outputs(self, data: LabeledData) -> tuple[np.ndarray, np.ndarray]:
         scores = np.where(
-            is_filled(data)[:, None], self._score(_described(self._describe, data)), -1
+            is_nonempty(data)[:, None], self._score(_described(self._describe, data)), -1
         )
-        return scores, self._verdict.decide(scores, is_filled(data))
+        return scores, self._verdict.decide(scores, is_nonempty(data))
 
     @abstractmethod
     def _describer(self, bags: Bags, standardises: bool) -> tuple[Describer, np.ndarray]:
@@ -102,15 +109,17 @@ class OnVectors(Rival):
     def _scorer(self, vectors: np.ndarray, Y: np.ndarray, cost: float) -> Scorer:
         """An RBF SVM per label."""
         gamma = 1 / (float(vectors.var(axis=0).sum()) or 1)
-        problem = Problem(rbf_kernel(vectors, vectors, gamma), signs(Y), cost)
-        return Machines.of(vectors, gamma, solve(problem, map_here, Stage("SVMs"))).margins
+        problem = SVMProblem(rbf_kernel(vectors, vectors, gamma), signed_targets(Y), cost)
+        return KernelSVMs.of(
+            vectors, gamma, fit_svms(problem, SerialExecutor(), Stage("SVMs"))
+        ).margins
 
 
 class MeanSVM(OnVectors):
     def _describer(self, bags: Bags, standardises: bool) -> tuple[Describer, np.ndarray]:
         scaler = StandardScaler(with_std=standardises)
-        vectors = scaler.fit_transform(Stacked.of(bags).means())
-        return lambda others: scaler.transform(Stacked.of(others).means()), vectors
+        vectors = scaler.fit_transform(RaggedBags.of(bags).means())
+        return lambda others: scaler.transform(RaggedBags.of(others).means()), vectors
 
 
 class MIMLSVM(OnVectors):
@@ -122,7 +131,7 @@ class MIMLSVM(OnVectors):
         scaler = StandardScaler(with_std=standardises).fit(np.concatenate(bags))
 
         def scaled(others: Bags) -> Bags:
-            stacked = Stacked.of(others)
+            stacked = RaggedBags.of(others)
             return stacked.holding(scaler.transform(stacked.values)).bags()
 
         bags = scaled(bags)
@@ -145,9 +154,9 @@ class MIMLNN(MIMLSVM):
         def layer(distances: np.ndarray) -> np.ndarray:
             return np.column_stack([(distances - centre) / unit, np.ones(len(distances))])
 
-        targets, hidden = signs(Y), layer(vectors)
+        targets, hidden = signed_targets(Y), layer(vectors)
         weights = np.empty((hidden.shape[1], len(targets)))
-        for labels in same_rows(targets, range(len(targets)), len(targets)):
+        for labels in group_by_rows(targets, range(len(targets)), len(targets)):
             H = hidden[targets[labels[0]] != 0]
             gram = H.T @ H + np.eye(H.shape[1]) / cost
             weights[:, labels] = np.linalg.solve(gram, hidden.T @ targets[labels].T)

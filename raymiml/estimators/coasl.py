@@ -9,15 +9,15 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
-from raymiml.coasl.config import Architecture, Lesson, Trained
-from raymiml.core.limits import MOST_IMAGE_SIZE
+from raymiml.coasl.config import Architecture, TrainingInputs, TrainingResult
+from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, absolute_paths
 from raymiml.data.pictures import require_pictures
-from raymiml.encoders.config import Backbone
+from raymiml.encoders.config import BackboneConfig
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.callbacks import Journal
+from raymiml.estimators.callbacks import CheckpointCallback
 from raymiml.estimators.settings import (
     Auto,
     Count,
@@ -27,20 +27,20 @@ from raymiml.estimators.settings import (
     SwitchOrPath,
     Whole,
 )
-from raymiml.labels.decision_rule import Verdict
-from raymiml.labels.noise_rates import estimate_rates, fit_noise
-from raymiml.labels.thresholds import Aim, aimed_cuts
-from raymiml.storage.model_file import Arrays, nested, section
+from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
+from raymiml.labels.thresholds import Objective, tune_thresholds
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 if TYPE_CHECKING:
-    from raymiml.coasl.inference import Network
+    from raymiml.coasl.inference import InferenceNetwork
     from raymiml.estimators.picture_work import PictureWork
 
 log = logging.getLogger(__name__)
 
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
 
-ImageSize = Annotated[int, Field(ge=1, le=MOST_IMAGE_SIZE)]
+ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
 _SECONDS_PER_VECTOR = 1e-4
 _SECONDS_PER_PICTURE = 0.05
@@ -102,7 +102,7 @@ class CoASL(Estimator):
         ema_decay: Share = 0.9997,
         keep: Literal["best", "last"] = "best",
         validation_fraction: Share = 0.1,
-        threshold: Aim = "f1_micro",
+        threshold: Objective = "f1_micro",
         mixed_precision: bool = True,
         compile: bool = False,
         sync_batch_norm: bool = False,
@@ -173,8 +173,8 @@ class CoASL(Estimator):
         validation: LabeledData | None,
         chosen: dict[str, Any],
         seed: int,
-    ) -> Verdict:
-        from raymiml.coasl.inference import Network
+    ) -> DecisionRule:
+        from raymiml.coasl.inference import InferenceNetwork
         from raymiml.estimators.lessons import hold_out
 
         if validation is None:
@@ -182,7 +182,7 @@ class CoASL(Estimator):
         lesson, self._frozen = self._lesson(data, validation, chosen, seed)
         trained = self._train(lesson)
         kept, last = getattr(trained, chosen["keep"]), trained.history[-1]
-        self._peers = Network(lesson.plan.architecture, kept.weights)
+        self._peers = InferenceNetwork(lesson.config.architecture, kept.weights)
         self.history_, self.epoch_ = trained.history, kept.epoch
         self.forget_rate_, self.missing_rate_ = last["forget_rate"], last.get("missing_rate", 0.0)
         if chosen["forget_rate"] == "auto" and chosen["selection"] == "entry":
@@ -192,7 +192,7 @@ class CoASL(Estimator):
                 100 * self.missing_rate_,
             )
         if validation is None:
-            return Verdict(np.zeros(data.Y.shape[1]))
+            return DecisionRule(np.zeros(data.Y.shape[1]))
         return _verdict(kept.logits.mean(axis=0, dtype=np.float64), validation.Y, chosen)
 
     def _picture_work(self, keeps: bool = False) -> "PictureWork":
@@ -202,7 +202,7 @@ class CoASL(Estimator):
 
     def _lesson(
         self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
-    ) -> "tuple[Lesson, Network | None]":
+    ) -> "tuple[TrainingInputs, InferenceNetwork | None]":
         from raymiml.estimators.lessons import prepare
 
         return prepare(data, validation, chosen, seed, self._picture_work())
@@ -223,10 +223,10 @@ class CoASL(Estimator):
     def _simplified(self, data: LabeledData) -> LabeledData:
         if data.kind != "pictures" or self._trains_backbone(data):
             return data
-        from raymiml.coasl.inference import Network
+        from raymiml.coasl.inference import InferenceNetwork
 
         work = self._picture_work()
-        frozen = Network(*work.backbone(self._checked_settings(), self._seed()))
+        frozen = InferenceNetwork(*work.backbone(self._checked_settings(), self._seed()))
         return replace(data, X=work.features(frozen, data))
 
     def _needs_the_cluster(self, data: LabeledData) -> bool:
@@ -244,7 +244,7 @@ class CoASL(Estimator):
         return space if self.selection in ("none", "decoupling") else space | rates
 
     def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        settings = defaults.filled_in(self._checked_settings(), data.kind, len(data))
+        settings = defaults.resolve_settings(self._checked_settings(), data.kind, len(data))
         unused = {"forget_rate", "ramp_epochs"} if self.selection == "none" else set()
         unused |= {"forget_rate"} if self.selection == "decoupling" else set()
         unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
@@ -255,36 +255,36 @@ class CoASL(Estimator):
         return data.kind == "pictures" and not self._checked_settings()["freeze_backbone"]
 
     def _worker_resources(self, data: LabeledData) -> Resources:
-        from raymiml.cluster.capacity import for_pictures
+        from raymiml.cluster.capacity import for_backbone
 
         assert self.resources is not None
         if not self._trains_backbone(data):
             return self.resources
-        return for_pictures(self.resources, self._effective_settings(data)["batch_size"])
+        return for_backbone(self.resources, self._effective_settings(data)["batch_size"])
 
     def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
         per_sample = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
         n_inputs = sum(map(len, data.X)) if data.kind == "bags" else len(data)
         return float(per_sample * n_inputs * self._effective_settings(data)["n_epochs"])
 
-    def _train(self, lesson: Lesson) -> Trained:
-        n_steps = lesson.plan.n_steps(len(lesson.train.Y))
-        with stage("Training", total=n_steps, n_epochs=lesson.plan.n_epochs) as training:
-            journal = Journal(training, self._scratch)
+    def _train(self, lesson: TrainingInputs) -> TrainingResult:
+        n_steps = lesson.config.n_steps(len(lesson.train.Y))
+        with stage("Training", total=n_steps, n_epochs=lesson.config.n_epochs) as training:
+            journal = CheckpointCallback(training, self._scratch)
             if self.resources is not None:
-                from raymiml.cluster.capacity import for_pictures
+                from raymiml.cluster.capacity import for_backbone
                 from raymiml.cluster.train import train_on_ray
 
                 resources = self.resources
-                if lesson.plan.architecture.backbone:
-                    resources = for_pictures(resources, lesson.plan.batch_size)
+                if lesson.config.architecture.backbone:
+                    resources = for_backbone(resources, lesson.config.batch_size)
                 return train_on_ray(lesson, resources, journal, journal.saved())
 
             from raymiml.coasl import inference, loaders, loop
 
             device = inference.default_device()
-            training.facts["device"] = device.type
-            seat = loaders.Seat.alone(device)
+            training.details["device"] = device.type
+            seat = loaders.WorkerDevice.alone(device)
             return loop.train(lesson, seat, journal, journal.saved(), self._scratch is not None)
 
     def _raw_scores(self, data: LabeledData) -> np.ndarray:
@@ -312,27 +312,29 @@ class CoASL(Estimator):
             "missing_rate": self.missing_rate_,
         }
         arrays = {
-            **nested("network", self._peers.weights),
-            **nested("frozen", self._frozen.weights if self._frozen else {}),
+            **add_prefix("network", self._peers.weights),
+            **add_prefix("frozen", self._frozen.weights if self._frozen else {}),
         }
         return header, arrays
 
     def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
-        from raymiml.coasl.inference import Network
+        from raymiml.coasl.inference import InferenceNetwork
 
         shape, frozen = header["architecture"], header["frozen_backbone"]
-        backbone = shape["backbone"] and Backbone(**shape["backbone"])
+        backbone = shape["backbone"] and BackboneConfig(**shape["backbone"])
         architecture = Architecture(**shape | {"backbone": backbone})
-        self._peers = Network(architecture, section("network", arrays))
-        self._frozen = frozen and Network(Backbone(**frozen), section("frozen", arrays))
+        self._peers = InferenceNetwork(architecture, strip_prefix("network", arrays))
+        self._frozen = frozen and InferenceNetwork(
+            BackboneConfig(**frozen), strip_prefix("frozen", arrays)
+        )
         for network in filter(None, (self._peers, self._frozen)):
             network.check_size()
         self.epoch_ = header["epoch"]
         self.forget_rate_, self.missing_rate_ = header["forget_rate"], header["missing_rate"]
 
 
-def _verdict(scores: np.ndarray, Y: np.ndarray, chosen: dict[str, Any]) -> Verdict:
+def _verdict(scores: np.ndarray, Y: np.ndarray, chosen: dict[str, Any]) -> DecisionRule:
     """Held-out labels are as noisy as the rest, so the aim is set on what they probably are."""
-    noise = fit_noise(scores, Y, estimate_rates(scores, Y))
-    cuts = aimed_cuts(scores, noise.posterior(scores, Y), chosen["threshold"])
-    return Verdict(cuts, (noise.slope, noise.offset))
+    noise = fit_noise_model(scores, Y, estimate_noise_rates(scores, Y))
+    cuts = tune_thresholds(scores, noise.posterior(scores, Y), chosen["threshold"])
+    return DecisionRule(cuts, (noise.slope, noise.offset))

@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import DataWarning, InputError
-from raymiml.core.executor import TaskMap, map_here
+from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags
@@ -18,10 +18,10 @@ from raymiml.estimators.base import Estimator
 from raymiml.estimators.settings import Auto, Count, Positive
 from raymiml.imimlc import cost, recipes
 from raymiml.imimlc.auto import AutoModel
-from raymiml.imimlc.config import Plan, filled_in, mixture_sizes
+from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
 from raymiml.imimlc.paper import PaperModel
-from raymiml.labels.decision_rule import Verdict
-from raymiml.labels.thresholds import Aim
+from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.thresholds import Objective
 from raymiml.storage.model_file import Arrays
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class IMIMLC(Estimator):
         kernel_gamma: Positive = 0.5,
         base_cost: Positive = 10.0,
         threshold_cost: Positive | Auto = "auto",
-        threshold: Aim = "f1_micro",
+        threshold: Objective = "f1_micro",
         rank: Count | Literal["auto", "exact"] = "auto",
         random_state: Any = None,
         resources: Resources | None = None,
@@ -93,24 +93,24 @@ class IMIMLC(Estimator):
                 "Give 2 or more."
             )
 
-    def _shape(self, data: LabeledData) -> cost.Shape:
+    def _shape(self, data: LabeledData) -> cost.ProblemSize:
         chosen, n_instances = self._effective_settings(data), sum(map(len, as_bags(data)))
         n_columns = chosen["subset_size"] * chosen["n_subtasks"]
-        return cost.Shape(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
+        return cost.ProblemSize(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
 
     def _rank(self, data: LabeledData) -> int | None:
-        return cost.chosen_rank(self._shape(data), self.recipe, self._checked_settings()["rank"])
+        return cost.resolve_rank(self._shape(data), self.recipe, self._checked_settings()["rank"])
 
     def _check_memory(self, data: LabeledData) -> None:
         rank = self._rank(data)
-        mend = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.USUAL_RANK}"
+        mend = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.DEFAULT_RANK}"
         n_bytes = cost.fit_bytes(self._shape(data), self.recipe, rank)
         require_memory(n_bytes, f"{mend}, or train on a part of the data with data.subsample.")
 
     def _fit(
         self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
-    ) -> Verdict:
-        plan = Plan.of(chosen, data.Y.shape[1], validation is not None, seed)
+    ) -> DecisionRule:
+        plan = IMIMLCConfig.of(chosen, data.Y.shape[1], validation is not None, seed)
         plan = replace(plan, rank=self._rank(data))
         if plan.rank and chosen["rank"] == "auto":
             exact = gigabytes(cost.fit_bytes(self._shape(data), chosen["recipe"], None))
@@ -118,7 +118,7 @@ class IMIMLC(Estimator):
                 "Taking the large-data path at rank %d: exact kernels need %s.", plan.rank, exact
             )
         _warn_of_caps(data.Y.shape[1], plan.subtasks.shape[1], len(plan.subtasks), chosen)
-        rest = plan, chosen["threshold"], self._task_map(data), self._shared or {}
+        rest = plan, chosen["threshold"], self._executor(data), self._shared or {}
         model: Model
         if chosen["recipe"] == "paper":
             model, verdict = recipes.fit_paper(data, validation, *rest)
@@ -138,12 +138,12 @@ class IMIMLC(Estimator):
         assert self._shared is not None
         if self._rank(data):
             return
-        plan = Plan.of(chosen, data.Y.shape[1], True, seed)
+        plan = IMIMLCConfig.of(chosen, data.Y.shape[1], True, seed)
         gamma_varies = "kernel_gamma" in searched
         if chosen["recipe"] == "paper":
-            recipes.share_paper(data, validation, plan, gamma_varies, self._shared)
+            recipes.precompute_paper(data, validation, plan, gamma_varies, self._shared)
         else:
-            recipes.share_auto(data, plan, gamma_varies, self._task_map(data), self._shared)
+            recipes.precompute_auto(data, plan, gamma_varies, self._executor(data), self._shared)
 
     def _search_space(self, data: LabeledData) -> dict[str, Any]:
         return {
@@ -155,19 +155,19 @@ class IMIMLC(Estimator):
         }
 
     def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        return filled_in(self._checked_settings(), data.Y.shape[1])
+        return resolve_settings(self._checked_settings(), data.Y.shape[1])
 
     def _worker_resources(self, data: LabeledData) -> Resources:
         assert self.resources is not None
         # SVMs have no use for a GPU, so none is held for them.
         return replace(self.resources, gpus_per_worker=0)
 
-    def _task_map(self, data: LabeledData) -> TaskMap:
+    def _executor(self, data: LabeledData) -> Executor:
         if self.resources is None:
-            return map_here
-        from raymiml.cluster.executor import RayMap
+            return SerialExecutor()
+        from raymiml.cluster.executor import RayExecutor
 
-        return RayMap(self._worker_resources(data))
+        return RayExecutor(self._worker_resources(data))
 
     def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
         chosen = self._effective_settings(data)
@@ -183,12 +183,8 @@ class IMIMLC(Estimator):
 
     def _adopt(self, model: Model) -> None:
         self._model = model
-        if isinstance(model, PaperModel):
-            mixture, subtasks = model.mixture, model.ensemble.subtasks
-        else:
-            mixture, subtasks = model.witnesses.observer.mixture, model.witnesses.subtasks
-        self.n_components_ = len(mixture.weights)
-        self.n_subtasks_, self.subset_size_ = subtasks.shape
+        self.n_components_ = len(model.mixture.weights)
+        self.n_subtasks_, self.subset_size_ = model.subtasks.shape
 
     def _raw_scores(self, data: LabeledData) -> np.ndarray:
         return self._model.scores(as_bags(data))

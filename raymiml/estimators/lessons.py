@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from raymiml.coasl import defaults
-from raymiml.coasl.config import Architecture, Lesson, Plan, Samples
-from raymiml.coasl.inference import Network
+from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
+from raymiml.coasl.inference import InferenceNetwork
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, absolute_paths
 from raymiml.estimators.picture_work import PictureWork
-from raymiml.evaluation.splits import stratified_parts
+from raymiml.evaluation.splits import stratified_split
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def hold_out(data: LabeledData, share: float, seed: int) -> tuple[LabeledData, L
         return data, None
     try:
         rng = np.random.default_rng(seed)
-        held = stratified_parts(data.Y, [1 - share, share], rng, data.groups) == 1
+        held = stratified_split(data.Y, [1 - share, share], rng, data.groups) == 1
     except InputError:
         log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
         return data, None
@@ -35,20 +35,20 @@ def prepare(
     chosen: dict[str, Any],
     seed: int,
     work: PictureWork,
-) -> tuple[Lesson, Network | None]:
+) -> tuple[TrainingInputs, InferenceNetwork | None]:
     """The lesson, and the frozen backbone if the peers learn from its features."""
     backbone, weights, frozen = None, None, None
     if data.kind == "pictures":
         backbone, weights = work.backbone(chosen, seed)
         if chosen["freeze_backbone"]:
-            frozen, backbone = Network(backbone, weights), None
+            frozen, backbone = InferenceNetwork(backbone, weights), None
 
-    def samples(part: LabeledData) -> Samples:
+    def samples(part: LabeledData) -> LabeledSamples:
         X = work.features(frozen, part) if frozen else part.X
-        return Samples(absolute_paths(part) if backbone else X, part.Y, part._true_Y)
+        return LabeledSamples(absolute_paths(part) if backbone else X, part.Y, part._true_Y)
 
     train = samples(data)
-    settings = defaults.filled_in(chosen, data.kind, len(data))
+    settings = defaults.resolve_settings(chosen, data.kind, len(data))
     architecture = Architecture(
         n_peers=1 if chosen["selection"] == "none" else 2,
         n_features=backbone.n_features if backbone else train.X[0].shape[-1],
@@ -59,6 +59,8 @@ def prepare(
         takes_bags=data.kind == "bags",
     )
     settings |= {"architecture": architecture, "seed": seed}
-    plan = Plan(**{field.name: settings[field.name] for field in fields(Plan)})
+    plan = CoASLConfig(**{field.name: settings[field.name] for field in fields(CoASLConfig)})
     pretrained = weights if backbone and chosen["pretrained"] else None
-    return Lesson(plan, train, samples(validation) if validation else None, pretrained), frozen
+    return TrainingInputs(
+        plan, train, samples(validation) if validation else None, pretrained
+    ), frozen

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import suggestion
+from raymiml.core.messages import did_you_mean
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
@@ -46,7 +46,9 @@ def defaults(owner: type) -> dict[str, Any]:
 def refuse_unknown(keys: Any, known: Any, prefix: str) -> None:
     for key in keys:
         if key not in known:
-            raise InputError(f'There is no setting "{prefix}{key}". {suggestion(str(key), known)}')
+            raise InputError(
+                f'There is no setting "{prefix}{key}". {did_you_mean(str(key), known)}'
+            )
 
 
 def checked(owner: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

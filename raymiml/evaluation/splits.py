@@ -13,7 +13,7 @@ from raymiml.core.messages import counted
 _GROUP_ATTEMPTS = 8
 
 
-def stratified_parts(
+def stratified_split(
     Y: np.ndarray,
     shares: Sequence[float],
     rng: np.random.Generator,
@@ -78,7 +78,7 @@ def _place(
     return parts, float(distance)
 
 
-def fold_numbers(
+def stratified_folds(
     Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
 ) -> np.ndarray:
     """Each sample's fold. There are fewer if there are fewer groups, and -1 for a lone sample."""
@@ -87,4 +87,4 @@ def fold_numbers(
         warnings.warn(message, DataWarning, stacklevel=2)
         groups = None
     n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
-    return stratified_parts(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)
+    return stratified_split(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)

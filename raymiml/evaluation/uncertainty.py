@@ -12,10 +12,10 @@ Interval = tuple[float, float]
 Values = Sequence[float | None]
 
 LEVEL = 0.05
-_MOST_DRAWS, _LEAST_DRAWS, _MOST_ENTRIES = 200, 25, 10**7
+_MAX_DRAWS, _MIN_DRAWS, _MAX_ENTRIES = 200, 25, 10**7
 
 
-class Error(NamedTuple):
+class StandardError(NamedTuple):
     """A standard error, with its degrees of freedom."""
 
     size: float
@@ -32,7 +32,9 @@ class Error(NamedTuple):
         return float(2 * stats.t.sf(abs(difference) / self.size, self.n_free))
 
 
-def error_over_splits(values: Values, test_ratio: float, n_units: int) -> Error | None:
+def corrected_resampled_error(
+    values: Values, test_ratio: float, n_units: int
+) -> StandardError | None:
     """Of their mean, as corrected by Nadeau and Bengio: splits of one data set overlap, so more of
     them never bring it to 0. Nor do they count for more than the data has groups.
 
@@ -41,22 +43,24 @@ def error_over_splits(values: Values, test_ratio: float, n_units: int) -> Error 
     known = defined(values)
     if (n_splits := min(len(known), n_units)) < 2:
         return None
-    return Error(float(np.sqrt((1 / n_splits + test_ratio) * known.var(ddof=1))), n_splits - 1)
+    return StandardError(
+        float(np.sqrt((1 / n_splits + test_ratio) * known.var(ddof=1))), n_splits - 1
+    )
 
 
-def error_over_draws(values: Values, n_units: int) -> Error | None:
+def bootstrap_error(values: Values, n_units: int) -> StandardError | None:
     """The bootstrap's. Percentiles would be biased for averages over labels, since a draw loses
     rare ones."""
     known = defined(values)
     n_free = min(n_units, len(known)) - 1
-    return Error(float(known.std(ddof=1)), n_free) if n_free > 0 else None
+    return StandardError(float(known.std(ddof=1)), n_free) if n_free > 0 else None
 
 
-def drawn_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarray]:
+def bootstrap_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarray]:
     """Bootstrap draws of whole units. There are fewer of a large set."""
     unit_of = np.unique(np.array(units), return_inverse=True)[1]
     n_units, rng = int(unit_of.max()) + 1, np.random.default_rng(0)
-    for _ in range(np.clip(_MOST_ENTRIES // (len(units) * n_labels), _LEAST_DRAWS, _MOST_DRAWS)):
+    for _ in range(np.clip(_MAX_ENTRIES // (len(units) * n_labels), _MIN_DRAWS, _MAX_DRAWS)):
         n_copies = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
         yield np.repeat(np.arange(len(units)), n_copies[unit_of])
 
@@ -64,10 +68,12 @@ def drawn_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarray]:
 def bootstrap_intervals(
     Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray, units: Sequence[object]
 ) -> dict[str, Interval | None]:
-    draws = [metrics.overall(Y[r], scores[r], predicted[r]) for r in drawn_rows(units, Y.shape[1])]
+    draws = [
+        metrics.overall(Y[r], scores[r], predicted[r]) for r in bootstrap_rows(units, Y.shape[1])
+    ]
     intervals: dict[str, Interval | None] = {}
     for name, value in metrics.overall(Y, scores, predicted).items():
-        error = error_over_draws([draw[name] for draw in draws], len(set(units)))
+        error = bootstrap_error([draw[name] for draw in draws], len(set(units)))
         intervals[name] = error.around(value) if error and value is not None else None
     return intervals
 

@@ -7,15 +7,21 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import stage
 from raymiml.imimlc import coding, kernels
-from raymiml.imimlc.featurizer import Groundwork, Observer
+from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
+from raymiml.imimlc.fisher import Mixture
 from raymiml.imimlc.kernels import Blend
-from raymiml.imimlc.ragged import Stacked, spans
-from raymiml.imimlc.stacking import Corrector, Pooled, fit_corrector, fit_pooled
-from raymiml.imimlc.svm import Duals, Problem, signs, solve
-from raymiml.storage.model_file import Arrays, nested, numbered, section
+from raymiml.imimlc.ragged import RaggedBags, spans
+from raymiml.imimlc.stacking import (
+    MetaClassifier,
+    ThresholdSVMs,
+    fit_meta_classifier,
+    fit_threshold_svms,
+)
+from raymiml.imimlc.svm import Duals, SVMProblem, fit_svms, signed_targets
+from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
 EVIDENCE = ("own", "agreement", "one_vs_rest", "best_match", "instances_1", "instances_2", "chance")
 # The logit of each label for a bag without instances.
@@ -23,11 +29,11 @@ NOTHING_THERE = -30.0
 
 
 @dataclass(frozen=True)
-class Witnesses:
+class BaseLearners:
     """Stages 1 and 2. `coded` holds the k*d columns and then a one-vs-rest column per label on the
     first kernel, and `matched` a one-vs-rest column per label on the second."""
 
-    observer: Observer
+    observer: BagFeaturizer
     support: list[np.ndarray]
     blend: Blend
     subtasks: np.ndarray
@@ -38,7 +44,7 @@ class Witnesses:
     def _support64(self) -> list[np.ndarray]:
         return [vectors.astype(np.float64) for vectors in self.support]
 
-    def evidence(self, bags: Stacked) -> np.ndarray:
+    def evidence(self, bags: RaggedBags) -> np.ndarray:
         described, logits = self.observer.observe(bags)
         first, second = self.blend.kernels(kernels.pairwise(described, self._support64))
         return self.weighed(self.coded.margins(first), self.matched.margins(second), logits)
@@ -53,18 +59,18 @@ class Witnesses:
         return np.dstack([own, agreement, one_vs_rest, matched, np.minimum(logits, 20), chance])
 
 
-def fit_witnesses(
-    groundwork: Groundwork,
+def fit_base_learners(
+    groundwork: BagFeatures,
     blended: tuple[Blend, np.ndarray],
     Y: np.ndarray,
     folds: np.ndarray,
     subtasks: np.ndarray,
     cost: float,
-    task_map: TaskMap,
-) -> tuple[Witnesses, np.ndarray]:
+    executor: Executor,
+) -> tuple[BaseLearners, np.ndarray]:
     """The witnesses, and their evidence on the training bags from SVMs that did not see them."""
     blend, (first, second) = blended
-    one_vs_rest = signs(Y)
+    one_vs_rest = signed_targets(Y)
     coded = np.vstack([coding.column_targets(Y, subtasks), one_vs_rest])
     held = [folds == fold for fold in np.unique(folds[folds >= 0])]
     n_fits = (len(held) + 1) * (len(coded) + len(one_vs_rest))
@@ -73,8 +79,10 @@ def fit_witnesses(
 
         def fit(kernel: np.ndarray, targets: np.ndarray) -> tuple[Duals, np.ndarray]:
             by_fold = np.vstack([targets, *(targets * ~rows for rows in held)])
-            duals = solve(Problem(kernel, by_fold, cost), task_map, progress)
-            whole, *rest = (duals.of_columns(block) for block in blocks(len(by_fold), len(targets)))
+            duals = fit_svms(SVMProblem(kernel, by_fold, cost), executor, progress)
+            whole, *rest = (
+                duals.of_columns(block) for block in batch_slices(len(by_fold), len(targets))
+            )
             margins = np.zeros((len(Y), len(targets))) if rest else whole.margins(kernel)
             for rows, part in zip(held, rest, strict=True):
                 margins[rows] = part.margins(kernel[rows])
@@ -82,15 +90,23 @@ def fit_witnesses(
 
         fits = fit(first, coded), fit(second, one_vs_rest)
     duals, margins = [fit[0] for fit in fits], [fit[1] for fit in fits]
-    witnesses = Witnesses(groundwork.observer, groundwork.described, blend, subtasks, *duals)
+    witnesses = BaseLearners(groundwork.observer, groundwork.described, blend, subtasks, *duals)
     return witnesses, witnesses.weighed(margins[0], margins[1], groundwork.logits)
 
 
 @dataclass(frozen=True)
 class AutoModel:
-    witnesses: Witnesses
-    pooled: Pooled
-    corrector: Corrector
+    witnesses: BaseLearners
+    pooled: MetaClassifier
+    corrector: ThresholdSVMs
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.witnesses.observer.mixture
+
+    @property
+    def subtasks(self) -> np.ndarray:
+        return self.witnesses.subtasks
 
     def scores(self, bags: Sequence[np.ndarray]) -> np.ndarray:
         """(n, C) calibrated logits."""
@@ -119,44 +135,47 @@ class AutoModel:
         return {
             **witnesses.observer.to_arrays(),
             **{f"support.{n}.vectors": vectors for n, vectors in enumerate(witnesses.support)},
-            **nested("blend", asdict(witnesses.blend)),
+            **add_prefix("blend", asdict(witnesses.blend)),
             "subtasks": witnesses.subtasks,
-            **nested("coded", witnesses.coded.to_arrays()),
-            **nested("matched", witnesses.matched.to_arrays()),
-            **nested("pooled", asdict(self.pooled)),
-            **nested("threshold", self.corrector.to_arrays()),
+            **add_prefix("coded", witnesses.coded.to_arrays()),
+            **add_prefix("matched", witnesses.matched.to_arrays()),
+            **add_prefix("pooled", asdict(self.pooled)),
+            **add_prefix("threshold", self.corrector.to_arrays()),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "AutoModel":
-        support = [part["vectors"] for part in numbered(section("support", arrays))]
+        support = [part["vectors"] for part in numbered_sections(strip_prefix("support", arrays))]
         duals = (
-            Duals.from_arrays(section(n, arrays), len(support[0])) for n in ("coded", "matched")
+            Duals.from_arrays(strip_prefix(n, arrays), len(support[0]))
+            for n in ("coded", "matched")
         )
-        blend = Blend(**section("blend", arrays))
+        blend = Blend(**strip_prefix("blend", arrays))
         return cls(
-            Witnesses(Observer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals),
-            Pooled(**section("pooled", arrays)),
-            Corrector.from_arrays(section("threshold", arrays)),
+            BaseLearners(
+                BagFeaturizer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals
+            ),
+            MetaClassifier(**strip_prefix("pooled", arrays)),
+            ThresholdSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )
 
 
 def fit_last_stage(
-    witnesses: Witnesses,
+    witnesses: BaseLearners,
     evidence: np.ndarray,
     Y: np.ndarray,
     folds: np.ndarray,
     cost: float,
-    task_map: TaskMap,
+    executor: Executor,
     landmarks: np.ndarray | None = None,
 ) -> tuple[AutoModel, np.ndarray]:
     """The model, and its out-of-fold logits for the training bags."""
-    pooled = fit_pooled(evidence, Y)
-    corrector, logits = fit_corrector(*pooled(evidence), Y, folds, cost, task_map, landmarks)
+    pooled = fit_meta_classifier(evidence, Y)
+    corrector, logits = fit_threshold_svms(*pooled(evidence), Y, folds, cost, executor, landmarks)
     return AutoModel(witnesses, pooled, corrector), logits
 
 
-def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Stacked]]:
+def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, RaggedBags]]:
     filled = np.flatnonzero([len(bag) for bag in bags])
     for block in spans([bag for bag in bags if len(bag)]):
-        yield filled[block], Stacked.of([bags[row] for row in filled[block]])
+        yield filled[block], RaggedBags.of([bags[row] for row in filled[block]])

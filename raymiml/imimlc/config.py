@@ -8,12 +8,12 @@ import numpy as np
 from raymiml.imimlc import coding
 
 _COMPONENTS = (1, 2, 4, 8, 16)
-_USUAL_COMPONENTS = (4,)
+_DEFAULT_COMPONENTS = (4,)
 _SUBTASKS_PER_LABEL = {"auto": 2, "paper": 4}
 _THRESHOLD_COST = {"auto": 3.0, "paper": 1.0}
 
 
-def filled_in(chosen: dict[str, Any], n_labels: int) -> dict[str, Any]:
+def resolve_settings(chosen: dict[str, Any], n_labels: int) -> dict[str, Any]:
     """With k and d capped. `n_components` is left as it is."""
     usual: dict[str, Any] = {
         "n_subtasks": _SUBTASKS_PER_LABEL[chosen["recipe"]] * n_labels,
@@ -28,11 +28,11 @@ def mixture_sizes(chosen: dict[str, Any], has_validation: bool) -> tuple[int, ..
     """The sizes to try. Only `recipe="paper"` gains from a choice."""
     if chosen["n_components"] != "auto":
         return (chosen["n_components"],)
-    return _COMPONENTS if has_validation and chosen["recipe"] == "paper" else _USUAL_COMPONENTS
+    return _COMPONENTS if has_validation and chosen["recipe"] == "paper" else _DEFAULT_COMPONENTS
 
 
 @dataclass(frozen=True)
-class Plan:
+class IMIMLCConfig:
     seed: int
     subtasks: np.ndarray
     sizes: tuple[int, ...]
@@ -43,8 +43,10 @@ class Plan:
     rank: int | None = None
 
     @classmethod
-    def of(cls, chosen: dict[str, Any], n_labels: int, has_validation: bool, seed: int) -> "Plan":
-        settings = filled_in(chosen, n_labels)
+    def of(
+        cls, chosen: dict[str, Any], n_labels: int, has_validation: bool, seed: int
+    ) -> "IMIMLCConfig":
+        settings = resolve_settings(chosen, n_labels)
         k, d = settings["subset_size"], settings["n_subtasks"]
         return cls(
             seed,

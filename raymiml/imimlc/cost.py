@@ -7,7 +7,7 @@ import numpy as np
 from raymiml.core.memory import machine_bytes
 from raymiml.imimlc.low_rank import SAMPLE_INSTANCES
 
-USUAL_RANK = 1024
+DEFAULT_RANK = 1024
 _EXACT_BYTES = 6e9
 _BYTES_PER_INSTANCE = 17_000
 _SECONDS_PER_FIT = 1.5e-3
@@ -15,7 +15,7 @@ _SECONDS_PER_KERNEL_ENTRY = 1e-8
 _SECONDS_PER_INSTANCE_AND_LABEL = 4e-6
 
 
-class Shape(NamedTuple):
+class ProblemSize(NamedTuple):
     n_bags: int
     n_instances: int
     n_features: int
@@ -39,7 +39,7 @@ def auto_seconds(Y: np.ndarray, n_instances: int) -> float:
     return float(svms + n_instances * (n_labels + 20) * _SECONDS_PER_INSTANCE_AND_LABEL)
 
 
-def fit_bytes(shape: Shape, recipe: str, rank: int | None) -> float:
+def fit_bytes(shape: ProblemSize, recipe: str, rank: int | None) -> float:
     """The driver's peak, with one copy in Ray's object store. `rank` is None on the exact path."""
     n, entries = shape.n_bags, shape.n_bags * shape.n_labels
     always = 24 * shape.n_instances * shape.n_features + 4 * n * shape.n_columns
@@ -51,9 +51,9 @@ def fit_bytes(shape: Shape, recipe: str, rank: int | None) -> float:
     return always + max(sampled, 8 * n * rank + 100 * entries + 400 * rank**2)
 
 
-def chosen_rank(shape: Shape, recipe: str, rank: int | str) -> int | None:
+def resolve_rank(shape: ProblemSize, recipe: str, rank: int | str) -> int | None:
     """None for the exact path. The budget is fixed, so that most machines choose alike."""
     fits = fit_bytes(shape, recipe, None) <= min(_EXACT_BYTES, machine_bytes() / 2)
     if rank == "exact" or (rank == "auto" and fits):
         return None
-    return min(shape.n_bags, rank if isinstance(rank, int) else USUAL_RANK)
+    return min(shape.n_bags, rank if isinstance(rank, int) else DEFAULT_RANK)

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import stage
 from raymiml.imimlc import coding
-from raymiml.imimlc.svm import Machines, Problem, Solution, solve
+from raymiml.imimlc.svm import KernelSVMs, Solution, SVMProblem, fit_svms
 
 
 @dataclass(frozen=True)
 class Ensemble:
     subtasks: np.ndarray
-    machines: Machines
+    machines: KernelSVMs
 
     @cached_property
     def code(self) -> sparse.csr_array:
@@ -33,16 +33,16 @@ def fit_ensemble(
     Y: np.ndarray,
     subtasks: np.ndarray,
     cost: float,
-    task_map: TaskMap,
+    executor: Executor,
     solved: dict[bytes, Solution],
 ) -> tuple[Ensemble, np.ndarray]:
     """The ensemble, and its (n, C) soft labels for the training bags."""
     with stage("Base SVMs", total=subtasks.size) as progress:
-        problem = Problem(kernel, coding.column_targets(Y, subtasks), cost)
-        duals = solve(problem, task_map, progress, solved)
-        ensemble = Ensemble(subtasks, Machines.of(vectors, gamma, duals))
+        problem = SVMProblem(kernel, coding.column_targets(Y, subtasks), cost)
+        duals = fit_svms(problem, executor, progress, solved)
+        ensemble = Ensemble(subtasks, KernelSVMs.of(vectors, gamma, duals))
         soft = [
             coding.soft_labels(duals.margins(kernel[rows]), ensemble.code)
-            for rows in blocks(len(vectors), 1024)
+            for rows in batch_slices(len(vectors), 1024)
         ]
     return ensemble, np.concatenate(soft)

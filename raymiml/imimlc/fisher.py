@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from raymiml.core.executor import blocks
+from raymiml.core.executor import batch_slices
 
 # In standardised units. A component that sits on a repeated value would otherwise have almost no
 # variance, and one new instance beside it would fill the whole Fisher vector.
@@ -101,7 +101,7 @@ def fisher_vectors(mixture: Mixture, bags: Sequence[np.ndarray]) -> np.ndarray:
     """
     width = mixture.weights.size + 2 * mixture.means.size
     vectors = np.empty((len(bags), width), dtype=np.float32)
-    for block in blocks(len(bags), 128):
+    for block in batch_slices(len(bags), 128):
         raw = gradients(mixture, bags[block])
         rooted = np.copysign(np.sqrt(np.abs(raw)), raw)
         lengths = np.linalg.norm(rooted, axis=1, keepdims=True)

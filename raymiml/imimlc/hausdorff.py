@@ -4,21 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raymiml.imimlc.ragged import Stacked, spans
+from raymiml.imimlc.ragged import RaggedBags, spans
 from raymiml.imimlc.svm import closeness
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _SPAN = 2048
 
 
 def hausdorff(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
     """For each pair of bags, the farthest that an instance of either is from the other bag."""
-    lefts, rights = ([Stacked.of(bags[s]) for s in spans(bags, _SPAN)] for bags in (first, second))
+    lefts, rights = (
+        [RaggedBags.of(bags[s]) for s in spans(bags, _SPAN)] for bags in (first, second)
+    )
     return np.block([[_between(left, right) for right in rights] for left in lefts])
 
 
-def _between(left: Stacked, right: Stacked) -> np.ndarray:
-    def one_way(A: Stacked, B: Stacked, near: np.ndarray) -> np.ndarray:
+def _between(left: RaggedBags, right: RaggedBags) -> np.ndarray:
+    def one_way(A: RaggedBags, B: RaggedBags, near: np.ndarray) -> np.ndarray:
         return B.holding(A.holding(near).reduce(np.maximum).T).reduce(np.minimum)
 
     near = closeness(left.values, right.values)
@@ -29,7 +31,7 @@ def _between(left: Stacked, right: Stacked) -> np.ndarray:
 def k_medoids(distances: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """From a random start, each medoid moves to its cluster's most central member."""
     medoids = rng.choice(len(distances), k, replace=False)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         cluster_of = distances[:, medoids].argmin(axis=1)
         # A medoid keeps its own cluster even where bags are identical.
         cluster_of[medoids] = range(k)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from raymiml.imimlc.ragged import Stacked
+from raymiml.imimlc.ragged import RaggedBags
 
 _ITERATIONS = 40
 # About p(1 - p) for a typical entry. It only sets the scale in which the optimiser works.
@@ -20,7 +20,7 @@ _ALMOST_ONE = 1 - 1e-6
 class InstanceProblem(NamedTuple):
     """`features` are those of `conditioned`, and `penalties` each one's weight in the L2 term."""
 
-    features: Stacked
+    features: RaggedBags
     penalties: np.ndarray
     Y: np.ndarray
     folds: np.ndarray
@@ -55,18 +55,18 @@ def shares(logits: np.ndarray) -> np.ndarray:
     )
 
 
-def _log_absent(probabilities: Stacked) -> np.ndarray:
+def _log_absent(probabilities: RaggedBags) -> np.ndarray:
     logs = probabilities.holding(np.log1p(-probabilities.values)).reduce(np.add)
     return np.asarray(logs.astype(np.float64) - 1e-9)
 
 
-def bag_logits(probabilities: Stacked) -> np.ndarray:
+def bag_logits(probabilities: RaggedBags) -> np.ndarray:
     log_absent = _log_absent(probabilities)
     return np.asarray(np.log(-np.expm1(log_absent)) - log_absent)
 
 
 def objective(
-    flat: np.ndarray, features: Stacked, penalties: np.ndarray, Y: np.ndarray
+    flat: np.ndarray, features: RaggedBags, penalties: np.ndarray, Y: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Minus the log-likelihood of the checked entries plus the L2 term, and its gradient."""
     weights = flat.reshape(-1, Y.shape[1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from raymiml.imimlc.fisher import Mixture, fisher_vectors
 from raymiml.imimlc.nystroem import Lens
-from raymiml.imimlc.ragged import Stacked
+from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.svm import closeness
 
 # In the two kernels: of the Fisher vector, and then of a mean and a maximum per lens.
@@ -23,11 +23,11 @@ def compact(vectors: np.ndarray) -> np.ndarray:
     return vectors.astype(np.float16)
 
 
-def through_lens(lens: Lens, likeness: Stacked) -> list[np.ndarray]:
+def through_lens(lens: Lens, likeness: RaggedBags) -> list[np.ndarray]:
     return [compact(likeness.means() @ lens.basis), compact(likeness.reduce(np.maximum))]
 
 
-def through_mixture(mixture: Mixture, lens: Lens, bags: Stacked) -> np.ndarray:
+def through_mixture(mixture: Mixture, lens: Lens, bags: RaggedBags) -> np.ndarray:
     return compact(fisher_vectors(mixture, bags.holding(lens.view(bags.values)).bags()))
 
 

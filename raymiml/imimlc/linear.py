@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve
 
-from raymiml.core.executor import TaskMap, blocks, steadily
+from raymiml.core.executor import Executor, batch_slices, single_threaded
 from raymiml.core.progress import Stage
-from raymiml.imimlc.svm import Duals, same_rows
+from raymiml.imimlc.svm import Duals, group_by_rows
 
 # A squared loss also charges for samples beyond the margin, so it needs more than 1 / cost.
 RIDGE_TIMES_COST = 5.0
 _NEWTON_STEPS = 6
 _ROWS_PER_BLOCK = 8192
-_MOST_SHARED_TASKS = 32
+_MAX_SHARED_TASKS = 32
 
 
 class LinearProblem(NamedTuple):
@@ -44,7 +44,7 @@ def _sums(problem: LinearProblem, rows: np.ndarray, columns: Sequence[int]) -> _
     grams, moments = np.zeros((n_parts, width, width)), np.zeros((n_parts, width, len(columns)))
     for part in range(n_parts):
         own = rows[problem.folds[rows] == part - 1]
-        for block in blocks(len(own), _ROWS_PER_BLOCK):
+        for block in batch_slices(len(own), _ROWS_PER_BLOCK):
             X = np.ones((len(own[block]), width), dtype=np.float32)
             X[:, :-1] = problem.features[own[block]]
             grams[part] += X.T @ X
@@ -76,17 +76,17 @@ def _fit_group(shared: tuple[LinearProblem, np.ndarray, _Sums], columns: list[in
     return weights
 
 
-def solve_linear(problem: LinearProblem, task_map: TaskMap, progress: Stage) -> np.ndarray:
+def solve_linear(problem: LinearProblem, executor: Executor, progress: Stage) -> np.ndarray:
     """As `ridge_weights`. The rows that all columns have are summed once, by several tasks."""
     is_common = problem.targets.all(axis=0)
     rows = np.flatnonzero(is_common)
-    parts = np.array_split(rows, min(_MOST_SHARED_TASKS, 1 + len(rows) // _ROWS_PER_BLOCK))
+    parts = np.array_split(rows, min(_MAX_SHARED_TASKS, 1 + len(rows) // _ROWS_PER_BLOCK))
     common = _sums_for_all(problem, rows[:0])
-    for part in task_map(steadily, (_sums_for_all, problem), parts) if len(rows) else ():
+    for part in executor.map(single_threaded, (_sums_for_all, problem), parts) if len(rows) else ():
         common = _Sums(common.grams + part.grams, common.moments + part.moments)
-    groups = same_rows(problem.targets, range(len(problem.targets)), most=len(problem.targets))
+    groups = group_by_rows(problem.targets, range(len(problem.targets)), most=len(problem.targets))
     weights = np.empty(common.moments.shape, dtype=np.float32)
-    fits = task_map(steadily, (_fit_group, (problem, is_common, common)), groups)
+    fits = executor.map(single_threaded, (_fit_group, (problem, is_common, common)), groups)
     for columns, found in zip(groups, fits, strict=True):
         weights[..., columns] = found
         progress.advance(len(columns))

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from raymiml.core.executor import blocks
-from raymiml.imimlc.ragged import Stacked
+from raymiml.core.executor import batch_slices
+from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.scalers import View, fit_view
 from raymiml.imimlc.svm import rbf_kernel
-from raymiml.storage.model_file import Arrays, nested, section
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
-_LEAST_EIGENVALUE = 1e-4
+_MIN_EIGENVALUE = 1e-4
 _TRIAL_LANDMARKS = 300
 _TRIAL_WIDTHS = (1, 3)
 _TRIAL_RIDGE = 0.3
@@ -29,7 +29,7 @@ class Lens:
         """(N, M) float32."""
         found = np.empty((len(instances), len(self.landmarks)), dtype=np.float32)
         landmarks = self.landmarks.astype(np.float64)
-        for block in blocks(len(instances), 512):
+        for block in batch_slices(len(instances), 512):
             kernel = rbf_kernel(self.view(instances[block]), landmarks, float(self.gamma))
             # Tiny values would be denormal in float32, which slows every product with them.
             np.multiply(kernel, kernel > 1e-12, out=found[block])
@@ -37,11 +37,11 @@ class Lens:
 
     def to_arrays(self) -> Arrays:
         own = {"landmarks": self.landmarks, "gamma": self.gamma, "basis": self.basis}
-        return own | nested("view", asdict(self.view))
+        return own | add_prefix("view", asdict(self.view))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Lens":
-        view = View(**section("view", arrays))
+        view = View(**strip_prefix("view", arrays))
         return cls(view, arrays["landmarks"], arrays["gamma"], arrays["basis"])
 
 
@@ -57,7 +57,7 @@ def fit_lens(view: View, sample: np.ndarray, n_landmarks: int, width: float) -> 
 def nystrom_basis(kernel: np.ndarray) -> np.ndarray:
     """(M, R) from the landmarks' own kernel."""
     values, vectors = np.linalg.eigh(kernel)
-    kept = values > _LEAST_EIGENVALUE
+    kept = values > _MIN_EIGENVALUE
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]), dtype=np.float32)
 
 
@@ -66,7 +66,7 @@ class Audition:
     """Some training bags, on which views are compared."""
 
     sample: np.ndarray
-    bags: Stacked
+    bags: RaggedBags
     Y: np.ndarray
     folds: np.ndarray
 

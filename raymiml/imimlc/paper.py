@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import stage
 from raymiml.imimlc import threshold_svms
-from raymiml.imimlc.config import Plan
+from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
 from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.svm import Machines, Solution, closeness, rbf_kernel
-from raymiml.storage.model_file import Arrays, nested, section
+from raymiml.imimlc.svm import KernelSVMs, Solution, closeness, rbf_kernel
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 # Without held-out bags to fit it on: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0
@@ -25,11 +25,15 @@ Bags = Sequence[np.ndarray]
 class PaperModel:
     mixture: Mixture
     ensemble: Ensemble
-    deciders: Machines
+    deciders: KernelSVMs
+
+    @property
+    def subtasks(self) -> np.ndarray:
+        return self.ensemble.subtasks
 
     def scores(self, bags: Bags) -> np.ndarray:
         """(n, C) decision values. A bag without instances shows no label, and scores -1."""
-        parts = (bags[block] for block in blocks(len(bags), 1024))
+        parts = (bags[block] for block in batch_slices(len(bags), 1024))
         return np.concatenate([self.scores_of(fisher_vectors(self.mixture, p), p) for p in parts])
 
     def scores_of(self, vectors: np.ndarray, bags: Bags) -> np.ndarray:
@@ -45,18 +49,18 @@ class PaperModel:
 
     def to_arrays(self) -> Arrays:
         return {
-            **nested("mixture", asdict(self.mixture)),
+            **add_prefix("mixture", asdict(self.mixture)),
             "subtasks": self.ensemble.subtasks,
-            **nested("base", self.ensemble.machines.to_arrays()),
-            **nested("threshold", self.deciders.to_arrays()),
+            **add_prefix("base", self.ensemble.machines.to_arrays()),
+            **add_prefix("threshold", self.deciders.to_arrays()),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PaperModel":
         return cls(
-            Mixture(**section("mixture", arrays)),
-            Ensemble(arrays["subtasks"], Machines.from_arrays(section("base", arrays))),
-            Machines.from_arrays(section("threshold", arrays)),
+            Mixture(**strip_prefix("mixture", arrays)),
+            Ensemble(arrays["subtasks"], KernelSVMs.from_arrays(strip_prefix("base", arrays))),
+            KernelSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )
 
 
@@ -95,14 +99,16 @@ def embed(bags: Bags, held: Bags, n_components: int, seed: int, gamma: float | N
         return Embedding(mixture, vectors, fisher_vectors(mixture, held), gamma, pairs)
 
 
-def fit_paper(embedding: Embedding, Y: np.ndarray, plan: Plan, task_map: TaskMap) -> PaperModel:
+def fit_paper(
+    embedding: Embedding, Y: np.ndarray, plan: IMIMLCConfig, executor: Executor
+) -> PaperModel:
     """Stages 2 and 3."""
     gamma, cost = plan.kernel_gamma, plan.base_cost
     kernel, solved = embedding.kernel(gamma), embedding.solved(gamma, cost)
     ensemble, soft = fit_ensemble(
-        embedding.vectors, kernel, gamma, Y, plan.subtasks, cost, task_map, solved
+        embedding.vectors, kernel, gamma, Y, plan.subtasks, cost, executor, solved
     )
-    deciders = threshold_svms.fit_thresholds(soft, Y, plan.threshold_cost, task_map)
+    deciders = threshold_svms.fit_thresholds(soft, Y, plan.threshold_cost, executor)
     return PaperModel(embedding.mixture, ensemble, deciders)
 
 

@@ -11,23 +11,23 @@ _BAGS_PER_SPAN, _INSTANCES_PER_SPAN = 1024, 16_384
 
 
 @dataclass(frozen=True)
-class Stacked:
+class RaggedBags:
     """values: (N, F), bag after bag. sizes: (n,), none of which is 0."""
 
     values: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, bags: Sequence[np.ndarray]) -> "Stacked":
+    def of(cls, bags: Sequence[np.ndarray]) -> "RaggedBags":
         return cls(np.concatenate(bags, dtype=np.float64), np.array([len(bag) for bag in bags]))
 
-    def holding(self, values: np.ndarray) -> "Stacked":
-        other = Stacked(values, self.sizes)
+    def holding(self, values: np.ndarray) -> "RaggedBags":
+        other = RaggedBags(values, self.sizes)
         vars(other)["_by_size"] = self._by_size
         return other
 
-    def __getitem__(self, mask: np.ndarray) -> "Stacked":
-        return Stacked(self.values[np.repeat(mask, self.sizes)], self.sizes[mask])
+    def __getitem__(self, mask: np.ndarray) -> "RaggedBags":
+        return RaggedBags(self.values[np.repeat(mask, self.sizes)], self.sizes[mask])
 
     def bags(self) -> list[np.ndarray]:
         return np.split(self.values, np.cumsum(self.sizes)[:-1])

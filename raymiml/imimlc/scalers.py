@@ -10,8 +10,8 @@ VIEWS = ("standard", "half_white", "white", "root", "rank")
 
 _N_QUANTILES = 65
 # Whitening stretches no direction by more than 10.
-_LEAST_VARIANCE = 0.01
-_MOST_TO_WHITEN = 2048
+_MIN_VARIANCE = 0.01
+_MAX_TO_WHITEN = 2048
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def fit_view(name: str, instances: np.ndarray) -> View | None:
     n_features, nothing = instances.shape[1], np.empty((0, 0))
     if name == "root" and (instances.min() < 0 or n_features < 2):
         return None
-    if power and not 1 < n_features <= _MOST_TO_WHITEN:
+    if power and not 1 < n_features <= _MAX_TO_WHITEN:
         return None
     quantiles = nothing
     if name == "rank":
@@ -67,7 +67,7 @@ def fit_view(name: str, instances: np.ndarray) -> View | None:
     if power:
         scaled = (bent - center) / scale
         variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
-        rotation = axes / (np.maximum(variances, 0) + _LEAST_VARIANCE) ** power
+        rotation = axes / (np.maximum(variances, 0) + _MIN_VARIANCE) ** power
     if name == "root":
         # Standardising would give rare words the weight of common ones.
         scale = np.ones(n_features)

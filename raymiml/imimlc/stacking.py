@@ -12,11 +12,19 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from raymiml.core.executor import TaskMap, steadily
+from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
 from raymiml.imimlc import linear
 from raymiml.imimlc.nystroem import nystrom_basis
-from raymiml.imimlc.svm import Duals, Machines, Problem, closeness, fit_columns, rbf_kernel, signs
+from raymiml.imimlc.svm import (
+    Duals,
+    KernelSVMs,
+    SVMProblem,
+    closeness,
+    fit_columns,
+    rbf_kernel,
+    signed_targets,
+)
 from raymiml.labels import calibration
 from raymiml.storage.model_file import Arrays
 
@@ -24,11 +32,11 @@ _PLAIN = ("own_weights", "say", "line", "mix")
 _WIDTH = 2
 _OWN_EVIDENCE = 0.1
 # A label's SVM gets half its say with this many bags of the rarer class, and none below the least.
-_HALF_SAY, _LEAST_BAGS = 5, 3
+_HALF_SAY, _MIN_BAGS = 5, 3
 
 
 @dataclass(frozen=True)
-class Pooled:
+class MetaClassifier:
     """Each of `first` and `second` is a logistic model's weights, with its bias last."""
 
     center: np.ndarray
@@ -54,13 +62,13 @@ def _in_context(features: np.ndarray, prior: np.ndarray, first: np.ndarray) -> n
     return np.dstack([features, np.broadcast_to(prior, alone.shape), 4 * alone])
 
 
-def fit_pooled(evidence: np.ndarray, Y: np.ndarray) -> Pooled:
+def fit_meta_classifier(evidence: np.ndarray, Y: np.ndarray) -> MetaClassifier:
     center, scale = evidence.mean(axis=(0, 1)), evidence.std(axis=(0, 1)) + 1e-6
     prior = np.log(((Y == 1).sum(axis=0) + 0.5) / ((Y == 0).sum(axis=0) + 0.5))
     features = (evidence - center) / scale
-    first = calibration.logistic(features, Y)
-    second = calibration.logistic(_in_context(features, prior, first), Y)
-    return Pooled(center, scale, prior, first, second)
+    first = calibration.fit_logistic(features, Y)
+    second = calibration.fit_logistic(_in_context(features, prior, first), Y)
+    return MetaClassifier(center, scale, prior, first, second)
 
 
 class _Lessons(NamedTuple):
@@ -89,9 +97,9 @@ def _fit_label(lessons: _Lessons, label: int) -> _Fit:
     target, margins = lessons.targets[label], np.zeros(len(own))
     for fold in np.unique(lessons.folds[lessons.folds >= 0]):
         held = lessons.folds == fold
-        [svm] = fit_columns(Problem(kernel, (target * ~held)[None], lessons.cost), [0])
+        [svm] = fit_columns(SVMProblem(kernel, (target * ~held)[None], lessons.cost), [0])
         margins[held] = (svm.coefficients @ kernel[svm.support])[held] + svm.intercept
-    [svm] = fit_columns(Problem(kernel, target[None], lessons.cost), [0])
+    [svm] = fit_columns(SVMProblem(kernel, target[None], lessons.cost), [0])
     coefficients = np.bincount(svm.support, svm.coefficients, len(own))
     return _Fit(
         coefficients, coefficients @ own * _OWN_EVIDENCE / own.shape[1], svm.intercept, margins
@@ -109,13 +117,13 @@ def _fit_label_linearly(shared: tuple[_Lessons, np.ndarray], label: int) -> _Fit
 
 
 @dataclass(frozen=True)
-class Corrector:
+class ThresholdSVMs:
     """The threshold SVMs: RBF `machines` on the probabilities, plus a line in own evidence.
 
     say: (L,) each SVM's weight. line: its margin as a logit. mix: the last logistic model.
     """
 
-    machines: Machines
+    machines: KernelSVMs
     own_weights: np.ndarray
     say: np.ndarray
     line: np.ndarray
@@ -130,8 +138,8 @@ class Corrector:
         return self.machines.to_arrays() | {name: getattr(self, name) for name in _PLAIN}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Corrector":
-        return cls(Machines.from_arrays(arrays), *(arrays[name] for name in _PLAIN))
+    def from_arrays(cls, arrays: Arrays) -> "ThresholdSVMs":
+        return cls(KernelSVMs.from_arrays(arrays), *(arrays[name] for name in _PLAIN))
 
 
 def _opinions(
@@ -140,21 +148,21 @@ def _opinions(
     return np.dstack([logits, say * (line[0] * margins + line[1] - logits)])
 
 
-def fit_corrector(
+def fit_threshold_svms(
     logits: np.ndarray,
     features: np.ndarray,
     Y: np.ndarray,
     folds: np.ndarray,
     cost: float,
-    task_map: TaskMap,
+    executor: Executor,
     landmarks: np.ndarray | None = None,
-) -> tuple[Corrector, np.ndarray]:
+) -> tuple[ThresholdSVMs, np.ndarray]:
     """The corrector, and its out-of-fold logits for the training bags.
 
     landmarks: the rows through which the large-data path sees the kernel.
     """
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
-    say = np.where(n_rarer >= _LEAST_BAGS, n_rarer / (n_rarer + _HALF_SAY), 0)
+    say = np.where(n_rarer >= _MIN_BAGS, n_rarer / (n_rarer + _HALF_SAY), 0)
     labels = np.flatnonzero(say).tolist()
     chances = expit(logits).astype(np.float32)
     support = chances if landmarks is None else chances[landmarks]
@@ -163,18 +171,20 @@ def fit_corrector(
     with stage("Threshold SVMs", total=len(labels)) as progress:
         near = closeness(support, support)
         gamma = _WIDTH / max(-float(near.mean()), 1e-6)
-        lessons = _Lessons(np.exp(gamma * near), features, signs(Y), folds, cost)
+        lessons = _Lessons(np.exp(gamma * near), features, signed_targets(Y), folds, cost)
         if landmarks is None:
-            fits = task_map(_fit_label, lessons, labels)
+            fits = executor.map(_fit_label, lessons, labels)
         else:
             basis = nystrom_basis(lessons.pooled)
             lessons = lessons._replace(pooled=rbf_kernel(chances, support, gamma) @ basis)
-            fits = task_map(steadily, (_fit_label_linearly, (lessons, basis)), labels)
-        for label, fit in zip(labels, progress.counted(fits), strict=True):
+            fits = executor.map(single_threaded, (_fit_label_linearly, (lessons, basis)), labels)
+        for label, fit in zip(labels, progress.track(fits), strict=True):
             coefficients[label], own[label], intercepts[label], margins[:, label] = fit
-    line = np.array(calibration.platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0))
+    line = np.array(
+        calibration.fit_platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0)
+    )
     opinions = _opinions(logits, margins, say, line)
-    mix = calibration.logistic(opinions, Y, start=[1, 0, 0])
+    mix = calibration.fit_logistic(opinions, Y, start=[1, 0, 0])
     duals = Duals(sparse.csr_array(coefficients), intercepts, np.arange(Y.shape[1]))
-    corrector = Corrector(Machines.of(support, gamma, duals), own, say, line, mix)
+    corrector = ThresholdSVMs(KernelSVMs.of(support, gamma, duals), own, say, line, mix)
     return corrector, _linear(opinions, mix)

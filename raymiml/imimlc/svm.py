@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from raymiml.core.executor import TaskMap, blocks
+from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import Stage
 from raymiml.storage.model_file import Arrays
 
 # Above this share of non-zeros, a dense product is faster than a sparse one.
 _DENSE_FROM = 0.02
 _CACHED_ENTRIES = 2**16
-_LEAST_TOGETHER, _ENOUGH_TASKS = 6, 256
+_MIN_TOGETHER, _ENOUGH_TASKS = 6, 256
 
 
 def closeness(A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
     return np.exp(kernel, out=kernel)
 
 
-class Problem(NamedTuple):
+class SVMProblem(NamedTuple):
     """What all SVMs of a stage share. `targets` is (columns, n) of +1, -1 and 0 for left out."""
 
     kernel: np.ndarray
@@ -54,26 +54,26 @@ class Solution(NamedTuple):
     intercept: float
 
 
-def signs(Y: np.ndarray) -> np.ndarray:
+def signed_targets(Y: np.ndarray) -> np.ndarray:
     """The targets of a column per label."""
     return np.asarray((Y == 1).T.astype(np.int8) - (Y == 0).T)
 
 
-def same_rows(targets: np.ndarray, columns: Iterable[int], most: int) -> list[list[int]]:
+def group_by_rows(targets: np.ndarray, columns: Iterable[int], most: int) -> list[list[int]]:
     """The columns in groups of at most `most` that leave out the same samples."""
     groups = defaultdict(list)
     for column in columns:
         groups[np.packbits(targets[column] != 0).tobytes()].append(column)
-    return [group[part] for group in groups.values() for part in blocks(len(group), most)]
+    return [group[part] for group in groups.values() for part in batch_slices(len(group), most)]
 
 
-def fit_columns(problem: Problem, columns: Sequence[int]) -> list[Solution]:
+def fit_columns(problem: SVMProblem, columns: Sequence[int]) -> list[Solution]:
     """Equation 6 for columns with the same rows. Gathering those rows' kernel takes longer than a
     fit does, so they share it."""
     kernel, rows = problem.kernel, np.flatnonzero(problem.targets[columns[0]])
     if len(rows) < len(kernel):
         kernel = np.empty((len(rows), len(rows)))
-        for part in blocks(len(rows), 1 + _CACHED_ENTRIES // len(problem.kernel)):
+        for part in batch_slices(len(rows), 1 + _CACHED_ENTRIES // len(problem.kernel)):
             problem.kernel[rows[part]].take(rows, axis=1, out=kernel[part], mode="clip")
     return [_fit(kernel, rows, problem.targets[column, rows], problem.cost) for column in columns]
 
@@ -143,9 +143,9 @@ def sparse_rows(solutions: Sequence[Solution], n_samples: int) -> sparse.csr_arr
     return sparse.csr_array(parts, shape=(len(solutions), n_samples))
 
 
-def solve(
-    problem: Problem,
-    task_map: TaskMap,
+def fit_svms(
+    problem: SVMProblem,
+    executor: Executor,
     progress: Stage,
     solved: dict[bytes, Solution] | None = None,
 ) -> Duals:
@@ -160,11 +160,11 @@ def solve(
     for column, key in enumerate(keys):
         if key not in solved:
             new.setdefault(key, column)
-    progress.facts["n_fitted"] = progress.facts.get("n_fitted", 0) + len(new)
+    progress.details["n_fitted"] = progress.details.get("n_fitted", 0) + len(new)
     progress.advance(sum(key in solved for key in keys))
-    most = max(_LEAST_TOGETHER, len(new) // _ENOUGH_TASKS)
-    groups = same_rows(problem.targets, new.values(), most)
-    for group, found in zip(groups, task_map(fit_columns, problem, groups), strict=True):
+    most = max(_MIN_TOGETHER, len(new) // _ENOUGH_TASKS)
+    groups = group_by_rows(problem.targets, new.values(), most)
+    for group, found in zip(groups, executor.map(fit_columns, problem, groups), strict=True):
         solved.update(zip((keys[column] for column in group), found, strict=True))
         progress.advance(sum(n_copies[keys[column]] for column in group))
     solutions = [solved[key] for key in n_copies]
@@ -177,7 +177,7 @@ def solve(
 
 
 @dataclass(frozen=True)
-class Machines:
+class KernelSVMs:
     """RBF SVMs with their (S, F) `support`: every sample that any of them leans on."""
 
     support: np.ndarray
@@ -185,7 +185,7 @@ class Machines:
     duals: Duals
 
     @classmethod
-    def of(cls, features: np.ndarray, gamma: float, duals: Duals) -> "Machines":
+    def of(cls, features: np.ndarray, gamma: float, duals: Duals) -> "KernelSVMs":
         pool = np.unique(duals.coefficients.indices)
         return cls(features[pool], gamma, replace(duals, coefficients=duals.coefficients[:, pool]))
 
@@ -200,6 +200,6 @@ class Machines:
         return {"support": self.support, "gamma": np.array(self.gamma), **self.duals.to_arrays()}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Machines":
+    def from_arrays(cls, arrays: Arrays) -> "KernelSVMs":
         support = arrays["support"]
         return cls(support, float(arrays["gamma"]), Duals.from_arrays(arrays, len(support)))

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from raymiml.core.executor import TaskMap
+from raymiml.core.executor import Executor
 from raymiml.core.progress import stage
-from raymiml.imimlc.svm import Machines, Problem, rbf_kernel, signs, solve
+from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_svms, rbf_kernel, signed_targets
 
 
-def fit_thresholds(soft: np.ndarray, Y: np.ndarray, cost: float, task_map: TaskMap) -> Machines:
+def fit_thresholds(soft: np.ndarray, Y: np.ndarray, cost: float, executor: Executor) -> KernelSVMs:
     """Equations 4 to 7 for each label. The SVM's intercept stands for the garbled equation 8."""
     with stage("Threshold SVMs", total=Y.shape[1]) as progress:
         gamma = 1 / (soft.shape[1] * (float(soft.var()) or 1))
-        problem = Problem(rbf_kernel(soft, soft, gamma), signs(Y), cost)
-        return Machines.of(soft, gamma, solve(problem, task_map, progress))
+        problem = SVMProblem(rbf_kernel(soft, soft, gamma), signed_targets(Y), cost)
+        return KernelSVMs.of(soft, gamma, fit_svms(problem, executor, progress))

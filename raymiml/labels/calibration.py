@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 
-def logistic(
+def fit_logistic(
     features: np.ndarray, Y: np.ndarray, start: Sequence[float] | None = None
 ) -> np.ndarray:
     """One logistic model for all labels, from (n, L, F) features: F weights, then the bias.
@@ -28,7 +28,7 @@ def logistic(
     return np.asarray(minimize(loss, center, jac=True, method="L-BFGS-B", tol=1e-10).x)
 
 
-def platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[float, float]:
+def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[float, float]:
     """The a > 0 and b for which sigmoid(a * score + b) fits the checked entries best.
 
     The targets are softened as Platt (1999) proposed, which keeps a finite on separable data.

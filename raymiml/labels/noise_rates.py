@@ -11,20 +11,20 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from raymiml.evaluation.metrics import auc
-from raymiml.labels.calibration import platt
+from raymiml.labels.calibration import fit_platt
 
 # The floor is read from as many entries as this share of the zeros, the ceiling of the ones.
 _FLOOR_SHARE, _CEILING_SHARE = 0.4, 0.1
 _WIDENING = 0.5
 # Weak scores give a floor and a ceiling on clean labels too. Belief in each rises between two AUCs.
 _FLOOR_AUC, _CEILING_AUC = (0.55, 0.65), (0.8, 0.9)
-_MOST_FALSE, _MOST_MISSED = 0.7, 0.8
+_MAX_FALSE, _MAX_MISSED = 0.7, 0.8
 # An audit grants every data set this share of false labels, and of missed ones.
-_LEAST_DOUBT = 0.02
+_MIN_DOUBT = 0.02
 _TINY = 1e-9
 
 
-class Rates(NamedTuple):
+class NoiseRates(NamedTuple):
     spurious: float = 0.0
     missed: float = 0.0
 
@@ -37,13 +37,13 @@ class Rates(NamedTuple):
         return self.spurious * (1 - present) / marked, min(1, self.missed * present / (1 - marked))
 
 
-def estimate_rates(scores: np.ndarray, Y: np.ndarray) -> Rates:
+def estimate_noise_rates(scores: np.ndarray, Y: np.ndarray) -> NoiseRates:
     """Each is lowered by half a standard error, so that few entries show no noise."""
     checked = ~np.isnan(Y)
     marks = Y[checked][np.argsort(scores[checked], kind="stable")].astype(np.float64)
     n_ones = int(marks.sum())
     if not 0 < n_ones < len(marks):
-        return Rates()
+        return NoiseRates()
     marked, strength = n_ones / len(marks), auc(Y, scores)
     floor = 0.0
     for _ in range(2):
@@ -51,12 +51,12 @@ def estimate_rates(scores: np.ndarray, Y: np.ndarray) -> Rates:
         # there is, the wider a stretch can be read before true labels count for much in it.
         share = _FLOOR_SHARE + _WIDENING * min(1, floor / marked)
         floor = _at_least(marks[: 1 + int(share * (len(marks) - n_ones))])
-    spurious = min(floor, _MOST_FALSE * marked) * np.interp(strength, _FLOOR_AUC, (0, 1))
+    spurious = min(floor, _MAX_FALSE * marked) * np.interp(strength, _FLOOR_AUC, (0, 1))
     # False labels score as zeros do, and pull the AUC toward one half.
     strength = 0.5 + (strength - 0.5) / (1 - spurious / marked)
     gap = _at_least(1 - marks[-1 - int(_CEILING_SHARE * n_ones) :])
-    missed = min(gap, _MOST_MISSED * (1 - marked)) * np.interp(strength, _CEILING_AUC, (0, 1))
-    return Rates(float(spurious), float(missed))
+    missed = min(gap, _MAX_MISSED * (1 - marked)) * np.interp(strength, _CEILING_AUC, (0, 1))
+    return NoiseRates(float(spurious), float(missed))
 
 
 def _at_least(events: np.ndarray) -> float:
@@ -68,7 +68,7 @@ class NoiseModel(NamedTuple):
 
     slope: float
     offset: float
-    rates: Rates
+    rates: NoiseRates
 
     def posterior(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """The chance that each entry is really present, given its mark too. NaN stays NaN."""
@@ -79,11 +79,11 @@ class NoiseModel(NamedTuple):
         return np.where(np.isnan(Y), np.nan, if_present / (if_present + if_absent))
 
 
-def fit_noise(scores: np.ndarray, Y: np.ndarray, rates: Rates) -> NoiseModel:
+def fit_noise_model(scores: np.ndarray, Y: np.ndarray, rates: NoiseRates) -> NoiseModel:
     """The line under which the marks are likeliest, at these rates."""
     if not (Y == 1).any() or not (Y == 0).any():
         return NoiseModel(1.0, 0.0, rates)
-    start = platt(scores, Y)
+    start = fit_platt(scores, Y)
     if not any(rates):
         return NoiseModel(*start, rates)
     checked = ~np.isnan(Y)
@@ -101,14 +101,14 @@ def fit_noise(scores: np.ndarray, Y: np.ndarray, rates: Rates) -> NoiseModel:
     return NoiseModel(float(fitted.x[0]), float(fitted.x[1]), rates)
 
 
-def doubts(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+def error_probabilities(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """The chance that each entry's mark is wrong."""
-    found, marked = estimate_rates(scores, Y), float(np.nanmean(Y))
-    rates = Rates(max(found.spurious, _LEAST_DOUBT * marked), max(found.missed, _LEAST_DOUBT))
-    return np.abs(Y - fit_noise(scores, Y, rates).posterior(scores, Y))
+    found, marked = estimate_noise_rates(scores, Y), float(np.nanmean(Y))
+    rates = NoiseRates(max(found.spurious, _MIN_DOUBT * marked), max(found.missed, _MIN_DOUBT))
+    return np.abs(Y - fit_noise_model(scores, Y, rates).posterior(scores, Y))
 
 
-def most_doubtful(doubt: np.ndarray, Y: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
+def top_suspects(doubt: np.ndarray, Y: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
     """The samples and the labels of checked entries, highest doubt first."""
     order = np.argsort(-np.nan_to_num(doubt, nan=-1), axis=None, kind="stable")
     return np.unravel_index(order[: min(most, (~np.isnan(Y)).sum())], doubt.shape)

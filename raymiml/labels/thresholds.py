@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 Target = dict[Literal["precision", "recall"], Annotated[float, Field(gt=0, le=1)]]
-Aim = (
+Objective = (
     Literal["f1_micro", "f1_macro", "hamming"]
     | Annotated[Target, Field(min_length=1, max_length=1)]
 )
@@ -44,7 +44,7 @@ class _Curve(NamedTuple):
     def f1(self) -> np.ndarray:
         return np.asarray(2 * self.n_hits / np.maximum(self.n_claimed + self.n_present, 1e-9))
 
-    def cut_for(self, aim: Aim) -> float:
+    def cut_for(self, aim: Objective) -> float:
         if aim == "hamming":
             place = np.argmin(self.n_claimed - 2 * self.n_hits)
         elif isinstance(aim, str):
@@ -58,7 +58,7 @@ class _Curve(NamedTuple):
         return float(self.cuts[place])
 
 
-def aimed_cuts(scores: np.ndarray, truth: np.ndarray, aim: Aim) -> np.ndarray:
+def tune_thresholds(scores: np.ndarray, truth: np.ndarray, aim: Objective) -> np.ndarray:
     """(L,). Micro F1 and Hamming loss have one best cut for calibrated scores. For the other aims
     each label has its own, shrunk toward the pooled one."""
     curve = _Curve.of(scores, truth)

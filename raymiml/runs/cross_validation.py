@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 
 from raymiml.cluster.resources import Resources
-from raymiml.core.executor import TaskMap, map_here
-from raymiml.core.progress import quietly, stage
+from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.core.progress import silenced, stage
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.baselines import Rival
@@ -20,7 +20,7 @@ from raymiml.storage.location import Location
 Learner = Estimator | Rival
 
 
-class Round(NamedTuple):
+class CVSplit(NamedTuple):
     """Row numbers to fit on, to make choices on and to score, and the model's seed."""
 
     train: np.ndarray
@@ -33,7 +33,7 @@ class Fits:
     """Every model in every round. `folder` keeps the outputs, so a resumed run goes on."""
 
     def __init__(
-        self, models: Sequence[Learner], rounds: Sequence[Round], folder: Location
+        self, models: Sequence[Learner], rounds: Sequence[CVSplit], folder: Location
     ) -> None:
         self._models, self._rounds, self._folder = models, rounds, folder
 
@@ -46,9 +46,9 @@ class Fits:
         light = [pair for pair in missing if pair not in heavy]
         with stage(title, total=len(pairs)) as progress:
             progress.advance(len(pairs) - len(missing))
-            for task_map, todo in ((_side_by_side(resources), light), (map_here, heavy)):
+            for executor, todo in ((_side_by_side(resources), light), (SerialExecutor(), heavy)):
                 items = [(model, self._rounds[number]) for model, number in todo]
-                results = progress.counted(task_map(_fit, prepared, items)) if todo else ()
+                results = progress.track(executor.map(_fit, prepared, items)) if todo else ()
                 for pair, outputs in zip(todo, results, strict=True):
                     arrays = {k: np.ascontiguousarray(a) for k, a in outputs._asdict().items()}
                     self._file(*pair).write(safetensors.numpy.save(arrays))
@@ -61,12 +61,12 @@ class Fits:
         return self._folder / f"model{model}-round{number}.safetensors"
 
 
-def _side_by_side(resources: Resources | None) -> TaskMap:
+def _side_by_side(resources: Resources | None) -> Executor:
     if resources is None:
-        return map_here
-    from raymiml.cluster.executor import RayMap
+        return SerialExecutor()
+    from raymiml.cluster.executor import RayExecutor
 
-    return RayMap(replace(resources, gpus_per_worker=0))
+    return RayExecutor(replace(resources, gpus_per_worker=0))
 
 
 def _prepared(
@@ -87,11 +87,11 @@ def _prepared(
         yield model, simplified[key]
 
 
-def _fit(prepared: list[tuple[Learner, LabeledData]], item: tuple[int, Round]) -> Outputs:
+def _fit(prepared: list[tuple[Learner, LabeledData]], item: tuple[int, CVSplit]) -> Outputs:
     (model, data), each = prepared[item[0]], item[1]
     model = copy(model)
     model.random_state = each.seed
     validation = data[each.validation] if len(each.validation) else None
-    with quietly() as context:
+    with silenced() as context:
         context.run(model.fit, data[each.train], validation=validation)
         return context.run(Outputs.of, model, data[each.held])

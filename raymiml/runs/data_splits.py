@@ -18,7 +18,7 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, sample_digest
 from raymiml.estimators.inputs import require_labels
-from raymiml.evaluation.splits import stratified_parts
+from raymiml.evaluation.splits import stratified_split
 from raymiml.labels.noise_injection import with_noise
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _NOISE, _SUBSAMPLE = 1, 2
 
 
 @dataclass(frozen=True)
-class Parts:
+class DataSplits:
     """`fingerprints` has a digest for each file, and one of the training file's `samples` alone.
     `cautions` say which files overlap."""
 
@@ -55,22 +55,22 @@ class Parts:
         return pa.table({"id": ids, "split": names})
 
 
-def load_parts(job: Job) -> Parts:
+def load_splits(job: Job) -> DataSplits:
     """Read the job's files, and split from the training file the parts that it has no file for."""
     files = _read_files(job)
     whole, given = files.train, files.held_out()
     rng = np.random.default_rng(job.seed)
-    part_of = stratified_parts(whole.Y, split_shares(job.split, given), rng, units_of(whole))
+    part_of = stratified_split(whole.Y, split_shares(job.split, given), rng, units_of(whole))
     parts = {name: whole[part_of == i] for i, name in enumerate(PARTS) if (part_of == i).any()}
     for number, name in enumerate(PARTS[:2]):
         if name in parts:
             parts[name] = with_job_noise(parts[name], job, number)
     parts |= given
     held_out = parts.get("validation"), parts.get("test")
-    return _announced(Parts(parts["train"], *held_out, files.fingerprints, files.cautions))
+    return _announced(DataSplits(parts["train"], *held_out, files.fingerprints, files.cautions))
 
 
-def load_files(job: Job) -> Parts:
+def load_files(job: Job) -> DataSplits:
     """The job's files as they are, for a run that makes its own splits."""
     return _announced(_read_files(job))
 
@@ -96,7 +96,7 @@ def units_of(data: LabeledData) -> list[str] | None:
     return data.groups or (data.ids if len(set(data.ids)) < len(data) else None)
 
 
-def _read_files(job: Job) -> Parts:
+def _read_files(job: Job) -> DataSplits:
     if job.data.train is None:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
@@ -112,10 +112,10 @@ def _read_files(job: Job) -> Parts:
     cautions = [*filter(None, starmap(_overlap, combinations([whole, *given.values()], 2)))]
     for caution in cautions:
         warnings.warn(caution, DataWarning, stacklevel=2)
-    return Parts(whole, given.get("validation"), given.get("test"), fingerprints, cautions)
+    return DataSplits(whole, given.get("validation"), given.get("test"), fingerprints, cautions)
 
 
-def _announced(parts: Parts) -> Parts:
+def _announced(parts: DataSplits) -> DataSplits:
     for name, data in parts.present().items():
         if np.isnan(data.Y).all():
             raise InputError(f"{data._source}: no label of the {name} samples was checked.")

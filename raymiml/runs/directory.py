@@ -18,7 +18,7 @@ from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
-from raymiml.runs.data_splits import Parts
+from raymiml.runs.data_splits import DataSplits
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
@@ -72,7 +72,7 @@ class RunDirectory:
                 "add --resume to continue it."
             )
 
-    def is_done(self, job: Job, parts: Parts) -> bool:
+    def is_done(self, job: Job, parts: DataSplits) -> bool:
         """Whether this same job has already finished here. Another job or other data is refused."""
         record = self.record()
         if record is None:
@@ -97,7 +97,7 @@ class RunDirectory:
         return is_done
 
     @contextmanager
-    def running(self, job: Job, parts: Parts) -> Iterator[None]:
+    def running(self, job: Job, parts: DataSplits) -> Iterator[None]:
         """Keep run.json and history.jsonl true while the block does the work."""
         record = {
             "layout_version": LAYOUT_VERSION,
@@ -111,7 +111,7 @@ class RunDirectory:
 
         def add_history(stage: progress.Stage) -> None:
             if stage.seconds is not None:
-                entry = {"stage": stage.name, **stage.facts, "seconds": round(stage.seconds, 3)}
+                entry = {"stage": stage.name, **stage.details, "seconds": round(stage.seconds, 3)}
                 lines.append(json.dumps(entry) + "\n")
                 (self / "history.jsonl").write("".join(lines))
 

@@ -12,7 +12,7 @@ from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.core.errors import DataWarning, InputError
-from raymiml.core.progress import quietly, stage
+from raymiml.core.progress import silenced, stage
 from raymiml.data.dataset import LabeledData, absolute_paths, sample_digest
 from raymiml.data.pictures import require_pictures
 from raymiml.data.readers.streaming import (
@@ -101,7 +101,7 @@ def _write(
 
 
 def _predicted(shared: tuple[Estimator, bool], piece: LabeledData) -> list[pa.Table]:
-    with quietly() as context:
+    with silenced() as context:
         return context.run(prediction_tables, shared[0], piece, shared[1])
 
 

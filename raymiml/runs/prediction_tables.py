@@ -6,7 +6,7 @@ import pyarrow as pa
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.base import Estimator
 
-_MOST_INSTANCES = 3
+_MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
 _NEAR_THE_TOP = 0.5
 _TEXTS = pa.list_(pa.string())
@@ -37,7 +37,7 @@ def explanations(
     for bag, scores in enumerate(model.explain(data)):
         for label in np.flatnonzero(predicted[bag]):
             own = scores[:, label]
-            best = np.argsort(-own, kind="stable")[:_MOST_INSTANCES]
+            best = np.argsort(-own, kind="stable")[:_MAX_INSTANCES]
             for rank, place in enumerate(best[own[best] >= _NEAR_THE_TOP * own.max()], start=1):
                 name = str(data.instance_ids[bag][place] if data.instance_ids else place + 1)
                 keys[bag] += [name] if rank == 1 else []

@@ -10,7 +10,7 @@ from raymiml.config.job import Job
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.evaluation import Assessment
 from raymiml.evaluation import metrics
-from raymiml.runs.data_splits import Parts, load_parts
+from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.directory import RunDirectory
 from raymiml.storage.location import PathLike
 
@@ -28,13 +28,17 @@ class Run:
 
     job: Job
     given: Mapping[str, Any]
-    parts: Parts
+    parts: DataSplits
     directory: RunDirectory
     model: Estimator
 
     @classmethod
     def open(
-        cls, job: Job, output: PathLike, resume: bool, load: Callable[[Job], Parts] = load_parts
+        cls,
+        job: Job,
+        output: PathLike,
+        resume: bool,
+        load: Callable[[Job], DataSplits] = load_splits,
     ) -> "Run":
         directory = RunDirectory(output)
         directory.check_free(resume)

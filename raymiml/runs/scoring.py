@@ -12,7 +12,7 @@ from raymiml.estimators.baselines import Rival
 from raymiml.estimators.evaluation import Assessment
 from raymiml.evaluation import metrics
 
-LEAST_GROUPS = 10
+MIN_GROUPS = 10
 
 
 class Outputs(NamedTuple):
@@ -46,4 +46,4 @@ class Scored:
 
 def drawn_units(data: LabeledData) -> list[str]:
     """What a bootstrap draws: the groups if there are enough, or else the samples."""
-    return list(data.groups if len(set(data.groups or ())) >= LEAST_GROUPS else data.ids)
+    return list(data.groups if len(set(data.groups or ())) >= MIN_GROUPS else data.ids)

@@ -13,7 +13,7 @@ from raymiml.data.pictures import picture_faults
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
-LEAST_TO_SCORE = 5
+MIN_TO_SCORE = 5
 
 
 def summarise(data: LabeledData) -> dict[str, Any]:
@@ -59,10 +59,10 @@ def _concerns(data: LabeledData) -> Iterator[str]:
         yield f"{n_copies}: {pairs}. On both sides of a split, they flatter a model."
     if data.Y is not None:
         n_rarer = np.minimum((data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0))
-        if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < LEAST_TO_SCORE)]:
+        if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < MIN_TO_SCORE)]:
             yield (
                 f"{counted(len(rare), 'label')} too rare to score, being present or absent in "
-                f"fewer than {LEAST_TO_SCORE} samples: {quoted(rare)}."
+                f"fewer than {MIN_TO_SCORE} samples: {quoted(rare)}."
             )
 
 

@@ -52,7 +52,7 @@ def read_xml(source: Location) -> ElementTree.Element:
     try:
         for event, element in ElementTree.iterparse(content, ("start", "end")):  # noqa: B007
             depth += 1 if event == "start" else -1
-            limits.require_within(depth, limits.MOST_NESTING, "levels of nesting", source)
+            limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", source)
     except InputError:
         raise
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -107,10 +107,10 @@ def _measure_yaml(text: str, source: object) -> None:
     for event in yaml.parse(text, _TextLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, n_values))
-            sizes[event.anchor] = limits.MOST_YAML_VALUES + 1
+            sizes[event.anchor] = limits.MAX_YAML_VALUES + 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = n_values - before
         n_values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        limits.require_within(len(opened), limits.MOST_NESTING, "levels of nesting", source)
-        limits.require_within(n_values, limits.MOST_YAML_VALUES, "values, aliases expanded", source)
+        limits.require_within(len(opened), limits.MAX_NESTING, "levels of nesting", source)
+        limits.require_within(n_values, limits.MAX_YAML_VALUES, "values, aliases expanded", source)

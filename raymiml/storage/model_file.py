@@ -33,7 +33,7 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
     content = source.read_bytes()
     length = int.from_bytes(content[:8], "little")
     if length <= len(content):
-        limits.require_within(length, limits.MOST_HEADER_BYTES, "bytes in a model's header", source)
+        limits.require_within(length, limits.MAX_HEADER_BYTES, "bytes in a model's header", source)
     try:
         arrays = safetensors.numpy.load(content)
         metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
@@ -64,19 +64,21 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
-def nested(prefix: str, arrays: Arrays) -> Arrays:
+def add_prefix(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
-def section(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `nested`."""
+def strip_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `add_prefix`."""
     start = f"{prefix}."
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
-def numbered(arrays: Arrays) -> list[Arrays]:
+def numbered_sections(arrays: Arrays) -> list[Arrays]:
     """The sections called 0, 1, 2 and so on."""
-    return [section(str(n), arrays) for n in range(len({name.split(".")[0] for name in arrays}))]
+    return [
+        strip_prefix(str(n), arrays) for n in range(len({name.split(".")[0] for name in arrays}))
+    ]
 
 
 def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:

@@ -9,7 +9,7 @@ import ray.data
 from threadpoolctl import threadpool_info
 
 from raymiml import IMIMLC, CoASL, Resources, read_dataset, run
-from raymiml.cluster.executor import RayMap
+from raymiml.cluster.executor import RayExecutor
 from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
 from raymiml.data.readers import streaming
@@ -53,7 +53,7 @@ def test_results_keep_their_order_and_shared_arrays_are_stored_once(monkeypatch)
     def look(shared, item):
         return shared[item], shared.flags.writeable
 
-    results = list(RayMap(Resources(2))(look, np.arange(100_000) * 2, range(100)))
+    results = list(RayExecutor(Resources(2)).map(look, np.arange(100_000) * 2, range(100)))
     assert results == [(2 * item, False) for item in range(100)]
     assert len(stored) == 1
 
@@ -73,7 +73,7 @@ def test_blas_gets_the_cpus_granted_whatever_it_had():
         def __reduce__(self):
             return raise_the_limit, ()
 
-    assert list(RayMap(Resources(1))(n_threads, Meddler(), [0])) == [{1}]
+    assert list(RayExecutor(Resources(1)).map(n_threads, Meddler(), [0])) == [{1}]
 
 
 def test_a_cluster_without_room_is_waited_for_and_then_given_up(caplog):
@@ -106,7 +106,9 @@ def test_a_task_whose_process_dies_is_run_again(tmp_path):
             os._exit(1)
         return item
 
-    assert list(RayMap(Resources(2))(die_once, tmp_path / "died", range(9))) == list(range(9))
+    assert list(RayExecutor(Resources(2)).map(die_once, tmp_path / "died", range(9))) == list(
+        range(9)
+    )
     assert (tmp_path / "died").exists()
 
 
@@ -122,7 +124,7 @@ def test_a_node_that_joins_takes_tasks_that_were_already_waiting(on_two_nodes, t
         return node
 
     old = {node["NodeID"] for node in ray.nodes()}
-    nodes = RayMap(Resources(None))(where, tmp_path / "joined", range(32))
+    nodes = RayExecutor(Resources(None)).map(where, tmp_path / "joined", range(32))
     next(nodes)
     new = on_two_nodes.add_node(num_cpus=1)
     try:
@@ -144,7 +146,7 @@ def test_a_mistake_found_in_a_task_is_the_same_one_message():
         raise InputError("3.png is cut short.")
 
     with pytest.raises(InputError) as caught:
-        list(RayMap(Resources(1))(refuse, None, [0]))
+        list(RayExecutor(Resources(1)).map(refuse, None, [0]))
     assert str(caught.value) == "3.png is cut short."
 
 
@@ -156,7 +158,7 @@ def test_a_map_that_fails_leaves_few_tasks_behind_and_cancels_none(monkeypatch):
     monkeypatch.setattr(ray, "wait", lambda refs, **k: queues.append(refs) or wait(refs, **k))
     monkeypatch.delattr(ray, "cancel")
     with pytest.raises(InputError):
-        list(RayMap(Resources(None))(refuse, None, range(32)))
+        list(RayExecutor(Resources(None)).map(refuse, None, range(32)))
     n_cpus = ray.cluster_resources()["CPU"]
     assert n_cpus < len(set().union(*queues)) <= 2 * n_cpus + 2
 
@@ -183,7 +185,7 @@ def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):
 
 @pytest.mark.parametrize("kind", ["bags", "pictures"])
 def test_predictions_through_ray_data_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_MOST_SAMPLES", 7)
+    monkeypatch.setattr(streaming, "_MAX_SAMPLES", 7)
     monkeypatch.setattr(streaming, "_PICTURES_PER_PIECE", 20)
     path = bag_file if kind == "bags" else write_pictures(tmp_path)
     model = IMIMLC("paper") if kind == "bags" else CoASL(**TINY | {"n_epochs": 1})

@@ -5,11 +5,11 @@ import pytest
 import ray
 
 from raymiml import CoASL, Resources
-from raymiml.cluster.capacity import for_pictures
+from raymiml.cluster.capacity import for_backbone
 from raymiml.cluster.train import train_on_ray
 from raymiml.core import progress
 from raymiml.core.errors import RunError
-from tests.coasl.helpers import assert_close, in_group, lesson_for
+from tests.coasl.helpers import assert_close, in_group, inputs_for
 from tests.helpers import replace_second_node, separable_vectors
 
 pytestmark = pytest.mark.usefixtures("on_two_nodes")
@@ -34,7 +34,7 @@ def nothing_stays_reserved():
 def test_lost_workers_and_nodes_are_replaced_and_change_nothing(on_two_nodes, caplog, tmp_path):
     caplog.set_level("INFO", "raymiml")
     data = separable_vectors(n_bags=200)
-    lesson = lesson_for(data, data[:50], n_epochs=60, dropout=0.3, ramp_epochs=10)
+    lesson = inputs_for(data, data[:50], n_epochs=60, dropout=0.3, ramp_epochs=10)
     n_faults, steps = 0, []
 
     def disturb(report):
@@ -76,9 +76,9 @@ def test_a_cluster_without_gpus_is_waited_for_and_then_given_up():
 
 
 def test_an_open_worker_count_takes_every_gpu(monkeypatch):
-    assert for_pictures(Resources(None), 128) == Resources(2)
+    assert for_backbone(Resources(None), 128) == Resources(2)
     node = {"Alive": True, "Resources": {"CPU": 24, "GPU": 4}}
     monkeypatch.setattr("ray.nodes", lambda: [node, node])
     monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 48, "GPU": 8})
-    assert for_pictures(Resources(None), 128) == Resources(8, 6, 1)
-    assert for_pictures(Resources(3), 128) == Resources(3)
+    assert for_backbone(Resources(None), 128) == Resources(8, 6, 1)
+    assert for_backbone(Resources(3), 128) == Resources(3)

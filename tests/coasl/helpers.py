@@ -10,11 +10,11 @@ import torch.multiprocessing
 
 from raymiml import CoASL
 from raymiml.coasl import loop
-from raymiml.coasl.loaders import Seat
+from raymiml.coasl.loaders import WorkerDevice
 from tests.helpers import separable_vectors
 
 
-def lesson_for(data=None, validation=None, **settings):
+def inputs_for(data=None, validation=None, **settings):
     """By default without dropout, so that the number of workers cannot matter."""
     usual = {"selection": "sample", "forget_rate": 0.5, "ramp_epochs": 0, "dropout": 0}
     usual |= {"n_epochs": 3, "batch_size": 16, "hidden_size": 32}
@@ -24,11 +24,13 @@ def lesson_for(data=None, validation=None, **settings):
 
 
 def with_plan(lesson, **changes):
-    return lesson._replace(plan=replace(lesson.plan, **changes))
+    return lesson._replace(config=replace(lesson.config, **changes))
 
 
 def train(lesson, saved=None, report=lambda _: None, device="cpu", n_loaders=0):
-    return loop.train(lesson, Seat(torch.device(device), n_loaders), report, saved, save=True)
+    return loop.train(
+        lesson, WorkerDevice(torch.device(device), n_loaders), report, saved, save=True
+    )
 
 
 def assert_close(first, second, tolerance=0.0):

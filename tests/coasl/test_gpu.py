@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from raymiml import CoASL, evaluate, load_model, read_dataset
-from raymiml.coasl.distributed import Team
-from raymiml.coasl.train_state import RULES, Learner
-from tests.coasl.helpers import assert_close, in_group, lesson_for, train
+from raymiml.coasl.distributed import DataParallelGroup
+from raymiml.coasl.train_state import RULES, TrainState
+from tests.coasl.helpers import assert_close, in_group, inputs_for, train
 from tests.helpers import TINY, separable_bags, write_pictures
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -26,8 +26,8 @@ def test_mixed_precision_learns_pictures(half, compiled, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("selection", RULES)
 def test_a_step_never_waits_for_the_device(selection):
-    lesson, device = lesson_for(selection=selection), torch.device("cuda", 0)
-    learner = Learner(lesson, Team(0, 1), device)
+    lesson, device = inputs_for(selection=selection), torch.device("cuda", 0)
+    learner = TrainState(lesson, DataParallelGroup(0, 1), device)
     learner.rule.begin_epoch(1)
     batch = torch.tensor(lesson.train.X[:16]).float().to(device), torch.arange(16).to(device)
     learner.step(*batch)
@@ -43,20 +43,20 @@ def test_a_step_never_waits_for_the_device(selection):
 def test_a_process_group_on_one_card_equals_one_process(backend, size, tmp_path):
     pictures = read_dataset(write_pictures(tmp_path / "pictures"))
     lessons = {
-        "vectors": lesson_for(mixed_precision=False),
-        "bags": lesson_for(separable_bags(), separable_bags(), selection="entry", n_epochs=12),
-        "pictures": lesson_for(pictures, pictures, **TINY, forget_rate=0, sync_batch_norm=True),
+        "vectors": inputs_for(mixed_precision=False),
+        "bags": inputs_for(separable_bags(), separable_bags(), selection="entry", n_epochs=12),
+        "pictures": inputs_for(pictures, pictures, **TINY, forget_rate=0, sync_batch_norm=True),
     }
     first = in_group(size, lessons, tmp_path, backend, "cuda:0")[0]
     assert_close(first["vectors"].last, train(lessons["vectors"], device="cuda:0").last, 1e-4)
     assert first["bags"].history[-1]["map"] > 0.9
-    learner = Learner(lessons["pictures"], Team(0, 1), torch.device("cuda", 0))
+    learner = TrainState(lessons["pictures"], DataParallelGroup(0, 1), torch.device("cuda", 0))
     assert any(isinstance(part, torch.nn.SyncBatchNorm) for part in learner.peers.modules())
     assert first["pictures"].history[-1]["map"] > 0.9
 
 
 def test_a_checkpoint_moves_between_the_cpu_and_a_gpu(tmp_path):
-    lesson, reports = lesson_for(read_dataset(write_pictures(tmp_path)), **TINY), []
+    lesson, reports = inputs_for(read_dataset(write_pictures(tmp_path)), **TINY), []
     train(lesson, report=reports.append)
     first = next(report for report in reports if report.checkpoint)
     history = train(lesson, first.checkpoint, device="cuda:0", n_loaders=2).history

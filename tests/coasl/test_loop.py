@@ -6,11 +6,11 @@ import torch
 
 from raymiml import read_dataset
 from raymiml.coasl import loop
-from raymiml.coasl.distributed import Team
-from raymiml.coasl.train_state import RULES, Learner
+from raymiml.coasl.distributed import DataParallelGroup
+from raymiml.coasl.train_state import RULES, TrainState
 from raymiml.core.errors import RunError
 from raymiml.labels.noise_injection import with_noise
-from tests.coasl.helpers import assert_close, in_group, lesson_for, train, with_plan
+from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_plan
 from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 
 CPU = torch.device("cpu")
@@ -24,10 +24,10 @@ def noisy_vectors():
 
 def lopsided():
     """One batch whose second half, which is the second worker's, has by far the larger losses."""
-    lesson = lesson_for(separable_vectors(n_bags=16, n_labels=12), n_epochs=1)
-    order = np.random.default_rng(lesson.plan.seed_for("order", 0)).permutation(16)
+    lesson = inputs_for(separable_vectors(n_bags=16, n_labels=12), n_epochs=1)
+    order = np.random.default_rng(lesson.config.seed_for("order", 0)).permutation(16)
     lesson.train.Y[order[:8]], lesson.train.Y[order[8:]] = np.eye(12)[:8], 1
-    learner = Learner(lesson, Team(0, 1), CPU)
+    learner = TrainState(lesson, DataParallelGroup(0, 1), CPU)
     learner.rule.begin_epoch(0)
     _, used = learner.step(torch.tensor(lesson.train.X[order]).float(), torch.tensor(order))
     assert used[:, :8].all()
@@ -38,13 +38,13 @@ def lopsided():
 @pytest.fixture(scope="module")
 def two_workers(tmp_path_factory):
     held_out = separable_vectors(n_bags=35, seed=1)
-    lessons = {name: lesson_for(None, held_out, selection=name) for name in RULES}
+    lessons = {name: inputs_for(None, held_out, selection=name) for name in RULES}
     lessons |= {
-        "diverges": lesson_for(learning_rate=1e30),
-        "odd batches": lesson_for(batch_size=15),
+        "diverges": inputs_for(learning_rate=1e30),
+        "odd batches": inputs_for(batch_size=15),
         "lopsided": lopsided(),
-        "bags": lesson_for(separable_bags(49), selection="entry", learning_rate=1e-3),
-        "estimated rate": lesson_for(noisy_vectors(), **ESTIMATING),
+        "bags": inputs_for(separable_bags(49), selection="entry", learning_rate=1e-3),
+        "estimated rate": inputs_for(noisy_vectors(), **ESTIMATING),
     }
     return lessons, in_group(2, lessons, tmp_path_factory.mktemp("group"))
 
@@ -73,7 +73,7 @@ def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
     monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
     reports = []
     with pytest.raises(RunError, match="in epoch 3"):
-        train(lesson_for(), report=reports.append)
+        train(inputs_for(), report=reports.append)
     assert [len(report.history) for report in reports if report.checkpoint] == [1, 2]
 
 
@@ -82,7 +82,7 @@ def test_going_on_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatc
     monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
     data = read_dataset(write_pictures(tmp_path, 33)) if kind == "pictures" else noisy_vectors()
     settings = TINY | ESTIMATING | {"augment": True, "dropout": 0.3, "n_epochs": 4}
-    lesson, reports = lesson_for(data, data[:10], **settings), []
+    lesson, reports = inputs_for(data, data[:10], **settings), []
     whole = train(lesson, report=reports.append)
     checkpoints = [report.checkpoint for report in reports if report.checkpoint]
     assert len(checkpoints) == 4
@@ -98,22 +98,22 @@ def test_going_on_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatc
 
 
 def test_loader_processes_do_not_change_the_pictures(tmp_path):
-    lesson = lesson_for(read_dataset(write_pictures(tmp_path, 20)), **TINY | {"n_epochs": 2})
+    lesson = inputs_for(read_dataset(write_pictures(tmp_path, 20)), **TINY | {"n_epochs": 2})
     augmented = with_plan(lesson, augment=True)
     assert_close(train(augmented, n_loaders=1).last, train(augmented).last)
     assert train(augmented).history[0]["loss"] != train(lesson).history[0]["loss"]
 
 
 def test_at_forget_rate_0_a_peer_is_plain_asl():
-    plain = train(lesson_for(selection="none")).last
-    pair = train(lesson_for(forget_rate=0)).last
+    plain = train(inputs_for(selection="none")).last
+    pair = train(inputs_for(forget_rate=0)).last
     assert_close(plain, pair._replace(weights={k: pair.weights[k] for k in plain.weights}), 1e-6)
 
 
 def test_the_forget_rate_ramps_up_and_selection_raises_purity():
     clean = separable_vectors(n_bags=800, n_labels=12, width=20)
     data = with_noise(clean, "weak", 0.1, np.random.default_rng(1))
-    lesson = lesson_for(data, forget_rate=0.3, ramp_epochs=3, n_epochs=6, learning_rate=0.01)
+    lesson = inputs_for(data, forget_rate=0.3, ramp_epochs=3, n_epochs=6, learning_rate=0.01)
     history = train(lesson).history
     assert [line["forget_rate"] for line in history] == pytest.approx([0, 0.1, 0.2, 0.3, 0.3, 0.3])
     assert history[0]["purity"] == pytest.approx(data._true_Y.sum() / data.Y.sum())
@@ -123,19 +123,19 @@ def test_the_forget_rate_ramps_up_and_selection_raises_purity():
 def test_true_labels_measure_and_do_not_teach():
     data = separable_vectors(n_bags=49)
     assert_close(
-        train(lesson_for(replace(data, _true_Y=1 - data.Y))).last, train(lesson_for()).last
+        train(inputs_for(replace(data, _true_Y=1 - data.Y))).last, train(inputs_for()).last
     )
 
 
 def test_the_average_is_warmed_up_in_a_short_run():
     data = separable_vectors(n_bags=160)
-    lesson = lesson_for(data, data, n_epochs=30, learning_rate=0.01, forget_rate=0)
+    lesson = inputs_for(data, data, n_epochs=30, learning_rate=0.01, forget_rate=0)
     averaged, raw = train(lesson).last, train(with_plan(lesson, ema_decay=0)).last
     assert 0 < np.abs(averaged.logits - raw.logits).max() < 0.1 * np.abs(raw.logits).max()
 
 
 def test_the_callers_random_stream_and_gradient_mode_are_untouched():
-    lesson, before = lesson_for(dropout=0.5), torch.get_rng_state()
+    lesson, before = inputs_for(dropout=0.5), torch.get_rng_state()
     with torch.no_grad():
         train(lesson)
         assert not torch.is_grad_enabled()

@@ -5,20 +5,22 @@ import torch
 from raymiml import CoASL, evaluate
 from raymiml.coasl.attention import BagBatch, pooled
 from raymiml.coasl.entry_rule import SAFE_POSITIVES
-from raymiml.coasl.selection import Evidence, swapped
+from raymiml.coasl.selection import PeerOutputs, swapped
 from raymiml.coasl.train_state import RULES
 from raymiml.labels.noise_injection import with_noise
-from tests.coasl.helpers import lesson_for, with_plan
+from tests.coasl.helpers import inputs_for, with_plan
 from tests.helpers import separable_vectors
 
 
 def choices(selection, Y, logits, epoch=1, **changes):
     """Each peer's choice in the last of some epochs of one batch, with these logits throughout."""
     Y, logits = torch.tensor(Y).float(), torch.tensor(logits).float()
-    rule = RULES[selection](with_plan(lesson_for(), selection=selection, **changes).plan, Y)
+    rule = RULES[selection](with_plan(inputs_for(), selection=selection, **changes).config, Y)
     for number in range(epoch + 1):
         rule.begin_epoch(number)
-        chosen = rule.choose(Evidence(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid())))
+        chosen = rule.choose(
+            PeerOutputs(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid()))
+        )
     return chosen.numpy()
 
 

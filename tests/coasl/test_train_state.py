@@ -6,11 +6,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from raymiml.coasl import train_state
-from raymiml.coasl.distributed import Team
-from raymiml.coasl.epoch_metrics import Tally
+from raymiml.coasl.distributed import DataParallelGroup
+from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.loss import asymmetric_loss
 from raymiml.coasl.train_state import RULES
-from tests.coasl.helpers import lesson_for
+from tests.coasl.helpers import inputs_for
 from tests.helpers import separable_vectors
 
 CPU = torch.device("cpu")
@@ -18,8 +18,8 @@ CPU = torch.device("cpu")
 
 def gradients_beside_algorithm_1(monkeypatch):
     """The step's gradient for each peer, and the one that the paper's pseudocode gives."""
-    lesson = lesson_for(separable_vectors(n_labels=2), hidden_size=4)
-    learner = train_state.Learner(lesson, Team(0, 1), CPU)
+    lesson = inputs_for(separable_vectors(n_labels=2), hidden_size=4)
+    learner = train_state.TrainState(lesson, DataParallelGroup(0, 1), CPU)
     learner.rule.begin_epoch(0)
     reference = deepcopy(learner.peers)
     X, Y = torch.tensor(lesson.train.X[:16]).float(), torch.tensor(lesson.train.Y[:16])
@@ -55,14 +55,14 @@ def test_a_step_reads_nothing_back_and_runs_each_peer_once(selection):
             return function(*args, **kwargs or {})
 
     called, passes = set(), []
-    lesson = lesson_for(selection=selection)
-    learner = train_state.Learner(lesson, Team(0, 1), CPU)
+    lesson = inputs_for(selection=selection)
+    learner = train_state.TrainState(lesson, DataParallelGroup(0, 1), CPU)
     learner.rule.begin_epoch(1)
     for peer in learner.peers.peers:
         peer.register_forward_hook(lambda module, *_: passes.append(module))
     with Recorder():
         outcome = learner.step(torch.tensor(lesson.train.X[:16]).float(), torch.arange(16))
-        Tally(learner.Y, CPU).add(*outcome)
+        EpochMetrics(learner.Y, CPU).add(*outcome)
     assert "_fused_adamw_" in called
     assert not called & {"_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal"}
     assert passes == list(learner.peers.peers)

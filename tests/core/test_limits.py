@@ -22,7 +22,7 @@ def past(what):
 
 
 def test_small_files_that_unpack_to_much(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 10**6)
     (tmp_path / "d.csv.gz").write_bytes(gzip.compress(b"0" * 10**7))
     scipy.io.savemat(tmp_path / "d.mat", {"X": np.zeros((1000, 1000))}, do_compression=True)
     pq.write_table(pa.table({"id": ["0" * 10**7]}), tmp_path / "d.parquet", compression="zstd")
@@ -87,6 +87,6 @@ def test_a_models_header(tmp_path, monkeypatch):
     write_model(file, header, arrays)
     with pytest.raises(ValueError, match="larger network than it has weights for"):
         load_model(file.path)
-    monkeypatch.setattr(limits, "MOST_HEADER_BYTES", 100)
+    monkeypatch.setattr(limits, "MAX_HEADER_BYTES", 100)
     with past("bytes in a model's header"):
         load_model(file.path)

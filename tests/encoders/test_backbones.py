@@ -4,7 +4,7 @@ import safetensors.torch
 import timm
 import torch
 
-from raymiml.coasl.inference import Network
+from raymiml.coasl.inference import InferenceNetwork
 from raymiml.encoders.backbones import open_backbone
 from tests.helpers import write_pictures
 
@@ -15,7 +15,7 @@ from tests.helpers import write_pictures
 def test_other_families_encode_pictures(name, tmp_path):
     write_pictures(tmp_path, 1)
     backbone, weights = open_backbone(name, 64, False, seed=0)
-    features = Network(backbone, weights).outputs([str(tmp_path / "0.png")])
+    features = InferenceNetwork(backbone, weights).outputs([str(tmp_path / "0.png")])
     assert features.shape == (1, backbone.n_features)
     assert np.isfinite(features).all()
 

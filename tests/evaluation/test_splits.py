@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raymiml.evaluation.splits import stratified_parts
+from raymiml.evaluation.splits import stratified_split
 
 SHARES = np.array([0.6, 0.2, 0.2])
 
@@ -17,7 +17,7 @@ def counts(Y, parts):
 @pytest.mark.parametrize("seed", range(5))
 def test_every_label_gets_its_share_of_each_part(seed):
     Y = long_tailed(seed)
-    parts = stratified_parts(Y, SHARES, np.random.default_rng(seed))
+    parts = stratified_split(Y, SHARES, np.random.default_rng(seed))
     assert np.bincount(parts).tolist() == [360, 120, 120]
     assert np.abs(counts(Y, parts) - np.outer(SHARES, Y.sum(axis=0))).max() <= 2.5
 
@@ -26,7 +26,7 @@ def test_every_label_gets_its_share_of_each_part(seed):
 def test_groups_stay_whole_and_a_label_of_few_groups_reaches_every_part(seed):
     Y, groups = long_tailed(seed), np.arange(600) % 30
     Y[:, -1] = groups < 5
-    parts = stratified_parts(Y, SHARES, np.random.default_rng(seed), groups.astype(str))
+    parts = stratified_split(Y, SHARES, np.random.default_rng(seed), groups.astype(str))
     assert all(len(set(parts[groups == group])) == 1 for group in range(30))
     assert counts(Y, parts)[:, -1].tolist() == [60, 20, 20]
     assert np.bincount(parts).tolist() == [360, 120, 120]
@@ -34,7 +34,7 @@ def test_groups_stay_whole_and_a_label_of_few_groups_reaches_every_part(seed):
 
 def test_the_seed_decides_the_split():
     first, again, other = (
-        stratified_parts(long_tailed(0), SHARES, np.random.default_rng(seed)) for seed in (1, 1, 2)
+        stratified_split(long_tailed(0), SHARES, np.random.default_rng(seed)) for seed in (1, 1, 2)
     )
     assert (first == again).all()
     assert (first != other).mean() > 0.3
@@ -42,7 +42,7 @@ def test_the_seed_decides_the_split():
 
 def test_no_part_is_empty_unless_its_share_is_zero():
     rng = np.random.default_rng(0)
-    assert set(stratified_parts(np.ones((3, 1)), [0.9, 0.05, 0.05], rng)) == {0, 1, 2}
-    assert set(stratified_parts(np.ones((9, 1)), [0.8, 0, 0.2], rng)) == {0, 2}
+    assert set(stratified_split(np.ones((3, 1)), [0.9, 0.05, 0.05], rng)) == {0, 1, 2}
+    assert set(stratified_split(np.ones((9, 1)), [0.8, 0, 0.2], rng)) == {0, 2}
     with pytest.raises(ValueError, match="2 groups cannot fill 3 parts"):
-        stratified_parts(np.ones((4, 1)), SHARES, rng, list("aabb"))
+        stratified_split(np.ones((4, 1)), SHARES, rng, list("aabb"))

@@ -6,7 +6,7 @@ from raymiml.evaluation import uncertainty
 
 
 def p_value(differences, test_ratio, n_units=1000):
-    error = uncertainty.error_over_splits(differences, test_ratio, n_units)
+    error = uncertainty.corrected_resampled_error(differences, test_ratio, n_units)
     return error and error.p_value(uncertainty.defined(differences).mean())
 
 

@@ -7,7 +7,7 @@ from scipy.optimize import approx_fprime
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core import progress
 from raymiml.imimlc import instance_model, recipes
-from raymiml.imimlc.ragged import Stacked
+from raymiml.imimlc.ragged import RaggedBags
 from tests.helpers import separable_bags, separable_vectors
 
 
@@ -19,7 +19,7 @@ def test_the_instance_models_loss_is_the_noisy_ors_and_its_gradient_is_right():
     rng = np.random.default_rng(0)
     bags, weights = [rng.normal(size=(n, 3)) for n in (1, 4, 2)], rng.normal(size=(3, 2))
     Y = np.array([[1, 0], [1, 1], [np.nan, 0]])
-    rest = Stacked.of(bags), np.ones(3), Y
+    rest = RaggedBags.of(bags), np.ones(3), Y
     odds = [np.exp(bag @ weights) for bag in bags]
     absent = np.array([(1 - o / (1 + o.sum(1, keepdims=True))).prod(0) for o in odds])
     expected = -np.nansum(np.log(abs(Y - absent))) + (weights**2).sum() / 2
@@ -73,7 +73,7 @@ def test_the_scaling_follows_the_data():
     X = np.hstack([common, common + 0.05 * own])
     with progress.listening(stages.append):
         model = auto().fit(X[:200], own[:200, :3] > 0)
-    assert next(s for s in stages if s.name == "Scaling").facts["views"].startswith("white")
+    assert next(s for s in stages if s.name == "Scaling").details["views"].startswith("white")
     assert evaluate(model, X[200:], own[200:, :3] > 0)["auc_macro"] > 0.75
 
 
@@ -84,7 +84,7 @@ def test_inner_folds_keep_groups_whole():
     assert len(set(folds)) == recipes.N_FOLDS
 
 
-@pytest.mark.filterwarnings("ignore::raymiml.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 @pytest.mark.parametrize("n_bags", [1, 2, 4])
 def test_a_handful_of_bags_gives_finite_scores(n_bags):
     data = LabeledData(separable_bags().X[:n_bags], np.eye(4)[:n_bags])

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from raymiml import IMIMLC, CoASL, evaluate, load_model, read_dataset, run
-from raymiml.core.executor import map_here
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
 from raymiml.imimlc import cost, featurizer, linear, low_rank
 from tests.helpers import separable_bags, write_pictures
@@ -22,7 +22,7 @@ def problem():
 
 
 def test_each_column_and_fold_equals_a_ridge_regression_on_its_rows(problem):
-    weights = linear.solve_linear(problem, map_here, Stage("test"))
+    weights = linear.solve_linear(problem, SerialExecutor(), Stage("test"))
     for part, fold in enumerate((None, 0, 1)):
         for target, found in zip(problem.targets, weights[part].T, strict=True):
             rows = (target != 0) & (problem.folds != fold)
@@ -61,7 +61,7 @@ def test_it_is_chosen_from_the_estimate_announced_and_not_quadratic(recipe, monk
     caplog.set_level("INFO", "raymiml")
     for owner, name, value in (
         (cost, "_EXACT_BYTES", 1e8),
-        (cost, "USUAL_RANK", 32),
+        (cost, "DEFAULT_RANK", 32),
         (low_rank, "SAMPLE_INSTANCES", 2000),
     ):
         monkeypatch.setattr(owner, name, value)
@@ -75,7 +75,7 @@ def test_it_is_chosen_from_the_estimate_announced_and_not_quadratic(recipe, monk
 
 
 def test_labels_beyond_the_instance_models_are_still_predicted_and_explained(monkeypatch):
-    monkeypatch.setattr(featurizer, "MOST_MODELLED", 2)
+    monkeypatch.setattr(featurizer, "MAX_MODELLED", 2)
     model, test = IMIMLC(random_state=0).fit(separable_bags(200)), separable_bags(seed=1)
     assert model.score(test) > 0.9
     tops = [s.argmax(axis=0)[y == 1] for s, y in zip(model.explain(test), test.Y, strict=True)]

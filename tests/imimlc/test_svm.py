@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -5,15 +7,17 @@ from sklearn.svm import SVC
 
 from benchmarks.plain_svc import PlainIMIMLC
 from raymiml import IMIMLC
-from raymiml.core.executor import map_here
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
 from raymiml.imimlc import svm
 from tests.helpers import separable_bags
 
+SERIAL = SerialExecutor()
 
-def fit(X, targets, task_map=map_here, cost=2.0):
-    problem = svm.Problem(svm.rbf_kernel(X, X, 0.5), np.array(targets, dtype=np.int8), cost)
-    return svm.Machines.of(X, 0.5, svm.solve(problem, task_map, Stage("test")))
+
+def fit(X, targets, executor=SERIAL, cost=2.0):
+    problem = svm.SVMProblem(svm.rbf_kernel(X, X, 0.5), np.array(targets, dtype=np.int8), cost)
+    return svm.KernelSVMs.of(X, 0.5, svm.fit_svms(problem, executor, Stage("test")))
 
 
 @pytest.fixture
@@ -53,9 +57,9 @@ def test_identical_columns_are_fitted_once(X):
 
     def recording(function, shared, items):
         sent.extend(items)
-        return map_here(function, shared, items)
+        return SerialExecutor().map(function, shared, items)
 
-    margins = fit(X, [first, second, first], recording).margins(X)
+    margins = fit(X, [first, second, first], SimpleNamespace(map=recording)).margins(X)
     assert sent == [[0, 1]]
     np.testing.assert_array_equal(margins[:, 0], margins[:, 2])
     assert not np.allclose(margins[:, 0], margins[:, 1])

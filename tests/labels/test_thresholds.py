@@ -3,10 +3,15 @@ import pytest
 from scipy.special import expit
 
 from raymiml.evaluation.metrics import by_label, f1
-from raymiml.labels.calibration import platt
-from raymiml.labels.decision_rule import Verdict
-from raymiml.labels.noise_rates import Rates, doubts, estimate_rates, fit_noise
-from raymiml.labels.thresholds import aimed_cuts
+from raymiml.labels.calibration import fit_platt
+from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.noise_rates import (
+    NoiseRates,
+    error_probabilities,
+    estimate_noise_rates,
+    fit_noise_model,
+)
+from raymiml.labels.thresholds import tune_thresholds
 
 
 def drawn(n_samples=4000, slope=2.0, offset=-1.0, seed=0):
@@ -19,10 +24,12 @@ def test_pooled_cuts_are_the_best_there_are():
     scores, Y = drawn(500)
     Y[::7] = np.nan
     cuts = np.unique(scores)
-    assert f1(Y, scores >= aimed_cuts(scores, Y, "f1_micro")) == max(
+    assert f1(Y, scores >= tune_thresholds(scores, Y, "f1_micro")) == max(
         f1(Y, scores >= c) for c in cuts
     )
-    n_wrong = [np.nansum(abs(Y - (scores >= c))) for c in (aimed_cuts(scores, Y, "hamming"), *cuts)]
+    n_wrong = [
+        np.nansum(abs(Y - (scores >= c))) for c in (tune_thresholds(scores, Y, "hamming"), *cuts)
+    ]
     assert n_wrong[0] == min(n_wrong)
 
 
@@ -30,7 +37,7 @@ def test_pooled_cuts_are_the_best_there_are():
 def test_a_target_is_met_for_each_label_on_new_samples(aim):
     shift = np.array([-1, 0, 1])
     (scores, Y), (new_scores, new_Y) = drawn(), drawn(seed=1)
-    cuts = aimed_cuts(scores + shift, Y, {aim: 0.8})
+    cuts = tune_thresholds(scores + shift, Y, {aim: 0.8})
     for label in by_label(new_Y, new_scores, new_scores + shift >= cuts):
         assert label[aim] == pytest.approx(0.8, abs=0.04)
 
@@ -40,7 +47,7 @@ def test_a_rare_label_stays_near_the_pooled_cut_and_a_common_one_does_not():
     scores[:, 1:] += 3
     Y[40:, 2] = np.nan
     Y[np.flatnonzero(Y[:, 2] == 1)[1:], 2] = np.nan
-    first, common, rare = aimed_cuts(scores, Y, {"recall": 0.9})
+    first, common, rare = tune_thresholds(scores, Y, {"recall": 0.9})
     assert common - first == pytest.approx(3, abs=0.2)
     assert rare - first < 1
 
@@ -48,33 +55,38 @@ def test_a_rare_label_stays_near_the_pooled_cut_and_a_common_one_does_not():
 def test_aiming_at_macro_f1_raises_it():
     scores, Y = drawn()
     scores[:, 0] -= 2
-    micro, macro = (scores >= aimed_cuts(scores, Y, aim) for aim in ("f1_micro", "f1_macro"))
+    micro, macro = (scores >= tune_thresholds(scores, Y, aim) for aim in ("f1_micro", "f1_macro"))
     assert f1(Y, macro, axis=0).mean() > f1(Y, micro, axis=0).mean() + 0.05
 
 
 def test_only_a_filled_bag_gets_its_best_negative_label():
-    verdict = Verdict(np.zeros(2), always_label=True)
+    verdict = DecisionRule(np.zeros(2), always_label=True)
     decided = verdict.decide(np.array([[-2, -1], [-2, -1], [1, 2]]), np.array([True, False, True]))
     assert decided.tolist() == [[False, True], [False, False], [True, True]]
 
 
 def test_platt_recovers_a_line():
-    assert platt(*drawn()) == pytest.approx((2, -1), abs=0.1)
-    assert platt(*drawn(slope=3.5, offset=0), offset=False) == pytest.approx((3.5, 0), rel=0.1)
+    assert fit_platt(*drawn()) == pytest.approx((2, -1), abs=0.1)
+    assert fit_platt(*drawn(slope=3.5, offset=0), offset=False) == pytest.approx((3.5, 0), rel=0.1)
 
 
-@pytest.mark.parametrize("rates", [Rates(), Rates(0.1, 0), Rates(0, 0.4), Rates(0.05, 0.2)])
+@pytest.mark.parametrize(
+    "rates", [NoiseRates(), NoiseRates(0.1, 0), NoiseRates(0, 0.4), NoiseRates(0.05, 0.2)]
+)
 def test_the_rates_and_the_line_behind_noisy_labels_are_recovered(rates):
     scores, true = drawn(20_000, slope=6, offset=-5)
     flipped = np.random.default_rng(1).random(true.shape) < np.where(true, *rates[::-1])
     Y = abs(true - flipped)
-    found = estimate_rates(scores, Y)
+    found = estimate_noise_rates(scores, Y)
     assert found == pytest.approx(rates, abs=0.025)
     assert found.shares(Y) == pytest.approx([flipped[y == Y].mean() for y in (1, 0)], abs=0.03)
-    assert fit_noise(scores, Y, found)[:2] == pytest.approx((6, -5), rel=0.15)
+    assert fit_noise_model(scores, Y, found)[:2] == pytest.approx((6, -5), rel=0.15)
     if any(rates):
-        assert flipped.ravel()[np.argsort(-doubts(scores, Y), axis=None)[:500]].mean() > 0.9
+        assert (
+            flipped.ravel()[np.argsort(-error_probabilities(scores, Y), axis=None)[:500]].mean()
+            > 0.9
+        )
 
 
 def test_scores_that_know_nothing_show_no_noise():
-    assert estimate_rates(*drawn(slope=0)) == Rates()
+    assert estimate_noise_rates(*drawn(slope=0)) == NoiseRates()

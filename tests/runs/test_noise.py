@@ -4,7 +4,7 @@ import pytest
 from raymiml import read_dataset
 from raymiml.config.job import load_job
 from raymiml.labels.noise_injection import noisy_labels
-from raymiml.runs.data_splits import load_parts
+from raymiml.runs.data_splits import load_splits
 from tests.helpers import ROOT
 
 
@@ -23,7 +23,7 @@ def test_each_kind_strikes_at_its_rate(kind, lost, gained):
 
 def test_noise_reaches_only_the_training_and_split_validation_labels(bag_file):
     def parts(**data):
-        return load_parts(load_job({"data": {"train": bag_file, **data}, "noise": {"rate": 1}}))
+        return load_splits(load_job({"data": {"train": bag_file, **data}, "noise": {"rate": 1}}))
 
     def is_clean(part):
         return np.array_equal(part.Y, read_dataset(bag_file).Y[np.array(part.ids, int) - 1])
@@ -39,7 +39,7 @@ def test_the_filter_reaches_every_file_and_the_subsample_only_the_training_one(b
     n_kept = (read_dataset(bag_file).Y.sum(axis=1) >= 2).sum()
     data = {"train": bag_file, "test": bag_file, "min_labels": 2, "subsample": 0.5}
     with pytest.warns(UserWarning, match="identical"):
-        parts = load_parts(load_job({"data": data}))
+        parts = load_splits(load_job({"data": data}))
     assert (len(parts.train) + len(parts.validation), len(parts.test)) == (
         round(n_kept / 2),
         n_kept,

@@ -23,7 +23,7 @@ def rows(tmp_path):
 
 
 def in_small_pieces(monkeypatch):
-    monkeypatch.setattr(streaming, "LEAST_BYTES", 0)
+    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
     monkeypatch.setattr(streaming, "_NUMBERS_PER_PIECE", 100)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from raymiml import load_model, run
-from raymiml.coasl.inference import Network
+from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
 from raymiml.imimlc import featurizer, paper
@@ -76,7 +76,7 @@ def test_the_papers_grid_embeds_once_and_runs_capped_settings_once(job, tmp_path
 def test_frozen_features_are_computed_once_even_without_a_cache(tmp_path, monkeypatch):
     listed = write_pictures(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(listed))
-    calls = counted_calls(monkeypatch, Network, "outputs")
+    calls = counted_calls(monkeypatch, InferenceNetwork, "outputs")
     model = TINY | {"freeze_backbone": True, "n_epochs": 2}
     search = {"space": {"gamma_neg": [1, 2, 3]}}
     run(
@@ -160,7 +160,7 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 
 
 def test_the_default_recipe_lays_its_groundwork_once(job, tmp_path, monkeypatch):
-    calls = counted_calls(monkeypatch, featurizer.lenses, "audition")
+    calls = counted_calls(monkeypatch, featurizer.nystroem, "audition")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")

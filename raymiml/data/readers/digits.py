@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import suggestion
+from raymiml.core.messages import did_you_mean
 from raymiml.data.dataset import LabeledData
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
@@ -24,7 +24,7 @@ _N_POOLS = 10
 def read_demo(name: str) -> LabeledData:
     makers = {f"{DEMO_PREFIX}bags": digit_bags}
     if name not in makers:
-        raise InputError(f'There is no demo data called "{name}". {suggestion(name, makers)}')
+        raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, makers)}')
     return makers[name]()
 
 

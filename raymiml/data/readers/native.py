@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, quoted, suggestion
+from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.dataset import LabeledData, in_natural_order
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve
@@ -172,7 +172,7 @@ def _labels(
                 place = f'{source}: sample "{ids[row]}" has the label "{label}"'
                 if label not in position:
                     raise InputError(
-                        f"{place}, which the file's label_names lack. {suggestion(label, names)}"
+                        f"{place}, which the file's label_names lack. {did_you_mean(label, names)}"
                     )
                 if lists is unknown and Y[row, position[label]] == 1:
                     raise InputError(f'{place} in both "{name}" and "unknown". Keep one.')

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import suggestion
+from raymiml.core.messages import did_you_mean
 from raymiml.storage.location import Location
 
 
@@ -45,7 +45,7 @@ def require_names(wanted: Iterable[str], known: Collection[str], source: object,
     for name in wanted:
         if name not in known:
             error = UnknownNameError(
-                f'{source}: there is no {noun} "{name}". {suggestion(name, known)}'
+                f'{source}: there is no {noun} "{name}". {did_you_mean(name, known)}'
             )
             error.name = name
             raise error

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.executor import blocks
+from raymiml.core.executor import batch_slices
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers import native
 from raymiml.data.readers.dispatch import read_with
@@ -19,9 +19,9 @@ from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
 # A smaller file is read whole.
-LEAST_BYTES = 2**22
+MIN_BYTES = 2**22
 _NUMBERS_PER_PIECE = 2**20
-_MOST_SAMPLES = 4096
+_MAX_SAMPLES = 4096
 _PICTURES_PER_PIECE = 256
 
 
@@ -30,8 +30,8 @@ class ScatteredError(Exception):
 
 
 def whole_in_pieces(data: LabeledData) -> Iterator[LabeledData]:
-    size = _PICTURES_PER_PIECE if data.kind == "pictures" else _MOST_SAMPLES
-    return (data[block] for block in blocks(len(data), size))
+    size = _PICTURES_PER_PIECE if data.kind == "pictures" else _MAX_SAMPLES
+    return (data[block] for block in batch_slices(len(data), size))
 
 
 def without_spare_rows(data: LabeledData) -> LabeledData:
@@ -54,7 +54,7 @@ def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[Label
     source, options = Location.of(path), replace(options, samples_only=True)
     n_bytes = source.filesystem.get_file_info(source.path).size or 0
     ending = source.name.lower().rpartition(".")[2]
-    if n_bytes < LEAST_BYTES or ending not in _STREAMS:
+    if n_bytes < MIN_BYTES or ending not in _STREAMS:
         return read_with(path, options)
     pieces = _STREAMS[ending](source, options)
     # The first is read now, so that a wrong keyword is noticed where it can be dropped.
@@ -71,7 +71,7 @@ def _after(first: LabeledData, rest: Iterator[LabeledData]) -> Iterator[LabeledD
 def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
     with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
         size = _NUMBERS_PER_PIECE * file.metadata.num_rows // max(1, parquet.n_values(file))
-        batches = file.iter_batches(max(1, min(size, _MOST_SAMPLES)), use_threads=False)
+        batches = file.iter_batches(max(1, min(size, _MAX_SAMPLES)), use_threads=False)
         tables = (pa.Table.from_batches([batch]) for batch in batches)
         if not native.is_native(file.schema_arrow, options):
             yield from _whole_bags(

@@ -7,7 +7,7 @@ from typing import Any
 from raymiml.config.job import CompareSection, load_job
 from raymiml.core.errors import InputError
 from raymiml.core.memory import require_memory
-from raymiml.core.messages import listing, suggestion
+from raymiml.core.messages import did_you_mean, listing
 from raymiml.data.dataset import as_bags
 from raymiml.estimators import baselines
 from raymiml.estimators.base import Estimator
@@ -30,7 +30,7 @@ _RECIPES: dict[str, dict[str, Any]] = {
 }
 RIVALS = (*_CLASSICS, *_RECIPES)
 # The classics compare all pairs of bags, or of instances. Beyond these they run only if named.
-_MOST_BAGS, _MOST_INSTANCES = 10_000, 100_000
+_MAX_BAGS, _MAX_INSTANCES = 10_000, 100_000
 _BYTES_PER_PAIR = 24
 
 
@@ -39,7 +39,7 @@ def usual_rivals(run: Run) -> list[str]:
     names = ["frequency"]
     if data.kind == "bags" or method == "imimlc":
         classics = list(_CLASSICS)[1 : 4 if data.kind == "bags" else 2]
-        if len(data) <= _MOST_BAGS and sum(map(len, as_bags(data))) <= _MOST_INSTANCES:
+        if len(data) <= _MAX_BAGS and sum(map(len, as_bags(data))) <= _MAX_INSTANCES:
             names += classics
         else:
             log.info("Left out, as slow at this size: %s. See compare.rivals.", listing(classics))
@@ -69,7 +69,7 @@ def contestants(run: Run, section: CompareSection) -> dict[str, Learner]:
             log.info("On this data, compare.models.%s has the settings of the job's model.", name)
     for name in section.rivals or ():
         if name not in RIVALS:
-            raise InputError(f'compare.rivals has "{name}". {suggestion(name, RIVALS)}')
+            raise InputError(f'compare.rivals has "{name}". {did_you_mean(name, RIVALS)}')
         models[name] = _variant(run, _RECIPES[name]) if name in _RECIPES else _classic(run, name)
     if len(models) < 2:
         raise InputError("There is nothing to compare with. Fill compare.rivals or compare.models.")

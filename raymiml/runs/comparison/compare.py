@@ -9,14 +9,14 @@ import numpy as np
 from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
-from raymiml.data.dataset import LabeledData, joined
+from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.estimators.base import Estimator
 from raymiml.evaluation.metrics import METRICS, Scores
-from raymiml.evaluation.uncertainty import drawn_rows
+from raymiml.evaluation.uncertainty import bootstrap_rows
 from raymiml.runs.comparison.candidates import contestants, usual_rivals
 from raymiml.runs.comparison.cv_splits import draw_rounds, split_table
-from raymiml.runs.comparison.results import Standings
-from raymiml.runs.cross_validation import Fits, Round
+from raymiml.runs.comparison.results import ComparisonResults
+from raymiml.runs.cross_validation import CVSplit, Fits
 from raymiml.runs.data_splits import load_files, with_job_noise
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Outcome, Run
@@ -26,7 +26,7 @@ from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
 
-_USUAL_SPLITS = 10
+_DEFAULT_SPLITS = 10
 
 
 def compare(job: Job, output: PathLike, resume: bool = False) -> Outcome:
@@ -50,8 +50,8 @@ def compare(job: Job, output: PathLike, resume: bool = False) -> Outcome:
             # Models learn from the injected noise, and are scored against the labels as given.
             noisy, held = with_job_noise(run.parts.train, job, 0), run.parts.held_out().values()
             fits = Fits(list(models.values()), rounds, run.directory.scratch)
-            fits.run(joined([noisy, *held]), run.model.resources, "Fits")
-            _write(run, joined([run.parts.train, *held]), rounds, list(models), fits)
+            fits.run(concatenate([noisy, *held]), run.model.resources, "Fits")
+            _write(run, concatenate([run.parts.train, *held]), rounds, list(models), fits)
     return Outcome(run.directory.read_json("metrics.json"), {})
 
 
@@ -71,22 +71,24 @@ def _resolved_section(run: Run) -> CompareSection:
     return replace(
         given,
         rivals=usual_rivals(run) if given.rivals is None else given.rivals,
-        n_repeats=given.n_repeats or max(1, _USUAL_SPLITS // (run.job.split.n_folds or 1)),
+        n_repeats=given.n_repeats or max(1, _DEFAULT_SPLITS // (run.job.split.n_folds or 1)),
     )
 
 
-def _write(run: Run, data: LabeledData, rounds: list[Round], names: list[str], fits: Fits) -> None:
+def _write(
+    run: Run, data: LabeledData, rounds: list[CVSplit], names: list[str], fits: Fits
+) -> None:
     scores = {
         name: [o.overall(data.Y[r.held]) for r, o in zip(rounds, fits.outputs(n), strict=True)]
         for n, name in enumerate(names)
     }
     if test := run.parts.test:
         draws = {name: _draws(test, list(fits.outputs(n))) for n, name in enumerate(names)}
-        standings = Standings(scores, len(set(drawn_units(test))), draws=draws)
+        standings = ComparisonResults(scores, len(set(drawn_units(test))), draws=draws)
     else:
         n_test, n_groups = np.mean([len(r.held) for r in rounds]), _n_groups(run.parts.train)
         n_units = n_groups if n_groups > 1 else len(run.parts.train)
-        standings = Standings(scores, n_units, float(n_test / (len(data) - n_test)))
+        standings = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
     standings.write(run.directory.location)
 
     held = np.concatenate([each.held for each in rounds])
@@ -101,5 +103,7 @@ def _draws(test: LabeledData, by_split: list[Outputs]) -> list[Scores]:
     """Each draw takes the next split's fit, so that the luck of training counts too."""
     return [
         outputs.taken(rows).overall(test.Y[rows])
-        for outputs, rows in zip(cycle(by_split), drawn_rows(drawn_units(test), test.Y.shape[1]))
+        for outputs, rows in zip(
+            cycle(by_split), bootstrap_rows(drawn_units(test), test.Y.shape[1])
+        )
     ]

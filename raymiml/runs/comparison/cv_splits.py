@@ -10,16 +10,16 @@ from raymiml.config.job import Job
 from raymiml.config.job_paths import PARTS
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.evaluation.splits import fold_numbers, stratified_parts
-from raymiml.runs.cross_validation import Round
-from raymiml.runs.data_splits import Parts, split_shares, units_of
+from raymiml.evaluation.splits import stratified_folds, stratified_split
+from raymiml.runs.cross_validation import CVSplit
+from raymiml.runs.data_splits import DataSplits, split_shares, units_of
 
 log = logging.getLogger(__name__)
 
 _VALIDATION, _TEST = 1, 2
 
 
-def draw_rounds(job: Job, files: Parts, n_repeats: int) -> list[Round]:
+def draw_rounds(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
     """`files` are not split. One that was given for a part is that part in every round.
 
     Otherwise no test part comes twice, since it would count as new evidence.
@@ -31,7 +31,7 @@ def draw_rounds(job: Job, files: Parts, n_repeats: int) -> list[Round]:
     given = [np.full(len(data), PARTS.index(name)) for name, data in files.held_out().items()]
     # The first split is the one that `train` makes with this seed.
     rng = np.random.default_rng(job.seed)
-    rounds: list[Round] = []
+    rounds: list[CVSplit] = []
     for _ in range(n_repeats):
         for part_of in _splits(job, files, rng):
             if not (files.train.Y[part_of == 0] == 1).any():
@@ -40,29 +40,29 @@ def draw_rounds(job: Job, files: Parts, n_repeats: int) -> list[Round]:
                 np.flatnonzero(np.concatenate([part_of, *given]) == part) for part in range(3)
             )
             if files.test or not any(np.array_equal(test, each.held) for each in rounds):
-                rounds.append(Round(train, validation, test, job.seed + len(rounds)))
+                rounds.append(CVSplit(train, validation, test, job.seed + len(rounds)))
     if len(rounds) < n_repeats * (job.split.n_folds or 1):
         log.info("The data gave only %s that differ.", counted(len(rounds), "test part"))
     return rounds
 
 
-def _splits(job: Job, files: Parts, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _splits(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[np.ndarray]:
     Y, units, n_folds = files.train.Y, units_of(files.train), job.split.n_folds
     if not n_folds:
-        yield stratified_parts(Y, split_shares(job.split, files.held_out()), rng, units)
+        yield stratified_split(Y, split_shares(job.split, files.held_out()), rng, units)
         return
-    folds = fold_numbers(Y, n_folds, rng, units)
+    folds = stratified_folds(Y, n_folds, rng, units)
     share = 0 if files.validation else job.split.validation
     for fold in np.unique(folds):
         rest, part_of = folds != fold, np.full(len(Y), _TEST)
         rest_units = None if units is None else np.array(units)[rest].tolist()
         # A lone group is all needed for training.
         held = share if len(set(rest_units or np.flatnonzero(rest))) > 1 else 0
-        part_of[rest] = stratified_parts(Y[rest], [1 - held, held], rng, rest_units)
+        part_of[rest] = stratified_split(Y[rest], [1 - held, held], rng, rest_units)
         yield part_of
 
 
-def split_table(files: Parts, rounds: list[Round]) -> pa.Table:
+def split_table(files: DataSplits, rounds: list[CVSplit]) -> pa.Table:
     ids = files.table()["id"]
     columns = {"id": ids}
     for number, each in enumerate(rounds, start=1):

@@ -16,7 +16,7 @@ from raymiml.storage.tables import write_table
 _SCORES, _DRAWS = "scores.parquet", "draws.parquet"
 
 
-class Standing(NamedTuple):
+class ComparisonRow(NamedTuple):
     """A row of comparison.csv. `difference` is this model's score less that of the job's own."""
 
     model: str
@@ -38,7 +38,7 @@ Records = Mapping[str, Sequence[Scores]]
 
 
 @dataclass(frozen=True)
-class Standings:
+class ComparisonResults:
     """scores: per model, the job's own first, a record per split. n_units: the samples or groups
     whose luck the scores share. test_ratio: a test part's size over the rest's. If all splits have
     one test file, it is None, and `draws` has a record per bootstrap draw from that file."""
@@ -67,7 +67,7 @@ class Standings:
         error = self._error([each[metric] for each in (self.draws or self.scores)[self.own]])
         return error.around(mean) if error and mean is not None else None
 
-    def of(self, metric: str) -> list[Standing]:
+    def of(self, metric: str) -> list[ComparisonRow]:
         differences, p_values = [], []
         for model in self.scores:
             difference = _moments(self._differences(self.scores, model, metric))[0]
@@ -75,7 +75,7 @@ class Standings:
             differences.append(difference)
             p_values.append(error.p_value(difference) if error and difference is not None else None)
         return [
-            Standing(
+            ComparisonRow(
                 model, metric, *_moments(self.values(model, metric)), d, p, _verdict(metric, d, p)
             )
             for model, d, p in zip(
@@ -90,12 +90,12 @@ class Standings:
         values = ((ours[metric], theirs[metric]) for ours, theirs in pairs)
         return [theirs - ours for ours, theirs in values if ours is not None and theirs is not None]
 
-    def _error(self, values: uncertainty.Values) -> uncertainty.Error | None:
+    def _error(self, values: uncertainty.Values) -> uncertainty.StandardError | None:
         if self.test_ratio is None:
-            return uncertainty.error_over_draws(values, self.n_units)
-        return uncertainty.error_over_splits(values, self.test_ratio, self.n_units)
+            return uncertainty.bootstrap_error(values, self.n_units)
+        return uncertainty.corrected_resampled_error(values, self.test_ratio, self.n_units)
 
-    def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[Standing, ...]]:
+    def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[ComparisonRow, ...]]:
         return dict(zip(self.scores, zip(*map(self.of, metrics), strict=True), strict=True))
 
     def summary(self) -> pa.Table:
@@ -110,7 +110,7 @@ class Standings:
         write_table(folder / _SCORES, _table(self.scores, "split", facts))
 
     @classmethod
-    def read(cls, folder: Location) -> "Standings":
+    def read(cls, folder: Location) -> "ComparisonResults":
         try:
             table = parquet_table(folder / _SCORES)
             n_units, ratio = (table[name][0].as_py() for name in ("n_units", "test_ratio"))

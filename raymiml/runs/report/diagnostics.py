@@ -11,14 +11,14 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.pictures import open_picture
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.coasl import CoASL
-from raymiml.labels.noise_rates import most_doubtful
+from raymiml.labels.noise_rates import top_suspects
 from raymiml.runs.prediction_tables import explanations
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Card, Marked, Picture, Section, Table
 from raymiml.runs.scoring import Scored
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS, _THUMBNAIL = 10, 4, 24, 240
-_LEAST_DOUBT = 0.2
+_MIN_DOUBT = 0.2
 _OUTCOMES = {1: Marked("yes", "good"), 0: Marked("no", "bad")}
 
 
@@ -82,9 +82,9 @@ def training(model: CoASL) -> Section:
 
 def suspects(data: LabeledData, doubt: np.ndarray, notes: Sequence[str]) -> Section:
     rows, cards = [], []
-    for sample, label in zip(*most_doubtful(doubt, data.Y, _N_SUSPECTS), strict=True):
+    for sample, label in zip(*top_suspects(doubt, data.Y, _N_SUSPECTS), strict=True):
         name, chance = data.label_names[label], float(doubt[sample, label])
-        if chance < _LEAST_DOUBT:
+        if chance < _MIN_DOUBT:
             break
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
@@ -95,7 +95,7 @@ def suspects(data: LabeledData, doubt: np.ndarray, notes: Sequence[str]) -> Sect
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
     tables = [Table(header, rows, bars=["Chance"], n_texts=4)] if rows and not cards else []
     if not rows:
-        notes = [*notes, f"No entry has a chance of {_LEAST_DOUBT:.0%} or more to be wrong."]
+        notes = [*notes, f"No entry has a chance of {_MIN_DOUBT:.0%} or more to be wrong."]
     return Section("suspects", "Suspect labels", notes, tables, cards=cards)
 
 

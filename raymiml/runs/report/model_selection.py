@@ -7,7 +7,7 @@ from raymiml.config.search_section import SearchSection
 from raymiml.core.messages import counted, listing
 from raymiml.evaluation import uncertainty
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
-from raymiml.runs.comparison.results import Standing, Standings
+from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Marked, Section, Table
 from raymiml.runs.report.scores import METRIC_WORDS, span_text
@@ -55,7 +55,9 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
     return Section("sweep", "Sweep", notes, [table], pictures)
 
 
-def comparison(standings: Standings, protocol: str, cautions: Sequence[str]) -> list[Section]:
+def comparison(
+    standings: ComparisonResults, protocol: str, cautions: Sequence[str]
+) -> list[Section]:
     notes = [
         f"{protocol} Each cell is the mean test score ± its standard deviation.",
         f"“Better” and “worse” are against {standings.own}, at the {uncertainty.LEVEL:.0%} level, "
@@ -76,7 +78,7 @@ def comparison(standings: Standings, protocol: str, cautions: Sequence[str]) -> 
     ]
 
 
-def _conclusions(rows: Sequence[Standing]) -> list[str]:
+def _conclusions(rows: Sequence[ComparisonRow]) -> list[str]:
     words = {"worse": "is better than", "unclear": "cannot be told from", "better": "is worse than"}
     found = [
         f"{phrase} {listing(names)}"
@@ -86,8 +88,8 @@ def _conclusions(rows: Sequence[Standing]) -> list[str]:
     return [f"By micro F1, {rows[0].model} {'; and '.join(found)}."] if found else []
 
 
-def _spreads(standings: Standings, keys: Sequence[str]) -> Table:
-    def cell(row: Standing) -> Marked:
+def _spreads(standings: ComparisonResults, keys: Sequence[str]) -> Table:
+    def cell(row: ComparisonRow) -> Marked:
         tone = _TONES.get(str(row.verdict), "")
         return Marked(f"{row.verdict}: {row.spread}" if tone else row.spread, tone)
 
@@ -95,7 +97,7 @@ def _spreads(standings: Standings, keys: Sequence[str]) -> Table:
     return Table(["Model", *(METRIC_WORDS[key][0] for key in keys)], rows)
 
 
-def _headline(standings: Standings) -> Section:
+def _headline(standings: ComparisonResults) -> Section:
     rows = [
         [*words, standings.of(key)[0].mean, span_text(standings.interval(key))]
         for key, words in METRIC_WORDS.items()

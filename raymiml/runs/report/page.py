@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from raymiml.core.messages import printable, shown_value
+from raymiml.core.messages import format_value, printable
 
 
 class Picture(NamedTuple):
@@ -71,6 +71,6 @@ def _template() -> Any:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters["shown"] = shown_value
+    environment.filters["shown"] = format_value
     environment.tests["marked"] = lambda value: isinstance(value, Marked)
     return environment.get_template("page.html")

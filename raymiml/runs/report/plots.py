@@ -13,7 +13,7 @@ from raymiml.runs.report.page import Picture
 Values = Sequence[float | None]
 
 _BLUE, _ORANGE, _GREY = "#1f63a8", "#d98a1f", "#7d8893"
-_MOST_NAMED, _LONGEST_NAME, _MOST_LISTED = 40, 24, 8
+_MAX_NAMED, _LONGEST_NAME, _MAX_LISTED = 40, 24, 8
 _SMALL = 3.4, 2.6
 _STYLE: Any = {
     # The browser sets the text, with fonts for any script, and a `$` in a name is no formula.
@@ -59,7 +59,7 @@ def label_counts(names: Sequence[str], counts: np.ndarray) -> Picture:
 
     def draw(axes: Any) -> None:
         places = np.arange(1, len(counts) + 1)
-        if len(counts) <= _MOST_NAMED:
+        if len(counts) <= _MAX_NAMED:
             axes.bar_label(axes.bar(places, counts, color=_BLUE), fmt="{:,.0f}", fontsize=7)
             axes.set_xticks(places, _names(names), rotation=40, ha="right", rotation_mode="anchor")
         else:
@@ -118,7 +118,7 @@ def against_setting(
 
     def draw(axes: Any) -> None:
         places = values
-        if not are_numbers or (not scale and len(known) <= _MOST_LISTED):
+        if not are_numbers or (not scale and len(known) <= _MAX_LISTED):
             places = [known.index(value if are_numbers else str(value)) for value in values]
             is_long = sum(map(len, _names(known))) > 36
             axes.set_xticks(range(len(known)), _names(known), rotation=30 * is_long)

@@ -11,8 +11,8 @@ from raymiml.estimators.evaluation import Assessment
 from raymiml.evaluation import metrics, uncertainty
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
-from raymiml.runs.scoring import LEAST_GROUPS, Scored, drawn_units
-from raymiml.runs.summary import LEAST_TO_SCORE
+from raymiml.runs.scoring import MIN_GROUPS, Scored, drawn_units
+from raymiml.runs.summary import MIN_TO_SCORE
 
 # The title of each metric, and what it asks.
 METRIC_WORDS = {
@@ -77,7 +77,7 @@ def of_few_groups(data: LabeledData) -> list[str]:
         f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them as "
         "independent, so a new group may well fall outside."
     )
-    return [caution] if 0 < n_groups < min(LEAST_GROUPS, len(data)) else []
+    return [caution] if 0 < n_groups < min(MIN_GROUPS, len(data)) else []
 
 
 def labels(
@@ -97,9 +97,9 @@ def labels(
         columns |= {"Support": [row["support"] for row in rows], **extra}
         columns |= {title: [row[key] for row in rows] for key, title in _LABEL_COLUMNS.items()}
         supports = (tested.Y == 1).sum(axis=0).tolist() if tested else columns["Support"]
-        if n_rough := sum(support < LEAST_TO_SCORE for support in supports):
+        if n_rough := sum(support < MIN_TO_SCORE for support in supports):
             cautions.append(
-                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {LEAST_TO_SCORE} "
+                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {MIN_TO_SCORE} "
                 "scored samples. Their scores are rough at best, and averages leave out those "
                 "that are undefined."
             )

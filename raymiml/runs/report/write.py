@@ -10,8 +10,8 @@ from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.evaluation import Assessment
-from raymiml.labels.noise_rates import doubts
-from raymiml.runs.comparison.results import Standings
+from raymiml.labels.noise_rates import error_probabilities
+from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import diagnostics, model_selection, scores
 from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.run import Run
@@ -59,7 +59,7 @@ def report_model(run: Run, scored: Mapping[str, Scored], search: Sequence[Sectio
             f"The entries of the {part} part that are likeliest to be wrong. "
             "“raymiml audit” checks every sample."
         )
-        doubt = doubts(held.outputs.logits, held.data.Y)
+        doubt = error_probabilities(held.outputs.logits, held.data.Y)
         sections.append(diagnostics.suspects(held.data, doubt, [note]))
     _write(run, title, sections)
 
@@ -93,7 +93,7 @@ def report_audit(
 
 @stage("Report")
 def report_comparison(
-    run: Run, standings: Standings, pooled: Assessment, tested: LabeledData
+    run: Run, standings: ComparisonResults, pooled: Assessment, tested: LabeledData
 ) -> None:
     n_splits = len(standings.scores[standings.own])
     splits = counted(n_splits, "fold" if run.job.split.n_folds else "random split")

@@ -21,7 +21,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.tuning import samplers
 from raymiml.runs.tuning.samplers import Point
-from raymiml.runs.tuning.trial import RUNGS, Bench, Trial
+from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs
 from raymiml.runs.tuning.trials_file import read_trials, write_trials
 from raymiml.storage.location import Location
 
@@ -30,13 +30,15 @@ log = logging.getLogger(__name__)
 _REDRAWS = 200
 _MANY = 1000
 # A cutoff is the median of at least this many earlier trials at its rung.
-_LEAST_RIVALS = 3
+_MIN_RIVALS = 3
 
 
 class Sweep:
     """`search` is resolved. `file` is trials.parquet, whose trials are not run again."""
 
-    def __init__(self, search: SearchSection, bench: Bench, seed: int, file: Location) -> None:
+    def __init__(
+        self, search: SearchSection, bench: TrialInputs, seed: int, file: Location
+    ) -> None:
         self._search, self._bench, self._seed, self._file = search, bench, seed, file
         self._space = parse_space(search.space, type(bench.model))
         self._stops_early = search.early_stopping and bench.model._has_epochs
@@ -109,7 +111,7 @@ class Sweep:
         facts = {"trial": trial.number, **trial.settings, metric: trial.scores.get(metric)}
         facts |= {"status": trial.status, "same_as": trial.same_as, "error": trial.error}
         facts = {name: value for name, value in facts.items() if value is not None}
-        progress.announce(progress.Stage("Trial", facts=facts, seconds=trial.seconds))
+        progress.publish(progress.Stage("Trial", details=facts, seconds=trial.seconds))
         self.on_finish()
 
     def _identity(self, point: Point) -> str:
@@ -145,4 +147,4 @@ class Sweep:
 def _cutoffs(known: list[Trial]) -> list[float | None]:
     """ASHA's stopping rule (Li et al. 2020) with a reduction factor of 2."""
     reached = ([v for t in known for v in t.rungs[rung:][:1] if v] for rung in range(len(RUNGS)))
-    return [float(np.median(v)) if len(v) >= _LEAST_RIVALS else None for v in reached]
+    return [float(np.median(v)) if len(v) >= _MIN_RIVALS else None for v in reached]

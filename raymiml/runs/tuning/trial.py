@@ -36,7 +36,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialInputs:
     """What all trials have in common. `model` is unfitted, and holds the work that they share."""
 
     model: Estimator
@@ -51,15 +51,18 @@ class _FallenBehindError(Exception):
 class _Referee:
     """Notes the validation mAP at each rung, and stops the fit if that is below the cutoff."""
 
-    def __init__(self, cutoffs: list[float | None]) -> None:
+    def __init__(self, cutoffs: list[float | None], report_epoch: Any) -> None:
+        self._report_epoch = report_epoch
         self._cutoffs, self._n_epochs = cutoffs, 0
         self.rungs: list[float | None] = []
 
     def __call__(self, stage: progress.Stage) -> None:
-        self._n_epochs = stage.facts.get("n_epochs", self._n_epochs)
+        self._n_epochs = stage.details.get("n_epochs", self._n_epochs)
         if stage.name != EPOCH:
             return
-        epoch, value = stage.facts["epoch"], stage.facts.get("map")
+        if self._report_epoch:
+            self._report_epoch(stage.details)
+        epoch, value = stage.details["epoch"], stage.details.get("map")
         for rung, share in enumerate(RUNGS):
             if epoch == math.ceil(share * self._n_epochs):
                 self.rungs.append(value)
@@ -68,16 +71,16 @@ class _Referee:
                     raise _FallenBehindError
 
 
-def run_trial(bench: Bench, trial: Trial) -> Trial:
+def run_trial(bench: TrialInputs, trial: Trial, report_epoch: Any = None) -> Trial:
     """The trial with its outcome. It is silent: the winner's refit gives the notes and warnings."""
     started = time.perf_counter()
-    with progress.quietly() as context:
-        trial = context.run(_fit_and_score, bench, trial)
+    with progress.silenced() as context:
+        trial = context.run(_fit_and_score, bench, trial, report_epoch)
     return replace(trial, seconds=time.perf_counter() - started)
 
 
-def _fit_and_score(bench: Bench, trial: Trial) -> Trial:
-    referee = _Referee(trial.cutoffs)
+def _fit_and_score(bench: TrialInputs, trial: Trial, report_epoch: Any) -> Trial:
+    referee = _Referee(trial.cutoffs, report_epoch)
     try:
         model = copy(bench.model).set_params(**trial.settings)
         with progress.listening(referee):

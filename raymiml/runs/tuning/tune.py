@@ -17,12 +17,12 @@ from raymiml.runs.report import model_selection
 from raymiml.runs.run import Outcome, Run
 from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
-from raymiml.runs.tuning.trial import Bench, run_trial
+from raymiml.runs.tuning.trial import TrialInputs, run_trial
 from raymiml.storage.location import PathLike
 
 log = logging.getLogger(__name__)
 
-_LEAST_PARALLEL = _WAVES = 4
+_MIN_PARALLEL = _WAVES = 4
 # Tune and its actors take longer to start than Ray itself, and trials in one process share more.
 _START_UPS = 3
 
@@ -94,12 +94,12 @@ def _trial_resources(run: Run) -> Resources:
 
 def _n_parallel(each: Resources | None, n_trials: float) -> int:
     if each is None:
-        return _LEAST_PARALLEL
+        return _MIN_PARALLEL
     from raymiml.cluster import capacity
 
-    n_fitting = capacity.n_slots(each) // (each.n_workers or 1)
+    n_fitting = capacity.max_workers(each) // (each.n_workers or 1)
     # Trials that run together cannot learn from each other, so there have to be several waves.
-    return int(max(_LEAST_PARALLEL, min(n_fitting, n_trials / _WAVES)))
+    return int(max(_MIN_PARALLEL, min(n_fitting, n_trials / _WAVES)))
 
 
 def _search(run: Run, search: SearchSection, each: Resources | None) -> Sweep:
@@ -108,7 +108,7 @@ def _search(run: Run, search: SearchSection, each: Resources | None) -> Sweep:
     _share_work(run, search)
     model = copy(run.model)
     model.resources = each if each and each.n_workers != 1 else None
-    bench = Bench(model, train, validation)
+    bench = TrialInputs(model, train, validation)
     sweep = Sweep(search, bench, run.job.seed, run.directory / "trials.parquet")
     n_trials = _n_trials(search)
     with stage("Sweep", total=int(n_trials) if math.isfinite(n_trials) else None) as progress:

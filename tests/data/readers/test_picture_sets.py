@@ -29,7 +29,7 @@ def test_voc_leaves_difficult_objects_unchecked_and_ignores_parts(tmp_path):
     assert read_dataset(root / "ImageSets/Main/val.txt").ids == ["02"]
 
 
-@pytest.mark.filterwarnings("ignore::raymiml.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 def test_yolo_needs_no_label_file_and_brings_its_validation_part(tmp_path):
     (tmp_path / "images").mkdir()
     for part, n_pictures in (("train", 10), ("val", 3)):

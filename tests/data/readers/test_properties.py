@@ -129,7 +129,7 @@ def test_scipy_reads_the_same_arff(form, tmp_path):
             assert marks(ours.Y[ours.ids.index(name.decode())]) == [x.decode() for x in labels]
 
 
-@pytest.mark.filterwarnings("ignore::raymiml.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 @pytest.mark.parametrize("form", ["relational", "sparse", "csv", "model"])
 def test_a_mutated_file_loads_or_is_a_value_error(form, tmp_path):
     path, rng = tmp_path / ("d.csv" if form == "csv" else "d.arff"), np.random.default_rng(0)

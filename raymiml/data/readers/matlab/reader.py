@@ -9,7 +9,7 @@ from scipy import sparse
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData, Origin, in_natural_order, joined
+from raymiml.data.dataset import LabeledData, Origin, concatenate, in_natural_order
 from raymiml.data.readers.bag_rows import Owners
 from raymiml.data.readers.matlab.variables import Variables, load_variables
 from raymiml.data.readers.options import ReadOptions, require_names
@@ -34,7 +34,7 @@ def read_mat(source: Location, options: ReadOptions) -> LabeledData:
     ]
     if len({(part.kind, part.n_features, part.Y.shape[1]) for part in parts}) > 1:
         raise InputError(f"{source}: {quoted(features)} differ in their features or labels.")
-    return replace(joined(parts), ids=None)
+    return replace(concatenate(parts), ids=None)
 
 
 def _by_short_names(variables: Variables, options: ReadOptions) -> Variables:

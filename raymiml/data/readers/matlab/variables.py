@@ -68,7 +68,7 @@ def _measure_unpacked(content: bytes, source: Location) -> None:
 
 
 def _flattened(variables: Variables, prefix: str, source: Location) -> Iterator[tuple[str, Any]]:
-    limits.require_within(prefix.count("."), limits.MOST_NESTING, "levels of nesting", source)
+    limits.require_within(prefix.count("."), limits.MAX_NESTING, "levels of nesting", source)
     for name, value in variables.items():
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
             value = {field: value.flat[0][field] for field in value.dtype.names}
@@ -94,7 +94,7 @@ class _Hdf5:
             return dict(self._value(self._file, 0))
 
     def _value(self, node: Any, depth: int) -> Any:
-        limits.require_within(depth, limits.MOST_NESTING, "levels of nesting", self._source)
+        limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", self._source)
         self._n_read += 1024
         limits.require_unpacked(self._n_read, self._n_packed, self._source)
         if isinstance(node, self._h5py.Group):

@@ -22,7 +22,7 @@ from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
 
-_MOST_CLASS_NUMBER = 10**6
+_MAX_CLASS_NUMBER = 10**6
 
 
 def read_label_file(options: ReadOptions, key: str, ids: list[str], other: str) -> Labels:
@@ -116,7 +116,7 @@ def _from_ragged(rows: list[Row], source: Location) -> tuple[list[str], Labels]:
     if not labels.names or not all(re.fullmatch("[0-9]{1,18}", name) for name in labels.names):
         return list(by_id), labels
     numbers = [int(name) for name in labels.names]
-    limits.require_within(max(numbers), _MOST_CLASS_NUMBER, "for a class's number", source)
+    limits.require_within(max(numbers), _MAX_CLASS_NUMBER, "for a class's number", source)
     declared = _class_names(source, min(1, *numbers))
     names = declared or {n: f"label{n}" for n in range(min(1, *numbers), max(numbers) + 1)}
     if unknown := sorted(set(numbers) - names.keys()):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.executor import blocks
+from raymiml.core.executor import batch_slices
 from raymiml.core.messages import quoted
 from raymiml.data import checks
 from raymiml.data.dataset import LabeledData, Origin, in_natural_order
@@ -170,5 +170,5 @@ def _matrix(numbers: pa.Table, owners: Owners, table: Table) -> np.ndarray:
             start = own.stop
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        list(pool.map(fill, blocks(len(matrix), 1 + _NUMBERS_PER_BATCH // matrix.shape[1])))
+        list(pool.map(fill, batch_slices(len(matrix), 1 + _NUMBERS_PER_BATCH // matrix.shape[1])))
     return matrix
