@@ -55,7 +55,7 @@ def main(data: Path, seed: int) -> None:
         "noise": {"kind": "weak", "rate": 0.5},
     }
     noisy = load_splits(load_job(job)).train
-    wrong, given = noisy._true_Y != noisy.Y, noisy.Y == 1
+    wrong, given = noisy.origin.clean_Y != noisy.Y, noisy.Y == 1
     output.print_machine("torch", "cleanlab")
     output.print_header(["Ranking", "Average precision, all entries", "Among the labels given"])
     for name, doubt in (("audit", by_audit(job, noisy)), ("cleanlab", by_cleanlab(noisy, seed))):

@@ -72,7 +72,9 @@ def main(data: Path, part: str, seeds: int) -> None:
             train, test = load(seed)
             fitted = [CoASL(**MODELS[model], random_state=seed).fit(train) for model in models]
             false = (
-                None if train._true_Y is None else 100 - 100 * train._true_Y[train.Y == 1].mean()
+                None
+                if train.origin.clean_Y is None
+                else 100 - 100 * train.origin.clean_Y[train.Y == 1].mean()
             )
             maps = [100 * (evaluate(model, test)["map"] or 0) for model in fitted]
             rows.append([*maps, 100 * fitted[0].forget_rate_, false])

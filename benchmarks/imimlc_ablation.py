@@ -77,7 +77,7 @@ class Variants:
             )
             scores = corrector(*pooled(held))
         verdict = recipes.fit_decision_rule(logits, Y, "f1_micro")
-        predicted = verdict.decide(scores - verdict.cuts, np.ones(len(scores), dtype=bool))
+        predicted = verdict.decide(scores - verdict.thresholds, np.ones(len(scores), dtype=bool))
         return metrics.overall(self._test.Y, scores, predicted)
 
 

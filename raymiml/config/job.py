@@ -14,7 +14,6 @@ from raymiml.config.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
-from raymiml.data.dataset import Kind
 from raymiml.estimators import settings
 from raymiml.estimators.base import NOT_SETTINGS, Estimator
 from raymiml.estimators.registry import METHODS
@@ -75,7 +74,7 @@ class Job:
             log.info("split.n_folds is not used. `raymiml compare` would cross-validate.")
         return replace(self, task=task, **unused)
 
-    def resolved(self, kind: Kind) -> "Job":
+    def resolved(self, kind: str) -> "Job":
         """With the method that suits the data, all of its settings, and absolute paths."""
         given = _model_section({"method": default_method(kind)} | self.model)
         defaults = settings.defaults(METHODS[given["method"]])
@@ -93,7 +92,7 @@ class Job:
         return METHODS[self.model["method"]](**chosen, random_state=self.seed)
 
 
-def default_method(kind: Kind) -> str:
+def default_method(kind: str) -> str:
     return "imimlc" if kind == "bags" else "coasl"
 
 

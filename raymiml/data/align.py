@@ -7,14 +7,21 @@ import numpy as np
 
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import Kind, LabeledData, as_bags, numbered_labels
+from raymiml.data.dataset import (
+    IN_MEMORY,
+    LabeledData,
+    as_bags,
+    is_nonempty,
+    kind_of,
+    numbered_labels,
+)
 
 
 @dataclass(frozen=True)
 class Schema:
-    """What a model was trained on, which is what it can be given."""
+    """The kind of sample, the features and the labels that a model was trained on."""
 
-    kind: Kind
+    kind: str
     n_features: int
     feature_names: list[str] | None
     label_names: list[str]
@@ -29,12 +36,13 @@ def align(data: LabeledData, schema: Schema) -> LabeledData:
 
 
 def align_features(data: LabeledData, schema: Schema) -> LabeledData:
-    """By name where both sides have names, and otherwise by position."""
-    if data._source != "the data" and {data.kind, schema.kind} == {"bags", "vectors"}:
+    """Put the features in the schema's order: by name if both sides have names."""
+    source = data.origin.source
+    if source != IN_MEMORY and {data.kind, schema.kind} == {"bags", "vectors"}:
         # A file with a row per sample does not say which of the two it holds.
-        if data.kind == "vectors" and data._rows and "id" not in data._origin.columns:
+        if data.kind == "vectors" and data.origin.rows and "id" not in data.origin.columns:
             raise InputError(
-                f"{data._source}: the model takes bags, and no column is known to say which bag a "
+                f"{source}: the model takes bags, and no column is known to say which bag a "
                 "row belongs to. Name it with --id."
             )
         if data.kind == "vectors":
@@ -47,44 +55,43 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
             if (data.kind, schema.kind) == ("vectors", "bags")
             else ""
         )
-        raise InputError(
-            f"{data._source} holds {data.kind}, but training used {schema.kind}.{hint}"
-        )
-    if data.kind == "bags" and not any(len(bag) for bag in data.X):
+        raise InputError(f"{source} holds {data.kind}, but training used {schema.kind}.{hint}")
+    if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return replace(data, X=empty, feature_names=schema.feature_names)
     if data.feature_names is None or schema.feature_names is None:
         if data.n_features != schema.n_features:
             raise InputError(
-                f"{data._source} has {counted(data.n_features, 'feature')}, but training used "
+                f"{source} has {counted(data.n_features, 'feature')}, but training used "
                 f"{schema.n_features:,}. Give the same features in the same order."
             )
         return data
     if data.feature_names == schema.feature_names:
         return data
     position = _positions(data.feature_names, schema.feature_names)
-    stems = tuple(f"{name}=" for name in data._origin.nominal)
+    stems = tuple(f"{name}=" for name in data.origin.nominal)
     # A nominal feature has a column per value, and a file need not hold every value.
     if missing := [
         n for n in schema.feature_names if n not in position and not n.startswith(stems)
     ]:
         raise InputError(
-            f"{data._source} lacks features that training used: {quoted(missing)}. "
+            f"{source} lacks features that training used: {quoted(missing)}. "
             f"It has {quoted(data.feature_names)}."
         )
     surplus = [
         n for n in data.feature_names if n not in schema.feature_names and n.startswith(stems)
     ]
     if surplus:
-        message = f"{data._source} has values that training did not, so they count as none: "
+        message = f"{source} has values that training did not, so they count as none: "
         warnings.warn(f"{message}{quoted(surplus)}.", DataWarning, stacklevel=2)
     order = np.array([position.get(name, -1) for name in schema.feature_names])
-    X = [np.where(order < 0, 0, x[:, order]) for x in (data.X if data.kind == "bags" else [data.X])]
-    return replace(data, X=X if data.kind == "bags" else X[0], feature_names=schema.feature_names)
+    kind = kind_of(data)
+    X = [np.where(order < 0, 0, matrix[:, order]) for matrix in kind.matrices(data.X)]
+    return replace(data, X=X if kind.has_instances else X[0], feature_names=schema.feature_names)
 
 
 def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:
-    """A name that differs from a wanted one only in case stands for it, if that is not there."""
+    """Map each name to its column. A wanted name that is missing may differ in case."""
     lacking = set(wanted).difference(names)
     by_lower = {name.lower(): name for name in lacking}
     known = set(wanted)
@@ -92,8 +99,8 @@ def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:
 
 
 def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
-    """By name where both sides have names, and otherwise by position."""
-    wanted, source = schema.label_names, data._source
+    """Put the labels in the schema's order: by name if both sides have names."""
+    wanted, source = schema.label_names, data.origin.source
     if data.Y is None:
         raise InputError(f"{source} has no labels, so there is nothing to score against.")
     if data.label_names == wanted:
@@ -102,7 +109,7 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
     has = f"{source} has {counted(len(position), 'label')}"
     unrelated = bool(position) and position.keys().isdisjoint(wanted)
     trained_nameless = unrelated and wanted == numbered_labels(len(wanted))
-    if data._nameless or (trained_nameless and not data._open_labels):
+    if data.origin.has_unnamed_labels or (trained_nameless and not data.origin.has_open_labels):
         if len(position) != len(wanted):
             raise InputError(
                 f"{has}, but training had {len(wanted):,}. Give the same labels in the same order."
@@ -113,7 +120,7 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
             f"{has} ({quoted(position)}), and none is among those of training ({quoted(wanted)})."
         )
     missing = [name for name in wanted if name not in position]
-    if missing and not data._open_labels:
+    if missing and not data.origin.has_open_labels:
         raise InputError(
             f"{has} and training had {len(wanted):,}: it lacks {quoted(missing)}. Add them, as "
             "absent or as not checked."

@@ -1,4 +1,4 @@
-"""Bring what a caller or a reader hands over into one form, or say exactly what is wrong."""
+"""Convert the arrays and names that a caller or a reader gives, or say what is wrong."""
 
 import os
 from collections import Counter
@@ -12,47 +12,34 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
-LARGEST = 1e30
+MAX_MAGNITUDE = 1e30
 
-_FORMS = (
+SAMPLE_FORMS = (
     "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
     "array, or pictures as a list of paths."
 )
 
 
 def as_sequence(X: Any) -> Any:
-    """`X` as a dense array of numbers, or as a list with an item per sample."""
+    """Convert `X` to a dense matrix, or to a list with an item per sample."""
     if sparse.issparse(X):
         return _dense(X)
     if isinstance(X, str | bytes | Mapping | os.PathLike) or not hasattr(X, "__iter__"):
-        raise InputError(f"X is a {type(X).__name__}. {_FORMS} Read files with read_dataset.")
+        raise InputError(f"X is a {type(X).__name__}. {SAMPLE_FORMS} Read files with read_dataset.")
     if not hasattr(X, "__array__"):
         return list(X)
     array = _dense(X)
     if array.ndim == 0:
-        raise InputError(f"X is a single value. {_FORMS}")
+        raise InputError(f"X is a single value. {SAMPLE_FORMS}")
     return array if array.ndim == 2 else list(array)
 
 
-def samples(X: Any, ids: list[str]) -> Any:
-    if isinstance(X, list):
-        if all(isinstance(item, str | os.PathLike) for item in X):
-            return [os.fspath(item) for item in X]
-        arrays = [_numbers(item, f'sample "{name}"') for item, name in zip(X, ids, strict=True)]
-        if any(array.ndim > 1 for array in arrays) or not any(array.size for array in arrays):
-            return _bags(arrays, ids)
-        if any(array.ndim == 0 for array in arrays):
-            raise InputError(f"X holds single values. {_FORMS}")
-        _common_width([len(array) for array in arrays], ids, "sample")
-        X = np.stack(arrays)
-    vectors = _numbers(X, "X")
-    if vectors.shape[1] == 0:
-        raise InputError("the samples have no features.")
-    return vectors
+def as_float_samples(X: list[Any], ids: list[str]) -> list[np.ndarray]:
+    return [as_floats(sample, f'sample "{name}"') for sample, name in zip(X, ids, strict=True)]
 
 
 def _dense(values: Any) -> np.ndarray:
-    """A plain array, with NaN for what pandas or a mask marks as missing."""
+    """Convert to a plain array, with NaN for what pandas or a mask marks as missing."""
     if sparse.issparse(values):
         return np.asarray(values.toarray())
     if np.ma.is_masked(values):
@@ -62,8 +49,8 @@ def _dense(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _numbers(values: Any, what: str) -> np.ndarray:
-    """Floats: float32 stays, to spare memory, and every other kind of number becomes float64."""
+def as_floats(values: Any, what: str) -> np.ndarray:
+    """Convert to float64. float32 stays as it is, to spare memory."""
     try:
         array = _dense(values)
         if array.dtype.kind in "cmM":
@@ -75,57 +62,43 @@ def _numbers(values: Any, what: str) -> np.ndarray:
         ) from error
 
 
-def _bags(arrays: list[np.ndarray], ids: list[str]) -> list[np.ndarray]:
-    for array, name in zip(arrays, ids, strict=True):
-        if array.size and array.ndim != 2:
-            raise InputError(
-                f'bag "{name}" has the shape {array.shape}. A bag is (instances, features), also '
-                "when it has one instance."
-            )
-    filled = [position for position, array in enumerate(arrays) if array.size]
-    if filled:
-        widths = [arrays[position].shape[1] for position in filled]
-        width = _common_width(widths, [ids[position] for position in filled], "bag")
-    else:
-        width = max(array.shape[-1] for array in arrays)
-    return [array if array.size else np.empty((0, width)) for array in arrays]
-
-
-def _common_width(widths: list[int], ids: list[str], noun: str) -> int:
-    usual = Counter(widths).most_common(1)[0][0]
+def require_same_width(samples: list[np.ndarray], ids: list[str], noun: str) -> None:
+    """Refuse the first sample whose number of features is not the commonest one."""
+    widths = [sample.shape[-1] for sample in samples]
+    usual = max(Counter(widths).items(), key=lambda item: item[1], default=(0,))[0]
     for width, name in zip(widths, ids, strict=True):
         if width != usual:
             raise InputError(
                 f'{noun} "{name}" has {counted(width, "feature")}, but {noun} '
                 f'"{ids[widths.index(usual)]}" has {usual}. All must have the same features.'
             )
-    return usual
 
 
 def in_range(array: np.ndarray) -> bool:
-    return not array.size or bool(-LARGEST <= array.min() <= array.max() <= LARGEST)
+    return not array.size or bool(-MAX_MAGNITUDE <= array.min() <= array.max() <= MAX_MAGNITUDE)
 
 
-def finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
-    if isinstance(X[0], str) or (isinstance(X, np.ndarray) and in_range(X)):
-        return
+def require_finite(X: Any, ids: list[str], feature_names: list[str] | None) -> None:
+    """Refuse the first value that is NaN, infinite or too large, and say where it stands."""
     for array, name in zip(X, ids, strict=True):
         if in_range(array):
             continue
-        *instance, feature = np.argwhere(~(np.abs(array) <= LARGEST))[0]
+        *instance, feature = np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[0]
         place = f'bag "{name}", instance {instance[0] + 1}' if instance else f'sample "{name}"'
         column = f'"{feature_names[feature]}"' if feature_names else feature + 1
         value = array[(*instance, feature)]
-        fault = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST:g}"
+        fault = (
+            "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {MAX_MAGNITUDE:g}"
+        )
         raise InputError(
             f"{place}: feature {column} is {'NaN' if np.isnan(value) else fault}. "
             f"Fill it in or remove the {'instance' if instance else 'sample'}."
         )
 
 
-def label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
-    """(n, L) float32 of 1, 0 and NaN, from 0/1, +1/-1, booleans or a sparse matrix."""
-    matrix = _numbers(Y, "Y")
+def as_label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
+    """Convert 0/1, +1/-1, booleans or a sparse matrix to (n, L) float32 of 1, 0 and NaN."""
+    matrix = as_floats(Y, "Y")
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     if matrix.ndim != 2:
@@ -150,7 +123,8 @@ def label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
     return np.maximum(matrix, 0).astype(np.float32, copy=False)
 
 
-def names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True) -> list[str]:
+def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True) -> list[str]:
+    """Convert `values` to texts, of which there must be one per sample, label or feature."""
     if isinstance(values, str):
         raise InputError(f'the {what} are the one text "{values}". Give a list.')
     texts = []
@@ -169,6 +143,7 @@ def names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True
 
 
 def per_instance(values: Any, bags: Any, ids: list[str], what: str) -> list[Any] | None:
+    """Check that `values` holds a list for each bag, with an item for each instance."""
     if values is None:
         return None
     lists = list(values)

@@ -1,60 +1,92 @@
 """`LabeledData`: samples, their labels and their names, whatever file they came from."""
 
-import hashlib
-import json
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from raymiml.core.errors import InputError
+from raymiml.core.messages import counted
 from raymiml.data import checks
-from raymiml.storage.location import Location
+from raymiml.data.kinds import KINDS, check_samples
+from raymiml.data.kinds.base import SampleKind, digest
 
-Kind = Literal["bags", "vectors", "pictures"]
+# The source of data that was made in Python.
+IN_MEMORY = "the data"
 
-_PER_SAMPLE = ("X", "Y", "ids", "instance_ids", "groups", "instance_labels", "_true_Y", "_rows")
+_PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels")
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted, with label2 before label10."""
+    """Sort names so that label2 comes before label10."""
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
 
 
 def numbered_labels(n_labels: int) -> list[str]:
-    """The names of labels that came without any."""
+    """Make up names for labels that came without any."""
     return [f"label{number}" for number in range(1, n_labels + 1)]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a reader knows of its file.
+    """Where a data set came from, and what its reader knows of that file.
 
-    columns: which became what. nominal: the columns that became a 0/1 feature per value, each
-    called `column=value`. carried: a table of those that are not learned from. other_parts: the
-    files that this one names for validation and test.
+    source: the file's name, for messages.
+    columns: which of the file's columns took which role.
+    nominal: the columns that became a 0/1 feature per value, each called `column=value`.
+    carried: a table of the columns that are not learned from.
+    other_parts: the files that this one names for validation and test.
+    has_open_labels: the file names only the labels that occur in it, so any other is absent.
+    has_unnamed_labels: the labels' names are made up, and must not be used to match them.
+    rows: per sample, its rows in a table, counted from 1.
+    clean_Y: the labels from before noise was injected. They only measure a selection's purity.
     """
 
+    source: str = IN_MEMORY
     columns: dict[str, Any] = field(default_factory=dict)
     nominal: frozenset[str] = frozenset()
     carried: Any = None
     other_parts: dict[str, str] = field(default_factory=dict)
+    has_open_labels: bool = False
+    has_unnamed_labels: bool = False
+    rows: Any = None
+    clean_Y: Any = None
 
 
 @dataclass(eq=False, repr=False)
 class LabeledData:
-    """A data set, checked when it is made.
+    """Samples with their labels and names, checked when they are put together.
 
-    X: bags as a list of (n_i, D) arrays, vectors as an (n, D) array, or pictures as paths.
-    Y: (n, L) with 1 present, 0 absent and NaN not checked; None for data without labels.
-    label_names, feature_names: columns are matched by these wherever both sides have them.
-    ids: a name per sample; by default its number, from 1.
-    instance_ids: per bag, a name per instance.
-    groups: a name per sample; samples that share one are never split apart.
-    instance_labels: per bag, the label of each instance or None. Never used for training.
+    Parameters
+    ----------
+    X : list of arrays, array of shape (n_samples, n_features), or list of paths
+        Bags, each of shape (n_instances, n_features); vectors; or pictures.
+    Y : array of shape (n_samples, n_labels), optional
+        1 for present, 0 or -1 for absent, and NaN for not checked.
+    label_names, feature_names : list of str, optional
+        Columns are matched by these wherever both sides have them.
+    ids : list of str, optional
+        A name per sample. By default it is the sample's number, from 1.
+    instance_ids : list of lists, optional
+        Per bag, a name for each instance.
+    groups : list of str, optional
+        A name per sample. Samples that share one are never split apart.
+    instance_labels : list of lists, optional
+        Per bag, the label of each instance or None. They are never used for training.
+    origin : Origin, optional
+        Set by `read_dataset`: the file that the data came from. Its fields are internal.
+
+    Examples
+    --------
+    >>> from raymiml import LabeledData
+    >>> bags = [[[0.1, 0.2], [3.0, 1.0]], [[0.2, 0.1]], [[2.9, 1.2]]]
+    >>> data = LabeledData(bags, [[1, 1], [1, 0], [0, 1]], label_names=["owl", "wren"])
+    >>> data
+    <LabeledData: 3 bags, 2 labels>
+    >>> data[1:].ids
+    ['2', '3']
     """
 
     X: Any
@@ -65,17 +97,7 @@ class LabeledData:
     instance_ids: Any = None
     groups: Any = None
     instance_labels: Any = field(default=None, kw_only=True)
-    # Where the data came from, for messages.
-    _source: str = field(default="the data", kw_only=True)
-    # The file names only the labels that occur in it, so any other label is absent throughout.
-    _open_labels: bool = field(default=False, kw_only=True)
-    # The labels came without names, so their numbered names must not be used to match them.
-    _nameless: bool = field(default=False, kw_only=True)
-    # Y before noise was injected. It only measures how pure a selection is.
-    _true_Y: Any = field(default=None, kw_only=True)
-    _origin: Origin = field(default_factory=Origin, kw_only=True)
-    # Per sample, its rows in a table, counted from 1.
-    _rows: Any = field(default=None, kw_only=True)
+    origin: Origin = field(default_factory=Origin, kw_only=True)
     # While this is X itself, the samples need not be checked again.
     _verified: Any = field(default=None, kw_only=True)
 
@@ -83,31 +105,29 @@ class LabeledData:
         try:
             self._check()
         except InputError as error:
-            if self._source == "the data":
+            if self.origin.source == IN_MEMORY:
                 raise
-            raise InputError(f"{self._source}: {error}") from None
+            raise InputError(f"{self.origin.source}: {error}") from None
 
     def _check(self) -> None:
         is_verified = self.X is self._verified is not None
         self.X = self.X if is_verified else checks.as_sequence(self.X)
-        n_samples = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
-        if n_samples == 0:
+        if (n_samples := len(self.X)) == 0:
             raise InputError("there are no samples.")
-        if self.ids is None:
-            self.ids = range(1, n_samples + 1)
-        self.ids = checks.names(self.ids, n_samples, "ids", "sample", distinct=False)
-        self.X = self.X if is_verified else checks.samples(self.X, self.ids)
+        ids = range(1, n_samples + 1) if self.ids is None else self.ids
+        self.ids = checks.as_names(ids, n_samples, "ids", "sample", distinct=False)
+        self.X = self.X if is_verified else check_samples(self.X, self.ids)
         if self.feature_names is not None:
-            self.feature_names = checks.names(
+            self.feature_names = checks.as_names(
                 self.feature_names, self.n_features, "feature names", "feature"
             )
-        if not is_verified:
-            checks.finite(self.X, self.ids, self.feature_names)
+        if not is_verified and not all(map(checks.in_range, kind_of(self).matrices(self.X))):
+            checks.require_finite(self.X, self.ids, self.feature_names)
         if self.groups is not None:
-            self.groups = checks.names(self.groups, n_samples, "groups", "sample", distinct=False)
+            self.groups = checks.as_names(self.groups, n_samples, "groups", "sample", False)
         if self.Y is not None:
             self._check_labels()
-        bags = self.X[:, None] if self.kind == "vectors" else self.X
+        bags = kind_of(self).as_bags(self.X)
         self.instance_ids = checks.per_instance(self.instance_ids, bags, self.ids, "instance ids")
         self.instance_labels = checks.per_instance(
             self.instance_labels, bags, self.ids, "instance labels"
@@ -116,16 +136,16 @@ class LabeledData:
         self._verified = None
 
     def _check_labels(self) -> None:
-        self.Y = checks.label_matrix(self.Y, self.ids)
+        self.Y = checks.as_label_matrix(self.Y, self.ids)
         numbered = numbered_labels(self.Y.shape[1])
-        if not numbered and not self._open_labels:
+        if not numbered and not self.origin.has_open_labels:
             raise InputError("Y has no columns. It needs one for each label.")
         given = numbered if self.label_names is None else self.label_names
-        names = checks.names(given, len(numbered), "label names", "label")
+        names = checks.as_names(given, len(numbered), "label names", "label")
         if "" in names:
             raise InputError(f"label {names.index('') + 1} has an empty name.")
-        self._nameless = self.label_names is None or (self._nameless and names == numbered)
-        self.label_names = names
+        unnamed = self.label_names is None or (self.origin.has_unnamed_labels and names == numbered)
+        self.label_names, self.origin = names, replace(self.origin, has_unnamed_labels=unnamed)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -135,18 +155,18 @@ class LabeledData:
         return f"<LabeledData: {len(self):,} {self.kind}, {labels} labels>"
 
     @property
-    def kind(self) -> Kind:
-        if isinstance(self.X, np.ndarray):
-            return "vectors"
-        return "pictures" if isinstance(self.X[0], str) else "bags"
+    def kind(self) -> str:
+        """The kind of the samples: "bags", "vectors" or "pictures"."""
+        return kind_of(self).name
 
     @property
     def n_features(self) -> int:
         """The width of an instance or a vector; 0 for pictures."""
-        return 0 if self.kind == "pictures" else int(self.X[0].shape[-1])
+        matrices = kind_of(self).matrices(self.X)
+        return int(matrices[0].shape[1]) if matrices else 0
 
     def __getitem__(self, rows: Any) -> "LabeledData":
-        """The samples picked by a slice, an array of positions or a mask."""
+        """Take the samples that a slice, an array of positions or a mask picks."""
         picked = np.atleast_1d(np.arange(len(self))[rows])
 
         def take(values: Sequence[Any] | np.ndarray | None) -> Any:
@@ -154,12 +174,18 @@ class LabeledData:
                 return None
             return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
 
+        X, origin = kind_of(self).take(self.X, picked), self.origin
+        origin = replace(origin, rows=take(origin.rows), clean_Y=take(origin.clean_Y))
         taken = {name: take(getattr(self, name)) for name in _PER_SAMPLE}
-        return replace(self, **taken, _verified=taken["X"])
+        return replace(self, X=X, **taken, origin=origin, _verified=X)
+
+
+def kind_of(data: LabeledData) -> SampleKind:
+    return next(kind for kind in KINDS.values() if kind.matches(data.X))
 
 
 def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
-    """Aligned parts, one after the other. What any of them lacks is left out."""
+    """Join aligned data sets, one after the other. What any of them lacks is left out."""
 
     def join(values: list[Any]) -> Any:
         if any(value is None for value in values):
@@ -167,42 +193,44 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         is_array = isinstance(values[0], np.ndarray)
         return np.concatenate(values) if is_array else [item for part in values for item in part]
 
-    return replace(parts[0], **{n: join([getattr(p, n) for p in parts]) for n in _PER_SAMPLE})
+    joined = {name: join([getattr(part, name) for part in parts]) for name in ("X", *_PER_SAMPLE)}
+    clean_Y = join([part.origin.clean_Y for part in parts])
+    return replace(parts[0], **joined, origin=replace(parts[0].origin, rows=None, clean_Y=clean_Y))
 
 
 def as_bags(data: LabeledData) -> list[np.ndarray]:
-    """A vector is a bag of one."""
-    return list(data.X[:, None]) if data.kind == "vectors" else data.X
+    """List the samples as bags. A vector is a bag of one."""
+    return list(kind_of(data).as_bags(data.X))
+
+
+def bag_sizes(data: LabeledData) -> np.ndarray:
+    """Count each sample's instances. A sample that is no bag counts as one."""
+    return kind_of(data).bag_sizes(data.X)
 
 
 def is_nonempty(data: LabeledData) -> np.ndarray:
-    """False for each bag without instances."""
-    return np.array([data.kind != "bags" or len(sample) > 0 for sample in data.X])
+    """Mark the samples that are not bags without instances."""
+    return bag_sizes(data) > 0
 
 
-def absolute_paths(data: LabeledData) -> list[str]:
-    """Of pictures, for workers that have another working directory."""
-    return [Location.of(path).absolute for path in data.X]
+def require_loadable(parts: Sequence[LabeledData]) -> None:
+    """Refuse data whose samples are files, if any cannot be loaded, and name them all."""
+    kind = kind_of(parts[0])
+    files = {file: None for part in parts for file in part.X} if kind.is_stored else {}
+    errors = kind.load_errors(list(files))
+    if len(errors) == len(files) > 10:
+        raise InputError(
+            f"None of the {len(files):,} {kind.name} can be read. A path in a list starts at the "
+            f"list's own folder. The first is {errors[0]}"
+        )
+    if errors:
+        raise InputError(
+            f"{len(errors):,} of {counted(len(files), kind.noun)} cannot be read. Replace them, "
+            "or take them off the list:\n  " + "\n  ".join(errors)
+        )
 
 
 def fingerprint(data: LabeledData) -> str:
-    """A digest of everything in `data` that can change a split or a model."""
+    """Digest everything in `data` that can change a split or a model."""
     names = [data.label_names, data.feature_names, data.ids, data.groups]
-    return _digest([data.Y] if data.Y is not None else [], [names, sample_digest(data)])
-
-
-def sample_digest(data: LabeledData) -> str:
-    """A digest of the samples alone. Pictures count by their files' names, so they can move."""
-    if data.kind == "pictures":
-        return _digest(
-            [], [os.path.relpath(path, os.path.dirname(data.X[0]) or ".") for path in data.X]
-        )
-    return _digest(data.X if data.kind == "bags" else [data.X], None)
-
-
-def _digest(arrays: Sequence[np.ndarray], facts: object) -> str:
-    digest = hashlib.sha256(json.dumps(facts).encode())
-    for array in arrays:
-        digest.update(str(array.shape).encode())
-        digest.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
-    return digest.hexdigest()
+    return digest([] if data.Y is None else [data.Y], [names, kind_of(data).fingerprint(data.X)])

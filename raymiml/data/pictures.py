@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.storage.location import Location
 
@@ -35,7 +34,10 @@ def is_picture_name(name: str) -> bool:
 
 
 def open_picture(path: str, size: int) -> Image.Image:
-    """Upright, in RGB, on white. A large JPEG is decoded at the least scale that covers `size`."""
+    """Decode a picture upright, in RGB and on white.
+
+    A large JPEG is decoded at the least scale that covers `size`.
+    """
     try:
         content = Location.of(path).read_bytes()
     except FileNotFoundError as error:
@@ -68,45 +70,31 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def picture_faults(paths: Sequence[str]) -> list[str]:
-    """A message for each picture that is missing, cut short or no picture at all."""
+def find_unreadable(paths: Sequence[str]) -> list[str]:
+    """Decode every picture, and list a message for each that is missing or damaged."""
 
-    def fault(path: str) -> str | None:
+    def error_of(path: str) -> str | None:
         try:
             open_picture(path, 1)
         except InputError as error:
             return str(error)
         return None
 
-    faults = []
+    errors = []
     distinct = list(dict.fromkeys(paths))
     pool = ThreadPoolExecutor(min(32, 2 * (os.cpu_count() or 1)))
     try:
         with stage("Checking pictures", total=len(distinct)) as progress:
-            for found in pool.map(fault, distinct):
-                faults += [found] if found else []
+            for found in pool.map(error_of, distinct):
+                errors += [found] if found else []
                 progress.advance()
     finally:
         pool.shutdown(cancel_futures=True)
-    return faults
-
-
-def require_pictures(paths: Sequence[str]) -> None:
-    faults, n_pictures = picture_faults(paths), len(set(paths))
-    if len(faults) == n_pictures > 10:
-        raise InputError(
-            f"None of the {n_pictures:,} pictures can be read. A path in a list starts at the "
-            f"list's own folder. The first is {faults[0]}"
-        )
-    if faults:
-        raise InputError(
-            f"{len(faults):,} of {counted(n_pictures, 'picture')} cannot be read. Replace them, "
-            "or take them off the list:\n  " + "\n  ".join(faults)
-        )
+    return errors
 
 
 def file_stamps(paths: Sequence[str]) -> list[str]:
-    """For each file, a text that changes when the file does."""
+    """Give each file a text that changes when the file does."""
 
     def stamp(path: str) -> str:
         file = Location.of(path)

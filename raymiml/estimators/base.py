@@ -14,7 +14,7 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align, align_features
-from raymiml.data.dataset import Kind, LabeledData, absolute_paths, is_nonempty
+from raymiml.data.dataset import LabeledData, is_nonempty, kind_of
 from raymiml.estimators import settings
 from raymiml.estimators.inputs import (
     as_data,
@@ -34,8 +34,8 @@ NOT_SETTINGS = ("random_state", "resources")
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):
     _method: ClassVar[str]
-    _kinds: ClassVar[tuple[Kind, ...]]
-    _explains: ClassVar[tuple[Kind, ...]]
+    _kinds: ClassVar[tuple[str, ...]]
+    _explains: ClassVar[tuple[str, ...]]
     # The papers' letters for parameters, accepted in job files.
     _short_names: ClassVar[dict[str, str]]
     # For sweeps: what to choose by, whether a trial can be stopped early, and the settings that
@@ -150,15 +150,15 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     def _check_trainable(self, data: LabeledData) -> None:
         if data.kind not in self._kinds:
             raise InputError(
-                f"{data._source} holds {data.kind}, and {type(self).__name__} learns from "
+                f"{data.origin.source} holds {data.kind}, and {type(self).__name__} learns from "
                 f"{' or '.join(self._kinds)}."
             )
         require_labels(data)
         if not is_nonempty(data).any():
-            raise InputError(f"{data._source}: no bag has an instance.")
+            raise InputError(f"{data.origin.source}: no bag has an instance.")
         if not (data.Y == 1).any():
             raise InputError(
-                f"{data._source}: no sample has a label, so there is nothing to learn."
+                f"{data.origin.source}: no sample has a label, so there is nothing to learn."
             )
 
     def _check_ready(self, parts: list[LabeledData]) -> None:
@@ -174,7 +174,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         assert self.resources is not None
         capacity.refuse_excess(self.resources)
         if parts[0].kind == "pictures":
-            paths = [path for part in parts for path in absolute_paths(part)]
+            paths = [path for part in parts for path in kind_of(part).for_workers(part.X)]
             shared_files.require_shared(paths, self.resources)
 
     def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:

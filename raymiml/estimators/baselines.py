@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
-from raymiml.data.dataset import Kind, LabeledData, as_bags, is_nonempty
+from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.evaluation import metrics
 from raymiml.imimlc.hausdorff import hausdorff, k_medoids
 from raymiml.imimlc.ragged import RaggedBags
@@ -31,7 +31,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 class Rival(ABC):
     """As much of an `Estimator` as a comparison needs."""
 
-    _kinds: ClassVar[tuple[Kind, ...]]
+    _kinds: ClassVar[tuple[str, ...]]
     _verdict: DecisionRule
 
     def __init__(self, random_state: int = 0) -> None:

@@ -13,8 +13,7 @@ from raymiml.coasl.config import Architecture, TrainingInputs, TrainingResult
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, absolute_paths
-from raymiml.data.pictures import require_pictures
+from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.encoders.config import BackboneConfig
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.callbacks import CheckpointCallback
@@ -139,7 +138,7 @@ class CoASL(Estimator):
     def _check_ready(self, parts: list[LabeledData]) -> None:
         if parts[0].kind == "pictures":
             self._picture_work().backbone(self._checked_settings(), seed=0)
-            require_pictures([path for part in parts for path in part.X])
+            require_loadable(parts)
 
     def _check_memory(self, data: LabeledData) -> None:
         """For a backbone on this machine's CPUs. A GPU fails at the first step if too small."""
@@ -297,7 +296,9 @@ class CoASL(Estimator):
         work = self._picture_work()
         if self._frozen and (known := work.known_features(self._frozen, data)) is not None:
             return self._peers.outputs(known)
-        outputs = work.outputs(self._frozen or self._peers, absolute_paths(data), "Predicting")
+        outputs = work.outputs(
+            self._frozen or self._peers, kind_of(data).for_workers(data.X), "Predicting"
+        )
         return self._peers.outputs(outputs) if self._frozen else outputs
 
     def _explain(self, data: LabeledData) -> list[np.ndarray]:

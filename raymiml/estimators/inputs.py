@@ -8,7 +8,7 @@ import numpy as np
 
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin
 
 
 def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
@@ -29,7 +29,7 @@ def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
 def require_labels(data: LabeledData) -> None:
     if data.Y is None:
         raise InputError(
-            f"{data._source} has no labels to learn from. If they are in the file or beside it, "
+            f"{data.origin.source} has no labels to learn from. If they are in the file or beside it, "
             "name them with --labels; in Python, pass Y."
         )
 
@@ -53,14 +53,14 @@ def as_validation(validation: Any) -> LabeledData:
         return validation
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise InputError("validation must be a LabeledData or a pair (X, Y).")
-    return as_data(*validation, _source="the validation data")
+    return as_data(*validation, origin=Origin("the validation data"))
 
 
 def checked_rows(data: LabeledData) -> LabeledData:
     """Without the samples in which no entry was checked."""
     keep = ~np.isnan(data.Y).all(axis=1)
     if not keep.any():
-        raise InputError(f"{data._source}: no entry of the labels was checked.")
+        raise InputError(f"{data.origin.source}: no entry of the labels was checked.")
     return data if keep.all() else data[keep]
 
 

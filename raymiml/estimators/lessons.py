@@ -10,7 +10,7 @@ from raymiml.coasl import defaults
 from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, absolute_paths
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.estimators.picture_work import PictureWork
 from raymiml.evaluation.splits import stratified_split
 
@@ -45,7 +45,9 @@ def prepare(
 
     def samples(part: LabeledData) -> LabeledSamples:
         X = work.features(frozen, part) if frozen else part.X
-        return LabeledSamples(absolute_paths(part) if backbone else X, part.Y, part._true_Y)
+        return LabeledSamples(
+            kind_of(part).for_workers(part.X) if backbone else X, part.Y, part.origin.clean_Y
+        )
 
     train = samples(data)
     settings = defaults.resolve_settings(chosen, data.kind, len(data))

@@ -10,7 +10,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.coasl.inference import InferenceNetwork, picture_outputs
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, absolute_paths
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.encoders.backbones import open_backbone
 from raymiml.encoders.config import BackboneConfig
 from raymiml.encoders.feature_cache import cached_features
@@ -43,7 +43,7 @@ class PictureWork:
             X = cached_features(
                 frozen.backbone,
                 frozen.weights,
-                absolute_paths(data),
+                kind_of(data).for_workers(data.X),
                 lambda paths: self.outputs(frozen, paths, "Frozen features"),
             )
             if self.keeps:

@@ -31,4 +31,6 @@ def noisy_labels(
 def with_noise(
     data: LabeledData, kind: NoiseKind, rate: float, rng: np.random.Generator
 ) -> LabeledData:
-    return replace(data, Y=noisy_labels(data.Y, kind, rate, rng), _true_Y=data.Y)
+    """Copy `data` with noisy labels, and keep the clean ones in its origin."""
+    origin = replace(data.origin, clean_Y=data.Y)
+    return replace(data, Y=noisy_labels(data.Y, kind, rate, rng), origin=origin)

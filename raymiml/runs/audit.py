@@ -55,7 +55,9 @@ def _rounds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list
     folds = stratified_folds(train.Y, n_folds, np.random.default_rng(seed), units_of(train))
     labelled = np.unique(folds[(train.Y == 1).any(axis=1)])
     if len(labelled) < 2:
-        raise InputError(f"{train._source}: too few samples have a label to check any by the rest.")
+        raise InputError(
+            f"{train.origin.source}: too few samples have a label to check any by the rest."
+        )
     rows, others = np.split(np.arange(n_samples), [len(train)])
     return [
         CVSplit(rows[folds != n], rows[:0], np.append(rows[folds == n], others), seed)

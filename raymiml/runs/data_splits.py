@@ -16,7 +16,7 @@ from raymiml.config.job_paths import PARTS
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import LabeledData, fingerprint, sample_digest
+from raymiml.data.dataset import LabeledData, fingerprint, kind_of
 from raymiml.estimators.inputs import require_labels
 from raymiml.evaluation.splits import stratified_split
 from raymiml.labels.noise_injection import with_noise
@@ -101,10 +101,10 @@ def _read_files(job: Job) -> DataSplits:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
     require_labels(whole)
-    files = {n: getattr(job.data, n) or whole._origin.other_parts.get(n) for n in PARTS[1:]}
+    files = {n: getattr(job.data, n) or whole.origin.other_parts.get(n) for n in PARTS[1:]}
     given = {name: _read_held_out(job, path, whole) for name, path in files.items() if path}
     fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
-    fingerprints["samples"] = sample_digest(whole)
+    fingerprints["samples"] = kind_of(whole).fingerprint(whole.X)
     whole = _subsampled(_with_enough_labels(whole, job.data.min_labels), job)
     _warn_of_repeats(whole)
     for name, data in given.items():
@@ -118,7 +118,7 @@ def _read_files(job: Job) -> DataSplits:
 def _announced(parts: DataSplits) -> DataSplits:
     for name, data in parts.present().items():
         if np.isnan(data.Y).all():
-            raise InputError(f"{data._source}: no label of the {name} samples was checked.")
+            raise InputError(f"{data.origin.source}: no label of the {name} samples was checked.")
     sizes = listing(f"{len(data):,} {name}" for name, data in parts.present().items())
     labels = counted(parts.train.Y.shape[1], "label")
     log.info("Read %s with %s: %s.", parts.train.kind, labels, sizes)
@@ -131,9 +131,11 @@ def _with_enough_labels(data: LabeledData, least: int) -> LabeledData:
     enough = (data.Y == 1).sum(axis=1) >= least
     if not enough.any():
         raise InputError(
-            f"{data._source}: no sample has {counted(least, 'label')}. Lower data.min_labels."
+            f"{data.origin.source}: no sample has {counted(least, 'label')}. Lower data.min_labels."
         )
-    log.info("%s: %d of %d samples have enough labels.", data._source, enough.sum(), len(data))
+    log.info(
+        "%s: %d of %d samples have enough labels.", data.origin.source, enough.sum(), len(data)
+    )
     return data[enough]
 
 
@@ -154,7 +156,7 @@ def _warn_of_repeats(data: LabeledData) -> None:
     repeated = [name for name, count in Counter(data.ids).items() if count > 1]
     if repeated:
         kept = "" if data.groups else " Samples with one id stay in one part of the split."
-        message = f"{data._source} repeats the ids {quoted(repeated, 5)}.{kept}"
+        message = f"{data.origin.source} repeats the ids {quoted(repeated, 5)}.{kept}"
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
@@ -166,7 +168,7 @@ def _overlap(train: LabeledData, held_out: LabeledData) -> str | None:
     else:
         return None
     return (
-        f"{held_out._source} shares {overlap} with {train._source}, so its scores may flatter the "
+        f"{held_out.origin.source} shares {overlap} with {train.origin.source}, so its scores may flatter the "
         "model."
     )
 

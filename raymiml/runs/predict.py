@@ -13,8 +13,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.progress import silenced, stage
-from raymiml.data.dataset import LabeledData, absolute_paths, sample_digest
-from raymiml.data.pictures import require_pictures
+from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.readers.streaming import (
     ScatteredError,
     read_lazily,
@@ -76,12 +75,12 @@ def _write(
     resources, total = Resources(None), None
     if isinstance(data, LabeledData):
         if data.kind == model._schema.kind == "pictures":
-            require_pictures(data.X)
+            require_loadable([data])
             if on_ray:
                 from raymiml.cluster import capacity, shared_files
 
                 resources = capacity.with_gpu(resources)
-                shared_files.require_shared(absolute_paths(data), resources)
+                shared_files.require_shared(kind_of(data).for_workers(data.X), resources)
         total = len(data)
         data = whole_in_pieces(data)
     pieces = (without_spare_rows(model._samples(piece)) for piece in data)
@@ -108,16 +107,18 @@ def _predicted(shared: tuple[Estimator, bool], piece: LabeledData) -> list[pa.Ta
 def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:
     data: LabeledData = reader.read(path, model._reading, model._schema)
     if data.kind == model._schema.kind == "pictures":
-        require_pictures(data.X)
+        require_loadable([data])
     return data
 
 
 def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
     directory = RunDirectory(model_path)
     record = directory.record() if directory.location.is_dir() else None
-    if record and record.get("data_fingerprint", {}).get("samples") == sample_digest(data):
+    if record and record.get("data_fingerprint", {}).get("samples") == kind_of(data).fingerprint(
+        data.X
+    ):
         warnings.warn(
-            f"The model was trained on {data._source}, so these scores flatter it. Its scores on "
+            f"The model was trained on {data.origin.source}, so these scores flatter it. Its scores on "
             f"held-out samples are in {directory / 'metrics.json'}.",
             DataWarning,
             stacklevel=2,

@@ -41,14 +41,14 @@ def explanations(
             for rank, place in enumerate(best[own[best] >= _NEAR_THE_TOP * own.max()], start=1):
                 name = str(data.instance_ids[bag][place] if data.instance_ids else place + 1)
                 keys[bag] += [name] if rank == 1 else []
-                file_rows += [data._rows[bag][place] - 1] if data._rows else []
+                file_rows += [data.origin.rows[bag][place] - 1] if data.origin.rows else []
                 score = round(float(own[place]), 6)
                 rows.append((data.ids[bag], model.label_names_[label], rank, name, score))
     schema = pa.schema(
         {"id": "str", "label": "str", "rank": "int64", "instance": "str", "score": "float64"}
     )
     table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
-    if carried := data._origin.carried:
+    if carried := data.origin.carried:
         taken = carried.take(pa.array(file_rows, pa.int64()))
         for name, column in zip(taken.column_names, taken.columns, strict=True):
             table = table.append_column(f"{name} (given)" if name in schema.names else name, column)

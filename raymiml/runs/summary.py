@@ -9,7 +9,7 @@ import numpy as np
 
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData
-from raymiml.data.pictures import picture_faults
+from raymiml.data.pictures import find_unreadable
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
@@ -26,7 +26,7 @@ def summarise(data: LabeledData) -> dict[str, Any]:
         "n_labels": 0 if data.Y is None else data.Y.shape[1],
         "n_groups": len(set(data.groups or ())),
         "feature_names": data.feature_names,
-        "columns": data._origin.columns,
+        "columns": data.origin.columns,
         "warnings": list(_concerns(data)),
     }
     if data.kind == "bags":
@@ -49,7 +49,7 @@ def summarise(data: LabeledData) -> dict[str, Any]:
 
 def _concerns(data: LabeledData) -> Iterator[str]:
     if data.kind == "pictures":
-        if faults := picture_faults(data.X):
+        if faults := find_unreadable(data.X):
             yield f"{counted(len(faults), 'picture')} cannot be read: {listing(faults, 20)}"
     elif constant := _constant_features(data):
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."

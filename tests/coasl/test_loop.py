@@ -9,6 +9,7 @@ from raymiml.coasl import loop
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.train_state import RULES, TrainState
 from raymiml.core.errors import RunError
+from raymiml.data.dataset import Origin
 from raymiml.labels.noise_injection import with_noise
 from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_plan
 from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
@@ -116,14 +117,15 @@ def test_the_forget_rate_ramps_up_and_selection_raises_purity():
     lesson = inputs_for(data, forget_rate=0.3, ramp_epochs=3, n_epochs=6, learning_rate=0.01)
     history = train(lesson).history
     assert [line["forget_rate"] for line in history] == pytest.approx([0, 0.1, 0.2, 0.3, 0.3, 0.3])
-    assert history[0]["purity"] == pytest.approx(data._true_Y.sum() / data.Y.sum())
+    assert history[0]["purity"] == pytest.approx(data.origin.clean_Y.sum() / data.Y.sum())
     assert history[-1]["purity"] > history[0]["purity"] + 0.02 > history[-1]["purity_dropped"]
 
 
 def test_true_labels_measure_and_do_not_teach():
     data = separable_vectors(n_bags=49)
     assert_close(
-        train(inputs_for(replace(data, _true_Y=1 - data.Y))).last, train(inputs_for()).last
+        train(inputs_for(replace(data, origin=Origin(clean_Y=1 - data.Y)))).last,
+        train(inputs_for()).last,
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from raymiml import LabeledData
 from raymiml.core.errors import DataWarning
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import fingerprint
+from raymiml.data.dataset import Origin, fingerprint
 
 BAGS = [[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]]
 
@@ -58,7 +58,7 @@ def test_a_missing_label_is_absent_only_in_a_file_that_names_what_occurs():
     with pytest.raises(ValueError, match='lacks "owl"'):
         align(data, schema)
     with pytest.warns(DataWarning, match='left out: "jay"'):
-        aligned = align(replace(data, _open_labels=True), schema)
+        aligned = align(replace(data, origin=Origin(has_open_labels=True)), schema)
     assert aligned.Y.tolist() == [[0, 1], [0, 0], [0, 1]]
 
 
@@ -71,7 +71,7 @@ def test_other_names_are_never_matched_by_position():
 
 
 def test_an_unchecked_sample_stays_unchecked_for_labels_that_its_file_never_names():
-    data = LabeledData(BAGS, [[1], [np.nan], [0]], ["owl"], _open_labels=True)
+    data = LabeledData(BAGS, [[1], [np.nan], [0]], ["owl"], origin=Origin(has_open_labels=True))
     aligned = align(data, Schema("bags", 2, None, ["owl", "wren"]))
     np.testing.assert_array_equal(aligned.Y[:, 1], [0, np.nan, 0])
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 
@@ -38,7 +38,7 @@ def digit_bags(n_bags: int = 2000) -> LabeledData:
         [f"pixel{number}" for number in range(1, 65)],
         groups=[pool for _, _, pool in draws],
         instance_labels=[[_NAMES[digit] for digit in digits] for _, digits, _ in draws],
-        _source=f"{DEMO_PREFIX}bags",
+        origin=Origin(f"{DEMO_PREFIX}bags"),
     )
 
 

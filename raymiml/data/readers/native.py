@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
-from raymiml.data.dataset import LabeledData, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve
 from raymiml.data.readers.tables.table import is_list, is_vector, refuse_repeated
@@ -69,8 +69,7 @@ def from_table(
         ids,
         groups=column(options.group, "group"),
         instance_labels=instance_labels,
-        _source=source,
-        _open_labels=open_labels,
+        origin=Origin(source, has_open_labels=open_labels),
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 from pyarrow import fs
 
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.location import Location, is_uri
@@ -31,4 +31,6 @@ def pictures_in(folder: Location) -> list[str]:
 def read_picture_folder(folder: Location, options: ReadOptions) -> LabeledData:
     options.refuse_all(folder, "a folder of pictures")
     names = pictures_in(folder)
-    return LabeledData([(folder / n).absolute for n in names], ids=names, _source=str(folder))
+    return LabeledData(
+        [(folder / n).absolute for n in names], ids=names, origin=Origin(str(folder))
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.readers import native
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import ReadOptions
@@ -30,19 +30,17 @@ class ScatteredError(Exception):
 
 
 def whole_in_pieces(data: LabeledData) -> Iterator[LabeledData]:
-    size = _PICTURES_PER_PIECE if data.kind == "pictures" else _MAX_SAMPLES
+    size = _PICTURES_PER_PIECE if kind_of(data).is_stored else _MAX_SAMPLES
     return (data[block] for block in batch_slices(len(data), size))
 
 
 def without_spare_rows(data: LabeledData) -> LabeledData:
     """A piece that does not drag the whole file's carried columns along to a worker."""
-    if data._origin.carried is None:
+    if data.origin.carried is None:
         return data
-    origin = replace(
-        data._origin, carried=data._origin.carried.take(np.concatenate(data._rows) - 1)
-    )
-    rows = np.split(np.arange(len(origin.carried)) + 1, np.cumsum(list(map(len, data._rows)))[:-1])
-    return replace(data, _origin=origin, _rows=rows, _verified=data.X)
+    carried = data.origin.carried.take(np.concatenate(data.origin.rows) - 1)
+    rows = np.split(np.arange(len(carried)) + 1, np.cumsum(list(map(len, data.origin.rows)))[:-1])
+    return replace(data, origin=replace(data.origin, carried=carried, rows=rows), _verified=data.X)
 
 
 def read_samples(path: str, options: ReadOptions) -> LabeledData:

@@ -35,7 +35,9 @@ def draw_rounds(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
     for _ in range(n_repeats):
         for part_of in _splits(job, files, rng):
             if not (files.train.Y[part_of == 0] == 1).any():
-                raise InputError(f"{files.train._source}: too few samples have a label to split.")
+                raise InputError(
+                    f"{files.train.origin.source}: too few samples have a label to split."
+                )
             train, validation, test = (
                 np.flatnonzero(np.concatenate([part_of, *given]) == part) for part in range(3)
             )

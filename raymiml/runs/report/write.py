@@ -127,6 +127,8 @@ def _write(run: Run, title: str, sections: Sequence[Section]) -> None:
     ]
     table = Table(["Setting", "Value", "Set by the job"], rows, n_texts=3)
     sections = [*sections, Section("settings", "Settings", tables=[table])]
-    name = Location.of(train._source).name if "/" in train._source else train._source
+    name = (
+        Location.of(train.origin.source).name if "/" in train.origin.source else train.origin.source
+    )
     page = render(f"{title} {name}", f"{lead}. Seed {job.seed}, raymiml {VERSION}.", sections)
     (run.directory / FILE_NAME).write(page)

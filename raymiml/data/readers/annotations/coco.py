@@ -9,7 +9,7 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve
 from raymiml.storage.documents import read_text
@@ -46,7 +46,7 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
         None if Y is None else names,
         ids=field(options.id) if options.id else [_key(image["id"]) for image in images],
         groups=field(options.group) if options.group else None,
-        _source=str(source),
+        origin=Origin(str(source)),
     )
 
 

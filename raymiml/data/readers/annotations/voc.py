@@ -6,7 +6,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import LabeledData, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.documents import read_text, read_xml
@@ -47,8 +47,7 @@ def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledD
         [[own.get(name, 0) for name in names] for own in marks] if names else None,
         names or None,
         ids=ids,
-        _source=str(source),
-        _open_labels=not declared,
+        origin=Origin(str(source), has_open_labels=not declared),
     )
 
 

@@ -69,8 +69,7 @@ def read_yolo(
         labels.Y,
         labels.names,
         ids=[posixpath.relpath(path, top) for path in paths],
-        _source=str(folder or config),
-        _origin=Origin(other_parts=others),
+        origin=Origin(str(folder or config), other_parts=others),
     )
 
 

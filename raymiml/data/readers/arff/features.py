@@ -6,7 +6,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.checks import LARGEST
+from raymiml.data.checks import MAX_MAGNITUDE
 from raymiml.data.readers.arff.syntax import Attribute, Values
 
 _SWITCHES = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
@@ -57,7 +57,7 @@ class Encoder:
     def _number(self, value: str | None, position: int, place: str) -> float:
         try:
             # Python would read 1_0 as ten.
-            if abs(number := float((value or "").replace("_", " "))) <= LARGEST:
+            if abs(number := float((value or "").replace("_", " "))) <= MAX_MAGNITUDE:
                 return number
         except ValueError:
             pass

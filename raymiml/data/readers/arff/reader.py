@@ -57,8 +57,9 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
         **found,
         label_names=labels or None,
         feature_names=encoder.names,
-        _source=str(source),
-        _origin=Origin({k: v for k, v in roles.items() if v}, frozenset(encoder.nominal)),
+        origin=Origin(
+            str(source), {k: v for k, v in roles.items() if v}, frozenset(encoder.nominal)
+        ),
     )
 
 

@@ -93,8 +93,7 @@ def _read(variables: Variables, options: ReadOptions, source: Location) -> Label
         ids=ids,
         instance_ids=owners and owners.split(owners.order + 1),
         groups=groups,
-        _source=str(source),
-        _origin=Origin({role: name for role, name in columns.items() if name}),
+        origin=Origin(str(source), {role: name for role, name in columns.items() if name}),
     )
 
 

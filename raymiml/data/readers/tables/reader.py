@@ -70,15 +70,17 @@ def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -
     columns = {
         k: getattr(roles, k) for k in ("id", "group", "instance", "path", "labels", "carried")
     }
-    has_labels = labels is not None and bool(labels.names)
-    return LabeledData(
-        Y=labels.Y if labels and has_labels else None,
-        label_names=labels.names if labels and has_labels else None,
-        **found,
-        _source=table.source,
-        _open_labels=bool(labels and labels.is_open),
-        _origin=Origin({k: v for k, v in columns.items() if v}, frozenset(roles.nominal), carried),
+    origin = Origin(
+        table.source,
+        {role: names for role, names in columns.items() if names},
+        frozenset(roles.nominal),
+        carried,
+        has_open_labels=bool(labels and labels.is_open),
+        rows=found.pop("rows", None),
     )
+    if labels and labels.names:
+        found |= {"Y": labels.Y, "label_names": labels.names}
+    return LabeledData(**found, origin=origin)
 
 
 def _say(table: Table, roles: Roles, options: ReadOptions) -> None:
@@ -123,7 +125,7 @@ def _samples(table: Table, roles: Roles, owners: Owners) -> dict[str, Any]:
     found: dict[str, Any] = {"feature_names": None if table.is_nameless else names}
     is_bags = len(owners.ids) < len(matrix) or (roles.id and roles.id == table.find(*BAG_NAMES))
     found["X"] = found["_verified"] = owners.split(matrix) if is_bags else matrix
-    found["_rows"] = found["instance_ids"] = owners.split(owners.order + 1)
+    found["rows"] = found["instance_ids"] = owners.split(owners.order + 1)
     if table.n_before:
         found["instance_ids"] = owners.split(owners.order + 1 + table.n_before)
     if roles.instance:
@@ -164,7 +166,7 @@ def _matrix(numbers: pa.Table, owners: Owners, table: Table) -> np.ndarray:
         for batch in numbers.slice(start, rows.stop - start).to_batches():
             piece, own = batch.to_tensor().to_numpy(), slice(start, start + len(batch))
             if not checks.in_range(piece):
-                row, column = np.argwhere(~(abs(piece) <= checks.LARGEST))[0]
+                row, column = np.argwhere(~(abs(piece) <= checks.MAX_MAGNITUDE))[0]
                 raise not_a_number(table, numbers.column_names[column], start + row)
             matrix[own if in_order else target[own]] = piece
             start = own.stop

@@ -1,0 +1,16 @@
+"""The registry of the kinds of sample. A new kind is one module here and one entry in `KINDS`."""
+
+from typing import Any
+
+from raymiml.data.kinds.bags import Bags
+from raymiml.data.kinds.base import SampleKind
+from raymiml.data.kinds.pictures import Pictures
+from raymiml.data.kinds.vectors import Vectors
+
+# A caller's samples are offered to the kinds in this order.
+KINDS: dict[str, SampleKind] = {kind.name: kind for kind in (Pictures(), Bags(), Vectors())}
+
+
+def check_samples(X: Any, ids: list[str]) -> Any:
+    """Convert a caller's samples to the form of the first kind that accepts them."""
+    return next(found for kind in KINDS.values() if (found := kind.check(X, ids)) is not None)

@@ -1,0 +1,77 @@
+"""The interface of a kind of sample, with defaults for samples that are arrays in memory."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class SampleKind(ABC):
+    """Checks, takes, fingerprints and loads the samples of one kind. It holds none itself.
+
+    name, noun: what `LabeledData.kind` gives, and its singular.
+    default_method: the method that a job uses if it names none.
+    has_instances: whether a sample is a bag, of any number of instances.
+    is_stored: whether samples are files, which an encoder loads where the work runs.
+    """
+
+    name: ClassVar[str]
+    noun: ClassVar[str]
+    default_method: ClassVar[str] = "coasl"
+    has_instances: ClassVar[bool] = False
+    is_stored: ClassVar[bool] = False
+
+    @abstractmethod
+    def check(self, X: Any, ids: list[str]) -> Any:
+        """Convert a caller's array or list to this kind's form, or give None for another kind."""
+
+    @abstractmethod
+    def matches(self, X: Any) -> bool:
+        """Tell whether checked samples are of this kind."""
+
+    def matrices(self, X: Any) -> list[np.ndarray]:
+        """List the (rows, features) arrays that hold the samples' numbers, if they have any."""
+        return []
+
+    def as_bags(self, X: Any) -> Any:
+        """View each sample as an (instances, features) array."""
+        return X
+
+    def take(self, X: Any, rows: np.ndarray) -> Any:
+        return [X[row] for row in rows]
+
+    def bag_sizes(self, X: Any) -> np.ndarray:
+        """Count each sample's instances."""
+        return np.ones(len(X), dtype=int)
+
+    def fingerprint(self, X: Any) -> str:
+        """Digest all samples, so that a resumed run can tell that they have changed."""
+        return digest(self.matrices(X), None)
+
+    def duplicate_keys(self, X: Any) -> Sequence[Hashable | None]:
+        """Give each sample a key that only its duplicates share, or None if it is empty."""
+        return [hashlib.sha256(sample.tobytes()).digest() if sample.size else None for sample in X]
+
+    def for_workers(self, X: Any) -> Any:
+        """Give the samples in a form that a process with another working directory can load."""
+        return X
+
+    def load_errors(self, X: Any) -> list[str]:
+        """Load every sample, and list a message for each that cannot be loaded."""
+        return []
+
+    def load_thumbnail(self, sample: Any) -> bytes | None:
+        """Load a sample as a small JPEG for the report, if it can be shown."""
+        return None
+
+
+def digest(arrays: Sequence[np.ndarray], names: object) -> str:
+    """Hash arrays by their shapes and values, along with anything that JSON can hold."""
+    hashed = hashlib.sha256(json.dumps(names).encode())
+    for array in arrays:
+        hashed.update(str(array.shape).encode())
+        hashed.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
+    return hashed.hexdigest()
