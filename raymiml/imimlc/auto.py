@@ -1,7 +1,7 @@
 """`recipe="auto"`: the paper's three stages, each with more to work with."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -135,11 +135,11 @@ class AutoModel:
         return {
             **witnesses.observer.to_arrays(),
             **{f"support.{n}.vectors": vectors for n, vectors in enumerate(witnesses.support)},
-            **add_prefix("blend", asdict(witnesses.blend)),
+            **add_prefix("blend", witnesses.blend.to_arrays()),
             "subtasks": witnesses.subtasks,
             **add_prefix("coded", witnesses.coded.to_arrays()),
             **add_prefix("matched", witnesses.matched.to_arrays()),
-            **add_prefix("pooled", asdict(self.pooled)),
+            **add_prefix("pooled", self.pooled.to_arrays()),
             **add_prefix("threshold", self.corrector.to_arrays()),
         }
 
@@ -150,12 +150,12 @@ class AutoModel:
             Duals.from_arrays(strip_prefix(n, arrays), len(support[0]))
             for n in ("coded", "matched")
         )
-        blend = Blend(**strip_prefix("blend", arrays))
+        blend = Blend.from_arrays(strip_prefix("blend", arrays))
         return cls(
             BaseLearners(
                 BagFeaturizer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals
             ),
-            MetaClassifier(**strip_prefix("pooled", arrays)),
+            MetaClassifier.from_arrays(strip_prefix("pooled", arrays)),
             ThresholdSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )
 

@@ -1,7 +1,7 @@
 """The part of `recipe="auto"` that k, d, the kernel's width and the costs do not change."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -59,7 +59,7 @@ class BagFeaturizer:
         return likeness.holding(instance_model.shares(likeness.values @ head[:-1] + head[-1]))
 
     def to_arrays(self) -> Arrays:
-        arrays = {"modelled": self.modelled, **add_prefix("mixture", asdict(self.mixture))}
+        arrays = {"modelled": self.modelled, **add_prefix("mixture", self.mixture.to_arrays())}
         for number, (lens, head) in enumerate(zip(self.lenses, self.heads, strict=True)):
             arrays |= add_prefix(f"lens.{number}", lens.to_arrays() | {"head": head})
         return arrays
@@ -67,7 +67,7 @@ class BagFeaturizer:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "BagFeaturizer":
         parts = numbered_sections(strip_prefix("lens", arrays))
-        rest = Mixture(**strip_prefix("mixture", arrays)), arrays["modelled"]
+        rest = Mixture.from_arrays(strip_prefix("mixture", arrays)), arrays["modelled"]
         return cls([Lens.from_arrays(p) for p in parts], [p["head"] for p in parts], *rest)
 
 

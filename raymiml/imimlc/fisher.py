@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from raymiml.core.executor import batch_slices
+from raymiml.storage.model_file import Arrays
 
 # In standardised units. A component that sits on a repeated value would otherwise have almost no
 # variance, and one new instance beside it would fill the whole Fisher vector.
@@ -28,6 +29,25 @@ class Mixture:
     weights: np.ndarray
     means: np.ndarray
     variances: np.ndarray
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "center": self.center,
+            "scale": self.scale,
+            "weights": self.weights,
+            "means": self.means,
+            "variances": self.variances,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Mixture":
+        return cls(
+            arrays["center"],
+            arrays["scale"],
+            arrays["weights"],
+            arrays["means"],
+            arrays["variances"],
+        )
 
 
 def fit_mixture(bags: Sequence[np.ndarray], n_components: int, seed: int) -> Mixture:

@@ -13,6 +13,7 @@ from raymiml.imimlc.fisher import Mixture, fisher_vectors
 from raymiml.imimlc.nystroem import Lens
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.svm import closeness
+from raymiml.storage.model_file import Arrays
 
 # In the two kernels: of the Fisher vector, and then of a mean and a maximum per lens.
 _SHARES = np.array([(0.5, 0), (0.25, 0), (0, 0.5), (0.25, 0), (0, 0.5)])
@@ -46,6 +47,13 @@ class Blend:
             total[weights.argmax()] += weights.max() * np.exp(gamma * near.astype(np.float64))
         assert total is not None
         return total
+
+    def to_arrays(self) -> Arrays:
+        return {"gammas": self.gammas, "weights": self.weights}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Blend":
+        return cls(arrays["gammas"], arrays["weights"])
 
 
 def pairwise(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Iterator[np.ndarray]:

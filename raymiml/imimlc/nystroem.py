@@ -1,6 +1,6 @@
 """Nystrom features: an instance described by its likeness to some training instances."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,11 +37,11 @@ class Lens:
 
     def to_arrays(self) -> Arrays:
         own = {"landmarks": self.landmarks, "gamma": self.gamma, "basis": self.basis}
-        return own | add_prefix("view", asdict(self.view))
+        return own | add_prefix("view", self.view.to_arrays())
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Lens":
-        view = View(**strip_prefix("view", arrays))
+        view = View.from_arrays(strip_prefix("view", arrays))
         return cls(view, arrays["landmarks"], arrays["gamma"], arrays["basis"])
 
 

@@ -1,7 +1,7 @@
 """`recipe="paper"`: the three stages in order."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit
@@ -49,7 +49,7 @@ class PaperModel:
 
     def to_arrays(self) -> Arrays:
         return {
-            **add_prefix("mixture", asdict(self.mixture)),
+            **add_prefix("mixture", self.mixture.to_arrays()),
             "subtasks": self.ensemble.subtasks,
             **add_prefix("base", self.ensemble.machines.to_arrays()),
             **add_prefix("threshold", self.deciders.to_arrays()),
@@ -58,7 +58,7 @@ class PaperModel:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PaperModel":
         return cls(
-            Mixture(**strip_prefix("mixture", arrays)),
+            Mixture.from_arrays(strip_prefix("mixture", arrays)),
             Ensemble(arrays["subtasks"], KernelSVMs.from_arrays(strip_prefix("base", arrays))),
             KernelSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )

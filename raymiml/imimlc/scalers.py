@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raymiml.imimlc.fisher import NO_SPREAD
+from raymiml.storage.model_file import Arrays
 
 VIEWS = ("standard", "half_white", "white", "root", "rank")
 
@@ -31,6 +32,25 @@ class View:
     def __call__(self, instances: np.ndarray) -> np.ndarray:
         scaled = (_bent(instances, bool(self.root), self.quantiles) - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "root": self.root,
+            "quantiles": self.quantiles,
+            "center": self.center,
+            "scale": self.scale,
+            "rotation": self.rotation,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "View":
+        return cls(
+            arrays["root"],
+            arrays["quantiles"],
+            arrays["center"],
+            arrays["scale"],
+            arrays["rotation"],
+        )
 
 
 def _bent(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarray:

@@ -28,7 +28,6 @@ from raymiml.imimlc.svm import (
 from raymiml.labels import calibration
 from raymiml.storage.model_file import Arrays
 
-_PLAIN = ("own_weights", "say", "line", "mix")
 _WIDTH = 2
 _OWN_EVIDENCE = 0.1
 # A label's SVM gets half its say with this many bags of the rarer class, and none below the least.
@@ -49,6 +48,21 @@ class MetaClassifier:
         """(n, L) logits, and the (n, L, F) standardised features behind them."""
         features = _in_context((evidence - self.center) / self.scale, self.prior, self.first)
         return _linear(features, self.second), features
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "center": self.center,
+            "scale": self.scale,
+            "prior": self.prior,
+            "first": self.first,
+            "second": self.second,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "MetaClassifier":
+        return cls(
+            arrays["center"], arrays["scale"], arrays["prior"], arrays["first"], arrays["second"]
+        )
 
 
 def _linear(features: np.ndarray, line: np.ndarray) -> np.ndarray:
@@ -135,11 +149,22 @@ class ThresholdSVMs:
         return _linear(_opinions(logits, margins, self.say, self.line), self.mix)
 
     def to_arrays(self) -> Arrays:
-        return self.machines.to_arrays() | {name: getattr(self, name) for name in _PLAIN}
+        return self.machines.to_arrays() | {
+            "own_weights": self.own_weights,
+            "say": self.say,
+            "line": self.line,
+            "mix": self.mix,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ThresholdSVMs":
-        return cls(KernelSVMs.from_arrays(arrays), *(arrays[name] for name in _PLAIN))
+        return cls(
+            KernelSVMs.from_arrays(arrays),
+            arrays["own_weights"],
+            arrays["say"],
+            arrays["line"],
+            arrays["mix"],
+        )
 
 
 def _opinions(
