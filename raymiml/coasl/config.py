@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
 
 EpochRecord = dict[str, Any]
+# Stored models have these keys, one for each field in order, whatever the fields are called.
+_KEYS = ("n_peers", "n_features", "n_labels", "hidden_size", "dropout", "backbone", "takes_bags")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,17 @@ class Architecture:
     dropout: float
     backbone: BackboneConfig | None = None
     takes_bags: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields under the keys of the model file's header, the backbone's nested."""
+        header = dict(zip(_KEYS, astuple(self), strict=True))
+        return header | {"backbone": self.backbone and self.backbone.to_dict()}
+
+    @classmethod
+    def from_dict(cls, header: dict[str, Any]) -> Self:
+        """Build the architecture from what `to_dict` returned."""
+        nested = {"backbone": header["backbone"] and BackboneConfig.from_dict(header["backbone"])}
+        return cls(*((header | nested)[key] for key in _KEYS))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,10 @@
 """The description of an encoder that a model file stores. It imports no torch."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any, Self
+
+# Stored models have these keys, one for each field in order, whatever the fields are called.
+_KEYS = ("name", "image_size", "mean", "std", "n_features")
 
 
 @dataclass(frozen=True)
@@ -15,3 +19,12 @@ class BackboneConfig:
     mean: list[float]
     std: list[float]
     n_features: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields under the keys of the model file's header."""
+        return dict(zip(_KEYS, astuple(self), strict=True))
+
+    @classmethod
+    def from_dict(cls, header: dict[str, Any]) -> Self:
+        """Build the config from what `to_dict` returned."""
+        return cls(*(header[key] for key in _KEYS))

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,7 @@ def cached_features(
 ) -> np.ndarray:
     """(n, n_features). `compute` gets only the pictures that are new or have changed."""
     root = Location.of(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "raymiml/features"
-    folder = root / checksum(asdict(backbone) | {"version": VERSION}, weights)[:24]
+    folder = root / checksum(backbone.to_dict() | {"version": VERSION}, weights)[:24]
     stamps = file_stamps(paths)
     known = _read(folder, set(stamps))
     if missing := {s: path for s, path in zip(stamps, paths, strict=True) if s not in known}:
