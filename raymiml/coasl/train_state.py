@@ -1,12 +1,12 @@
 """One training step of both peers: forward, exchange, update, average."""
 
-import math
 from copy import deepcopy
 from typing import Any
 
 import torch
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import OneCycleLR
 
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
@@ -29,11 +29,18 @@ _RISING_SHARE = 0.2
 _HEAD_RATE = 10
 
 
-def one_cycle(progress: float) -> float:
-    """The share of the peak learning rate: a half cosine up from 1/25, and one down to 0."""
-    if progress < _RISING_SHARE:
-        return 1 - 0.96 * (1 + math.cos(math.pi * progress / _RISING_SHARE)) / 2
-    return (1 + math.cos(math.pi * (progress - _RISING_SHARE) / (1 - _RISING_SHARE))) / 2
+def one_cycle(optimiser: torch.optim.Optimizer, n_steps: int, n_done: int = 0) -> OneCycleLR:
+    """Schedule each group's learning rate: up from 1/25 of its peak, and then down to 0."""
+    return OneCycleLR(
+        optimiser,
+        max_lr=[group["lr"] for group in optimiser.param_groups],
+        total_steps=n_steps + 1,
+        pct_start=(_RISING_SHARE * n_steps + 1) / (n_steps + 1),
+        div_factor=25,
+        final_div_factor=torch.inf,
+        cycle_momentum=False,
+        last_epoch=n_done - 1,
+    )
 
 
 class TrainState:
@@ -63,6 +70,7 @@ class TrainState:
             self._half = torch.bfloat16 if native else torch.float16
         self._scaler = torch.amp.GradScaler(enabled=self._half == torch.float16)
         self._n_steps = plan.n_steps(len(self.Y))
+        self._scheduler = one_cycle(self._optimiser, self._n_steps)
         self.n_done = 0
 
     def _groups(self, is_pretrained: bool) -> list[dict[str, Any]]:
@@ -73,7 +81,7 @@ class TrainState:
             decay = self.plan.weight_decay if parameter.ndim > 1 else 0.0
             groups.setdefault((peak, decay), []).append(parameter)
         return [
-            {"params": parameters, "peak": peak, "weight_decay": decay}
+            {"params": parameters, "lr": peak, "weight_decay": decay}
             for (peak, decay), parameters in groups.items()
         ]
 
@@ -107,10 +115,9 @@ class TrainState:
 
     @torch.no_grad()
     def _update(self) -> None:
-        for group in self._optimiser.param_groups:
-            group["lr"] = group["peak"] * one_cycle(self.n_done / self._n_steps)
         self._scaler.step(self._optimiser)
         self._scaler.update()
+        self._scheduler.step()
         self._optimiser.zero_grad()
         # Until the decay reaches its setting, the average spans the last tenth of the steps.
         decay = min(self.plan.ema_decay, self.n_done / (self.n_done + 9))
@@ -131,11 +138,14 @@ class TrainState:
         return state | {"scaler": self._scaler.state_dict(), "n_done": self.n_done}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        # The groups follow from the config, and not every checkpoint's have the scheduler's keys.
+        state["optimiser"]["param_groups"] = self._optimiser.state_dict()["param_groups"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         self.n_done = state["n_done"]
+        self._scheduler = one_cycle(self._optimiser, self._n_steps, self.n_done)
         for parameter, moments in self._optimiser.state.items():
             # The fused optimiser needs its moments laid out in memory as the parameter is.
             for name in ("exp_avg", "exp_avg_sq"):

@@ -1,3 +1,4 @@
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -68,9 +69,10 @@ def test_a_loss_that_is_not_finite_stops_every_worker(two_workers):
 
 
 def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
-    monkeypatch.setattr(
-        "raymiml.coasl.train_state.one_cycle", lambda done: 1 if done < 0.9 else np.inf
-    )
+    def infinite_in_the_last_step(scheduler):
+        return [1e-3 if scheduler.last_epoch < 11 else np.inf] * len(scheduler.base_lrs)
+
+    monkeypatch.setattr(torch.optim.lr_scheduler.OneCycleLR, "get_lr", infinite_in_the_last_step)
     monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
     reports = []
     with pytest.raises(RunError, match="in epoch 3"):
@@ -96,6 +98,16 @@ def test_going_on_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatc
         ]
     with pytest.raises(ValueError, match="checkpoint is damaged"):
         train(lesson, checkpoints[0][:-100])
+
+
+def test_a_checkpoint_without_the_schedulers_keys_resumes():
+    lesson, reports = inputs_for(), []
+    whole = train(lesson, report=reports.append)
+    state = torch.load(io.BytesIO(next(r.checkpoint for r in reports if r.checkpoint)))
+    for group in state["learner"]["optimiser"]["param_groups"]:
+        del group["initial_lr"], group["max_lr"], group["min_lr"]
+    torch.save(state, content := io.BytesIO())
+    assert_close(train(lesson, content.getvalue()).last, whole.last)
 
 
 def test_loader_processes_do_not_change_the_pictures(tmp_path):

@@ -68,16 +68,20 @@ def test_a_step_reads_nothing_back_and_runs_each_peer_once(selection):
     assert passes == list(learner.peers.peers)
 
 
-def test_the_schedule_is_torchs_one_cycle():
-    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, 1, total_steps=1000, pct_start=0.2, cycle_momentum=False
-    )
-    theirs = []
-    for _ in range(999):
-        theirs += schedule.get_last_lr()
+@pytest.mark.parametrize("n_steps", [1, 2, 3, 5, 12, 1000])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_the_learning_rate_is_a_half_cosine_up_for_a_fifth_and_one_down(n_steps, resumes):
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=3)
+    scheduler, rates = train_state.one_cycle(optimiser, n_steps), []
+    for step in range(1, n_steps + 1):
+        rates.append(optimiser.param_groups[0]["lr"])
         optimiser.step()
-        schedule.step()
-    np.testing.assert_allclose(
-        [train_state.one_cycle(n / 1000) for n in range(999)], theirs, atol=0.01
-    )
+        scheduler.step()
+        if resumes:
+            optimiser = torch.optim.SGD([torch.zeros(1)], lr=3)
+            train_state.one_cycle(optimiser, n_steps)
+            scheduler = train_state.one_cycle(optimiser, n_steps, step)
+    progress = np.arange(n_steps) / n_steps
+    rising = 1 - 0.96 * (1 + np.cos(np.pi * progress / 0.2)) / 2
+    falling = (1 + np.cos(np.pi * (progress - 0.2) / 0.8)) / 2
+    np.testing.assert_allclose(rates, 3 * np.where(progress < 0.2, rising, falling), 0, 1e-14)
