@@ -7,6 +7,7 @@ import torch
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
@@ -121,7 +122,7 @@ class TrainState:
         self._optimiser.zero_grad()
         # Until the decay reaches its setting, the average spans the last tenth of the steps.
         decay = min(self.plan.ema_decay, self.n_done / (self.n_done + 9))
-        torch._foreach_lerp_(self._pairs[0], self._pairs[1], 1 - decay)
+        get_ema_multi_avg_fn(decay)(*self._pairs, self.n_done)
         self.n_done += 1
 
     def _parts(self) -> dict[str, Any]:
