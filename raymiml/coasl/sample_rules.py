@@ -10,8 +10,9 @@ class SmallLossSamples(ForgetRateRule):
     """Lines 5 to 7 of the paper's Algorithm 1. The share that is kept falls as epochs pass."""
 
     def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
-        n_kept = max(1, round((1 - self.forget_rate) * len(batch.rows)))
-        return _whole(_ranks(batch.losses.sum(dim=2)) < n_kept, batch)
+        n_samples = (~batch.targets.isnan()).any(dim=1).sum().double()
+        n_kept = ((1 - self.forget_rate) * n_samples).round().clamp(min=1)
+        return _whole(_ranks(_sample_losses(batch)) < n_kept, batch)
 
 
 class CoTeachingPlus(SmallLossSamples):
@@ -21,7 +22,7 @@ class CoTeachingPlus(SmallLossSamples):
         if self.ramp < 1:
             return super().pick(batch, scores)
         disputed = _disputed(batch)
-        losses = torch.where(disputed, batch.losses.sum(dim=2), torch.inf)
+        losses = torch.where(disputed, _sample_losses(batch), torch.inf)
         return _whole(_ranks(losses) < ((1 - self.forget_rate) * disputed.sum()).round(), batch)
 
 
@@ -30,6 +31,12 @@ class Decoupling(SelectionRule):
 
     def choose(self, batch: PeerOutputs) -> Tensor:
         return _whole(_disputed(batch), batch) if self.ramp == 1 else super().choose(batch)
+
+
+def _sample_losses(batch: PeerOutputs) -> Tensor:
+    """Return each sample's loss per checked entry, times the number of labels: (n_peers, B)."""
+    checked_fraction = (~batch.targets.isnan()).sum(dim=1) / batch.targets.shape[1]
+    return torch.where(checked_fraction > 0, batch.losses.sum(dim=2) / checked_fraction, torch.inf)
 
 
 def _disputed(batch: PeerOutputs) -> Tensor:

@@ -19,7 +19,7 @@ def choices(selection, Y, logits, epoch=1, **changes):
     for number in range(epoch + 1):
         rule.begin_epoch(number)
         chosen = rule.choose(
-            PeerOutputs(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid()))
+            PeerOutputs(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid()).nan_to_num())
         )
     return chosen.numpy()
 
@@ -55,6 +55,21 @@ def test_decoupling_and_coteaching_plus_learn_where_the_peers_disagree():
     assert choices("decoupling", Y, logits, ramp_epochs=2).all()
     kept = choices("coteaching_plus", Y, logits, forget_rate=0.5)[..., 0]
     assert kept.tolist() == [[0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("selection", ["sample", "coteaching_plus"])
+def test_samples_rank_by_their_loss_per_checked_entry(selection):
+    """The second sample has the smaller summed loss, but only because most of it is unchecked."""
+    Y = np.array([[1, 1, 1, 1], [1, np.nan, np.nan, np.nan]])
+    logits = np.array([[[0.1, 2, 2, 2], [0.1, 0, 0, 0]], [[-0.1, 2, 2, 2], [-0.1, 0, 0, 0]]])
+    assert choices(selection, Y, logits, forget_rate=0.5)[..., 0].tolist() == [[1, 0]] * 2
+
+
+def test_samples_with_no_checked_entry_are_neither_kept_nor_counted():
+    Y = np.array([[np.nan], [np.nan], [1], [1], [1], [1]])
+    logits = np.tile(np.arange(6.0)[:, None], (2, 1, 1))
+    kept = choices("sample", Y, logits, forget_rate=0.5)[..., 0]
+    assert kept.tolist() == [[0, 0, 0, 0, 1, 1]] * 2
 
 
 @pytest.mark.parametrize(("kind", "rate"), [("weak", 0), ("weak", 0.5), ("missing", 0.4)])
