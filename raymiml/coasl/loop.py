@@ -37,7 +37,7 @@ def train(
     saved: bytes | None = None,
     save: bool = False,
 ) -> TrainingResult:
-    """Train from the start, or from the checkpoint `saved`. Only the first worker reports.
+    """Train from the start, or from the checkpoint `saved`. Every worker reports.
 
     save: whether reports carry checkpoints.
     """
@@ -58,7 +58,7 @@ class _Worker:
     ) -> None:
         self._lesson, self._plan, self._device = lesson, lesson.config, seat.device
         self._team = DataParallelGroup.current()
-        self._report: ProgressCallback = report if self._team.rank == 0 else lambda _: None
+        self._report = report
         self._learner = TrainState(lesson, self._team, seat.device)
         self._feed = make_loader(lesson.train.X, lesson.config, seat)
         if lesson.validation:

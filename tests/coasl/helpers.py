@@ -42,13 +42,14 @@ def assert_close(first, second, tolerance=0.0):
 def _member(rank, size, lessons, folder, backend, device):
     torch.set_num_threads(1)
     dist.init_process_group(backend, f"file://{folder}/meeting", rank=rank, world_size=size)
-    results = {}
+    results, reports = {}, {name: [] for name in lessons}
     for name, lesson in lessons.items():
         try:
-            results[name] = train(lesson, device=device)
+            results[name] = train(lesson, report=reports[name].append, device=device)
         except RuntimeError as error:
             results[name] = error
     (folder / str(rank)).write_bytes(pickle.dumps(results))
+    (folder / f"reports-{rank}").write_bytes(pickle.dumps(reports))
     dist.destroy_process_group()
 
 

@@ -1,4 +1,5 @@
 import io
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -45,21 +46,33 @@ def two_workers(tmp_path_factory):
         "diverges": inputs_for(learning_rate=1e30),
         "odd batches": inputs_for(batch_size=15),
         "lopsided": lopsided(),
+        "52 steps": inputs_for(batch_size=4, n_epochs=4),
         "bags": inputs_for(separable_bags(49), selection="entry", learning_rate=1e-3),
         "estimated rate": inputs_for(noisy_vectors(), **ESTIMATING),
     }
-    return lessons, in_group(2, lessons, tmp_path_factory.mktemp("group"))
+    folder = tmp_path_factory.mktemp("group")
+    return lessons, in_group(2, lessons, folder), folder
 
 
 @pytest.mark.parametrize("name", [*RULES, "odd batches", "lopsided", "bags", "estimated rate"])
 def test_two_workers_give_the_weights_of_one(two_workers, name):
     """The 49 samples leave a last batch of one, or with batches of 15 one of four."""
-    lessons, ranks = two_workers
+    lessons, ranks, _ = two_workers
     alone = train(lessons[name])
     assert_close(ranks[0][name].last, ranks[1][name].last)
     assert_close(ranks[0][name].last, alone.last, 1e-5)
     for ours, expected in zip(ranks[0][name].history, alone.history, strict=True):
         assert ours | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=1e-4)
+
+
+def test_every_rank_reports_equally_often_and_only_rank_0_with_checkpoints(two_workers):
+    folder = two_workers[2]
+    first, second = (pickle.loads((folder / f"reports-{rank}").read_bytes()) for rank in (0, 1))
+    assert [report.step for report in second["52 steps"]] == [0, 13, 26, 39, 50, 52]
+    assert first["52 steps"][-1].checkpoint
+    for name, reports in second.items():
+        assert [report.step for report in reports] == [report.step for report in first[name]]
+        assert not any(report.checkpoint for report in reports)
 
 
 def test_a_loss_that_is_not_finite_stops_every_worker(two_workers):
