@@ -1,4 +1,4 @@
-"""The two SVM stages of `recipe="paper"` on 60% of a set shaped like the paper's IGD."""
+"""Time the two SVM stages of `recipe="paper"` on 60% of a set shaped like the paper's IGD."""
 
 import warnings
 from typing import Any
@@ -26,17 +26,20 @@ SETTINGS: dict[str, Any] = {
 
 
 def loop_seconds(model: PaperModel, data: LabeledData, n_sampled: int) -> float:
-    """An ordinary fit per column and a prediction of the training bags, then a fit per label."""
+    """Estimate the time of a loop of ordinary SVCs from `n_sampled` fits of each stage.
+
+    That is a fit per column and a prediction of the training bags, then a fit per label.
+    """
     rng, vectors = np.random.default_rng(0), fisher_vectors(model.mixture, data.X)
     targets = coding.column_targets(data.Y, model.ensemble.subtasks)
     soft = model.ensemble.soft_labels(vectors)
     with measured() as base:
         for target in rng.choice(targets, n_sampled, replace=False):
             SVC(C=10, gamma=0.5).fit(vectors[target != 0], target[target != 0]).predict(vectors)
-    with measured() as last:
+    with measured() as thresholds:
         for y in rng.choice(data.Y.T, n_sampled, replace=False):
             SVC().fit(soft, y)
-    return float(base.seconds * len(targets) + last.seconds * data.Y.shape[1]) / n_sampled
+    return float(base.seconds * len(targets) + thresholds.seconds * data.Y.shape[1]) / n_sampled
 
 
 @click.command(help=__doc__)
@@ -57,8 +60,8 @@ def main(sampled: int) -> None:
     output.print_header(["", "SVM stages", "Times as fast as the loop", "Seconds per stage"])
     output.print_row(["Loop of SVCs", f"{loop:.0f} s", 1, ""])
     for n_workers, cost in costs.items():
-        own = cost.stages["Base SVMs"] + cost.stages["Threshold SVMs"]
-        row = f"{own:.1f} s", f"{loop / own:.0f}", cost.stage_times
+        seconds = cost.stages["Base SVMs"] + cost.stages["Threshold SVMs"]
+        row = f"{seconds:.1f} s", f"{loop / seconds:.0f}", cost.stage_times
         output.print_row([f"Ray workers: {n_workers}", *row])
 
 

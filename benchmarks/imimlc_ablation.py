@@ -1,4 +1,4 @@
-"""What each part of `recipe="auto"` adds: the change in test scores when it is left out."""
+"""Measure what each part of `recipe="auto"` adds: the change in test scores without it."""
 
 import warnings
 from collections import defaultdict
@@ -20,64 +20,70 @@ from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.featurizer import BagFeatures
 from raymiml.imimlc.ragged import RaggedBags
 
-SHOWN = ("auc_macro", "f1_micro", "hamming_loss")
-_EVIDENCE_OF = {
-    "Coded ensemble": ("own", "agreement"),
+METRICS = ("auc_macro", "f1_micro", "hamming_loss")
+_META_FEATURES_OF = {
+    "Coded ensemble": ("coded", "soft_label"),
     "One-vs-rest block": ("one_vs_rest",),
     "Best-match kernel": ("best_match",),
-    "Instance models": ("instances_1", "instances_2", "chance"),
-    "Second instance model": ("instances_2", "chance"),
+    "Instance models": ("logit_1", "logit_2", "proba"),
+    "Second instance model": ("logit_2", "proba"),
 }
 
 
-class Variants:
+class Ablations:
+    """Yields the test metrics of the full recipe, named "", and then without each part."""
+
     def __init__(self, train: LabeledData, test: LabeledData, seed: int) -> None:
-        self._plan = IMIMLCConfig.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
-        self._train, self._folds = recipes.taught(train, seed)
+        self._config = IMIMLCConfig.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
+        self._train, self._folds = recipes.assign_folds(train, seed)
         self._test = test
 
     def __iter__(self) -> Iterator[tuple[str, metrics.Scores]]:
-        groundwork = recipes.groundwork_for(self._train, self._plan, SerialExecutor())
-        evidence = self._evidence(groundwork, self._folds)
-        yield "", self._scores(*evidence)
-        plain = recipes.groundwork_for(
-            self._train, self._plan, SerialExecutor(), views=["standard"]
+        features = recipes.featurize(self._train, self._config, SerialExecutor())
+        meta_features = self._meta_features(features, self._folds)
+        yield "", self._scores(*meta_features)
+        standardised = recipes.featurize(
+            self._train, self._config, SerialExecutor(), scalers=["standard"]
         )
-        yield "Choice of scaling", self._scores(*self._evidence(plain, self._folds))
-        for name, columns in _EVIDENCE_OF.items():
-            kept = [column not in columns for column in auto.EVIDENCE]
-            yield name, self._scores(*(part[..., kept] for part in evidence))
-        in_sample = self._evidence(groundwork, np.full(len(self._train), -1))
+        yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
+        for name, columns in _META_FEATURES_OF.items():
+            kept = [column not in columns for column in auto.META_FEATURES]
+            yield name, self._scores(*(part[..., kept] for part in meta_features))
+        in_sample = self._meta_features(features, np.full(len(self._train), -1))
         yield "Out-of-fold SVM scores", self._scores(*in_sample)
-        with patch.object(stacking, "_in_context", lambda features, *_: features):
-            yield "Label frequency and other labels", self._scores(*evidence)
-        yield "Threshold SVMs", self._scores(*evidence, corrects=False)
+        with patch.object(stacking, "_add_context", lambda features, *_: features):
+            yield "Label frequency and other labels", self._scores(*meta_features)
+        yield "Threshold SVMs", self._scores(*meta_features, use_threshold_svms=False)
 
-    def _evidence(self, groundwork: BagFeatures, folds: np.ndarray) -> tuple[Any, Any]:
-        plan = self._plan
-        blended = recipes.blend_for(groundwork, plan.kernel_gamma)
-        witnesses, evidence = auto.fit_base_learners(
-            groundwork,
-            blended,
+    def _meta_features(self, features: BagFeatures, folds: np.ndarray) -> tuple[Any, Any]:
+        """Fit the base learners, and return the training and the test bags' meta-features."""
+        config = self._config
+        combined = recipes.combine_kernels(features, config.kernel_gamma)
+        learners, meta_features = auto.fit_base_learners(
+            features,
+            combined,
             self._train.Y,
             folds,
-            plan.subtasks,
-            plan.base_cost,
+            config.subtasks,
+            config.base_cost,
             SerialExecutor(),
         )
-        return evidence, witnesses.evidence(RaggedBags.of(self._test.X))
+        return meta_features, learners.meta_features(RaggedBags.of(self._test.X))
 
-    def _scores(self, seen: np.ndarray, held: np.ndarray, corrects: bool = True) -> metrics.Scores:
-        Y, pooled = self._train.Y, stacking.fit_meta_classifier(seen, self._train.Y)
-        logits, scores = pooled(seen)[0], pooled(held)[0]
-        if corrects:
-            cost = self._plan.threshold_cost
-            corrector, logits = stacking.fit_threshold_svms(
-                *pooled(seen), Y, self._folds, cost, SerialExecutor()
+    def _scores(
+        self, train: np.ndarray, test: np.ndarray, use_threshold_svms: bool = True
+    ) -> metrics.Scores:
+        """Fit the last stage on the training meta-features, and compute the test metrics."""
+        Y, meta_classifier = self._train.Y, stacking.fit_meta_classifier(train, self._train.Y)
+        logits, scores = meta_classifier(train)[0], meta_classifier(test)[0]
+        if use_threshold_svms:
+            cost = self._config.threshold_cost
+            threshold_svms, logits = stacking.fit_threshold_svms(
+                *meta_classifier(train), Y, self._folds, cost, SerialExecutor()
             )
-            scores = corrector(*pooled(held))
-        verdict = recipes.fit_decision_rule(logits, Y, "f1_micro")
-        predicted = verdict.decide(scores - verdict.thresholds, np.ones(len(scores), dtype=bool))
+            scores = threshold_svms(*meta_classifier(test))
+        rule = recipes.fit_decision_rule(logits, Y, "f1_micro")
+        predicted = rule.decide(scores - rule.thresholds, np.ones(len(scores), dtype=bool))
         return metrics.overall(self._test.Y, scores, predicted)
 
 
@@ -89,17 +95,17 @@ def main(data: Path, splits: int, first_seed: int) -> None:
     warnings.simplefilter("ignore", DataWarning)
     results: dict[str, list[list[float]]] = defaultdict(list)
     for name in protocol.SETS:
-        whole = protocol.load(data, name)
+        dataset = protocol.load(data, name)
         for seed in range(first_seed, first_seed + splits):
-            for part, scores in Variants(*protocol.fit_and_test(whole, seed, 0.8), seed):
-                results[part].append([scores[key] or 0 for key in SHOWN])
+            for part, scores in Ablations(*protocol.fit_and_test(dataset, seed, 0.8), seed):
+                results[part].append([scores[key] or 0 for key in METRICS])
     output.print_machine("scikit-learn")
-    output.print_header(["Left out", *SHOWN, "Set whose AUC falls most"])
+    output.print_header(["Left out", *METRICS, "Set whose AUC falls worst"])
     full = np.array(results.pop(""))
     for part, rows in results.items():
         by_set = (np.array(rows) - full).reshape(len(protocol.SETS), splits, -1).mean(axis=1)
-        most = f"{list(protocol.SETS)[by_set[:, 0].argmin()]}, {by_set[:, 0].min():+.4f}"
-        output.print_row([part, *(f"{change:+.4f}" for change in by_set.mean(axis=0)), most])
+        worst = f"{list(protocol.SETS)[by_set[:, 0].argmin()]}, {by_set[:, 0].min():+.4f}"
+        output.print_row([part, *(f"{change:+.4f}" for change in by_set.mean(axis=0)), worst])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""IMIMLC's paper recipe with an ordinary `SVC` per column and per label, as a yardstick."""
+"""IMIMLC's paper recipe with an ordinary `SVC` per column and per label, as a reference."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from raymiml.imimlc import coding, fisher
 
 
 class PlainIMIMLC:
-    """With the same seed it draws the same subtasks and mixture as `IMIMLC`."""
+    """IMIMLC as a loop of `SVC`s. With the same seed it draws `IMIMLC`'s subtasks and mixture."""
 
     def __init__(self, k: int, d: int, n_components: int, seed: int) -> None:
         self.k, self.d, self.n_components, self.seed = k, d, n_components, seed
@@ -20,18 +20,19 @@ class PlainIMIMLC:
         self.code = coding.code_matrix(subtasks, Y.shape[1])
         self.mixture = fisher.fit_mixture(bags, self.n_components, seed)
         vectors = fisher.fisher_vectors(self.mixture, bags)
-        self.base = [
+        self.base_svms = [
             SVC(C=10, gamma=0.5).fit(vectors[target != 0], target[target != 0])
             for target in coding.column_targets(Y, subtasks)
         ]
         soft = self._soft_labels(vectors)
-        self.deciders = [SVC(C=1, gamma="scale").fit(soft, column) for column in Y.T]
+        self.threshold_svms = [SVC(C=1, gamma="scale").fit(soft, column) for column in Y.T]
         return self
 
     def decision_function(self, bags: Sequence[np.ndarray]) -> np.ndarray:
         soft = self._soft_labels(fisher.fisher_vectors(self.mixture, bags))
-        return np.column_stack([svm.decision_function(soft) for svm in self.deciders])
+        return np.column_stack([svm.decision_function(soft) for svm in self.threshold_svms])
 
     def _soft_labels(self, vectors: np.ndarray) -> np.ndarray:
-        signs = np.column_stack([svm.predict(vectors) for svm in self.base])
+        """Decode the base SVMs' predictions by equations 2 and 3."""
+        signs = np.column_stack([svm.predict(vectors) for svm in self.base_svms])
         return coding.soft_labels(signs, self.code)

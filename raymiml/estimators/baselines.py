@@ -132,7 +132,7 @@ class MIMLSVM(OnVectors):
 
         def scaled(others: Bags) -> Bags:
             stacked = RaggedBags.of(others)
-            return stacked.holding(scaler.transform(stacked.values)).bags()
+            return stacked.with_values(scaler.transform(stacked.values)).bags()
 
         bags = scaled(bags)
         distances, rng = hausdorff(bags, bags), np.random.default_rng(self.random_state)

@@ -1,1 +1,19 @@
-"""The mathematics of IMIMLC (Zhang, Luo, Liu and Hou, ACM MM 2024), in NumPy."""
+"""The mathematics of IMIMLC (Zhang, Luo, Liu and Hou, ACM MM 2024), in NumPy.
+
+Where the paper's equations are:
+
+    1        Fisher vector             `fisher.whitened_gradients`, `fisher.fisher_vectors`
+    2        Valid Hamming distance    `coding.soft_labels`, with Z from `coding.code_matrix`
+    3        Soft labels               `coding.soft_labels`
+    4        Threshold SVM, primal     `paper.fit_threshold_svms`
+    5, 6     Its Lagrangian and dual   `svm.solve_dual`
+    7        Its weight vector         `svm.DualCoefficients.margins`
+    8        Adaptive threshold        the SVM's intercept, from `svm.solve_dual`
+
+A fit starts in `recipes`. `paper` is the published method, `auto` is the default, which extends
+it, and `low_rank` fits either on large data.
+
+In shapes, n counts bags, N instances, D features, L labels (the paper's C), G mixture components,
+M landmarks and R Nystroem features. There are d subtasks of k labels. `Y` is (n, L), of 1, 0 and
+NaN for an unchecked entry.
+"""

@@ -1,6 +1,6 @@
-"""`recipe="auto"`: the paper's three stages, each with more to work with."""
+"""The model of `recipe="auto"`: base learners, a stacked meta-classifier and threshold SVMs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,173 +9,169 @@ from scipy.special import expit
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import stage
-from raymiml.imimlc import coding, kernels
+from raymiml.imimlc import coding
 from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
-from raymiml.imimlc.fisher import Mixture
-from raymiml.imimlc.kernels import Blend
-from raymiml.imimlc.ragged import RaggedBags, spans
-from raymiml.imimlc.stacking import (
-    MetaClassifier,
-    ThresholdSVMs,
-    fit_meta_classifier,
-    fit_threshold_svms,
-)
-from raymiml.imimlc.svm import Duals, SVMProblem, fit_svms, signed_targets
+from raymiml.imimlc.fisher import DiagonalGMM
+from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
+from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
+from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
+from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
 from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
-EVIDENCE = ("own", "agreement", "one_vs_rest", "best_match", "instances_1", "instances_2", "chance")
-# The logit of each label for a bag without instances.
-NOTHING_THERE = -30.0
+META_FEATURES = ("coded", "soft_label", "one_vs_rest", "best_match", "logit_1", "logit_2", "proba")
+EMPTY_BAG_LOGIT = -30.0
 
 
 @dataclass(frozen=True)
 class BaseLearners:
-    """Stages 1 and 2. `coded` holds the k*d columns and then a one-vs-rest column per label on the
-    first kernel, and `matched` a one-vs-rest column per label on the second."""
+    """The instance models and base SVMs whose scores the meta-classifier stacks: stages 1 and 2.
 
-    observer: BagFeaturizer
+    support: each embedding of the bags that the kernels are computed against.
+    mean_svms: on the mean kernel, the k*d coded columns and then a one-vs-rest column per label.
+    match_svms: on the best-match kernel, a one-vs-rest column per label.
+    """
+
+    featurizer: BagFeaturizer
     support: list[np.ndarray]
-    blend: Blend
+    combination: KernelCombination
     subtasks: np.ndarray
-    coded: Duals
-    matched: Duals
+    mean_svms: DualCoefficients
+    match_svms: DualCoefficients
 
     @cached_property
     def _support64(self) -> list[np.ndarray]:
         return [vectors.astype(np.float64) for vectors in self.support]
 
-    def evidence(self, bags: RaggedBags) -> np.ndarray:
-        described, logits = self.observer.observe(bags)
-        first, second = self.blend.kernels(kernels.pairwise(described, self._support64))
-        return self.weighed(self.coded.margins(first), self.matched.margins(second), logits)
+    def meta_features(self, bags: RaggedBags) -> np.ndarray:
+        """Score bags with every base learner, in the form that `stack_scores` gives."""
+        embeddings, logits = self.featurizer.transform(bags)
+        mean, match = self.combination.kernels(distances_per_embedding(embeddings, self._support64))
+        return self.stack_scores(
+            [self.mean_svms.margins(mean), self.match_svms.margins(match)], logits
+        )
 
-    def weighed(self, coded: np.ndarray, matched: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """(n, L, F) in the order of `EVIDENCE`, from margins. Agreement is the paper's soft label;
-        `own` is the mean margin of the columns in which the label is +1."""
+    def stack_scores(self, margins: list[np.ndarray], logits: np.ndarray) -> np.ndarray:
+        """Stack the base learners' scores as input to the meta-classifier.
+
+        `margins` are those of `mean_svms` and `match_svms`, and `logits` the instance models'.
+        The result is (n, L, len(META_FEATURES)):
+
+        coded: the mean margin of the coded columns in which the label is +1.
+        soft_label: the paper's soft label (equations 2 and 3).
+        one_vs_rest, best_match: the label's one-vs-rest margin on each kernel.
+        logit_1, logit_2, proba: each instance model's bag logit, and their mean probability.
+        """
         code = coding.code_matrix(self.subtasks, logits.shape[1])
-        columns, one_vs_rest = np.split(coded, [code.shape[1]], axis=1)
-        own = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
-        agreement, chance = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
-        return np.dstack([own, agreement, one_vs_rest, matched, np.minimum(logits, 20), chance])
+        columns, one_vs_rest = np.split(margins[0], [code.shape[1]], axis=1)
+        coded = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
+        soft, proba = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
+        return np.dstack([coded, soft, one_vs_rest, margins[1], np.minimum(logits, 20), proba])
+
+
+def base_targets(Y: np.ndarray, subtasks: np.ndarray) -> list[np.ndarray]:
+    """Build the (columns, n) targets of `BaseLearners.mean_svms` and of `match_svms`."""
+    return [np.vstack([coding.column_targets(Y, subtasks), signed_targets(Y)]), signed_targets(Y)]
 
 
 def fit_base_learners(
-    groundwork: BagFeatures,
-    blended: tuple[Blend, np.ndarray],
+    features: BagFeatures,
+    combined: tuple[KernelCombination, list[np.ndarray]],
     Y: np.ndarray,
     folds: np.ndarray,
     subtasks: np.ndarray,
     cost: float,
     executor: Executor,
 ) -> tuple[BaseLearners, np.ndarray]:
-    """The witnesses, and their evidence on the training bags from SVMs that did not see them."""
-    blend, (first, second) = blended
-    one_vs_rest = signed_targets(Y)
-    coded = np.vstack([coding.column_targets(Y, subtasks), one_vs_rest])
-    held = [folds == fold for fold in np.unique(folds[folds >= 0])]
-    n_fits = (len(held) + 1) * (len(coded) + len(one_vs_rest))
+    """Fit the base SVMs, and return the learners with the out-of-fold meta-features.
 
-    with stage("Base SVMs", total=n_fits) as progress:
-
-        def fit(kernel: np.ndarray, targets: np.ndarray) -> tuple[Duals, np.ndarray]:
-            by_fold = np.vstack([targets, *(targets * ~rows for rows in held)])
+    `combined` is the result of `kernels.fit_combination`. If no bag is in a fold (all are -1), the
+    SVMs' scores are in-sample.
+    """
+    (combination, kernels), all_targets = combined, base_targets(Y, subtasks)
+    held_out = [folds == fold for fold in np.unique(folds[folds >= 0])]
+    svms, margins = [], []
+    with stage("Base SVMs", total=(len(held_out) + 1) * sum(map(len, all_targets))) as progress:
+        for kernel, targets in zip(kernels, all_targets, strict=True):
+            by_fold = np.vstack([targets, *(targets * ~rows for rows in held_out)])
             duals = fit_svms(SVMProblem(kernel, by_fold, cost), executor, progress)
-            whole, *rest = (
-                duals.of_columns(block) for block in batch_slices(len(by_fold), len(targets))
-            )
-            margins = np.zeros((len(Y), len(targets))) if rest else whole.margins(kernel)
-            for rows, part in zip(held, rest, strict=True):
-                margins[rows] = part.margins(kernel[rows])
-            return whole, margins
-
-        fits = fit(first, coded), fit(second, one_vs_rest)
-    duals, margins = [fit[0] for fit in fits], [fit[1] for fit in fits]
-    witnesses = BaseLearners(groundwork.observer, groundwork.described, blend, subtasks, *duals)
-    return witnesses, witnesses.weighed(margins[0], margins[1], groundwork.logits)
+            full, *per_fold = map(duals.select_columns, batch_slices(len(by_fold), len(targets)))
+            svms.append(full)
+            margins.append(np.zeros((len(Y), len(targets))) if per_fold else full.margins(kernel))
+            for rows, fold_svms in zip(held_out, per_fold, strict=True):
+                margins[-1][rows] = fold_svms.margins(kernel[rows])
+    learners = BaseLearners(features.featurizer, features.embeddings, combination, subtasks, *svms)
+    return learners, learners.stack_scores(margins, features.logits)
 
 
 @dataclass(frozen=True)
 class AutoModel:
-    witnesses: BaseLearners
-    pooled: MetaClassifier
-    corrector: ThresholdSVMs
+    """A fitted `recipe="auto"`, whose three parts each take the output of the one before."""
+
+    base_learners: BaseLearners
+    meta_classifier: MetaClassifier
+    threshold_svms: ThresholdSVMs
 
     @property
-    def mixture(self) -> Mixture:
-        return self.witnesses.observer.mixture
+    def mixture(self) -> DiagonalGMM:
+        return self.base_learners.featurizer.mixture
 
     @property
     def subtasks(self) -> np.ndarray:
-        return self.witnesses.subtasks
+        return self.base_learners.subtasks
 
-    def scores(self, bags: Sequence[np.ndarray]) -> np.ndarray:
-        """(n, C) calibrated logits."""
-        scores = np.full((len(bags), len(self.pooled.prior)), NOTHING_THERE)
-        for rows, stacked in _filled_blocks(bags):
-            scores[rows] = self.corrector(*self.pooled(self.witnesses.evidence(stacked)))
+    def scores(self, bags: Bags) -> np.ndarray:
+        """Compute (n, L) calibrated logits. A bag without instances gets `EMPTY_BAG_LOGIT`."""
+        scores = np.full((len(bags), len(self.meta_classifier.prior)), EMPTY_BAG_LOGIT)
+        for rows, batch in _nonempty_batches(bags):
+            meta_features = self.base_learners.meta_features(batch)
+            scores[rows] = self.threshold_svms(*self.meta_classifier(meta_features))
         return scores
 
-    def explain(self, bags: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Per bag, the (n_i, C) probability that each instance shows each label. For a label that
-        the instance models lack, an instance is scored as a bag of one."""
-        observer = self.witnesses.observer
-        explained = [np.empty((0, len(self.pooled.prior)))] * len(bags)
-        for rows, stacked in _filled_blocks(bags):
-            shares = np.empty((len(stacked.values), len(observer.modelled)))
-            if not observer.modelled.all():
-                shares = expit(self.scores(list(stacked.values[:, None])))
-            both = [part.values for part in observer.instance_shares(stacked)]
-            shares[:, observer.modelled] = np.mean(both, axis=0)
-            for row, own in zip(rows, stacked.holding(shares).bags(), strict=True):
-                explained[row] = own
-        return explained
+    def explain(self, bags: Bags) -> list[np.ndarray]:
+        """Compute, per bag, the (n_i, L) probability that each instance has each label.
+
+        For a label that the instance models lack, an instance is scored as a bag of one.
+        """
+        featurizer = self.base_learners.featurizer
+        per_bag = [np.empty((0, len(self.meta_classifier.prior)))] * len(bags)
+        for rows, batch in _nonempty_batches(bags):
+            proba = np.empty((len(batch.values), len(featurizer.is_modelled)))
+            if not featurizer.is_modelled.all():
+                proba = expit(self.scores(list(batch.values[:, None])))
+            proba[:, featurizer.is_modelled] = featurizer.instance_probabilities(batch)
+            for row, bag_proba in zip(rows, batch.with_values(proba).bags(), strict=True):
+                per_bag[row] = bag_proba
+        return per_bag
 
     def to_arrays(self) -> Arrays:
-        witnesses = self.witnesses
+        learners = self.base_learners
         return {
-            **witnesses.observer.to_arrays(),
-            **{f"support.{n}.vectors": vectors for n, vectors in enumerate(witnesses.support)},
-            **add_prefix("blend", witnesses.blend.to_arrays()),
-            "subtasks": witnesses.subtasks,
-            **add_prefix("coded", witnesses.coded.to_arrays()),
-            **add_prefix("matched", witnesses.matched.to_arrays()),
-            **add_prefix("pooled", self.pooled.to_arrays()),
-            **add_prefix("threshold", self.corrector.to_arrays()),
+            **learners.featurizer.to_arrays(),
+            **{f"support.{n}.vectors": vectors for n, vectors in enumerate(learners.support)},
+            **add_prefix("blend", learners.combination.to_arrays()),
+            "subtasks": learners.subtasks,
+            **add_prefix("coded", learners.mean_svms.to_arrays()),
+            **add_prefix("matched", learners.match_svms.to_arrays()),
+            **add_prefix("pooled", self.meta_classifier.to_arrays()),
+            **add_prefix("threshold", self.threshold_svms.to_arrays()),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "AutoModel":
         support = [part["vectors"] for part in numbered_sections(strip_prefix("support", arrays))]
-        duals = (
-            Duals.from_arrays(strip_prefix(n, arrays), len(support[0]))
-            for n in ("coded", "matched")
-        )
-        blend = Blend.from_arrays(strip_prefix("blend", arrays))
+        sections = strip_prefix("coded", arrays), strip_prefix("matched", arrays)
+        svms = [DualCoefficients.from_arrays(section, len(support[0])) for section in sections]
+        featurizer = BagFeaturizer.from_arrays(arrays)
+        combination = KernelCombination.from_arrays(strip_prefix("blend", arrays))
         return cls(
-            BaseLearners(
-                BagFeaturizer.from_arrays(arrays), support, blend, arrays["subtasks"], *duals
-            ),
+            BaseLearners(featurizer, support, combination, arrays["subtasks"], *svms),
             MetaClassifier.from_arrays(strip_prefix("pooled", arrays)),
             ThresholdSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )
 
 
-def fit_last_stage(
-    witnesses: BaseLearners,
-    evidence: np.ndarray,
-    Y: np.ndarray,
-    folds: np.ndarray,
-    cost: float,
-    executor: Executor,
-    landmarks: np.ndarray | None = None,
-) -> tuple[AutoModel, np.ndarray]:
-    """The model, and its out-of-fold logits for the training bags."""
-    pooled = fit_meta_classifier(evidence, Y)
-    corrector, logits = fit_threshold_svms(*pooled(evidence), Y, folds, cost, executor, landmarks)
-    return AutoModel(witnesses, pooled, corrector), logits
-
-
-def _filled_blocks(bags: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, RaggedBags]]:
-    filled = np.flatnonzero([len(bag) for bag in bags])
-    for block in spans([bag for bag in bags if len(bag)]):
-        yield filled[block], RaggedBags.of([bags[row] for row in filled[block]])
+def _nonempty_batches(bags: Bags) -> Iterator[tuple[np.ndarray, RaggedBags]]:
+    """Yield the bags that have instances in batches, each with its row numbers."""
+    rows = np.flatnonzero([len(bag) for bag in bags])
+    for batch in bag_batches([bag for bag in bags if len(bag)]):
+        yield rows[batch], RaggedBags.of([bags[row] for row in rows[batch]])

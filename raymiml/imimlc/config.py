@@ -1,4 +1,4 @@
-"""A fit's settings with every "auto" filled in, and all its randomness drawn."""
+"""Resolve an estimator's settings into the config of one fit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,50 +7,58 @@ import numpy as np
 
 from raymiml.imimlc import coding
 
-_COMPONENTS = (1, 2, 4, 8, 16)
-_DEFAULT_COMPONENTS = (4,)
+_CANDIDATE_SIZES = (1, 2, 4, 8, 16)
+_DEFAULT_SIZES = (4,)
 _SUBTASKS_PER_LABEL = {"auto": 2, "paper": 4}
 _THRESHOLD_COST = {"auto": 3.0, "paper": 1.0}
 
 
-def resolve_settings(chosen: dict[str, Any], n_labels: int) -> dict[str, Any]:
-    """With k and d capped. `n_components` is left as it is."""
-    usual: dict[str, Any] = {
-        "n_subtasks": _SUBTASKS_PER_LABEL[chosen["recipe"]] * n_labels,
-        "threshold_cost": _THRESHOLD_COST[chosen["recipe"]],
+def resolve_settings(settings: dict[str, Any], n_labels: int) -> dict[str, Any]:
+    """Fill in the "auto" values, and bring k and d to what the labels allow.
+
+    `n_components` is left as it is.
+    """
+    defaults: dict[str, Any] = {
+        "n_subtasks": _SUBTASKS_PER_LABEL[settings["recipe"]] * n_labels,
+        "threshold_cost": _THRESHOLD_COST[settings["recipe"]],
     }
-    settings = chosen | {name: value for name, value in usual.items() if chosen[name] == "auto"}
-    k, d = coding.feasible_size(n_labels, settings["subset_size"], settings["n_subtasks"])
-    return settings | {"subset_size": k, "n_subtasks": d}
+    resolved = settings | {name: defaults[name] for name in defaults if settings[name] == "auto"}
+    k, d = coding.feasible_size(n_labels, resolved["subset_size"], resolved["n_subtasks"])
+    return resolved | {"subset_size": k, "n_subtasks": d}
 
 
-def mixture_sizes(chosen: dict[str, Any], has_validation: bool) -> tuple[int, ...]:
-    """The sizes to try. Only `recipe="paper"` gains from a choice."""
-    if chosen["n_components"] != "auto":
-        return (chosen["n_components"],)
-    return _COMPONENTS if has_validation and chosen["recipe"] == "paper" else _DEFAULT_COMPONENTS
+def mixture_sizes(settings: dict[str, Any], has_validation: bool) -> tuple[int, ...]:
+    """List the numbers of mixture components to try. Only `recipe="paper"` gains from a choice."""
+    if settings["n_components"] != "auto":
+        return (settings["n_components"],)
+    return _CANDIDATE_SIZES if has_validation and settings["recipe"] == "paper" else _DEFAULT_SIZES
 
 
 @dataclass(frozen=True)
 class IMIMLCConfig:
+    """One fit's settings, with every "auto" filled in and the random subtasks drawn.
+
+    rank: the number of landmarks on the large-data path, or None for the exact path.
+    """
+
     seed: int
     subtasks: np.ndarray
-    sizes: tuple[int, ...]
+    mixture_sizes: tuple[int, ...]
     kernel_gamma: float
     base_cost: float
     threshold_cost: float
-    # The number of landmarks on the large-data path.
     rank: int | None = None
 
     @classmethod
     def of(
-        cls, chosen: dict[str, Any], n_labels: int, has_validation: bool, seed: int
+        cls, settings: dict[str, Any], n_labels: int, has_validation: bool, seed: int
     ) -> "IMIMLCConfig":
-        settings = resolve_settings(chosen, n_labels)
+        """Resolve the settings, and draw the subtasks from `seed`."""
+        settings = resolve_settings(settings, n_labels)
         k, d = settings["subset_size"], settings["n_subtasks"]
         return cls(
             seed,
             coding.draw_subtasks(n_labels, k, d, np.random.default_rng(seed)),
-            mixture_sizes(chosen, has_validation),
+            mixture_sizes(settings, has_validation),
             *(settings[name] for name in ("kernel_gamma", "base_cost", "threshold_cost")),
         )

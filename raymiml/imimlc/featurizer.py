@@ -1,4 +1,9 @@
-"""The part of `recipe="auto"` that k, d, the kernel's width and the costs do not change."""
+"""Stage 1 of `recipe="auto"`: choose the scalers, fit the instance models and embed the bags.
+
+None of it depends on k, d, the kernel's gamma or the costs, so a sweep does it once. There are two
+instance models, on the best scaler and the second best, each with its entry of `_KERNEL_WIDTHS`
+and of `_L2_PENALTIES`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,82 +14,122 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
-from raymiml.imimlc import instance_model, kernels, nystroem
-from raymiml.imimlc.fisher import Mixture, fit_mixture
-from raymiml.imimlc.nystroem import Lens
+from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
+from raymiml.imimlc.instance_model import (
+    InstanceModel,
+    InstanceProblem,
+    bag_logits,
+    fit_fold,
+    precondition,
+)
+from raymiml.imimlc.nystroem import NystroemMap, fit_nystroem
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.scalers import VIEWS
+from raymiml.imimlc.scalers import SCALERS, Scaler, fit_scaler
 from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
 _N_LANDMARKS = 600
-# For the best view and the second best: the kernel's width, and the instance model's L2 penalty.
-_LENSES = ((3, 0.08), (2, 0.04))
-_SAMPLE_INSTANCES = 4000
-_AUDITION_BAGS = 2000
-# The instance models' cost grows with the labels, and the rarest teach them least.
-MAX_MODELLED = 200
-_NOT_MODELLED = -6.0
+_KERNEL_WIDTHS, _L2_PENALTIES = (3, 2), (0.08, 0.04)
+_N_SAMPLED_INSTANCES = 4000
+_N_SELECTION_BAGS, _N_SELECTION_LANDMARKS = 2000, 300
+_SELECTION_WIDTHS = (1, 3)
+_SELECTION_RIDGE = 0.3
+MAX_MODELLED_LABELS = 200
+_UNMODELLED_LOGIT = -6.0
 
 
 @dataclass(frozen=True)
 class BagFeaturizer:
-    """Describes bags. `heads`: per lens, (M + 1, K) weights and a bias of the instance model.
-    `modelled`: (L,) true for its K labels."""
+    """Turns bags into fixed-length embeddings and the instance models' bag logits.
 
-    lenses: list[Lens]
-    heads: list[np.ndarray]
-    mixture: Mixture
-    modelled: np.ndarray
+    The five embeddings are the Fisher vector, and a mean and a best-match embedding per instance
+    model. They are float16 to keep the model file small, and training sees the same rounding.
 
-    def instance_shares(self, bags: RaggedBags) -> list[RaggedBags]:
-        return [self._shares(n, self._likeness(n, bags)) for n in range(len(self.lenses))]
+    is_modelled: (L,) true for the labels that the instance models cover. Those are the commonest
+    `MAX_MODELLED_LABELS`, since the cost grows with the labels and the rarest contribute least.
+    """
 
-    def observe(self, bags: RaggedBags) -> tuple[list[np.ndarray], np.ndarray]:
-        """The bags' descriptions, and the instance models' (n, L, lenses) bag logits."""
-        described = [kernels.through_mixture(self.mixture, self.lenses[0], bags)]
-        logits = np.full((len(bags.sizes), len(self.modelled), len(self.lenses)), _NOT_MODELLED)
-        for number, lens in enumerate(self.lenses):
-            likeness = self._likeness(number, bags)
-            described += kernels.through_lens(lens, likeness)
-            logits[:, self.modelled, number] = instance_model.bag_logits(
-                self._shares(number, likeness)
-            )
-        return described, logits
+    instance_models: list[InstanceModel]
+    mixture: DiagonalGMM
+    is_modelled: np.ndarray
 
-    def _likeness(self, number: int, bags: RaggedBags) -> RaggedBags:
-        return bags.holding(self.lenses[number].likeness(bags.values))
+    def instance_probabilities(self, bags: RaggedBags) -> np.ndarray:
+        """Average the instance models' (N, modelled labels) probabilities."""
+        per_model = [m.probabilities(m.nystroem.similarities(bags)) for m in self.instance_models]
+        return np.asarray(np.mean([proba.values for proba in per_model], axis=0))
 
-    def _shares(self, number: int, likeness: RaggedBags) -> RaggedBags:
-        head = self.heads[number]
-        return likeness.holding(instance_model.shares(likeness.values @ head[:-1] + head[-1]))
+    def transform(self, bags: RaggedBags) -> tuple[list[np.ndarray], np.ndarray]:
+        """Compute the bags' embeddings, and their (n, L, instance models) logits."""
+        models = self.instance_models
+        embeddings = [_fisher_embedding(self.mixture, models[0].nystroem.scaler, bags)]
+        logits = np.full((len(bags.sizes), len(self.is_modelled), len(models)), _UNMODELLED_LOGIT)
+        for index, model in enumerate(models):
+            similarities = model.nystroem.similarities(bags)
+            embeddings += _pooled_embeddings(model.nystroem, similarities)
+            logits[:, self.is_modelled, index] = bag_logits(model.probabilities(similarities))
+        return embeddings, logits
 
     def to_arrays(self) -> Arrays:
-        arrays = {"modelled": self.modelled, **add_prefix("mixture", self.mixture.to_arrays())}
-        for number, (lens, head) in enumerate(zip(self.lenses, self.heads, strict=True)):
-            arrays |= add_prefix(f"lens.{number}", lens.to_arrays() | {"head": head})
+        arrays = {"modelled": self.is_modelled, **add_prefix("mixture", self.mixture.to_arrays())}
+        for index, model in enumerate(self.instance_models):
+            arrays |= add_prefix(
+                f"lens.{index}", model.nystroem.to_arrays() | {"head": model.weights}
+            )
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "BagFeaturizer":
         parts = numbered_sections(strip_prefix("lens", arrays))
-        rest = Mixture.from_arrays(strip_prefix("mixture", arrays)), arrays["modelled"]
-        return cls([Lens.from_arrays(p) for p in parts], [p["head"] for p in parts], *rest)
+        models = [InstanceModel(NystroemMap.from_arrays(part), part["head"]) for part in parts]
+        return cls(
+            models, DiagonalGMM.from_arrays(strip_prefix("mixture", arrays)), arrays["modelled"]
+        )
+
+
+def _fisher_embedding(mixture: DiagonalGMM, scaler: Scaler, bags: RaggedBags) -> np.ndarray:
+    return fisher_vectors(mixture, bags.with_values(scaler(bags.values)).bags()).astype(np.float16)
+
+
+def _pooled_embeddings(nystroem: NystroemMap, similarities: RaggedBags) -> list[np.ndarray]:
+    """Pool each bag into its mean Nystroem features, and its best match to each landmark."""
+    pooled = similarities.means() @ nystroem.basis, similarities.reduce(np.maximum)
+    return [embedding.astype(np.float16) for embedding in pooled]
 
 
 @dataclass(frozen=True)
 class BagFeatures:
-    """`described`: the training bags. `logits`: the instance models' for them, out of fold."""
+    """A fitted featurizer, with the training bags' embeddings and out-of-fold bag logits."""
 
-    observer: BagFeaturizer
-    described: list[np.ndarray]
+    featurizer: BagFeaturizer
+    embeddings: list[np.ndarray]
     logits: np.ndarray
 
 
-def _fit_pair(
-    problems: list[instance_model.InstanceProblem], lens_and_fold: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    number, fold = lens_and_fold
-    return instance_model.fit_instances(problems[number], fold)
+def score_scaler(
+    inputs: tuple[np.ndarray, RaggedBags, np.ndarray, np.ndarray], name: str
+) -> tuple[float, Scaler | None]:
+    """Fit a scaler, and measure the out-of-fold error of ridge regression on mean embeddings.
+
+    Returns the squared error at the best kernel width, and the scaler, or None if it does not suit
+    the data.
+    """
+    instances, bags, Y, folds = inputs
+    scaler = fit_scaler(name, instances)
+    if scaler is None:
+        return np.inf, None
+    checked = ~np.isnan(Y)
+    targets = np.where(checked, Y - (Y == 1).sum(axis=0) / np.maximum(checked.sum(axis=0), 1), 0)
+    errors = dict.fromkeys(_SELECTION_WIDTHS, 0.0)
+    for width in errors:
+        nystroem = fit_nystroem(scaler, instances, _N_SELECTION_LANDMARKS, width)
+        X = nystroem.similarities(bags).means() @ nystroem.basis
+        X -= X.mean(axis=0)
+        X /= np.sqrt(X.var(axis=0).sum()) or 1
+        gram, moments = X.T @ X + _SELECTION_RIDGE * np.eye(X.shape[1]), X.T @ targets
+        for rows in (folds == fold for fold in np.unique(folds)):
+            X_fold, Y_fold = X[rows], targets[rows]
+            weights = np.linalg.solve(gram - X_fold.T @ X_fold, moments - X_fold.T @ Y_fold)
+            errors[width] += float(((X_fold @ weights - Y_fold) ** 2)[checked[rows]].sum())
+    return min(errors.values()), scaler
 
 
 def fit_bag_features(
@@ -94,48 +139,54 @@ def fit_bag_features(
     n_components: int,
     seed: int,
     executor: Executor,
-    views: Sequence[str] = VIEWS,
-    by_fold: bool = True,
+    scalers: Sequence[str] = SCALERS,
+    cross_validate: bool = True,
 ) -> BagFeatures:
-    """Without `by_fold`, the instance models are fitted once, and give no logits."""
+    """Pick the best two of `scalers`, fit the mixture and the instance models, and embed the bags.
+
+    Without `cross_validate`, the instance models are fitted once, and give no out-of-fold logits.
+    """
     rng = np.random.default_rng(seed)
-    samples = [bags.values[rng.permutation(len(bags.values))[:_SAMPLE_INSTANCES]] for _ in _LENSES]
-    with stage("Scaling", total=len(views)) as progress:
-        some = rng.permutation(len(Y)) < _AUDITION_BAGS
-        trial = nystroem.Audition(samples[0], bags[some], Y[some], folds[some])
-        tried = progress.track(executor.map(single_threaded, (nystroem.audition, trial), views))
-        ranked = sorted(zip(tried, views, strict=True), key=lambda pair: pair[0][0])
-        best = [(view, name) for (_, view), name in ranked if view] * 2
-        progress.details["views"] = " and ".join(name for _, name in best[:2])
+    n_instances = len(bags.values)
+    samples = [bags.values[rng.permutation(n_instances)[:_N_SAMPLED_INSTANCES]] for _ in range(2)]
+    with stage("Scaling", total=len(scalers)) as progress:
+        subset = rng.permutation(len(Y)) < _N_SELECTION_BAGS
+        inputs = samples[0], bags[subset], Y[subset], folds[subset]
+        scored = progress.track(executor.map(single_threaded, (score_scaler, inputs), scalers))
+        ranked = sorted(zip(scored, scalers, strict=True), key=lambda pair: pair[0][0])
+        best = ([(scaler, name) for (_, scaler), name in ranked if scaler] * 2)[:2]
+        progress.details["views"] = " and ".join(name for _, name in best)
         with threadpool_limits(1):
-            chosen = [
-                nystroem.fit_lens(view, sample, _N_LANDMARKS, width)
-                for (view, _), sample, (width, _) in zip(best, samples, _LENSES, strict=False)
+            maps = [
+                fit_nystroem(scaler, sample, _N_LANDMARKS, width)
+                for (scaler, _), sample, width in zip(best, samples, _KERNEL_WIDTHS, strict=True)
             ]
 
     with stage("Fisher vectors"), threadpool_limits(1):
-        mixture = fit_mixture([chosen[0].view(samples[0])], n_components, seed)
-        described = [kernels.through_mixture(mixture, chosen[0], bags)]
+        mixture = fit_mixture([maps[0].scaler(samples[0])], n_components, seed)
+        embeddings = [_fisher_embedding(mixture, maps[0].scaler, bags)]
 
-    modelled = np.argsort(np.argsort(-(Y == 1).sum(axis=0), kind="stable")) < MAX_MODELLED
-    all_folds = [*np.unique(folds[(folds >= 0) & by_fold]).tolist(), len(Y)]
-    pairs = list(product(range(len(chosen)), all_folds))
-    problems, backs, heads, logits = [], [], [], np.full((*Y.shape, len(chosen)), _NOT_MODELLED)
-    with stage("Instance models", total=len(pairs)) as progress:
-        for lens, (_, penalty) in zip(chosen, _LENSES, strict=True):
-            likeness = bags.holding(lens.likeness(bags.values))
-            described += kernels.through_lens(lens, likeness)
-            features, penalties, back = instance_model.conditioned(
-                likeness.values @ lens.basis, penalty
+    is_modelled = np.argsort(np.argsort(-(Y == 1).sum(axis=0), kind="stable")) < MAX_MODELLED_LABELS
+    empty_fold = len(Y)
+    all_folds = [*np.unique(folds[(folds >= 0) & cross_validate]).tolist(), empty_fold]
+    tasks = list(product(range(len(maps)), all_folds))
+    problems, preconditioners, models = [], [], []
+    logits = np.full((*Y.shape, len(maps)), _UNMODELLED_LOGIT)
+    with stage("Instance models", total=len(tasks)) as progress:
+        for nystroem, l2 in zip(maps, _L2_PENALTIES, strict=True):
+            similarities = nystroem.similarities(bags)
+            embeddings += _pooled_embeddings(nystroem, similarities)
+            X, penalties, preconditioner = precondition(similarities.values @ nystroem.basis, l2)
+            del similarities
+            problems.append(
+                InstanceProblem(bags.with_values(X), penalties, Y[:, is_modelled], folds)
             )
-            del likeness
-            seen = bags.holding(features)
-            problems.append(instance_model.InstanceProblem(seen, penalties, Y[:, modelled], folds))
-            backs.append(back)
-        fits = progress.track(executor.map(single_threaded, (_fit_pair, problems), pairs))
-        for (number, fold), (weights, held_logits) in zip(pairs, fits, strict=True):
-            logits[..., number][np.ix_(folds == fold, modelled)] = held_logits
-            if fold == all_folds[-1]:
-                plain = backs[number] @ weights
-                heads.append(np.vstack([chosen[number].basis @ plain[:-1], plain[-1]]))
-    return BagFeatures(BagFeaturizer(chosen, heads, mixture, modelled), described, logits)
+            preconditioners.append(preconditioner)
+        fits = progress.track(executor.map(single_threaded, (fit_fold, problems), tasks))
+        for (index, fold), (weights, fold_logits) in zip(tasks, fits, strict=True):
+            logits[..., index][np.ix_(folds == fold, is_modelled)] = fold_logits
+            if fold == empty_fold:
+                nystroem, weights = maps[index], preconditioners[index] @ weights
+                weights = np.vstack([nystroem.basis @ weights[:-1], weights[-1]])
+                models.append(InstanceModel(nystroem, weights))
+    return BagFeatures(BagFeaturizer(models, mixture, is_modelled), embeddings, logits)

@@ -1,43 +1,48 @@
-"""Bags as their distances to a few typical ones, as MIMLSVM and MIMLNN describe them."""
-
-from collections.abc import Sequence
+"""Hausdorff distances between bags, and k-medoids on them, for MIMLSVM and MIMLNN."""
 
 import numpy as np
 
-from raymiml.imimlc.ragged import RaggedBags, spans
-from raymiml.imimlc.svm import closeness
+from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
+from raymiml.imimlc.svm import neg_sq_distances
 
-_MAX_STEPS = 100
+_MAX_ITER = 100
 _SPAN = 2048
 
 
-def hausdorff(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
-    """For each pair of bags, the farthest that an instance of either is from the other bag."""
-    lefts, rights = (
-        [RaggedBags.of(bags[s]) for s in spans(bags, _SPAN)] for bags in (first, second)
-    )
-    return np.block([[_between(left, right) for right in rights] for left in lefts])
+def hausdorff(first: Bags, second: Bags) -> np.ndarray:
+    """Compute the Hausdorff distance for each pair of a bag of `first` and one of `second`.
+
+    That is the farthest that an instance of either is from the other bag.
+    """
+    lefts = [RaggedBags.of(first[rows]) for rows in bag_batches(first, _SPAN)]
+    rights = [RaggedBags.of(second[rows]) for rows in bag_batches(second, _SPAN)]
+    return np.block([[_hausdorff_block(left, right) for right in rights] for left in lefts])
 
 
-def _between(left: RaggedBags, right: RaggedBags) -> np.ndarray:
-    def one_way(A: RaggedBags, B: RaggedBags, near: np.ndarray) -> np.ndarray:
-        return B.holding(A.holding(near).reduce(np.maximum).T).reduce(np.minimum)
+def _hausdorff_block(left: RaggedBags, right: RaggedBags) -> np.ndarray:
+    """Compute the distances between two batches of bags, as the larger of the directed ones."""
 
-    near = closeness(left.values, right.values)
-    worst = np.minimum(one_way(left, right, near).T, one_way(right, left, near.T))
-    return np.asarray(np.sqrt(np.maximum(-worst, 0)))
+    def directed(A: RaggedBags, B: RaggedBags, neg_sq: np.ndarray) -> np.ndarray:
+        return B.with_values(A.with_values(neg_sq).reduce(np.maximum).T).reduce(np.minimum)
+
+    neg_sq = neg_sq_distances(left.values, right.values)
+    farthest = np.minimum(directed(left, right, neg_sq).T, directed(right, left, neg_sq.T))
+    return np.asarray(np.sqrt(np.maximum(-farthest, 0)))
 
 
 def k_medoids(distances: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    """From a random start, each medoid moves to its cluster's most central member."""
+    """Cluster by a distance matrix, and return the rows of the k medoids.
+
+    From a random start, each medoid moves to its cluster's most central member.
+    """
     medoids = rng.choice(len(distances), k, replace=False)
-    for _ in range(_MAX_STEPS):
+    for _ in range(_MAX_ITER):
         cluster_of = distances[:, medoids].argmin(axis=1)
         # A medoid keeps its own cluster even where bags are identical.
         cluster_of[medoids] = range(k)
         clusters = (np.flatnonzero(cluster_of == cluster) for cluster in range(k))
-        moved = np.array([c[distances[np.ix_(c, c)].sum(axis=1).argmin()] for c in clusters])
-        if (moved == medoids).all():
+        updated = np.array([c[distances[np.ix_(c, c)].sum(axis=1).argmin()] for c in clusters])
+        if (updated == medoids).all():
             break
-        medoids = moved
+        medoids = updated
     return medoids

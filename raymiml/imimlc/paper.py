@@ -1,116 +1,157 @@
-"""`recipe="paper"`: the three stages in order."""
+"""The model of `recipe="paper"`: Fisher vectors, the coded ensemble and the threshold SVMs.
 
-from collections.abc import Sequence
+These are stages 1 to 3, and sections 3.1 to 3.3 of the paper. `DEFAULT_SLOPE` turns a score into a
+logit where no held-out bags are there to fit a slope on: a score on the margin reads as 0.88.
+"""
+
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import stage
-from raymiml.imimlc import threshold_svms
+from raymiml.imimlc import coding, svm
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.ensemble import Ensemble, fit_ensemble
-from raymiml.imimlc.fisher import Mixture, fisher_vectors, fit_mixture
-from raymiml.imimlc.svm import KernelSVMs, Solution, closeness, rbf_kernel
+from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
+from raymiml.imimlc.ragged import Bags
+from raymiml.imimlc.svm import KernelSVMs, SVMProblem, SVMSolution, fit_svms, rbf_kernel
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
-# Without held-out bags to fit it on: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0
 
-Bags = Sequence[np.ndarray]
+
+@dataclass(frozen=True)
+class CodedEnsemble:
+    """Stage 2: a base SVM for each of the k*d columns of the code matrix."""
+
+    subtasks: np.ndarray
+    svms: KernelSVMs
+
+    @cached_property
+    def code(self) -> sparse.csr_array:
+        """The code matrix Z. Every label is in some subtask, so the highest gives their number."""
+        return coding.code_matrix(self.subtasks, int(self.subtasks.max()) + 1)
+
+    def soft_labels(self, vectors: np.ndarray) -> np.ndarray:
+        """Classify Fisher vectors, and decode them to (n, L) soft labels by equations 2 and 3."""
+        return coding.soft_labels(self.svms.margins(vectors), self.code)
 
 
 @dataclass(frozen=True)
 class PaperModel:
-    mixture: Mixture
-    ensemble: Ensemble
-    deciders: KernelSVMs
+    """A fitted `recipe="paper"`, with one field for each of the three stages."""
+
+    mixture: DiagonalGMM
+    ensemble: CodedEnsemble
+    threshold_svms: KernelSVMs
 
     @property
     def subtasks(self) -> np.ndarray:
         return self.ensemble.subtasks
 
     def scores(self, bags: Bags) -> np.ndarray:
-        """(n, C) decision values. A bag without instances shows no label, and scores -1."""
-        parts = (bags[block] for block in batch_slices(len(bags), 1024))
-        return np.concatenate([self.scores_of(fisher_vectors(self.mixture, p), p) for p in parts])
+        """Compute the threshold SVMs' (n, L) decision values, as in section 3.4."""
+        batches = (bags[rows] for rows in batch_slices(len(bags), 1024))
+        return np.vstack([self.score_vectors(fisher_vectors(self.mixture, b), b) for b in batches])
 
-    def scores_of(self, vectors: np.ndarray, bags: Bags) -> np.ndarray:
-        scores = self.deciders.margins(self.ensemble.soft_labels(vectors))
-        scores[~_filled(bags)] = -1
+    def score_vectors(self, vectors: np.ndarray, bags: Bags) -> np.ndarray:
+        """Compute `scores` from the bags' Fisher vectors. A bag without instances scores -1."""
+        scores = self.threshold_svms.margins(self.ensemble.soft_labels(vectors))
+        scores[[len(bag) == 0 for bag in bags]] = -1
         return scores
 
     def explain(self, bags: Bags) -> list[np.ndarray]:
-        """The paper has no model of instances, so each is scored as a bag of one."""
-        alone = [instance[None] for bag in bags for instance in bag]
-        scores = self.scores(alone or bags[:1])[: len(alone)]
+        """Compute, per bag, the (n_i, L) probability that each instance has each label.
+
+        The paper has no model of instances, so each is scored as a bag of one.
+        """
+        singletons = [instance[None] for bag in bags for instance in bag]
+        scores = self.scores(singletons or bags[:1])[: len(singletons)]
         return np.split(expit(DEFAULT_SLOPE * scores), np.cumsum([len(bag) for bag in bags])[:-1])
 
     def to_arrays(self) -> Arrays:
         return {
             **add_prefix("mixture", self.mixture.to_arrays()),
             "subtasks": self.ensemble.subtasks,
-            **add_prefix("base", self.ensemble.machines.to_arrays()),
-            **add_prefix("threshold", self.deciders.to_arrays()),
+            **add_prefix("base", self.ensemble.svms.to_arrays()),
+            **add_prefix("threshold", self.threshold_svms.to_arrays()),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PaperModel":
         return cls(
-            Mixture.from_arrays(strip_prefix("mixture", arrays)),
-            Ensemble(arrays["subtasks"], KernelSVMs.from_arrays(strip_prefix("base", arrays))),
+            DiagonalGMM.from_arrays(strip_prefix("mixture", arrays)),
+            CodedEnsemble(arrays["subtasks"], KernelSVMs.from_arrays(strip_prefix("base", arrays))),
             KernelSVMs.from_arrays(strip_prefix("threshold", arrays)),
         )
 
 
 @dataclass(frozen=True)
-class Embedding:
-    """Stage 1, which k, d and the costs do not change.
+class FisherEmbedding:
+    """Stage 1's mixture and Fisher vectors, which k, d and the costs do not change.
 
-    `pairs` is the training vectors' kernel at `gamma`. With no gamma it is minus their squared
+    pairwise: the training vectors' kernel at `gamma`. With no gamma it is their negative squared
     distances, from which any kernel follows.
     """
 
-    mixture: Mixture
+    mixture: DiagonalGMM
     vectors: np.ndarray
-    held_vectors: np.ndarray
+    validation_vectors: np.ndarray
     gamma: float | None
-    pairs: np.ndarray
-    _solved: dict[tuple[float, float], dict[bytes, Solution]] = field(default_factory=dict)
+    pairwise: np.ndarray
+    _caches: dict[tuple[float, float], dict[bytes, SVMSolution]] = field(default_factory=dict)
 
     def kernel(self, gamma: float) -> np.ndarray:
-        return self.pairs if gamma == self.gamma else np.asarray(np.exp(self.pairs * gamma))
+        return self.pairwise if gamma == self.gamma else np.asarray(np.exp(self.pairwise * gamma))
 
-    def solved(self, gamma: float, cost: float) -> dict[bytes, Solution]:
-        """The columns fitted so far with the latest settings. A larger d only adds to them."""
-        if (gamma, cost) not in self._solved:
-            self._solved.clear()
-        return self._solved.setdefault((gamma, cost), {})
+    def svm_cache(self, gamma: float, cost: float) -> dict[bytes, SVMSolution]:
+        """Return the base SVMs fitted so far with these settings, and drop those of any others.
+
+        A larger d only adds to them.
+        """
+        if (gamma, cost) not in self._caches:
+            self._caches.clear()
+        return self._caches.setdefault((gamma, cost), {})
 
 
-def embed(bags: Bags, held: Bags, n_components: int, seed: int, gamma: float | None) -> Embedding:
+def embed_bags(
+    bags: Bags, validation: Bags, n_components: int, seed: int, gamma: float | None
+) -> FisherEmbedding:
+    """Fit the mixture, and compute both sets' Fisher vectors (equation 1)."""
     with stage("Fisher vectors", n_components=n_components):
         mixture = fit_mixture(bags, n_components, seed)
-        vectors = fisher_vectors(mixture, bags)
-        pairs = (
-            closeness(vectors, vectors) if gamma is None else rbf_kernel(vectors, vectors, gamma)
-        )
-        return Embedding(mixture, vectors, fisher_vectors(mixture, held), gamma, pairs)
+        X = fisher_vectors(mixture, bags)
+        pairwise = svm.neg_sq_distances(X, X) if gamma is None else rbf_kernel(X, X, gamma)
+        return FisherEmbedding(mixture, X, fisher_vectors(mixture, validation), gamma, pairwise)
 
 
 def fit_paper(
-    embedding: Embedding, Y: np.ndarray, plan: IMIMLCConfig, executor: Executor
+    embedding: FisherEmbedding, Y: np.ndarray, config: IMIMLCConfig, executor: Executor
 ) -> PaperModel:
-    """Stages 2 and 3."""
-    gamma, cost = plan.kernel_gamma, plan.base_cost
-    kernel, solved = embedding.kernel(gamma), embedding.solved(gamma, cost)
-    ensemble, soft = fit_ensemble(
-        embedding.vectors, kernel, gamma, Y, plan.subtasks, cost, executor, solved
-    )
-    deciders = threshold_svms.fit_thresholds(soft, Y, plan.threshold_cost, executor)
-    return PaperModel(embedding.mixture, ensemble, deciders)
+    """Fit the coded ensemble on the embedded bags, and the threshold SVMs on its soft labels."""
+    gamma, cost, subtasks = config.kernel_gamma, config.base_cost, config.subtasks
+    kernel = embedding.kernel(gamma)
+    with stage("Base SVMs", total=subtasks.size) as progress:
+        problem = SVMProblem(kernel, coding.column_targets(Y, subtasks), cost)
+        duals = fit_svms(problem, executor, progress, embedding.svm_cache(gamma, cost))
+        ensemble = CodedEnsemble(subtasks, KernelSVMs.of(embedding.vectors, gamma, duals))
+        margins = (duals.margins(kernel[rows]) for rows in batch_slices(len(Y), 1024))
+        soft_labels = np.concatenate([coding.soft_labels(m, ensemble.code) for m in margins])
+    threshold_svms = fit_threshold_svms(soft_labels, Y, config.threshold_cost, executor)
+    return PaperModel(embedding.mixture, ensemble, threshold_svms)
 
 
-def _filled(bags: Bags) -> np.ndarray:
-    return np.array([len(bag) > 0 for bag in bags])
+def fit_threshold_svms(X: np.ndarray, Y: np.ndarray, cost: float, executor: Executor) -> KernelSVMs:
+    """Fit an SVM per label on all soft labels `X`, in place of a fixed threshold: equation 4.
+
+    `cost` is the paper's lambda, and phi is the feature map of an RBF kernel. `svm.solve_dual`
+    solves the problem as equations 5 and 6, and the margins are those of equation 7. The SVM's
+    intercept stands for the garbled equation 8.
+    """
+    with stage("Threshold SVMs", total=Y.shape[1]) as progress:
+        gamma = 1 / (X.shape[1] * (float(X.var()) or 1))
+        problem = SVMProblem(rbf_kernel(X, X, gamma), svm.signed_targets(Y), cost)
+        return KernelSVMs.of(X, gamma, fit_svms(problem, executor, progress))

@@ -1,4 +1,4 @@
-"""The instances of many bags as one array."""
+"""Store the instances of many bags in one array, and cut lists of bags into batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,50 +7,64 @@ from itertools import pairwise
 
 import numpy as np
 
-_BAGS_PER_SPAN, _INSTANCES_PER_SPAN = 1024, 16_384
+_BAGS_PER_BATCH, _INSTANCES_PER_BATCH = 1024, 16_384
+
+Bags = Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
 class RaggedBags:
-    """values: (N, F), bag after bag. sizes: (n,), none of which is 0."""
+    """Bags of different sizes, with all their instances in one array.
+
+    values: (N, F), bag after bag. sizes: (n,), none of which is 0.
+    """
 
     values: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, bags: Sequence[np.ndarray]) -> "RaggedBags":
+    def of(cls, bags: Bags) -> "RaggedBags":
+        """Concatenate non-empty bags, as float64."""
         return cls(np.concatenate(bags, dtype=np.float64), np.array([len(bag) for bag in bags]))
 
-    def holding(self, values: np.ndarray) -> "RaggedBags":
+    def with_values(self, values: np.ndarray) -> "RaggedBags":
+        """Return the same bags with another row for each instance, reusing the index by size."""
         other = RaggedBags(values, self.sizes)
-        vars(other)["_by_size"] = self._by_size
+        vars(other)["_size_groups"] = self._size_groups
         return other
 
     def __getitem__(self, mask: np.ndarray) -> "RaggedBags":
+        """Select bags by a boolean mask."""
         return RaggedBags(self.values[np.repeat(mask, self.sizes)], self.sizes[mask])
 
     def bags(self) -> list[np.ndarray]:
+        """Split the values into one array per bag."""
         return np.split(self.values, np.cumsum(self.sizes)[:-1])
 
     def reduce(self, operation: np.ufunc) -> np.ndarray:
-        """Bags of one size go together, since `reduceat` is slow along rows."""
-        found = np.empty((len(self.sizes), self.values.shape[1]), dtype=self.values.dtype)
-        for bags, rows in self._by_size:
-            found[bags] = operation.reduce(self.values[rows], axis=0)
-        return found
+        """Reduce each bag's instances to one row with a ufunc.
+
+        Bags of one size go together, since `reduceat` is slow along rows.
+        """
+        reduced = np.empty((len(self.sizes), self.values.shape[1]), dtype=self.values.dtype)
+        for bags, rows in self._size_groups:
+            reduced[bags] = operation.reduce(self.values[rows], axis=0)
+        return reduced
 
     @cached_property
-    def _by_size(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _size_groups(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each size: the bags that have it, and the (size, bags) rows of their instances."""
         starts = np.cumsum(self.sizes) - self.sizes
-        alike = ((size, np.flatnonzero(self.sizes == size)) for size in np.unique(self.sizes))
-        return [(bags, starts[bags] + np.arange(size)[:, None]) for size, bags in alike]
+        groups = ((size, np.flatnonzero(self.sizes == size)) for size in np.unique(self.sizes))
+        return [(bags, starts[bags] + np.arange(size)[:, None]) for size, bags in groups]
 
     def means(self) -> np.ndarray:
+        """Average each bag's instances."""
         return np.asarray(self.reduce(np.add) / self.sizes[:, None])
 
 
-def spans(bags: Sequence[np.ndarray], n_instances: int = _INSTANCES_PER_SPAN) -> list[slice]:
-    """Runs of bags that are small enough to work on at once."""
-    weights = np.maximum([len(bag) for bag in bags], n_instances // _BAGS_PER_SPAN)
+def bag_batches(bags: Bags, n_instances: int = _INSTANCES_PER_BATCH) -> list[slice]:
+    """Cut the bags into consecutive slices of about `n_instances` instances or fewer."""
+    weights = np.maximum([len(bag) for bag in bags], n_instances // _BAGS_PER_BATCH)
     starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // n_instances, prepend=-1))
     return [slice(*ends) for ends in pairwise([*starts.tolist(), len(bags)])]

@@ -1,6 +1,6 @@
-"""IMIMLC's two recipes, from training data to a model and its rule.
+"""Fit either of IMIMLC's two recipes, from training data to a model and its decision rule.
 
-`shared` holds work that a sweep has done for all its trials, on the same data and seed.
+`precomputed` holds work that a sweep does once for all its trials, on the same data and seed.
 """
 
 from dataclasses import replace
@@ -15,149 +15,168 @@ from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.evaluation import metrics
 from raymiml.evaluation.splits import stratified_folds
-from raymiml.imimlc import auto, kernels, low_rank, paper
+from raymiml.imimlc import auto, kernels, low_rank, paper, stacking
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.featurizer import BagFeatures, fit_bag_features
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.labels import calibration
+from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule
 from raymiml.labels.thresholds import Objective, tune_thresholds
 
 N_FOLDS = 5
 
-Shared = dict[Any, Any]
 
+def _always_label(Y: np.ndarray, objective: Objective) -> bool:
+    """Say whether a bag with no positive score gets its best label: section 3.4's T-criterion.
 
-def _always_label(Y: np.ndarray, aim: Objective) -> bool:
-    """Section 3.4's rule, unless a training bag is free of labels or the rule spoils the aim."""
-    return aim != "hamming" and "precision" not in aim and bool((Y == 1).any(axis=1).all())
+    It does not if a training bag is free of labels, or if that would hurt the objective.
+    """
+    return objective != "hamming" and "precision" not in objective and bool((Y == 1).any(1).all())
 
 
 def fit_paper(
     data: LabeledData,
     validation: LabeledData | None,
-    plan: IMIMLCConfig,
-    aim: Objective,
+    config: IMIMLCConfig,
+    objective: Objective,
     executor: Executor,
-    shared: Shared,
+    precomputed: dict[Any, Any],
 ) -> tuple[paper.PaperModel, DecisionRule]:
-    """Fit once per mixture size, and keep the fit with the best micro F1 on `validation`."""
-    if validation is None and aim != "f1_micro":
-        raise InputError(f'recipe="paper" needs validation data to aim its threshold at {aim}.')
-    held = as_bags(validation) if validation else []
-    plain = DecisionRule(
-        np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), _always_label(data.Y, aim)
-    )
+    """Fit `recipe="paper"` once per mixture size, and keep the best by micro F1 on `validation`.
 
-    def judged(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
-        embedding: Any = shared.get(("embedding", size))
-        if plan.rank:
-            model = low_rank.fit_paper(as_bags(data), data.Y, size, plan, plan.rank, executor)
+    F1 is undefined only when nothing is present and nothing is predicted. That is no mistake, and
+    counts as 1. The calibration has no offset, so that 0.5 stays the paper's threshold.
+    """
+    if validation is None and objective != "f1_micro":
+        raise InputError(
+            f'recipe="paper" needs validation data to aim its threshold at {objective}.'
+        )
+    bags, held_out = as_bags(data), as_bags(validation) if validation else []
+    always_label = _always_label(data.Y, objective)
+    default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
+
+    def fit_and_score(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
+        if config.rank:
+            model = low_rank.fit_paper(bags, data.Y, size, config, executor)
         else:
-            rest = size, plan.seed, plan.kernel_gamma
-            embedding = embedding or paper.embed(as_bags(data), held, *rest)
-            model = paper.fit_paper(embedding, data.Y, plan, executor)
+            args = bags, held_out, size, config.seed, config.kernel_gamma
+            embedding = precomputed.get(("embedding", size)) or paper.embed_bags(*args)
+            model = paper.fit_paper(embedding, data.Y, config, executor)
         if validation is None:
-            return 0, model, plain
+            return 0, model, default_rule
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
-            scores = (
-                model.scores(held) if plan.rank else model.scores_of(embedding.held_vectors, held)
-            )
-            f1 = metrics.f1(validation.Y, plain.decide(scores, is_nonempty(validation)))
-            # F1 is undefined only when nothing is present and nothing is predicted: no mistake.
-            progress.details["f1_micro"] = merit = float(np.nan_to_num(f1, nan=1))
-        # Without an offset, 0.5 stays the paper's cut.
-        rule = replace(plain, calibration=calibration.fit_platt(scores, validation.Y, offset=False))
-        if aim != "f1_micro":
-            rule = replace(rule, thresholds=tune_thresholds(scores, validation.Y, aim))
-        return merit, model, rule
+            if config.rank:
+                scores = model.scores(held_out)
+            else:
+                scores = model.score_vectors(embedding.validation_vectors, held_out)
+            f1 = metrics.f1(validation.Y, default_rule.decide(scores, is_nonempty(validation)))
+            progress.details["f1_micro"] = f1_micro = float(np.nan_to_num(f1, nan=1))
+        rule = replace(default_rule, calibration=fit_platt(scores, validation.Y, offset=False))
+        if objective != "f1_micro":
+            rule = replace(rule, thresholds=tune_thresholds(scores, validation.Y, objective))
+        return f1_micro, model, rule
 
-    return max(map(judged, plan.sizes), key=lambda fit: fit[0])[1:]
+    return max(map(fit_and_score, config.mixture_sizes), key=lambda fit: fit[0])[1:]
 
 
 def precompute_paper(
     data: LabeledData,
     validation: LabeledData,
-    plan: IMIMLCConfig,
+    config: IMIMLCConfig,
     gamma_varies: bool,
-    shared: Shared,
+    precomputed: dict[Any, Any],
 ) -> None:
-    gamma = None if gamma_varies else plan.kernel_gamma
-    for size in plan.sizes:
-        if ("embedding", size) not in shared:
-            embedding = paper.embed(as_bags(data), as_bags(validation), size, plan.seed, gamma)
-            shared["embedding", size] = embedding
+    """Add each mixture size's Fisher embedding to `precomputed`, unless it is there."""
+    gamma = None if gamma_varies else config.kernel_gamma
+    for size in config.mixture_sizes:
+        if ("embedding", size) not in precomputed:
+            args = as_bags(data), as_bags(validation), size, config.seed, gamma
+            precomputed["embedding", size] = paper.embed_bags(*args)
 
 
-def taught(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]:
-    """The bags that have instances, and their folds."""
-    filled = data[is_nonempty(data)]
-    return filled, stratified_folds(filled.Y, N_FOLDS, np.random.default_rng(seed), filled.groups)
+def assign_folds(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]:
+    """Drop the bags without instances, and return the rest with their inner folds."""
+    data = data[is_nonempty(data)]
+    return data, stratified_folds(data.Y, N_FOLDS, np.random.default_rng(seed), data.groups)
 
 
-def groundwork_for(
-    data: LabeledData, plan: IMIMLCConfig, executor: Executor, **options: Any
+def featurize(
+    data: LabeledData, config: IMIMLCConfig, executor: Executor, **kw: Any
 ) -> BagFeatures:
-    filled, folds = taught(data, plan.seed)
-    bags = RaggedBags.of(as_bags(filled))
-    return fit_bag_features(bags, filled.Y, folds, plan.sizes[0], plan.seed, executor, **options)
+    """Fit the featurizer on the bags that have instances. Keywords go to `fit_bag_features`."""
+    data, folds = assign_folds(data, config.seed)
+    bags, n_components = RaggedBags.of(as_bags(data)), config.mixture_sizes[0]
+    return fit_bag_features(bags, data.Y, folds, n_components, config.seed, executor, **kw)
 
 
-def blend_for(groundwork: BagFeatures, gamma: float, nearness: Any = None) -> Any:
+def combine_kernels(features: BagFeatures, gamma: float, distances: Any = None) -> Any:
+    """Run `kernels.fit_combination` on the training bags, from their `distances` if given."""
     with stage("Kernels"):
-        nearness = nearness or kernels.pairwise(groundwork.described, groundwork.described)
-        return kernels.fit_blend(nearness, gamma)
+        distances = distances or kernels.distances_per_embedding(*[features.embeddings] * 2)
+        return kernels.fit_combination(distances, gamma)
 
 
 def fit_auto(
-    data: LabeledData, plan: IMIMLCConfig, aim: Objective, executor: Executor, shared: Shared
+    data: LabeledData,
+    config: IMIMLCConfig,
+    objective: Objective,
+    executor: Executor,
+    precomputed: dict[Any, Any],
 ) -> tuple[auto.AutoModel, DecisionRule]:
-    filled, folds = taught(data, plan.seed)
-    if plan.rank and folds.max() > 0:
-        return _fit_large(filled, folds, plan, aim, executor)
-    groundwork = shared.get(("groundwork", plan.sizes)) or groundwork_for(data, plan, executor)
-    blended = shared.get(("blend", plan.sizes, plan.kernel_gamma))
-    blended = blended or blend_for(groundwork, plan.kernel_gamma, shared.get(("near", plan.sizes)))
-    witnesses, evidence = auto.fit_base_learners(
-        groundwork, blended, filled.Y, folds, plan.subtasks, plan.base_cost, executor
+    """Fit `recipe="auto"`: the base learners, then each later part on out-of-fold scores."""
+    train, folds = assign_folds(data, config.seed)
+    always_label, landmarks = _always_label(train.Y, objective), None
+    if config.rank and folds.max() > 0:
+        learners, held_out, meta_features = low_rank.fit_base_learners(
+            as_bags(train), train.Y, folds, config, executor
+        )
+        if not held_out.all():
+            train, folds = assign_folds(train[held_out], config.seed)
+        order = low_rank.shuffle_rare_first(train.Y, np.random.default_rng(config.seed))
+        landmarks = order[: 1 + config.rank // 4]
+    else:
+        sizes, gamma = config.mixture_sizes, config.kernel_gamma
+        features = precomputed.get(("features", sizes)) or featurize(data, config, executor)
+        distances = precomputed.get(("distances", sizes))
+        combined = precomputed.get(("kernels", sizes, gamma))
+        combined = combined or combine_kernels(features, gamma, distances)
+        learners, meta_features = auto.fit_base_learners(
+            features, combined, train.Y, folds, config.subtasks, config.base_cost, executor
+        )
+        del combined
+    meta_classifier = stacking.fit_meta_classifier(meta_features, train.Y)
+    threshold_svms, logits = stacking.fit_threshold_svms(
+        *meta_classifier(meta_features), train.Y, folds, config.threshold_cost, executor, landmarks
     )
-    del blended
-    model, logits = auto.fit_last_stage(
-        witnesses, evidence, filled.Y, folds, plan.threshold_cost, executor
-    )
-    return model, fit_decision_rule(logits, filled.Y, aim)
+    rule = replace(fit_decision_rule(logits, train.Y, objective), always_label=always_label)
+    return auto.AutoModel(learners, meta_classifier, threshold_svms), rule
 
 
-def _fit_large(
-    data: LabeledData, folds: np.ndarray, plan: IMIMLCConfig, aim: Objective, executor: Executor
-) -> tuple[auto.AutoModel, DecisionRule]:
-    assert plan.rank
-    witnesses, held, evidence = low_rank.fit_base_learners(
-        as_bags(data), data.Y, folds, plan, plan.rank, executor
-    )
-    part, folds = (data, folds) if held.all() else taught(data[held], plan.seed)
-    landmarks = low_rank.rare_first(part.Y, np.random.default_rng(plan.seed))[: 1 + plan.rank // 4]
-    model, logits = auto.fit_last_stage(
-        witnesses, evidence, part.Y, folds, plan.threshold_cost, executor, landmarks
-    )
-    return model, replace(
-        fit_decision_rule(logits, part.Y, aim), always_label=_always_label(data.Y, aim)
-    )
+def fit_decision_rule(logits: np.ndarray, Y: np.ndarray, objective: Objective) -> DecisionRule:
+    """Tune the thresholds for `objective` on out-of-fold logits.
 
-
-def fit_decision_rule(logits: np.ndarray, Y: np.ndarray, aim: Objective) -> DecisionRule:
-    # For one pooled cut, half the trust goes to the probabilities, which steadies it.
-    truth = (Y + expit(logits)) / 2 if aim in ("f1_micro", "hamming") else Y
-    return DecisionRule(tune_thresholds(logits, truth, aim), always_label=_always_label(Y, aim))
+    Where all labels share one threshold, the targets are the mean of the labels and the
+    probabilities, which steadies it.
+    """
+    targets = (Y + expit(logits)) / 2 if objective in ("f1_micro", "hamming") else Y
+    thresholds = tune_thresholds(logits, targets, objective)
+    return DecisionRule(thresholds, always_label=_always_label(Y, objective))
 
 
 def precompute_auto(
-    data: LabeledData, plan: IMIMLCConfig, gamma_varies: bool, executor: Executor, shared: Shared
+    data: LabeledData,
+    config: IMIMLCConfig,
+    gamma_varies: bool,
+    executor: Executor,
+    precomputed: dict[Any, Any],
 ) -> None:
-    if ("groundwork", plan.sizes) in shared:
+    """Add the bag features to `precomputed`, with their kernels or, if gamma varies, distances."""
+    sizes, gamma = config.mixture_sizes, config.kernel_gamma
+    if ("features", sizes) in precomputed:
         return
-    shared["groundwork", plan.sizes] = groundwork = groundwork_for(data, plan, executor)
+    precomputed["features", sizes] = features = featurize(data, config, executor)
     if gamma_varies:
-        shared["near", plan.sizes] = list(kernels.pairwise(*[groundwork.described] * 2))
+        distances = kernels.distances_per_embedding(features.embeddings, features.embeddings)
+        precomputed["distances", sizes] = list(distances)
     else:
-        shared["blend", plan.sizes, plan.kernel_gamma] = blend_for(groundwork, plan.kernel_gamma)
+        precomputed["kernels", sizes, gamma] = combine_kernels(features, gamma)

@@ -1,23 +1,23 @@
-"""Ways to scale instances before distances are taken. The training data picks among them."""
+"""Scale instances before distances are taken, in ways among which the training data picks."""
 
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
-from raymiml.imimlc.fisher import NO_SPREAD
+from raymiml.imimlc.fisher import MIN_RANGE
 from raymiml.storage.model_file import Arrays
 
-VIEWS = ("standard", "half_white", "white", "root", "rank")
+SCALERS = ("standard", "half_white", "white", "root", "rank")
 
 _N_QUANTILES = 65
-# Whitening stretches no direction by more than 10.
 _MIN_VARIANCE = 0.01
-_MAX_TO_WHITEN = 2048
+_MAX_FEATURES_TO_WHITEN = 2048
 
 
 @dataclass(frozen=True)
-class View:
-    """An optional bend of each value, then an affine map.
+class Scaler:
+    """A scaling of instances: an optional square-root or rank transform, then an affine map.
 
     root: square roots, then unit length, which suits counts and histograms. quantiles: (Q, D) to
     replace each value by its rank, or empty. rotation: (D, D) to whiten, or empty.
@@ -30,38 +30,33 @@ class View:
     rotation: np.ndarray
 
     def __call__(self, instances: np.ndarray) -> np.ndarray:
-        scaled = (_bent(instances, bool(self.root), self.quantiles) - self.center) / self.scale
+        """Scale (N, D) instances."""
+        scaled = (
+            _nonlinear_map(instances, bool(self.root), self.quantiles) - self.center
+        ) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
 
     def to_arrays(self) -> Arrays:
-        return {
-            "root": self.root,
-            "quantiles": self.quantiles,
-            "center": self.center,
-            "scale": self.scale,
-            "rotation": self.rotation,
-        }
+        affine = {"center": self.center, "scale": self.scale, "rotation": self.rotation}
+        return {"root": self.root, "quantiles": self.quantiles, **affine}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "View":
-        return cls(
-            arrays["root"],
-            arrays["quantiles"],
-            arrays["center"],
-            arrays["scale"],
-            arrays["rotation"],
-        )
+    def from_arrays(cls, arrays: Arrays) -> "Scaler":
+        return cls(*itemgetter("root", "quantiles", "center", "scale", "rotation")(arrays))
 
 
-def _bent(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarray:
+def _nonlinear_map(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarray:
+    """Apply the square-root or the rank transform, if either is asked for.
+
+    Ranks are interpolated from below and from above, so that tied values get their middle rank.
+    """
     if root:
         roots = np.sqrt(np.maximum(instances, 0))
-        lengths = np.linalg.norm(roots, axis=1, keepdims=True)
-        return np.asarray(roots / np.where(lengths > 0, lengths, 1))
+        norms = np.linalg.norm(roots, axis=1, keepdims=True)
+        return np.asarray(roots / np.where(norms > 0, norms, 1))
     if not quantiles.size:
         return instances
     levels = np.linspace(0, 1, len(quantiles))
-    # From below and from above, so that tied values get their middle rank.
     ranks = [
         np.interp(values, steps, levels) - np.interp(-values, -steps[::-1], -levels[::-1])
         for values, steps in zip(instances.T, quantiles.T, strict=True)
@@ -69,26 +64,29 @@ def _bent(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarra
     return np.column_stack(ranks) / 2
 
 
-def fit_view(name: str, instances: np.ndarray) -> View | None:
-    """None if the view does not suit such instances."""
+def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
+    """Fit the scaler of `SCALERS` called `name`, or return None if it does not suit the data.
+
+    With `_MIN_VARIANCE` added, whitening stretches no direction by more than 10. "root" is not
+    standardised, which would give rare words the weight of common ones.
+    """
     power = {"half_white": 0.25, "white": 0.5}.get(name)
-    n_features, nothing = instances.shape[1], np.empty((0, 0))
+    n_features, empty = instances.shape[1], np.empty((0, 0))
     if name == "root" and (instances.min() < 0 or n_features < 2):
         return None
-    if power and not 1 < n_features <= _MAX_TO_WHITEN:
+    if power and not 1 < n_features <= _MAX_FEATURES_TO_WHITEN:
         return None
-    quantiles = nothing
+    quantiles = empty
     if name == "rank":
         quantiles = np.quantile(instances, np.linspace(0, 1, _N_QUANTILES), axis=0)
-    bent = _bent(instances, name == "root", quantiles)
-    center = bent.mean(axis=0)
-    scale = np.where(np.ptp(bent, axis=0) < NO_SPREAD, 1, bent.std(axis=0))
-    rotation = nothing
+    mapped = _nonlinear_map(instances, name == "root", quantiles)
+    center = mapped.mean(axis=0)
+    scale = np.where(np.ptp(mapped, axis=0) < MIN_RANGE, 1, mapped.std(axis=0))
+    rotation = empty
     if power:
-        scaled = (bent - center) / scale
+        scaled = (mapped - center) / scale
         variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
         rotation = axes / (np.maximum(variances, 0) + _MIN_VARIANCE) ** power
     if name == "root":
-        # Standardising would give rare words the weight of common ones.
         scale = np.ones(n_features)
-    return View(np.array(name == "root"), quantiles, center, scale, rotation)
+    return Scaler(np.array(name == "root"), quantiles, center, scale, rotation)

@@ -1,11 +1,12 @@
-"""Stage 3 of `recipe="auto"`: from out-of-fold evidence to calibrated logits.
+"""Stage 3 of `recipe="auto"`: turn out-of-fold meta-features into calibrated logits.
 
-One logistic model, pooled over the labels, weighs the evidence. Then each label's threshold SVM
-sees the pooled probabilities of all labels beside that label's own evidence, and corrects the
-pooled logit: by more, the more bags it had to learn from.
+The meta-classifier, one logistic model for all labels, weighs the meta-features. Then each label's
+threshold SVM sees the probabilities of all labels beside that label's own meta-features, and
+corrects the label's logit: by more, the more bags it had to learn from.
 """
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,163 +15,150 @@ from scipy.special import expit
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
-from raymiml.imimlc import linear
-from raymiml.imimlc.nystroem import nystrom_basis
-from raymiml.imimlc.svm import (
-    Duals,
-    KernelSVMs,
-    SVMProblem,
-    closeness,
-    fit_columns,
-    rbf_kernel,
-    signed_targets,
-)
-from raymiml.labels import calibration
+from raymiml.imimlc import linear, svm
+from raymiml.imimlc.nystroem import nystroem_basis
+from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
+from raymiml.labels.calibration import fit_logistic, fit_platt
 from raymiml.storage.model_file import Arrays
 
-_WIDTH = 2
-_OWN_EVIDENCE = 0.1
-# A label's SVM gets half its say with this many bags of the rarer class, and none below the least.
-_HALF_SAY, _MIN_BAGS = 5, 3
+_KERNEL_WIDTH = 2
+_LINEAR_KERNEL_WEIGHT = 0.1
+_N_BAGS_AT_HALF_WEIGHT, _MIN_BAGS = 5, 3
 
 
 @dataclass(frozen=True)
 class MetaClassifier:
-    """Each of `first` and `second` is a logistic model's weights, with its bias last."""
+    """A logistic regression on the base learners' scores, whose weights all labels share.
+
+    It makes two passes: the first estimates the probabilities from which `_add_context` derives a
+    feature for the second. Each pass's weights end in its bias. prior: (L,) the labels' log-odds.
+    """
 
     center: np.ndarray
     scale: np.ndarray
     prior: np.ndarray
-    first: np.ndarray
-    second: np.ndarray
+    first_pass: np.ndarray
+    second_pass: np.ndarray
 
-    def __call__(self, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(n, L) logits, and the (n, L, F) standardised features behind them."""
-        features = _in_context((evidence - self.center) / self.scale, self.prior, self.first)
-        return _linear(features, self.second), features
+    def __call__(self, meta_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Compute (n, L) logits, and the (n, L, F) standardised features behind them."""
+        X = _add_context((meta_features - self.center) / self.scale, self.prior, self.first_pass)
+        return _affine(X, self.second_pass), X
 
     def to_arrays(self) -> Arrays:
-        return {
-            "center": self.center,
-            "scale": self.scale,
-            "prior": self.prior,
-            "first": self.first,
-            "second": self.second,
-        }
+        weights = {"first": self.first_pass, "second": self.second_pass}
+        return {"center": self.center, "scale": self.scale, "prior": self.prior, **weights}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "MetaClassifier":
-        return cls(
-            arrays["center"], arrays["scale"], arrays["prior"], arrays["first"], arrays["second"]
-        )
+        return cls(*itemgetter("center", "scale", "prior", "first", "second")(arrays))
 
 
-def _linear(features: np.ndarray, line: np.ndarray) -> np.ndarray:
-    return np.asarray(features @ line[:-1] + line[-1])
+def _affine(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.asarray(features @ weights[:-1] + weights[-1])
 
 
-def _in_context(features: np.ndarray, prior: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """With the label's frequency, and the chance that the bag has no other label."""
-    surprise = np.logaddexp(0, _linear(features, first))
-    alone = np.exp(surprise - surprise.sum(axis=1, keepdims=True))
-    return np.dstack([features, np.broadcast_to(prior, alone.shape), 4 * alone])
+def _add_context(features: np.ndarray, prior: np.ndarray, first_pass: np.ndarray) -> np.ndarray:
+    """Append the label's prior log-odds, and the probability that the bag has no other label."""
+    neg_log_absent = np.logaddexp(0, _affine(features, first_pass))
+    p_no_other = np.exp(neg_log_absent - neg_log_absent.sum(axis=1, keepdims=True))
+    return np.dstack([features, np.broadcast_to(prior, p_no_other.shape), 4 * p_no_other])
 
 
-def fit_meta_classifier(evidence: np.ndarray, Y: np.ndarray) -> MetaClassifier:
-    center, scale = evidence.mean(axis=(0, 1)), evidence.std(axis=(0, 1)) + 1e-6
+def fit_meta_classifier(meta_features: np.ndarray, Y: np.ndarray) -> MetaClassifier:
+    """Fit both passes on (n, L, F) out-of-fold meta-features."""
+    center, scale = meta_features.mean(axis=(0, 1)), meta_features.std(axis=(0, 1)) + 1e-6
     prior = np.log(((Y == 1).sum(axis=0) + 0.5) / ((Y == 0).sum(axis=0) + 0.5))
-    features = (evidence - center) / scale
-    first = calibration.fit_logistic(features, Y)
-    second = calibration.fit_logistic(_in_context(features, prior, first), Y)
-    return MetaClassifier(center, scale, prior, first, second)
+    features = (meta_features - center) / scale
+    first_pass = fit_logistic(features, Y)
+    second_pass = fit_logistic(_add_context(features, prior, first_pass), Y)
+    return MetaClassifier(center, scale, prior, first_pass, second_pass)
 
 
-class _Lessons(NamedTuple):
-    """`pooled` is the kernel of the pooled probabilities, or Nystrom features for it."""
+class _ThresholdProblem(NamedTuple):
+    """The training inputs of all labels' threshold SVMs.
 
-    pooled: np.ndarray
+    rbf: the RBF kernel of the meta-classifier's probabilities, or Nystroem features for it.
+    """
+
+    rbf: np.ndarray
     features: np.ndarray
     targets: np.ndarray
     folds: np.ndarray
     cost: float
 
 
-class _Fit(NamedTuple):
-    """One label's SVM on all bags, and the margins of ones that did not see each bag's fold."""
-
-    coefficients: np.ndarray
-    own_weights: np.ndarray
-    intercept: float
-    margins: np.ndarray
+_LabelFit = tuple[np.ndarray, np.ndarray, float, np.ndarray]
 
 
-def _fit_label(lessons: _Lessons, label: int) -> _Fit:
-    own = lessons.features[:, label]
-    kernel = own @ (own.T * (_OWN_EVIDENCE / own.shape[1]))
-    kernel += lessons.pooled
-    target, margins = lessons.targets[label], np.zeros(len(own))
-    for fold in np.unique(lessons.folds[lessons.folds >= 0]):
-        held = lessons.folds == fold
-        [svm] = fit_columns(SVMProblem(kernel, (target * ~held)[None], lessons.cost), [0])
-        margins[held] = (svm.coefficients @ kernel[svm.support])[held] + svm.intercept
-    [svm] = fit_columns(SVMProblem(kernel, target[None], lessons.cost), [0])
-    coefficients = np.bincount(svm.support, svm.coefficients, len(own))
-    return _Fit(
-        coefficients, coefficients @ own * _OWN_EVIDENCE / own.shape[1], svm.intercept, margins
-    )
+def _fit_label(problem: _ThresholdProblem, label: int) -> _LabelFit:
+    """Fit one label's threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel.
+
+    Returns its dual coefficients, linear weights and intercept, and the out-of-fold margins.
+    """
+    X = problem.features[:, label]
+    kernel = X @ (X.T * (_LINEAR_KERNEL_WEIGHT / X.shape[1]))
+    kernel += problem.rbf
+    target, margins = problem.targets[label], np.zeros(len(X))
+    for fold in np.unique(problem.folds[problem.folds >= 0]):
+        held_out = problem.folds == fold
+        [fit] = fit_columns(SVMProblem(kernel, (target * ~held_out)[None], problem.cost), [0])
+        margins[held_out] = (fit.coefficients @ kernel[fit.support])[held_out] + fit.intercept
+    [fit] = fit_columns(SVMProblem(kernel, target[None], problem.cost), [0])
+    dual_coef = np.bincount(fit.support, fit.coefficients, len(X))
+    return dual_coef, dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1], fit.intercept, margins
 
 
-def _fit_label_linearly(shared: tuple[_Lessons, np.ndarray], label: int) -> _Fit:
-    lessons, basis = shared
-    own = lessons.features[:, label]
-    scale, rank = np.sqrt(_OWN_EVIDENCE / own.shape[1]), basis.shape[1]
-    X = np.hstack([lessons.pooled, scale * own], dtype=np.float32)
-    problem = linear.LinearProblem(X, lessons.targets[[label]], lessons.folds, lessons.cost)
-    weights, margins = linear.squared_hinge(problem)
-    return _Fit(basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins)
+def _fit_label_low_rank(shared: tuple[_ThresholdProblem, np.ndarray], label: int) -> _LabelFit:
+    """Do as `_fit_label` with a squared hinge loss, on Nystroem features with the given basis."""
+    (rbf, features, targets, folds, cost), basis = shared
+    scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
+    X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
+    problem = linear.LinearProblem(X, targets[[label]], folds, cost)
+    weights, margins = linear.fit_squared_hinge(problem)
+    return basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
 
 
 @dataclass(frozen=True)
 class ThresholdSVMs:
-    """The threshold SVMs: RBF `machines` on the probabilities, plus a line in own evidence.
+    """An SVM per label that corrects the meta-classifier's logit.
 
-    say: (L,) each SVM's weight. line: its margin as a logit. mix: the last logistic model.
+    A margin is that of `svms` on all labels' probabilities, plus the (L, F) `linear_weights` on
+    the label's own features.
+
+    shrinkage: (L,) the factor from 0 to 1 on each label's correction.
+    platt: the slope and the offset that make a margin a logit.
+    output_weights: the last logistic model, on the logit and its correction.
     """
 
-    machines: KernelSVMs
-    own_weights: np.ndarray
-    say: np.ndarray
-    line: np.ndarray
-    mix: np.ndarray
+    svms: KernelSVMs
+    linear_weights: np.ndarray
+    shrinkage: np.ndarray
+    platt: np.ndarray
+    output_weights: np.ndarray
 
     def __call__(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
-        margins = self.machines.margins(expit(logits))
-        margins += np.einsum("nlf,lf->nl", features, self.own_weights)
-        return _linear(_opinions(logits, margins, self.say, self.line), self.mix)
+        """Compute corrected (n, L) logits from the meta-classifier's two outputs."""
+        margins = self.svms.margins(expit(logits))
+        margins += np.einsum("nlf,lf->nl", features, self.linear_weights)
+        inputs = _stack_corrections(logits, margins, self.shrinkage, self.platt)
+        return _affine(inputs, self.output_weights)
 
     def to_arrays(self) -> Arrays:
-        return self.machines.to_arrays() | {
-            "own_weights": self.own_weights,
-            "say": self.say,
-            "line": self.line,
-            "mix": self.mix,
-        }
+        weights = {"own_weights": self.linear_weights, "mix": self.output_weights}
+        return {**self.svms.to_arrays(), **weights, "say": self.shrinkage, "line": self.platt}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ThresholdSVMs":
-        return cls(
-            KernelSVMs.from_arrays(arrays),
-            arrays["own_weights"],
-            arrays["say"],
-            arrays["line"],
-            arrays["mix"],
-        )
+        svms = KernelSVMs.from_arrays(arrays)
+        return cls(svms, arrays["own_weights"], arrays["say"], arrays["line"], arrays["mix"])
 
 
-def _opinions(
-    logits: np.ndarray, margins: np.ndarray, say: np.ndarray, line: np.ndarray
+def _stack_corrections(
+    logits: np.ndarray, margins: np.ndarray, shrinkage: np.ndarray, platt: np.ndarray
 ) -> np.ndarray:
-    return np.dstack([logits, say * (line[0] * margins + line[1] - logits)])
+    """Pair each logit with the shrunken difference of its SVM's logit from it: (n, L, 2)."""
+    return np.dstack([logits, shrinkage * (platt[0] * margins + platt[1] - logits)])
 
 
 def fit_threshold_svms(
@@ -182,34 +170,37 @@ def fit_threshold_svms(
     executor: Executor,
     landmarks: np.ndarray | None = None,
 ) -> tuple[ThresholdSVMs, np.ndarray]:
-    """The corrector, and its out-of-fold logits for the training bags.
+    """Fit the threshold SVMs, and return them with the training bags' out-of-fold logits.
 
-    landmarks: the rows through which the large-data path sees the kernel.
+    These are equations 4 to 7, with the meta-classifier's probabilities in place of the soft
+    labels. A label's correction counts half with `_N_BAGS_AT_HALF_WEIGHT` bags of its rarer class,
+    and not at all with fewer than `_MIN_BAGS`.
+
+    landmarks: the rows on which the large-data path builds Nystroem features.
     """
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
-    say = np.where(n_rarer >= _MIN_BAGS, n_rarer / (n_rarer + _HALF_SAY), 0)
-    labels = np.flatnonzero(say).tolist()
-    chances = expit(logits).astype(np.float32)
-    support = chances if landmarks is None else chances[landmarks]
-    margins, own = np.zeros(Y.shape), np.zeros(features.shape[1:])
-    coefficients, intercepts = np.zeros((Y.shape[1], len(support))), np.zeros(Y.shape[1])
+    shrinkage = np.where(n_rarer >= _MIN_BAGS, n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT), 0)
+    labels = np.flatnonzero(shrinkage).tolist()
+    proba = expit(logits).astype(np.float32)
+    support = proba if landmarks is None else proba[landmarks]
+    margins, linear_weights = np.zeros(Y.shape), np.zeros(features.shape[1:])
+    dual_coef, intercepts = np.zeros((Y.shape[1], len(support))), np.zeros(Y.shape[1])
     with stage("Threshold SVMs", total=len(labels)) as progress:
-        near = closeness(support, support)
-        gamma = _WIDTH / max(-float(near.mean()), 1e-6)
-        lessons = _Lessons(np.exp(gamma * near), features, signed_targets(Y), folds, cost)
+        neg_sq, targets = svm.neg_sq_distances(support, support), svm.signed_targets(Y)
+        gamma = _KERNEL_WIDTH / max(-float(neg_sq.mean()), 1e-6)
+        problem = _ThresholdProblem(np.exp(gamma * neg_sq), features, targets, folds, cost)
         if landmarks is None:
-            fits = executor.map(_fit_label, lessons, labels)
+            fits = executor.map(_fit_label, problem, labels)
         else:
-            basis = nystrom_basis(lessons.pooled)
-            lessons = lessons._replace(pooled=rbf_kernel(chances, support, gamma) @ basis)
-            fits = executor.map(single_threaded, (_fit_label_linearly, (lessons, basis)), labels)
+            basis = nystroem_basis(problem.rbf)
+            problem = problem._replace(rbf=rbf_kernel(proba, support, gamma) @ basis)
+            fits = executor.map(single_threaded, (_fit_label_low_rank, (problem, basis)), labels)
         for label, fit in zip(labels, progress.track(fits), strict=True):
-            coefficients[label], own[label], intercepts[label], margins[:, label] = fit
-    line = np.array(
-        calibration.fit_platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0)
-    )
-    opinions = _opinions(logits, margins, say, line)
-    mix = calibration.fit_logistic(opinions, Y, start=[1, 0, 0])
-    duals = Duals(sparse.csr_array(coefficients), intercepts, np.arange(Y.shape[1]))
-    corrector = ThresholdSVMs(KernelSVMs.of(support, gamma, duals), own, say, line, mix)
-    return corrector, _linear(opinions, mix)
+            dual_coef[label], linear_weights[label], intercepts[label], margins[:, label] = fit
+    platt = np.array(fit_platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0))
+    inputs = _stack_corrections(logits, margins, shrinkage, platt)
+    output_weights = fit_logistic(inputs, Y, start=[1, 0, 0])
+    duals = svm.DualCoefficients(sparse.csr_array(dual_coef), intercepts, np.arange(Y.shape[1]))
+    svms = KernelSVMs.of(support, gamma, duals)
+    fitted = ThresholdSVMs(svms, linear_weights, shrinkage, platt, output_weights)
+    return fitted, _affine(inputs, output_weights)

@@ -1,4 +1,4 @@
-"""Many SVMs over the same samples: one kernel matrix to fit, one pool of support vectors."""
+"""Fit many SVMs on one kernel matrix, and predict from one set of support vectors."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -14,107 +14,129 @@ from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import Stage
 from raymiml.storage.model_file import Arrays
 
-# Above this share of non-zeros, a dense product is faster than a sparse one.
-_DENSE_FROM = 0.02
+_MIN_DENSITY = 0.02
 _CACHED_ENTRIES = 2**16
-_MIN_TOGETHER, _ENOUGH_TASKS = 6, 256
+_MIN_GROUP_SIZE, _N_TARGET_TASKS = 6, 256
 
 
-def closeness(A: np.ndarray, B: np.ndarray) -> np.ndarray:
-    """-|a - b|^2 for all pairs of rows, in float64."""
+def neg_sq_distances(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Compute -|a - b|^2 for all pairs of rows, in float64.
+
+    If A is B it stays one array, for which NumPy halves the work.
+    """
     same = A is B
     A = A.astype(np.float64, copy=False)
-    # NumPy halves the work when it sees one array on both sides.
     B = A if same else B.astype(np.float64, copy=False)
-    kernel = A @ B.T
-    kernel *= 2
-    kernel -= np.einsum("ij,ij->i", A, A)[:, None]
-    kernel -= np.einsum("ij,ij->i", B, B)
-    return np.asarray(kernel)
+    result = A @ B.T
+    result *= 2
+    result -= np.einsum("ij,ij->i", A, A)[:, None]
+    result -= np.einsum("ij,ij->i", B, B)
+    return np.asarray(result)
 
 
 def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
-    """exp(-gamma |a - b|^2) for all pairs of rows."""
-    kernel = closeness(A, B)
+    """Compute exp(-gamma |a - b|^2) for all pairs of rows."""
+    kernel = neg_sq_distances(A, B)
     kernel *= gamma
     return np.exp(kernel, out=kernel)
 
 
 class SVMProblem(NamedTuple):
-    """What all SVMs of a stage share. `targets` is (columns, n) of +1, -1 and 0 for left out."""
+    """The training inputs of many SVMs on the same kernel.
+
+    targets: (columns, n) of +1, -1 and 0 for left out. cost: the penalty C.
+    """
 
     kernel: np.ndarray
     targets: np.ndarray
     cost: float
 
 
-class Solution(NamedTuple):
+class SVMSolution(NamedTuple):
+    """One fitted SVM: its support vectors' rows, alpha * y for each, and its intercept."""
+
     support: np.ndarray
     coefficients: np.ndarray
     intercept: float
 
 
 def signed_targets(Y: np.ndarray) -> np.ndarray:
-    """The targets of a column per label."""
+    """Turn labels into (L, n) one-vs-rest targets: +1, -1, and 0 for an unchecked entry."""
     return np.asarray((Y == 1).T.astype(np.int8) - (Y == 0).T)
 
 
-def group_by_rows(targets: np.ndarray, columns: Iterable[int], most: int) -> list[list[int]]:
-    """The columns in groups of at most `most` that leave out the same samples."""
+def group_by_rows(targets: np.ndarray, columns: Iterable[int], max_size: int) -> list[list[int]]:
+    """Group the columns that leave out the same samples, at most `max_size` to a group."""
     groups = defaultdict(list)
     for column in columns:
         groups[np.packbits(targets[column] != 0).tobytes()].append(column)
-    return [group[part] for group in groups.values() for part in batch_slices(len(group), most)]
+    return [same[part] for same in groups.values() for part in batch_slices(len(same), max_size)]
 
 
-def fit_columns(problem: SVMProblem, columns: Sequence[int]) -> list[Solution]:
-    """Equation 6 for columns with the same rows. Gathering those rows' kernel takes longer than a
-    fit does, so they share it."""
+def fit_columns(problem: SVMProblem, columns: Sequence[int]) -> list[SVMSolution]:
+    """Fit an SVM for each of some columns that have the same rows.
+
+    Gathering those rows' kernel takes longer than a fit does, so they share it.
+    """
     kernel, rows = problem.kernel, np.flatnonzero(problem.targets[columns[0]])
     if len(rows) < len(kernel):
         kernel = np.empty((len(rows), len(rows)))
         for part in batch_slices(len(rows), 1 + _CACHED_ENTRIES // len(problem.kernel)):
             problem.kernel[rows[part]].take(rows, axis=1, out=kernel[part], mode="clip")
-    return [_fit(kernel, rows, problem.targets[column, rows], problem.cost) for column in columns]
+    return [solve_dual(kernel, rows, problem.targets[c, rows], problem.cost) for c in columns]
 
 
-def _fit(kernel: np.ndarray, rows: np.ndarray, target: np.ndarray, cost: float) -> Solution:
-    """With only one class, it predicts that class at margin 1."""
+def solve_dual(
+    kernel: np.ndarray, rows: np.ndarray, target: np.ndarray, cost: float
+) -> SVMSolution:
+    """Fit one SVM by solving equation 6 with libsvm's SMO.
+
+    Equation 6 is the dual of equation 4, by the Lagrangian of equation 5, and `cost` is its bound
+    U. The intercept stands for equation 8. With only one class, the SVM predicts that class at
+    margin 1. `rows` are the samples that `kernel` and `target` cover.
+
+    The kernel is not checked for NaN, which would take as long as fitting. The seed only keeps
+    scikit-learn off NumPy's global generator: the solver draws nothing.
+    """
     import sklearn
     from sklearn.svm import SVC
 
     if not (target == 1).any() or not (target == -1).any():
-        return Solution(rows[:0], np.empty(0), 1.0 if (target == 1).any() else -1.0)
-    # Checking the kernel for NaN would take as long as fitting. The seed only keeps
-    # scikit-learn off NumPy's global generator: the solver draws nothing.
+        return SVMSolution(rows[:0], np.empty(0), 1.0 if (target == 1).any() else -1.0)
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         svm = SVC(kernel="precomputed", C=cost, random_state=0).fit(kernel, target)
-    return Solution(rows[svm.support_], svm.dual_coef_[0], float(svm.intercept_[0]))
+    return SVMSolution(rows[svm.support_], svm.dual_coef_[0], float(svm.intercept_[0]))
 
 
 @dataclass(frozen=True)
-class Duals:
-    """Fitted SVMs over S samples.
+class DualCoefficients:
+    """The dual coefficients and intercepts of many SVMs over the same S samples.
 
-    coefficients: (U, S), a row per distinct SVM. intercepts: (U,). machine_of: for each column,
-    the SVM that serves it.
+    coefficients: (U, S) of alpha * y, a row per distinct SVM. intercepts: (U,). svm_index: for
+    each column, the SVM that serves it.
     """
 
     coefficients: sparse.csr_array
     intercepts: np.ndarray
-    machine_of: np.ndarray
+    svm_index: np.ndarray
 
     def margins(self, kernel: np.ndarray) -> np.ndarray:
-        """(n, columns) from an (n, S) kernel: equation 7 plus the intercept."""
-        return np.asarray((kernel @ self._weights + self.intercepts)[:, self.machine_of])
+        """Compute (n, columns) decision values from an (n, S) kernel: equation 7.
 
-    def of_columns(self, columns: slice) -> "Duals":
-        used, machine_of = np.unique(self.machine_of[columns], return_inverse=True)
-        return Duals(self.coefficients[used], self.intercepts[used], machine_of)
+        The weight vector of equation 7 is never formed. Its product with phi(x) is the sum of
+        alpha * y * kernel(x_i, x), to which the intercept is added.
+        """
+        return np.asarray((kernel @ self._weights + self.intercepts)[:, self.svm_index])
+
+    def select_columns(self, columns: slice) -> "DualCoefficients":
+        """Keep a slice of the columns, and only the SVMs that serve them."""
+        used, svm_index = np.unique(self.svm_index[columns], return_inverse=True)
+        return DualCoefficients(self.coefficients[used], self.intercepts[used], svm_index)
 
     @cached_property
     def _weights(self) -> np.ndarray | sparse.csc_array:
-        dense = self.coefficients.nnz >= _DENSE_FROM * np.prod(self.coefficients.shape)
+        """The transposed coefficients: dense from `_MIN_DENSITY` on, where that is faster."""
+        dense = self.coefficients.nnz >= _MIN_DENSITY * np.prod(self.coefficients.shape)
         return self.coefficients.T.toarray() if dense else self.coefficients.T
 
     def to_arrays(self) -> Arrays:
@@ -123,11 +145,11 @@ class Duals:
             "indices": self.coefficients.indices.astype(np.int32),
             "offsets": self.coefficients.indptr.astype(np.int64),
             "intercepts": self.intercepts,
-            "machine_of": self.machine_of,
+            "machine_of": self.svm_index,
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, n_samples: int) -> "Duals":
+    def from_arrays(cls, arrays: Arrays, n_samples: int) -> "DualCoefficients":
         coefficients = sparse.csr_array(
             (arrays["coefficients"], arrays["indices"], arrays["offsets"]),
             shape=(len(arrays["intercepts"]), n_samples),
@@ -136,60 +158,56 @@ class Duals:
         return cls(coefficients, arrays["intercepts"], arrays["machine_of"])
 
 
-def sparse_rows(solutions: Sequence[Solution], n_samples: int) -> sparse.csr_array:
-    offsets = np.cumsum([0, *(len(s.support) for s in solutions)])
-    values, columns = zip(*((s.coefficients, s.support) for s in solutions), strict=True)
-    parts = np.concatenate(values), np.concatenate(columns), offsets
-    return sparse.csr_array(parts, shape=(len(solutions), n_samples))
-
-
 def fit_svms(
     problem: SVMProblem,
     executor: Executor,
     progress: Stage,
-    solved: dict[bytes, Solution] | None = None,
-) -> Duals:
-    """An SVM per row of `problem.targets`. Columns with the same targets are fitted once.
+    cache: dict[bytes, SVMSolution] | None = None,
+) -> DualCoefficients:
+    """Fit an SVM per row of `problem.targets`. Columns with the same targets are fitted once.
 
-    `solved` holds earlier solutions for the same kernel and cost, and gains the new ones.
+    `cache` holds earlier solutions for the same kernel and cost, and gains the new ones.
     """
-    solved = {} if solved is None else solved
+    cache = {} if cache is None else cache
     keys = [hashlib.sha256(row.tobytes()).digest() for row in problem.targets]
     n_copies = Counter(keys)
-    new: dict[bytes, int] = {}
+    to_fit: dict[bytes, int] = {}
     for column, key in enumerate(keys):
-        if key not in solved:
-            new.setdefault(key, column)
-    progress.details["n_fitted"] = progress.details.get("n_fitted", 0) + len(new)
-    progress.advance(sum(key in solved for key in keys))
-    most = max(_MIN_TOGETHER, len(new) // _ENOUGH_TASKS)
-    groups = group_by_rows(problem.targets, new.values(), most)
-    for group, found in zip(groups, executor.map(fit_columns, problem, groups), strict=True):
-        solved.update(zip((keys[column] for column in group), found, strict=True))
+        if key not in cache:
+            to_fit.setdefault(key, column)
+    progress.details["n_fitted"] = progress.details.get("n_fitted", 0) + len(to_fit)
+    progress.advance(sum(key in cache for key in keys))
+    max_size = max(_MIN_GROUP_SIZE, len(to_fit) // _N_TARGET_TASKS)
+    groups = group_by_rows(problem.targets, to_fit.values(), max_size)
+    for group, fits in zip(groups, executor.map(fit_columns, problem, groups), strict=True):
+        cache.update(zip((keys[column] for column in group), fits, strict=True))
         progress.advance(sum(n_copies[keys[column]] for column in group))
-    solutions = [solved[key] for key in n_copies]
-    place = {key: number for number, key in enumerate(n_copies)}
-    return Duals(
-        sparse_rows(solutions, len(problem.kernel)),
-        np.array([solution.intercept for solution in solutions]),
-        np.array([place[key] for key in keys]),
+    solutions = [cache[key] for key in n_copies]
+    row_of = {key: row for row, key in enumerate(n_copies)}
+    supports, values, intercepts = zip(*solutions, strict=True)
+    csr = np.concatenate(values), np.concatenate(supports), np.cumsum([0, *map(len, supports)])
+    coefficients = sparse.csr_array(csr, shape=(len(solutions), len(problem.kernel)))
+    return DualCoefficients(
+        coefficients, np.array(intercepts), np.array([row_of[key] for key in keys])
     )
 
 
 @dataclass(frozen=True)
 class KernelSVMs:
-    """RBF SVMs with their (S, F) `support`: every sample that any of them leans on."""
+    """Many RBF SVMs that share one (S, F) array of support vectors."""
 
     support: np.ndarray
     gamma: float
-    duals: Duals
+    duals: DualCoefficients
 
     @classmethod
-    def of(cls, features: np.ndarray, gamma: float, duals: Duals) -> "KernelSVMs":
-        pool = np.unique(duals.coefficients.indices)
-        return cls(features[pool], gamma, replace(duals, coefficients=duals.coefficients[:, pool]))
+    def of(cls, features: np.ndarray, gamma: float, duals: DualCoefficients) -> "KernelSVMs":
+        """Build the SVMs from their training features, keeping only the support vectors."""
+        used = np.unique(duals.coefficients.indices)
+        return cls(features[used], gamma, replace(duals, coefficients=duals.coefficients[:, used]))
 
     def margins(self, features: np.ndarray) -> np.ndarray:
+        """Compute (n, columns) decision values for (n, F) features."""
         return self.duals.margins(rbf_kernel(features, self._support64, self.gamma))
 
     @cached_property
@@ -201,5 +219,5 @@ class KernelSVMs:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "KernelSVMs":
-        support = arrays["support"]
-        return cls(support, float(arrays["gamma"]), Duals.from_arrays(arrays, len(support)))
+        duals = DualCoefficients.from_arrays(arrays, len(arrays["support"]))
+        return cls(arrays["support"], float(arrays["gamma"]), duals)

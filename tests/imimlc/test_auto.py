@@ -19,14 +19,16 @@ def test_the_instance_models_loss_is_the_noisy_ors_and_its_gradient_is_right():
     rng = np.random.default_rng(0)
     bags, weights = [rng.normal(size=(n, 3)) for n in (1, 4, 2)], rng.normal(size=(3, 2))
     Y = np.array([[1, 0], [1, 1], [np.nan, 0]])
-    rest = RaggedBags.of(bags), np.ones(3), Y
+    args = RaggedBags.of(bags), np.ones(3), Y
     odds = [np.exp(bag @ weights) for bag in bags]
     absent = np.array([(1 - o / (1 + o.sum(1, keepdims=True))).prod(0) for o in odds])
     expected = -np.nansum(np.log(abs(Y - absent))) + (weights**2).sum() / 2
-    loss, gradient = instance_model.objective(weights.ravel(), *rest)
+    loss, gradient = instance_model.loss_and_gradient(weights.ravel(), *args)
     assert loss == pytest.approx(expected)
-    slopes = approx_fprime(weights.ravel(), lambda flat: instance_model.objective(flat, *rest)[0])
-    np.testing.assert_allclose(gradient, slopes, atol=1e-4)
+    numerical = approx_fprime(
+        weights.ravel(), lambda flat: instance_model.loss_and_gradient(flat, *args)[0]
+    )
+    np.testing.assert_allclose(gradient, numerical, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -42,16 +44,17 @@ def test_probabilities_are_calibrated_on_new_bags(overlapping):
     assert abs(np.bincount(bins, (p - test.Y).ravel())).sum() / p.size < 0.04
 
 
-def test_each_aim_wins_on_its_own_measure(overlapping):
+def test_each_objective_wins_on_its_own_metric(overlapping):
     train, test = overlapping
     precise, thorough = (
-        auto(threshold={aim: 0.95}).fit(train).predict(test) == 1 for aim in ("precision", "recall")
+        auto(threshold={objective: 0.95}).fit(train).predict(test) == 1
+        for objective in ("precision", "recall")
     )
     assert test.Y[precise].mean() > 0.9 > test.Y[thorough].mean()
     assert thorough[test.Y == 1].mean() > 0.9 > precise[test.Y == 1].mean()
 
 
-def test_labels_that_the_features_cannot_tell_are_not_claimed_with_confidence():
+def test_labels_unrelated_to_the_features_get_probabilities_near_their_prior():
     """In-sample scores would separate these perfectly."""
     rng = np.random.default_rng(0)
     X, Y = rng.normal(size=(300, 20)), rng.random((300, 3)) < 0.3
@@ -66,21 +69,21 @@ def test_vectors_are_bags_of_one():
     )
 
 
-def test_the_scaling_follows_the_data():
+def test_the_scaler_is_chosen_from_the_data():
     """The label lies in the small difference of two features that vary together."""
     rng, stages = np.random.default_rng(0), []
-    common, own = rng.normal(size=(2, 300, 6))
-    X = np.hstack([common, common + 0.05 * own])
+    common, small = rng.normal(size=(2, 300, 6))
+    X = np.hstack([common, common + 0.05 * small])
     with progress.listening(stages.append):
-        model = auto().fit(X[:200], own[:200, :3] > 0)
+        model = auto().fit(X[:200], small[:200, :3] > 0)
     assert next(s for s in stages if s.name == "Scaling").details["views"].startswith("white")
-    assert evaluate(model, X[200:], own[200:, :3] > 0)["auc_macro"] > 0.75
+    assert evaluate(model, X[200:], small[200:, :3] > 0)["auc_macro"] > 0.75
 
 
 def test_inner_folds_keep_groups_whole():
     data = replace(separable_bags(), groups=[n % 12 for n in range(120)])
-    filled, folds = recipes.taught(data, seed=0)
-    assert len(set(zip(filled.groups, folds, strict=True))) == 12
+    nonempty, folds = recipes.assign_folds(data, seed=0)
+    assert len(set(zip(nonempty.groups, folds, strict=True))) == 12
     assert len(set(folds)) == recipes.N_FOLDS
 
 

@@ -7,8 +7,10 @@ from raymiml.imimlc import coding
 def naive_code(subtasks, n_labels):
     columns = []
     for subtask in subtasks:
-        for own in subtask:
-            columns.append([1 if c == own else -1 if c in subtask else 0 for c in range(n_labels)])
+        for positive in subtask:
+            columns.append(
+                [1 if c == positive else -1 if c in subtask else 0 for c in range(n_labels)]
+            )
     return np.array(columns).T
 
 
@@ -43,9 +45,9 @@ def test_column_targets_equal_a_loop(subtasks):
     targets = coding.column_targets(Y, subtasks)
     for column, codeword in enumerate(naive_code(subtasks, 7).T):
         for bag, labels in enumerate(Y):
-            own = labels[codeword == 1][0]
-            negative = own == 0 and (1 in labels[codeword == -1] or 1 not in labels)
-            assert targets[column, bag] == (1 if own == 1 else -1 if negative else 0)
+            positive = labels[codeword == 1][0]
+            negative = positive == 0 and (1 in labels[codeword == -1] or 1 not in labels)
+            assert targets[column, bag] == (1 if positive == 1 else -1 if negative else 0)
 
 
 def test_soft_labels_are_equations_2_and_3(subtasks):

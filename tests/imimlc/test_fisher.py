@@ -29,29 +29,29 @@ def test_gradients_are_the_whitened_numerical_gradient_of_the_log_likelihood(bag
         densities = norm.logpdf(x[:, None], theta[2:8].reshape(2, 3), theta[8:].reshape(2, 3))
         return logsumexp(densities.sum(axis=2) + np.log(softmax(theta[:2])), axis=1).sum()
 
-    for bag, found in zip(bags[:5], fisher.gradients(mixture, bags), strict=False):
+    for bag, actual in zip(bags[:5], fisher.whitened_gradients(mixture, bags), strict=False):
         numerical = [
             (log_likelihood(theta + step, bag) - log_likelihood(theta - step, bag)) / 2e-6
             for step in np.eye(len(theta)) * 1e-6
         ]
-        np.testing.assert_allclose(found, whitening * numerical, atol=1e-6)
+        np.testing.assert_allclose(actual, whitening * numerical, atol=1e-6)
 
 
 def test_vectors_equal_a_loop_over_instances_and_components(bags):
     mixture = fisher.fit_mixture(bags, 3, seed=0)
     w, mu, sigma = mixture.weights, mixture.means, np.sqrt(mixture.variances)
-    for bag, found in zip(bags, fisher.fisher_vectors(mixture, bags), strict=True):
-        by_weight, by_mean, by_deviation = np.zeros(3), np.zeros((3, 3)), np.zeros((3, 3))
+    for bag, actual in zip(bags, fisher.fisher_vectors(mixture, bags), strict=True):
+        d_weights, d_means, d_stds = np.zeros(3), np.zeros((3, 3)), np.zeros((3, 3))
         for x in (bag - mixture.center) / mixture.scale:
             joint = [w[g] * norm.pdf(x, mu[g], sigma[g]).prod() for g in range(3)]
             for g in range(3):
                 posterior, z = joint[g] / sum(joint), (x - mu[g]) / sigma[g]
-                by_weight[g] += (posterior - w[g]) / np.sqrt(w[g])
-                by_mean[g] += posterior * z / np.sqrt(w[g])
-                by_deviation[g] += posterior * (z**2 - 1) / np.sqrt(2 * w[g])
-        raw = np.concatenate([by_weight, by_mean.ravel(), by_deviation.ravel()])
-        rooted = np.sign(raw) * np.sqrt(np.abs(raw))
-        np.testing.assert_allclose(found, rooted / np.linalg.norm(rooted), atol=1e-6)
+                d_weights[g] += (posterior - w[g]) / np.sqrt(w[g])
+                d_means[g] += posterior * z / np.sqrt(w[g])
+                d_stds[g] += posterior * (z**2 - 1) / np.sqrt(2 * w[g])
+        raw = np.concatenate([d_weights, d_means.ravel(), d_stds.ravel()])
+        roots = np.sign(raw) * np.sqrt(np.abs(raw))
+        np.testing.assert_allclose(actual, roots / np.linalg.norm(roots), atol=1e-6)
 
 
 def test_a_bag_without_instances_is_zero_and_disturbs_no_other(bags):

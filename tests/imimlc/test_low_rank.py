@@ -22,29 +22,29 @@ def problem():
 
 
 def test_each_column_and_fold_equals_a_ridge_regression_on_its_rows(problem):
-    weights = linear.solve_linear(problem, SerialExecutor(), Stage("test"))
+    weights = linear.fit_least_squares(problem, SerialExecutor(), Stage("test"))
     for part, fold in enumerate((None, 0, 1)):
-        for target, found in zip(problem.targets, weights[part].T, strict=True):
+        for target, actual in zip(problem.targets, weights[part].T, strict=True):
             rows = (target != 0) & (problem.folds != fold)
-            plain = Ridge().fit(problem.features[rows], target[rows])
-            np.testing.assert_allclose(found, [*plain.coef_, plain.intercept_], atol=1e-4)
+            reference = Ridge().fit(problem.features[rows], target[rows])
+            np.testing.assert_allclose(actual, [*reference.coef_, reference.intercept_], atol=1e-4)
 
 
-def test_newtons_method_reaches_liblinears_machine(problem):
+def test_newtons_method_reaches_liblinears_solution(problem):
     rows = problem.targets[0] != 0
-    plain = LinearSVC(C=0.5, intercept_scaling=100).fit(
+    reference = LinearSVC(C=0.5, intercept_scaling=100).fit(
         problem.features[rows], problem.targets[0, rows]
     )
-    found = linear.squared_hinge(problem)[0]
-    np.testing.assert_allclose(found, [*plain.coef_[0], *plain.intercept_], atol=1e-2)
+    actual = linear.fit_squared_hinge(problem)[0]
+    np.testing.assert_allclose(actual, [*reference.coef_[0], *reference.intercept_], atol=1e-2)
 
 
 @pytest.mark.parametrize("n_sampled", [100_000, 400])
 @pytest.mark.parametrize("recipe", ["auto", "paper"])
-def test_the_path_learns_with_gaps_and_silence_and_is_saved(
+def test_low_rank_learns_with_unchecked_entries_and_empty_bags_and_is_saved(
     recipe, n_sampled, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(low_rank, "SAMPLE_INSTANCES", n_sampled)
+    monkeypatch.setattr(low_rank, "MAX_SAMPLED_INSTANCES", n_sampled)
     train, test = (separable_bags(400, 6, seed, label_free=0.2) for seed in (0, 1))
     train.Y[::5, 0] = np.nan
     model = IMIMLC(recipe, rank=60, random_state=0).fit([[], *train.X[1:]], train.Y)
@@ -56,13 +56,15 @@ def test_the_path_learns_with_gaps_and_silence_and_is_saved(
 
 
 @pytest.mark.parametrize("recipe", ["auto", "paper"])
-def test_it_is_chosen_from_the_estimate_announced_and_not_quadratic(recipe, monkeypatch, caplog):
+def test_low_rank_is_chosen_from_the_estimate_announced_and_not_quadratic(
+    recipe, monkeypatch, caplog
+):
     """One kernel matrix over these bags would take 512 MB."""
     caplog.set_level("INFO", "raymiml")
     for owner, name, value in (
-        (cost, "_EXACT_BYTES", 1e8),
+        (cost, "_MAX_EXACT_BYTES", 1e8),
         (cost, "DEFAULT_RANK", 32),
-        (low_rank, "SAMPLE_INSTANCES", 2000),
+        (low_rank, "MAX_SAMPLED_INSTANCES", 2000),
     ):
         monkeypatch.setattr(owner, name, value)
     data = separable_bags(8000)
@@ -75,7 +77,7 @@ def test_it_is_chosen_from_the_estimate_announced_and_not_quadratic(recipe, monk
 
 
 def test_labels_beyond_the_instance_models_are_still_predicted_and_explained(monkeypatch):
-    monkeypatch.setattr(featurizer, "MAX_MODELLED", 2)
+    monkeypatch.setattr(featurizer, "MAX_MODELLED_LABELS", 2)
     model, test = IMIMLC(random_state=0).fit(separable_bags(200)), separable_bags(seed=1)
     assert model.score(test) > 0.9
     tops = [s.argmax(axis=0)[y == 1] for s, y in zip(model.explain(test), test.Y, strict=True)]

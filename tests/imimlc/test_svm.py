@@ -25,13 +25,15 @@ def X():
     return np.random.default_rng(0).normal(size=(30, 3))
 
 
-@pytest.mark.parametrize("dense_from", [0, 2])
-def test_each_column_equals_an_ordinary_svc_on_its_rows(X, dense_from, monkeypatch):
-    monkeypatch.setattr(svm, "_DENSE_FROM", dense_from)
+@pytest.mark.parametrize("min_density", [0, 2])
+def test_each_column_equals_an_ordinary_svc_on_its_rows(X, min_density, monkeypatch):
+    monkeypatch.setattr(svm, "_MIN_DENSITY", min_density)
     targets = np.random.default_rng(1).choice([-1, 0, 1], (6, 30))
-    for target, found in zip(targets, fit(X, targets).margins(X + 0.1).T, strict=True):
-        plain = SVC(C=2, gamma=0.5).fit(X[target != 0], target[target != 0])
-        np.testing.assert_allclose(found, plain.decision_function(X + 0.1), atol=2 * plain.tol)
+    for target, actual in zip(targets, fit(X, targets).margins(X + 0.1).T, strict=True):
+        reference = SVC(C=2, gamma=0.5).fit(X[target != 0], target[target != 0])
+        np.testing.assert_allclose(
+            actual, reference.decision_function(X + 0.1), atol=2 * reference.tol
+        )
 
 
 def test_margins_solve_equations_4_to_7(X):
@@ -73,7 +75,7 @@ def test_a_column_with_one_class_is_constant(X):
 def test_the_whole_recipe_equals_a_loop_of_ordinary_svcs():
     train, test = separable_bags(n_labels=5, width=2), separable_bags(n_labels=5, width=2, seed=1)
     ours = IMIMLC("paper", subset_size=3, n_subtasks=6, n_components=2, random_state=4).fit(train)
-    plain = PlainIMIMLC(3, 6, 2, seed=4).fit(train.X, train.Y)
+    reference = PlainIMIMLC(3, 6, 2, seed=4).fit(train.X, train.Y)
     np.testing.assert_allclose(
-        ours.decision_function(test), plain.decision_function(test.X), atol=5e-3
+        ours.decision_function(test), reference.decision_function(test.X), atol=5e-3
     )

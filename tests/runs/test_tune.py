@@ -61,7 +61,7 @@ def test_the_test_file_chooses_nothing(job, tmp_path):
 
 
 def test_the_papers_grid_embeds_once_and_runs_capped_settings_once(job, tmp_path, monkeypatch):
-    embeddings = counted_calls(monkeypatch, paper, "embed")
+    embeddings = counted_calls(monkeypatch, paper, "embed_bags")
     fits = counted_calls(monkeypatch, paper, "fit_paper")
     run(job | {"search": {"algorithm": "grid"}}, tmp_path / "run")
     rows = trials(tmp_path / "run")
@@ -160,9 +160,9 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 
 
 def test_the_default_recipe_lays_its_groundwork_once(job, tmp_path, monkeypatch):
-    calls = counted_calls(monkeypatch, featurizer.nystroem, "audition")
+    calls = counted_calls(monkeypatch, featurizer, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
-    assert len(calls) == len(featurizer.VIEWS)
+    assert len(calls) == len(featurizer.SCALERS)
