@@ -24,25 +24,25 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 
 
-def scores(
+def train_and_score(
     settings: dict[str, Any], data: LabeledData, test: LabeledData, seed: int
 ) -> dict[tuple[str, str], float]:
-    """Test mAP by network and by epoch, from one training run."""
+    """Train once, and return the test mAP by network and by epoch."""
     held = stratified_split(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
     model = CoASL(**settings)
-    lesson, _ = model._lesson(data[~held], data[held], model._checked_settings(), seed)
-    trained = model._train(lesson)
-    found = {}
+    inputs, _ = model._lesson(data[~held], data[held], model._checked_settings(), seed)
+    trained = model._train(inputs)
+    maps = {}
     for epoch in ("last", "best"):
         logits = InferenceNetwork(
-            lesson.config.architecture, getattr(trained, epoch).weights
+            inputs.config.architecture, getattr(trained, epoch).weights
         ).outputs(test.X)
         networks = {"": logits[0]}
         if len(logits) == 2:
             networks = {"peer 1": logits[0], "peer 2": logits[1], "pair": logits.mean(axis=0)}
-        for name, own in networks.items():
-            found[name, epoch] = 100 * (mean_average_precision(test.Y, own) or 0)
-    return found
+        for name, network_logits in networks.items():
+            maps[name, epoch] = 100 * (mean_average_precision(test.Y, network_logits) or 0)
+    return maps
 
 
 @click.command(help=__doc__)
@@ -58,8 +58,8 @@ def main(data: Path, seeds: int) -> None:
         )
         for rate in RATES:
             for seed in range(seeds):
-                found = scores(settings, *coco_vectors.load(data, "weak", rate, seed), seed)
-                for (network, epoch), value in found.items():
+                maps = train_and_score(settings, *coco_vectors.load(data, "weak", rate, seed), seed)
+                for (network, epoch), value in maps.items():
                     rows[network][rate, epoch].append(value)
         for network, row in rows.items():
             cells = (output.mean_and_deviation(row[column], 1) for column in columns)

@@ -14,34 +14,37 @@ from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.inference import default_device
-from raymiml.coasl.networks import Peer, on_device
+from raymiml.coasl.networks import PeerNetwork, to_device
 from raymiml.coasl.train_state import TrainState
 
 Step = Callable[[], None]
 
 
-def both_steps(
-    lesson: TrainingInputs, inputs: torch.Tensor, device: torch.device
+def make_steps(
+    inputs: TrainingInputs, batch: torch.Tensor, device: torch.device
 ) -> tuple[Step, Step]:
-    """The plain step gets the same precision and memory layout, cross-entropy, and AdamW."""
-    learner, tally = TrainState(lesson, DataParallelGroup(0, 1), device), EpochMetrics(None, device)
-    learner.rule.begin_epoch(lesson.config.n_epochs - 1)
-    rows = torch.arange(len(inputs), device=device)
-    network = on_device(Peer(lesson.config.architecture), device)
-    optimiser = torch.optim.AdamW(network.parameters(), lesson.config.learning_rate)
+    """Build a plain step and a Co-ASL step on the same batch.
+
+    The plain step gets the same precision and memory layout, cross-entropy, and AdamW.
+    """
+    state, metrics = TrainState(inputs, DataParallelGroup(0, 1), device), EpochMetrics(None, device)
+    state.selection_rule.begin_epoch(inputs.config.n_epochs - 1)
+    rows = torch.arange(len(batch), device=device)
+    network = to_device(PeerNetwork(inputs.config.architecture), device)
+    optimizer = torch.optim.AdamW(network.parameters(), inputs.config.learning_rate)
 
     def plain() -> None:
-        with learner.autocast():
-            logits = network(inputs)
-        torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), learner.Y).backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        with state.autocast():
+            logits = network(batch)
+        torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), state.Y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-    return plain, lambda: tally.add(*learner.step(inputs, rows))
+    return plain, lambda: metrics.update(*state.step(batch, rows))
 
 
 def median_seconds(steps: tuple[Step, ...], n_rounds: int) -> np.ndarray:
-    """The steps take turns, so that a busy moment slows all of them."""
+    """Time each step. They take turns, so that a busy moment slows all of them."""
     seconds = np.empty((n_rounds, len(steps)))
     for turn in np.ndindex(seconds.shape):
         started = time.perf_counter()
@@ -72,7 +75,7 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
     output.print_header(
         [f"Network, on {device.type}", "Selection", "Plain step", "Co-ASL step", "Ratio"]
     )
-    for name, (X, inputs, n_rounds) in cases.items():
+    for name, (X, batch, n_rounds) in cases.items():
         for selection in ("sample", "entry"):
             model = CoASL(
                 selection,
@@ -83,8 +86,8 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
                 n_epochs=1000,
             )
             data = LabeledData(X, rng.random((len(X), 80)) < 0.04)
-            lesson, _ = model._lesson(data, None, model._checked_settings(), seed=0)
-            plain, ours = median_seconds(both_steps(lesson, inputs.to(device), device), n_rounds)
+            inputs, _ = model._lesson(data, None, model._checked_settings(), seed=0)
+            plain, ours = median_seconds(make_steps(inputs, batch.to(device), device), n_rounds)
             times = (f"{1000 * seconds:.1f} ms" for seconds in (plain, ours))
             output.print_row([name, selection, *times, f"{ours / plain:.2f}"])
 

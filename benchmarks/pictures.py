@@ -22,21 +22,21 @@ _BATCH_SIZE, _N_BATCHES = 16, 4
 @click.option("--backbone", default="resnet18", show_default=True)
 def main(data: Path, backbone: str) -> None:
     device, some = default_device(), read_dataset(data)[: _BATCH_SIZE * _N_BATCHES]
-    slices = np.split(np.arange(len(some)), _N_BATCHES)
+    shards = np.split(np.arange(len(some)), _N_BATCHES)
     output.print_machine("torch", "pillow")
     output.print_header(["Size", "Input, per picture", f"Peers on {device.type}", "Input's share"])
     for size in (96, 224):
         model = CoASL(backbone=backbone, image_size=size, pretrained=False)
-        lesson, _ = model._lesson(some, None, model._checked_settings(), seed=0)
-        feed = make_loader(lesson.train.X, lesson.config, WorkerDevice(device))
-        learner = TrainState(lesson, DataParallelGroup(0, 1), device)
-        learner.rule.begin_epoch(0)
-        learner.step(next(feed(slices, 0)), torch.tensor(slices[0], device=device))
+        inputs, _ = model._lesson(some, None, model._checked_settings(), seed=0)
+        loader = make_loader(inputs.train.X, inputs.config, WorkerDevice(device))
+        state = TrainState(inputs, DataParallelGroup(0, 1), device)
+        state.selection_rule.begin_epoch(0)
+        state.step(next(loader(shards, 0)), torch.tensor(shards[0], device=device))
         with measured() as loading:
-            batches = list(feed(slices, 1))
+            batches = list(loader(shards, 1))
         with measured() as learning:
-            for inputs, rows in zip(batches, slices, strict=True):
-                learner.step(inputs, torch.tensor(rows, device=device))[0].losses.cpu()
+            for batch, rows in zip(batches, shards, strict=True):
+                state.step(batch, torch.tensor(rows, device=device))[0].losses.cpu()
         times = (f"{1000 * cost.seconds / len(some):.1f} ms" for cost in (loading, learning))
         share = loading.seconds / (loading.seconds + learning.seconds)
         output.print_row([f"{size} px", *times, f"{share:.0%}"])

@@ -1,4 +1,4 @@
-"""What a training run is told, and what it gives back. Plain data that travels to workers."""
+"""The inputs and results of training, as plain data that can be sent to workers."""
 
 import math
 from collections.abc import Callable
@@ -11,15 +11,15 @@ from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
 
 EpochRecord = dict[str, Any]
-# Stored models have these keys, one for each field in order, whatever the fields are called.
 _KEYS = ("n_peers", "n_features", "n_labels", "hidden_size", "dropout", "backbone", "takes_bags")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """Each peer is `backbone` with a linear head or, without a backbone, an MLP.
+    """The kind and the sizes of the peer networks.
 
-    With `takes_bags` the MLP scores instances, and attention pools them.
+    Each peer is `backbone` with a linear head or, without a backbone, an MLP. With `takes_bags`
+    the MLP scores instances, and attention pools them.
     """
 
     n_peers: int
@@ -31,19 +31,28 @@ class Architecture:
     takes_bags: bool = False
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields under the keys of the model file's header, the backbone's nested."""
+        """Return the fields under the keys of the model file's header, the backbone's nested.
+
+        Stored models have `_KEYS`, one for each field in order, whatever the fields are called.
+        """
         header = dict(zip(_KEYS, astuple(self), strict=True))
         return header | {"backbone": self.backbone and self.backbone.to_dict()}
 
     @classmethod
     def from_dict(cls, header: dict[str, Any]) -> Self:
         """Build the architecture from what `to_dict` returned."""
-        nested = {"backbone": header["backbone"] and BackboneConfig.from_dict(header["backbone"])}
-        return cls(*((header | nested)[key] for key in _KEYS))
+        values = {key: header[key] for key in _KEYS}
+        values["backbone"] = values["backbone"] and BackboneConfig.from_dict(values["backbone"])
+        return cls(*values.values())
 
 
 @dataclass(frozen=True)
 class CoASLConfig:
+    """The settings of one training run, as `CoASL` documents them.
+
+    Every "auto" is resolved, except that of `forget_rate`, which is estimated during training.
+    """
+
     architecture: Architecture
     seed: int
     selection: str
@@ -63,16 +72,25 @@ class CoASLConfig:
     sync_batch_norm: bool
 
     def n_steps(self, n_samples: int) -> int:
+        """Return the number of optimizer steps in the whole run."""
         return self.n_epochs * math.ceil(n_samples / self.batch_size)
 
-    def seed_for(self, purpose: str, *place: int) -> int:
-        """All randomness comes from here, so the epoch's number is the whole random state."""
-        entropy = [self.seed, int.from_bytes(purpose.encode()), *place]
+    def seed_for(self, purpose: str, *indices: int) -> int:
+        """Derive the seed for one purpose and, say, one epoch and rank.
+
+        All randomness comes from here, so the epoch's number is the whole random state. The text
+        of `purpose` goes into the seed, so rewording it changes what a seeded fit learns.
+        """
+        entropy = [self.seed, int.from_bytes(purpose.encode()), *indices]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 class LabeledSamples(NamedTuple):
-    """X is an (n, D) array, or a list of bags or picture files. `true_Y`: Y before any noise."""
+    """Samples with their labels, for training or validation.
+
+    `X` is an (n_samples, n_features) array, or a list of bags or of picture files. `true_Y` is `Y`
+    from before noise was injected, if any was.
+    """
 
     X: Any
     Y: np.ndarray
@@ -80,7 +98,7 @@ class LabeledSamples(NamedTuple):
 
 
 class TrainingInputs(NamedTuple):
-    """Everything that a worker needs. `pretrained` holds the backbone's first weights."""
+    """All that a worker needs to train. `pretrained` holds the backbone's initial weights."""
 
     config: CoASLConfig
     train: LabeledSamples
@@ -89,7 +107,7 @@ class TrainingInputs(NamedTuple):
 
 
 class TrainingProgress(NamedTuple):
-    """News from the first worker: the steps done, all epochs' records, and maybe a checkpoint."""
+    """A worker's steps so far, all epochs' records, and on rank 0 maybe a checkpoint."""
 
     step: int
     history: list[EpochRecord]
@@ -100,7 +118,7 @@ ProgressCallback = Callable[[TrainingProgress], None]
 
 
 class EpochWeights(NamedTuple):
-    """The averaged weights after an epoch, and their (peers, n, L) validation logits."""
+    """The EMA weights after an epoch (from 1), and their (n_peers, n, L) validation logits."""
 
     epoch: int
     weights: Arrays
@@ -108,7 +126,10 @@ class EpochWeights(NamedTuple):
 
 
 class TrainingResult(NamedTuple):
-    """`best` had the highest validation mAP. Without validation data it is `last`."""
+    """The weights of the last and the best epoch, and a record of every epoch.
+
+    `best` had the highest validation mAP. Without validation data it is `last`.
+    """
 
     last: EpochWeights
     best: EpochWeights

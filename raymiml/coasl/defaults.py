@@ -1,33 +1,37 @@
-"""What "auto" means for each kind of input. Only the training data's kind and size decide."""
+"""The values that "auto" settings take for each kind of sample."""
 
 import math
 from typing import Any
 
-_BATCH_SIZE = 128
-_BAGS_PER_BATCH = 32
+_MAX_BATCH_SIZE = 128
+_MAX_BAGS_PER_BATCH = 32
 _MIN_BATCHES = 8
 _MIN_STEPS = 500
-_RAMP_EPOCHS = 10
+_MAX_RAMP_EPOCHS = 10
 
 
-def resolve_settings(chosen: dict[str, Any], kind: str, n_samples: int) -> dict[str, Any]:
-    settings = dict(chosen)
+def resolve_settings(requested: dict[str, Any], kind: str, n_samples: int) -> dict[str, Any]:
+    """Replace each "auto" but the forget rate's, from the training data's kind and size alone.
 
-    def default(name: str, value: Any) -> Any:
+    Bags get a higher learning rate and less dropout, since instances are raw measurements more
+    often than vectors are, and take more learning.
+    """
+    settings = dict(requested)
+
+    def resolve(name: str, value: Any) -> Any:
         if settings[name] == "auto":
             settings[name] = value
         return settings[name]
 
-    most = _BAGS_PER_BATCH if kind == "bags" else _BATCH_SIZE
-    batch_size = default("batch_size", min(most, max(16, n_samples // _MIN_BATCHES)))
-    if kind == "pictures" and not chosen["freeze_backbone"]:
-        n_epochs, rate, dropout = (20, 1e-4, 0.0) if chosen["pretrained"] else (80, 1e-3, 0.0)
+    max_batch_size = _MAX_BAGS_PER_BATCH if kind == "bags" else _MAX_BATCH_SIZE
+    batch_size = resolve("batch_size", min(max_batch_size, max(16, n_samples // _MIN_BATCHES)))
+    if kind == "pictures" and not requested["freeze_backbone"]:
+        n_epochs, lr, dropout = (20, 1e-4, 0.0) if requested["pretrained"] else (80, 1e-3, 0.0)
     else:
         n_epochs = max(30, math.ceil(_MIN_STEPS / math.ceil(n_samples / batch_size)))
-        # Instances are raw measurements more often than vectors are, and take more learning.
-        rate, dropout = (5e-3, 0.1) if kind == "bags" else (1e-3, 0.5)
-    default("ramp_epochs", min(_RAMP_EPOCHS, math.ceil(default("n_epochs", n_epochs) / 3)))
-    default("learning_rate", rate)
-    default("dropout", dropout)
-    default("hidden_size", 128 if kind == "bags" else 512)
+        lr, dropout = (5e-3, 0.1) if kind == "bags" else (1e-3, 0.5)
+    resolve("ramp_epochs", min(_MAX_RAMP_EPOCHS, math.ceil(resolve("n_epochs", n_epochs) / 3)))
+    resolve("learning_rate", lr)
+    resolve("dropout", dropout)
+    resolve("hidden_size", 128 if kind == "bags" else 512)
     return settings

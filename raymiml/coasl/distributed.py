@@ -1,4 +1,4 @@
-"""The workers of one run, over plain `torch.distributed`. Without a process group there is one."""
+"""Data-parallel training over plain `torch.distributed`."""
 
 import inspect
 import math
@@ -12,51 +12,58 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class DataParallelGroup:
+    """This worker's place among those of a run, and how global batches are sharded among them."""
+
     rank: int
-    size: int
+    world_size: int
 
     @classmethod
     def current(cls) -> "DataParallelGroup":
+        """Describe the default process group, or a single worker if there is none."""
         return cls(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else cls(0, 1)
 
-    def share(self, rows: np.ndarray, spare: np.ndarray) -> np.ndarray:
-        """This worker's slice of a global batch.
+    def shard_indices(self, indices: np.ndarray, padding: np.ndarray) -> np.ndarray:
+        """Return this worker's shard of a global batch's sample indices.
 
-        All slices have one length, and at least 2 for the sake of batch norm. Rows from `spare`
-        fill the last ones up; they come after the batch's own, and count for nothing.
+        All shards have one size, and at least 2 for the sake of batch norm. Indices from `padding`
+        fill the last ones up; they come after the batch's own, and get no weight in the loss.
         """
-        length = max(2, math.ceil(len(rows) / self.size))
-        padded = np.concatenate([rows, np.resize(spare[: length * self.size], length * self.size)])
-        return padded[self.rank * length :][:length]
+        shard_size = max(2, math.ceil(len(indices) / self.world_size))
+        n_padded = shard_size * self.world_size
+        padded = np.concatenate([indices, np.resize(padding[:n_padded], n_padded)])
+        return padded[self.rank * shard_size :][:shard_size]
 
-    def gather(self, local: Tensor, n_rows: int) -> Tensor:
-        """The global batch, from each worker's slice of it along the last axis but one."""
+    def all_gather(self, shard: Tensor, batch_size: int) -> Tensor:
+        """Concatenate all workers' shards along the last axis but one, and drop the padding."""
         if dist.is_initialized():
-            slices = [torch.empty_like(local) for _ in range(self.size)]
-            dist.all_gather(slices, local.contiguous())
-            local = torch.cat(slices, dim=-2)
-        return local[..., :n_rows, :]
+            shards = [torch.empty_like(shard) for _ in range(self.world_size)]
+            dist.all_gather(shards, shard.contiguous())
+            shard = torch.cat(shards, dim=-2)
+        return shard[..., :batch_size, :]
 
-    def own(self, whole: Tensor, length: int) -> Tensor:
-        """The inverse of `gather`, with zeros for the rows that only fill up."""
-        part = whole[..., self.rank * length : (self.rank + 1) * length, :]
-        return nn.functional.pad(part, (0, 0, 0, length - part.shape[-2]))
+    def shard_tensor(self, batch: Tensor, shard_size: int) -> Tensor:
+        """Return this worker's shard of `batch`, padded with zeros: the inverse of `all_gather`."""
+        shard = batch[..., self.rank * shard_size : (self.rank + 1) * shard_size, :]
+        return nn.functional.pad(shard, (0, 0, 0, shard_size - shard.shape[-2]))
 
-    def parallel(self, module: nn.Module, device: torch.device) -> nn.Module:
-        """`module` under DDP, with no broadcast of buffers in each step: see `agree_on_buffers`."""
+    def wrap_ddp(self, module: nn.Module, device: torch.device) -> nn.Module:
+        """Wrap `module` in DDP if there is a process group, leaving out its broadcast of buffers.
+
+        `broadcast_buffers` does that once an epoch instead. torch 2.13 renamed DDP's option.
+        """
         if not dist.is_initialized():
             return module
-        wrapper = nn.parallel.DistributedDataParallel
-        renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters  # torch 2.13
-        return wrapper(
+        ddp = nn.parallel.DistributedDataParallel
+        renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters
+        return ddp(
             module,
             device_ids=[device] if device.type == "cuda" else None,
             gradient_as_bucket_view=True,
             **{"forward_sync_buffers" if renamed else "broadcast_buffers": False},  # type: ignore[arg-type]
         )
 
-    def agree_on_buffers(self, module: nn.Module) -> None:
-        """Give all workers the first one's batch statistics, which are the ones that are saved."""
-        if self.size > 1:
+    def broadcast_buffers(self, module: nn.Module) -> None:
+        """Give all workers rank 0's batch statistics, which are the ones that are saved."""
+        if self.world_size > 1:
             for buffer in module.buffers():
                 dist.broadcast(buffer, 0)

@@ -1,4 +1,7 @@
-"""`selection="entry"`. Selecting per label between two networks is prior art (CLS, AAAI 2025)."""
+"""The rule `selection="entry"`, which selects single entries instead of whole samples.
+
+Selecting per label between two networks is prior art (CLS, AAAI 2025).
+"""
 
 import numpy as np
 import torch
@@ -6,71 +9,79 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from raymiml.coasl.config import CoASLConfig, EpochRecord
-from raymiml.coasl.selection import ForgetRateRule, PeerOutputs
+from raymiml.coasl.selection import ForgetRateSelectionRule, PeerOutputs
 
-# A label keeps this many of its best-scoring positives, whatever the rate.
-SAFE_POSITIVES = 3
-_MAX_OF_A_LABEL = 0.85
+N_PROTECTED_POSITIVES = 3
+_MAX_DROP_FRACTION = 0.85
 
 
-class CredibleEntries(ForgetRateRule):
-    """Each peer doubts the ones that it scores lowest, and the zeros that it scores highest.
+class EntrySelection(ForgetRateSelectionRule):
+    """Each peer drops the positives that it scores lowest and the negatives that it scores highest.
 
-    Scores are compared after each label's own bar is taken off. False labels land on absent
-    entries, so a label's share of the doubted ones goes by its number of zeros, and the other way
-    round for missing labels. Raw scores would put all the doubt on the labels that are hard.
+    The scores are `ema_logits` less a threshold per label. False labels land on absent entries, so
+    the thresholds divide the dropped positives among the labels by their numbers of negatives, and
+    the other way round for missing labels. Raw logits would drop only from the hard labels.
+
+    Whatever the rate, a label keeps its `N_PROTECTED_POSITIVES` best-scoring positives.
     """
 
-    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
-        super().__init__(plan, Y)
-        self._n_ones, self._n_zeros = (Y.eq(mark).sum(dim=0).cpu().numpy() for mark in (1, 0))
+    def __init__(self, config: CoASLConfig, Y: Tensor) -> None:
+        super().__init__(config, Y)
+        self._n_positives, self._n_negatives = (Y.eq(y).sum(dim=0).cpu().numpy() for y in (1, 0))
 
     def begin_epoch(self, epoch: int) -> EpochRecord:
+        """Set this epoch's rates, protected positives and thresholds."""
         record = super().begin_epoch(epoch) | {"missing_rate": self.missing_rate}
-        scores, ones = self.kept_scores, self.Y == 1
-        best = torch.where(ones, scores, -torch.inf).topk(min(SAFE_POSITIVES, len(ones)), 1).indices
-        self._safe = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, best, True)
+        logits, positive = self.ema_logits, self.Y == 1
+        n_protected = min(N_PROTECTED_POSITIVES, len(self.Y))
+        top = torch.where(positive, logits, -torch.inf).topk(n_protected, dim=1)
+        self._protected = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, top.indices, True)
         if self.forget_rate:
-            quotas = _quotas(self.forget_rate, self._n_ones, self._n_zeros)
-            self._bars_for_ones = _bars(scores, ones, quotas)
+            n_dropped = _allocate_drops(self.forget_rate, self._n_positives, self._n_negatives)
+            self._positive_thresholds = _label_thresholds(logits, positive, n_dropped)
         if self.missing_rate:
-            quotas = _quotas(self.missing_rate, self._n_zeros, self._n_ones)
-            self._bars_for_zeros = _bars(-scores, self.Y == 0, quotas)
+            n_dropped = _allocate_drops(self.missing_rate, self._n_negatives, self._n_positives)
+            self._negative_thresholds = _label_thresholds(-logits, self.Y == 0, n_dropped)
         return record
 
-    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
-        doubted = torch.zeros_like(scores, dtype=torch.bool)
+    def select_clean(self, batch: PeerOutputs) -> Tensor:
+        logits = self.ema_logits[:, batch.indices]
+        dropped = torch.zeros_like(logits, dtype=torch.bool)
         if self.forget_rate:
-            false = _lowest(scores - self._bars_for_ones, batch.targets == 1, self.forget_rate)
-            doubted |= false & ~self._safe[:, batch.rows]
+            scores = logits - self._positive_thresholds
+            dropped |= _mask_lowest(scores, batch.targets == 1, self.forget_rate)
+            dropped &= ~self._protected[:, batch.indices]
         if self.missing_rate:
-            margins = -scores - self._bars_for_zeros
-            doubted |= _lowest(margins, batch.targets == 0, self.missing_rate)
-        return ~doubted
+            scores = -logits - self._negative_thresholds
+            dropped |= _mask_lowest(scores, batch.targets == 0, self.missing_rate)
+        return ~dropped
 
 
-def _quotas(share: float, n_entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`share` of all entries, dealt to the labels by weight, with a cap on what each one loses."""
-    caps = np.where(weights > 0, _MAX_OF_A_LABEL * n_entries, 0)
-    wanted = share * n_entries.sum()
-    if caps.sum() <= wanted:
+def _allocate_drops(rate: float, n_entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return how many entries each label drops, so that the fraction `rate` of all are dropped.
+
+    The numbers are in proportion to `weights`, up to `_MAX_DROP_FRACTION` of a label's entries.
+    """
+    caps = np.where(weights > 0, _MAX_DROP_FRACTION * n_entries, 0)
+    total = rate * n_entries.sum()
+    if caps.sum() <= total:
         return caps.astype(int)
-    level = brentq(lambda x: np.minimum(x * weights, caps).sum() - wanted, 0, n_entries.max())
-    return np.asarray(np.minimum(level * weights, caps).astype(int))
+    scale = brentq(lambda x: np.minimum(x * weights, caps).sum() - total, 0, n_entries.max())
+    return np.asarray(np.minimum(scale * weights, caps).astype(int))
 
 
-def _bars(scores: Tensor, among: Tensor, quotas: np.ndarray) -> Tensor:
-    """(peers, 1, L): the score that a label's quota of its entries lies below."""
-    ranked = torch.where(among, scores, torch.inf).sort(dim=1).values
-    places = torch.tensor(quotas, device=scores.device).expand(len(scores), 1, -1)
-    return ranked.gather(1, places).nan_to_num(posinf=0)
+def _label_thresholds(scores: Tensor, mask: Tensor, n_below: np.ndarray) -> Tensor:
+    """Return (n_peers, 1, L) thresholds, with `n_below` of a label's entries in `mask` below."""
+    ascending = torch.where(mask, scores, torch.inf).sort(dim=1).values
+    ranks = torch.tensor(n_below, device=scores.device).expand(len(scores), 1, -1)
+    return ascending.gather(1, ranks).nan_to_num(posinf=0)
 
 
-def _lowest(scores: Tensor, among: Tensor, share: float) -> Tensor:
-    """That share of the batch's entries in `among`, by each peer's scores."""
-    flat = torch.where(among, scores, torch.inf).flatten(1)
+def _mask_lowest(scores: Tensor, mask: Tensor, fraction: float) -> Tensor:
+    """Mark, for each peer, the lowest-scoring `fraction` of the batch's entries in `mask`."""
+    flat = torch.where(mask, scores, torch.inf).flatten(1)
     # topk needs its count on the host, so it takes the most that there can be.
-    lowest = flat.topk(max(1, round(share * flat.shape[1])), dim=1, largest=False).indices
-    places = torch.arange(lowest.shape[1], device=flat.device)
-    is_within = (places < (share * among.sum()).round()).expand_as(lowest)
+    lowest = flat.topk(max(1, round(fraction * flat.shape[1])), dim=1, largest=False).indices
+    ranks = torch.arange(lowest.shape[1], device=flat.device)
+    is_within = (ranks < (fraction * mask.sum()).round()).expand_as(lowest)
     return torch.zeros_like(flat, dtype=torch.bool).scatter_(1, lowest, is_within).view_as(scores)

@@ -1,5 +1,6 @@
-"""An epoch's running totals. They stay on the device until they are asked for."""
+"""Accumulate an epoch's training loss and label purity."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,32 +9,38 @@ from raymiml.coasl.selection import PeerOutputs
 
 
 class EpochMetrics:
-    """`true_Y`, if noise was injected, holds the labels from before it."""
+    """An epoch's mean loss and label purity, summed on the device until they are asked for.
 
-    def __init__(self, true_Y: Tensor | None, device: torch.device) -> None:
-        self._true_Y = true_Y
+    Purity needs `true_Y`, the labels from before noise was injected. It is the fraction of right
+    labels among the entries that were trained on, and among those dropped. True negatives do not
+    count, since their number would put every purity near 1.
+    """
+
+    def __init__(self, true_Y: np.ndarray | None, device: torch.device) -> None:
+        self._true_Y = None if true_Y is None else torch.tensor(true_Y, device=device)
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
         self._n_samples = 0
-        # Rows: used and dropped. Columns: right entries and all entries.
-        self._purity = torch.zeros((2, 2), dtype=torch.int64, device=device)
+        self._purity_counts = torch.zeros((2, 2), dtype=torch.int64, device=device)
 
-    def add(self, batch: PeerOutputs, used: Tensor) -> None:
-        # Times 0, an infinite logit that the loss forgave still leaves a NaN.
-        self._loss += batch.losses.sum() / len(used) + batch.logits.mul(0).sum()
-        self._n_samples += len(batch.rows)
+    def update(self, batch: PeerOutputs, train_mask: Tensor) -> None:
+        """Add one step. Purity is counted as (trained on, dropped) by (right, all)."""
+        # Times 0, an infinite logit whose loss is finite still leaves a NaN.
+        self._loss += batch.losses.sum() / len(train_mask) + batch.logits.mul(0).sum()
+        self._n_samples += len(batch.indices)
         if self._true_Y is not None:
-            # The many rightly absent entries would put every purity near 1.
-            given, true = batch.targets == 1, self._true_Y[batch.rows] == 1
-            kinds = torch.stack([given & true, given | true])
-            self._purity += (torch.stack([used, ~used])[:, None] & kinds[:, None]).sum((2, 3, 4))
+            given, true = batch.targets == 1, self._true_Y[batch.indices] == 1
+            counted = torch.stack([given & true, given | true])[:, None]
+            masks = torch.stack([train_mask, ~train_mask])[:, None]
+            self._purity_counts += (masks & counted).sum((2, 3, 4))
 
     def is_finite(self) -> bool:
-        """The same on all workers, since each has seen the global batches."""
+        """Say whether all losses and logits were finite. All workers give the same answer."""
         return bool(self._loss.isfinite())
 
-    def record(self) -> EpochRecord:
+    def compute(self) -> EpochRecord:
+        """Return the metrics under their keys in the history."""
         record: EpochRecord = {"loss": float(self._loss) / self._n_samples}
         if self._true_Y is not None:
-            shares = (right / total if total else None for right, total in self._purity.tolist())
-            record |= zip(("purity", "purity_dropped"), shares, strict=True)
+            purities = (n_right / n if n else None for n_right, n in self._purity_counts.tolist())
+            record |= zip(("purity", "purity_dropped"), purities, strict=True)
         return record

@@ -1,4 +1,4 @@
-"""Trained networks as plain arrays, and their outputs."""
+"""Run trained networks, whose weights are kept as NumPy arrays."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,13 +11,13 @@ from torch import nn
 
 from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
-from raymiml.coasl.networks import Peers, on_device
+from raymiml.coasl.networks import PeerEnsemble, to_device
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.progress import Stage
-from raymiml.encoders import picture_transforms
-from raymiml.encoders.backbones import PictureEncoder, load_arrays
+from raymiml.encoders.backbones import PictureEncoder, load_state_arrays
 from raymiml.encoders.config import BackboneConfig
+from raymiml.encoders.picture_transforms import load_pictures
 from raymiml.storage.model_file import Arrays
 
 _PICTURES_PER_BATCH = 32
@@ -28,10 +28,11 @@ _BAGS_PER_BATCH = 256
 
 @dataclass(frozen=True)
 class InferenceNetwork:
-    """The peers of an `Architecture`, or the frozen encoder of a `BackboneConfig`.
+    """A trained network for prediction, which pickles as its description and its weights.
 
-    The torch module is built on first use, wherever this has been sent. It takes a GPU if
-    `may_use_gpu` and there is one.
+    It is the peers if `shape` is an `Architecture`, and a frozen encoder if it is a
+    `BackboneConfig`. The torch module is built on first use, wherever this has been sent. It takes
+    a GPU if `may_use_gpu` and there is one.
     """
 
     shape: Architecture | BackboneConfig
@@ -46,13 +47,13 @@ class InferenceNetwork:
         return self.shape if isinstance(self.shape, BackboneConfig) else self.shape.backbone
 
     def check_size(self) -> None:
-        """Refuse a shape, as a model file declares it, that the weights are too few for."""
+        """Raise a ValueError if a model file declares a network too large for its weights."""
         if self.backbone and self.backbone.image_size > MAX_IMAGE_SIZE:
             raise ValueError(f"its image_size is past the limit of {MAX_IMAGE_SIZE}")
         if isinstance(shape := self.shape, Architecture):
-            inner = 1 if shape.backbone else shape.hidden_size
-            claimed = shape.n_peers * inner * max(shape.n_features, shape.n_labels)
-            if shape.n_peers > 2 or claimed > sum(array.size for array in self.weights.values()):
+            width = 1 if shape.backbone else shape.hidden_size
+            n_needed = shape.n_peers * width * max(shape.n_features, shape.n_labels)
+            if shape.n_peers > 2 or n_needed > sum(array.size for array in self.weights.values()):
                 raise ValueError("its header declares a larger network than it has weights for")
 
     @cached_property
@@ -61,43 +62,38 @@ class InferenceNetwork:
 
     @cached_property
     def module(self) -> nn.Module:
+        """The torch module in evaluation mode. Building it leaves torch's random state alone."""
+        shape = self.shape
         with torch.random.fork_rng(devices=[]):
-            module = (
-                PictureEncoder(self.shape)
-                if isinstance(self.shape, BackboneConfig)
-                else Peers(self.shape)
-            )
-        load_arrays(module.body if isinstance(module, PictureEncoder) else module, self.weights)
-        return on_device(module, self.device).eval()
+            net = PeerEnsemble(shape) if isinstance(shape, Architecture) else PictureEncoder(shape)
+        load_state_arrays(net.body if isinstance(net, PictureEncoder) else net, self.weights)
+        return to_device(net, self.device).eval()
 
     @torch.no_grad()
     def outputs(self, X: Any) -> np.ndarray:
-        """(n, n_features) from an encoder, or (peers, n, L) logits. In float32 throughout."""
-        batches: Iterator[Any]
-        if self.backbone:
-            size = self.backbone.image_size
-            batches = (
-                picture_transforms.load_batch(X[b], size)
-                for b in batch_slices(len(X), _PICTURES_PER_BATCH)
-            )
-        elif isinstance(self.shape, Architecture) and self.shape.takes_bags:
-            batches = self._bag_batches(X)
-        else:
-            batches = (torch.tensor(X[b]).float() for b in batch_slices(len(X), _VECTORS_PER_BATCH))
-        parts = [self.module(batch.to(self.device)).cpu().numpy() for batch in batches]
+        """Compute the peers' (n_peers, n, L) logits or an encoder's (n, n_features), in float32."""
+        parts = [self.module(batch.to(self.device)).cpu().numpy() for batch in self._batches(X)]
         return np.concatenate(parts, axis=-2)
 
     @torch.no_grad()
     def explain(self, bags: Sequence[np.ndarray]) -> list[np.ndarray]:
-        assert isinstance(self.module, Peers)
-        parts = [self.module.explain(b.to(self.device)).cpu() for b in self._bag_batches(bags)]
+        """Score how much each instance speaks for each label: (n_instances, L) for each bag."""
+        assert isinstance(self.module, PeerEnsemble)
+        parts = [self.module.explain(batch.to(self.device)).cpu() for batch in self._batches(bags)]
         return np.split(torch.cat(parts).double().numpy(), np.cumsum([len(b) for b in bags])[:-1])
 
-    def _bag_batches(self, bags: Sequence[np.ndarray]) -> Iterator[BagBatch]:
-        return (BagBatch.of(bags[block]) for block in batch_slices(len(bags), _BAGS_PER_BATCH))
+    def _batches(self, X: Any) -> Iterator[Any]:
+        """Load picture files, bags or vectors in batches, on the CPU."""
+        if self.backbone:
+            size = self.backbone.image_size
+            return (load_pictures(X[b], size) for b in batch_slices(len(X), _PICTURES_PER_BATCH))
+        if isinstance(self.shape, Architecture) and self.shape.takes_bags:
+            return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
+        return (torch.tensor(X[b]).float() for b in batch_slices(len(X), _VECTORS_PER_BATCH))
 
 
 def default_device() -> torch.device:
+    """Return the current GPU if there is one, and else the CPU."""
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
@@ -110,7 +106,7 @@ def picture_outputs(
     use_gpu: bool,
     progress: Stage,
 ) -> np.ndarray:
-    """`network.outputs`, spread over whatever `executor` has."""
+    """Compute `network.outputs` for picture files, in chunks that `executor` runs."""
     if use_gpu != network.may_use_gpu:
         network = replace(network, may_use_gpu=use_gpu)
     parts = []

@@ -1,7 +1,7 @@
-"""One worker's inputs, batch after batch, on its device."""
+"""Load a worker's batches of vectors, bags or pictures onto its device."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,9 @@ from torch.utils.data import DataLoader, Dataset
 from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import CoASLConfig
 from raymiml.core.errors import InputError
-from raymiml.encoders import picture_transforms
+from raymiml.encoders.picture_transforms import load_picture, stack_pictures
+
+BatchLoader = Callable[[list[np.ndarray], int | None], Iterator[Tensor | BagBatch]]
 
 
 class WorkerDevice(NamedTuple):
@@ -22,84 +24,86 @@ class WorkerDevice(NamedTuple):
 
     @classmethod
     def alone(cls, device: torch.device) -> "WorkerDevice":
-        """On a CPU the network needs all cores, so pictures are decoded between steps."""
+        """Choose the number of loader processes for a worker that has the machine to itself.
+
+        On a CPU the network needs all cores, so pictures are decoded between steps.
+        """
         return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
 
 
-class BatchLoader(Protocol):
-    def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[Any]:
-        """The samples of each slice. With an epoch they are for training, and may be augmented."""
+def make_loader(X: Any, config: CoASLConfig, worker: WorkerDevice) -> BatchLoader:
+    """Build the loader for the kind of sample in `X`.
 
-
-def make_loader(X: Any, plan: CoASLConfig, seat: WorkerDevice) -> BatchLoader:
-    if plan.architecture.backbone:
-        return PictureLoader(X, plan, seat)
-    return (BagLoader if plan.architecture.takes_bags else VectorLoader)(X, seat.device)
-
-
-class BagLoader:
-    def __init__(self, bags: Sequence[np.ndarray], device: torch.device) -> None:
-        self._bags, self._device = bags, device
-
-    def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[BagBatch]:
-        return (BagBatch.of([self._bags[row] for row in rows]).to(self._device) for rows in slices)
+    Call it with each batch's sample indices and the epoch, and it yields the batches. With an
+    epoch they are for training, and may be augmented. With None they are for evaluation.
+    """
+    if config.architecture.backbone:
+        return PictureLoader(X, config, worker)
+    if config.architecture.takes_bags:
+        return lambda batches, _: (
+            BagBatch.from_bags([X[i] for i in indices]).to(worker.device) for indices in batches
+        )
+    return VectorLoader(X, worker.device)
 
 
 class VectorLoader:
+    """Keeps all feature vectors on the device, and indexes batches from them."""
+
     def __init__(self, X: np.ndarray, device: torch.device) -> None:
         self._X = torch.tensor(X, dtype=torch.float32, device=device)
 
-    def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[Tensor]:
+    def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
         # One copy to the device for the epoch, since each such copy makes the host wait.
-        rows = torch.from_numpy(np.concatenate(slices)).to(self._X.device)
-        return (self._X[part] for part in rows.split([len(part) for part in slices]))
+        order = torch.from_numpy(np.concatenate(batches)).to(self._X.device)
+        return (self._X[indices] for indices in order.split([len(batch) for batch in batches]))
 
 
-class _Slices(Dataset[Tensor | InputError]):
-    def __init__(self, paths: Sequence[str], plan: CoASLConfig) -> None:
-        assert plan.architecture.backbone
-        self._paths, self._plan, self._size = paths, plan, plan.architecture.backbone.image_size
+class _PictureBatchDataset(Dataset[Tensor | InputError]):
+    """Maps (sample indices, epoch) to a batch of decoded pictures.
 
-    def __getitem__(self, request: tuple[np.ndarray, int | None]) -> Tensor | InputError:
-        rows, epoch = request
+    An `InputError` is returned, not raised: from a loader process it would come back with a
+    traceback for a message.
+    """
+
+    def __init__(self, paths: Sequence[str], config: CoASLConfig) -> None:
+        backbone = config.architecture.backbone
+        assert backbone
+        self._paths, self._config, self._image_size = paths, config, backbone.image_size
+
+    def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | InputError:
+        indices, epoch = key
         try:
-            return picture_transforms.as_batch([self._load(int(row), epoch) for row in rows])
+            return stack_pictures([self._load(int(index), epoch) for index in indices])
         except InputError as error:
-            # Raised in a loader process, it would come back with a traceback for a message.
             return error
 
-    def _load(self, row: int, epoch: int | None) -> np.ndarray:
+    def _load(self, index: int, epoch: int | None) -> np.ndarray:
         seed = None
-        if epoch is not None and self._plan.augment:
-            seed = self._plan.seed_for("augment", epoch, row)
-        return picture_transforms.load(self._paths[row], self._size, seed)
+        if epoch is not None and self._config.augment:
+            seed = self._config.seed_for("augment", epoch, index)
+        return load_picture(self._paths[index], self._image_size, seed)
 
 
 class PictureLoader:
-    """Streams from the files. Pictures travel to the device as uint8, a quarter of their size."""
+    """Streams batches from picture files. They go to the device as uint8, a quarter of the size."""
 
-    def __init__(self, paths: Sequence[str], plan: CoASLConfig, seat: WorkerDevice) -> None:
-        self._device = seat.device
-        self._requests: list[tuple[np.ndarray, int | None]] = []
+    def __init__(self, paths: Sequence[str], config: CoASLConfig, worker: WorkerDevice) -> None:
+        self._device = worker.device
+        self._sampler: list[tuple[np.ndarray, int | None]] = []
         self._loader = DataLoader(
-            _Slices(paths, plan),
-            sampler=self._requests,
+            _PictureBatchDataset(paths, config),
+            sampler=self._sampler,
             batch_size=None,
-            collate_fn=_unchanged,
-            num_workers=seat.n_loaders,
-            persistent_workers=seat.n_loaders > 0,
-            pin_memory=seat.device.type == "cuda",
+            num_workers=worker.n_loaders,
+            persistent_workers=worker.n_loaders > 0,
+            pin_memory=worker.device.type == "cuda",
             # The loader draws a seed, which must not come from the stream that dropout uses.
             generator=torch.Generator(),
         )
 
-    def __call__(self, slices: list[np.ndarray], epoch: int | None = None) -> Iterator[Tensor]:
-        self._requests[:] = [(rows, epoch) for rows in slices]
+    def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
+        self._sampler[:] = [(indices, epoch) for indices in batches]
         for batch in self._loader:
             if isinstance(batch, InputError):
                 raise batch
             yield batch.to(self._device, non_blocking=True)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

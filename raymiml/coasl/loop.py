@@ -1,12 +1,11 @@
-"""The epochs. Every worker runs this same loop, and so does a fit in one process."""
+"""The training loop. Every worker runs it, and so does a fit in one process."""
 
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from raymiml.coasl import checkpoint
+from raymiml.coasl.checkpoint import dump_checkpoint, load_checkpoint
 from raymiml.coasl.config import (
     EpochRecord,
     EpochWeights,
@@ -21,143 +20,130 @@ from raymiml.coasl.loaders import WorkerDevice, make_loader
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
-from raymiml.encoders.backbones import as_arrays
+from raymiml.encoders.backbones import state_arrays
 from raymiml.evaluation.metrics import mean_average_precision
 
-# Asking whether the loss is finite makes the host wait for the device, so it is not done each step.
-_STEPS_BETWEEN_CHECKS = 50
-# An epoch goes without a checkpoint if saving would take more than this share of the time.
-_CHECKPOINT_SHARE = 0.1
+_STEPS_BETWEEN_REPORTS = 50
+_MAX_CHECKPOINT_TIME_FRACTION = 0.1
 
 
 def train(
-    lesson: TrainingInputs,
-    seat: WorkerDevice,
-    report: ProgressCallback,
+    inputs: TrainingInputs,
+    device: WorkerDevice,
+    callback: ProgressCallback,
     saved: bytes | None = None,
     save: bool = False,
 ) -> TrainingResult:
-    """Train from the start, or from the checkpoint `saved`. Every worker reports.
+    """Train the peers by Algorithm 1, from the start or from the checkpoint `saved`.
 
-    save: whether reports carry checkpoints.
+    Every rank calls `callback`, equally often: at the start, every `_STEPS_BETWEEN_REPORTS` steps,
+    and after each epoch. With `save`, rank 0 passes it a checkpoint after the last epoch, and after
+    any other unless saving would take more than `_MAX_CHECKPOINT_TIME_FRACTION` of the time.
     """
-    gpus = [seat.device] if seat.device.type == "cuda" else []
+    gpus = [device.device] if device.device.type == "cuda" else []
     try:
         with torch.random.fork_rng(gpus), torch.enable_grad():
-            return _Worker(lesson, seat, report).run(saved, save)
+            return _Trainer(inputs, device, callback).run(saved, save)
     except torch.OutOfMemoryError as error:
         raise RunError(
-            f"The GPU ran out of memory with a batch_size of {lesson.config.batch_size}. Lower "
+            f"The GPU ran out of memory with a batch_size of {inputs.config.batch_size}. Lower "
             "batch_size or image_size, or share the batch among more workers."
         ) from error
 
 
-class _Worker:
+class _Trainer:
+    """Runs one worker's epochs: training, validation, checkpoints and progress reports."""
+
     def __init__(
-        self, lesson: TrainingInputs, seat: WorkerDevice, report: ProgressCallback
+        self, inputs: TrainingInputs, worker: WorkerDevice, callback: ProgressCallback
     ) -> None:
-        self._lesson, self._plan, self._device = lesson, lesson.config, seat.device
-        self._team = DataParallelGroup.current()
-        self._report = report
-        self._learner = TrainState(lesson, self._team, seat.device)
-        self._feed = make_loader(lesson.train.X, lesson.config, seat)
-        if lesson.validation:
-            self._validation_feed = make_loader(lesson.validation.X, lesson.config, seat)
-        true_Y = lesson.train.true_Y
-        self._true_Y = None if true_Y is None else torch.tensor(true_Y, device=seat.device)
+        self._inputs, self._config, self._device = inputs, inputs.config, worker.device
+        self._group, self._callback = DataParallelGroup.current(), callback
+        self._state = TrainState(inputs, self._group, worker.device)
+        self._train_loader = make_loader(inputs.train.X, inputs.config, worker)
+        if inputs.validation:
+            self._validation_loader = make_loader(inputs.validation.X, inputs.config, worker)
         self._history: list[EpochRecord] = []
 
     def run(self, saved: bytes | None, save: bool) -> TrainingResult:
-        learner, best = self._learner, None
+        """Run the epochs that remain, and return the last one's weights and the best one's."""
+        state, n_epochs, best = self._state, self._config.n_epochs, None
         if saved:
-            self._history, best = checkpoint.restore(learner, saved)
-        self._report(TrainingProgress(learner.n_done, list(self._history)))
-        save_after = 0.0
-        for epoch in range(len(self._history), self._plan.n_epochs):
+            self._history, best = load_checkpoint(state, saved)
+        self._callback(TrainingProgress(state.global_step, list(self._history)))
+        next_save = 0.0
+        for epoch in range(len(self._history), n_epochs):
             started = time.monotonic()
             record = {"epoch": epoch + 1} | self._train_epoch(epoch)
-            logits = self._validation_logits()
-            record |= self._scores(logits)
-            self._history.append(record | {"seconds": time.monotonic() - started})
-            if best is None or _merit(record) >= _merit(self._history[best.epoch - 1]):
-                best = EpochWeights(epoch + 1, as_arrays(learner.averaged), logits)
+            logits, metrics = self._validate()
+            self._history.append(record | metrics | {"seconds": time.monotonic() - started})
+            maps = [line.get("map") or 0.0 for line in self._history]
+            if best is None or maps[-1] >= maps[best.epoch - 1]:
+                best = EpochWeights(epoch + 1, state_arrays(state.ema_model), logits)
 
-            started = time.monotonic()
-            is_due = started >= save_after or epoch + 1 == self._plan.n_epochs
-            content = None
-            if save and is_due and self._team.rank == 0:
-                content = checkpoint.dump(learner, self._history, best)
-            self._report(TrainingProgress(learner.n_done, list(self._history), content))
-            if content:
-                save_after = started + (time.monotonic() - started) / _CHECKPOINT_SHARE
+            started, checkpoint = time.monotonic(), None
+            if save and self._group.rank == 0 and (started >= next_save or epoch + 1 == n_epochs):
+                checkpoint = dump_checkpoint(state, self._history, best)
+            self._callback(TrainingProgress(state.global_step, list(self._history), checkpoint))
+            if checkpoint:
+                next_save = started + (time.monotonic() - started) / _MAX_CHECKPOINT_TIME_FRACTION
         assert best is not None
         last = best
-        if best.epoch < self._plan.n_epochs:
-            weights = as_arrays(learner.averaged)
-            last = EpochWeights(self._plan.n_epochs, weights, self._validation_logits())
+        if best.epoch < n_epochs:
+            last = EpochWeights(n_epochs, state_arrays(state.ema_model), self._validate()[0])
         return TrainingResult(last, best, self._history)
 
     def _train_epoch(self, epoch: int) -> EpochRecord:
-        plan, learner = self._plan, self._learner
-        self._seed_dropout(plan.seed_for("dropout", epoch, self._team.rank))
-        order = np.random.default_rng(plan.seed_for("order", epoch)).permutation(len(learner.Y))
-        slices = [
-            self._team.share(order[b], order) for b in batch_slices(len(order), plan.batch_size)
-        ]
-        batches = torch.from_numpy(order).to(self._device).split(plan.batch_size)
-        facts = learner.rule.begin_epoch(epoch)
-        tally = EpochMetrics(self._true_Y, self._device)
-        for inputs, rows in zip(self._feed(slices, epoch), batches, strict=True):
-            tally.add(*learner.step(inputs, rows))
-            if learner.n_done % _STEPS_BETWEEN_CHECKS == 0:
-                self._require(tally.is_finite())
-                self._report(TrainingProgress(learner.n_done, list(self._history)))
-        for module in (learner.peers, learner.averaged):
-            self._team.agree_on_buffers(module)
-        weights = learner.peers.state_dict().values()
-        self._require(tally.is_finite() and all(value.isfinite().all() for value in weights))
-        return tally.record() | facts
+        """Shuffle the samples, take a step on each batch, and return the epoch's metrics.
 
-    def _seed_dropout(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
+        Asking whether the loss is finite makes the host wait for the device, so it is only done
+        before each report.
+        """
+        config, state, group = self._config, self._state, self._group
+        dropout_seed = config.seed_for("dropout", epoch, group.rank)
+        torch.default_generator.manual_seed(dropout_seed)
         if self._device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+            torch.cuda.manual_seed(dropout_seed)
+        order = np.random.default_rng(config.seed_for("order", epoch)).permutation(len(state.Y))
+        blocks = batch_slices(len(order), config.batch_size)
+        shards = [group.shard_indices(order[block], order) for block in blocks]
+        batches = torch.from_numpy(order).to(self._device).split(config.batch_size)
+        rates = state.selection_rule.begin_epoch(epoch)
+        metrics = EpochMetrics(self._inputs.train.true_Y, self._device)
+        for shard, indices in zip(self._train_loader(shards, epoch), batches, strict=True):
+            metrics.update(*state.step(shard, indices))
+            if state.global_step % _STEPS_BETWEEN_REPORTS == 0:
+                self._require_finite(metrics.is_finite())
+                self._callback(TrainingProgress(state.global_step, list(self._history)))
+        group.broadcast_buffers(state.model)
+        group.broadcast_buffers(state.ema_model)
+        weights = state.model.state_dict().values()
+        self._require_finite(metrics.is_finite() and all(w.isfinite().all() for w in weights))
+        return metrics.compute() | rates
 
-    def _require(self, is_finite: bool) -> None:
+    @torch.no_grad()
+    def _validate(self) -> tuple[np.ndarray | None, EpochRecord]:
+        """Return the EMA model's validation logits, and the mAP of the pair and of each peer."""
+        if not self._inputs.validation:
+            return None, {}
+        Y, outputs = self._inputs.validation.Y, []
+        indices = np.arange(len(Y))
+        batches = [indices[block] for block in batch_slices(len(Y), 2 * self._config.batch_size)]
+        shards = [self._group.shard_indices(batch, indices) for batch in batches]
+        for shard, batch in zip(self._validation_loader(shards, None), batches, strict=True):
+            with self._state.autocast():
+                outputs.append(self._group.all_gather(self._state.ema_model(shard), len(batch)))
+        logits = torch.cat(outputs, dim=1).cpu().numpy()
+        self._require_finite(bool(np.isfinite(logits).all()))
+        scores = {"map": logits.mean(axis=0)}
+        if len(logits) > 1:
+            scores |= {"map_peer1": logits[0], "map_peer2": logits[1]}
+        return logits, {key: mean_average_precision(Y, value) for key, value in scores.items()}
+
+    def _require_finite(self, is_finite: bool) -> None:
         if not is_finite:
             raise RunError(
                 f"The loss or the weights stopped being finite in epoch {len(self._history) + 1}, "
                 f"so training has stopped. Lower learning_rate, which is "
-                f"{self._plan.learning_rate:g}, or on a GPU set mixed_precision to false."
+                f"{self._config.learning_rate:g}, or on a GPU set mixed_precision to false."
             )
-
-    @torch.no_grad()
-    def _validation_logits(self) -> np.ndarray | None:
-        if not self._lesson.validation:
-            return None
-        rows = np.arange(len(self._lesson.validation.Y))
-        batches = [rows[block] for block in batch_slices(len(rows), 2 * self._plan.batch_size)]
-
-        def gathered() -> Iterator[torch.Tensor]:
-            feed = self._validation_feed([self._team.share(batch, rows) for batch in batches])
-            for inputs, batch in zip(feed, batches, strict=True):
-                with self._learner.autocast():
-                    logits = self._learner.averaged(inputs)
-                yield self._team.gather(logits, len(batch))
-
-        logits = torch.cat(list(gathered()), dim=1).cpu().numpy()
-        self._require(bool(np.isfinite(logits).all()))
-        return logits
-
-    def _scores(self, logits: np.ndarray | None) -> EpochRecord:
-        if logits is None or not self._lesson.validation:
-            return {}
-        each = {f"map_peer{n}": own for n, own in enumerate(logits, start=1) if len(logits) > 1}
-        return {
-            name: mean_average_precision(self._lesson.validation.Y, scores)
-            for name, scores in ({"map": logits.mean(axis=0)} | each).items()
-        }
-
-
-def _merit(record: EpochRecord) -> float:
-    return record.get("map") or 0.0

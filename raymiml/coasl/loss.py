@@ -10,19 +10,24 @@ from torch.nn.functional import logsigmoid
 def asymmetric_loss(
     logits: Tensor, targets: Tensor, gamma_pos: float, gamma_neg: float, margin: float
 ) -> Tensor:
-    """Section 3.2's loss for each entry, in float32, with the minus sign that the paper omits.
+    """Compute the asymmetric loss of each entry, in float32: l_ASL in the paper's section 3.2.
 
-    With p the probability and p_m = max(p - margin, 0), a present label costs
-    -(1 - p)^gamma_pos log p, an absent one -p_m^gamma_neg log(1 - p_m), and a NaN target nothing.
-    As in the ASL authors' training, no gradient flows through the two powers.
+    With p the probability and p_m = max(p - margin, 0) the shifted probability:
+
+        a positive costs  L+ = -(1 - p)^gamma_pos log(p)
+        a negative costs  L- = -p_m^gamma_neg log(1 - p_m)
+
+    The paper omits the minus signs. An unchecked entry, whose target is NaN, costs nothing. As in
+    the ASL authors' training, no gradient flows through the two powers. `pt` is the probability
+    of the given target, as in the focal loss.
     """
     logits = logits.float()
-    log_present, log_absent = logsigmoid(logits), logsigmoid(-logits)
+    log_p, log_not_p = logsigmoid(logits), logsigmoid(-logits)
     if margin > 0:
         log_margin = logits.new_full((), math.log(margin))
-        log_absent = torch.logaddexp(log_absent, log_margin).clamp(max=0)
-    present = targets == 1
-    log_right = torch.where(present, log_present, log_absent)
-    wrong = -torch.expm1(log_right.detach())
-    focus = torch.where(present, wrong**gamma_pos, wrong**gamma_neg)
-    return -log_right * (focus * ~targets.isnan())
+        log_not_p = torch.logaddexp(log_not_p, log_margin).clamp(max=0)
+    positive = targets == 1
+    log_pt = torch.where(positive, log_p, log_not_p)
+    one_minus_pt = -torch.expm1(log_pt.detach())
+    focal_weight = torch.where(positive, one_minus_pt**gamma_pos, one_minus_pt**gamma_neg)
+    return -log_pt * (focal_weight * ~targets.isnan())

@@ -1,4 +1,4 @@
-"""The peers, as one module, so that one DDP wrapper and one optimiser serve both."""
+"""The peer networks. The attribute names of these modules are keys in stored models."""
 
 from typing import Any
 
@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raymiml.coasl.attention import BagBatch, pooled, relative_weights
+from raymiml.coasl.attention import BagBatch, attention_pool, attention_weights
 from raymiml.coasl.config import Architecture, TrainingInputs
-from raymiml.encoders.backbones import PictureEncoder, load_arrays
+from raymiml.encoders.backbones import PictureEncoder, load_state_arrays
 
-# Inputs are dropped at this share of the hidden units' rate, and less when there are few of them.
-_INPUT_DROPOUT = 0.4
+_INPUT_DROPOUT_RATIO = 0.4
 _MANY_FEATURES = 128
 
 
-class Standardise(nn.Module):
+class FeatureStandardizer(nn.Module):
+    """Scales vectors, or the instances of bags, to mean 0 and variance 1 on the training data."""
+
     center: Tensor
     scale: Tensor
 
@@ -25,92 +26,108 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.ones(n_features))
 
     def fit(self, X: np.ndarray) -> None:
-        spread = X.std(axis=0, dtype=np.float64).astype(np.float32)
+        """Store each feature's mean and standard deviation. A constant feature is not scaled."""
+        std = X.std(axis=0, dtype=np.float64).astype(np.float32)
         self.center.copy_(torch.tensor(X.mean(axis=0, dtype=np.float64)))
-        self.scale.copy_(torch.tensor(np.where(spread > 1e-30, spread, 1)))
+        self.scale.copy_(torch.tensor(np.where(std > 1e-30, std, 1)))
 
-    def forward(self, X: Tensor) -> Tensor:
-        return (X - self.center) / self.scale
+    def forward(self, inputs: Any) -> Any:
+        if isinstance(inputs, BagBatch):
+            return inputs._replace(instances=self.forward(inputs.instances))
+        return (inputs - self.center) / self.scale
 
 
-class Peer(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+class PeerNetwork(nn.Module):
+    """One peer, the paper's f or g: a backbone or an MLP's hidden layer, and a linear head."""
+
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.encoder = PictureEncoder(shape.backbone) if shape.backbone else _hidden_layer(shape)
-        width = shape.n_features if shape.backbone else shape.hidden_size
-        self.dropout = nn.Dropout(shape.dropout)
-        self.head = nn.Linear(width, shape.n_labels)
+        backbone = architecture.backbone
+        self.encoder = PictureEncoder(backbone) if backbone else _build_mlp_encoder(architecture)
+        width = architecture.n_features if backbone else architecture.hidden_size
+        self.dropout = nn.Dropout(architecture.dropout)
+        self.head = nn.Linear(width, architecture.n_labels)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.dropout(self.encoder(inputs)))
 
 
-class BagPeer(Peer):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape)
-        # A bias would cancel in the softmax.
-        self.attention = nn.Linear(shape.hidden_size, shape.n_labels, bias=False)
+class AttentionPoolingPeerNetwork(PeerNetwork):
+    """A peer for bags: it scores each instance, and pools the logits with per-label attention.
+
+    The attention has no bias, which would cancel in the softmax.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.attention = nn.Linear(architecture.hidden_size, architecture.n_labels, bias=False)
 
     def forward(self, inputs: Any) -> Tensor:
-        return pooled(*self._opinions(inputs), inputs)
+        return attention_pool(*self._score_instances(inputs), inputs)
 
     def explain(self, bags: BagBatch) -> Tensor:
-        """(N, L): each instance's own probability, times the attention that it gets."""
-        logits, attention = self._opinions(bags)
-        return logits.sigmoid() * relative_weights(attention, bags)
+        """Return each instance's probabilities times its attention weights: (n_instances, L)."""
+        logits, attention = self._score_instances(bags)
+        return logits.sigmoid() * attention_weights(attention, bags)
 
-    def _opinions(self, bags: BagBatch) -> tuple[Tensor, Tensor]:
+    def _score_instances(self, bags: BagBatch) -> tuple[Tensor, Tensor]:
+        """Return the label logits and the attention logits, both (n_instances, L)."""
         hidden = self.encoder(bags.instances)
         return self.head(self.dropout(hidden)).float(), self.attention(hidden).float()
 
 
-def _hidden_layer(shape: Architecture) -> nn.Module:
-    rate = shape.dropout * _INPUT_DROPOUT * min(1, shape.n_features / _MANY_FEATURES)
-    width = shape.hidden_size
-    layers = [nn.Dropout(rate), nn.Linear(shape.n_features, width), nn.ReLU()]
-    if shape.takes_bags:
-        # The margin leaves an absent label no gradient once its logit is high. Without a bound on
-        # the features, one large step can throw all logits there for good.
+def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
+    """Build an MLP's hidden layers: one for vectors, and two for the instances of bags.
+
+    Inputs are dropped at `_INPUT_DROPOUT_RATIO` times the hidden units' rate, and less when there
+    are few of them.
+
+    Bags get a LayerNorm because the loss's margin leaves an absent label no gradient once its logit
+    is high. Without a bound on the features, one large step can throw all logits there for good.
+    """
+    n_features, width = architecture.n_features, architecture.hidden_size
+    rate = architecture.dropout * _INPUT_DROPOUT_RATIO * min(1, n_features / _MANY_FEATURES)
+    layers = [nn.Dropout(rate), nn.Linear(n_features, width), nn.ReLU()]
+    if architecture.takes_bags:
         layers += [nn.Linear(width, width), nn.LayerNorm(width), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
-class Peers(nn.Module):
-    """A batch to (peers, n, L) float32 logits."""
+class PeerEnsemble(nn.Module):
+    """The peers as one module, which maps a batch of n samples to (n_peers, n, L) float32 logits.
 
-    def __init__(self, shape: Architecture) -> None:
+    So one DDP wrapper and one optimizer serve both peers.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.prepare = nn.Identity() if shape.backbone else Standardise(shape.n_features)
-        kind = BagPeer if shape.takes_bags else Peer
-        self.peers = nn.ModuleList(kind(shape) for _ in range(shape.n_peers))
+        n_features = architecture.n_features
+        self.prepare = nn.Identity() if architecture.backbone else FeatureStandardizer(n_features)
+        peer_class = AttentionPoolingPeerNetwork if architecture.takes_bags else PeerNetwork
+        self.peers = nn.ModuleList(peer_class(architecture) for _ in range(architecture.n_peers))
 
     def forward(self, inputs: Tensor | BagBatch) -> Tensor:
-        inputs = self._prepared(inputs)
+        inputs = self.prepare(inputs)
         return torch.stack([peer(inputs).float() for peer in self.peers])
 
     def explain(self, bags: BagBatch) -> Tensor:
-        bags = self._prepared(bags)
-        peers = (peer for peer in self.peers if isinstance(peer, BagPeer))
-        return torch.stack([peer.explain(bags) for peer in peers]).mean(dim=0)
-
-    def _prepared(self, inputs: Tensor | BagBatch) -> Any:
-        if isinstance(inputs, BagBatch):
-            return inputs._replace(instances=self.prepare(inputs.instances))
-        return self.prepare(inputs)
+        """Return the mean of the peers' (n_instances, L) instance scores."""
+        peers = (peer for peer in self.peers if isinstance(peer, AttentionPoolingPeerNetwork))
+        return torch.stack([peer.explain(self.prepare(bags)) for peer in peers]).mean(dim=0)
 
 
-def fresh_peers(lesson: TrainingInputs) -> Peers:
-    """The same on every worker. Peers differ by their random first weights."""
-    torch.default_generator.manual_seed(lesson.config.seed_for("weights"))
-    peers = Peers(lesson.config.architecture)
-    if isinstance(peers.prepare, Standardise):
-        X = lesson.train.X
-        peers.prepare.fit(np.concatenate(X) if lesson.config.architecture.takes_bags else X)
-    for peer in peers.modules():
-        if isinstance(peer, PictureEncoder) and lesson.pretrained:
-            load_arrays(peer.body, lesson.pretrained)
-    return peers
+def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
+    """Build the peers to train, the same on every worker. They differ by their random weights."""
+    torch.default_generator.manual_seed(inputs.config.seed_for("weights"))
+    model, X = PeerEnsemble(inputs.config.architecture), inputs.train.X
+    for module in model.modules():
+        if isinstance(module, FeatureStandardizer):
+            module.fit(np.concatenate(X) if inputs.config.architecture.takes_bags else X)
+        elif isinstance(module, PictureEncoder) and inputs.pretrained:
+            load_state_arrays(module.body, inputs.pretrained)
+    return model
 
 
-def on_device(module: nn.Module, device: torch.device) -> nn.Module:
+def to_device(module: nn.Module, device: torch.device) -> nn.Module:
+    """Move `module` to `device`, in the channels-last layout that batches of pictures have."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

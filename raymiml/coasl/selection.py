@@ -1,4 +1,7 @@
-"""Which entries each peer vouches for. Every worker decides alike, from the global batch."""
+"""The base classes of the selection rules, and the peers' exchange of what they selected.
+
+Rules see the global batch, so every worker makes the same selection.
+"""
 
 from typing import NamedTuple
 
@@ -9,106 +12,108 @@ from torch import Tensor
 from raymiml.coasl.config import CoASLConfig, EpochRecord
 from raymiml.labels.noise_rates import estimate_noise_rates
 
-_DECAY = 0.8
-_PROBE_SHARE = 0.15
+_LOGIT_EMA_DECAY = 0.8
+_HOLDOUT_FRACTION = 0.15
 
 
 class PeerOutputs(NamedTuple):
-    """A global batch of B: (B,) sample numbers, (B, L) targets, (peers, B, L) logits and losses."""
+    """The peers' logits and losses on one global batch.
 
-    rows: Tensor
+    `indices` is (B,), into the training set. `targets` is (B, L). `logits` and `losses` are
+    (n_peers, B, L).
+    """
+
+    indices: Tensor
     targets: Tensor
     logits: Tensor
     losses: Tensor
 
 
-class SelectionRule:
-    """No selection: plain ASL. Attributes named `kept_...` go into checkpoints."""
+def exchange_selections(selected: Tensor) -> Tensor:
+    """Give each peer the other's selection to train on: lines 8 to 11 of Algorithm 1.
 
-    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
-        self.plan = plan
-        self.ramp = 0.0
+    Both masks are (n_peers, B, L). A single network gets its own selection back.
+    """
+    return selected.flip(0)
+
+
+class SelectionRule:
+    """Decides which entries of a batch each peer selects. This base selects all: plain ASL.
+
+    `ramp` rises linearly from 0 to 1 over the first `ramp_epochs` epochs.
+    """
+
+    def __init__(self, config: CoASLConfig, Y: Tensor) -> None:
+        self.config, self.Y = config, Y
+        self.epoch, self.ramp = 0, 0.0
 
     def begin_epoch(self, epoch: int) -> EpochRecord:
-        """Epochs count from 0. Returns what the history should say of the rule."""
-        self.ramp = min(1.0, epoch / self.plan.ramp_epochs) if self.plan.ramp_epochs else 1.0
-        return {"forget_rate": self.forget_rate}
+        """Prepare for an epoch, counted from 0, and return the rule's rates for the history."""
+        self.epoch = epoch
+        self.ramp = min(1.0, epoch / self.config.ramp_epochs) if self.config.ramp_epochs else 1.0
+        return {"forget_rate": 0.0}
 
-    @property
-    def forget_rate(self) -> float:
-        return 0.0
-
-    def choose(self, batch: PeerOutputs) -> Tensor:
-        """A (peers, B, L) mask of each peer's own choice."""
+    def select(self, batch: PeerOutputs) -> Tensor:
+        """Return an (n_peers, B, L) mask of the entries that each peer selects."""
         return torch.ones_like(batch.losses, dtype=torch.bool)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if name.startswith("kept_")}
+        """Return the rule's own tensors, not copies, under their keys in a checkpoint."""
+        return {}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, value in state.items():
-            getattr(self, name).copy_(value)
+        for key, tensor in self.state_dict().items():
+            tensor.copy_(state[key])
 
 
-class ForgetRateRule(SelectionRule):
-    """A rule with a forget rate. If that is "auto", it is estimated while it ramps up.
+class ForgetRateSelectionRule(SelectionRule):
+    """The base of rules that drop a fraction of each batch: co-teaching's forget rate.
 
-    Until the ramp ends, each peer is kept from learning a probe of samples of its own. Its running
-    scores on them are thus held out, and show the noise of the training labels themselves,
-    whether or not the validation labels have any. Afterwards the probes are learned from too.
+    `forget_rate` ramps up to its setting or, if that is "auto", to the estimated fraction of
+    positives that are false. `missing_rate` ramps up to the estimated fraction of negatives that
+    are missing labels, and is 0 without "auto". Both stay on the host.
+
+    While the rates are estimated, which is until the ramp ends, each peer has samples of its own
+    held out from its training. Its `ema_logits` on them, a moving average over the epochs, show
+    the noise of the training labels themselves, whether or not the validation labels have any.
+    Afterwards those samples are trained on too.
     """
 
-    def __init__(self, plan: CoASLConfig, Y: Tensor) -> None:
-        super().__init__(plan, Y)
-        self.Y = Y
-        self.kept_scores = Y.new_zeros((2, *Y.shape))
-        # Of ones that are false, and of zeros that are missing labels. These stay on the host.
-        self.kept_shares = torch.zeros(2, dtype=torch.float64)
-        self._shares = self.kept_shares.numpy()
-        self._epoch = self._n_probing = 0
-        if plan.forget_rate == "auto":
-            self._n_probing = max(plan.ramp_epochs, 1)
-        else:
-            self._shares[0] = plan.forget_rate
-        order = np.random.default_rng(plan.seed_for("probes")).permutation(len(Y))
-        probe = order // max(1, round(_PROBE_SHARE * len(Y)))
-        self._probes = torch.tensor(np.stack([probe == 0, probe == 1]), device=Y.device)
-
-    @property
-    def forget_rate(self) -> float:
-        return self.ramp * float(self._shares[0])
-
-    @property
-    def missing_rate(self) -> float:
-        return self.ramp * float(self._shares[1])
+    def __init__(self, config: CoASLConfig, Y: Tensor) -> None:
+        super().__init__(config, Y)
+        self.ema_logits = Y.new_zeros((2, *Y.shape))
+        self.forget_rate = self.missing_rate = 0.0
+        is_auto = config.forget_rate == "auto"
+        self._noise_rates = np.array([0 if is_auto else config.forget_rate, 0], dtype=np.float64)
+        self._n_holdout_epochs = max(config.ramp_epochs, 1) if is_auto else 0
+        order = np.random.default_rng(config.seed_for("probes")).permutation(len(Y))
+        folds = order // max(1, round(_HOLDOUT_FRACTION * len(Y)))
+        self._held_out = torch.tensor(np.stack([folds == 0, folds == 1]), device=Y.device)
 
     def begin_epoch(self, epoch: int) -> EpochRecord:
-        self._epoch = epoch
-        if 0 < epoch <= self._n_probing:
-            self._shares[:] = self._estimate()
-        return super().begin_epoch(epoch)
+        """Estimate the noise again if samples were held out, and set this epoch's rates."""
+        super().begin_epoch(epoch)
+        if 0 < epoch <= self._n_holdout_epochs:
+            logits = self.ema_logits[self._held_out].cpu().numpy()
+            Y = self.Y.expand_as(self.ema_logits)[self._held_out].cpu().numpy()
+            self._noise_rates[:] = estimate_noise_rates(logits, Y).shares(Y)
+        self.forget_rate, self.missing_rate = (self.ramp * self._noise_rates).tolist()
+        return {"forget_rate": self.forget_rate}
 
-    def _estimate(self) -> tuple[float, float]:
-        scores = self.kept_scores[self._probes].cpu().numpy()
-        Y = self.Y.expand_as(self.kept_scores)[self._probes].cpu().numpy()
-        return estimate_noise_rates(scores, Y).shares(Y)
+    def select(self, batch: PeerOutputs) -> Tensor:
+        """Update `ema_logits`, and return `select_clean` without the held-out samples."""
+        # Adam's bias correction, so that the zeros at the start have no weight.
+        weight = (1 - _LOGIT_EMA_DECAY) / (1 - _LOGIT_EMA_DECAY ** (self.epoch + 1))
+        previous = self.ema_logits[:, batch.indices]
+        self.ema_logits[:, batch.indices] = previous.lerp(batch.logits, weight)
+        selected = self.select_clean(batch)
+        if self.epoch < self._n_holdout_epochs:
+            return selected & ~exchange_selections(self._held_out)[:, batch.indices, None]
+        return selected
 
-    def choose(self, batch: PeerOutputs) -> Tensor:
-        # The weight makes the running score a true mean of the epochs so far.
-        weight = (1 - _DECAY) / (1 - _DECAY ** (self._epoch + 1))
-        scores = self.kept_scores[:, batch.rows].lerp(batch.logits, weight)
-        self.kept_scores[:, batch.rows] = scores
-        chosen = self.pick(batch, scores)
-        if self._epoch < self._n_probing:
-            # A peer's choice is what the other one learns from.
-            chosen = chosen & ~self._probes.flip(0)[:, batch.rows, None]
-        return chosen
-
-    def pick(self, batch: PeerOutputs, scores: Tensor) -> Tensor:
-        """As `choose`, given each peer's (peers, B, L) running scores."""
+    def select_clean(self, batch: PeerOutputs) -> Tensor:
+        """Return an (n_peers, B, L) mask of the entries that each peer takes to be clean."""
         raise NotImplementedError
 
-
-def swapped(choices: Tensor) -> Tensor:
-    """Lines 8 to 11 of the paper's Algorithm 1: each peer learns from what the other chose."""
-    return choices.flip(0)
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"kept_scores": self.ema_logits, "kept_shares": torch.from_numpy(self._noise_rates)}

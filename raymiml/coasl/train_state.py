@@ -1,4 +1,4 @@
-"""One training step of both peers: forward, exchange, update, average."""
+"""One training step of both peers: loss, selection, exchange and update."""
 
 from copy import deepcopy
 from typing import Any
@@ -9,149 +9,166 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from raymiml.coasl import sample_rules
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.entry_rule import CredibleEntries
+from raymiml.coasl.entry_rule import EntrySelection
 from raymiml.coasl.loss import asymmetric_loss
-from raymiml.coasl.networks import fresh_peers, on_device
-from raymiml.coasl.sample_rules import CoTeachingPlus, Decoupling, SmallLossSamples
-from raymiml.coasl.selection import PeerOutputs, SelectionRule, swapped
+from raymiml.coasl.networks import init_peers, to_device
+from raymiml.coasl.selection import PeerOutputs, SelectionRule, exchange_selections
 
-RULES: dict[str, type[SelectionRule]] = {
-    "entry": CredibleEntries,
-    "sample": SmallLossSamples,
-    "coteaching_plus": CoTeachingPlus,
-    "decoupling": Decoupling,
+SELECTION_RULES: dict[str, type[SelectionRule]] = {
+    "entry": EntrySelection,
+    "sample": sample_rules.SmallLossSampleSelection,
+    "coteaching_plus": sample_rules.CoTeachingPlusSelection,
+    "decoupling": sample_rules.DecouplingSelection,
     "none": SelectionRule,
 }
 
-_RISING_SHARE = 0.2
-# A new head has further to go than pretrained weights.
-_HEAD_RATE = 10
+_WARMUP_FRACTION = 0.2
+_HEAD_LR_MULTIPLIER = 10
 
 
-def one_cycle(optimiser: torch.optim.Optimizer, n_steps: int, n_done: int = 0) -> OneCycleLR:
-    """Schedule each group's learning rate: up from 1/25 of its peak, and then down to 0."""
+def make_scheduler(optimizer: torch.optim.Optimizer, n_steps: int, step: int = 0) -> OneCycleLR:
+    """Build the one-cycle schedule, as it stands after `step` of `n_steps` steps.
+
+    Each group's learning rate rises along a half cosine from 1/25 of its peak, and falls along
+    another. The cycle is one step longer than the run, so that the last step's rate is above 0.
+    At step 0 the peak is the group's "lr". Later, torch reads it from the keys that step 0 added.
+    """
     return OneCycleLR(
-        optimiser,
-        max_lr=[group["lr"] for group in optimiser.param_groups],
+        optimizer,
+        max_lr=[group["lr"] for group in optimizer.param_groups],
         total_steps=n_steps + 1,
-        pct_start=(_RISING_SHARE * n_steps + 1) / (n_steps + 1),
+        pct_start=(_WARMUP_FRACTION * n_steps + 1) / (n_steps + 1),
         div_factor=25,
         final_div_factor=torch.inf,
         cycle_momentum=False,
-        last_epoch=n_done - 1,
+        last_epoch=step - 1,
     )
 
 
 class TrainState:
-    """One worker's copy of all that training changes. `averaged` is what is scored and saved."""
+    """One worker's copy of all that training changes, with the step that changes it.
+
+    `model` holds the peers. `ema_model`, the exponential moving average of its parameters and
+    float buffers, is what is validated and saved.
+    """
 
     def __init__(
-        self, lesson: TrainingInputs, team: DataParallelGroup, device: torch.device
+        self, inputs: TrainingInputs, group: DataParallelGroup, device: torch.device
     ) -> None:
-        self.plan = plan = lesson.config
-        self._team, self._device = team, device
-        on_gpu = device.type == "cuda"
-        peers: nn.Module = fresh_peers(lesson)
-        if plan.sync_batch_norm and on_gpu:
-            peers = convert_sync_batchnorm(peers)
-        self.peers = on_device(peers, device)
-        self.averaged = deepcopy(self.peers).eval().requires_grad_(False)
-        self._pairs = [_float_state(module) for module in (self.averaged, self.peers)]
-        parallel = team.parallel(self.peers, device)
-        self._forward = torch.compile(parallel) if plan.compile else parallel
+        self.config = config = inputs.config
+        self._group, self._device = group, device
+        model: nn.Module = init_peers(inputs)
+        if config.sync_batch_norm and device.type == "cuda":
+            model = convert_sync_batchnorm(model)
+        self.model = to_device(model, device)
+        self.ema_model = deepcopy(self.model).eval().requires_grad_(False)
+        self._ema_tensors, self._model_tensors = (
+            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            for module in (self.ema_model, self.model)
+        )
+        ddp_model = group.wrap_ddp(self.model, device)
+        self._forward = torch.compile(ddp_model) if config.compile else ddp_model
 
-        self.Y = torch.tensor(lesson.train.Y, device=device)
-        self.rule = RULES[plan.selection](plan, self.Y)
-        self._optimiser = torch.optim.AdamW(self._groups(bool(lesson.pretrained)), fused=True)
-        self._half: torch.dtype | None = None
-        if plan.mixed_precision and on_gpu:
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            self._half = torch.bfloat16 if native else torch.float16
-        self._scaler = torch.amp.GradScaler(enabled=self._half == torch.float16)
-        self._n_steps = plan.n_steps(len(self.Y))
-        self._scheduler = one_cycle(self._optimiser, self._n_steps)
-        self.n_done = 0
+        self.Y = torch.tensor(inputs.train.Y, device=device)
+        self.selection_rule = SELECTION_RULES[config.selection](config, self.Y)
+        self._optimizer = torch.optim.AdamW(self._param_groups(bool(inputs.pretrained)), fused=True)
+        self._scheduler = make_scheduler(self._optimizer, config.n_steps(len(self.Y)))
+        self._amp_dtype: torch.dtype | None = None
+        if config.mixed_precision and device.type == "cuda":
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            self._amp_dtype = torch.bfloat16 if has_bfloat16 else torch.float16
+        self._scaler = torch.amp.GradScaler(enabled=self._amp_dtype == torch.float16)
+        self.global_step = 0
 
-    def _groups(self, is_pretrained: bool) -> list[dict[str, Any]]:
+    def _param_groups(self, is_pretrained: bool) -> list[dict[str, Any]]:
+        """Group the parameters by peak learning rate and weight decay.
+
+        A new head has further to go than a pretrained backbone, so it gets a higher rate. Biases
+        and norms get no weight decay.
+        """
         groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, parameter in self.peers.named_parameters():
-            is_new = is_pretrained and ".encoder." not in name
-            peak = self.plan.learning_rate * (_HEAD_RATE if is_new else 1)
-            decay = self.plan.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((peak, decay), []).append(parameter)
-        return [
-            {"params": parameters, "lr": peak, "weight_decay": decay}
-            for (peak, decay), parameters in groups.items()
-        ]
+        for name, parameter in self.model.named_parameters():
+            is_new_head = is_pretrained and ".encoder." not in name
+            lr = self.config.learning_rate * (_HEAD_LR_MULTIPLIER if is_new_head else 1)
+            decay = self.config.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((lr, decay), []).append(parameter)
+        return [{"params": p, "lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self._device.type, self._half, enabled=self._half is not None)
+        """Return the context for a forward pass, which is in mixed precision if that is on."""
+        return torch.autocast(self._device.type, self._amp_dtype, self._amp_dtype is not None)
 
-    def step(self, inputs: Any, rows: Tensor) -> tuple[PeerOutputs, Tensor]:
-        """Learn from this worker's slice of the global batch `rows`.
+    def step(self, shard: Any, indices: Tensor) -> tuple[PeerOutputs, Tensor]:
+        """Train both peers on one batch: lines 5 to 11 of Algorithm 1.
 
-        Returns what the peers saw, and the mask of what each learned from. Nothing here reads a
-        value back from the device, and the only collective beside DDP's is the one gather.
+        `indices` are the global batch's, and `shard` holds this worker's samples of it. Each peer
+        follows its own gradient, where the paper's line 11 updates g with that of f.
+
+        Returns the peers' outputs, and the (n_peers, B, L) mask of what each trained on. Nothing
+        here reads a value back from the device, and the only collective beside DDP's is one gather.
         """
-        plan, team = self.plan, self._team
+        config, group = self.config, self._group
         with self.autocast():
-            logits = self._forward(inputs)
-        targets, length = self.Y[rows], logits.shape[1]
-        losses = asymmetric_loss(
-            logits, team.own(targets, length), plan.gamma_pos, plan.gamma_neg, plan.margin
-        )
+            logits = self._forward(shard)
+        targets, shard_size = self.Y[indices], logits.shape[1]
+        loss_settings = config.gamma_pos, config.gamma_neg, config.margin
+        losses = asymmetric_loss(logits, group.shard_tensor(targets, shard_size), *loss_settings)
         with torch.no_grad():
-            batch = PeerOutputs(
-                rows, targets, *team.gather(torch.stack([logits, losses]), len(rows))
-            )
-            used = swapped(self.rule.choose(batch))
-            n_samples = used.any(dim=2, keepdim=True).sum(dim=1, keepdim=True).clamp(min=1)
+            gathered = group.all_gather(torch.stack([logits, losses]), len(indices))
+            batch = PeerOutputs(indices, targets, *gathered)
+            train_mask = exchange_selections(self.selection_rule.select(batch))
+            n_samples = train_mask.any(dim=2, keepdim=True).sum(dim=1, keepdim=True).clamp(min=1)
             # DDP averages over the workers, where a sum is wanted.
-            weights = team.own(used * (team.size / n_samples), length)
+            weights = group.shard_tensor(train_mask * (group.world_size / n_samples), shard_size)
         self._scaler.scale((losses * weights).sum()).backward()
-        self._update()
-        return batch, used
+        self._update_weights()
+        return batch, train_mask
 
-    @torch.no_grad()
-    def _update(self) -> None:
-        self._scaler.step(self._optimiser)
+    def _update_weights(self) -> None:
+        """Apply the gradients, and advance the learning rate and the moving average.
+
+        The decay is warmed up: until it reaches its setting, the average spans the last tenth of
+        the steps. torch's `AveragedModel` would average the integer buffers along with the float
+        ones, and read its step count from the device.
+        """
+        self._scaler.step(self._optimizer)
         self._scaler.update()
         self._scheduler.step()
-        self._optimiser.zero_grad()
-        # Until the decay reaches its setting, the average spans the last tenth of the steps.
-        decay = min(self.plan.ema_decay, self.n_done / (self.n_done + 9))
-        get_ema_multi_avg_fn(decay)(*self._pairs, self.n_done)
-        self.n_done += 1
-
-    def _parts(self) -> dict[str, Any]:
-        return {
-            "peers": self.peers,
-            "averaged": self.averaged,
-            "optimiser": self._optimiser,
-            "rule": self.rule,
-        }
+        self._optimizer.zero_grad()
+        decay = min(self.config.ema_decay, self.global_step / (self.global_step + 9))
+        get_ema_multi_avg_fn(decay)(self._ema_tensors, self._model_tensors, self.global_step)
+        self.global_step += 1
 
     def state_dict(self) -> dict[str, Any]:
-        """The step's number is the schedule's whole state."""
-        state = {name: part.state_dict() for name, part in self._parts().items()}
-        return state | {"scaler": self._scaler.state_dict(), "n_done": self.n_done}
+        """Return the state for a checkpoint. The scheduler's follows from the step count."""
+        return {
+            "peers": self.model.state_dict(),
+            "averaged": self.ema_model.state_dict(),
+            "optimiser": self._optimizer.state_dict(),
+            "rule": self.selection_rule.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "n_done": self.global_step,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        # The groups follow from the config, and not every checkpoint's have the scheduler's keys.
-        state["optimiser"]["param_groups"] = self._optimiser.state_dict()["param_groups"]
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+        """Restore what `state_dict` returned.
+
+        The optimizer keeps its own parameter groups. They follow from the config, and not every
+        checkpoint's have the scheduler's keys.
+        """
+        self.model.load_state_dict(state["peers"])
+        self.ema_model.load_state_dict(state["averaged"])
+        param_groups = self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict(state["optimiser"] | {"param_groups": param_groups})
+        self.selection_rule.load_state_dict(state["rule"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
-        self.n_done = state["n_done"]
-        self._scheduler = one_cycle(self._optimiser, self._n_steps, self.n_done)
-        for parameter, moments in self._optimiser.state.items():
-            # The fused optimiser needs its moments laid out in memory as the parameter is.
+        self.global_step, n_steps = state["n_done"], self.config.n_steps(len(self.Y))
+        self._scheduler = make_scheduler(self._optimizer, n_steps, self.global_step)
+        for parameter, moments in self._optimizer.state.items():
+            # The fused optimizer needs its moments laid out in memory as the parameter is.
             for name in ("exp_avg", "exp_avg_sq"):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
-
-
-def _float_state(module: nn.Module) -> list[Tensor]:
-    return [value for value in module.state_dict().values() if value.is_floating_point()]

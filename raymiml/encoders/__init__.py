@@ -1,1 +1,1 @@
-"""Pictures become features, through a timm backbone."""
+"""Encode pictures as feature vectors with a timm backbone."""

@@ -1,4 +1,4 @@
-"""timm networks as picture encoders, with weights by name or from a file."""
+"""Build timm backbones as picture encoders, with weights by name or from a file."""
 
 import io
 import sys
@@ -17,14 +17,17 @@ from raymiml.storage.model_file import Arrays
 
 
 class PictureEncoder(nn.Module):
-    """(n, 3, size, size) uint8 pictures to (n, n_features). Building one downloads nothing."""
+    """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features).
+
+    Building one downloads nothing.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, backbone: BackboneConfig) -> None:
         super().__init__()
-        self.body = _create(backbone.name, backbone.image_size, pretrained=False)
+        self.body = _create_backbone(backbone.name, backbone.image_size, pretrained=False)
         for name in ("mean", "std"):
             values = 255 * torch.tensor(getattr(backbone, name)).view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
@@ -33,50 +36,60 @@ class PictureEncoder(nn.Module):
         return self.body((pictures - self.mean) / self.std)
 
 
-def as_arrays(module: nn.Module) -> Arrays:
+def state_arrays(module: nn.Module) -> Arrays:
+    """Copy the module's state_dict to NumPy arrays."""
     return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
 
 
-def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+def load_state_arrays(module: nn.Module, arrays: Arrays) -> None:
+    """Load NumPy arrays as the module's state_dict."""
     module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
 def open_backbone(
     name: str, image_size: int, pretrained: bool | str, seed: int
 ) -> tuple[BackboneConfig, Arrays]:
-    """The description and the first weights of an `PictureEncoder`'s body."""
+    """Return the config and the initial weights of a timm backbone.
+
+    `pretrained` is True to download the weights, a path to read them from, or False to draw them
+    from `seed`.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        body = _downloaded(name, image_size) if pretrained is True else _create(name, image_size)
+        body = (_download_backbone if pretrained is True else _create_backbone)(name, image_size)
     if isinstance(pretrained, str):
-        _load_file(body, name, Location.of(pretrained))
+        _load_weights_file(body, name, Location.of(pretrained))
     try:
         with torch.no_grad():
             n_features = body.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
     except (AssertionError, RuntimeError) as error:
-        raise _wrong_size(name, image_size, error) from error
+        raise _image_size_error(name, image_size, error) from error
     mean, std = (list(body.pretrained_cfg[key]) for key in ("mean", "std"))
-    return BackboneConfig(name, image_size, mean, std, n_features), as_arrays(body)
+    return BackboneConfig(name, image_size, mean, std, n_features), state_arrays(body)
 
 
 def activation_bytes(name: str, image_size: int) -> int:
-    """What one picture's forward pass keeps for the backward pass."""
-    kept: dict[int, int] = {}
+    """Measure the bytes that one picture's forward pass saves for the backward pass."""
+    saved_bytes: dict[int, int] = {}
 
-    def note(tensor: Tensor) -> Tensor:
+    def record_size(tensor: Tensor) -> Tensor:
         if tensor.grad_fn and tensor.shape[:1] == (2,):
-            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            saved_bytes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        body = _create(name, image_size)
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        body = _create_backbone(name, image_size)
+        with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
             body(torch.zeros(2, 3, image_size, image_size))
-    return sum(kept.values()) // 2
+    return sum(saved_bytes.values()) // 2
 
 
-def _create(name: str, image_size: int, pretrained: bool = False) -> Any:
-    # timm would fetch the configuration of a name such as "hf-hub:...", also for a model file.
+def _create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any:
+    """Create a timm network without its classifier.
+
+    Only names in timm's registry are taken. timm would fetch the configuration of a name such as
+    "hf-hub:...", also when it comes from a model file.
+    """
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
         hint = did_you_mean(architecture.rpartition("/")[2], timm.list_models())
@@ -86,20 +99,23 @@ def _create(name: str, image_size: int, pretrained: bool = False) -> Any:
     except RuntimeError as error:
         known = quoted(timm.list_pretrained(f"{architecture}.*")) or "none"
         raise InputError(f'timm has no weights called "{name}". It has {known}.') from error
-    sized: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    size_kwargs: dict[str, Any] = (
+        {"img_size": image_size} if config and config.fixed_input_size else {}
+    )
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, **size_kwargs)
     except AssertionError as error:
-        raise _wrong_size(name, image_size, error) from error
+        raise _image_size_error(name, image_size, error) from error
 
 
-def _wrong_size(name: str, image_size: int, error: Exception) -> InputError:
+def _image_size_error(name: str, image_size: int, error: Exception) -> InputError:
     return InputError(f'"{name}" cannot take an image_size of {image_size} ({error}). Try 224.')
 
 
-def _downloaded(name: str, image_size: int) -> Any:
+def _download_backbone(name: str, image_size: int) -> Any:
+    """Create a timm network with its pretrained weights from the hub."""
     try:
-        return _create(name, image_size, pretrained=True)
+        return _create_backbone(name, image_size, pretrained=True)
     except InputError:
         raise
     except Exception as error:  # The hub's client and its HTTP library each have their own kinds.
@@ -110,7 +126,12 @@ def _downloaded(name: str, image_size: int) -> Any:
         ) from error
 
 
-def _load_file(body: nn.Module, name: str, source: Location) -> None:
+def _load_weights_file(body: nn.Module, name: str, source: Location) -> None:
+    """Load a .safetensors file, or a torch file of plain tensors, into `body`.
+
+    A classifier in the file is ignored. The weights pass through the `checkpoint_filter_fn` that
+    timm keeps beside each family, which renames its authors' weights and resizes them.
+    """
     content = source.read_bytes()
     weights: Any
     try:
@@ -124,11 +145,11 @@ def _load_file(body: nn.Module, name: str, source: Location) -> None:
         raise InputError(
             f"{source}: this is not a .safetensors file, or a torch file that holds only tensors."
         ) from error
-    # timm keeps a function beside each family that renames its authors' weights and resizes them.
-    adapt = getattr(sys.modules[type(body).__module__], "checkpoint_filter_fn", lambda w, _: w)
+    family = sys.modules[type(body).__module__]
+    filter_fn = getattr(family, "checkpoint_filter_fn", lambda w, _: w)
     mismatch = f'{source}: these are not weights of "{name}"'
     try:
-        missing = body.load_state_dict(adapt(weights, body), strict=False).missing_keys
+        missing = body.load_state_dict(filter_fn(weights, body), strict=False).missing_keys
     except (RuntimeError, KeyError, ValueError) as error:
         raise InputError(f"{mismatch}: {str(error).splitlines()[-1].strip()}") from error
     if missing:

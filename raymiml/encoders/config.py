@@ -3,15 +3,14 @@
 from dataclasses import astuple, dataclass
 from typing import Any, Self
 
-# Stored models have these keys, one for each field in order, whatever the fields are called.
 _KEYS = ("name", "image_size", "mean", "std", "n_features")
 
 
 @dataclass(frozen=True)
 class BackboneConfig:
-    """A timm network without its classifier, and how pictures are prepared for it.
+    """Names a timm network without its classifier, and says how pictures are prepared for it.
 
-    mean, std: per colour, for values from 0 to 1. n_features: the width of its output.
+    `mean` and `std` are per colour, for values from 0 to 1. `n_features` is its output's width.
     """
 
     name: str
@@ -21,7 +20,10 @@ class BackboneConfig:
     n_features: int
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields under the keys of the model file's header."""
+        """Return the fields under the keys of the model file's header.
+
+        Stored models have `_KEYS`, one for each field in order, whatever the fields are called.
+        """
         return dict(zip(_KEYS, astuple(self), strict=True))
 
     @classmethod

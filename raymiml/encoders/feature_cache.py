@@ -1,4 +1,4 @@
-"""A frozen backbone's features on disk, so that runs and trials compute them once."""
+"""Cache a frozen backbone's features on disk, so that runs and trials compute them once."""
 
 import hashlib
 import io
@@ -26,20 +26,24 @@ def cached_features(
     paths: Sequence[str],
     compute: Callable[[list[str]], np.ndarray],
 ) -> np.ndarray:
-    """(n, n_features). `compute` gets only the pictures that are new or have changed."""
+    """Return the pictures' (n, n_features) features, from the cache where it has them.
+
+    `compute` gets only the pictures that are new or have changed, and its result is cached.
+    """
     root = Location.of(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "raymiml/features"
     folder = root / checksum(backbone.to_dict() | {"version": VERSION}, weights)[:24]
     stamps = file_stamps(paths)
-    known = _read(folder, set(stamps))
-    if missing := {s: path for s, path in zip(stamps, paths, strict=True) if s not in known}:
+    cached = _read_features(folder, set(stamps))
+    if missing := {s: path for s, path in zip(stamps, paths, strict=True) if s not in cached}:
         computed = compute(list(missing.values()))
-        known |= zip(missing, computed, strict=True)
-        _write(folder, list(missing), computed)
-    return np.stack([known[stamp] for stamp in stamps])
+        cached |= zip(missing, computed, strict=True)
+        _write_features(folder, list(missing), computed)
+    return np.stack([cached[stamp] for stamp in stamps])
 
 
-def _read(folder: Location, wanted: set[str]) -> dict[str, np.ndarray]:
-    known: dict[str, np.ndarray] = {}
+def _read_features(folder: Location, wanted: set[str]) -> dict[str, np.ndarray]:
+    """Read the cached features of the `wanted` file stamps, skipping damaged files."""
+    cached: dict[str, np.ndarray] = {}
     for name in folder.names() if folder.is_dir() else ():
         try:
             file = pq.ParquetFile((folder / name).path, page_checksum_verification=True)
@@ -47,13 +51,14 @@ def _read(folder: Location, wanted: set[str]) -> dict[str, np.ndarray]:
             if not wanted.isdisjoint(stamps):
                 values = file.read(["features"])["features"].combine_chunks().flatten().to_numpy()
                 rows = zip(stamps, values.reshape(len(stamps), -1), strict=True)
-                known |= {stamp: row for stamp, row in rows if stamp in wanted}
+                cached |= {stamp: row for stamp, row in rows if stamp in wanted}
         except (pa.ArrowException, OSError, KeyError, ValueError):
             log.info("%s is damaged, so its features are computed again.", folder / name)
-    return known
+    return cached
 
 
-def _write(folder: Location, stamps: list[str], features: np.ndarray) -> None:
+def _write_features(folder: Location, stamps: list[str], features: np.ndarray) -> None:
+    """Add one Parquet file to the cache. A failure to write it is only logged."""
     column = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
     content = io.BytesIO()
     table = pa.table({"stamp": stamps, "features": column})

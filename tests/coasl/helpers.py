@@ -1,4 +1,4 @@
-"""Lessons for the loop, and a process group that needs no Ray."""
+"""Training inputs for the loop, and a process group that needs no Ray."""
 
 import pickle
 from dataclasses import replace
@@ -15,7 +15,7 @@ from tests.helpers import separable_vectors
 
 
 def inputs_for(data=None, validation=None, **settings):
-    """By default without dropout, so that the number of workers cannot matter."""
+    """Build training inputs. Dropout is off by default, so the number of workers cannot matter."""
     usual = {"selection": "sample", "forget_rate": 0.5, "ramp_epochs": 0, "dropout": 0}
     usual |= {"n_epochs": 3, "batch_size": 16, "hidden_size": 32}
     model = CoASL(**usual | settings)
@@ -23,13 +23,13 @@ def inputs_for(data=None, validation=None, **settings):
     return model._lesson(data, validation, model._checked_settings(), seed=0)[0]
 
 
-def with_plan(lesson, **changes):
-    return lesson._replace(config=replace(lesson.config, **changes))
+def with_config(inputs, **changes):
+    return inputs._replace(config=replace(inputs.config, **changes))
 
 
-def train(lesson, saved=None, report=lambda _: None, device="cpu", n_loaders=0):
+def train(inputs, saved=None, report=lambda _: None, device="cpu", n_loaders=0):
     return loop.train(
-        lesson, WorkerDevice(torch.device(device), n_loaders), report, saved, save=True
+        inputs, WorkerDevice(torch.device(device), n_loaders), report, saved, save=True
     )
 
 
@@ -39,13 +39,13 @@ def assert_close(first, second, tolerance=0.0):
         np.testing.assert_allclose(array, second.weights[name], 0, tolerance, err_msg=name)
 
 
-def _member(rank, size, lessons, folder, backend, device):
+def _train_on_rank(rank, size, cases, folder, backend, device):
     torch.set_num_threads(1)
-    dist.init_process_group(backend, f"file://{folder}/meeting", rank=rank, world_size=size)
-    results, reports = {}, {name: [] for name in lessons}
-    for name, lesson in lessons.items():
+    dist.init_process_group(backend, f"file://{folder}/rendezvous", rank=rank, world_size=size)
+    results, reports = {}, {name: [] for name in cases}
+    for name, inputs in cases.items():
         try:
-            results[name] = train(lesson, report=reports[name].append, device=device)
+            results[name] = train(inputs, report=reports[name].append, device=device)
         except RuntimeError as error:
             results[name] = error
     (folder / str(rank)).write_bytes(pickle.dumps(results))
@@ -53,7 +53,7 @@ def _member(rank, size, lessons, folder, backend, device):
     dist.destroy_process_group()
 
 
-def in_group(size, lessons, folder, backend="gloo", device="cpu"):
-    """For each rank, the result or the error of each lesson."""
-    torch.multiprocessing.spawn(_member, (size, lessons, folder, backend, device), size)
+def in_group(size, cases, folder, backend="gloo", device="cpu"):
+    """Train each case in a process group, and return each rank's results or errors by name."""
+    torch.multiprocessing.spawn(_train_on_rank, (size, cases, folder, backend, device), size)
     return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(size)]

@@ -6,7 +6,7 @@ import torch
 
 from raymiml import CoASL, evaluate, load_model, read_dataset
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.train_state import RULES, TrainState
+from raymiml.coasl.train_state import SELECTION_RULES, TrainState
 from tests.coasl.helpers import assert_close, in_group, inputs_for, train
 from tests.helpers import TINY, separable_bags, write_pictures
 
@@ -24,41 +24,41 @@ def test_mixed_precision_learns_pictures(half, compiled, tmp_path, monkeypatch):
     assert evaluate(load_model(tmp_path / "model"), data)["map"] > 0.9
 
 
-@pytest.mark.parametrize("selection", RULES)
+@pytest.mark.parametrize("selection", SELECTION_RULES)
 def test_a_step_never_waits_for_the_device(selection):
-    lesson, device = inputs_for(selection=selection), torch.device("cuda", 0)
-    learner = TrainState(lesson, DataParallelGroup(0, 1), device)
-    learner.rule.begin_epoch(1)
-    batch = torch.tensor(lesson.train.X[:16]).float().to(device), torch.arange(16).to(device)
-    learner.step(*batch)
+    inputs, device = inputs_for(selection=selection), torch.device("cuda", 0)
+    state = TrainState(inputs, DataParallelGroup(0, 1), device)
+    state.selection_rule.begin_epoch(1)
+    batch = torch.tensor(inputs.train.X[:16]).float().to(device), torch.arange(16).to(device)
+    state.step(*batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        seen, _ = learner.step(*batch)
+        outputs, _ = state.step(*batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert seen.losses.dtype == torch.float32
+    assert outputs.losses.dtype == torch.float32
 
 
 @pytest.mark.parametrize(("backend", "size"), [("nccl", 1), ("gloo", 2)])
 def test_a_process_group_on_one_card_equals_one_process(backend, size, tmp_path):
     pictures = read_dataset(write_pictures(tmp_path / "pictures"))
-    lessons = {
+    cases = {
         "vectors": inputs_for(mixed_precision=False),
         "bags": inputs_for(separable_bags(), separable_bags(), selection="entry", n_epochs=12),
         "pictures": inputs_for(pictures, pictures, **TINY, forget_rate=0, sync_batch_norm=True),
     }
-    first = in_group(size, lessons, tmp_path, backend, "cuda:0")[0]
-    assert_close(first["vectors"].last, train(lessons["vectors"], device="cuda:0").last, 1e-4)
+    first = in_group(size, cases, tmp_path, backend, "cuda:0")[0]
+    assert_close(first["vectors"].last, train(cases["vectors"], device="cuda:0").last, 1e-4)
     assert first["bags"].history[-1]["map"] > 0.9
-    learner = TrainState(lessons["pictures"], DataParallelGroup(0, 1), torch.device("cuda", 0))
-    assert any(isinstance(part, torch.nn.SyncBatchNorm) for part in learner.peers.modules())
+    state = TrainState(cases["pictures"], DataParallelGroup(0, 1), torch.device("cuda", 0))
+    assert any(isinstance(part, torch.nn.SyncBatchNorm) for part in state.model.modules())
     assert first["pictures"].history[-1]["map"] > 0.9
 
 
 def test_a_checkpoint_moves_between_the_cpu_and_a_gpu(tmp_path):
-    lesson, reports = inputs_for(read_dataset(write_pictures(tmp_path)), **TINY), []
-    train(lesson, report=reports.append)
+    inputs, reports = inputs_for(read_dataset(write_pictures(tmp_path)), **TINY), []
+    train(inputs, report=reports.append)
     first = next(report for report in reports if report.checkpoint)
-    history = train(lesson, first.checkpoint, device="cuda:0", n_loaders=2).history
+    history = train(inputs, first.checkpoint, device="cuda:0", n_loaders=2).history
     assert history[0] == first.history[0]
     assert np.less(history[-1]["loss"], history[0]["loss"])

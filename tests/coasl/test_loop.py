@@ -9,15 +9,20 @@ import torch
 from raymiml import read_dataset
 from raymiml.coasl import loop
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.train_state import RULES, TrainState
+from raymiml.coasl.train_state import SELECTION_RULES, TrainState
 from raymiml.core.errors import RunError
 from raymiml.data.dataset import Origin
 from raymiml.labels.noise_injection import with_noise
-from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_plan
+from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_config
 from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 
 CPU = torch.device("cpu")
-ESTIMATING = {"selection": "entry", "forget_rate": "auto", "ramp_epochs": 2, "learning_rate": 0.01}
+ESTIMATED_RATE = {
+    "selection": "entry",
+    "forget_rate": "auto",
+    "ramp_epochs": 2,
+    "learning_rate": 0.01,
+}
 
 
 def noisy_vectors():
@@ -25,40 +30,42 @@ def noisy_vectors():
     return with_noise(clean, "weak", 0.4, np.random.default_rng(1))
 
 
-def lopsided():
+def unequal_shards():
     """One batch whose second half, which is the second worker's, has by far the larger losses."""
-    lesson = inputs_for(separable_vectors(n_bags=16, n_labels=12), n_epochs=1)
-    order = np.random.default_rng(lesson.config.seed_for("order", 0)).permutation(16)
-    lesson.train.Y[order[:8]], lesson.train.Y[order[8:]] = np.eye(12)[:8], 1
-    learner = TrainState(lesson, DataParallelGroup(0, 1), CPU)
-    learner.rule.begin_epoch(0)
-    _, used = learner.step(torch.tensor(lesson.train.X[order]).float(), torch.tensor(order))
-    assert used[:, :8].all()
-    assert not used[:, 8:].any()
-    return lesson
+    inputs = inputs_for(separable_vectors(n_bags=16, n_labels=12), n_epochs=1)
+    order = np.random.default_rng(inputs.config.seed_for("order", 0)).permutation(16)
+    inputs.train.Y[order[:8]], inputs.train.Y[order[8:]] = np.eye(12)[:8], 1
+    state = TrainState(inputs, DataParallelGroup(0, 1), CPU)
+    state.selection_rule.begin_epoch(0)
+    _, train_mask = state.step(torch.tensor(inputs.train.X[order]).float(), torch.tensor(order))
+    assert train_mask[:, :8].all()
+    assert not train_mask[:, 8:].any()
+    return inputs
 
 
 @pytest.fixture(scope="module")
 def two_workers(tmp_path_factory):
     held_out = separable_vectors(n_bags=35, seed=1)
-    lessons = {name: inputs_for(None, held_out, selection=name) for name in RULES}
-    lessons |= {
+    cases = {name: inputs_for(None, held_out, selection=name) for name in SELECTION_RULES}
+    cases |= {
         "diverges": inputs_for(learning_rate=1e30),
         "odd batches": inputs_for(batch_size=15),
-        "lopsided": lopsided(),
+        "unequal shards": unequal_shards(),
         "52 steps": inputs_for(batch_size=4, n_epochs=4),
         "bags": inputs_for(separable_bags(49), selection="entry", learning_rate=1e-3),
-        "estimated rate": inputs_for(noisy_vectors(), **ESTIMATING),
+        "estimated rate": inputs_for(noisy_vectors(), **ESTIMATED_RATE),
     }
     folder = tmp_path_factory.mktemp("group")
-    return lessons, in_group(2, lessons, folder), folder
+    return cases, in_group(2, cases, folder), folder
 
 
-@pytest.mark.parametrize("name", [*RULES, "odd batches", "lopsided", "bags", "estimated rate"])
+@pytest.mark.parametrize(
+    "name", [*SELECTION_RULES, "odd batches", "unequal shards", "bags", "estimated rate"]
+)
 def test_two_workers_give_the_weights_of_one(two_workers, name):
     """The 49 samples leave a last batch of one, or with batches of 15 one of four."""
-    lessons, ranks, _ = two_workers
-    alone = train(lessons[name])
+    cases, ranks, _ = two_workers
+    alone = train(cases[name])
     assert_close(ranks[0][name].last, ranks[1][name].last)
     assert_close(ranks[0][name].last, alone.last, 1e-5)
     for ours, expected in zip(ranks[0][name].history, alone.history, strict=True):
@@ -86,7 +93,7 @@ def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
         return [1e-3 if scheduler.last_epoch < 11 else np.inf] * len(scheduler.base_lrs)
 
     monkeypatch.setattr(torch.optim.lr_scheduler.OneCycleLR, "get_lr", infinite_in_the_last_step)
-    monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
+    monkeypatch.setattr(loop, "_MAX_CHECKPOINT_TIME_FRACTION", np.inf)
     reports = []
     with pytest.raises(RunError, match="in epoch 3"):
         train(inputs_for(), report=reports.append)
@@ -94,40 +101,40 @@ def test_no_checkpoint_follows_a_loss_that_is_not_finite(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["vectors", "pictures"])
-def test_going_on_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", np.inf)
+def test_resuming_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_MAX_CHECKPOINT_TIME_FRACTION", np.inf)
     data = read_dataset(write_pictures(tmp_path, 33)) if kind == "pictures" else noisy_vectors()
-    settings = TINY | ESTIMATING | {"augment": True, "dropout": 0.3, "n_epochs": 4}
-    lesson, reports = inputs_for(data, data[:10], **settings), []
-    whole = train(lesson, report=reports.append)
+    settings = TINY | ESTIMATED_RATE | {"augment": True, "dropout": 0.3, "n_epochs": 4}
+    inputs, reports = inputs_for(data, data[:10], **settings), []
+    whole = train(inputs, report=reports.append)
     checkpoints = [report.checkpoint for report in reports if report.checkpoint]
     assert len(checkpoints) == 4
     for saved in checkpoints:
-        resumed = train(lesson, saved)
+        resumed = train(inputs, saved)
         assert_close(resumed.last, whole.last)
         assert_close(resumed.best, whole.best)
         assert [line["loss"] for line in resumed.history] == [
             line["loss"] for line in whole.history
         ]
     with pytest.raises(ValueError, match="checkpoint is damaged"):
-        train(lesson, checkpoints[0][:-100])
+        train(inputs, checkpoints[0][:-100])
 
 
 def test_a_checkpoint_without_the_schedulers_keys_resumes():
-    lesson, reports = inputs_for(), []
-    whole = train(lesson, report=reports.append)
+    inputs, reports = inputs_for(), []
+    whole = train(inputs, report=reports.append)
     state = torch.load(io.BytesIO(next(r.checkpoint for r in reports if r.checkpoint)))
     for group in state["learner"]["optimiser"]["param_groups"]:
         del group["initial_lr"], group["max_lr"], group["min_lr"]
     torch.save(state, content := io.BytesIO())
-    assert_close(train(lesson, content.getvalue()).last, whole.last)
+    assert_close(train(inputs, content.getvalue()).last, whole.last)
 
 
 def test_loader_processes_do_not_change_the_pictures(tmp_path):
-    lesson = inputs_for(read_dataset(write_pictures(tmp_path, 20)), **TINY | {"n_epochs": 2})
-    augmented = with_plan(lesson, augment=True)
+    inputs = inputs_for(read_dataset(write_pictures(tmp_path, 20)), **TINY | {"n_epochs": 2})
+    augmented = with_config(inputs, augment=True)
     assert_close(train(augmented, n_loaders=1).last, train(augmented).last)
-    assert train(augmented).history[0]["loss"] != train(lesson).history[0]["loss"]
+    assert train(augmented).history[0]["loss"] != train(inputs).history[0]["loss"]
 
 
 def test_at_forget_rate_0_a_peer_is_plain_asl():
@@ -139,14 +146,14 @@ def test_at_forget_rate_0_a_peer_is_plain_asl():
 def test_the_forget_rate_ramps_up_and_selection_raises_purity():
     clean = separable_vectors(n_bags=800, n_labels=12, width=20)
     data = with_noise(clean, "weak", 0.1, np.random.default_rng(1))
-    lesson = inputs_for(data, forget_rate=0.3, ramp_epochs=3, n_epochs=6, learning_rate=0.01)
-    history = train(lesson).history
+    inputs = inputs_for(data, forget_rate=0.3, ramp_epochs=3, n_epochs=6, learning_rate=0.01)
+    history = train(inputs).history
     assert [line["forget_rate"] for line in history] == pytest.approx([0, 0.1, 0.2, 0.3, 0.3, 0.3])
     assert history[0]["purity"] == pytest.approx(data.origin.clean_Y.sum() / data.Y.sum())
     assert history[-1]["purity"] > history[0]["purity"] + 0.02 > history[-1]["purity_dropped"]
 
 
-def test_true_labels_measure_and_do_not_teach():
+def test_true_labels_do_not_affect_training():
     data = separable_vectors(n_bags=49)
     assert_close(
         train(inputs_for(replace(data, origin=Origin(clean_Y=1 - data.Y)))).last,
@@ -156,14 +163,14 @@ def test_true_labels_measure_and_do_not_teach():
 
 def test_the_average_is_warmed_up_in_a_short_run():
     data = separable_vectors(n_bags=160)
-    lesson = inputs_for(data, data, n_epochs=30, learning_rate=0.01, forget_rate=0)
-    averaged, raw = train(lesson).last, train(with_plan(lesson, ema_decay=0)).last
+    inputs = inputs_for(data, data, n_epochs=30, learning_rate=0.01, forget_rate=0)
+    averaged, raw = train(inputs).last, train(with_config(inputs, ema_decay=0)).last
     assert 0 < np.abs(averaged.logits - raw.logits).max() < 0.1 * np.abs(raw.logits).max()
 
 
 def test_the_callers_random_stream_and_gradient_mode_are_untouched():
-    lesson, before = inputs_for(dropout=0.5), torch.get_rng_state()
+    inputs, before = inputs_for(dropout=0.5), torch.get_rng_state()
     with torch.no_grad():
-        train(lesson)
+        train(inputs)
         assert not torch.is_grad_enabled()
     assert torch.equal(torch.get_rng_state(), before)

@@ -3,57 +3,61 @@ import pytest
 import torch
 
 from raymiml import CoASL, evaluate
-from raymiml.coasl.attention import BagBatch, pooled
-from raymiml.coasl.entry_rule import SAFE_POSITIVES
-from raymiml.coasl.selection import PeerOutputs, swapped
-from raymiml.coasl.train_state import RULES
+from raymiml.coasl.attention import BagBatch, attention_pool
+from raymiml.coasl.entry_rule import N_PROTECTED_POSITIVES
+from raymiml.coasl.selection import PeerOutputs, exchange_selections
+from raymiml.coasl.train_state import SELECTION_RULES
 from raymiml.labels.noise_injection import with_noise
-from tests.coasl.helpers import inputs_for, with_plan
+from tests.coasl.helpers import inputs_for, with_config
 from tests.helpers import separable_vectors
 
 
-def choices(selection, Y, logits, epoch=1, **changes):
-    """Each peer's choice in the last of some epochs of one batch, with these logits throughout."""
+def selections(selection, Y, logits, epoch=1, **changes):
+    """Return each peer's selection in `epoch`, with one batch an epoch and constant logits."""
     Y, logits = torch.tensor(Y).float(), torch.tensor(logits).float()
-    rule = RULES[selection](with_plan(inputs_for(), selection=selection, **changes).config, Y)
+    rule = SELECTION_RULES[selection](
+        with_config(inputs_for(), selection=selection, **changes).config, Y
+    )
     for number in range(epoch + 1):
         rule.begin_epoch(number)
-        chosen = rule.choose(
+        selected = rule.select(
             PeerOutputs(torch.arange(len(Y)), Y, logits, abs(Y - logits.sigmoid()).nan_to_num())
         )
-    return chosen.numpy()
+    return selected.numpy()
 
 
-def test_each_peer_doubts_its_own_lowest_ones_and_no_zero():
+def test_each_peer_drops_its_lowest_scoring_positives_and_no_negative():
     Y, rising = np.tile([[1], [0]], (10, 1)), np.arange(20.0)[:, None]
-    first, second = choices("entry", Y, np.stack([rising, -rising]), forget_rate=0.3)
+    first, second = selections("entry", Y, np.stack([rising, -rising]), forget_rate=0.3)
     assert np.flatnonzero(~first).tolist() == [0, 2, 4]
     assert np.flatnonzero(~second).tolist() == [14, 16, 18]
 
 
 def test_a_rare_label_keeps_its_last_positives_however_low_they_score():
     Y = np.zeros((100, 2))
-    Y[:60, 0], Y[:SAFE_POSITIVES, 1] = 1, 1
+    Y[:60, 0], Y[:N_PROTECTED_POSITIVES, 1] = 1, 1
     logits = np.random.default_rng(0).normal(size=(2, 100, 2)) - [0, 50]
-    chosen = choices("entry", Y, logits, forget_rate=0.9)
-    assert chosen[:, :, 1].all()
-    assert chosen[:, :60, 0].sum(axis=1).max() < 10
+    selected = selections("entry", Y, logits, forget_rate=0.9)
+    assert selected[:, :, 1].all()
+    assert selected[:, :60, 0].sum(axis=1).max() < 10
 
 
-def test_while_the_rate_is_estimated_each_peer_is_kept_from_a_probe_of_its_own():
+def test_while_the_rate_is_estimated_each_peer_has_its_own_held_out_samples():
     Y, logits = np.ones((100, 1)), np.zeros((2, 100, 1))
-    held = ~swapped(torch.tensor(choices("entry", Y, logits, forget_rate="auto", ramp_epochs=2)))
+    held = ~exchange_selections(
+        torch.tensor(selections("entry", Y, logits, forget_rate="auto", ramp_epochs=2))
+    )
     assert held.sum(dim=(1, 2)).tolist() == [15, 15]
     assert not held.all(dim=0).any()
-    assert choices("entry", Y, logits, epoch=2, forget_rate="auto", ramp_epochs=2).all()
+    assert selections("entry", Y, logits, epoch=2, forget_rate="auto", ramp_epochs=2).all()
 
 
 def test_decoupling_and_coteaching_plus_learn_where_the_peers_disagree():
     Y = np.ones((6, 1))
     logits = np.array([[9, 8, 1, 2, -1, -2], [9, 8, -1, -2, 1, 2]])[..., None]
-    assert choices("decoupling", Y, logits)[..., 0].tolist() == [[0, 0, 1, 1, 1, 1]] * 2
-    assert choices("decoupling", Y, logits, ramp_epochs=2).all()
-    kept = choices("coteaching_plus", Y, logits, forget_rate=0.5)[..., 0]
+    assert selections("decoupling", Y, logits)[..., 0].tolist() == [[0, 0, 1, 1, 1, 1]] * 2
+    assert selections("decoupling", Y, logits, ramp_epochs=2).all()
+    kept = selections("coteaching_plus", Y, logits, forget_rate=0.5)[..., 0]
     assert kept.tolist() == [[0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1]]
 
 
@@ -62,13 +66,13 @@ def test_samples_rank_by_their_loss_per_checked_entry(selection):
     """The second sample has the smaller summed loss, but only because most of it is unchecked."""
     Y = np.array([[1, 1, 1, 1], [1, np.nan, np.nan, np.nan]])
     logits = np.array([[[0.1, 2, 2, 2], [0.1, 0, 0, 0]], [[-0.1, 2, 2, 2], [-0.1, 0, 0, 0]]])
-    assert choices(selection, Y, logits, forget_rate=0.5)[..., 0].tolist() == [[1, 0]] * 2
+    assert selections(selection, Y, logits, forget_rate=0.5)[..., 0].tolist() == [[1, 0]] * 2
 
 
 def test_samples_with_no_checked_entry_are_neither_kept_nor_counted():
     Y = np.array([[np.nan], [np.nan], [1], [1], [1], [1]])
     logits = np.tile(np.arange(6.0)[:, None], (2, 1, 1))
-    kept = choices("sample", Y, logits, forget_rate=0.5)[..., 0]
+    kept = selections("sample", Y, logits, forget_rate=0.5)[..., 0]
     assert kept.tolist() == [[0, 0, 0, 0, 1, 1]] * 2
 
 
@@ -86,9 +90,9 @@ def test_the_noise_is_found_and_the_threshold_allows_for_it(kind, rate):
 
 
 def test_pooling_is_a_softmax_over_each_bags_own_instances():
-    bags = BagBatch.of([np.zeros((size, 1)) for size in (3, 0, 2)])
+    bags = BagBatch.from_bags([np.zeros((size, 1)) for size in (3, 0, 2)])
     logits, attention = 50 * torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0))
-    first, empty, last = pooled(logits, attention, bags)
+    first, empty, last = attention_pool(logits, attention, bags)
     for found, rows in ((first, slice(0, 3)), (last, slice(3, 5))):
         torch.testing.assert_close(found, (logits[rows] * attention[rows].softmax(0)).sum(0))
     assert (empty < -5).all()
