@@ -10,7 +10,7 @@ from raymiml import read_dataset
 from raymiml.coasl import loop
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.train_state import SELECTION_RULES, TrainState
-from raymiml.core.errors import RunError
+from raymiml.core.errors import InputError, RunError
 from raymiml.data.dataset import Origin
 from raymiml.labels.noise_injection import with_noise
 from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_config
@@ -174,3 +174,12 @@ def test_the_callers_random_stream_and_gradient_mode_are_untouched():
         train(inputs)
         assert not torch.is_grad_enabled()
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("n_loaders", [0, 1])
+def test_a_picture_that_cannot_be_read_is_named_without_a_traceback(n_loaders, tmp_path):
+    inputs = inputs_for(read_dataset(write_pictures(tmp_path, 4)), **TINY)
+    (tmp_path / "0.png").write_bytes(b"not a picture")
+    with pytest.raises(InputError, match=r"0\.png") as raised:
+        train(inputs, n_loaders=n_loaders)
+    assert "Traceback" not in str(raised.value)
