@@ -100,7 +100,7 @@ def main(data: Path, splits: int, first_seed: int) -> None:
             for part, scores in Ablations(*protocol.fit_and_test(dataset, seed, 0.8), seed):
                 results[part].append([scores[key] or 0 for key in METRICS])
     output.print_machine("scikit-learn")
-    output.print_header(["Left out", *METRICS, "Set whose AUC falls worst"])
+    output.print_header(["Left out", *METRICS, "Set whose AUC falls most"])
     full = np.array(results.pop(""))
     for part, rows in results.items():
         by_set = (np.array(rows) - full).reshape(len(protocol.SETS), splits, -1).mean(axis=1)

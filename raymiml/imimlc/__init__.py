@@ -16,4 +16,7 @@ it, and `low_rank` fits either on large data.
 In shapes, n counts bags, N instances, D features, L labels (the paper's C), G mixture components,
 M landmarks and R Nystroem features. There are d subtasks of k labels. `Y` is (n, L), of 1, 0 and
 NaN for an unchecked entry.
+
+The keys in `to_arrays` and `from_arrays` belong to the model file's format, and stay as they are
+where a field has another name.
 """

@@ -46,9 +46,8 @@ class BaseLearners:
         """Score bags with every base learner, in the form that `stack_scores` gives."""
         embeddings, logits = self.featurizer.transform(bags)
         mean, match = self.combination.kernels(distances_per_embedding(embeddings, self._support64))
-        return self.stack_scores(
-            [self.mean_svms.margins(mean), self.match_svms.margins(match)], logits
-        )
+        margins = [self.mean_svms.margins(mean), self.match_svms.margins(match)]
+        return self.stack_scores(margins, logits)
 
     def stack_scores(self, margins: list[np.ndarray], logits: np.ndarray) -> np.ndarray:
         """Stack the base learners' scores as input to the meta-classifier.

@@ -71,18 +71,16 @@ class BagFeaturizer:
     def to_arrays(self) -> Arrays:
         arrays = {"modelled": self.is_modelled, **add_prefix("mixture", self.mixture.to_arrays())}
         for index, model in enumerate(self.instance_models):
-            arrays |= add_prefix(
-                f"lens.{index}", model.nystroem.to_arrays() | {"head": model.weights}
-            )
+            section = model.nystroem.to_arrays() | {"head": model.weights}
+            arrays |= add_prefix(f"lens.{index}", section)
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "BagFeaturizer":
         parts = numbered_sections(strip_prefix("lens", arrays))
         models = [InstanceModel(NystroemMap.from_arrays(part), part["head"]) for part in parts]
-        return cls(
-            models, DiagonalGMM.from_arrays(strip_prefix("mixture", arrays)), arrays["modelled"]
-        )
+        mixture = DiagonalGMM.from_arrays(strip_prefix("mixture", arrays))
+        return cls(models, mixture, arrays["modelled"])
 
 
 def _fisher_embedding(mixture: DiagonalGMM, scaler: Scaler, bags: RaggedBags) -> np.ndarray:
@@ -116,20 +114,28 @@ def score_scaler(
     scaler = fit_scaler(name, instances)
     if scaler is None:
         return np.inf, None
-    checked = ~np.isnan(Y)
-    targets = np.where(checked, Y - (Y == 1).sum(axis=0) / np.maximum(checked.sum(axis=0), 1), 0)
-    errors = dict.fromkeys(_SELECTION_WIDTHS, 0.0)
-    for width in errors:
+    errors = []
+    for width in _SELECTION_WIDTHS:
         nystroem = fit_nystroem(scaler, instances, _N_SELECTION_LANDMARKS, width)
         X = nystroem.similarities(bags).means() @ nystroem.basis
         X -= X.mean(axis=0)
         X /= np.sqrt(X.var(axis=0).sum()) or 1
-        gram, moments = X.T @ X + _SELECTION_RIDGE * np.eye(X.shape[1]), X.T @ targets
-        for rows in (folds == fold for fold in np.unique(folds)):
-            X_fold, Y_fold = X[rows], targets[rows]
-            weights = np.linalg.solve(gram - X_fold.T @ X_fold, moments - X_fold.T @ Y_fold)
-            errors[width] += float(((X_fold @ weights - Y_fold) ** 2)[checked[rows]].sum())
-    return min(errors.values()), scaler
+        errors.append(_ridge_cv_error(X, Y, folds))
+    return min(errors), scaler
+
+
+def _ridge_cv_error(X: np.ndarray, Y: np.ndarray, folds: np.ndarray) -> float:
+    """Sum a ridge regression's out-of-fold squared errors on the centred, checked entries."""
+    checked = ~np.isnan(Y)
+    targets = np.where(checked, Y - (Y == 1).sum(axis=0) / np.maximum(checked.sum(axis=0), 1), 0)
+    gram, moments = X.T @ X + _SELECTION_RIDGE * np.eye(X.shape[1]), X.T @ targets
+    error = 0.0
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        X_fold, Y_fold = X[held_out], targets[held_out]
+        weights = np.linalg.solve(gram - X_fold.T @ X_fold, moments - X_fold.T @ Y_fold)
+        error += float(((X_fold @ weights - Y_fold) ** 2)[checked[held_out]].sum())
+    return error
 
 
 def fit_bag_features(
@@ -154,6 +160,7 @@ def fit_bag_features(
         inputs = samples[0], bags[subset], Y[subset], folds[subset]
         scored = progress.track(executor.map(single_threaded, (score_scaler, inputs), scalers))
         ranked = sorted(zip(scored, scalers, strict=True), key=lambda pair: pair[0][0])
+        # If only one scaler suits the data, both instance models use it.
         best = ([(scaler, name) for (_, scaler), name in ranked if scaler] * 2)[:2]
         progress.details["views"] = " and ".join(name for _, name in best)
         with threadpool_limits(1):
@@ -167,6 +174,7 @@ def fit_bag_features(
         embeddings = [_fisher_embedding(mixture, maps[0].scaler, bags)]
 
     is_modelled = np.argsort(np.argsort(-(Y == 1).sum(axis=0), kind="stable")) < MAX_MODELLED_LABELS
+    # No bag is in this fold, so leaving it out gives the fit on all bags.
     empty_fold = len(Y)
     all_folds = [*np.unique(folds[(folds >= 0) & cross_validate]).tolist(), empty_fold]
     tasks = list(product(range(len(maps)), all_folds))

@@ -1,8 +1,4 @@
-"""Stage 1 (section 3.1): embed a bag as the Fisher vector of its instances under a mixture.
-
-A feature whose range is below `MIN_RANGE` counts as constant, since dividing by its standard
-deviation could overflow.
-"""
+"""Stage 1 (section 3.1): embed a bag as the Fisher vector of its instances under a mixture."""
 
 import warnings
 from dataclasses import dataclass
@@ -16,6 +12,7 @@ from raymiml.imimlc.ragged import Bags
 from raymiml.storage.model_file import Arrays
 
 VARIANCE_FLOOR = 1e-3
+# A feature whose range is below this is constant: dividing by its deviation could overflow.
 MIN_RANGE = 1e-100
 
 
@@ -33,8 +30,13 @@ class DiagonalGMM:
     variances: np.ndarray
 
     def to_arrays(self) -> Arrays:
-        components = {"weights": self.weights, "means": self.means, "variances": self.variances}
-        return {"center": self.center, "scale": self.scale, **components}
+        return {
+            "center": self.center,
+            "scale": self.scale,
+            "weights": self.weights,
+            "means": self.means,
+            "variances": self.variances,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "DiagonalGMM":

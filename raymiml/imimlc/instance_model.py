@@ -4,6 +4,7 @@ An instance is one of the labels or background, by a softmax. A bag has a label 
 its instances does: the noisy-OR.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ _CURVATURE = 0.02
 _MAX_PROBABILITY = 1 - 1e-6
 
 
-class InstanceModel(NamedTuple):
+@dataclass(frozen=True)
+class InstanceModel:
     """A softmax classifier of instances, on their similarities to a Nystroem map's landmarks.
 
     weights: (M + 1, K) for its K labels, with the bias last.

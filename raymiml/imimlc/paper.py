@@ -1,7 +1,6 @@
 """The model of `recipe="paper"`: Fisher vectors, the coded ensemble and the threshold SVMs.
 
-These are stages 1 to 3, and sections 3.1 to 3.3 of the paper. `DEFAULT_SLOPE` turns a score into a
-logit where no held-out bags are there to fit a slope on: a score on the margin reads as 0.88.
+These are stages 1 to 3, and sections 3.1 to 3.3 of the paper.
 """
 
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, SVMSolution, fit_svms, rbf_kernel
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
+# The calibration slope without validation data: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0
 
 

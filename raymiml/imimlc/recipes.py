@@ -27,11 +27,12 @@ N_FOLDS = 5
 
 
 def _always_label(Y: np.ndarray, objective: Objective) -> bool:
-    """Say whether a bag with no positive score gets its best label: section 3.4's T-criterion.
+    """Decide whether a bag with no positive score gets its best label (section 3.4).
 
     It does not if a training bag is free of labels, or if that would hurt the objective.
     """
-    return objective != "hamming" and "precision" not in objective and bool((Y == 1).any(1).all())
+    suits_objective = objective != "hamming" and "precision" not in objective
+    return suits_objective and bool((Y == 1).any(axis=1).all())
 
 
 def fit_paper(
@@ -101,12 +102,12 @@ def assign_folds(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]
 
 
 def featurize(
-    data: LabeledData, config: IMIMLCConfig, executor: Executor, **kw: Any
+    data: LabeledData, config: IMIMLCConfig, executor: Executor, **options: Any
 ) -> BagFeatures:
     """Fit the featurizer on the bags that have instances. Keywords go to `fit_bag_features`."""
     data, folds = assign_folds(data, config.seed)
     bags, n_components = RaggedBags.of(as_bags(data)), config.mixture_sizes[0]
-    return fit_bag_features(bags, data.Y, folds, n_components, config.seed, executor, **kw)
+    return fit_bag_features(bags, data.Y, folds, n_components, config.seed, executor, **options)
 
 
 def combine_kernels(features: BagFeatures, gamma: float, distances: Any = None) -> Any:

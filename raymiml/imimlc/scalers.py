@@ -31,14 +31,18 @@ class Scaler:
 
     def __call__(self, instances: np.ndarray) -> np.ndarray:
         """Scale (N, D) instances."""
-        scaled = (
-            _nonlinear_map(instances, bool(self.root), self.quantiles) - self.center
-        ) / self.scale
+        mapped = _nonlinear_map(instances, bool(self.root), self.quantiles)
+        scaled = (mapped - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
 
     def to_arrays(self) -> Arrays:
-        affine = {"center": self.center, "scale": self.scale, "rotation": self.rotation}
-        return {"root": self.root, "quantiles": self.quantiles, **affine}
+        return {
+            "root": self.root,
+            "quantiles": self.quantiles,
+            "center": self.center,
+            "scale": self.scale,
+            "rotation": self.rotation,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Scaler":

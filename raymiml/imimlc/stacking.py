@@ -46,8 +46,13 @@ class MetaClassifier:
         return _affine(X, self.second_pass), X
 
     def to_arrays(self) -> Arrays:
-        weights = {"first": self.first_pass, "second": self.second_pass}
-        return {"center": self.center, "scale": self.scale, "prior": self.prior, **weights}
+        return {
+            "center": self.center,
+            "scale": self.scale,
+            "prior": self.prior,
+            "first": self.first_pass,
+            "second": self.second_pass,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "MetaClassifier":
@@ -55,6 +60,7 @@ class MetaClassifier:
 
 
 def _affine(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Apply a linear model whose weights end in the bias."""
     return np.asarray(features @ weights[:-1] + weights[-1])
 
 
@@ -88,14 +94,17 @@ class _ThresholdProblem(NamedTuple):
     cost: float
 
 
-_LabelFit = tuple[np.ndarray, np.ndarray, float, np.ndarray]
+class _ThresholdSolution(NamedTuple):
+    """One label's SVM on all bags, and the margins of SVMs fitted without each bag's fold."""
+
+    dual_coef: np.ndarray
+    linear_weights: np.ndarray
+    intercept: float
+    out_of_fold_margins: np.ndarray
 
 
-def _fit_label(problem: _ThresholdProblem, label: int) -> _LabelFit:
-    """Fit one label's threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel.
-
-    Returns its dual coefficients, linear weights and intercept, and the out-of-fold margins.
-    """
+def _fit_label(problem: _ThresholdProblem, label: int) -> _ThresholdSolution:
+    """Fit one label's threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel."""
     X = problem.features[:, label]
     kernel = X @ (X.T * (_LINEAR_KERNEL_WEIGHT / X.shape[1]))
     kernel += problem.rbf
@@ -106,17 +115,22 @@ def _fit_label(problem: _ThresholdProblem, label: int) -> _LabelFit:
         margins[held_out] = (fit.coefficients @ kernel[fit.support])[held_out] + fit.intercept
     [fit] = fit_columns(SVMProblem(kernel, target[None], problem.cost), [0])
     dual_coef = np.bincount(fit.support, fit.coefficients, len(X))
-    return dual_coef, dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1], fit.intercept, margins
+    linear_weights = dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1]
+    return _ThresholdSolution(dual_coef, linear_weights, fit.intercept, margins)
 
 
-def _fit_label_low_rank(shared: tuple[_ThresholdProblem, np.ndarray], label: int) -> _LabelFit:
-    """Do as `_fit_label` with a squared hinge loss, on Nystroem features with the given basis."""
+def _fit_label_low_rank(
+    shared: tuple[_ThresholdProblem, np.ndarray], label: int
+) -> _ThresholdSolution:
+    """Fit one label's threshold SVM with a squared hinge loss, on Nystroem features."""
     (rbf, features, targets, folds, cost), basis = shared
     scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
     X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
     problem = linear.LinearProblem(X, targets[[label]], folds, cost)
     weights, margins = linear.fit_squared_hinge(problem)
-    return basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
+    return _ThresholdSolution(
+        basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
+    )
 
 
 @dataclass(frozen=True)
@@ -145,8 +159,13 @@ class ThresholdSVMs:
         return _affine(inputs, self.output_weights)
 
     def to_arrays(self) -> Arrays:
-        weights = {"own_weights": self.linear_weights, "mix": self.output_weights}
-        return {**self.svms.to_arrays(), **weights, "say": self.shrinkage, "line": self.platt}
+        return {
+            **self.svms.to_arrays(),
+            "own_weights": self.linear_weights,
+            "say": self.shrinkage,
+            "line": self.platt,
+            "mix": self.output_weights,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ThresholdSVMs":

@@ -187,9 +187,8 @@ def fit_svms(
     supports, values, intercepts = zip(*solutions, strict=True)
     csr = np.concatenate(values), np.concatenate(supports), np.cumsum([0, *map(len, supports)])
     coefficients = sparse.csr_array(csr, shape=(len(solutions), len(problem.kernel)))
-    return DualCoefficients(
-        coefficients, np.array(intercepts), np.array([row_of[key] for key in keys])
-    )
+    svm_index = np.array([row_of[key] for key in keys])
+    return DualCoefficients(coefficients, np.array(intercepts), svm_index)
 
 
 @dataclass(frozen=True)
