@@ -16,6 +16,8 @@ from benchmarks import output
 from raymiml import CoASL, LabeledData, run
 from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.context import FitContext
 from raymiml.runs.data_splits import load_splits
 
 
@@ -36,7 +38,8 @@ def by_cleanlab(data: LabeledData, seed: int) -> np.ndarray:
     plain = CoASL("none", gamma_neg=0, margin=0, random_state=seed)
     scores = np.empty(data.Y.shape)
     for train, held in KFold(5, shuffle=True, random_state=seed).split(data.X):
-        scores[held] = expit(plain.fit(data[train])._raw_scores(data[held]))
+        predictor = fitted_model(plain.fit(data[train])).predictor
+        scores[held] = expit(predictor.raw_scores(data[held], FitContext()))
     labels = [np.flatnonzero(row).tolist() for row in data.Y]
     return -np.asarray(get_label_quality_scores_per_class(labels, scores))
 

@@ -8,8 +8,11 @@ import click
 import numpy as np
 
 from benchmarks import coco_vectors, output
-from raymiml import CoASL, LabeledData
+from raymiml import LabeledData
 from raymiml.coasl.inference import InferenceNetwork
+from raymiml.estimators.coasl import CoASLSpec, train_peers
+from raymiml.estimators.coasl_inputs import build_inputs
+from raymiml.estimators.context import FitContext
 from raymiml.evaluation.metrics import mean_average_precision
 from raymiml.evaluation.splits import stratified_split
 
@@ -29,9 +32,9 @@ def train_and_score(
 ) -> dict[tuple[str, str], float]:
     """Train once, and return the test mAP by network and by epoch."""
     held = stratified_split(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
-    model = CoASL(**settings)
-    inputs, _ = model._lesson(data[~held], data[held], model._checked_settings(), seed)
-    trained = model._train(inputs)
+    spec = CoASLSpec.create(**settings)
+    inputs, _ = build_inputs(data[~held], data[held], spec.settings, seed, FitContext())
+    trained = train_peers(inputs, FitContext())
     maps = {}
     for epoch in ("last", "best"):
         logits = InferenceNetwork(

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from benchmarks import output
-from raymiml import CoASL, LabeledData
+from raymiml import LabeledData
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.inference import default_device
 from raymiml.coasl.networks import PeerNetwork, to_device
 from raymiml.coasl.train_state import TrainState
+from raymiml.estimators.coasl import CoASLSpec
+from raymiml.estimators.coasl_inputs import build_inputs
+from raymiml.estimators.context import FitContext
 
 Step = Callable[[], None]
 
@@ -77,8 +80,8 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
     )
     for name, (X, batch, n_rounds) in cases.items():
         for selection in ("sample", "entry"):
-            model = CoASL(
-                selection,
+            spec = CoASLSpec.create(
+                selection=selection,
                 forget_rate=0.3,
                 backbone=backbone,
                 image_size=image_size,
@@ -86,7 +89,7 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
                 n_epochs=1000,
             )
             data = LabeledData(X, rng.random((len(X), 80)) < 0.04)
-            inputs, _ = model._lesson(data, None, model._checked_settings(), seed=0)
+            inputs, _ = build_inputs(data, None, spec.settings, 0, FitContext())
             plain, ours = median_seconds(make_steps(inputs, batch.to(device), device), n_rounds)
             times = (f"{1000 * seconds:.1f} ms" for seconds in (plain, ours))
             output.print_row([name, selection, *times, f"{ours / plain:.2f}"])

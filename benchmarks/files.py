@@ -88,15 +88,15 @@ def starting(folder: Path) -> None:
     output.print_row([f"{plain:.3f} s", f"{ours:.3f} s", f"{ours / plain:.2f}"])
 
 
-PARTS = {"read": reading, "predict": predicting, "start": starting}
+SPLIT_NAMES = {"read": reading, "predict": predicting, "start": starting}
 
 
 @click.command(help=__doc__)
-@click.argument("part", type=click.Choice(list(PARTS)))
+@click.argument("part", type=click.Choice(list(SPLIT_NAMES)))
 def main(part: str) -> None:
     output.print_machine("pyarrow")
     with tempfile.TemporaryDirectory() as folder:
-        PARTS[part](Path(folder))
+        SPLIT_NAMES[part](Path(folder))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from benchmarks.measure import measured
 from raymiml import IMIMLC, LabeledData, Resources
 from raymiml.cluster.connection import connect
 from raymiml.core.errors import DataWarning
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.imimlc import IMIMLCPredictor
 from raymiml.imimlc import coding
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import PaperModel
@@ -53,9 +55,11 @@ def main(sampled: int) -> None:
         for n_workers in (1, 2):
             with measured() as costs[n_workers]:
                 model = IMIMLC("paper", **SETTINGS, resources=Resources(n_workers)).fit(data)
-    assert isinstance(model._model, PaperModel)
+    predictor = fitted_model(model).predictor
+    assert isinstance(predictor, IMIMLCPredictor)
+    assert isinstance(predictor.stages, PaperModel)
     with threadpool_limits(1):
-        loop = loop_seconds(model._model, data, sampled)
+        loop = loop_seconds(predictor.stages, data, sampled)
     output.print_machine("scikit-learn", "ray")
     output.print_header(["", "SVM stages", "Times as fast as the loop", "Seconds per stage"])
     output.print_row(["Loop of SVCs", f"{loop:.0f} s", 1, ""])

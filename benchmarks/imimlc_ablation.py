@@ -11,9 +11,10 @@ import click
 import numpy as np
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData
+from raymiml import LabeledData
 from raymiml.core.errors import DataWarning
 from raymiml.core.executor import SerialExecutor
+from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
 from raymiml.imimlc import auto, recipes, stacking
 from raymiml.imimlc.config import IMIMLCConfig
@@ -34,7 +35,7 @@ class Ablations:
     """Yields the test metrics of the full recipe, named "", and then without each part."""
 
     def __init__(self, train: LabeledData, test: LabeledData, seed: int) -> None:
-        self._config = IMIMLCConfig.of(IMIMLC()._checked_settings(), train.Y.shape[1], False, seed)
+        self._config = IMIMLCConfig.of(IMIMLCSpec.create().settings, train.Y.shape[1], False, seed)
         self._train, self._folds = recipes.assign_folds(train, seed)
         self._test = test
 

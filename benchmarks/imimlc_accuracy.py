@@ -14,6 +14,8 @@ from benchmarks import output, protocol
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core.errors import DataWarning
 from raymiml.core.executor import SerialExecutor
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.imimlc import IMIMLCPredictor, IMIMLCSpec
 from raymiml.evaluation import metrics
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import fisher_vectors
@@ -37,10 +39,12 @@ def ablation_scores(
     model: IMIMLC, train: LabeledData, test: LabeledData, ablations: tuple[str, ...]
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each ablation's name and test scores, with one stage of the fitted model replaced."""
-    fitted = model._model
+    predictor = fitted_model(model).predictor
+    assert isinstance(predictor, IMIMLCPredictor)
+    fitted, spec = predictor.stages, IMIMLCSpec.create(**fitted_model(model).parameters)
     assert isinstance(fitted, PaperModel)
     if "mean-embedding" in ablations:
-        config = IMIMLCConfig.of(model._checked_settings(), train.Y.shape[1], False, model._seed())
+        config = IMIMLCConfig.of(spec.settings, train.Y.shape[1], False, spec.draw_seed())
         scaler = StandardScaler()
         means = scaler.fit_transform(RaggedBags.of(train.X).means())
         gamma = 1 / means.shape[1]
@@ -74,7 +78,7 @@ def main(
             model = IMIMLC("paper", subset_size=k, n_subtasks=d, random_state=seed)
             rows["paper"].append(evaluate(model.fit(train, validation=validation), test))
             for title, scores in ablation_scores(model, train, test, ablate):
-                predicted = model._verdict.decide(scores, np.ones(len(test), dtype=bool))
+                predicted = fitted_model(model).rule.decide(scores, np.ones(len(test), dtype=bool))
                 rows[title].append(metrics.overall(test.Y, scores, predicted))
         for title, results in rows.items():
             cells = (output.mean_and_deviation([r[key] for r in results]) for key in METRICS)

@@ -10,15 +10,18 @@ import numpy as np
 from benchmarks import output, protocol
 from raymiml import IMIMLC, LabeledData
 from raymiml.core.errors import DataWarning
+from raymiml.estimators.base import fitted_model
 from raymiml.estimators.baselines import MeanSVM
+from raymiml.estimators.fitted import FittedModel
 from raymiml.evaluation import metrics
 
 SHOWN = ("auc_macro", "f1_micro", "f1_macro", "hamming_loss", "one_error", "ranking_loss")
 
 
-def scored(model: IMIMLC | MeanSVM, train: LabeledData, test: LabeledData) -> metrics.Scores:
+def scored(model: FittedModel | MeanSVM, train: LabeledData, test: LabeledData) -> metrics.Scores:
     """The metrics, and the ranking loss among the labels that some training bag has."""
-    scores, predicted = model._outputs(test)
+    predictions = model.predict(test)
+    scores, predicted = predictions.logits, predictions.labels
     seen = (train.Y == 1).any(axis=0)
     among_seen = metrics.overall(test.Y[:, seen], scores[:, seen], predicted[:, seen])
     return metrics.overall(test.Y, scores, predicted) | {"seen": among_seen["ranking_loss"]}
@@ -54,7 +57,7 @@ def main(data: Path, names: tuple[str, ...], share: str, splits: int, first_seed
             train, test = protocol.fit_and_test(whole, seed, int(share) / 100)
             model = IMIMLC(random_state=seed).fit(train)
             share_found = key_instance_share(model, test)
-            rows["auto"].append(scored(model, train, test) | {"key": share_found})
+            rows["auto"].append(scored(fitted_model(model), train, test) | {"key": share_found})
             rows["mean + SVM"].append(scored(MeanSVM().fit(train), train, test) | {"key": None})
         for title, results in rows.items():
             cells = (

@@ -8,11 +8,14 @@ import torch
 
 from benchmarks import output
 from benchmarks.measure import measured
-from raymiml import CoASL, read_dataset
+from raymiml import read_dataset
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.inference import default_device
 from raymiml.coasl.loaders import WorkerDevice, make_loader
 from raymiml.coasl.train_state import TrainState
+from raymiml.estimators.coasl import CoASLSpec
+from raymiml.estimators.coasl_inputs import build_inputs
+from raymiml.estimators.context import FitContext
 
 _BATCH_SIZE, _N_BATCHES = 16, 4
 
@@ -26,8 +29,8 @@ def main(data: Path, backbone: str) -> None:
     output.print_machine("torch", "pillow")
     output.print_header(["Size", "Input, per picture", f"Peers on {device.type}", "Input's share"])
     for size in (96, 224):
-        model = CoASL(backbone=backbone, image_size=size, pretrained=False)
-        inputs, _ = model._lesson(some, None, model._checked_settings(), seed=0)
+        spec = CoASLSpec.create(backbone=backbone, image_size=size, pretrained=False)
+        inputs, _ = build_inputs(some, None, spec.settings, 0, FitContext())
         loader = make_loader(inputs.train.X, inputs.config, WorkerDevice(device))
         state = TrainState(inputs, DataParallelGroup(0, 1), device)
         state.selection_rule.begin_epoch(0)

@@ -49,7 +49,7 @@ def draw(axes: Axes, names: list[str], ranks: np.ndarray, difference: float) -> 
 
 
 def cell(row: ComparisonRow) -> str:
-    return f"{row.spread}{ {'worse': ' <', 'better': ' >'}.get(str(row.verdict), '') }"
+    return f"{row.mean_and_deviation}{ {'worse': ' <', 'better': ' >'}.get(str(row.verdict), '') }"
 
 
 @click.command(help=__doc__)
@@ -72,7 +72,7 @@ def main(data: Path, keys: tuple[str, ...], splits: int, diagram: Path) -> None:
     output.print_machine("scikit-learn", "ray")
     figure = Figure((7.5, 2.1 * len(keys)), layout="constrained")
     for key, axes in zip(keys, figure.subplots(len(keys), squeeze=False)[:, 0], strict=True):
-        rows = [standings.of(key) for standings in results.values()]
+        rows = [each.rows_for(key) for each in results.values()]
         output.print_header([key, *names])
         for name, row in zip(results, rows, strict=True):
             output.print_row([name, *map(cell, row)])

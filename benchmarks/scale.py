@@ -9,7 +9,8 @@ from benchmarks.measure import measured
 from raymiml import IMIMLC, Resources, evaluate
 from raymiml.cluster.connection import connect
 from raymiml.core.memory import gigabytes
-from raymiml.imimlc.cost import fit_bytes
+from raymiml.estimators.imimlc import IMIMLCSpec
+from raymiml.imimlc.cost import estimate_bytes
 
 CASES: dict[int, Any] = {20_000: "auto", 200_000: "auto", 5000: "exact"}
 
@@ -27,8 +28,8 @@ def main(sizes: tuple[int, ...]) -> None:
         model = IMIMLC(rank=CASES.get(n_bags, "auto"), random_state=0, resources=Resources(None))
         with connect("local", start_local=True), measured(every=1) as cost:
             model.fit(data)
-        rank = model._rank(data)
-        sizes_shown = map(gigabytes, (cost.peak_bytes, fit_bytes(model._shape(data), "auto", rank)))
+        size, rank = IMIMLCSpec.create(rank=model.rank).size_and_rank(data)
+        sizes_shown = map(gigabytes, (cost.peak_bytes, estimate_bytes(size, "auto", rank)))
         auc = f"{evaluate(model, test)['auc_macro']:.3f}"
         cells = f"{n_bags:,}", rank or "exact", f"{cost.seconds:.0f} s", *sizes_shown, auc
         output.print_row([*cells, cost.stage_times])

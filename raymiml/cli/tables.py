@@ -1,4 +1,4 @@
-"""Results as tables on stdout."""
+"""Print results as tables on stdout."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -27,18 +27,24 @@ def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -
     _show_table(["metric", *columns], rows)
 
 
-def show_standings(standings: ComparisonResults) -> None:
+def show_comparison(results: ComparisonResults) -> None:
     rows = (
-        [model, *(row.spread and row.spread + _MARKS.get(row.verdict, "  ") for row in own)]
-        for model, own in standings.by_model(_COMPARED).items()
+        [
+            model,
+            *(
+                row.mean_and_deviation and row.mean_and_deviation + _MARKS.get(row.verdict, "  ")
+                for row in own
+            ),
+        ]
+        for model, own in results.by_model(_COMPARED).items()
     )
     _show_table(["model", *_COMPARED], rows)
-    note = f"< is worse than {standings.own}, and > better, by {standings.test_name}."
+    note = f"< is worse than {results.reference}, and > better, by {results.test_name}."
     Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
 
 
 def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json") -> None:
-    """A row per label, commonest first. Of many, only the two ends are shown."""
+    """Print a row per label, commonest first. Of many, only the two ends are shown."""
     rows: list[list[Any]] = [[name, *row.values()] for name, row in by_label.items()]
     rows.sort(key=lambda row: -row[1])
     if len(rows) > _MAX_LABELS:

@@ -23,7 +23,7 @@ class WorkerDevice(NamedTuple):
     n_loaders: int = 0
 
     @classmethod
-    def alone(cls, device: torch.device) -> "WorkerDevice":
+    def for_single_process(cls, device: torch.device) -> "WorkerDevice":
         """Choose the number of loader processes for a worker that has the machine to itself.
 
         On a CPU the network needs all cores, so pictures are decoded between steps.

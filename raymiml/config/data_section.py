@@ -19,6 +19,8 @@ _KEYWORDS = ("labels", "features", "id", "group")
 
 @dataclass(frozen=True)
 class DataSection:
+    """The files of a job, the reader's keywords, and which samples to keep."""
+
     train: str | None = None
     validation: str | None = None
     test: str | None = None
@@ -33,12 +35,15 @@ class DataSection:
         self,
         path: str,
         if_present: dict[str, Any] | None = None,
-        like: Schema | None = None,
+        schema: Schema | None = None,
         reader: Callable[[str, ReadOptions], Any] = read_with,
     ) -> Any:
-        """`if_present` fills in keywords that are not set, if the file has what they name. `like`
-        is what training read, whose names pick out the features and labels."""
-        features, labels = (like.feature_names or (), like.label_names) if like else ((), ())
+        """Read a file with this section's keywords.
+
+        if_present: keywords to use where none is set, if the file has what they name.
+        schema: what training read, whose names pick out the features and the labels.
+        """
+        features, labels = (schema.feature_names or (), schema.label_names) if schema else ((), ())
         given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
         while True:
@@ -55,8 +60,8 @@ class DataSection:
                     log.info('%s has no "%s", which training used as features.', path, error.name)
                 del optional[lacking[0]]
 
-    def habits(self) -> dict[str, Any]:
-        """The keywords that a model remembers, so that later files are read as its own were."""
+    def lasting_options(self) -> dict[str, Any]:
+        """Give the keywords that a model keeps, so that later files are read as its own were."""
         keywords = {"labels": self.labels, "features": self.features, "id": self.id}
         return {key: value for key, value in keywords.items() if value and not is_label_file(value)}
 

@@ -1,4 +1,4 @@
-"""A job: its sections and keys, checked, with every default filled in."""
+"""The schema of a job, and its loading. A section's signature defines its keys and defaults."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -9,14 +9,22 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.config.job_file import merged, plain, read_job_file
+from raymiml.config.job_file import merge, read_job_file, to_plain_values
 from raymiml.config.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
-from raymiml.estimators import settings
-from raymiml.estimators.base import NOT_SETTINGS, Estimator
+from raymiml.data.kinds import KINDS
 from raymiml.estimators.registry import METHODS
+from raymiml.estimators.settings import (
+    Count,
+    Share,
+    Whole,
+    check_settings,
+    default_settings,
+    refuse_unknown,
+)
+from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_injection import NoiseKind
 from raymiml.storage.location import Location, PathLike
 
@@ -25,33 +33,43 @@ log = logging.getLogger(__name__)
 Task = Literal["train", "tune", "compare", "audit"]
 _TOP_KEYS = ("task", "seed", "ray")
 
-_SHORT_NAMES = {short: name for cls in METHODS.values() for short, name in cls._short_names.items()}
+_SHORT_NAMES = {
+    short: name for spec in METHODS.values() for short, name in spec.short_names.items()
+}
 
 
 @dataclass(frozen=True)
 class SplitSection:
-    validation: settings.Share = 0.2
-    test: settings.Share = 0.2
+    """The shares of the training file that are held out, or the number of folds."""
+
+    validation: Share = 0.2
+    test: Share = 0.2
     n_folds: Annotated[int, Field(ge=2)] | None = None
 
 
 @dataclass(frozen=True)
 class NoiseSection:
+    """Label noise to inject, for experiments."""
+
     kind: NoiseKind = "weak"
     rate: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 @dataclass(frozen=True)
 class CompareSection:
+    """The baselines and variants of a comparison, and how often it splits the data."""
+
     rivals: list[str] | None = None
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
-    n_repeats: settings.Count | None = None
+    n_repeats: Count | None = None
 
 
 @dataclass(frozen=True)
 class Job:
+    """A job file's checked content."""
+
     task: Task | None = None
-    seed: settings.Whole = 0
+    seed: Whole = 0
     ray: str = "auto"
     data: DataSection = field(default_factory=DataSection)
     split: SplitSection = SplitSection()
@@ -62,7 +80,7 @@ class Job:
     compare: CompareSection | None = None
 
     def for_task(self, task: Task) -> "Job":
-        """Without the sections that other tasks read."""
+        """Set the task, and drop the sections that only other tasks read."""
         unused: dict[str, Any] = {}
         for name, reader in (("search", "tune"), ("compare", "compare")):
             if getattr(self, name) and task != reader:
@@ -74,48 +92,42 @@ class Job:
             log.info("split.n_folds is not used. `raymiml compare` would cross-validate.")
         return replace(self, task=task, **unused)
 
-    def resolved(self, kind: str) -> "Job":
-        """With the method that suits the data, all of its settings, and absolute paths."""
-        given = _model_section({"method": default_method(kind)} | self.model)
-        defaults = settings.defaults(METHODS[given["method"]])
-        model = (
-            {"method": ""} | {k: v for k, v in defaults.items() if k not in NOT_SETTINGS} | given
-        )
+    def resolve(self, kind: str) -> "Job":
+        """Fill in the method that suits the kind of sample, its settings, and absolute paths."""
+        given = _check_model({"method": KINDS[kind].default_method} | self.model)
+        model = {"method": ""} | default_settings(METHODS[given["method"]].estimator) | given
         content = with_absolute_paths(asdict(self) | {"model": model})
         compare = self.compare and CompareSection(**content["compare"])
         data = DataSection(**content["data"])
         return replace(self, model=content["model"], data=data, compare=compare)
 
-    def estimator(self) -> Estimator:
-        """The unfitted model of a resolved job."""
-        chosen = {key: value for key, value in self.model.items() if key != "method"}
-        return METHODS[self.model["method"]](**chosen, random_state=self.seed)
-
-
-def default_method(kind: str) -> str:
-    return "imimlc" if kind == "bags" else "coasl"
+    @property
+    def spec(self) -> MethodSpec:
+        """The method of a resolved job, with its settings and the job's seed."""
+        settings = {key: value for key, value in self.model.items() if key != "method"}
+        return METHODS[self.model["method"]].create(self.seed, **settings)
 
 
 def load_job(
     source: PathLike | Mapping[str, Any], overrides: Iterable[Mapping[str, Any]] = ()
 ) -> Job:
-    """A job file or mapping, with later overrides winning. A file's paths start at its folder."""
+    """Load a job file or mapping. Later overrides win, and a file's paths start at its folder."""
     if isinstance(source, Mapping):
-        content = plain(source)
+        content = to_plain_values(source)
     else:
         file = Location.of(source)
         content = with_paths_beside(read_job_file(file), file)
-    content = _long_names(content)
+    content = _expand_short_names(content)
     for override in overrides:
-        content = merged(content, _long_names(override))
-    return _checked_job(content)
+        content = merge(content, _expand_short_names(override))
+    return _check_job(content)
 
 
-def _checked_job(content: Mapping[str, Any]) -> Job:
+def _check_job(content: Mapping[str, Any]) -> Job:
     for key in content:
         if key in _SHORT_NAMES or key in _model_keys(METHODS.values()):
             raise InputError(f'There is no setting "{key}". Did you mean "model.{key}"?')
-    settings.refuse_unknown(content, Job.__annotations__, "")
+    refuse_unknown(content, Job.__annotations__, "")
 
     def section(name: str) -> dict[str, Any]:
         given = content.get(name)
@@ -123,48 +135,45 @@ def _checked_job(content: Mapping[str, Any]) -> Job:
             raise InputError(f'"{name}" is {given!r:.60}, but it is a section of keys and values.')
         return dict(given or {})
 
-    def built(name: str, owner: type, **fallback: Any) -> Any:
-        return owner(**fallback | settings.checked(owner, section(name), f"{name}."))
+    def build(name: str, owner: type, **fallback: Any) -> Any:
+        return owner(**fallback | check_settings(owner, section(name), f"{name}."))
 
     if "kind" in section("noise") and "rate" not in section("noise"):
         raise InputError("noise.kind is set, but noise.rate is not. Give a rate from 0 to 1.")
     return Job(
-        **settings.checked(Job, {key: content[key] for key in _TOP_KEYS if key in content}),
-        data=built("data", DataSection),
-        split=built("split", SplitSection),
-        noise=built("noise", NoiseSection),
-        model=_model_section(section("model")),
-        resources=built("resources", Resources, n_workers=None),
-        search=None if content.get("search") is None else built("search", SearchSection),
-        compare=None if content.get("compare") is None else built("compare", CompareSection),
+        **check_settings(Job, {key: content[key] for key in _TOP_KEYS if key in content}),
+        data=build("data", DataSection),
+        split=build("split", SplitSection),
+        noise=build("noise", NoiseSection),
+        model=_check_model(section("model")),
+        resources=build("resources", Resources, n_workers=None),
+        search=None if content.get("search") is None else build("search", SearchSection),
+        compare=None if content.get("compare") is None else build("compare", CompareSection),
     )
 
 
-def _model_section(given: dict[str, Any]) -> dict[str, Any]:
-    """Checked in full if it names its method. Until then, only its keys can be."""
-    chosen = {key: value for key, value in given.items() if key != "method"}
-    if "random_state" in chosen:
+def _check_model(given: dict[str, Any]) -> dict[str, Any]:
+    """Check the `model` section: in full if it names its method, and otherwise only its keys."""
+    settings = {key: value for key, value in given.items() if key != "method"}
+    if "random_state" in settings:
         raise InputError('There is no setting "model.random_state". Use "seed".')
-    method = given.get("method")
-    if method is None:
-        settings.refuse_unknown(chosen, _model_keys(METHODS.values()), "model.")
-        return chosen
-    if str(method).lower() not in METHODS:
+    if (method := given.get("method")) is None:
+        refuse_unknown(settings, _model_keys(METHODS.values()), "model.")
+        return settings
+    if not (spec := METHODS.get(str(method).lower())):
         raise InputError(f'model.method is "{method}". {did_you_mean(str(method), METHODS)}')
-    owner = METHODS[method.lower()]
-    settings.refuse_unknown(chosen, _model_keys([owner]), "model.")
-    return {"method": owner._method} | settings.checked(owner, chosen, "model.")
+    refuse_unknown(settings, _model_keys([spec]), "model.")
+    return {"method": spec.name} | check_settings(spec.estimator, settings, "model.")
 
 
-def _model_keys(owners: Iterable[type[Estimator]]) -> list[str]:
-    keys = [key for owner in owners for key in settings.defaults(owner)]
-    return ["method", *(key for key in dict.fromkeys(keys) if key not in NOT_SETTINGS)]
+def _model_keys(specs: Iterable[type[MethodSpec]]) -> list[str]:
+    return ["method", *{key: None for spec in specs for key in default_settings(spec.estimator)}]
 
 
-def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
-    """With the papers' letters spelled out, in `model` and in `search.space`."""
+def _expand_short_names(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell out the papers' letters, in `model` and in `search.space`."""
 
-    def spelled(given: Any, place: str) -> Any:
+    def expand(given: Any, place: str) -> Any:
         if not isinstance(given, Mapping):
             return given
         for short, name in _SHORT_NAMES.items():
@@ -174,7 +183,7 @@ def _long_names(content: Mapping[str, Any]) -> dict[str, Any]:
 
     result = dict(content)
     if "model" in result:
-        result["model"] = spelled(result["model"], "model")
+        result["model"] = expand(result["model"], "model")
     if isinstance(search := result.get("search"), Mapping) and "space" in search:
-        result["search"] = {**search, "space": spelled(search["space"], "search.space")}
+        result["search"] = {**search, "space": expand(search["space"], "search.space")}
     return result

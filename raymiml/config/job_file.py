@@ -1,4 +1,4 @@
-"""Job files and `--set` as plain nested mappings. `job.py` gives the keys their meaning."""
+"""Read job files and `--set` as nested mappings. `job.py` gives the keys their meaning."""
 
 import os
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def read_job_file(source: Location) -> dict[str, Any]:
 
 
 def parse_override(text: str) -> dict[str, Any]:
-    """`model.k=4` as {"model": {"k": "4"}}."""
+    """Parse `model.k=4` into {"model": {"k": "4"}}."""
     path, equals, value = text.partition("=")
     if not equals or not path.strip():
         raise InputError(f'--set takes KEY=VALUE, such as model.k=4, and got "{text}".')
@@ -28,19 +28,20 @@ def parse_override(text: str) -> dict[str, Any]:
     return dict(nested)
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply nested `changes` to `base`, key by key."""
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
         # A threshold has one aim, so a new one replaces the old.
-        result[key] = merged(result[key], value) if both and key != "threshold" else value
+        result[key] = merge(result[key], value) if both and key != "threshold" else value
     return result
 
 
-def plain(value: Any) -> Any:
-    """A caller's mapping with its paths as text and its tuples as lists, as a file would give."""
+def to_plain_values(value: Any) -> Any:
+    """Convert a caller's paths to text and tuples to lists, as a job file would give them."""
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_plain_values(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_plain_values(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -9,8 +9,14 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, quoted
-from raymiml.estimators import settings
-from raymiml.estimators.base import NOT_SETTINGS, Estimator
+from raymiml.estimators.settings import (
+    Count,
+    Positive,
+    check_settings,
+    default_settings,
+    refuse_unknown,
+)
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS
 
 _DEFAULT_TRIALS = 24
@@ -18,6 +24,8 @@ _DEFAULT_TRIALS = 24
 
 @dataclass(frozen=True)
 class Range:
+    """An interval of numbers to search, of whole ones if its ends are whole."""
+
     low: float
     high: float
     log: bool = False
@@ -26,14 +34,14 @@ class Range:
     def is_whole(self) -> bool:
         return isinstance(self.low, int)
 
-    def draw(self, rng: np.random.Generator) -> float:
+    def sample(self, rng: np.random.Generator) -> float:
         low, high = self.low, self.high + self.is_whole
         share = float(rng.random())
         value = low * (high / low) ** share if self.log else low + (high - low) * share
-        return min(self.high, math.floor(value)) if self.is_whole else self.rounded(value)
+        return min(self.high, math.floor(value)) if self.is_whole else self.round(value)
 
-    def rounded(self, value: float) -> float:
-        """To three digits, so that a trial's settings can be read and typed."""
+    def round(self, value: float) -> float:
+        """Round to three digits, so that a trial's settings can be read and typed."""
         return value if self.is_whole else min(self.high, max(self.low, float(f"{value:.3g}")))
 
 
@@ -42,11 +50,13 @@ Space = dict[str, list[Any] | Range]
 
 @dataclass(frozen=True)
 class SearchSection:
+    """What a sweep searches, by which algorithm and metric, and for how long."""
+
     metric: str | None = None
     algorithm: Literal["auto", "grid", "random", "optuna"] = "auto"
-    n_trials: settings.Count | None = None
-    seconds: settings.Positive | None = None
-    n_parallel: settings.Count | None = None
+    n_trials: Count | None = None
+    seconds: Positive | None = None
+    n_parallel: Count | None = None
     early_stopping: bool = True
     space: dict[str, Any] = field(default_factory=dict)
 
@@ -56,14 +66,22 @@ class SearchSection:
                 f'search.metric is "{self.metric}". {did_you_mean(self.metric, METRICS)}'
             )
 
-    def resolved(self, model: Estimator, usual_space: Mapping[str, Any]) -> "SearchSection":
-        """With all but `n_parallel` filled in. `usual_space` serves if this has none."""
+    @property
+    def max_trials(self) -> float:
+        """The most trials that a resolved search can have, which may be infinite."""
+        n_points = (
+            math.prod(map(len, self.space.values())) if self.algorithm == "grid" else math.inf
+        )
+        return min(n_points, self.n_trials or math.inf)
+
+    def resolve(self, spec: MethodSpec, default_space: Mapping[str, Any]) -> "SearchSection":
+        """Fill in all but `n_parallel`. `default_space` serves if this has none."""
         given = self.space or {
             name: values
-            for name, values in usual_space.items()
+            for name, values in default_space.items()
             if self.algorithm != "grid" or isinstance(values, list)
         }
-        space = parse_space(given, type(model))
+        space = parse_space(given, spec.estimator)
         if not space:
             raise InputError("There is nothing to search. Name some settings in search.space.")
         ranges = [name for name, values in space.items() if isinstance(values, Range)]
@@ -78,22 +96,22 @@ class SearchSection:
         is_endless = algorithm != "grid" and not self.seconds
         return replace(
             self,
-            metric=self.metric or model._search_metric,
+            metric=self.metric or spec.search_metric,
             algorithm=algorithm,
             n_trials=self.n_trials or (_DEFAULT_TRIALS if is_endless else None),
             space={name: vars(v) if isinstance(v, Range) else v for name, v in space.items()},
         )
 
 
-def parse_space(given: Mapping[str, Any], owner: type[Estimator]) -> Space:
-    known = [name for name in settings.defaults(owner) if name not in NOT_SETTINGS]
-    settings.refuse_unknown(given, known, "search.space.")
-    return {name: _dimension(name, values, owner) for name, values in given.items()}
+def parse_space(given: Mapping[str, Any], owner: type) -> Space:
+    """Check a `space` section against the settings of the estimator class `owner`."""
+    refuse_unknown(given, default_settings(owner), "search.space.")
+    return {name: _parse_values(name, values, owner) for name, values in given.items()}
 
 
-def _dimension(name: str, given: Any, owner: type[Estimator]) -> list[Any] | Range:
-    def checked(value: Any) -> Any:
-        return settings.checked(owner, {name: value}, "search.space.")[name]
+def _parse_values(name: str, given: Any, owner: type) -> list[Any] | Range:
+    def check(value: Any) -> Any:
+        return check_settings(owner, {name: value}, "search.space.")[name]
 
     place = f"search.space.{name}"
     is_list = isinstance(given, list) and given
@@ -103,11 +121,11 @@ def _dimension(name: str, given: Any, owner: type[Estimator]) -> list[Any] | Ran
             "{low: 0.1, high: 10, log: true}."
         )
     if is_list:
-        values = [checked(value) for value in given]
+        values = [check(value) for value in given]
         return [value for place, value in enumerate(values) if value not in values[:place]]
     rest = {key: value for key, value in given.items() if key not in ("low", "high")}
-    ends = [checked(given[end]) for end in ("low", "high")]
-    span = Range(*ends, **settings.checked(Range, rest, f"{place}."))
+    ends = [check(given[end]) for end in ("low", "high")]
+    span = Range(*ends, **check_settings(Range, rest, f"{place}."))
     if any(type(end) not in (int, float) for end in ends) or span.low >= span.high:
         raise InputError(f"{place} goes from {span.low} to {span.high}. Give rising numbers.")
     if span.log and span.low <= 0:

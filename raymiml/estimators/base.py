@@ -1,11 +1,10 @@
-"""What both estimators do alike: take input, predict, and save."""
+"""The scikit-learn interface that both estimators share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -13,47 +12,24 @@ from sklearn.utils.validation import check_is_fitted
 from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
-from raymiml.data.align import Schema, align, align_features
-from raymiml.data.dataset import LabeledData, is_nonempty, kind_of
-from raymiml.estimators import settings
-from raymiml.estimators.inputs import (
-    as_data,
-    as_validation,
-    checked_rows,
-    require_labels,
-    warn_of_rare_labels,
-)
+from raymiml.data.align import Schema, align
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel, Predictions
+from raymiml.estimators.inputs import as_data, as_validation
+from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
-from raymiml.labels.decision_rule import DecisionRule
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
-
-# Parameters that say how a fit runs. A job file sets them outside its `model` section.
-NOT_SETTINGS = ("random_state", "resources")
 
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):
-    _method: ClassVar[str]
-    _kinds: ClassVar[tuple[str, ...]]
-    _explains: ClassVar[tuple[str, ...]]
-    # The papers' letters for parameters, accepted in job files.
-    _short_names: ClassVar[dict[str, str]]
-    # For sweeps: what to choose by, whether a trial can be stopped early, and the settings that
-    # the work in `_shared` depends on.
-    _search_metric: ClassVar[str]
-    _has_epochs: ClassVar[bool]
-    _shared_by: ClassVar[tuple[str, ...]]
+    """A multi-label classifier that fits through its `MethodSpec`, and holds the result."""
 
     random_state: Any
     resources: Resources | None
-    # Set by a run: the reader's keywords that the training file needed.
-    _reading: dict[str, Any] | None = None
-    # Set by a run: where a fit keeps what it needs to resume.
-    _scratch: Location | None = None
-    # Set by a run, which has made the slow checks before it wrote anything.
-    _is_ready = False
-    # Set by a sweep: work that has been done for all its trials, on their data and seed.
-    _shared: dict[Any, Any] | None = None
+
+    @abstractmethod
+    def _spec_class(self) -> type[MethodSpec]: ...
 
     def fit(
         self,
@@ -65,153 +41,131 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         groups: Any = None,
         validation: Any = None,
     ) -> Self:
-        """Learn from a `LabeledData`, or from samples X and an (n, L) label matrix Y.
+        """Learn from labelled samples.
 
-        validation: held-out data for the model's own choices, as a `LabeledData` or a pair (X, Y).
+        Parameters
+        ----------
+        X : LabeledData, list of arrays, array of shape (n_samples, n_features), or list of paths
+            A data set with its labels; or bags, vectors or pictures.
+        Y : array of shape (n_samples, n_labels), optional
+            1 for present, 0 or -1 for absent, and NaN for not checked.
+        label_names, feature_names : list of str, optional
+            By default those of a `LabeledData`, or of a data frame's columns.
+        groups : list of str, optional
+            A name per sample. The model's own splits keep samples that share one together.
+        validation : LabeledData or tuple (X, Y), optional
+            Held-out data for the model's own choices. It is never trained on.
+
+        Returns
+        -------
+        self
         """
         data = as_data(X, Y, label_names=label_names, feature_names=feature_names, groups=groups)
-        chosen = self._checked_settings()
-        self._check_trainable(data)
-        schema = Schema.of(data)
+        given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
+        spec = self._spec_class()(check_settings(type(self), given), self.random_state)
+        spec.check_data(data)
         if validation is not None:
-            validation = checked_rows(align(as_validation(validation), schema))
-        drawn = self._seed()
+            validation = align(as_validation(validation), Schema.of(data))
         if self.resources is not None:
             if not isinstance(self.resources, Resources):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
             require_connection()
-        if not self._is_ready:
-            parts = [data, validation] if validation else [data]
-            self._check_ready(parts)
-            if self.resources is not None:
-                self._check_cluster(parts)
-            self._check_memory(data)
-        warn_of_rare_labels(data)
-        self._verdict = self._fit(checked_rows(data), validation, chosen, drawn)
-        seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
-        self._remember(schema, chosen | {"random_state": seed})
-        return self
+        parts = [data, validation] if validation else [data]
+        spec.check_files(parts)
+        spec.check_resources(parts, self.resources)
+        return self._set_model(spec.fit(data, validation, FitContext(self.resources)))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """(n, L) scores: higher means more likely, and a label is predicted from 0 up."""
-        return self._scores(self._samples(X))
+        """Score each label of each sample. A label is predicted from 0 up.
+
+        Parameters
+        ----------
+        X : LabeledData, or samples as for `fit`
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+        """
+        return self._predict(X).scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """(n, L) of 1 for present and 0 for absent."""
-        return self._outputs(X)[1].astype(int)
+        """Predict each sample's labels.
+
+        Parameters
+        ----------
+        X : LabeledData, or samples as for `fit`
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+            1 for present and 0 for absent, in the order of `label_names_`.
+        """
+        return self._predict(X).labels.astype(int)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, L) probabilities that each label is present."""
-        scores = self.decision_function(X)
-        return self._verdict.probabilities(scores)
+        """Estimate the probability that each label is present.
+
+        Parameters
+        ----------
+        X : LabeledData, or samples as for `fit`
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+        """
+        return np.asarray(expit(self._predict(X).logits))
 
     def explain(self, X: Any) -> list[np.ndarray]:
-        """For each bag, (n_i, L) scores from 0 to 1: how much each instance shows each label."""
-        data = self._samples(X)
-        self._require_instances()
-        return self._explain(data)
+        """Score how much each instance of each bag shows each label.
+
+        Parameters
+        ----------
+        X : LabeledData, or bags as for `fit`
+
+        Returns
+        -------
+        list of ndarrays of shape (n_instances, n_labels)
+            From 0 to 1. They rank the instances within one bag.
+        """
+        return fitted_model(self).explain(as_data(X))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Micro F1, which is what `GridSearchCV` maximises when it is given no other score."""
-        check_is_fitted(self)
-        data = align(as_data(X, y), self._schema)
+        """Compute micro F1, which `GridSearchCV` maximises when it is given no other score.
+
+        Parameters
+        ----------
+        X, y : LabeledData, or samples and labels as for `fit`
+
+        Returns
+        -------
+        float
+        """
+        data = align(as_data(X, y), fitted_model(self).schema)
         return float(metrics.f1(data.Y, self.predict(data)))
 
     def save(self, path: PathLike) -> None:
-        """Write one safetensors file, to a path or a URI."""
-        check_is_fitted(self)
-        extra, arrays = self._state()
-        arrays = arrays | add_prefix("verdict", self._verdict.to_arrays())
-        header = {"method": self._method, "parameters": self._parameters, **asdict(self._schema)}
-        write_model(Location.of(path), header | extra | {"reading": self._reading or {}}, arrays)
+        """Write the model as one safetensors file, which every later release can load.
 
-    @classmethod
-    def _from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
-        model = cls(**header["parameters"])
-        names = ("kind", "n_features", "feature_names", "label_names")
-        model._remember(Schema(*(header[name] for name in names)), header["parameters"])
-        model._reading = header["reading"]
-        model._verdict = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
-        model._restore(header, arrays)
-        return model
+        Parameters
+        ----------
+        path : str or path
+            A local path, or a URI such as `s3://bucket/model.safetensors`.
+        """
+        fitted_model(self).save(Location.of(path))
 
-    def _remember(self, schema: Schema, parameters: dict[str, Any]) -> None:
-        self._schema, self._parameters = schema, parameters
-        self.label_names_ = schema.label_names
-        self.feature_names_ = schema.feature_names
-        self.n_features_in_ = schema.n_features
+    def _predict(self, X: Any) -> Predictions:
+        return fitted_model(self).predict(as_data(X), FitContext(self.resources))
+
+    def _set_model(self, model: FittedModel) -> Self:
+        self._model = model
+        self.label_names_ = model.schema.label_names
+        self.feature_names_ = model.schema.feature_names
+        self.n_features_in_ = model.schema.n_features
         # A pair of classes per label. With a flat array, scorers take two labels for two classes.
-        self.classes_ = np.tile([0, 1], (len(schema.label_names), 1))
-
-    def _checked_settings(self) -> dict[str, Any]:
-        given = {k: v for k, v in self.get_params(deep=False).items() if k not in NOT_SETTINGS}
-        return settings.checked(type(self), given)
-
-    def _check_trainable(self, data: LabeledData) -> None:
-        if data.kind not in self._kinds:
-            raise InputError(
-                f"{data.origin.source} holds {data.kind}, and {type(self).__name__} learns from "
-                f"{' or '.join(self._kinds)}."
-            )
-        require_labels(data)
-        if not is_nonempty(data).any():
-            raise InputError(f"{data.origin.source}: no bag has an instance.")
-        if not (data.Y == 1).any():
-            raise InputError(
-                f"{data.origin.source}: no sample has a label, so there is nothing to learn."
-            )
-
-    def _check_ready(self, parts: list[LabeledData]) -> None:
-        """The slow checks: of the files that the data and the settings refer to."""
-
-    def _check_memory(self, data: LabeledData) -> None:
-        """Whether the fit can have the memory that it needs."""
-
-    def _check_cluster(self, parts: list[LabeledData]) -> None:
-        """Whether the connected Ray can do this fit."""
-        from raymiml.cluster import capacity, shared_files
-
-        assert self.resources is not None
-        capacity.refuse_excess(self.resources)
-        if parts[0].kind == "pictures":
-            paths = [path for part in parts for path in kind_of(part).for_workers(part.X)]
-            shared_files.require_shared(paths, self.resources)
-
-    def _share(self, data: LabeledData, validation: Any, searched: set[str]) -> None:
-        """Add to `_shared` what any fit with the same `_shared_by` settings would compute."""
-        parts = checked_rows(data), checked_rows(validation)
-        self._add_shared(*parts, self._checked_settings(), self._seed(), searched)
-
-    def _seed(self) -> int:
-        return int(_generator(self.random_state).integers(2**31))
-
-    def _simplified(self, data: LabeledData) -> LabeledData:
-        """What many fits may take in place of `data`, with the same results."""
-        return data
-
-    def _needs_the_cluster(self, data: LabeledData) -> bool:
-        """Whether each of many fits should have all the workers in turn, and not one each."""
-        return False
-
-    def _samples(self, X: Any) -> LabeledData:
-        check_is_fitted(self)
-        return align_features(as_data(X), self._schema)
-
-    def _outputs(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Scores and decisions, from one pass over the samples."""
-        data = self._samples(X)
-        scores = self._scores(data)
-        return scores, self._verdict.decide(scores, is_nonempty(data))
-
-    def _scores(self, data: LabeledData) -> np.ndarray:
-        scores = self._raw_scores(data) - self._verdict.thresholds
-        return np.where(is_nonempty(data)[:, None], scores, np.minimum(scores, -1))
-
-    def _require_instances(self) -> None:
-        if self._schema.kind not in self._explains:
-            raise InputError(
-                f"An explanation names a bag's instances, and this model takes {self._schema.kind}."
-            )
+        self.classes_ = np.tile([0, 1], (len(self.label_names_), 1))
+        for name, value in model.predictor.fitted_attributes().items():
+            setattr(self, name, value)
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -219,65 +173,16 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         tags.input_tags.sparse = True
         return tags
 
-    @abstractmethod
-    def _fit(
-        self,
-        data: LabeledData,
-        validation: LabeledData | None,
-        chosen: dict[str, Any],
-        seed: int,
-    ) -> DecisionRule: ...
 
-    @abstractmethod
-    def _add_shared(
-        self,
-        data: LabeledData,
-        validation: LabeledData,
-        chosen: dict[str, Any],
-        seed: int,
-        searched: set[str],
-    ) -> None: ...
-
-    @abstractmethod
-    def _search_space(self, data: LabeledData) -> dict[str, Any]:
-        """What a sweep searches if its job does not say, as a job would put it."""
-
-    @abstractmethod
-    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        """Equal for two estimators that would fit the same model to `data`."""
-
-    @abstractmethod
-    def _worker_resources(self, data: LabeledData) -> Resources:
-        """`resources` as a fit would use them on the connected Ray."""
-
-    @abstractmethod
-    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        """A fit's time on one core, closely enough to tell seconds from minutes."""
-
-    @abstractmethod
-    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
-        """Whether a local Ray would save this fit more time than it takes to start."""
-
-    @abstractmethod
-    def _raw_scores(self, data: LabeledData) -> np.ndarray: ...
-
-    @abstractmethod
-    def _explain(self, data: LabeledData) -> list[np.ndarray]: ...
-
-    @abstractmethod
-    def _state(self) -> tuple[dict[str, Any], Arrays]:
-        """The method's own part of the model file: header entries and arrays."""
-
-    @abstractmethod
-    def _restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
+# These two are functions, since a method of the estimator would be public for good.
 
 
-def _generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"random_state is {random_state!r}. Give a whole number of 0 or more, or None."
-        ) from None
+def fitted_model(estimator: Estimator) -> FittedModel:
+    """Give the model that an estimator holds, or raise `NotFittedError`."""
+    check_is_fitted(estimator)
+    return estimator._model  # noqa: SLF001
+
+
+def as_estimator(model: FittedModel, estimator_class: type) -> Estimator:
+    """Wrap a model in a fitted estimator with its parameters."""
+    return estimator_class(**model.parameters)._set_model(model)  # noqa: SLF001

@@ -1,7 +1,8 @@
-"""The simple and the classic models that `compare` sets beside ours. They are never saved."""
+"""The simple and the classic models that `compare` sets beside the job's. They are never saved."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,135 +11,122 @@ from sklearn.preprocessing import StandardScaler
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
+from raymiml.estimators.fitted import Predictions
 from raymiml.evaluation import metrics
+from raymiml.imimlc import svm
 from raymiml.imimlc.hausdorff import hausdorff, k_medoids
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import (
-    KernelSVMs,
-    SVMProblem,
-    fit_svms,
-    group_by_rows,
-    rbf_kernel,
-    signed_targets,
-)
 from raymiml.labels.decision_rule import DecisionRule
 
 Bags = list[np.ndarray]
-Describer = Callable[[Bags], np.ndarray]
-Scorer = Callable[[np.ndarray], np.ndarray]
+Transform = Callable[[Bags], np.ndarray]
+DecisionFunction = Callable[[np.ndarray], np.ndarray]
 
 
-class Rival(ABC):
-    """As much of an `Estimator` as a comparison needs."""
+@dataclass
+class Baseline(ABC):
+    """A model that only comparisons fit. It predicts as a `FittedModel` does."""
 
-    _kinds: ClassVar[tuple[str, ...]]
-    _verdict: DecisionRule
-
-    def __init__(self, random_state: int = 0) -> None:
-        self.random_state = random_state
+    random_state: int = 0
 
     @abstractmethod
     def fit(self, data: LabeledData, validation: LabeledData | None = None) -> Self: ...
 
     @abstractmethod
-    def _outputs(self, data: LabeledData) -> tuple[np.ndarray, np.ndarray]: ...
+    def predict(self, data: LabeledData) -> Predictions: ...
 
 
-class Frequency(Rival):
-    _kinds = ("bags", "vectors", "pictures")
+class FrequencyBaseline(Baseline):
+    """Ignores the features, and gives every sample the commonest training labels."""
 
     def fit(self, data: LabeledData, validation: LabeledData | None = None) -> Self:
-        self._Y, self._verdict = data.Y, DecisionRule(np.zeros(data.Y.shape[1]))
+        self._Y = data.Y
         return self
 
-    def _outputs(self, data: LabeledData) -> tuple[np.ndarray, np.ndarray]:
-        return metrics.commonest_labels(self._Y, len(data))
+    def predict(self, data: LabeledData) -> Predictions:
+        scores, labels = metrics.commonest_labels(self._Y, len(data))
+        return Predictions(scores, scores, labels)
 
 
-class OnVectors(Rival):
-    """Describes a bag by one vector, and learns each label from that.
+class BagVectorBaseline(Baseline):
+    """Transforms each bag into one vector, and learns each label from that.
 
     Validation data chooses the cost, and whether to standardise, by micro F1. Without any, the
     first of each is taken.
     """
 
-    _kinds = ("bags", "vectors")
     costs: ClassVar[tuple[float, ...]] = (10, 1, 100)
 
     def fit(self, data: LabeledData, validation: LabeledData | None = None) -> Self:
-        # MIMLSVM's T-criterion, but not where a bag may be free of labels: as for our own model.
-        self._verdict = DecisionRule(
-            np.zeros(data.Y.shape[1]), always_label=bool((data.Y == 1).any(axis=1).all())
-        )
-        fits = self._fits(data[is_nonempty(data)])
-        self._describe, self._score = (
-            next(fits) if validation is None else self._best(fits, validation)
-        )
-        return self
+        # MIMLSVM's T-criterion, but not where a bag may be free of labels: as for IMIMLC.
+        always_label = bool((data.Y == 1).any(axis=1).all())
+        self._rule = DecisionRule(np.zeros(data.Y.shape[1]), always_label=always_label)
+        transformed: dict[Transform, np.ndarray] = {}
 
-    def _best(
-        self, fits: Iterator[tuple[Describer, Scorer]], validation: LabeledData
-    ) -> tuple[Describer, Scorer]:
-        described: dict[Describer, np.ndarray] = {}
-
-        def merit(fit: tuple[Describer, Scorer]) -> float:
-            describe, score = fit
-            if describe not in described:
-                described[describe] = _described(describe, validation)
-            predicted = self._verdict.decide(score(described[describe]), is_nonempty(validation))
+        def validation_f1(fit: tuple[Transform, DecisionFunction]) -> float:
+            assert validation
+            transform, decision_function = fit
+            if transform not in transformed:
+                transformed[transform] = transform(_without_empty_bags(validation))
+            scores = decision_function(transformed[transform])
+            predicted = self._rule.decide(scores, is_nonempty(validation))
             return float(np.nan_to_num(metrics.f1(validation.Y, predicted), nan=1))
 
-        return max(fits, key=merit)
+        fits = self._fit_grid(data[is_nonempty(data)])
+        best = max(fits, key=validation_f1) if validation else next(fits)
+        self._transform, self._decision_function = best
+        return self
 
-    def _fits(self, data: LabeledData) -> Iterator[tuple[Describer, Scorer]]:
-        for standardises in (True, False):
-            describe, vectors = self._describer(as_bags(data), standardises)
+    def predict(self, data: LabeledData) -> Predictions:
+        scores = self._decision_function(self._transform(_without_empty_bags(data)))
+        scores = np.where(is_nonempty(data)[:, None], scores, -1)
+        return Predictions(scores, scores, self._rule.decide(scores, is_nonempty(data)))
+
+    def _fit_grid(self, data: LabeledData) -> Iterator[tuple[Transform, DecisionFunction]]:
+        for with_std in (True, False):
+            transform, vectors = self._fit_transform(as_bags(data), with_std)
             for cost in self.costs:
-                yield describe, self._scorer(vectors, data.Y, cost)
-
-    def _outputs(self, data: LabeledData) -> tuple[np.ndarray, np.ndarray]:
-        scores = np.where(
-            is_nonempty(data)[:, None], self._score(_described(self._describe, data)), -1
-        )
-        return scores, self._verdict.decide(scores, is_nonempty(data))
+                yield transform, self._fit_classifiers(vectors, data.Y, cost)
 
     @abstractmethod
-    def _describer(self, bags: Bags, standardises: bool) -> tuple[Describer, np.ndarray]:
-        """The description that these training bags lead to, and their own vectors."""
+    def _fit_transform(self, bags: Bags, with_std: bool) -> tuple[Transform, np.ndarray]:
+        """Fit the map from bags to vectors, and apply it to the training bags."""
 
-    def _scorer(self, vectors: np.ndarray, Y: np.ndarray, cost: float) -> Scorer:
-        """An RBF SVM per label."""
+    def _fit_classifiers(self, vectors: np.ndarray, Y: np.ndarray, cost: float) -> DecisionFunction:
+        """Fit an RBF SVM per label."""
         gamma = 1 / (float(vectors.var(axis=0).sum()) or 1)
-        problem = SVMProblem(rbf_kernel(vectors, vectors, gamma), signed_targets(Y), cost)
-        return KernelSVMs.of(
-            vectors, gamma, fit_svms(problem, SerialExecutor(), Stage("SVMs"))
-        ).margins
+        kernel = svm.rbf_kernel(vectors, vectors, gamma)
+        problem = svm.SVMProblem(kernel, svm.signed_targets(Y), cost)
+        duals = svm.fit_svms(problem, SerialExecutor(), Stage("SVMs"))
+        return svm.KernelSVMs.of(vectors, gamma, duals).margins
 
 
-class MeanSVM(OnVectors):
-    def _describer(self, bags: Bags, standardises: bool) -> tuple[Describer, np.ndarray]:
-        scaler = StandardScaler(with_std=standardises)
+class MeanSVM(BagVectorBaseline):
+    """An SVM per label on the mean of each bag's instances."""
+
+    def _fit_transform(self, bags: Bags, with_std: bool) -> tuple[Transform, np.ndarray]:
+        scaler = StandardScaler(with_std=with_std)
         vectors = scaler.fit_transform(RaggedBags.of(bags).means())
         return lambda others: scaler.transform(RaggedBags.of(others).means()), vectors
 
 
-class MIMLSVM(OnVectors):
-    """A bag is its Hausdorff distances to the medoids of the training bags."""
+class MIMLSVM(BagVectorBaseline):
+    """An SVM per label on each bag's Hausdorff distances to the medoids of the training bags."""
 
     medoid_share: ClassVar[float] = 0.2
 
-    def _describer(self, bags: Bags, standardises: bool) -> tuple[Describer, np.ndarray]:
-        scaler = StandardScaler(with_std=standardises).fit(np.concatenate(bags))
+    def _fit_transform(self, bags: Bags, with_std: bool) -> tuple[Transform, np.ndarray]:
+        scaler = StandardScaler(with_std=with_std).fit(np.concatenate(bags))
 
-        def scaled(others: Bags) -> Bags:
-            stacked = RaggedBags.of(others)
-            return stacked.with_values(scaler.transform(stacked.values)).bags()
+        def scale(others: Bags) -> Bags:
+            ragged = RaggedBags.of(others)
+            return ragged.with_values(scaler.transform(ragged.values)).bags()
 
-        bags = scaled(bags)
+        bags = scale(bags)
         distances, rng = hausdorff(bags, bags), np.random.default_rng(self.random_state)
-        chosen = k_medoids(distances, max(1, round(self.medoid_share * len(bags))), rng)
-        medoids = [bags[number] for number in chosen]
-        return lambda others: hausdorff(scaled(others), medoids), distances[:, chosen]
+        rows = k_medoids(distances, max(1, round(self.medoid_share * len(bags))), rng)
+        medoids = [bags[row] for row in rows]
+        return lambda others: hausdorff(scale(others), medoids), distances[:, rows]
 
 
 class MIMLNN(MIMLSVM):
@@ -147,22 +135,22 @@ class MIMLNN(MIMLSVM):
     medoid_share = 0.4
     costs = (1, 10, 0.1, 0.01)
 
-    def _scorer(self, vectors: np.ndarray, Y: np.ndarray, cost: float) -> Scorer:
+    def _fit_classifiers(self, vectors: np.ndarray, Y: np.ndarray, cost: float) -> DecisionFunction:
         # In units of their spread, so that one list of costs suits any features.
-        centre, unit = vectors.mean(axis=0), float(np.sqrt(vectors.var(axis=0).mean())) or 1
+        center, scale = vectors.mean(axis=0), float(np.sqrt(vectors.var(axis=0).mean())) or 1
 
-        def layer(distances: np.ndarray) -> np.ndarray:
-            return np.column_stack([(distances - centre) / unit, np.ones(len(distances))])
+        def hidden_layer(distances: np.ndarray) -> np.ndarray:
+            return np.column_stack([(distances - center) / scale, np.ones(len(distances))])
 
-        targets, hidden = signed_targets(Y), layer(vectors)
+        targets, hidden = svm.signed_targets(Y), hidden_layer(vectors)
         weights = np.empty((hidden.shape[1], len(targets)))
-        for labels in group_by_rows(targets, range(len(targets)), len(targets)):
+        for labels in svm.group_by_rows(targets, range(len(targets)), len(targets)):
             H = hidden[targets[labels[0]] != 0]
             gram = H.T @ H + np.eye(H.shape[1]) / cost
             weights[:, labels] = np.linalg.solve(gram, hidden.T @ targets[labels].T)
-        return lambda distances: layer(distances) @ weights
+        return lambda distances: hidden_layer(distances) @ weights
 
 
-def _described(describe: Describer, data: LabeledData) -> np.ndarray:
-    """A bag without instances gets a stand-in, whose scores are not used."""
-    return describe([bag if len(bag) else np.zeros((1, data.n_features)) for bag in as_bags(data)])
+def _without_empty_bags(data: LabeledData) -> Bags:
+    """Give each empty bag one instance of zeros. Its scores are not used."""
+    return [bag if len(bag) else np.zeros((1, data.n_features)) for bag in as_bags(data)]

@@ -1,37 +1,38 @@
-"""A Co-ASL fit's reports become progress, history lines and a checkpoint file."""
+"""The callback that receives a Co-ASL fit's progress in the driver."""
 
 import logging
 
 from raymiml.coasl.config import TrainingProgress
 from raymiml.core import progress
-from raymiml.storage.location import Location
+from raymiml.estimators.context import FitContext
 
 log = logging.getLogger(__name__)
 
-EPOCH = "Epoch"
-
 
 class CheckpointCallback:
-    """`scratch` is the folder for the checkpoint, if it is to outlive this process."""
+    """Writes each checkpoint, moves the progress bar, and passes each epoch's metrics on."""
 
-    def __init__(self, training: progress.Stage, scratch: Location | None) -> None:
-        self._training = training
-        self._file = scratch and scratch / "checkpoint.pt"
-        self._n_epochs = 0
-        self._is_first = True
+    def __init__(self, stage: progress.Stage, n_epochs: int, context: FitContext) -> None:
+        self._stage, self._n_epochs, self._callbacks = stage, n_epochs, context.callbacks
+        self._file = context.checkpoint_dir and context.checkpoint_dir / "checkpoint.pt"
+        self._n_epochs_seen = 0
+        self._is_first_call = True
 
-    def saved(self) -> bytes | None:
+    def read_checkpoint(self) -> bytes | None:
+        """Read the checkpoint of an earlier attempt at this fit, if there is one."""
         return self._file.read_bytes() if self._file and self._file.is_file() else None
 
-    def __call__(self, report: TrainingProgress) -> None:
-        if self._is_first and report.history and not report.checkpoint:
-            log.info("Going on after epoch %d.", len(report.history))
-        self._is_first = False
-        if report.checkpoint and self._file:
-            self._file.write(report.checkpoint)
+    def __call__(self, update: TrainingProgress) -> None:
+        if self._is_first_call and update.history and not update.checkpoint:
+            log.info("Going on after epoch %d.", len(update.history))
+        self._is_first_call = False
+        if update.checkpoint and self._file:
+            self._file.write(update.checkpoint)
         # After a restart, epochs since the checkpoint come again, with the same results.
-        for record in report.history[self._n_epochs :]:
-            facts = {key: value for key, value in record.items() if key != "seconds"}
-            progress.publish(progress.Stage(EPOCH, details=facts, seconds=record["seconds"]))
-            self._n_epochs += 1
-        self._training.advance(report.step - self._training.done)
+        for record in update.history[self._n_epochs_seen :]:
+            details = {key: value for key, value in record.items() if key != "seconds"}
+            progress.publish(progress.Stage("Epoch", details=details, seconds=record["seconds"]))
+            self._n_epochs_seen += 1
+            for callback in self._callbacks:
+                callback(details, self._n_epochs)
+        self._stage.advance(update.step - self._stage.done)

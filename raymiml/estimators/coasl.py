@@ -1,44 +1,42 @@
-"""The `CoASL` estimator. torch is imported only when it fits or predicts."""
+"""The `CoASL` estimator and its spec. torch is imported only when it fits or predicts."""
 
 import logging
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
-from raymiml.coasl.config import Architecture, TrainingInputs, TrainingResult
+from raymiml.coasl.config import TrainingInputs, TrainingResult
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, kind_of, require_loadable
-from raymiml.encoders.config import BackboneConfig
+from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.callbacks import CheckpointCallback
+from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.context import FitContext
 from raymiml.estimators.settings import (
     Auto,
     Count,
     NonNegative,
     Positive,
+    Settings,
     Share,
     SwitchOrPath,
     Whole,
 )
+from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
 from raymiml.labels.thresholds import Objective, tune_thresholds
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
-
-if TYPE_CHECKING:
-    from raymiml.coasl.inference import InferenceNetwork
-    from raymiml.estimators.picture_work import PictureWork
 
 log = logging.getLogger(__name__)
 
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
-
 ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
 _SECONDS_PER_VECTOR = 1e-4
@@ -46,37 +44,88 @@ _SECONDS_PER_PICTURE = 0.05
 
 
 class CoASL(Estimator):
-    """Two networks with the asymmetric loss, each of which picks what the other learns from.
+    """Two networks with the asymmetric loss, each of which selects what the other learns from.
 
     It learns from pictures through a timm backbone, from vectors through an MLP, and from bags
-    through an MLP with attention over the instances.
+    through an MLP with attention over the instances. A setting of "auto" follows from the kind
+    and the number of training samples.
 
-    selection: "entry" drops single doubtful labels; "sample" is the method of Marinov et al.;
-        "coteaching_plus" and "decoupling" learn where the peers disagree; "none" is plain ASL.
-    forget_rate, ramp_epochs: the share that is dropped, and the epochs over which it rises to that.
-        "auto" estimates the share of false labels, and for "entry" that of missing ones too.
-    gamma_pos, gamma_neg, margin: the loss's two gammas and its m.
-    pretrained: True fetches the backbone's weights by name; a path reads them from a file.
-    freeze_backbone: compute its features once, and train an MLP on them.
-    batch_size: over all workers together.
-    keep: the epoch whose weights become the model: the "best" by validation mAP, or the "last".
-    validation_fraction: held out for the threshold and the best epoch, if `fit` gets no such data.
-    threshold: what decisions aim at: "f1_micro", "f1_macro", "hamming", {"precision": p} or
-        {"recall": r}.
-    resources: None fits in this process, on a GPU if there is one; `Resources` uses Ray Train.
+    Parameters
+    ----------
+    selection : {"entry", "sample", "coteaching_plus", "decoupling", "none"}, default="entry"
+        "entry" drops single doubtful labels. "sample" is the method of Marinov et al.
+        "coteaching_plus" and "decoupling" learn where the peers disagree. "none" is plain ASL.
+    forget_rate : float or "auto", default="auto"
+        The share that is dropped. "auto" estimates the share of false labels, and for "entry"
+        that of missing ones too.
+    ramp_epochs : int or "auto", default="auto"
+        The epochs over which the dropped share rises to `forget_rate`.
+    gamma_pos, gamma_neg : float, default=0.0 and 4.0
+        The loss's focusing parameters, for present and for absent labels.
+    margin : float, default=0.05
+        The loss's probability margin m.
+    backbone : str, default="resnet50"
+        The timm network for pictures.
+    pretrained : bool or path, default=True
+        True fetches the backbone's weights by name, and a path reads them from a file.
+    freeze_backbone : bool, default=False
+        Compute the backbone's features once, and train an MLP on them.
+    image_size : int, default=224
+        The side of the square that pictures are resized to.
+    augment : bool, default=True
+        Apply Cutout and RandAugment while a backbone is trained.
+    hidden_size : int or "auto", default="auto"
+        The width of the MLP.
+    dropout : float or "auto", default="auto"
+        The dropout rate before the last layer.
+    n_epochs : int or "auto", default="auto"
+        The number of passes over the training data.
+    batch_size : int or "auto", default="auto"
+        The samples in a step, over all workers together.
+    learning_rate : float or "auto", default="auto"
+        The peak of the one-cycle schedule.
+    weight_decay : float, default=1e-4
+        AdamW's weight decay.
+    ema_decay : float, default=0.9997
+        The decay of the moving average of the weights, which is what is scored and saved.
+    keep : {"best", "last"}, default="best"
+        The epoch whose weights become the model. The best is chosen by validation mAP.
+    validation_fraction : float, default=0.1
+        Held out for the thresholds and the best epoch, if `fit` gets no validation data.
+    threshold : str or dict, default="f1_micro"
+        What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
+        or {"recall": r}.
+    mixed_precision : bool, default=True
+        Use bfloat16 or float16 on a GPU.
+    compile : bool, default=False
+        Run the networks through `torch.compile`.
+    sync_batch_norm : bool, default=False
+        Share batch statistics between GPUs.
+    random_state : int, optional
+        The seed of all randomness.
+    resources : Resources, optional
+        Workers for Ray Train. Without them it fits in this process, on a GPU if there is one.
 
-    "auto" suits a setting to the kind and the amount of training data. After a fit, `history_`
-    has a record per epoch, `epoch_` is the one that was kept, and `forget_rate_` and
-    `missing_rate_` are the shares of ones and of zeros that the last epoch dropped.
+    Attributes
+    ----------
+    label_names_, feature_names_ : list of str
+        The columns of the outputs, and of the inputs if they had names.
+    history_ : list of dict
+        A record per epoch. It is empty in a loaded model.
+    epoch_ : int
+        The epoch that was kept.
+    forget_rate_, missing_rate_ : float
+        The shares of ones and of zeros that the last epoch dropped.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from raymiml import CoASL
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> model = CoASL(n_epochs=20, random_state=0).fit(X, X > 0, label_names=["east", "north"])
+    >>> model.predict([[2.0, -2.0], [2.0, 2.0]]).tolist()
+    [[1, 0], [1, 1]]
     """
-
-    _method = "coasl"
-    _kinds = ("vectors", "pictures", "bags")
-    _explains = ("bags",)
-    _short_names: ClassVar = {"m": "margin"}
-    _search_metric = "map"
-    _has_epochs = True
-    _shared_by = ("backbone", "image_size", "pretrained", "freeze_backbone")
 
     def __init__(
         self,
@@ -135,104 +184,47 @@ class CoASL(Estimator):
         self.random_state = random_state
         self.resources = resources
 
-    def _check_ready(self, parts: list[LabeledData]) -> None:
-        if parts[0].kind == "pictures":
-            self._picture_work().backbone(self._checked_settings(), seed=0)
-            require_loadable(parts)
+    def _spec_class(self) -> type[MethodSpec]:
+        return CoASLSpec
 
-    def _check_memory(self, data: LabeledData) -> None:
-        """For a backbone on this machine's CPUs. A GPU fails at the first step if too small."""
-        if not self._trains_backbone(data):
-            return
-        from raymiml.coasl.inference import default_device
-        from raymiml.encoders.backbones import activation_bytes
 
-        if self.resources is not None:
-            from raymiml.cluster.capacity import is_local
+class CoASLSpec(MethodSpec):
+    """How Co-ASL is fitted, searched and placed on workers."""
 
-            if not is_local():
-                return
-        if default_device().type == "cpu":
-            chosen = self._effective_settings(data)
-            n_passes = min(chosen["batch_size"], len(data)) * (1 if self.selection == "none" else 2)
-            n_bytes = n_passes * activation_bytes(chosen["backbone"], chosen["image_size"])
-            mend = f"Lower batch_size, which is {chosen['batch_size']}, or set freeze_backbone."
-            require_memory(n_bytes, mend)
+    name, title, estimator, predictor = "coasl", "Co-ASL", CoASL, CoASLPredictor
+    kinds = ("vectors", "pictures", "bags")
+    short_names: ClassVar = {"m": "margin"}
+    search_metric, has_epochs = "map", True
+    feature_settings = ("backbone", "image_size", "pretrained", "freeze_backbone")
 
-    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
-        if data.kind != "pictures":
-            return False
-        import torch
-
-        return torch.cuda.device_count() > 1
-
-    def _fit(
-        self,
-        data: LabeledData,
-        validation: LabeledData | None,
-        chosen: dict[str, Any],
-        seed: int,
-    ) -> DecisionRule:
+    def fit_predictor(
+        self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
+    ) -> tuple[CoASLPredictor, DecisionRule]:
         from raymiml.coasl.inference import InferenceNetwork
-        from raymiml.estimators.lessons import hold_out
+        from raymiml.estimators.coasl_inputs import build_inputs, hold_out
 
+        settings = self.settings
         if validation is None:
-            data, validation = hold_out(data, chosen["validation_fraction"], seed)
-        lesson, self._frozen = self._lesson(data, validation, chosen, seed)
-        trained = self._train(lesson)
-        kept, last = getattr(trained, chosen["keep"]), trained.history[-1]
-        self._peers = InferenceNetwork(lesson.config.architecture, kept.weights)
-        self.history_, self.epoch_ = trained.history, kept.epoch
-        self.forget_rate_, self.missing_rate_ = last["forget_rate"], last.get("missing_rate", 0.0)
-        if chosen["forget_rate"] == "auto" and chosen["selection"] == "entry":
-            log.info(
-                "Taken for noise: %.0f%% of the labels given, and %.1f%% of those not given.",
-                100 * self.forget_rate_,
-                100 * self.missing_rate_,
-            )
+            data, validation = hold_out(data, settings["validation_fraction"], seed)
+        inputs, frozen = build_inputs(data, validation, settings, seed, context)
+        result = train_peers(inputs, context)
+        kept, last = getattr(result, settings["keep"]), result.history[-1]
+        rates = last["forget_rate"], last.get("missing_rate", 0.0)
+        if settings["forget_rate"] == "auto" and settings["selection"] == "entry":
+            message = "Taken for noise: %.0f%% of the labels given, and %.1f%% of those not given."
+            log.info(message, 100 * rates[0], 100 * rates[1])
+        peers = InferenceNetwork(inputs.config.architecture, kept.weights)
+        predictor = CoASLPredictor(peers, frozen, kept.epoch, *rates, result.history)
         if validation is None:
-            return DecisionRule(np.zeros(data.Y.shape[1]))
-        return _verdict(kept.logits.mean(axis=0, dtype=np.float64), validation.Y, chosen)
+            return predictor, DecisionRule(np.zeros(data.Y.shape[1]))
+        # Held-out labels are as noisy as the rest, so thresholds aim at what they probably are.
+        scores, Y = kept.logits.mean(axis=0, dtype=np.float64), validation.Y
+        noise = fit_noise_model(scores, Y, estimate_noise_rates(scores, Y))
+        thresholds = tune_thresholds(scores, noise.posterior(scores, Y), settings["threshold"])
+        return predictor, DecisionRule(thresholds, (noise.slope, noise.offset))
 
-    def _picture_work(self, keeps: bool = False) -> "PictureWork":
-        from raymiml.estimators.picture_work import PictureWork
-
-        return PictureWork(self.resources, {} if self._shared is None else self._shared, keeps)
-
-    def _lesson(
-        self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
-    ) -> "tuple[TrainingInputs, InferenceNetwork | None]":
-        from raymiml.estimators.lessons import prepare
-
-        return prepare(data, validation, chosen, seed, self._picture_work())
-
-    def _add_shared(
-        self,
-        data: LabeledData,
-        validation: LabeledData,
-        chosen: dict[str, Any],
-        seed: int,
-        searched: set[str],
-    ) -> None:
-        from raymiml.estimators.lessons import prepare
-
-        if data.kind == "pictures":
-            prepare(data, validation, chosen, seed, self._picture_work(keeps=True))
-
-    def _simplified(self, data: LabeledData) -> LabeledData:
-        if data.kind != "pictures" or self._trains_backbone(data):
-            return data
-        from raymiml.coasl.inference import InferenceNetwork
-
-        work = self._picture_work()
-        frozen = InferenceNetwork(*work.backbone(self._checked_settings(), self._seed()))
-        return replace(data, X=work.features(frozen, data))
-
-    def _needs_the_cluster(self, data: LabeledData) -> bool:
-        return self._trains_backbone(data)
-
-    def _search_space(self, data: LabeledData) -> dict[str, Any]:
-        rate = self._effective_settings(data)["learning_rate"]
+    def search_space(self, data: LabeledData) -> Settings:
+        rate = self.effective_settings(data)["learning_rate"]
         space = {
             "gamma_pos": [0, 1],
             "gamma_neg": [1, 2, 3, 4, 6],
@@ -240,102 +232,110 @@ class CoASL(Estimator):
             "learning_rate": {"low": rate / 4, "high": rate * 8, "log": True},
         }
         rates = {"forget_rate": ["auto", 0, 0.1, 0.2, 0.35, 0.5]}
-        return space if self.selection in ("none", "decoupling") else space | rates
+        return space if self.settings["selection"] in ("none", "decoupling") else space | rates
 
-    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        settings = defaults.resolve_settings(self._checked_settings(), data.kind, len(data))
-        unused = {"forget_rate", "ramp_epochs"} if self.selection == "none" else set()
-        unused |= {"forget_rate"} if self.selection == "decoupling" else set()
+    def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        per_input = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
+        return float(per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"])
+
+    def effective_settings(self, data: LabeledData) -> Settings:
+        settings = defaults.resolve_settings(self.settings, data.kind, len(data))
+        unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
+        unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
-        unused |= set() if data.kind == "pictures" else set(self._shared_by)
+        unused |= set() if kind_of(data).is_stored else set(self.feature_settings)
         return {name: value for name, value in settings.items() if name not in unused}
 
-    def _trains_backbone(self, data: LabeledData) -> bool:
-        return data.kind == "pictures" and not self._checked_settings()["freeze_backbone"]
+    def check_files(self, parts: Sequence[LabeledData]) -> None:
+        if kind_of(parts[0]).is_stored:
+            from raymiml.estimators.picture_features import load_backbone
 
-    def _worker_resources(self, data: LabeledData) -> Resources:
+            load_backbone(self.settings, 0, FitContext())
+        super().check_files(parts)
+
+    def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
+        """Also check the memory for a backbone on this machine's CPUs.
+
+        A GPU that is too small fails at the first step.
+        """
+        super().check_resources(parts, resources)
+        if not self._trains_backbone(parts[0]):
+            return
+        from raymiml.coasl.inference import default_device
+        from raymiml.encoders.backbones import activation_bytes
+
+        if resources is not None:
+            from raymiml.cluster.capacity import is_local
+
+            if not is_local():
+                return
+        if default_device().type == "cpu":
+            settings = self.effective_settings(parts[0])
+            size, n_peers = settings["batch_size"], 1 if settings["selection"] == "none" else 2
+            each = activation_bytes(settings["backbone"], settings["image_size"])
+            remedy = f"Lower batch_size, which is {size}, or set freeze_backbone."
+            require_memory(min(size, len(parts[0])) * n_peers * each, remedy)
+
+    def worker_resources(self, data: LabeledData, resources: Resources) -> Resources:
         from raymiml.cluster.capacity import for_backbone
 
-        assert self.resources is not None
-        if not self._trains_backbone(data):
-            return self.resources
-        return for_backbone(self.resources, self._effective_settings(data)["batch_size"])
+        size = self.effective_settings(data)["batch_size"]
+        return for_backbone(resources, size) if self._trains_backbone(data) else resources
 
-    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        per_sample = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
-        n_inputs = sum(map(len, data.X)) if data.kind == "bags" else len(data)
-        return float(per_sample * n_inputs * self._effective_settings(data)["n_epochs"])
+    def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
+        import torch
 
-    def _train(self, lesson: TrainingInputs) -> TrainingResult:
-        n_steps = lesson.config.n_steps(len(lesson.train.Y))
-        with stage("Training", total=n_steps, n_epochs=lesson.config.n_epochs) as training:
-            journal = CheckpointCallback(training, self._scratch)
-            if self.resources is not None:
-                from raymiml.cluster.capacity import for_backbone
-                from raymiml.cluster.train import train_on_ray
+        return kind_of(data).is_stored and torch.cuda.device_count() > 1
 
-                resources = self.resources
-                if lesson.config.architecture.backbone:
-                    resources = for_backbone(resources, lesson.config.batch_size)
-                return train_on_ray(lesson, resources, journal, journal.saved())
+    def needs_all_workers(self, data: LabeledData) -> bool:
+        return self._trains_backbone(data)
 
-            from raymiml.coasl import inference, loaders, loop
+    def for_many_fits(self, data: LabeledData) -> Settings:
+        """Freeze the backbone: fine-tuning it for each fit takes hours, and this minutes."""
+        return {"freeze_backbone": True} if kind_of(data).is_stored else {}
 
-            device = inference.default_device()
-            training.details["device"] = device.type
-            seat = loaders.WorkerDevice.alone(device)
-            return loop.train(lesson, seat, journal, journal.saved(), self._scratch is not None)
+    def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
+        if not kind_of(data).is_stored or self._trains_backbone(data):
+            return data
+        from raymiml.estimators.picture_features import frozen_features, load_backbone
 
-    def _raw_scores(self, data: LabeledData) -> np.ndarray:
-        return np.asarray(self._logits(data).mean(axis=0, dtype=np.float64))
+        backbone = load_backbone(self.settings, self.draw_seed(), context)
+        return replace(data, X=frozen_features(backbone, data, context))
 
-    def _logits(self, data: LabeledData) -> np.ndarray:
-        """(peers, n, L)."""
-        if data.kind != "pictures":
-            return self._peers.outputs(data.X)
-        work = self._picture_work()
-        if self._frozen and (known := work.known_features(self._frozen, data)) is not None:
-            return self._peers.outputs(known)
-        outputs = work.outputs(
-            self._frozen or self._peers, kind_of(data).for_workers(data.X), "Predicting"
-        )
-        return self._peers.outputs(outputs) if self._frozen else outputs
+    def precompute(
+        self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
+    ) -> None:
+        if not kind_of(data).is_stored:
+            return
+        from raymiml.estimators.picture_features import backbone_key, frozen_features, load_backbone
 
-    def _explain(self, data: LabeledData) -> list[np.ndarray]:
-        return self._peers.explain(data.X)
+        backbone = load_backbone(self.settings, self.draw_seed(), context)
+        context.precomputed[backbone_key(self.settings)] = backbone
+        for part in (data, validation) if self.settings["freeze_backbone"] else ():
+            X = frozen_features(backbone, part, context)
+            context.precomputed.setdefault("features", []).append((backbone, part.X, X))
 
-    def _state(self) -> tuple[dict[str, Any], Arrays]:
-        header = {
-            "architecture": asdict(self._peers.shape),
-            "frozen_backbone": self._frozen and asdict(self._frozen.shape),
-            "epoch": self.epoch_,
-            "forget_rate": self.forget_rate_,
-            "missing_rate": self.missing_rate_,
-        }
-        arrays = {
-            **add_prefix("network", self._peers.weights),
-            **add_prefix("frozen", self._frozen.weights if self._frozen else {}),
-        }
-        return header, arrays
-
-    def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
-        from raymiml.coasl.inference import InferenceNetwork
-
-        shape, frozen = header["architecture"], header["frozen_backbone"]
-        backbone = shape["backbone"] and BackboneConfig(**shape["backbone"])
-        architecture = Architecture(**shape | {"backbone": backbone})
-        self._peers = InferenceNetwork(architecture, strip_prefix("network", arrays))
-        self._frozen = frozen and InferenceNetwork(
-            BackboneConfig(**frozen), strip_prefix("frozen", arrays)
-        )
-        for network in filter(None, (self._peers, self._frozen)):
-            network.check_size()
-        self.epoch_ = header["epoch"]
-        self.forget_rate_, self.missing_rate_ = header["forget_rate"], header["missing_rate"]
+    def _trains_backbone(self, data: LabeledData) -> bool:
+        return kind_of(data).is_stored and not self.settings["freeze_backbone"]
 
 
-def _verdict(scores: np.ndarray, Y: np.ndarray, chosen: dict[str, Any]) -> DecisionRule:
-    """Held-out labels are as noisy as the rest, so the aim is set on what they probably are."""
-    noise = fit_noise_model(scores, Y, estimate_noise_rates(scores, Y))
-    cuts = tune_thresholds(scores, noise.posterior(scores, Y), chosen["threshold"])
-    return DecisionRule(cuts, (noise.slope, noise.offset))
+def train_peers(inputs: TrainingInputs, context: FitContext) -> TrainingResult:
+    """Run the training loop, in this process or on Ray Train, from any checkpoint there is."""
+    config, resources = inputs.config, context.resources
+    n_steps = config.n_steps(len(inputs.train.Y))
+    with stage("Training", total=n_steps, n_epochs=config.n_epochs) as training:
+        callback = CheckpointCallback(training, config.n_epochs, context)
+        checkpoint = callback.read_checkpoint()
+        if resources is not None:
+            from raymiml.cluster.capacity import for_backbone
+            from raymiml.cluster.train import train_on_ray
+
+            if config.architecture.backbone:
+                resources = for_backbone(resources, config.batch_size)
+            return train_on_ray(inputs, resources, callback, checkpoint)
+
+        from raymiml.coasl import inference, loaders, loop
+
+        device = loaders.WorkerDevice.for_single_process(inference.default_device())
+        training.details["device"] = device.device.type
+        return loop.train(inputs, device, callback, checkpoint, context.checkpoint_dir is not None)

@@ -1,33 +1,44 @@
 """`evaluate`: score a fitted model on labelled data."""
 
 import warnings
-from typing import Any, NamedTuple
-
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
-from raymiml.estimators.base import Estimator
+from raymiml.estimators.base import Estimator, fitted_model
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel, Predictions
 from raymiml.estimators.inputs import as_data
 from raymiml.evaluation import metrics
 
 
-class Assessment(NamedTuple):
-    overall: metrics.Scores
-    by_label: dict[str, metrics.Scores]
+@dataclass(frozen=True)
+class Evaluation:
+    """Labelled samples with a model's predictions for them, and the metrics of those."""
+
+    data: LabeledData
+    predictions: Predictions
 
     @classmethod
-    def of(cls, data: LabeledData, scores: np.ndarray, predicted: np.ndarray) -> "Assessment":
-        per_label = metrics.by_label(data.Y, scores, predicted)
-        by_name = dict(zip(data.label_names, per_label, strict=True))
-        return cls(metrics.overall(data.Y, scores, predicted), by_name)
+    def of(cls, model: FittedModel, data: LabeledData, context: FitContext) -> "Evaluation":
+        data = align(data, model.schema)
+        return cls(data, model.predict(data, context))
 
-    @property
-    def undefined(self) -> str | None:
-        """A sentence on the labels that the averages leave out, if there are any."""
+    @cached_property
+    def overall(self) -> metrics.Scores:
+        return self.predictions.metrics(self.data.Y)
+
+    @cached_property
+    def by_label(self) -> dict[str, metrics.Scores]:
+        rows = metrics.by_label(self.data.Y, self.predictions.scores, self.predictions.labels)
+        return dict(zip(self.data.label_names, rows, strict=True))
+
+    def describe_undefined(self) -> str | None:
+        """Name the labels that the averages leave out, in a sentence, if there are any."""
         names = [name for name, scores in self.by_label.items() if scores["auc"] is None]
         if not names:
             return None
@@ -37,23 +48,34 @@ class Assessment(NamedTuple):
         )
 
 
-def assess(model: Estimator, data: LabeledData) -> Assessment:
-    data = align(data, model._schema)
-    return Assessment.of(data, *model._outputs(data))
-
-
 def evaluate(model: Estimator, X: Any, Y: Any = None) -> metrics.Scores:
-    """The metrics of `model` on a `LabeledData`, or on samples X with labels Y.
+    """Compute a fitted model's metrics on labelled samples.
 
-    Each is between 0 and 1, or None if the data does not define it.
+    Parameters
+    ----------
+    model : IMIMLC or CoASL
+        A fitted estimator.
+    X, Y : LabeledData, or samples and labels as for `fit`
+
+    Returns
+    -------
+    dict
+        Each metric by its name: from 0 to 1, or None if the data does not define it.
+
+    Examples
+    --------
+    >>> from raymiml import IMIMLC, evaluate, read_dataset
+    >>> data = read_dataset("demo:bags")
+    >>> model = IMIMLC("paper", random_state=0).fit(data[:400])
+    >>> evaluate(model, data[400:800])["f1_micro"] > 0.7
+    True
     """
     if not isinstance(model, Estimator):
         raise InputError(
             f"evaluate takes a fitted raymiml model, not a {type(model).__name__}. "
             "Open a saved one with load_model."
         )
-    check_is_fitted(model)
-    assessment = assess(model, as_data(X, Y))
-    if assessment.undefined:
-        warnings.warn(assessment.undefined, DataWarning, stacklevel=2)
-    return assessment.overall
+    evaluation = Evaluation.of(fitted_model(model), as_data(X, Y), FitContext(model.resources))
+    if undefined := evaluation.describe_undefined():
+        warnings.warn(undefined, DataWarning, stacklevel=2)
+    return evaluation.overall

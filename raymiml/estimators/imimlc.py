@@ -1,21 +1,22 @@
-"""The `IMIMLC` estimator."""
+"""The `IMIMLC` estimator, its predictor and its spec."""
 
 import logging
 import warnings
-from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import DataWarning, InputError
-from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, as_bags
+from raymiml.data.dataset import LabeledData, as_bags, bag_sizes
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.settings import Auto, Count, Positive
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.settings import Auto, Count, Positive, Settings
+from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
@@ -26,37 +27,58 @@ from raymiml.storage.model_file import Arrays
 
 log = logging.getLogger(__name__)
 
-Model = AutoModel | PaperModel
-
 
 class IMIMLC(Estimator):
     """Imbalanced multi-instance multi-label learning with a coded ensemble of SVMs.
 
     It learns from bags, and treats plain vectors as bags of one.
 
-    recipe: "paper" is the method of Zhang, Luo, Liu and Hou (2024). "auto" gives its three stages
+    Parameters
+    ----------
+    recipe : {"auto", "paper"}, default="auto"
+        "paper" is the method of Zhang, Luo, Liu and Hou (2024). "auto" gives its three stages
         richer kernels, a model of instances and out-of-fold scores, and needs no validation data.
-    subset_size: the paper's k, the number of labels in a subtask.
-    n_subtasks: the paper's d; "auto" is twice the number of labels, or four times with "paper".
-    n_components: the size of the mixture; "auto" is 4, or with "paper" the best of 1, 2, 4, 8 and
+    subset_size : int, default=3
+        The paper's k, the number of labels in a subtask.
+    n_subtasks : int or "auto", default="auto"
+        The paper's d. "auto" is twice the number of labels, or four times with "paper".
+    n_components : int or "auto", default="auto"
+        The size of the Gaussian mixture. "auto" is 4, or with "paper" the best of 1, 2, 4, 8 and
         16 by micro F1 on the validation data, if there is any.
-    kernel_gamma: of the base SVMs' RBF kernel, on Fisher vectors of unit length.
-    base_cost, threshold_cost: the SVMs' penalties for violating the margin.
-    threshold: what decisions aim at: "f1_micro", "f1_macro", "hamming", {"precision": p} or
-        {"recall": r}.
-    rank: "exact" uses whole kernel matrices. A number takes the large-data path, with so many
+    kernel_gamma : float, default=0.5
+        Of the base SVMs' RBF kernel, on Fisher vectors of unit length.
+    base_cost : float, default=10.0
+        The base SVMs' penalty for violating the margin.
+    threshold_cost : float or "auto", default="auto"
+        The same for the threshold SVMs. "auto" is 3, or 1 with "paper".
+    threshold : str or dict, default="f1_micro"
+        What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
+        or {"recall": r}.
+    rank : int, "auto" or "exact", default="auto"
+        "exact" uses whole kernel matrices. A number takes the large-data path, with so many
         landmark bags. "auto" chooses from a memory estimate.
-    resources: None fits in this process; with `Resources` the SVMs are Ray tasks.
+    random_state : int, optional
+        The seed of all randomness.
+    resources : Resources, optional
+        With these the SVMs are Ray tasks. Without them it fits in this process.
 
-    After a fit, `subset_size_`, `n_subtasks_` and `n_components_` are the values that were used.
+    Attributes
+    ----------
+    label_names_, feature_names_ : list of str
+        The columns of the outputs, and of the inputs if they had names.
+    subset_size_, n_subtasks_, n_components_ : int
+        The values that the fit used.
+
+    Examples
+    --------
+    >>> from raymiml import IMIMLC, read_dataset
+    >>> data = read_dataset("demo:bags")
+    >>> model = IMIMLC(random_state=0).fit(data[:200])
+    >>> model.predict(data[200:205]).shape
+    (5, 10)
+    >>> model.explain(data[200])[0].shape == (len(data.X[200]), 10)
+    True
     """
-
-    _method = "imimlc"
-    _kinds = _explains = ("bags", "vectors")
-    _short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
-    _search_metric = "f1_micro"
-    _has_epochs = False
-    _shared_by = ("recipe", "n_components", "rank")
 
     def __init__(
         self,
@@ -85,67 +107,62 @@ class IMIMLC(Estimator):
         self.random_state = random_state
         self.resources = resources
 
-    def _check_trainable(self, data: LabeledData) -> None:
-        super()._check_trainable(data)
-        if self._checked_settings()["subset_size"] == 1 < data.Y.shape[1]:
-            raise InputError(
-                "subset_size is 1, which leaves a subtask no label to tell its own from. "
-                "Give 2 or more."
-            )
+    def _spec_class(self) -> type[MethodSpec]:
+        return IMIMLCSpec
 
-    def _shape(self, data: LabeledData) -> cost.ProblemSize:
-        chosen, n_instances = self._effective_settings(data), sum(map(len, as_bags(data)))
-        n_columns = chosen["subset_size"] * chosen["n_subtasks"]
-        return cost.ProblemSize(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
 
-    def _rank(self, data: LabeledData) -> int | None:
-        return cost.resolve_rank(self._shape(data), self.recipe, self._checked_settings()["rank"])
+@dataclass(frozen=True)
+class IMIMLCPredictor:
+    """The three fitted stages of either recipe, as a `Predictor`."""
 
-    def _check_memory(self, data: LabeledData) -> None:
-        rank = self._rank(data)
-        mend = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.DEFAULT_RANK}"
-        n_bytes = cost.fit_bytes(self._shape(data), self.recipe, rank)
-        require_memory(n_bytes, f"{mend}, or train on a part of the data with data.subsample.")
+    stages: AutoModel | PaperModel
+    can_explain = True
 
-    def _fit(
-        self, data: LabeledData, validation: LabeledData | None, chosen: dict[str, Any], seed: int
-    ) -> DecisionRule:
-        plan = IMIMLCConfig.of(chosen, data.Y.shape[1], validation is not None, seed)
-        plan = replace(plan, rank=self._rank(data))
-        if plan.rank and chosen["rank"] == "auto":
-            exact = gigabytes(cost.fit_bytes(self._shape(data), chosen["recipe"], None))
-            log.info(
-                "Taking the large-data path at rank %d: exact kernels need %s.", plan.rank, exact
-            )
-        _warn_of_caps(data.Y.shape[1], plan.subtasks.shape[1], len(plan.subtasks), chosen)
-        rest = plan, chosen["threshold"], self._executor(data), self._shared or {}
-        model: Model
-        if chosen["recipe"] == "paper":
-            model, verdict = recipes.fit_paper(data, validation, *rest)
+    def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
+        return self.stages.scores(as_bags(data))
+
+    def explain(self, data: LabeledData) -> list[np.ndarray]:
+        return self.stages.explain(as_bags(data))
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        (d, k), n_components = self.stages.subtasks.shape, len(self.stages.mixture.weights)
+        return {"n_components_": n_components, "n_subtasks_": d, "subset_size_": k}
+
+    def to_file(self) -> tuple[dict[str, Any], Arrays]:
+        return {}, self.stages.to_arrays()
+
+    @classmethod
+    def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
+        is_paper = header["parameters"]["recipe"] == "paper"
+        return cls((PaperModel if is_paper else AutoModel).from_arrays(arrays))
+
+
+class IMIMLCSpec(MethodSpec):
+    """How IMIMLC is fitted, searched and placed on workers."""
+
+    name, title, estimator, predictor = "imimlc", "IMIMLC", IMIMLC, IMIMLCPredictor
+    kinds = ("bags", "vectors")
+    short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
+    feature_settings = ("recipe", "n_components", "rank")
+
+    def fit_predictor(
+        self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
+    ) -> tuple[IMIMLCPredictor, DecisionRule]:
+        settings, (size, rank) = self.settings, self.size_and_rank(data)
+        config = IMIMLCConfig.of(settings, size.n_labels, validation is not None, seed)
+        if rank and settings["rank"] == "auto":
+            exact = gigabytes(cost.estimate_bytes(size, settings["recipe"], None))
+            log.info("Taking the large-data path at rank %d: exact kernels need %s.", rank, exact)
+        _warn_of_caps(size.n_labels, config.subtasks, settings)
+        rest = replace(config, rank=rank), settings["threshold"], context.executor
+        stages: AutoModel | PaperModel
+        if settings["recipe"] == "paper":
+            stages, rule = recipes.fit_paper(data, validation, *rest, context.precomputed)
         else:
-            model, verdict = recipes.fit_auto(data, *rest)
-        self._adopt(model)
-        return verdict
+            stages, rule = recipes.fit_auto(data, *rest, context.precomputed)
+        return IMIMLCPredictor(stages), rule
 
-    def _add_shared(
-        self,
-        data: LabeledData,
-        validation: LabeledData,
-        chosen: dict[str, Any],
-        seed: int,
-        searched: set[str],
-    ) -> None:
-        assert self._shared is not None
-        if self._rank(data):
-            return
-        plan = IMIMLCConfig.of(chosen, data.Y.shape[1], True, seed)
-        gamma_varies = "kernel_gamma" in searched
-        if chosen["recipe"] == "paper":
-            recipes.precompute_paper(data, validation, plan, gamma_varies, self._shared)
-        else:
-            recipes.precompute_auto(data, plan, gamma_varies, self._executor(data), self._shared)
-
-    def _search_space(self, data: LabeledData) -> dict[str, Any]:
+    def search_space(self, data: LabeledData) -> Settings:
         return {
             "subset_size": [2, 3, 4, 5, 6],
             "n_subtasks": [multiple * data.Y.shape[1] for multiple in (1, 2, 3, 4)],
@@ -154,59 +171,69 @@ class IMIMLC(Estimator):
             "threshold_cost": {"low": 0.1, "high": 10, "log": True},
         }
 
-    def _effective_settings(self, data: LabeledData) -> dict[str, Any]:
-        return resolve_settings(self._checked_settings(), data.Y.shape[1])
+    def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        settings = self.effective_settings(data)
+        seconds = cost.estimate_svm_seconds(data.Y, settings["subset_size"], settings["n_subtasks"])
+        if settings["recipe"] == "paper":
+            return len(mixture_sizes(settings, has_validation)) * seconds
+        return recipes.N_FOLDS * (
+            seconds + cost.estimate_auto_seconds(data.Y, int(bag_sizes(data).sum()))
+        )
 
-    def _worker_resources(self, data: LabeledData) -> Resources:
-        assert self.resources is not None
-        # SVMs have no use for a GPU, so none is held for them.
-        return replace(self.resources, gpus_per_worker=0)
+    def effective_settings(self, data: LabeledData) -> Settings:
+        return resolve_settings(self.settings, data.Y.shape[1])
 
-    def _executor(self, data: LabeledData) -> Executor:
-        if self.resources is None:
-            return SerialExecutor()
-        from raymiml.cluster.executor import RayExecutor
+    def size_and_rank(self, data: LabeledData) -> tuple[cost.ProblemSize, int | None]:
+        """Measure the problem, and choose the large-data path's rank, or None for exact kernels."""
+        settings, n_instances = self.effective_settings(data), int(bag_sizes(data).sum())
+        n_columns = settings["subset_size"] * settings["n_subtasks"]
+        size = cost.ProblemSize(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
+        return size, cost.resolve_rank(size, settings["recipe"], settings["rank"])
 
-        return RayExecutor(self._worker_resources(data))
+    def check_data(self, data: LabeledData) -> None:
+        super().check_data(data)
+        if self.settings["subset_size"] == 1 < data.Y.shape[1]:
+            raise InputError(
+                "subset_size is 1, which leaves a subtask no label to tell its own from. "
+                "Give 2 or more."
+            )
 
-    def _fit_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        chosen = self._effective_settings(data)
-        seconds = cost.svm_seconds(data.Y, chosen["subset_size"], chosen["n_subtasks"])
-        if chosen["recipe"] == "paper":
-            return len(mixture_sizes(chosen, has_validation)) * seconds
-        n_instances = sum(map(len, as_bags(data)))
-        one_fold = seconds + cost.auto_seconds(data.Y, n_instances)
-        return recipes.N_FOLDS * one_fold
+    def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
+        super().check_resources(parts, resources)
+        size, rank = self.size_and_rank(parts[0])
+        remedy = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.DEFAULT_RANK}"
+        n_bytes = cost.estimate_bytes(size, self.settings["recipe"], rank)
+        require_memory(n_bytes, f"{remedy}, or train on a part of the data with data.subsample.")
 
-    def _gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
-        return worth_starting(self._fit_seconds(data, has_validation))
+    def worker_resources(self, data: LabeledData, resources: Resources) -> Resources:
+        """Hold no GPU, since SVMs have no use for one."""
+        return replace(resources, gpus_per_worker=0)
 
-    def _adopt(self, model: Model) -> None:
-        self._model = model
-        self.n_components_ = len(model.mixture.weights)
-        self.n_subtasks_, self.subset_size_ = model.subtasks.shape
-
-    def _raw_scores(self, data: LabeledData) -> np.ndarray:
-        return self._model.scores(as_bags(data))
-
-    def _explain(self, data: LabeledData) -> list[np.ndarray]:
-        return self._model.explain(as_bags(data))
-
-    def _state(self) -> tuple[dict[str, Any], Arrays]:
-        return {}, self._model.to_arrays()
-
-    def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
-        self._adopt((PaperModel if self.recipe == "paper" else AutoModel).from_arrays(arrays))
+    def precompute(
+        self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
+    ) -> None:
+        if self.size_and_rank(data)[1]:
+            return
+        config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
+        gamma_varies = "kernel_gamma" in searched
+        if self.settings["recipe"] == "paper":
+            recipes.precompute_paper(data, validation, config, gamma_varies, context.precomputed)
+        else:
+            recipes.precompute_auto(
+                data, config, gamma_varies, context.executor, context.precomputed
+            )
 
 
-def _warn_of_caps(n_labels: int, k: int, d: int, chosen: dict[str, Any]) -> None:
-    changes = []
-    if k != chosen["subset_size"]:
-        changes.append(f"subset_size is capped at {k}, from {chosen['subset_size']}")
-    if chosen["n_subtasks"] != "auto" and d < chosen["n_subtasks"]:
-        changes.append(f"n_subtasks is capped at {d}, from {chosen['n_subtasks']}")
-    elif chosen["n_subtasks"] != "auto" and d > chosen["n_subtasks"]:
-        changes.append(f"n_subtasks is raised to {d}, from {chosen['n_subtasks']}, to cover them")
+def _warn_of_caps(n_labels: int, subtasks: np.ndarray, settings: Settings) -> None:
+    """Warn if the number of labels has changed the k or the d that was asked for."""
+    (d, k), changes = subtasks.shape, []
+    asked_k, asked_d = settings["subset_size"], settings["n_subtasks"]
+    if k != asked_k:
+        changes.append(f"subset_size is capped at {k}, from {asked_k}")
+    if asked_d != "auto" and d < asked_d:
+        changes.append(f"n_subtasks is capped at {d}, from {asked_d}")
+    elif asked_d != "auto" and d > asked_d:
+        changes.append(f"n_subtasks is raised to {d}, from {asked_d}, to cover them")
     if changes:
         message = f"With {counted(n_labels, 'label')}, {' and '.join(changes)}."
-        warnings.warn(message, DataWarning, stacklevel=4)
+        warnings.warn(message, DataWarning, stacklevel=5)

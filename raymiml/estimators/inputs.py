@@ -1,4 +1,4 @@
-"""What an estimator is called with, as a `LabeledData` that it can learn from."""
+"""Convert an estimator's arguments to a `LabeledData`, and check its labels."""
 
 import warnings
 from dataclasses import replace
@@ -12,12 +12,12 @@ from raymiml.data.dataset import LabeledData, Origin
 
 
 def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
-    """A `LabeledData` from whatever a method was called with. Data frames lend their names."""
+    """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
     if given.get("label_names") is None:
         given["label_names"] = _column_names(Y)
     columns = _column_names(X)
     if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
-        X = [_with_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
+        X = [_reorder_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
     if given.get("feature_names") is None:
         given["feature_names"] = columns
     given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
@@ -29,8 +29,8 @@ def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
 def require_labels(data: LabeledData) -> None:
     if data.Y is None:
         raise InputError(
-            f"{data.origin.source} has no labels to learn from. If they are in the file or beside it, "
-            "name them with --labels; in Python, pass Y."
+            f"{data.origin.source} has no labels to learn from. If they are in the file or beside "
+            "it, name them with --labels; in Python, pass Y."
         )
 
 
@@ -39,7 +39,7 @@ def _column_names(table: Any) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def _with_columns(bag: Any, columns: list[str], number: int) -> Any:
+def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
     own = _column_names(bag)
     if own and sorted(own) != sorted(columns):
         raise InputError(
@@ -49,6 +49,7 @@ def _with_columns(bag: Any, columns: list[str], number: int) -> Any:
 
 
 def as_validation(validation: Any) -> LabeledData:
+    """Make a `LabeledData` of the `validation` argument."""
     if isinstance(validation, LabeledData):
         return validation
     if not isinstance(validation, tuple | list) or len(validation) != 2:
@@ -56,8 +57,8 @@ def as_validation(validation: Any) -> LabeledData:
     return as_data(*validation, origin=Origin("the validation data"))
 
 
-def checked_rows(data: LabeledData) -> LabeledData:
-    """Without the samples in which no entry was checked."""
+def drop_unchecked(data: LabeledData) -> LabeledData:
+    """Drop the samples in which no entry was checked."""
     keep = ~np.isnan(data.Y).all(axis=1)
     if not keep.any():
         raise InputError(f"{data.origin.source}: no entry of the labels was checked.")
@@ -65,6 +66,7 @@ def checked_rows(data: LabeledData) -> LabeledData:
 
 
 def warn_of_rare_labels(data: LabeledData) -> None:
+    """Name, in one warning, the labels that are never, always or only once present."""
     n_present, n_absent = (data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0)
     cases = {
         "never present": n_present == 0,
@@ -82,5 +84,5 @@ def warn_of_rare_labels(data: LabeledData) -> None:
             f"Some labels cannot be learned from these {counted(len(data), 'training sample')}. "
             f"{'; '.join(found)}.",
             DataWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

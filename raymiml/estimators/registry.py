@@ -1,17 +1,37 @@
-"""`load_model`, and the estimator class of each method."""
+"""The registry of methods, and `load_model`. A new method is one module and one entry here."""
 
 from raymiml.core.errors import InputError
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.coasl import CoASL
-from raymiml.estimators.imimlc import IMIMLC
+from raymiml.estimators.base import Estimator, as_estimator
+from raymiml.estimators.coasl import CoASLSpec
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.imimlc import IMIMLCSpec
+from raymiml.estimators.spec import MethodSpec
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME, read_model
 
-METHODS: dict[str, type[Estimator]] = {"imimlc": IMIMLC, "coasl": CoASL}
+METHODS: dict[str, type[MethodSpec]] = {spec.name: spec for spec in (IMIMLCSpec, CoASLSpec)}
 
 
 def load_model(path: PathLike) -> Estimator:
-    """Open a model file, or the one in a run directory. Nothing is unpickled or downloaded."""
+    """Open a saved model. Nothing is unpickled or downloaded.
+
+    Parameters
+    ----------
+    path : str or path
+        A model file, or a run directory that holds one. Either may be at a URI.
+
+    Returns
+    -------
+    IMIMLC or CoASL
+        The fitted estimator.
+
+    Examples
+    --------
+    >>> from raymiml import IMIMLC, load_model, read_dataset
+    >>> IMIMLC("paper").fit(read_dataset("demo:bags")[:200]).save("digits.safetensors")
+    >>> load_model("digits.safetensors").label_names_[:3]
+    ['zero', 'one', 'two']
+    """
     source = Location.of(path)
     if source.is_dir():
         if not (source / FILE_NAME).is_file():
@@ -22,7 +42,8 @@ def load_model(path: PathLike) -> Estimator:
         source /= FILE_NAME
     header, arrays = read_model(source)
     try:
-        return METHODS[header["method"]]._from_file(header, arrays)
+        spec = METHODS[header["method"]]
+        return as_estimator(FittedModel.from_file(header, arrays, spec.predictor), spec.estimator)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{source}: this raymiml cannot rebuild the model, which version "

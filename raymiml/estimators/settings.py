@@ -11,6 +11,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, Validation
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 
+# The parameters that say how a fit runs. A job file sets them outside its `model` section.
+RUN_PARAMETERS = ("random_state", "resources")
+
+Settings = dict[str, Any]
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
@@ -38,12 +42,14 @@ def _adapter(owner: type, name: str) -> TypeAdapter[Any]:
     return TypeAdapter(_annotations(owner)[name], config=_CONFIG)
 
 
-def defaults(owner: type) -> dict[str, Any]:
-    parameters = inspect.signature(owner).parameters.values()
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
+def default_settings(estimator: type) -> Settings:
+    """Read an estimator's settings and their defaults from its signature."""
+    parameters = inspect.signature(estimator).parameters.values()
+    return {p.name: p.default for p in parameters if p.name not in RUN_PARAMETERS}
 
 
 def refuse_unknown(keys: Any, known: Any, prefix: str) -> None:
+    """Refuse the first key that is not known, and suggest the nearest that is."""
     for key in keys:
         if key not in known:
             raise InputError(
@@ -51,21 +57,21 @@ def refuse_unknown(keys: Any, known: Any, prefix: str) -> None:
             )
 
 
-def checked(owner: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`values` converted to the types that `owner` takes, so the text "1e-4" becomes a number."""
+def check_settings(owner: type, values: Mapping[str, Any], prefix: str = "") -> Settings:
+    """Convert `values` to the types that the class `owner` takes, so "1e-4" becomes a number."""
     refuse_unknown(values, _annotations(owner), prefix)
     converted = {}
     for name, value in values.items():
         try:
             converted[name] = _adapter(owner, name).validate_python(value)
         except ValidationError as error:
-            needs = dict.fromkeys(
+            requirements = dict.fromkeys(
                 "a mapping with one key"
                 if problem["type"] in ("too_long", "too_short")
                 else problem["msg"].removeprefix("Input should be ").partition(", unable")[0]
                 for problem in error.errors()
             )
             raise InputError(
-                f"{prefix}{name} is {value!r:.80}. It must be {' or '.join(needs)}."
+                f"{prefix}{name} is {value!r:.80}. It must be {' or '.join(requirements)}."
             ) from None
     return converted

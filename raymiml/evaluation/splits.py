@@ -1,4 +1,4 @@
-"""Splits that give each part its share of every label, and never cut a group."""
+"""Stratified splits, which give each part its share of every label, and never cut a group."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,9 +8,12 @@ from scipy import sparse
 
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted
+from raymiml.data.dataset import LabeledData
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8
+# With fewer groups than this, a bootstrap draws samples.
+MIN_BOOTSTRAP_GROUPS = 10
 
 
 def stratified_split(
@@ -19,7 +22,7 @@ def stratified_split(
     rng: np.random.Generator,
     groups: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """The part of each sample, as an index into `shares`. No part with a share is left empty.
+    """Assign each sample to a part, as an index into `shares`. None with a share stays empty.
 
     A unit is a group, or a sample when there are none. Units are placed one by one, those with
     rare labels first, where they add least to the chi-square distance between the counts that
@@ -38,15 +41,15 @@ def stratified_split(
     membership = sparse.csr_array((np.ones(len(Y)), (unit_of, np.arange(len(Y)))))
     counts = (membership @ sparse.csr_array(Y == 1, dtype=float)).tocsr()
     n_attempts = 1 if len(sizes) == len(Y) or len(sizes) > 2000 else _GROUP_ATTEMPTS
-    attempts = [_place(counts, sizes, share, rng) for _ in range(n_attempts)]
+    attempts = [_assign_greedily(counts, sizes, share, rng) for _ in range(n_attempts)]
     part_of_unit, _ = min(attempts, key=lambda attempt: attempt[1])
     return np.asarray(wanted[part_of_unit][unit_of])
 
 
-def _place(
+def _assign_greedily(
     counts: sparse.csr_array, sizes: np.ndarray, share: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """One greedy placing of all units, and its distance from perfect balance."""
+    """Assign all units greedily, and measure the result's distance from perfect balance."""
     totals = np.maximum(counts.sum(axis=0), 1)
     units = [slice(*ends) for ends in zip(counts.indptr[:-1], counts.indptr[1:], strict=True)]
     # The greatest share of any one label, or of all samples, that a unit carries.
@@ -56,7 +59,7 @@ def _place(
         weight *= rng.uniform(0.5, 1.5, len(sizes))
     order = np.lexsort((rng.random(len(sizes)), -weight))
 
-    have = np.zeros((len(share), len(totals)))
+    label_counts = np.zeros((len(share), len(totals)))
     filled = np.zeros(len(share))
     room = share * sizes.sum()
     # Size counts as much as all labels together, or rare labels would overfill the largest part.
@@ -65,26 +68,31 @@ def _place(
     for n_left, unit in zip(range(len(order), 0, -1), order, strict=True):
         labels, added = counts.indices[units[unit]], counts.data[units[unit]]
         size = sizes[unit]
-        cost = (2 * have[:, labels] + added) @ (added / totals[labels])
+        cost = (2 * label_counts[:, labels] + added) @ (added / totals[labels])
         cost = (cost + size_weight * size * (2 * filled + size)) / share
         allowed = filled == 0 if n_left <= (filled == 0).sum() else filled + size / 2 <= room
         if allowed.any():
             cost[~allowed] = np.inf
         best = np.flatnonzero(cost <= cost.min() * (1 + 1e-12))
         parts[unit] = part = best[rng.integers(len(best))]
-        have[part, labels] += added
+        label_counts[part, labels] += added
         filled[part] += size
-    distance = ((have**2 / totals).sum(axis=1) + size_weight * filled**2) @ (1 / share)
+    distance = ((label_counts**2 / totals).sum(axis=1) + size_weight * filled**2) @ (1 / share)
     return parts, float(distance)
 
 
 def stratified_folds(
     Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
 ) -> np.ndarray:
-    """Each sample's fold. There are fewer if there are fewer groups, and -1 for a lone sample."""
+    """Assign each sample to a fold. Fewer groups give fewer folds, and a lone sample gets -1."""
     if groups is not None and len(set(groups)) == 1 < len(Y):
         message = "All samples are in one group, so folds have to cut it, and may flatter a model."
         warnings.warn(message, DataWarning, stacklevel=2)
         groups = None
     n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
     return stratified_split(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)
+
+
+def bootstrap_units(data: LabeledData) -> list[str]:
+    """Name what a bootstrap draws whole: the groups if there are enough, or else the ids."""
+    return list(data.groups if len(set(data.groups or ())) >= MIN_BOOTSTRAP_GROUPS else data.ids)

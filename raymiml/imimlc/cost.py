@@ -25,7 +25,7 @@ class ProblemSize(NamedTuple):
     n_columns: int
 
 
-def svm_seconds(Y: np.ndarray, k: int, d: int) -> float:
+def estimate_svm_seconds(Y: np.ndarray, k: int, d: int) -> float:
     """Estimate the one-core time of the k*d base SVMs and the L threshold SVMs."""
     n_bags, n_labels = Y.shape
     present = Y == 1
@@ -34,14 +34,14 @@ def svm_seconds(Y: np.ndarray, k: int, d: int) -> float:
     return float((k * d + n_labels) * _SECONDS_PER_FIT + n_entries * _SECONDS_PER_KERNEL_ENTRY)
 
 
-def auto_seconds(Y: np.ndarray, n_instances: int) -> float:
+def estimate_auto_seconds(Y: np.ndarray, n_instances: int) -> float:
     """Estimate the time that a fold of `recipe="auto"` adds: instance models and 2L more SVMs."""
     n_bags, n_labels = Y.shape
     svms = 2 * n_labels * (_SECONDS_PER_FIT + n_bags**2 * _SECONDS_PER_KERNEL_ENTRY)
     return float(svms + n_instances * (n_labels + 20) * _SECONDS_PER_INSTANCE_AND_LABEL)
 
 
-def fit_bytes(shape: ProblemSize, recipe: str, rank: int | None) -> float:
+def estimate_bytes(shape: ProblemSize, recipe: str, rank: int | None) -> float:
     """Estimate the driver's peak memory, with one copy in Ray's object store.
 
     `rank` is None on the exact path.
@@ -61,7 +61,7 @@ def resolve_rank(shape: ProblemSize, recipe: str, rank: int | str) -> int | None
 
     The memory budget is fixed, so that most machines choose alike.
     """
-    exact_fits = fit_bytes(shape, recipe, None) <= min(_MAX_EXACT_BYTES, machine_bytes() / 2)
+    exact_fits = estimate_bytes(shape, recipe, None) <= min(_MAX_EXACT_BYTES, machine_bytes() / 2)
     if rank == "exact" or (rank == "auto" and exact_fits):
         return None
     return min(shape.n_bags, rank if isinstance(rank, int) else DEFAULT_RANK)

@@ -6,7 +6,7 @@ from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.svm import neg_sq_distances
 
 _MAX_ITER = 100
-_SPAN = 2048
+_INSTANCES_PER_BATCH = 2048
 
 
 def hausdorff(first: Bags, second: Bags) -> np.ndarray:
@@ -14,8 +14,8 @@ def hausdorff(first: Bags, second: Bags) -> np.ndarray:
 
     That is the farthest that an instance of either is from the other bag.
     """
-    lefts = [RaggedBags.of(first[rows]) for rows in bag_batches(first, _SPAN)]
-    rights = [RaggedBags.of(second[rows]) for rows in bag_batches(second, _SPAN)]
+    lefts = [RaggedBags.of(first[rows]) for rows in bag_batches(first, _INSTANCES_PER_BATCH)]
+    rights = [RaggedBags.of(second[rows]) for rows in bag_batches(second, _INSTANCES_PER_BATCH)]
     return np.block([[_hausdorff_block(left, right) for right in rights] for left in lefts])
 
 

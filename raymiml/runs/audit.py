@@ -1,4 +1,4 @@
-"""Rank a data set's entries by how likely they are wrong, with models that did not see them."""
+"""`raymiml audit`: rank entries by how likely they are wrong, with models that did not see them."""
 
 import logging
 from collections.abc import Iterable
@@ -12,13 +12,14 @@ from raymiml.config.job import Job
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import Predictions
 from raymiml.evaluation.splits import stratified_folds
 from raymiml.labels.noise_rates import error_probabilities, top_suspects
-from raymiml.runs.cross_validation import CVSplit, Fits
-from raymiml.runs.data_splits import units_of
+from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.data_splits import split_groups
 from raymiml.runs.report.write import report_audit
-from raymiml.runs.run import Outcome, Run
-from raymiml.runs.scoring import Outputs, Scored
+from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import PathLike
 from raymiml.storage.tables import write_table
 
@@ -26,38 +27,36 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_FOLDS = 5
 # suspects.csv lists this many entries at least, and more if the labels given are more.
-_MIN_LISTED = 1000
+_MIN_SUSPECTS = 1000
 
 
-def audit(job: Job, output: PathLike, resume: bool = False) -> Outcome:
-    split = replace(job.split, validation=0, test=0, n_folds=job.split.n_folds or _DEFAULT_FOLDS)
+def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
+    n_folds = job.split.n_folds or _DEFAULT_FOLDS
+    split = replace(job.split, validation=0, test=0, n_folds=n_folds)
     run = Run.open(replace(job.for_task("audit"), split=split), output, resume)
-    run.prefer_frozen()
-    if not run.directory.is_done(run.job, run.parts):
-        data = concatenate(list(run.parts.present().values()))
-        rounds = _rounds(run.parts.train, len(data), split.n_folds or 0, job.seed)
-        seconds = len(rounds) * run.model._fit_seconds(run.parts.train, False)
-        with run.connected(worth_starting(seconds)), run.directory.running(run.job, run.parts):
-            fits = Fits([run.model], rounds, run.directory.scratch)
-            fits.run(data, run.model.resources, "Folds")
-            outputs = _merged(rounds, fits.outputs(), data.Y.shape)
-            doubt = error_probabilities(outputs.logits, data.Y)
-            _write_suspects(run, data, doubt)
-            noise, scored = _noise_by_label(data, doubt), _by_part(run, outputs)
+    run.use_defaults_for_many_fits()
+    if not run.is_done():
+        spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
+        folds = _make_folds(run.splits.train, len(data), n_folds, job.seed)
+        gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
+        with run.connect([spec], gains) as context, run.directory.running(run.job, run.splits):
+            [files] = cross_validate([spec], data, folds, context, "Folds")
+            predictions = _average(folds, map(read_predictions, files), data.Y.shape)
+            p_wrong = error_probabilities(predictions.logits, data.Y)
+            _write_suspects(run, data, p_wrong)
+            noise, scored = _count_errors(data, p_wrong), _evaluate_splits(run, predictions)
             run.directory.write_json("noise.json", noise)
-            run.write_scores({name: each.assessment for name, each in scored.items()})
-            report_audit(run, scored["out_of_fold"], data, doubt, noise)
-    return run.outcome()
+            run.write_metrics(scored)
+            report_audit(run, scored["out_of_fold"], data, p_wrong, noise)
+    return run.read_metrics()
 
 
-def _rounds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:
-    """Every round also scores the files that were given for validation and test."""
-    folds = stratified_folds(train.Y, n_folds, np.random.default_rng(seed), units_of(train))
-    labelled = np.unique(folds[(train.Y == 1).any(axis=1)])
-    if len(labelled) < 2:
-        raise InputError(
-            f"{train.origin.source}: too few samples have a label to check any by the rest."
-        )
+def _make_folds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:
+    """Fold the training file. Every fold also predicts the validation and test files."""
+    folds = stratified_folds(train.Y, n_folds, np.random.default_rng(seed), split_groups(train))
+    if len(np.unique(folds[(train.Y == 1).any(axis=1)])) < 2:
+        source = train.origin.source
+        raise InputError(f"{source}: too few samples have a label to check any by the rest.")
     rows, others = np.split(np.arange(n_samples), [len(train)])
     return [
         CVSplit(rows[folds != n], rows[:0], np.append(rows[folds == n], others), seed)
@@ -65,32 +64,32 @@ def _rounds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list
     ]
 
 
-def _merged(rounds: list[CVSplit], results: Iterable[Outputs], shape: tuple[int, ...]) -> Outputs:
-    sums, n_models = np.zeros((3, *shape)), np.zeros((shape[0], 1))
-    for each, outputs in zip(rounds, results, strict=True):
-        sums[:, each.held] += np.array(outputs)
-        n_models[each.held] += 1
-    scores, logits, predicted = sums / n_models
-    return Outputs(scores, logits, predicted >= 0.5)
+def _average(
+    folds: list[CVSplit], by_fold: Iterable[Predictions], shape: tuple[int, ...]
+) -> Predictions:
+    """Average, for each sample, the predictions of the folds that left it out."""
+    sums, n_models = np.zeros((len(Predictions._fields), *shape)), np.zeros((shape[0], 1))
+    for fold, predictions in zip(folds, by_fold, strict=True):
+        sums[:, fold.test] += np.array(predictions)
+        n_models[fold.test] += 1
+    means = Predictions(*sums / n_models)
+    return means._replace(labels=means.labels >= 0.5)
 
 
-def _write_suspects(run: Run, data: LabeledData, doubt: np.ndarray) -> None:
-    rows, labels = top_suspects(doubt, data.Y, max(_MIN_LISTED, 2 * int((data.Y == 1).sum())))
-    given, ids = data.Y[rows, labels].astype(int), run.parts.table()["id"]
+def _write_suspects(run: Run, data: LabeledData, p_wrong: np.ndarray) -> None:
+    rows, labels = top_suspects(p_wrong, data.Y, max(_MIN_SUSPECTS, 2 * int((data.Y == 1).sum())))
+    given, ids = data.Y[rows, labels].astype(int), run.splits.to_table()["id"]
     columns = {"id": ids.take(rows), "label": pa.array(data.label_names).take(labels)}
-    columns |= {"given": given, "suggested": 1 - given, "score": doubt[rows, labels].round(6)}
+    columns |= {"given": given, "suggested": 1 - given, "score": p_wrong[rows, labels].round(6)}
     write_table(run.directory / "suspects.csv", pa.table(columns))
 
 
-def _noise_by_label(data: LabeledData, doubt: np.ndarray) -> dict[str, dict[str, float]]:
+def _count_errors(data: LabeledData, p_wrong: np.ndarray) -> dict[str, dict[str, float]]:
+    """Estimate each label's false and missing entries, for noise.json, and log their totals."""
     n_given = (data.Y == 1).sum(axis=0)
-    n_false, n_missing = (np.where(mark == data.Y, doubt, 0).sum(axis=0) for mark in (1, 0))
-    log.info(
-        "Of %s given, about %d are false, and about %d more are missing.",
-        counted(n_given.sum(), "label"),
-        round(n_false.sum()),
-        round(n_missing.sum()),
-    )
+    n_false, n_missing = (np.where(mark == data.Y, p_wrong, 0).sum(axis=0) for mark in (1, 0))
+    totals = counted(n_given.sum(), "label"), round(n_false.sum()), round(n_missing.sum())
+    log.info("Of %s given, about %d are false, and about %d more are missing.", *totals)
     columns = (counts.round(1).tolist() for counts in (n_given, n_false, n_missing))
     return {
         name: dict(zip(("n_given", "n_false", "n_missing"), row, strict=True))
@@ -98,9 +97,11 @@ def _noise_by_label(data: LabeledData, doubt: np.ndarray) -> dict[str, dict[str,
     }
 
 
-def _by_part(run: Run, outputs: Outputs) -> dict[str, Scored]:
+def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation]:
     start, scored = 0, {}
-    for name, part in run.parts.present().items():
-        own, start = slice(start, start + len(part)), start + len(part)
-        scored["out_of_fold" if name == "train" else name] = Scored(part, outputs.taken(own))
+    for name, part in run.splits.by_name().items():
+        rows, start = slice(start, start + len(part)), start + len(part)
+        scored["out_of_fold" if name == "train" else name] = Evaluation(
+            part, predictions.take(rows)
+        )
     return scored

@@ -1,97 +1,107 @@
-"""Many fits on subsets of one data set, each scored on samples that it did not see."""
+"""Fit models on several splits of one data set, and predict the samples that each leaves out."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from raymiml.cluster.resources import Resources
-from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import silenced, stage
 from raymiml.data.dataset import LabeledData
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.baselines import Rival
-from raymiml.runs.scoring import Outputs
+from raymiml.estimators.baselines import Baseline
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import Predictions
+from raymiml.estimators.spec import MethodSpec
 from raymiml.storage.location import Location
 
-Learner = Estimator | Rival
+Candidate = MethodSpec | Baseline
+
+_KEYS = ("scores", "logits", "predicted")
 
 
 class CVSplit(NamedTuple):
-    """Row numbers to fit on, to make choices on and to score, and the model's seed."""
+    """The rows to train on, to validate on and to predict, and the seed of that fit."""
 
     train: np.ndarray
     validation: np.ndarray
-    held: np.ndarray
+    test: np.ndarray
     seed: int
 
 
-class Fits:
-    """Every model in every round. `folder` keeps the outputs, so a resumed run goes on."""
+class _FitInputs(NamedTuple):
+    """A candidate, the data as it takes it, and the context of each of its fits."""
 
-    def __init__(
-        self, models: Sequence[Learner], rounds: Sequence[CVSplit], folder: Location
-    ) -> None:
-        self._models, self._rounds, self._folder = models, rounds, folder
-
-    def run(self, data: LabeledData, resources: Resources | None, title: str) -> None:
-        """On Ray, light fits run side by side. One that trains a backbone gets all the workers."""
-        prepared = list(_prepared(self._models, data, resources))
-        pairs = [(m, r) for r in range(len(self._rounds)) for m in range(len(self._models))]
-        missing = [pair for pair in pairs if not self._file(*pair).is_file()]
-        heavy = [pair for pair in missing if getattr(prepared[pair[0]][0], "resources", None)]
-        light = [pair for pair in missing if pair not in heavy]
-        with stage(title, total=len(pairs)) as progress:
-            progress.advance(len(pairs) - len(missing))
-            for executor, todo in ((_side_by_side(resources), light), (SerialExecutor(), heavy)):
-                items = [(model, self._rounds[number]) for model, number in todo]
-                results = progress.track(executor.map(_fit, prepared, items)) if todo else ()
-                for pair, outputs in zip(todo, results, strict=True):
-                    arrays = {k: np.ascontiguousarray(a) for k, a in outputs._asdict().items()}
-                    self._file(*pair).write(safetensors.numpy.save(arrays))
-
-    def outputs(self, model: int = 0) -> Iterator[Outputs]:
-        for number in range(len(self._rounds)):
-            yield Outputs(**safetensors.numpy.load(self._file(model, number).read_bytes()))
-
-    def _file(self, model: int, number: int) -> Location:
-        return self._folder / f"model{model}-round{number}.safetensors"
+    candidate: Candidate
+    data: LabeledData
+    context: FitContext
 
 
-def _side_by_side(resources: Resources | None) -> Executor:
-    if resources is None:
-        return SerialExecutor()
-    from raymiml.cluster.executor import RayExecutor
+def cross_validate(
+    candidates: Sequence[Candidate],
+    data: LabeledData,
+    splits: Sequence[CVSplit],
+    context: FitContext,
+    stage_name: str,
+) -> list[list[Location]]:
+    """Fit every candidate on every split, and give the files of their predictions.
 
-    return RayExecutor(replace(resources, gpus_per_worker=0))
+    The files are in the context's checkpoint folder, and one that is there is not made again. On
+    Ray, light fits run side by side, and one that needs all workers gets them in turn.
+    """
+    folder = context.checkpoint_dir
+    assert folder
+    inputs = list(_prepare(candidates, data, context))
+    files = [
+        [folder / f"model{c}-round{s}.safetensors" for s in range(len(splits))]
+        for c in range(len(candidates))
+    ]
+    pairs = [(c, s) for s in range(len(splits)) for c in range(len(candidates))]
+    missing = [(c, s) for c, s in pairs if not files[c][s].is_file()]
+    heavy = [(c, s) for c, s in missing if inputs[c].context.resources]
+    light = [pair for pair in missing if pair not in heavy]
+    with stage(stage_name, total=len(pairs)) as progress:
+        progress.advance(len(pairs) - len(missing))
+        for executor, todo in ((context.executor, light), (SerialExecutor(), heavy)):
+            items = [(c, splits[s]) for c, s in todo]
+            results = progress.track(executor.map(_fit_and_predict, inputs, items)) if todo else ()
+            for (c, s), predictions in zip(todo, results, strict=True):
+                arrays = zip(_KEYS, map(np.ascontiguousarray, predictions), strict=True)
+                files[c][s].write(safetensors.numpy.save(dict(arrays)))
+    return files
 
 
-def _prepared(
-    models: Sequence[Learner], data: LabeledData, resources: Resources | None
-) -> Iterator[tuple[Learner, LabeledData]]:
-    """Each model with the data as it takes it. Models on one frozen backbone share its features."""
-    simplified: dict[object, LabeledData] = {}
-    for model in map(copy, models):
-        if isinstance(model, Rival):
-            yield model, data
+def read_predictions(file: Location) -> Predictions:
+    arrays = safetensors.numpy.load(file.read_bytes())
+    return Predictions(*(arrays[key] for key in _KEYS))
+
+
+def _prepare(
+    candidates: Sequence[Candidate], data: LabeledData, context: FitContext
+) -> Iterator[_FitInputs]:
+    """Encode the data for each candidate. Those on one frozen backbone share its features."""
+    encoded: dict[object, LabeledData] = {}
+    for candidate in candidates:
+        if isinstance(candidate, Baseline):
+            yield _FitInputs(candidate, data, FitContext())
             continue
-        model.resources = resources
-        key = tuple(getattr(model, name) for name in model._shared_by)
-        if key not in simplified:
-            simplified[key] = model._simplified(data)
-        if not model._needs_the_cluster(simplified[key]):
-            model.resources = None
-        yield model, simplified[key]
+        if (key := candidate.feature_key) not in encoded:
+            encoded[key] = candidate.encode(data, context)
+        resources = context.resources if candidate.needs_all_workers(encoded[key]) else None
+        yield _FitInputs(candidate, encoded[key], FitContext(resources))
 
 
-def _fit(prepared: list[tuple[Learner, LabeledData]], item: tuple[int, CVSplit]) -> Outputs:
-    (model, data), each = prepared[item[0]], item[1]
-    model = copy(model)
-    model.random_state = each.seed
-    validation = data[each.validation] if len(each.validation) else None
-    with silenced() as context:
-        context.run(model.fit, data[each.train], validation=validation)
-        return context.run(Outputs.of, model, data[each.held])
+def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Predictions:
+    (candidate, data, context), split = inputs[item[0]], item[1]
+    candidate = replace(candidate, random_state=split.seed)
+    train, test = data[split.train], data[split.test]
+    validation = data[split.validation] if len(split.validation) else None
+
+    def fit_and_predict() -> Predictions:
+        if isinstance(candidate, Baseline):
+            return candidate.fit(train, validation).predict(test)
+        return candidate.fit(train, validation, context).predict(test, context)
+
+    with silenced() as no_listeners:
+        return no_listeners.run(fit_and_predict)

@@ -6,7 +6,7 @@ from raymiml.cluster.connection import connect
 from raymiml.config.job import load_job
 from raymiml.data.readers.digits import write_digit_pictures
 from raymiml.runs.directory import RunDirectory
-from raymiml.runs.run import Outcome
+from raymiml.runs.run import RunMetrics
 from raymiml.runs.train import train
 from raymiml.storage.location import Location
 
@@ -27,14 +27,14 @@ _PICTURES_JOB = {
 }
 
 
-def free_folder() -> str:
-    """A name in the working directory that no earlier demo has used."""
+def unused_folder() -> str:
+    """Find a name in the working directory that no earlier demo has used."""
     names = ("raymiml-demo" + (f"-{number}" if number > 1 else "") for number in count(1))
     return next(n for n in names if not (Location.of(n).is_dir() or Location.of(n).is_file()))
 
 
-def run_demo(output: str, ray: str) -> tuple[Outcome, Outcome]:
-    """The IMIMLC run is `output` itself. The Co-ASL run and its pictures are folders inside it."""
+def run_demo(output: str, ray: str) -> tuple[RunMetrics, RunMetrics]:
+    """Train IMIMLC into `output`, and Co-ASL into a folder inside it, beside its pictures."""
     directory = RunDirectory(output)
     directory.check_free(resume=False)
     with connect(ray, start_local=False) as on_ray:

@@ -1,4 +1,4 @@
-"""The run directory: who may write to it, and its files."""
+"""The run directory: its files, and the checks before a run writes to it or resumes."""
 
 import hashlib
 import json
@@ -33,6 +33,8 @@ _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm"
 
 
 class RunDirectory:
+    """The folder or URI of one run."""
+
     def __init__(self, path: PathLike) -> None:
         self.location = Location.of(path)
 
@@ -43,8 +45,8 @@ class RunDirectory:
     def scratch(self) -> Location:
         return self / "ray"
 
-    def record(self) -> dict[str, Any] | None:
-        """The content of run.json, if this is a run directory."""
+    def read_record(self) -> dict[str, Any] | None:
+        """Read run.json, if this is a run directory."""
         if not (self / "run.json").is_file():
             return None
         record = self.read_json("run.json")
@@ -72,18 +74,18 @@ class RunDirectory:
                 "add --resume to continue it."
             )
 
-    def is_done(self, job: Job, parts: DataSplits) -> bool:
-        """Whether this same job has already finished here. Another job or other data is refused."""
-        record = self.record()
+    def is_done(self, job: Job, splits: DataSplits) -> bool:
+        """Tell whether this job has finished here. Another job or other data is refused."""
+        record = self.read_record()
         if record is None:
             return False
-        if record.get("data_fingerprint") != parts.fingerprints:
+        if record.get("data_fingerprint") != splits.fingerprints:
             raise InputError(
                 f"{self.location}: the data has changed since this run began, or is read with "
                 "other --labels, --features, --id or --group, so it cannot be resumed. Name a new "
                 f"folder, or resume with --job {self / 'job.yaml'}."
             )
-        before, now = record.get("settings", {}), _settings(job)
+        before, now = record.get("settings", {}), _result_settings(job)
         if changed := [key for key in before if before[key] != now.get(key)]:
             changes = listing(f"{key} was {before[key]} and is {now.get(key)}" for key in changed)
             raise InputError(
@@ -97,14 +99,14 @@ class RunDirectory:
         return is_done
 
     @contextmanager
-    def running(self, job: Job, parts: DataSplits) -> Iterator[None]:
+    def running(self, job: Job, splits: DataSplits) -> Iterator[None]:
         """Keep run.json and history.jsonl true while the block does the work."""
         record = {
             "layout_version": LAYOUT_VERSION,
             "status": "running",
             "versions": _versions(),
-            "data_fingerprint": parts.fingerprints,
-            "settings": _settings(job),
+            "data_fingerprint": splits.fingerprints,
+            "settings": _result_settings(job),
         }
         self.write_json("run.json", record)
         lines: list[str] = []
@@ -117,7 +119,7 @@ class RunDirectory:
 
         try:
             self.write_job("job.yaml", job)
-            write_table(self / "split.parquet", parts.table())
+            write_table(self / "split.parquet", splits.to_table())
             with progress.listening(add_history):
                 yield
         except BaseException as error:
@@ -143,8 +145,8 @@ class RunDirectory:
             raise InputError(f"{self / name}: this file is damaged ({error}).") from error
 
 
-def _settings(job: Job) -> dict[str, Any]:
-    """The keys that decide the result, flat. Where data lies and where work runs do not."""
+def _result_settings(job: Job) -> dict[str, Any]:
+    """Flatten the keys that decide the result. Where data lies and where work runs do not."""
     content = asdict(job)
     flat = {"task": job.task, "seed": job.seed} | {
         f"data.{k}": content["data"][k] for k in ("min_labels", "subsample")

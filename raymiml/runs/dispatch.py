@@ -1,4 +1,4 @@
-"""`run`: do what a job says."""
+"""`run`: do the task that a job names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,18 +11,37 @@ from raymiml.runs.train import train
 from raymiml.runs.tuning.tune import tune
 from raymiml.storage.location import PathLike
 
+_TASKS = {"train": train, "tune": tune, "compare": compare, "audit": audit}
+
 
 def run(
     job: PathLike | Mapping[str, Any], output: PathLike, resume: bool = False
 ) -> dict[str, metrics.Scores]:
-    """Run a job file or mapping into the run directory `output`, and return its metrics.json.
+    """Run a job into a run directory, as the command line does.
 
-    The job's `task` says what to do. Without one, a `search` section makes it a sweep, and a
-    `compare` section a comparison.
+    Parameters
+    ----------
+    job : path or mapping
+        A YAML job file, or its content. Its `task` says what to do. Without one, a `search`
+        section makes it a sweep, a `compare` section a comparison, and otherwise it trains.
+    output : str or path
+        A new folder or URI for the run.
+    resume : bool, default=False
+        Continue the run that is already in `output`.
+
+    Returns
+    -------
+    dict
+        The content of the run's metrics.json: for each held-out split, each metric by its name.
+
+    Examples
+    --------
+    >>> from raymiml import run
+    >>> data = {"train": "demo:bags", "subsample": 0.2}
+    >>> scores = run({"data": data, "model": {"recipe": "paper"}, "ray": "off"}, "first-run")
+    >>> list(scores)
+    ['validation', 'test']
     """
     loaded = load_job(job)
-    tasks = {"train": train, "tune": tune, "compare": compare, "audit": audit}
-    task = tasks[
-        loaded.task or ("tune" if loaded.search else "compare" if loaded.compare else "train")
-    ]
-    return task(loaded, output, resume).scores
+    task = loaded.task or ("tune" if loaded.search else "compare" if loaded.compare else "train")
+    return _TASKS[task](loaded, output, resume).model

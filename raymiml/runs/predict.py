@@ -1,4 +1,4 @@
-"""Use a saved model on a file: `raymiml evaluate` and `raymiml predict`."""
+"""`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
 
 import logging
 import warnings
@@ -13,17 +13,14 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.progress import silenced, stage
+from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
-from raymiml.data.readers.streaming import (
-    ScatteredError,
-    read_lazily,
-    read_samples,
-    whole_in_pieces,
-    without_spare_rows,
-)
+from raymiml.data.readers import streaming
 from raymiml.data.readers.tables.number_cells import UnclearMarkError
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.evaluation import Assessment, assess
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.prediction_tables import prediction_tables
@@ -33,18 +30,20 @@ from raymiml.storage.tables import check_table_name, table_writer
 log = logging.getLogger(__name__)
 
 
-def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Assessment:
-    model = load_model(model_path)
-    data = _read(data_path, reader, model)
-    assessment = assess(model, data)
+def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evaluation:
+    model = fitted_model(load_model(model_path))
+    data = reader.read(data_path, model.reader_options, model.schema)
+    if data.kind == model.schema.kind:
+        require_loadable([data])
+    evaluation = Evaluation.of(model, data, FitContext())
     _warn_if_trained_on(model_path, data)
-    return assessment
+    return evaluation
 
 
 def predict_file(
     model_path: str, data_path: str, reader: DataSection, output: str, explain: bool, ray: str
 ) -> tuple[int, list[Location]]:
-    """The number of samples, and the files that were written."""
+    """Write a model's predictions for a file, and give the number of samples and the new files."""
     targets = [Location.of(output)]
     check_table_name(targets[0])
     refuse_temporary(targets[0])
@@ -54,42 +53,43 @@ def predict_file(
     for target in targets:
         if target.is_same(Location.of(data_path)):
             raise InputError(f"{target}: this is the data itself. Name another file to write.")
-    model = load_model(model_path)
+    model = fitted_model(load_model(model_path))
     if explain:
-        model._require_instances()
+        model.require_explanations()
     with connect(ray, start_local=False, quiet=True) as on_ray:
-        read = partial(reader.read, data_path, model._reading, model._schema)
+        read = partial(reader.read, data_path, model.reader_options, model.schema)
         try:
-            return _write(model, read(read_lazily), targets, on_ray), targets
-        except (ScatteredError, UnclearMarkError):
+            return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
+        except (streaming.ScatteredError, UnclearMarkError):
             log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
-            return _write(model, read(read_samples), targets, on_ray), targets
+            return _write_predictions(model, read(streaming.read_samples), targets, on_ray), targets
 
 
-def _write(
-    model: Estimator,
+def _write_predictions(
+    model: FittedModel,
     data: LabeledData | Iterator[LabeledData],
     targets: list[Location],
     on_ray: bool,
 ) -> int:
+    """Predict a chunk at a time, here or through Ray Data, and count the samples."""
     resources, total = Resources(None), None
     if isinstance(data, LabeledData):
-        if data.kind == model._schema.kind == "pictures":
+        if data.kind == model.schema.kind and (kind := kind_of(data)).is_stored:
             require_loadable([data])
             if on_ray:
                 from raymiml.cluster import capacity, shared_files
 
                 resources = capacity.with_gpu(resources)
-                shared_files.require_shared(kind_of(data).for_workers(data.X), resources)
+                shared_files.require_shared(kind.for_workers(data.X), resources)
         total = len(data)
-        data = whole_in_pieces(data)
-    pieces = (without_spare_rows(model._samples(piece)) for piece in data)
+        data = streaming.whole_in_pieces(data)
+    chunks = (streaming.without_spare_rows(align_features(chunk, model.schema)) for chunk in data)
     shared = model, len(targets) > 1
-    results: Iterator[list[pa.Table]] = (_predicted(shared, piece) for piece in pieces)
+    results: Iterator[list[pa.Table]] = (_predict_chunk(shared, chunk) for chunk in chunks)
     if on_ray:
         from raymiml.cluster.stream import stream_on_ray
 
-        results = stream_on_ray(_predicted, shared, pieces, resources)
+        results = stream_on_ray(_predict_chunk, shared, chunks, resources)
     with stage("Predictions", total=total) as progress, ExitStack() as files:
         writers = [files.enter_context(table_writer(target)) for target in targets]
         for tables in results:
@@ -99,27 +99,19 @@ def _write(
     return progress.done
 
 
-def _predicted(shared: tuple[Estimator, bool], piece: LabeledData) -> list[pa.Table]:
-    with silenced() as context:
-        return context.run(prediction_tables, shared[0], piece, shared[1])
-
-
-def _read(path: str, reader: DataSection, model: Estimator) -> LabeledData:
-    data: LabeledData = reader.read(path, model._reading, model._schema)
-    if data.kind == model._schema.kind == "pictures":
-        require_loadable([data])
-    return data
+def _predict_chunk(shared: tuple[FittedModel, bool], chunk: LabeledData) -> list[pa.Table]:
+    with silenced() as no_listeners:
+        return no_listeners.run(prediction_tables, shared[0], chunk, shared[1])
 
 
 def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
     directory = RunDirectory(model_path)
-    record = directory.record() if directory.location.is_dir() else None
-    if record and record.get("data_fingerprint", {}).get("samples") == kind_of(data).fingerprint(
-        data.X
-    ):
+    record = directory.read_record() if directory.location.is_dir() else None
+    trained_on = record and record.get("data_fingerprint", {}).get("samples")
+    if trained_on and trained_on == kind_of(data).fingerprint(data.X):
         warnings.warn(
-            f"The model was trained on {data.origin.source}, so these scores flatter it. Its scores on "
-            f"held-out samples are in {directory / 'metrics.json'}.",
+            f"The model was trained on {data.origin.source}, so these scores flatter it. Its "
+            f"scores on held-out samples are in {directory / 'metrics.json'}.",
             DataWarning,
             stacklevel=2,
         )

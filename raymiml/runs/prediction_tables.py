@@ -1,49 +1,50 @@
-"""A model's outputs as tables: a row per sample, and a row per instance behind a label."""
+"""A model's predictions as tables: a row per sample, and a row per instance behind a label."""
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData
-from raymiml.estimators.base import Estimator
+from raymiml.estimators.fitted import FittedModel
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
-_NEAR_THE_TOP = 0.5
+_MIN_SHARE_OF_TOP = 0.5
 _TEXTS = pa.list_(pa.string())
 
 
-def prediction_tables(model: Estimator, data: LabeledData, explain: bool) -> list[pa.Table]:
-    """The predictions, and with `explain` the explanations too."""
-    scores, predicted = model._outputs(data)
-    names = model.label_names_
+def prediction_tables(model: FittedModel, data: LabeledData, explain: bool) -> list[pa.Table]:
+    """Make the table of predictions, and with `explain` that of their explanations too."""
+    predictions, names = model.predict(data), model.schema.label_names
+    predicted = predictions.labels
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
     columns = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}
     explained = []
     if explain:
-        keys, table = explanations(model, data, predicted)
+        keys, table = find_key_instances(model, data, predicted)
         columns["key_instances"] = pa.array(keys, _TEXTS)
         explained = [table]
-    probabilities = model._verdict.probabilities(scores).round(6)
+    probabilities = expit(predictions.logits).round(6)
     columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
     return [pa.table(columns), *explained]
 
 
-def explanations(
-    model: Estimator, data: LabeledData, predicted: np.ndarray
+def find_key_instances(
+    model: FittedModel, data: LabeledData, predicted: np.ndarray
 ) -> tuple[list[list[str]], pa.Table]:
-    """Each bag's top instance per predicted label, and the table of those and their runners-up."""
+    """Name each bag's top instance per predicted label, and tabulate those with the runners-up."""
     keys: list[list[str]] = [[] for _ in predicted]
     rows, file_rows = [], []
     for bag, scores in enumerate(model.explain(data)):
         for label in np.flatnonzero(predicted[bag]):
             own = scores[:, label]
             best = np.argsort(-own, kind="stable")[:_MAX_INSTANCES]
-            for rank, place in enumerate(best[own[best] >= _NEAR_THE_TOP * own.max()], start=1):
+            for rank, place in enumerate(best[own[best] >= _MIN_SHARE_OF_TOP * own.max()], start=1):
                 name = str(data.instance_ids[bag][place] if data.instance_ids else place + 1)
                 keys[bag] += [name] if rank == 1 else []
                 file_rows += [data.origin.rows[bag][place] - 1] if data.origin.rows else []
                 score = round(float(own[place]), 6)
-                rows.append((data.ids[bag], model.label_names_[label], rank, name, score))
+                rows.append((data.ids[bag], model.schema.label_names[label], rank, name, score))
     schema = pa.schema(
         {"id": "str", "label": "str", "rank": "int64", "instance": "str", "score": "float64"}
     )

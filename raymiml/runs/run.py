@@ -1,4 +1,4 @@
-"""What every kind of run does before and around its own work."""
+"""`Run`: what every task does before and around its own work."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,30 +7,33 @@ from typing import Any, NamedTuple
 
 from raymiml.cluster.connection import connect
 from raymiml.config.job import Job
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.evaluation import Assessment
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.directory import RunDirectory
 from raymiml.storage.location import PathLike
 
 
-class Outcome(NamedTuple):
-    """Metrics by part: the model's, and those of always naming the commonest labels."""
+class RunMetrics(NamedTuple):
+    """A run's metrics by split: the model's, and those of always naming the commonest labels."""
 
-    scores: dict[str, metrics.Scores]
+    model: dict[str, metrics.Scores]
     baseline: dict[str, metrics.Scores]
 
 
 @dataclass
 class Run:
-    """A job that has been accepted, with its data. `given` holds the model settings as asked."""
+    """A resolved job with its data and its directory.
+
+    given_settings: the model settings that the user set, before defaults were filled in.
+    """
 
     job: Job
-    given: Mapping[str, Any]
-    parts: DataSplits
+    given_settings: Mapping[str, Any]
+    splits: DataSplits
     directory: RunDirectory
-    model: Estimator
 
     @classmethod
     def open(
@@ -40,48 +43,43 @@ class Run:
         resume: bool,
         load: Callable[[Job], DataSplits] = load_splits,
     ) -> "Run":
+        """Read the job's data and make the quick checks. Nothing is written."""
         directory = RunDirectory(output)
         directory.check_free(resume)
-        parts = load(job)
-        resolved = job.resolved(parts.train.kind)
-        model = resolved.estimator()
-        model._reading = resolved.data.habits()
-        model._check_trainable(parts.train)
-        return cls(resolved, job.model, parts, directory, model)
+        splits = load(job)
+        run = cls(job.resolve(splits.train.kind), job.model, splits, directory)
+        run.job.spec.check_data(splits.train)
+        return run
 
-    def prefer_frozen(self) -> None:
-        """For a run of many fits: fine-tuning for each takes hours, a frozen backbone minutes."""
-        if self.parts.train.kind == "pictures" and "freeze_backbone" not in self.given:
-            self.job = replace(self.job, model=self.job.model | {"freeze_backbone": True})
-            self.model.set_params(freeze_backbone=True)
+    def use_defaults_for_many_fits(self) -> None:
+        """Apply the method's cheaper defaults, to the settings that the user has not set."""
+        cheaper = self.job.spec.for_many_fits(self.splits.train)
+        changes = {key: value for key, value in cheaper.items() if key not in self.given_settings}
+        self.job = replace(self.job, model=self.job.model | changes)
+
+    def is_done(self) -> bool:
+        return self.directory.is_done(self.job, self.splits)
 
     @contextmanager
-    def connected(self, gains_from_ray: bool, models: Sequence[Estimator] = ()) -> Iterator[bool]:
-        """The last checks, on the Ray that the job asks for. Nothing has been written yet.
-
-        models: all that are to be fitted, if there are more than the job's own.
-        """
-        models = models or [self.model]
-        parts, resources = list(self.parts.present().values()), self.job.resources
-        for model in {tuple(getattr(m, key) for key in m._shared_by): m for m in models}.values():
-            model._check_ready(parts)
+    def connect(self, specs: Sequence[MethodSpec], gains_from_ray: bool) -> Iterator[FitContext]:
+        """Connect to the Ray that the job asks for, and make the slow checks for these fits."""
+        parts, resources = list(self.splits.by_name().values()), self.job.resources
+        for spec in {spec.feature_key: spec for spec in specs}.values():
+            spec.check_files(parts)
         asks_for_ray = (resources.n_workers or 1) > 1 or resources.gpus_per_worker > 0
         with connect(self.job.ray, asks_for_ray or gains_from_ray) as on_ray:
-            for model in models:
-                if on_ray:
-                    model.resources = resources
-                    model._check_cluster(parts)
-                model._check_memory(self.parts.train)
-                model._is_ready = True
-            yield on_ray
+            context = FitContext(resources if on_ray else None, self.directory.scratch)
+            for spec in specs:
+                spec.check_resources(parts, context.resources)
+            yield context
 
-    def write_scores(self, by_part: Mapping[str, Assessment]) -> None:
-        self.directory.write_json("labels.json", {name: a.by_label for name, a in by_part.items()})
-        self.directory.write_json("metrics.json", {name: a.overall for name, a in by_part.items()})
+    def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:
+        self.directory.write_json("labels.json", {name: e.by_label for name, e in by_split.items()})
+        self.directory.write_json("metrics.json", {name: e.overall for name, e in by_split.items()})
 
-    def outcome(self) -> Outcome:
+    def read_metrics(self) -> RunMetrics:
         baseline = {
-            name: metrics.frequency_baseline(self.parts.train.Y, data.Y)
-            for name, data in self.parts.held_out().items()
+            name: metrics.frequency_baseline(self.splits.train.Y, data.Y)
+            for name, data in self.splits.held_out().items()
         }
-        return Outcome(self.directory.read_json("metrics.json"), baseline)
+        return RunMetrics(self.directory.read_json("metrics.json"), baseline)

@@ -1,6 +1,5 @@
-"""What `raymiml inspect` says of a data set."""
+"""`raymiml inspect`: summarise a data set, and warn of what would harm a model."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -8,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData
-from raymiml.data.pictures import find_unreadable
+from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
-MIN_TO_SCORE = 5
+MIN_SUPPORT = 5
 
 
 def summarise(data: LabeledData) -> dict[str, Any]:
-    sizes = [len(bag) for bag in data.X] if data.kind == "bags" else [1] * len(data)
+    sizes = bag_sizes(data).tolist()
     summary: dict[str, Any] = {
         "kind": data.kind,
         "n_samples": len(data),
@@ -27,9 +25,9 @@ def summarise(data: LabeledData) -> dict[str, Any]:
         "n_groups": len(set(data.groups or ())),
         "feature_names": data.feature_names,
         "columns": data.origin.columns,
-        "warnings": list(_concerns(data)),
+        "warnings": list(_find_problems(data)),
     }
-    if data.kind == "bags":
+    if kind_of(data).has_instances:
         summary["bag_sizes"] = {
             "min": min(sizes),
             "median": float(np.median(sizes)),
@@ -47,38 +45,36 @@ def summarise(data: LabeledData) -> dict[str, Any]:
     return summary
 
 
-def _concerns(data: LabeledData) -> Iterator[str]:
-    if data.kind == "pictures":
-        if faults := find_unreadable(data.X):
-            yield f"{counted(len(faults), 'picture')} cannot be read: {listing(faults, 20)}"
-    elif constant := _constant_features(data):
+def _find_problems(data: LabeledData) -> Iterator[str]:
+    kind = kind_of(data)
+    if errors := kind.load_errors(data.X):
+        yield f"{counted(len(errors), kind.noun)} cannot be read: {listing(errors, 20)}"
+    if constant := _find_constant_features(data):
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
-    if copies := _copies(data):
+    if copies := _find_duplicates(data):
         pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
-        n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {data.kind[:-1]}")
+        n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
         yield f"{n_copies}: {pairs}. On both sides of a split, they flatter a model."
     if data.Y is not None:
         n_rarer = np.minimum((data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0))
-        if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < MIN_TO_SCORE)]:
+        if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < MIN_SUPPORT)]:
             yield (
                 f"{counted(len(rare), 'label')} too rare to score, being present or absent in "
-                f"fewer than {MIN_TO_SCORE} samples: {quoted(rare)}."
+                f"fewer than {MIN_SUPPORT} samples: {quoted(rare)}."
             )
 
 
-def _constant_features(data: LabeledData) -> list[object]:
+def _find_constant_features(data: LabeledData) -> list[object]:
     varies = np.zeros(data.n_features, dtype=bool)
-    bags = [bag for bag in (data.X if data.kind == "bags" else [data.X]) if len(bag)]
+    bags = [matrix for matrix in kind_of(data).matrices(data.X) if len(matrix)]
     for bag in bags:
         varies |= (bag != bags[0][0]).any(axis=0)
     names = data.feature_names or range(1, data.n_features + 1)
     return [names[column] for column in np.flatnonzero(~varies)] if bags else []
 
 
-def _copies(data: LabeledData) -> list[list[str]]:
+def _find_duplicates(data: LabeledData) -> list[list[str]]:
     alike = defaultdict(list)
-    for name, sample in zip(data.ids, data.X, strict=True):
-        if len(sample):
-            key = sample if data.kind == "pictures" else hashlib.sha256(sample.tobytes()).digest()
-            alike[key].append(name)
-    return [ids for ids in alike.values() if len(ids) > 1]
+    for name, key in zip(data.ids, kind_of(data).duplicate_keys(data.X), strict=True):
+        alike[key].append(name)
+    return [ids for key, ids in alike.items() if key and len(ids) > 1]

@@ -1,38 +1,47 @@
-"""Train one model as a job describes, and score it."""
+"""`raymiml train`: fit one model as a job describes, and score it."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from raymiml.config.job import Job
 from raymiml.core.progress import stage
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
-from raymiml.runs.run import Outcome, Run
-from raymiml.runs.scoring import Outputs, Scored
+from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import PathLike
 from raymiml.storage.model_file import FILE_NAME
 
 log = logging.getLogger(__name__)
 
 
-def train(job: Job, output: PathLike, resume: bool = False) -> Outcome:
+def train(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     run = Run.open(job.for_task("train"), output, resume)
-    if not run.directory.is_done(run.job, run.parts):
-        gains = run.model._gains_from_ray(run.parts.train, bool(run.parts.validation))
-        with run.connected(gains), run.directory.running(run.job, run.parts):
-            fit_and_score(run)
-    return run.outcome()
+    if not run.is_done():
+        spec, splits = run.job.spec, run.splits
+        gains = spec.gains_from_ray(splits.train, bool(splits.validation))
+        with run.connect([spec], gains) as context, run.directory.running(run.job, splits):
+            fit_and_score(run, spec, context)
+    return run.read_metrics()
 
 
-def fit_and_score(run: Run, sections: Sequence[Section] = ()) -> None:
-    """`sections` are what the report should say of how the settings were found."""
-    model, parts, directory = run.model, run.parts, run.directory
-    model._scratch = directory.scratch
-    model.fit(parts.train, validation=parts.validation)
-    model.save((directory / FILE_NAME).absolute)
+def fit_and_score(
+    run: Run, spec: MethodSpec, context: FitContext, sweep: Sequence[Section] = ()
+) -> None:
+    """Fit the model, and write it with its metrics and its report.
+
+    sweep: the report's sections on how the settings were found.
+    """
+    model = spec.fit(run.splits.train, run.splits.validation, context)
+    replace(model, reader_options=run.job.data.lasting_options()).save(run.directory / FILE_NAME)
     with stage("Scoring"):
-        scored = {name: Scored(d, Outputs.of(model, d)) for name, d in parts.held_out().items()}
-        run.write_scores({name: each.assessment for name, each in scored.items()})
-    if "test" in scored and (undefined := scored["test"].assessment.undefined):
+        scored = {
+            name: Evaluation.of(model, d, context) for name, d in run.splits.held_out().items()
+        }
+        run.write_metrics(scored)
+    if "test" in scored and (undefined := scored["test"].describe_undefined()):
         log.info("Test: %s", undefined)
-    report_model(run, scored, sections)
+    report_model(run, spec, model, scored, sweep)

@@ -8,9 +8,11 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from raymiml import CoASL
 from raymiml.coasl import loop
 from raymiml.coasl.loaders import WorkerDevice
+from raymiml.estimators.coasl import CoASLSpec
+from raymiml.estimators.coasl_inputs import build_inputs
+from raymiml.estimators.context import FitContext
 from tests.helpers import separable_vectors
 
 
@@ -18,9 +20,9 @@ def inputs_for(data=None, validation=None, **settings):
     """Build training inputs. Dropout is off by default, so the number of workers cannot matter."""
     usual = {"selection": "sample", "forget_rate": 0.5, "ramp_epochs": 0, "dropout": 0}
     usual |= {"n_epochs": 3, "batch_size": 16, "hidden_size": 32}
-    model = CoASL(**usual | settings)
+    spec = CoASLSpec.create(**usual | settings)
     data = separable_vectors(n_bags=49) if data is None else data
-    return model._lesson(data, validation, model._checked_settings(), seed=0)[0]
+    return build_inputs(data, validation, spec.settings, 0, FitContext())[0]
 
 
 def with_config(inputs, **changes):

@@ -14,7 +14,7 @@ from tests.helpers import separable_bags
 
 
 def test_hausdorff_distances_equal_scipys_across_blocks(monkeypatch):
-    monkeypatch.setattr(hausdorff, "_SPAN", 16)
+    monkeypatch.setattr(hausdorff, "_INSTANCES_PER_BATCH", 16)
     rng = np.random.default_rng(0)
     first, second = ([rng.normal(size=(rng.integers(1, 7), 3)) for _ in range(n)] for n in (15, 11))
     expected = [
@@ -30,21 +30,21 @@ def test_medoids_move_to_the_middle_and_survive_copies():
     assert len(set(hausdorff.k_medoids(np.zeros((5, 5)), 3, rng))) == 3
 
 
-def test_the_mean_rival_is_an_ordinary_svc_on_standardised_means():
+def test_the_mean_baseline_is_an_ordinary_svc_on_standardised_means():
     data = separable_bags()
     means = StandardScaler().fit_transform([bag.mean(axis=0) for bag in data.X])
     expected = [SVC(C=10).fit(means, y).decision_function(means) for y in data.Y.T]
-    np.testing.assert_allclose(MeanSVM().fit(data)._outputs(data)[0].T, expected, atol=0.01)
+    np.testing.assert_allclose(MeanSVM().fit(data).predict(data).logits.T, expected, atol=0.01)
 
 
-@pytest.mark.parametrize("rival", [MeanSVM, MIMLSVM, MIMLNN])
-def test_a_rival_learns_despite_unchecked_entries_and_empty_bags(rival):
+@pytest.mark.parametrize("baseline", [MeanSVM, MIMLSVM, MIMLNN])
+def test_a_baseline_learns_despite_unchecked_entries_and_empty_bags(baseline):
     train, validation, test = (separable_bags(seed=seed) for seed in range(3))
     train.Y[np.random.default_rng(0).random(train.Y.shape) < 0.2] = np.nan
     train, validation, test = (
         replace(part, X=[np.empty((0, 6)), *part.X[1:]]) for part in (train, validation, test)
     )
-    predicted = rival().fit(train, validation)._outputs(test)[1]
+    predicted = baseline().fit(train, validation).predict(test).labels
     assert metrics.f1(test.Y, predicted) > 0.9
     assert not predicted[0].any()
 
@@ -55,7 +55,7 @@ def test_validation_data_keeps_the_features_own_scale_where_that_is_better():
         return LabeledData(X, X[:, :1] > 0)
 
     blind, chosen = (
-        metrics.f1(drawn(2).Y, MeanSVM().fit(drawn(0), held)._outputs(drawn(2))[1])
+        metrics.f1(drawn(2).Y, MeanSVM().fit(drawn(0), held).predict(drawn(2)).labels)
         for held in (None, drawn(1))
     )
     assert chosen > 0.9 > blind

@@ -8,8 +8,9 @@ from typing import get_args, get_type_hints
 import raymiml
 from raymiml.cli import main
 from raymiml.config.job import Job
+from raymiml.estimators.registry import METHODS
 from raymiml.evaluation.metrics import METRICS
-from raymiml.runs.comparison.candidates import RIVALS
+from raymiml.runs.comparison.candidates import BASELINES
 from tests.helpers import separable_bags
 
 FROZEN = Path(__file__).with_name("surface.txt")
@@ -72,10 +73,10 @@ def job_surface(owner=Job, prefix="job "):
 
 def surface():
     yield from (*python_surface(), *attribute_surface(), *command_surface(), *job_surface())
-    yield from (f"job compare.rivals takes {name}" for name in RIVALS)
-    for model in (raymiml.IMIMLC, raymiml.CoASL):
-        yield f"job model.method takes {model._method}"
-        yield from (f"job model.{k} stands for {name}" for k, name in model._short_names.items())
+    yield from (f"job compare.rivals takes {name}" for name in BASELINES)
+    for spec in METHODS.values():
+        yield f"job model.method takes {spec.name}"
+        yield from (f"job model.{k} stands for {name}" for k, name in spec.short_names.items())
     yield from (f"metric {name}" for name in METRICS)
 
 

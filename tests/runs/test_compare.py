@@ -19,13 +19,13 @@ from tests.helpers import (
 )
 
 
-def standings(folder):
+def comparison(folder):
     with (folder / "comparison.csv").open(newline="") as file:
         return {(row["model"], row["metric"]): row for row in csv.DictReader(file)}
 
 
 def models(folder):
-    return list(dict.fromkeys(model for model, _ in standings(folder)))
+    return list(dict.fromkeys(model for model, _ in comparison(folder)))
 
 
 def quick(data, **sections):
@@ -34,17 +34,17 @@ def quick(data, **sections):
     return job | {"compare": compare} | sections
 
 
-def test_bags_meet_their_rivals_and_the_summary_follows_from_the_splits(bag_file, tmp_path):
+def test_bags_meet_their_baselines_and_the_summary_follows_from_the_splits(bag_file, tmp_path):
     out = tmp_path / "run"
     printed = cli("compare", bag_file, "-o", out, "--set", "compare.n_repeats=3").stdout
     assert models(out) == ["imimlc", "frequency", "mean_svm", "mimlsvm", "mimlnn", "imimlc_paper"]
     f1 = np.reshape(pq.read_table(out / "scores.parquet")["f1_micro"], (6, 3))
-    row = standings(out)["frequency", "f1_micro"]
+    row = comparison(out)["frequency", "f1_micro"]
     expected = f1[1].mean(), f1[1].std(ddof=1), (f1[1] - f1[0]).mean()
     assert [float(row[key]) for key in ("mean", "deviation", "difference")] == pytest.approx(
         expected
     )
-    assert row["verdict"] == standings(out)["frequency", "hamming_loss"]["verdict"] == "worse"
+    assert row["verdict"] == comparison(out)["frequency", "hamming_loss"]["verdict"] == "worse"
     assert f"{expected[0]:.3f} ± {expected[1]:.3f} <" in printed
     assert read_json(out / "metrics.json")["test"]["f1_micro"] == pytest.approx(f1[0].mean())
     again = cli("compare", "--job", out / "job.yaml", "-o", out, "--resume")
@@ -74,7 +74,7 @@ def test_folds_test_each_group_once_and_nothing_leaks(tmp_path):
     assert ((parts == "test").sum(axis=1) == 1).all()
     assert (parts.reshape(50, 3, 4) == parts[::3, None]).all()
     for model in ("imimlc", "mean_svm"):
-        assert float(standings(tmp_path / "run")[model, "auc_macro"]["mean"]) < 0.7
+        assert float(comparison(tmp_path / "run")[model, "auc_macro"]["mean"]) < 0.7
 
 
 @pytest.mark.parametrize("sizes", [(45, 35, 22, 12, 6), (70, 50)])
@@ -90,14 +90,14 @@ def test_a_variant_may_aim_its_threshold_elsewhere(bag_file, tmp_path):
     job = quick(bag_file, compare={"models": {"sure": {"threshold": {"precision": 0.99}}}})
     job["model"]["threshold"] = {"recall": 0.5}
     run(job, tmp_path / "run")
-    assert float(standings(tmp_path / "run")["sure", "f1_micro"]["difference"]) > 0.05
+    assert float(comparison(tmp_path / "run")["sure", "f1_micro"]["difference"]) > 0.05
 
 
 def test_a_test_file_serves_every_split_and_is_bootstrapped(bag_file, tmp_path):
     test = write_native(tmp_path / "test.parquet", separable_bags(n_bags=30, seed=1))
     job = quick(bag_file, compare={"models": {"twin": {}}})
     run(job | {"data": {"train": bag_file, "test": test}}, tmp_path / "run")
-    rows = standings(tmp_path / "run")
+    rows = comparison(tmp_path / "run")
     assert [rows[m, "f1_micro"]["verdict"] for m in ("frequency", "twin")] == ["worse", "unclear"]
     printed = cli("compare", "--job", tmp_path / "run/job.yaml", "-o", tmp_path / "run", "--resume")
     assert " <" in next(line for line in printed.stdout.splitlines() if "frequency" in line)
@@ -121,8 +121,8 @@ def test_vectors_and_pictures_meet_the_networks_and_variants_inherit(tmp_path):
     model = {"n_epochs": 2, "selection": "none"}
     run(job | {"data": {"train": vectors}, "model": model}, tmp_path / "v")
     assert models(tmp_path / "v") == ["coasl", *variants, "frequency", "bce", "coasl_paper"]
-    assert standings(tmp_path / "v")["twin", "map"]["difference"] == "0.0"
-    assert standings(tmp_path / "v")["no margin", "auc_micro"]["difference"] != "0.0"
+    assert comparison(tmp_path / "v")["twin", "map"]["difference"] == "0.0"
+    assert comparison(tmp_path / "v")["no margin", "auc_micro"]["difference"] != "0.0"
     job = {"ray": "off", "compare": {"n_repeats": 1}, "model": TINY}
     run(job | {"data": {"train": write_pictures(tmp_path / "pictures")}}, tmp_path / "p")
     assert models(tmp_path / "p") == ["coasl", "frequency", "bce", "asl", "coasl_paper"]
@@ -130,7 +130,7 @@ def test_vectors_and_pictures_meet_the_networks_and_variants_inherit(tmp_path):
 
 
 def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monkeypatch):
-    calls, fit = [], cross_validation._fit
+    calls, fit = [], cross_validation._fit_and_predict
 
     def failing_once(*arguments):
         calls.append(arguments)
@@ -139,12 +139,12 @@ def test_a_resumed_comparison_fits_only_what_is_missing(bag_file, tmp_path, monk
         return fit(*arguments)
 
     run(quick(bag_file), tmp_path / "whole")
-    monkeypatch.setattr(cross_validation, "_fit", failing_once)
+    monkeypatch.setattr(cross_validation, "_fit_and_predict", failing_once)
     with pytest.raises(KeyboardInterrupt):
         run(quick(bag_file), tmp_path / "run")
     run(quick(bag_file), tmp_path / "run", resume=True)
     assert len(calls) == 3 * 3 + 1
-    assert standings(tmp_path / "run") == standings(tmp_path / "whole")
+    assert comparison(tmp_path / "run") == comparison(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(

@@ -94,17 +94,17 @@ def test_no_fold_learns_from_a_group_that_it_scores_and_a_resume_repeats_none(
     groups = [f"site{n % 10}" for n in range(120)]
     path = write_native(tmp_path / "data.parquet", separable_bags(), group=groups)
     job = {"task": "audit", "ray": "off", "data": {"train": path}, "model": {"recipe": "paper"}}
-    seen, fit_round = [], cross_validation._fit
+    seen, fit_round = [], cross_validation._fit_and_predict
 
     def watched(shared, item):
         each = item[1]
-        seen.append(tuple(each.held))
+        seen.append(tuple(each.test))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        assert set(each.train % 10).isdisjoint(each.held % 10)
+        assert set(each.train % 10).isdisjoint(each.test % 10)
         return fit_round(shared, item)
 
-    monkeypatch.setattr(cross_validation, "_fit", watched)
+    monkeypatch.setattr(cross_validation, "_fit_and_predict", watched)
     with pytest.raises(KeyboardInterrupt):
         run(job, tmp_path / "run")
     run(job, tmp_path / "run", resume=True)

@@ -28,11 +28,11 @@ def test_noise_reaches_only_the_training_and_split_validation_labels(bag_file):
     def is_clean(part):
         return np.array_equal(part.Y, read_dataset(bag_file).Y[np.array(part.ids, int) - 1])
 
-    assert [is_clean(part) for part in parts().present().values()] == [False, False, True]
+    assert [is_clean(part) for part in parts().by_name().values()] == [False, False, True]
     np.testing.assert_array_equal(parts().train.Y, parts().train.Y)
     with pytest.warns(UserWarning, match="identical"):
         given = parts(validation=bag_file, test=bag_file)
-    assert [is_clean(part) for part in given.present().values()] == [False, True, True]
+    assert [is_clean(part) for part in given.by_name().values()] == [False, True, True]
 
 
 def test_the_filter_reaches_every_file_and_the_subsample_only_the_training_one(bag_file):
@@ -48,5 +48,5 @@ def test_the_filter_reaches_every_file_and_the_subsample_only_the_training_one(b
 
 
 def test_the_papers_job_is_valid():
-    job = load_job(ROOT / "jobs/coasl-paper.yaml").resolved("pictures")
+    job = load_job(ROOT / "jobs/coasl-paper.yaml").resolve("pictures")
     assert (job.model["n_epochs"], job.model["keep"], job.model["pretrained"]) == (80, "last", True)

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from raymiml import IMIMLC, evaluate, load_model, read_dataset, run
+from raymiml import evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
+from raymiml.estimators.imimlc import IMIMLCSpec
 from tests.helpers import history, read_json, separable_bags, write_native
 
 
@@ -80,7 +81,7 @@ def test_an_interrupted_run_resumes_but_only_as_the_same_job(job, bag_file, tmp_
 
     output = tmp_path / "run"
     with monkeypatch.context() as patched:
-        patched.setattr(IMIMLC, "_fit", interrupt)
+        patched.setattr(IMIMLCSpec, "fit_predictor", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(job, output)
     assert read_json(output / "run.json")["status"] == "interrupted"
@@ -90,7 +91,7 @@ def test_an_interrupted_run_resumes_but_only_as_the_same_job(job, bag_file, tmp_
         run(job | {"seed": 1}, output, resume=True)
 
     scores = run(job, output, resume=True)
-    monkeypatch.setattr(IMIMLC, "_fit", None)
+    monkeypatch.setattr(IMIMLCSpec, "fit_predictor", None)
     assert run(job, output, resume=True) == scores
     write_native(bag_file, separable_bags(seed=5))
     with pytest.raises(ValueError, match="data has changed"):

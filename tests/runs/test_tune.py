@@ -159,7 +159,7 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
         run(job | {"search": {"space": {"base_cost": [1, 2], "k": [2, 3]}}}, tmp_path / "run", True)
 
 
-def test_the_default_recipe_lays_its_groundwork_once(job, tmp_path, monkeypatch):
+def test_the_default_recipe_featurizes_once(job, tmp_path, monkeypatch):
     calls = counted_calls(monkeypatch, featurizer, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}

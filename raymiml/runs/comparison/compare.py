@@ -1,4 +1,4 @@
-"""Fit every model in every round, and write what tells them apart."""
+"""Fit every candidate on every split, and write what tells them apart."""
 
 import logging
 from dataclasses import replace
@@ -10,18 +10,20 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate
-from raymiml.estimators.base import Estimator
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import Predictions
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS, Scores
+from raymiml.evaluation.splits import bootstrap_units
 from raymiml.evaluation.uncertainty import bootstrap_rows
-from raymiml.runs.comparison.candidates import contestants, usual_rivals
-from raymiml.runs.comparison.cv_splits import draw_rounds, split_table
+from raymiml.runs.comparison.candidates import default_baselines, make_candidates
+from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.cross_validation import CVSplit, Fits
+from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import load_files, with_job_noise
 from raymiml.runs.report.write import report_comparison
-from raymiml.runs.run import Outcome, Run
-from raymiml.runs.scoring import Outputs, Scored, drawn_units
-from raymiml.storage.location import PathLike
+from raymiml.runs.run import Run, RunMetrics
+from raymiml.storage.location import Location, PathLike
 from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
@@ -29,81 +31,82 @@ log = logging.getLogger(__name__)
 _DEFAULT_SPLITS = 10
 
 
-def compare(job: Job, output: PathLike, resume: bool = False) -> Outcome:
+def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     run = Run.open(job.for_task("compare"), output, resume, load_files)
-    run.prefer_frozen()
-    _prefer_folds(run)
-    section = _resolved_section(run)
-    run.job = replace(run.job, compare=section)
-    models = contestants(run, section)
-    rounds = draw_rounds(run.job, run.parts, section.n_repeats or 1)
-    if not run.directory.is_done(run.job, run.parts):
-        ours = [model for model in models.values() if isinstance(model, Estimator)]
-        first = run.parts.train[rounds[0].train]
-        seconds = len(rounds) * sum(model._fit_seconds(first, True) for model in ours)
-        with (
-            run.connected(worth_starting(seconds), ours),
-            run.directory.running(run.job, run.parts),
-        ):
-            log.info("Comparing %s on %s.", listing(models), counted(len(rounds), "split"))
-            write_table(run.directory / "split.parquet", split_table(run.parts, rounds))
+    run.use_defaults_for_many_fits()
+    section, train = _resolve_job(run), run.splits.train
+    candidates = make_candidates(run.job, train, section)
+    splits = draw_splits(run.job, run.splits, section.n_repeats or 1)
+    if not run.is_done():
+        specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
+        seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
+        gains = worth_starting(len(splits) * seconds)
+        with run.connect(specs, gains) as context, run.directory.running(run.job, run.splits):
+            log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
+            write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels as given.
-            noisy, held = with_job_noise(run.parts.train, job, 0), run.parts.held_out().values()
-            fits = Fits(list(models.values()), rounds, run.directory.scratch)
-            fits.run(concatenate([noisy, *held]), run.model.resources, "Fits")
-            _write(run, concatenate([run.parts.train, *held]), rounds, list(models), fits)
-    return Outcome(run.directory.read_json("metrics.json"), {})
+            held_out = run.splits.held_out().values()
+            noisy = concatenate([with_job_noise(train, job, 0), *held_out])
+            files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
+            by_name = dict(zip(candidates, files, strict=True))
+            _write_results(run, concatenate([train, *held_out]), splits, by_name)
+    return RunMetrics(run.directory.read_json("metrics.json"), {})
 
 
-def _prefer_folds(run: Run) -> None:
-    """Balanced random splits of groups would test the same few again and again."""
-    split = run.job.split
-    if _n_groups(run.parts.train) > 1 and split.test and not (split.n_folds or run.parts.test):
-        run.job = replace(run.job, split=replace(split, n_folds=max(2, round(1 / split.test))))
+def _resolve_job(run: Run) -> CompareSection:
+    """Fill in the job's `compare` section, and cross-validate if the data has groups.
+
+    Balanced random splits of groups would test the same few again and again.
+    """
+    split, given = run.job.split, run.job.compare or CompareSection()
+    if _n_groups(run.splits.train) > 1 and split.test and not (split.n_folds or run.splits.test):
+        split = replace(split, n_folds=max(2, round(1 / split.test)))
+    rivals = default_baselines(run.job, run.splits.train) if given.rivals is None else given.rivals
+    n_repeats = given.n_repeats or max(1, _DEFAULT_SPLITS // (split.n_folds or 1))
+    section = replace(given, rivals=rivals, n_repeats=n_repeats)
+    run.job = replace(run.job, split=split, compare=section)
+    return section
 
 
 def _n_groups(data: LabeledData) -> int:
     return len(set(data.groups or ()))
 
 
-def _resolved_section(run: Run) -> CompareSection:
-    given = run.job.compare or CompareSection()
-    return replace(
-        given,
-        rivals=usual_rivals(run) if given.rivals is None else given.rivals,
-        n_repeats=given.n_repeats or max(1, _DEFAULT_SPLITS // (run.job.split.n_folds or 1)),
-    )
-
-
-def _write(
-    run: Run, data: LabeledData, rounds: list[CVSplit], names: list[str], fits: Fits
+def _write_results(
+    run: Run, data: LabeledData, splits: list[CVSplit], files: dict[str, list[Location]]
 ) -> None:
+    """Score each candidate's predictions, and write the tables, the metrics and the report."""
     scores = {
-        name: [o.overall(data.Y[r.held]) for r, o in zip(rounds, fits.outputs(n), strict=True)]
-        for n, name in enumerate(names)
+        name: [
+            read_predictions(f).metrics(data.Y[s.test]) for s, f in zip(splits, own, strict=True)
+        ]
+        for name, own in files.items()
     }
-    if test := run.parts.test:
-        draws = {name: _draws(test, list(fits.outputs(n))) for n, name in enumerate(names)}
-        standings = ComparisonResults(scores, len(set(drawn_units(test))), draws=draws)
+    if test := run.splits.test:
+        draws = {name: _bootstrap(test, own) for name, own in files.items()}
+        results = ComparisonResults(scores, len(set(bootstrap_units(test))), draws=draws)
     else:
-        n_test, n_groups = np.mean([len(r.held) for r in rounds]), _n_groups(run.parts.train)
-        n_units = n_groups if n_groups > 1 else len(run.parts.train)
-        standings = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
-    standings.write(run.directory.location)
+        n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.train)
+        n_units = n_groups if n_groups > 1 else len(run.splits.train)
+        results = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
+    results.write(run.directory.location)
 
-    held = np.concatenate([each.held for each in rounds])
-    outputs = Outputs(*map(np.concatenate, zip(*fits.outputs(), strict=True)))
-    pooled = Scored(data[held], outputs).assessment
-    means = {metric: standings.of(metric)[0].mean for metric in METRICS}
-    run.write_scores({"test": pooled._replace(overall=means)})
-    report_comparison(run, standings, pooled, data[np.unique(held)])
+    tested = np.concatenate([split.test for split in splits])
+    by_split = map(read_predictions, files[results.reference])
+    pooled = Evaluation(
+        data[tested], Predictions(*map(np.concatenate, zip(*by_split, strict=True)))
+    )
+    means = {metric: results.rows_for(metric)[0].mean for metric in METRICS}
+    run.directory.write_json("labels.json", {"test": pooled.by_label})
+    run.directory.write_json("metrics.json", {"test": means})
+    report_comparison(run, results, pooled, data[np.unique(tested)])
 
 
-def _draws(test: LabeledData, by_split: list[Outputs]) -> list[Scores]:
-    """Each draw takes the next split's fit, so that the luck of training counts too."""
-    return [
-        outputs.taken(rows).overall(test.Y[rows])
-        for outputs, rows in zip(
-            cycle(by_split), bootstrap_rows(drawn_units(test), test.Y.shape[1])
-        )
-    ]
+def _bootstrap(test: LabeledData, files: list[Location]) -> list[Scores]:
+    """Score bootstrap draws of the test file.
+
+    Each draw takes the next split's fit, so that the luck of training counts too.
+    """
+    draws = bootstrap_rows(bootstrap_units(test), test.Y.shape[1])
+    pairs = zip(cycle(map(read_predictions, files)), draws)
+    return [predictions.take(rows).metrics(test.Y[rows]) for predictions, rows in pairs]

@@ -1,4 +1,4 @@
-"""The splits of a comparison, as rows of all its files one after the other."""
+"""Draw the splits of a comparison, as rows of all its files one after the other."""
 
 import logging
 from collections.abc import Iterator
@@ -7,33 +7,34 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.config.job import Job
-from raymiml.config.job_paths import PARTS
+from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.evaluation.splits import stratified_folds, stratified_split
 from raymiml.runs.cross_validation import CVSplit
-from raymiml.runs.data_splits import DataSplits, split_shares, units_of
+from raymiml.runs.data_splits import DataSplits, split_groups, split_shares
 
 log = logging.getLogger(__name__)
 
 _VALIDATION, _TEST = 1, 2
 
 
-def draw_rounds(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
-    """`files` are not split. One that was given for a part is that part in every round.
+def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
+    """Draw `n_repeats` random splits or cross-validations of the training file.
 
-    Otherwise no test part comes twice, since it would count as new evidence.
+    A validation or test file is that part in every split. Without a test file no test part comes
+    twice, since it would count as new evidence.
     """
     if files.test and job.split.n_folds:
         raise InputError("With split.n_folds, the folds are the test parts. Give no test file.")
     if not (files.test or job.split.n_folds or job.split.test):
         raise InputError("A comparison needs test samples. Set split.test above 0, or give --test.")
-    given = [np.full(len(data), PARTS.index(name)) for name, data in files.held_out().items()]
+    given = [np.full(len(data), SPLIT_NAMES.index(name)) for name, data in files.held_out().items()]
     # The first split is the one that `train` makes with this seed.
     rng = np.random.default_rng(job.seed)
-    rounds: list[CVSplit] = []
+    splits: list[CVSplit] = []
     for _ in range(n_repeats):
-        for part_of in _splits(job, files, rng):
+        for part_of in _assign_parts(job, files, rng):
             if not (files.train.Y[part_of == 0] == 1).any():
                 raise InputError(
                     f"{files.train.origin.source}: too few samples have a label to split."
@@ -41,15 +42,16 @@ def draw_rounds(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
             train, validation, test = (
                 np.flatnonzero(np.concatenate([part_of, *given]) == part) for part in range(3)
             )
-            if files.test or not any(np.array_equal(test, each.held) for each in rounds):
-                rounds.append(CVSplit(train, validation, test, job.seed + len(rounds)))
-    if len(rounds) < n_repeats * (job.split.n_folds or 1):
-        log.info("The data gave only %s that differ.", counted(len(rounds), "test part"))
-    return rounds
+            if files.test or not any(np.array_equal(test, each.test) for each in splits):
+                splits.append(CVSplit(train, validation, test, job.seed + len(splits)))
+    if len(splits) < n_repeats * (job.split.n_folds or 1):
+        log.info("The data gave only %s that differ.", counted(len(splits), "test part"))
+    return splits
 
 
-def _splits(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    Y, units, n_folds = files.train.Y, units_of(files.train), job.split.n_folds
+def _assign_parts(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield each training sample's part: for one random split, or for each fold."""
+    Y, units, n_folds = files.train.Y, split_groups(files.train), job.split.n_folds
     if not n_folds:
         yield stratified_split(Y, split_shares(job.split, files.held_out()), rng, units)
         return
@@ -64,11 +66,12 @@ def _splits(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[n
         yield part_of
 
 
-def split_table(files: DataSplits, rounds: list[CVSplit]) -> pa.Table:
-    ids = files.table()["id"]
+def split_table(files: DataSplits, splits: list[CVSplit]) -> pa.Table:
+    """Make split.parquet's table, with a column per split."""
+    ids = files.to_table()["id"]
     columns = {"id": ids}
-    for number, each in enumerate(rounds, start=1):
+    for number, each in enumerate(splits, start=1):
         part_of = np.zeros(len(ids), dtype=int)
-        part_of[each.validation], part_of[each.held] = _VALIDATION, _TEST
-        columns["split" if number == 1 else f"split_{number}"] = pa.array(PARTS).take(part_of)
+        part_of[each.validation], part_of[each.test] = _VALIDATION, _TEST
+        columns["split" if number == 1 else f"split_{number}"] = pa.array(SPLIT_NAMES).take(part_of)
     return pa.table(columns)

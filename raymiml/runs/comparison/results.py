@@ -1,4 +1,4 @@
-"""From each model's scores on each split to means, differences and tests."""
+"""Summarise a comparison's scores as means, differences and significance tests."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ComparisonRow(NamedTuple):
     verdict: str | None
 
     @property
-    def spread(self) -> str | None:
+    def mean_and_deviation(self) -> str | None:
         if self.mean is None:
             return None
         return f"{self.mean:.3f}" + ("" if self.deviation is None else f" ± {self.deviation:.3f}")
@@ -39,9 +39,13 @@ Records = Mapping[str, Sequence[Scores]]
 
 @dataclass(frozen=True)
 class ComparisonResults:
-    """scores: per model, the job's own first, a record per split. n_units: the samples or groups
-    whose luck the scores share. test_ratio: a test part's size over the rest's. If all splits have
-    one test file, it is None, and `draws` has a record per bootstrap draw from that file."""
+    """Each model's scores on each split of a comparison, and the tests between them.
+
+    scores: per model, a record per split. The job's own model comes first.
+    n_units: the number of samples or groups whose luck the scores share.
+    test_ratio: a test part's size over the rest's, or None if all splits have one test file.
+    draws: with such a file, a record per bootstrap draw from it.
+    """
 
     scores: Records
     n_units: int
@@ -49,7 +53,8 @@ class ComparisonResults:
     draws: Records | None = None
 
     @property
-    def own(self) -> str:
+    def reference(self) -> str:
+        """The name of the job's own model, which the others are tested against."""
         return next(iter(self.scores))
 
     @property
@@ -62,21 +67,31 @@ class ComparisonResults:
         return [scores[metric] for scores in self.scores[model]]
 
     def interval(self, metric: str) -> uncertainty.Interval | None:
-        """Of the mean of the job's own model."""
-        mean = _moments(self.values(self.own, metric))[0]
-        error = self._error([each[metric] for each in (self.draws or self.scores)[self.own]])
+        """Compute the confidence interval of the reference model's mean."""
+        mean = _mean_and_deviation(self.values(self.reference, metric))[0]
+        error = self._standard_error(
+            [each[metric] for each in (self.draws or self.scores)[self.reference]]
+        )
         return error.around(mean) if error and mean is not None else None
 
-    def of(self, metric: str) -> list[ComparisonRow]:
+    def rows_for(self, metric: str) -> list[ComparisonRow]:
+        """Summarise one metric, with a row per model."""
         differences, p_values = [], []
         for model in self.scores:
-            difference = _moments(self._differences(self.scores, model, metric))[0]
-            error = self._error(self._differences(self.draws or self.scores, model, metric))
+            difference = _mean_and_deviation(self._differences(self.scores, model, metric))[0]
+            error = self._standard_error(
+                self._differences(self.draws or self.scores, model, metric)
+            )
             differences.append(difference)
             p_values.append(error.p_value(difference) if error and difference is not None else None)
         return [
             ComparisonRow(
-                model, metric, *_moments(self.values(model, metric)), d, p, _verdict(metric, d, p)
+                model,
+                metric,
+                *_mean_and_deviation(self.values(model, metric)),
+                d,
+                p,
+                _verdict(metric, d, p),
             )
             for model, d, p in zip(
                 self.scores, differences, uncertainty.holm(p_values), strict=True
@@ -84,19 +99,19 @@ class ComparisonResults:
         ]
 
     def _differences(self, records: Records, model: str, metric: str) -> list[float]:
-        if model == self.own:
+        if model == self.reference:
             return []
-        pairs = zip(records[self.own], records[model], strict=True)
+        pairs = zip(records[self.reference], records[model], strict=True)
         values = ((ours[metric], theirs[metric]) for ours, theirs in pairs)
         return [theirs - ours for ours, theirs in values if ours is not None and theirs is not None]
 
-    def _error(self, values: uncertainty.Values) -> uncertainty.StandardError | None:
+    def _standard_error(self, values: uncertainty.Values) -> uncertainty.StandardError | None:
         if self.test_ratio is None:
             return uncertainty.bootstrap_error(values, self.n_units)
         return uncertainty.corrected_resampled_error(values, self.test_ratio, self.n_units)
 
     def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[ComparisonRow, ...]]:
-        return dict(zip(self.scores, zip(*map(self.of, metrics), strict=True), strict=True))
+        return dict(zip(self.scores, zip(*map(self.rows_for, metrics), strict=True), strict=True))
 
     def summary(self) -> pa.Table:
         rows = [row._asdict() for rows in self.by_model(METRICS).values() for row in rows]
@@ -105,24 +120,24 @@ class ComparisonResults:
     def write(self, folder: Location) -> None:
         facts = {"n_units": self.n_units, "test_ratio": self.test_ratio}
         if self.draws:
-            write_table(folder / _DRAWS, _table(self.draws, "draw", {}))
+            write_table(folder / _DRAWS, _to_table(self.draws, "draw", {}))
         write_table(folder / "comparison.csv", self.summary())
-        write_table(folder / _SCORES, _table(self.scores, "split", facts))
+        write_table(folder / _SCORES, _to_table(self.scores, "split", facts))
 
     @classmethod
     def read(cls, folder: Location) -> "ComparisonResults":
         try:
             table = parquet_table(folder / _SCORES)
             n_units, ratio = (table[name][0].as_py() for name in ("n_units", "test_ratio"))
-            draws = _records(parquet_table(folder / _DRAWS)) if ratio is None else None
-            return cls(_records(table), int(n_units), ratio, draws)
+            draws = _from_table(parquet_table(folder / _DRAWS)) if ratio is None else None
+            return cls(_from_table(table), int(n_units), ratio, draws)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{folder}: its scores are damaged. Delete {_SCORES} and resume."
             ) from error
 
 
-def _table(records: Records, key: str, facts: Mapping[str, float | None]) -> pa.Table:
+def _to_table(records: Records, key: str, facts: Mapping[str, float | None]) -> pa.Table:
     rows = [
         {"model": model, key: number, **scores, **facts}
         for model, own in records.items()
@@ -132,14 +147,14 @@ def _table(records: Records, key: str, facts: Mapping[str, float | None]) -> pa.
     return pa.Table.from_pylist(rows, pa.schema({"model": "str", key: "int64"} | numbers))
 
 
-def _records(table: pa.Table) -> Records:
+def _from_table(table: pa.Table) -> Records:
     records: dict[str, list[Scores]] = {}
     for row in table.to_pylist():
         records.setdefault(row["model"], []).append({name: row[name] for name in METRICS})
     return records
 
 
-def _moments(values: uncertainty.Values) -> tuple[float | None, float | None]:
+def _mean_and_deviation(values: uncertainty.Values) -> tuple[float | None, float | None]:
     known = uncertainty.defined(values)
     return (
         float(known.mean()) if len(known) else None,
@@ -148,6 +163,7 @@ def _moments(values: uncertainty.Values) -> tuple[float | None, float | None]:
 
 
 def _verdict(metric: str, difference: float | None, p: float | None) -> str | None:
+    """Fill comparison.csv's `verdict` column: "better", "worse" or "unclear"."""
     if difference is None or p is None:
         return None
     if p >= uncertainty.LEVEL:

@@ -1,37 +1,37 @@
-"""The sections on what a model found: key instances, noise, and suspect labels."""
+"""The report's sections on key instances, training curves and suspect labels."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from raymiml.core.messages import counted, listing
-from raymiml.data.dataset import LabeledData
-from raymiml.data.pictures import open_picture
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.coasl import CoASL
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
 from raymiml.labels.noise_rates import top_suspects
-from raymiml.runs.prediction_tables import explanations
+from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Card, Marked, Picture, Section, Table
-from raymiml.runs.scoring import Scored
 
-_N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS, _THUMBNAIL = 10, 4, 24, 240
-_MIN_DOUBT = 0.2
+_N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
+_MIN_P_WRONG = 0.2
 _OUTCOMES = {1: Marked("yes", "good"), 0: Marked("no", "bad")}
 
 
-def key_instances(model: Estimator, scored: Scored) -> list[Section]:
-    """For bags taken at even steps, so that they are no pick of the best."""
-    labelled = np.flatnonzero(scored.outputs.predicted.any(axis=1))
+def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
+    """List the key instances of some bags, taken at even steps so as not to pick the best."""
+    labelled = np.flatnonzero(scored.predictions.labels.any(axis=1))
     if not len(labelled):
         return []
     rows, carried = [], []
     for number in labelled[:: -(-len(labelled) // _N_BAGS)]:
-        bag, scores = scored.data[number], scored.outputs.scores[number]
+        bag, scores = scored.data[number], scored.predictions.scores[number]
         is_top = np.isin(range(len(scores)), np.argsort(-scores)[:_LABELS_PER_BAG])
-        table = explanations(model, bag, (scored.outputs.predicted[number] & is_top)[None])[1]
+        table = find_key_instances(model, bag, (scored.predictions.labels[number] & is_top)[None])[
+            1
+        ]
         carried = table.column_names[5:]
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
@@ -49,60 +49,55 @@ def key_instances(model: Estimator, scored: Scored) -> list[Section]:
     return [Section("instances", "Key instances", [note], [table])]
 
 
-def training(model: CoASL) -> Section:
-    def drawn(title: str, **names: str) -> list[Picture]:
-        lines: Any = {name: [r.get(key) for r in model.history_] for key, name in names.items()}
-        lines = {name: values for name, values in lines.items() if any(values)}
-        return [plots.curves(lines, title, model.epoch_)] if lines else []
+def training_section(model: CoASLPredictor, settings: Mapping[str, Any]) -> Section:
+    """Plot Co-ASL's curves over the epochs, and state the noise that it estimated."""
 
-    notes = [f"The dotted line marks epoch {model.epoch_}, whose weights were kept."]
-    is_alone = model.selection == "none"
-    if model.selection == "entry" and model.forget_rate == "auto":
+    def plot(title: str, **names: str) -> list[Picture]:
+        lines: Any = {name: [r.get(key) for r in model.history] for key, name in names.items()}
+        lines = {name: values for name, values in lines.items() if any(values)}
+        return [plots.curves(lines, title, model.epoch)] if lines else []
+
+    notes = [f"The dotted line marks epoch {model.epoch}, whose weights were kept."]
+    is_alone = settings["selection"] == "none"
+    if settings["selection"] == "entry" and settings["forget_rate"] == "auto":
         notes.append(
-            f"Estimated noise: {model.forget_rate_:.1%} of the labels given were taken to be "
-            f"false, and {model.missing_rate_:.1%} of those not given to be missing. The estimate "
+            f"Estimated noise: {model.forget_rate:.1%} of the labels given were taken to be "
+            f"false, and {model.missing_rate:.1%} of those not given to be missing. The estimate "
             "backs off to 0 where the data cannot tell noise from difficulty."
         )
-    elif model.forget_rate_:
-        how = "estimated" if model.forget_rate == "auto" else "set by the job"
-        notes.append(f"The share that was dropped, {model.forget_rate_:.1%}, was {how}.")
+    elif model.forget_rate:
+        how = "estimated" if settings["forget_rate"] == "auto" else "set by the job"
+        notes.append(f"The share that was dropped, {model.forget_rate:.1%}, was {how}.")
     pictures = [
-        *drawn(
+        *plot(
             "Validation mAP",
             map="model" if is_alone else "pair",
             map_peer1="peer 1",
             map_peer2="peer 2",
         ),
-        *drawn("Training loss", loss="loss"),
-        *drawn("Share dropped as noise", forget_rate="of those given", missing_rate="of the rest"),
-        *drawn("Share of right labels", purity="learned from", purity_dropped="dropped"),
+        *plot("Training loss", loss="loss"),
+        *plot("Share dropped as noise", forget_rate="of those given", missing_rate="of the rest"),
+        *plot("Share of right labels", purity="learned from", purity_dropped="dropped"),
     ]
     return Section("training", "Training and noise", notes, plots=pictures)
 
 
-def suspects(data: LabeledData, doubt: np.ndarray, notes: Sequence[str]) -> Section:
+def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]) -> Section:
+    """Show the entries that are likeliest to be wrong, as pictures if the samples have any."""
     rows, cards = [], []
-    for sample, label in zip(*top_suspects(doubt, data.Y, _N_SUSPECTS), strict=True):
-        name, chance = data.label_names[label], float(doubt[sample, label])
-        if chance < _MIN_DOUBT:
+    for sample, label in zip(*top_suspects(p_wrong, data.Y, _N_SUSPECTS), strict=True):
+        name, chance = data.label_names[label], float(p_wrong[sample, label])
+        if chance < _MIN_P_WRONG:
             break
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
-        if data.kind == "pictures":
+        if jpeg := kind_of(data).load_thumbnail(data.X[sample]):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
-            cards.append(Card(_thumbnail(data, sample), f"{advice} {name}?", lines))
+            thumbnail = Picture(jpeg, "image/jpeg", data.ids[sample])
+            cards.append(Card(thumbnail, f"{advice} {name}?", lines))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
     tables = [Table(header, rows, bars=["Chance"], n_texts=4)] if rows and not cards else []
     if not rows:
-        notes = [*notes, f"No entry has a chance of {_MIN_DOUBT:.0%} or more to be wrong."]
+        notes = [*notes, f"No entry has a chance of {_MIN_P_WRONG:.0%} or more to be wrong."]
     return Section("suspects", "Suspect labels", notes, tables, cards=cards)
-
-
-def _thumbnail(data: LabeledData, sample: int) -> Picture:
-    picture, content = open_picture(data.X[sample], _THUMBNAIL), io.BytesIO()
-    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    # A picture's own comment and profile have no place in a page that may be passed on.
-    picture.info.clear()
-    picture.save(content, "JPEG", quality=85)
-    return Picture(content.getvalue(), "image/jpeg", data.ids[sample])

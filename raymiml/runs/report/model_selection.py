@@ -1,4 +1,4 @@
-"""The sections that set models side by side: a sweep's trials, and a comparison."""
+"""The report's sections on model selection: a sweep's trials, and a comparison."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,17 +10,18 @@ from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Marked, Section, Table
-from raymiml.runs.report.scores import METRIC_WORDS, span_text
+from raymiml.runs.report.scores import METRIC_TITLES, format_interval
 from raymiml.runs.tuning.trial import Trial
 
-_SIDES = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
-_LEADING = ("f1_micro", "f1_macro", "map", "auc_macro")
+_HEAT_MAP_AXES = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
+_MAIN_METRICS = ("f1_micro", "f1_macro", "map", "auc_macro")
 _TONES = {"better": "good", "worse": "bad"}
 
 
-def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Section:
+def sweep_section(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Section:
+    """Plot and list a sweep's trials."""
     metric = str(search.metric)
-    title, is_loss = METRIC_WORDS.get(metric, (metric,))[0], metric in LOWER_IS_BETTER
+    title, is_loss = METRIC_TITLES.get(metric, (metric,))[0], metric in LOWER_IS_BETTER
     score_of = {t.number: trials[(t.same_as or t.number) - 1].scores.get(metric) for t in trials}
     scored = [trial for trial in trials if score_of[trial.number] is not None]
     # Worst first, so that the best trial of a cell is the one that stays in it.
@@ -28,9 +29,13 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
     scores = [score_of[trial.number] or 0 for trial in scored]
 
     pictures = []
-    cells = {tuple(map(t.settings.get, _SIDES)): s for t, s in zip(scored, scores, strict=True)}
+    cells = {
+        tuple(map(t.settings.get, _HEAT_MAP_AXES)): s for t, s in zip(scored, scores, strict=True)
+    }
     if grid := {(k, d): s for (k, d), s in cells.items() if type(k) is int and type(d) is int}:
-        pictures.append(plots.heat_map(grid, list(_SIDES.values()), f"Best {title}", is_loss))
+        pictures.append(
+            plots.heat_map(grid, list(_HEAT_MAP_AXES.values()), f"Best {title}", is_loss)
+        )
     for name, space in search.space.items():
         values = [t.settings[name] for t in scored]
         scale = ("log" if space["log"] else "linear") if isinstance(space, dict) else None
@@ -55,30 +60,29 @@ def sweep(search: SearchSection, trials: Sequence[Trial], best: Trial) -> Sectio
     return Section("sweep", "Sweep", notes, [table], pictures)
 
 
-def comparison(
-    standings: ComparisonResults, protocol: str, cautions: Sequence[str]
+def comparison_sections(
+    results: ComparisonResults, protocol: str, cautions: Sequence[str]
 ) -> list[Section]:
+    """Plot and list each model's scores. `protocol` is a sentence on the splits."""
     notes = [
         f"{protocol} Each cell is the mean test score ± its standard deviation.",
-        f"“Better” and “worse” are against {standings.own}, at the {uncertainty.LEVEL:.0%} level, "
-        f"by {standings.test_name}. It allows for there being several rivals.",
-        *_conclusions(standings.of("f1_micro")),
+        f"“Better” and “worse” are against {results.reference}, at the {uncertainty.LEVEL:.0%} "
+        f"level, by {results.test_name}. It allows for there being several rivals.",
+        *_summarise_tests(results.rows_for("f1_micro")),
     ]
     pictures = [
-        plots.by_model(
-            {m: standings.values(m, key) for m in standings.scores}, METRIC_WORDS[key][0]
-        )
-        for key in _LEADING
+        plots.by_model({m: results.values(m, key) for m in results.scores}, METRIC_TITLES[key][0])
+        for key in _MAIN_METRICS
     ]
-    rest = [key for key in METRIC_WORDS if key not in _LEADING]
-    tables = [_spreads(standings, keys) for keys in (_LEADING, rest)]
+    rest = [key for key in METRIC_TITLES if key not in _MAIN_METRICS]
+    tables = [_scores_table(results, keys) for keys in (_MAIN_METRICS, rest)]
     return [
         Section("comparison", "Comparison", notes, tables, pictures, cautions=cautions),
-        _headline(standings),
+        _reference_section(results),
     ]
 
 
-def _conclusions(rows: Sequence[ComparisonRow]) -> list[str]:
+def _summarise_tests(rows: Sequence[ComparisonRow]) -> list[str]:
     words = {"worse": "is better than", "unclear": "cannot be told from", "better": "is worse than"}
     found = [
         f"{phrase} {listing(names)}"
@@ -88,19 +92,21 @@ def _conclusions(rows: Sequence[ComparisonRow]) -> list[str]:
     return [f"By micro F1, {rows[0].model} {'; and '.join(found)}."] if found else []
 
 
-def _spreads(standings: ComparisonResults, keys: Sequence[str]) -> Table:
+def _scores_table(results: ComparisonResults, keys: Sequence[str]) -> Table:
     def cell(row: ComparisonRow) -> Marked:
         tone = _TONES.get(str(row.verdict), "")
-        return Marked(f"{row.verdict}: {row.spread}" if tone else row.spread, tone)
+        return Marked(
+            f"{row.verdict}: {row.mean_and_deviation}" if tone else row.mean_and_deviation, tone
+        )
 
-    rows = [[model, *map(cell, own)] for model, own in standings.by_model(keys).items()]
-    return Table(["Model", *(METRIC_WORDS[key][0] for key in keys)], rows)
+    rows = [[model, *map(cell, own)] for model, own in results.by_model(keys).items()]
+    return Table(["Model", *(METRIC_TITLES[key][0] for key in keys)], rows)
 
 
-def _headline(standings: ComparisonResults) -> Section:
+def _reference_section(results: ComparisonResults) -> Section:
     rows = [
-        [*words, standings.of(key)[0].mean, span_text(standings.interval(key))]
-        for key, words in METRIC_WORDS.items()
+        [*words, results.rows_for(key)[0].mean, format_interval(results.interval(key))]
+        for key, words in METRIC_TITLES.items()
     ]
     table = Table(["Metric", "Asks", "Mean", "95% interval"], rows, bars=["Mean"], n_texts=2)
-    return Section("scores", f"Scores of {standings.own}", tables=[table])
+    return Section("scores", f"Scores of {results.reference}", tables=[table])

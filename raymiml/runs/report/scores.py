@@ -1,4 +1,4 @@
-"""The sections of every report: is the model good, and on which labels?"""
+"""The sections of every report: the overall metrics, and those of each label."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,15 @@ import numpy as np
 
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
-from raymiml.estimators.evaluation import Assessment
+from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import metrics, uncertainty
+from raymiml.evaluation.splits import MIN_BOOTSTRAP_GROUPS, bootstrap_units
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
-from raymiml.runs.scoring import MIN_GROUPS, Scored, drawn_units
-from raymiml.runs.summary import MIN_TO_SCORE
+from raymiml.runs.summary import MIN_SUPPORT
 
 # The title of each metric, and what it asks.
-METRIC_WORDS = {
+METRIC_TITLES = {
     "f1_micro": ("Micro F1", "Are the labels that it names right and complete?"),
     "f1_macro": ("Macro F1", "The same, with rare labels counting as much as common ones"),
     "map": ("mAP", "For each label, do its samples head the ranking?"),
@@ -34,72 +34,75 @@ _LABEL_COLUMNS = {
     "average_precision": "AP",
 }
 
-Intervals = Mapping[str, uncertainty.Interval | None]
 
-
-def headline_table(own: metrics.Scores, intervals: Intervals, baseline: metrics.Scores) -> Table:
-    rows = [
-        [*words, own[name], span_text(intervals[name]), baseline[name]]
-        for name, words in METRIC_WORDS.items()
-    ]
-    header = ["Metric", "Asks", "Model", "95% interval", "Commonest labels"]
-    return Table(header, rows, bars=["Model", "Commonest labels"], n_texts=2)
-
-
-def span_text(interval: uncertainty.Interval | None) -> str | None:
+def format_interval(interval: uncertainty.Interval | None) -> str | None:
     return None if interval is None else "{:.3f} to {:.3f}".format(*interval)
 
 
-def headline(scored: Scored, samples: str, train: LabeledData, cautions: list[str]) -> Section:
-    """`samples` says what was scored, such as "118 test bags"."""
-    data, outputs, own = scored.data, scored.outputs, scored.assessment.overall
+def scores_section(
+    scored: Evaluation, samples: str, train: LabeledData, cautions: list[str]
+) -> Section:
+    """List the metrics with their intervals, beside the baseline's.
+
+    samples: what was scored, such as "118 test bags".
+    """
+    data, predictions = scored.data, scored.predictions
+    units = bootstrap_units(data)
     intervals = uncertainty.bootstrap_intervals(
-        data.Y, outputs.scores, outputs.predicted, drawn_units(data)
+        data.Y, predictions.scores, predictions.labels, units
     )
     baseline = metrics.frequency_baseline(train.Y, data.Y)
-    cautions = [*cautions, *of_few_groups(data)]
+    cautions = [*cautions, *few_groups_caution(data)]
     for key in ("f1_micro", "auc_macro"):
         if (span := intervals[key]) and span[0] <= (baseline[key] or 0):
-            title = METRIC_WORDS[key][0]
+            title = METRIC_TITLES[key][0]
             cautions.append(f"By {title}, the model is not clearly better than the baseline.")
     notes = [
         f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
         "commonest training labels. An interval says how much the score would vary with other "
-        f"{'samples' if drawn_units(data) == data.ids else 'groups'} of this kind."
+        f"{'samples' if units == data.ids else 'groups'} of this kind."
     ]
-    table = headline_table(own, intervals, baseline)
+    rows = [
+        [*titles, scored.overall[name], format_interval(intervals[name]), baseline[name]]
+        for name, titles in METRIC_TITLES.items()
+    ]
+    header = ["Metric", "Asks", "Model", "95% interval", "Commonest labels"]
+    table = Table(header, rows, bars=["Model", "Commonest labels"], n_texts=2)
     return Section("scores", "Scores", notes, [table], cautions=cautions)
 
 
-def of_few_groups(data: LabeledData) -> list[str]:
+def few_groups_caution(data: LabeledData) -> list[str]:
     n_groups = len(set(data.groups or ()))
     caution = (
         f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them as "
         "independent, so a new group may well fall outside."
     )
-    return [caution] if 0 < n_groups < min(MIN_GROUPS, len(data)) else []
+    return [caution] if 0 < n_groups < min(MIN_BOOTSTRAP_GROUPS, len(data)) else []
 
 
-def labels(
+def labels_section(
     train: LabeledData,
-    held: Assessment | None,
+    scored: Evaluation | None,
     extra: Mapping[str, Any],
     note: str,
     tested: LabeledData | None = None,
 ) -> Section:
-    """`extra` holds further columns by their titles, each with a value per label. `tested` has the
-    scored samples once each, if `held` repeats some."""
+    """Plot the labels' counts, and list each label's metrics.
+
+    extra: further columns by their titles, each with a value per label.
+    tested: the scored samples once each, if `scored` repeats some.
+    """
     counts = (train.Y == 1).sum(axis=0)
     columns = {"Label": train.label_names, "Samples": counts.tolist()}
     cautions = []
-    if held:
-        rows = held.by_label.values()
+    if scored:
+        rows = scored.by_label.values()
         columns |= {"Support": [row["support"] for row in rows], **extra}
         columns |= {title: [row[key] for row in rows] for key, title in _LABEL_COLUMNS.items()}
         supports = (tested.Y == 1).sum(axis=0).tolist() if tested else columns["Support"]
-        if n_rough := sum(support < MIN_TO_SCORE for support in supports):
+        if n_rough := sum(support < MIN_SUPPORT for support in supports):
             cautions.append(
-                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {MIN_TO_SCORE} "
+                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {MIN_SUPPORT} "
                 "scored samples. Their scores are rough at best, and averages leave out those "
                 "that are undefined."
             )

@@ -1,4 +1,4 @@
-"""Which sections each kind of run reports."""
+"""Assemble each task's report from its sections, and write it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,20 +7,22 @@ import numpy as np
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
-from raymiml.data.dataset import LabeledData
-from raymiml.estimators.coasl import CoASL
-from raymiml.estimators.evaluation import Assessment
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.report import diagnostics, model_selection, scores
+from raymiml.runs.report import diagnostics
+from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
+from raymiml.runs.report.scores import few_groups_caution, labels_section, scores_section
 from raymiml.runs.run import Run
-from raymiml.runs.scoring import Scored
 from raymiml.storage.location import Location
 
 FILE_NAME = "report.html"
 
-_METHOD_NAMES = {"imimlc": "IMIMLC", "coasl": "Co-ASL"}
 _SUPPORT = (
     "Support is the number of scored samples with the label. Precision is undefined for a label "
     "that was never predicted, and recall for one without support."
@@ -28,30 +30,38 @@ _SUPPORT = (
 
 
 @stage("Report")
-def report_model(run: Run, scored: Mapping[str, Scored], search: Sequence[Section]) -> None:
-    """Of the test part, or for want of one, of the validation part."""
-    model, train = run.model, run.parts.train
-    thresholds = {"Threshold": model._verdict.probabilities(np.zeros(train.Y.shape[1])).tolist()}
+def report_model(
+    run: Run,
+    spec: MethodSpec,
+    model: FittedModel,
+    scored: Mapping[str, Evaluation],
+    sweep: Sequence[Section],
+) -> None:
+    """Report a model's scores on the test data or, for want of any, on the validation data."""
+    train, kind = run.splits.train, kind_of(run.splits.train)
+    thresholds = {"Threshold": model.rule.probabilities(np.zeros(train.Y.shape[1])).tolist()}
     rule = "A label is predicted where its probability reaches the threshold." + (
-        " A sample that reaches none gets the nearest." if model._verdict.always_label else ""
+        " A sample that reaches none gets the nearest." if model.rule.always_label else ""
     )
-    curves = [diagnostics.training(model)] if isinstance(model, CoASL) else []
-    title = f"{_METHOD_NAMES[model._method]} {'sweep ' if search else ''}on"
+    curves = []
+    if isinstance(model.predictor, CoASLPredictor):
+        curves = [diagnostics.training_section(model.predictor, spec.settings)]
+    title = f"{spec.title} {'sweep ' if sweep else ''}on"
     if not scored:
         nothing = Section("scores", "Scores", cautions=["No sample was held out to score."])
-        _write(
-            run, title, [nothing, scores.labels(train, None, thresholds, rule), *search, *curves]
-        )
+        labels = labels_section(train, None, thresholds, rule)
+        _write(run, spec, title, [nothing, labels, *sweep, *curves])
         return
-    part, held = list(scored.items())[-1]
+    part, held_out = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
-    cautions = [*run.parts.cautions, *([] if part == "test" else [caution])]
-    samples = counted(len(held.data), f"{part} {train.kind[:-1]}")
+    cautions = [*run.splits.overlaps, *([] if part == "test" else [caution])]
     sections = [
-        scores.headline(held, samples, train, cautions),
-        scores.labels(train, held.assessment, thresholds, f"{_SUPPORT} {rule}"),
-        *search,
-        *(diagnostics.key_instances(model, held) if train.kind == "bags" else []),
+        scores_section(
+            held_out, counted(len(held_out.data), f"{part} {kind.noun}"), train, cautions
+        ),
+        labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
+        *sweep,
+        *(diagnostics.key_instance_sections(model, held_out) if kind.has_instances else []),
         *curves,
     ]
     if curves:
@@ -59,17 +69,17 @@ def report_model(run: Run, scored: Mapping[str, Scored], search: Sequence[Sectio
             f"The entries of the {part} part that are likeliest to be wrong. "
             "“raymiml audit” checks every sample."
         )
-        doubt = error_probabilities(held.outputs.logits, held.data.Y)
-        sections.append(diagnostics.suspects(held.data, doubt, [note]))
-    _write(run, title, sections)
+        p_wrong = error_probabilities(held_out.predictions.logits, held_out.data.Y)
+        sections.append(diagnostics.suspects_section(held_out.data, p_wrong, [note]))
+    _write(run, spec, title, sections)
 
 
 @stage("Report")
 def report_audit(
     run: Run,
-    out_of_fold: Scored,
+    out_of_fold: Evaluation,
     data: LabeledData,
-    doubt: np.ndarray,
+    p_wrong: np.ndarray,
     noise: Mapping[str, Mapping[str, float]],
 ) -> None:
     n_false, n_missing = ([row[key] for row in noise.values()] for key in ("n_false", "n_missing"))
@@ -80,50 +90,49 @@ def report_audit(
         "is, so look before you change one."
     ]
     columns = {"False": list(map(round, n_false)), "Missing": list(map(round, n_missing))}
-    train = run.parts.train
-    samples = f"{counted(len(train), train.kind[:-1])}, each by a fit that did not see it"
+    train = run.splits.train
+    samples = f"{counted(len(train), kind_of(train).noun)}, each by a fit that did not see it"
     estimates = "“False” and “Missing” are the estimated numbers of wrong entries."
     sections = [
-        diagnostics.suspects(data, doubt, notes),
-        scores.headline(out_of_fold, samples, train, []),
-        scores.labels(train, out_of_fold.assessment, columns, f"{_SUPPORT} {estimates}"),
+        diagnostics.suspects_section(data, p_wrong, notes),
+        scores_section(out_of_fold, samples, train, []),
+        labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),
     ]
-    _write(run, "Audit of", sections)
+    _write(run, run.job.spec, "Audit of", sections)
 
 
 @stage("Report")
 def report_comparison(
-    run: Run, standings: ComparisonResults, pooled: Assessment, tested: LabeledData
+    run: Run, results: ComparisonResults, pooled: Evaluation, tested: LabeledData
 ) -> None:
-    n_splits = len(standings.scores[standings.own])
+    n_splits = len(results.scores[results.reference])
     splits = counted(n_splits, "fold" if run.job.split.n_folds else "random split")
     note = (
-        f"The scores are those of {standings.own}, pooled over the splits. Support counts a sample "
-        "once for each split that tests it, and every split sets its own thresholds."
+        f"The scores are those of {results.reference}, pooled over the splits. Support counts a "
+        "sample once for each split that tests it, and every split sets its own thresholds."
     )
-    cautions = [*run.parts.cautions, *(scores.of_few_groups(tested) if run.parts.test else [])]
+    cautions = [*run.splits.overlaps, *(few_groups_caution(tested) if run.splits.test else [])]
     sections = [
-        *model_selection.comparison(
-            standings, f"All models were fitted on the same {splits}.", cautions
-        ),
-        scores.labels(run.parts.train, pooled, {}, note, tested),
+        *comparison_sections(results, f"All models were fitted on the same {splits}.", cautions),
+        labels_section(run.splits.train, pooled, {}, note, tested),
     ]
-    _write(run, "Comparison on", sections)
+    _write(run, run.job.spec, "Comparison on", sections)
 
 
-def _write(run: Run, title: str, sections: Sequence[Section]) -> None:
-    job, train = run.job, run.parts.train
-    sizes = {name: len(data) for name, data in run.parts.present().items()}
-    lead = (
-        f"{counted(sum(sizes.values()), train.kind[:-1])} with {counted(train.Y.shape[1], 'label')}"
-    )
+def _write(run: Run, spec: MethodSpec, title: str, sections: Sequence[Section]) -> None:
+    """Add the lead and the table of settings, and write the page."""
+    job, train = run.job, run.splits.train
+    sizes = {name: len(data) for name, data in run.splits.by_name().items()}
+    n_labels = counted(train.Y.shape[1], "label")
+    lead = f"{counted(sum(sizes.values()), kind_of(train).noun)} with {n_labels}"
     if len(sizes) > 1:
         lead += f" ({listing(f'{size:,} {name}' for name, size in sizes.items())})"
     if job.noise.rate:
         lead += f", with {job.noise.kind} noise injected at a rate of {job.noise.rate:g}"
-    settings = run.model._effective_settings(train)
+    settings = spec.effective_settings(train)
     rows = [
-        [name, str(value), "yes" if name in run.given else ""] for name, value in settings.items()
+        [name, str(value), "yes" if name in run.given_settings else ""]
+        for name, value in settings.items()
     ]
     table = Table(["Setting", "Value", "Set by the job"], rows, n_texts=3)
     sections = [*sections, Section("settings", "Settings", tables=[table])]

@@ -1,4 +1,4 @@
-"""Settings for a trial: from a grid, at random, or from Optuna's TPE. Each is a pure function."""
+"""Sample a trial's settings: from a grid, at random or by Optuna's TPE, each a pure function."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from raymiml.config.search_section import Range, Space
 Point = dict[str, Any]
 
 # TPE needs some results to model. Until it has these, trials are drawn at random.
-RANDOM_TRIALS = 6
+N_STARTUP_TRIALS = 6
 
 
 def grid_point(space: Space, number: int) -> Point | None:
-    """The last setting changes fastest. None past the grid's end."""
+    """Give the grid's point with this number, or None past its end. The last setting is fastest."""
     lists = {name: values for name, values in space.items() if isinstance(values, list)}
     shape = [len(values) for values in lists.values()]
     if number >= math.prod(shape):
@@ -26,7 +26,7 @@ def grid_point(space: Space, number: int) -> Point | None:
 
 def random_point(space: Space, rng: np.random.Generator) -> Point:
     return {
-        name: values.draw(rng) if isinstance(values, Range) else values[rng.integers(len(values))]
+        name: values.sample(rng) if isinstance(values, Range) else values[rng.integers(len(values))]
         for name, values in space.items()
     }
 
@@ -34,7 +34,7 @@ def random_point(space: Space, rng: np.random.Generator) -> Point:
 def optuna_point(
     space: Space, results: Sequence[tuple[Point, float]], rng: np.random.Generator
 ) -> Point:
-    """`results` are earlier points with their merit, of which more is better."""
+    """Ask TPE for a point, given earlier points with their objective, of which more is better."""
     import optuna
     from optuna import distributions
 
@@ -45,7 +45,7 @@ def optuna_point(
             return distributions.IntDistribution(int(values.low), int(values.high), values.log)
         return distributions.FloatDistribution(values.low, values.high, values.log)
 
-    described = {name: distribution(values) for name, values in space.items()}
+    parameters = {name: distribution(values) for name, values in space.items()}
     sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=int(rng.integers(2**31)))
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -53,15 +53,13 @@ def optuna_point(
         study = optuna.create_study(direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    for point, merit in results:
+    for point, objective in results:
         # Optuna takes only scalars for choices, and a threshold's aim may be a mapping.
         coded = {
             n: v.index(point[n]) if isinstance(v, list) else point[n] for n, v in space.items()
         }
         study.add_trial(
-            optuna.trial.create_trial(params=coded, distributions=described, value=merit)
+            optuna.trial.create_trial(params=coded, distributions=parameters, value=objective)
         )
-    asked = study.ask(described).params
-    return {
-        n: v.rounded(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()
-    }
+    asked = study.ask(parameters).params
+    return {n: v.round(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()}

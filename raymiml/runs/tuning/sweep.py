@@ -1,4 +1,4 @@
-"""Which trial comes next.
+"""`Sweep`: the search algorithm and the early stopping that choose a sweep's trials.
 
 A trial's settings and cutoffs depend only on the seed and on the trials that are at least
 `n_parallel` places before it, and it waits for those. So neither the workers' speed nor a resume
@@ -8,8 +8,7 @@ changes which trials are run or stopped. Tune's own searchers and schedulers go 
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -27,52 +26,54 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-_REDRAWS = 200
-_MANY = 1000
+_MAX_REDRAWS = 200
+_MAX_CONCURRENT = 1000
 # A cutoff is the median of at least this many earlier trials at its rung.
-_MIN_RIVALS = 3
+_MIN_TRIALS_AT_RUNG = 3
 
 
 class Sweep:
-    """`search` is resolved. `file` is trials.parquet, whose trials are not run again."""
+    """Suggests trials one by one, and records their outcomes in trials.parquet.
+
+    `search` is resolved. The trials that `file` already holds are not run again.
+    """
 
     def __init__(
-        self, search: SearchSection, bench: TrialInputs, seed: int, file: Location
+        self, search: SearchSection, inputs: TrialInputs, file: Location, stage: progress.Stage
     ) -> None:
-        self._search, self._bench, self._seed, self._file = search, bench, seed, file
-        self._space = parse_space(search.space, type(bench.model))
-        self._stops_early = search.early_stopping and bench.model._has_epochs
+        self._search, self._inputs, self._file, self._stage = search, inputs, file, stage
+        self._space = parse_space(search.space, inputs.spec.estimator)
+        self._stops_early = search.early_stopping and inputs.spec.has_epochs
         self._is_adaptive = self._stops_early or search.algorithm == "optuna"
         # Trials that learn nothing from each other need not wait for each other.
-        self.most_at_once = (search.n_parallel or 1) if self._is_adaptive else _MANY
-        self._earlier = read_trials(file)
-        self._began = time.monotonic() - max((t.ended for t in self._earlier.values()), default=0)
-        self._first_with: dict[str, int] = {}
+        self.max_concurrent = (search.n_parallel or 1) if self._is_adaptive else _MAX_CONCURRENT
+        self._finished = read_trials(file)
+        self._began = time.monotonic() - max((t.ended for t in self._finished.values()), default=0)
+        self._first_with_key: dict[str, int] = {}
         self.trials: list[Trial] = []
         self.is_exhausted, self.is_timed = False, bool(search.seconds)
-        self.on_finish: Callable[[], None] = lambda: None
-        if self._earlier:
-            log.info("Going on after %s.", counted(len(self._earlier), "finished trial"))
+        if self._finished:
+            log.info("Going on after %s.", counted(len(self._finished), "finished trial"))
 
     def next(self) -> Trial | None:
-        """A trial to run. None if there is no more, or if the next one has to wait for others."""
+        """Suggest a trial, or None if there is no more or the next has to wait for others."""
         while not self.is_exhausted:
             number = len(self.trials) + 1
             n_known = max(0, number - (self._search.n_parallel or 1)) if self._is_adaptive else 0
             known = self.trials[:n_known]
-            is_late = self._age() >= (self._search.seconds or np.inf) and number > 1
-            is_late &= number > max(self._earlier, default=0)
+            is_late = time.monotonic() - self._began >= (self._search.seconds or np.inf)
+            is_late &= number > max(self._finished, default=1)
             if is_late or number > (self._search.n_trials or np.inf):
                 self.is_exhausted = True
             elif any(trial.status == "waiting" for trial in known):
                 return None
-            elif (trial := self._propose(number, known)) is None:
+            elif (trial := self._suggest(number, known)) is None:
                 self.is_exhausted = True
             else:
                 self.trials.append(trial)
-                first = self._first_with.setdefault(self._identity(trial.settings), number)
-                if number in self._earlier:
-                    self._note(self._earlier[number])
+                first = self._first_with_key.setdefault(self._model_key(trial.settings), number)
+                if number in self._finished:
+                    self._publish(self._finished[number])
                 elif first != number:
                     self.finish(replace(trial, status="same", same_as=first))
                 else:
@@ -80,71 +81,74 @@ class Sweep:
         return None
 
     def finish(self, trial: Trial) -> None:
-        self._earlier[trial.number] = trial = replace(trial, ended=self._age())
-        write_trials(self._file, [trial for _, trial in sorted(self._earlier.items())])
-        self._note(trial)
+        self._finished[trial.number] = trial = replace(trial, ended=time.monotonic() - self._began)
+        write_trials(self._file, [trial for _, trial in sorted(self._finished.items())])
+        self._publish(trial)
 
     def fail(self, trial: Trial, cause: str) -> None:
         self.finish(replace(trial, status="failed", error=cause))
 
-    def best(self) -> Trial:
-        """Of equals, the first."""
-        scored = [trial for trial in self.trials if self._merit(trial) is not None]
+    def best_trial(self) -> Trial:
+        """Find the trial with the best validation score; of equals, the first."""
+        scored = [trial for trial in self.trials if self._objective(trial) is not None]
         if not scored:
-            errors = dict.fromkeys(trial.error for trial in self.trials if trial.error)
-            cause = (
-                listing(errors, 3) or f"the validation data does not define {self._search.metric}."
-            )
+            errors = listing(dict.fromkeys(trial.error for trial in self.trials if trial.error), 3)
+            cause = errors or f"the validation data does not define {self._search.metric}."
             raise RunError(f"No trial gave a score: {cause}")
-        return max(scored, key=lambda trial: self._merit(trial) or 0)
+        return max(scored, key=lambda trial: self._objective(trial) or 0)
 
-    def _age(self) -> float:
-        return time.monotonic() - self._began
-
-    def _merit(self, trial: Trial) -> float | None:
+    def _objective(self, trial: Trial) -> float | None:
+        """Give the trial's score, with the sign for which more is better."""
         value = trial.scores.get(str(self._search.metric))
         return -value if value and self._search.metric in LOWER_IS_BETTER else value
 
-    def _note(self, trial: Trial) -> None:
+    def _publish(self, trial: Trial) -> None:
+        """Keep a finished trial, and tell the terminal and the run's history of it."""
         self.trials[trial.number - 1] = trial
         metric = str(self._search.metric)
-        facts = {"trial": trial.number, **trial.settings, metric: trial.scores.get(metric)}
-        facts |= {"status": trial.status, "same_as": trial.same_as, "error": trial.error}
-        facts = {name: value for name, value in facts.items() if value is not None}
-        progress.publish(progress.Stage("Trial", details=facts, seconds=trial.seconds))
-        self.on_finish()
+        details = {"trial": trial.number, **trial.settings, metric: trial.scores.get(metric)}
+        details |= {"status": trial.status, "same_as": trial.same_as, "error": trial.error}
+        details = {name: value for name, value in details.items() if value is not None}
+        progress.publish(progress.Stage("Trial", details=details, seconds=trial.seconds))
+        self._stage.advance()
 
-    def _identity(self, point: Point) -> str:
-        model = copy(self._bench.model).set_params(**point)
-        return json.dumps(model._effective_settings(self._bench.train), sort_keys=True)
+    def _model_key(self, point: Point) -> str:
+        """Make a key that is equal for points that would fit the same model."""
+        settings = self._inputs.spec.with_settings(point).effective_settings(self._inputs.train)
+        return json.dumps(settings, sort_keys=True)
 
-    def _propose(self, number: int, known: list[Trial]) -> Trial | None:
+    def _suggest(self, number: int, known: list[Trial]) -> Trial | None:
         if self._search.algorithm == "grid":
             point = samplers.grid_point(self._space, number - 1)
         else:
-            fresh = (
-                p for p in self._draws(number, known) if self._identity(p) not in self._first_with
+            points = self._sample_points(number, known)
+            point = next(
+                (p for p in points if self._model_key(p) not in self._first_with_key), None
             )
-            point = next(fresh, None)
         if point is None:
             return None
-        return Trial(number, point, _cutoffs(known) if self._stops_early else [])
+        return Trial(number, point, _asha_cutoffs(known) if self._stops_early else [])
 
-    def _draws(self, number: int, known: list[Trial]) -> Iterator[Point]:
-        rng = np.random.default_rng([self._seed, number])
-        merits = [self._merit(trial) for trial in known]
-        scored = [merit for merit in merits if merit is not None]
-        if self._search.algorithm == "optuna" and scored and len(known) >= samplers.RANDOM_TRIALS:
+    def _sample_points(self, number: int, known: list[Trial]) -> Iterator[Point]:
+        """Yield Optuna's suggestion if it has enough results, and then random points."""
+        rng = np.random.default_rng([self._inputs.spec.random_state, number])
+        values = [self._objective(trial) for trial in known]
+        scored = [value for value in values if value is not None]
+        if (
+            self._search.algorithm == "optuna"
+            and scored
+            and len(known) >= samplers.N_STARTUP_TRIALS
+        ):
             # A trial that stopped or failed counts as worse than any other, to keep TPE away.
             worst = min(scored) - 1e-6
-            pairs = zip(known, merits, strict=True)
-            results = [(t.settings, worst if merit is None else merit) for t, merit in pairs]
+            pairs = zip(known, values, strict=True)
+            results = [(t.settings, worst if value is None else value) for t, value in pairs]
             yield samplers.optuna_point(self._space, results, rng)
-        for _ in range(_REDRAWS):
+        for _ in range(_MAX_REDRAWS):
             yield samplers.random_point(self._space, rng)
 
 
-def _cutoffs(known: list[Trial]) -> list[float | None]:
-    """ASHA's stopping rule (Li et al. 2020) with a reduction factor of 2."""
+def _asha_cutoffs(known: list[Trial]) -> list[float | None]:
+    """Compute each rung's cutoff by ASHA's rule (Li et al. 2020), with a reduction factor of 2."""
     reached = ([v for t in known for v in t.rungs[rung:][:1] if v] for rung in range(len(RUNGS)))
-    return [float(np.median(v)) if len(v) >= _MIN_RIVALS else None for v in reached]
+    return [float(np.median(v)) if len(v) >= _MIN_TRIALS_AT_RUNG else None for v in reached]

@@ -1,27 +1,32 @@
-"""One trial: fit on the training part, and score on the validation part. It never sees the test."""
+"""One trial: fit on the training data, and score on the validation data. It never sees the test."""
 
 import math
 import time
-from copy import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
+from raymiml.core.progress import silenced
 from raymiml.data.dataset import LabeledData
-from raymiml.estimators.base import Estimator
-from raymiml.estimators.callbacks import EPOCH
-from raymiml.estimators.evaluation import assess
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 
-# The shares of its epochs after which a trial may be stopped.
+# ASHA's rungs: the shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`settings` are the searched ones. `cutoffs` and `rungs` hold a validation mAP per rung:
-    what the trial needs in order to go on, and what it had. `ended` is the sweep's age then."""
+    """One point of the search space, and what came of it.
+
+    settings: the searched ones.
+    cutoffs, rungs: per rung, the validation mAP that it needed to go on, and the one that it had.
+    same_as: the earlier trial that fits the same model, so that this one is not run.
+    ended: the seconds that the sweep had run by the end of this trial.
+    """
 
     number: int
     settings: dict[str, Any]
@@ -37,58 +42,50 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialInputs:
-    """What all trials have in common. `model` is unfitted, and holds the work that they share."""
+    """What all trials of a sweep have in common. The context holds their precomputed work."""
 
-    model: Estimator
+    spec: MethodSpec
     train: LabeledData
     validation: LabeledData
+    context: FitContext
 
 
-class _FallenBehindError(Exception):
-    pass
+class _EarlyStopError(Exception):
+    """Raised from an epoch's callback, to end a fit that has missed a cutoff."""
 
 
-class _Referee:
-    """Notes the validation mAP at each rung, and stops the fit if that is below the cutoff."""
+def run_trial(
+    inputs: TrialInputs, trial: Trial, report_epoch: Callable[[dict[str, Any]], None] | None = None
+) -> Trial:
+    """Run a trial and fill in its outcome. `report_epoch` gets each epoch's metrics.
 
-    def __init__(self, cutoffs: list[float | None], report_epoch: Any) -> None:
-        self._report_epoch = report_epoch
-        self._cutoffs, self._n_epochs = cutoffs, 0
-        self.rungs: list[float | None] = []
+    It is silent: the refit of the best trial gives the notes and warnings.
+    """
+    started, rungs = time.perf_counter(), []
 
-    def __call__(self, stage: progress.Stage) -> None:
-        self._n_epochs = stage.details.get("n_epochs", self._n_epochs)
-        if stage.name != EPOCH:
-            return
-        if self._report_epoch:
-            self._report_epoch(stage.details)
-        epoch, value = stage.details["epoch"], stage.details.get("map")
+    def stop_if_behind(record: dict[str, Any], n_epochs: int) -> None:
+        if report_epoch:
+            report_epoch(record)
         for rung, share in enumerate(RUNGS):
-            if epoch == math.ceil(share * self._n_epochs):
-                self.rungs.append(value)
-                cutoff = self._cutoffs[rung] if self._cutoffs else None
-                if cutoff and value and value < cutoff and epoch < self._n_epochs:
-                    raise _FallenBehindError
+            if record["epoch"] == math.ceil(share * n_epochs):
+                rungs.append(value := record.get("map"))
+                cutoff = trial.cutoffs[rung] if trial.cutoffs else None
+                if cutoff and value and value < cutoff and record["epoch"] < n_epochs:
+                    raise _EarlyStopError
 
+    def fit_and_score() -> metrics.Scores:
+        context = replace(inputs.context, callbacks=[stop_if_behind])
+        model = inputs.spec.with_settings(trial.settings).fit(
+            inputs.train, inputs.validation, context
+        )
+        return Evaluation.of(model, inputs.validation, context).overall
 
-def run_trial(bench: TrialInputs, trial: Trial, report_epoch: Any = None) -> Trial:
-    """The trial with its outcome. It is silent: the winner's refit gives the notes and warnings."""
-    started = time.perf_counter()
-    with progress.silenced() as context:
-        trial = context.run(_fit_and_score, bench, trial, report_epoch)
-    return replace(trial, seconds=time.perf_counter() - started)
-
-
-def _fit_and_score(bench: TrialInputs, trial: Trial, report_epoch: Any) -> Trial:
-    referee = _Referee(trial.cutoffs, report_epoch)
     try:
-        model = copy(bench.model).set_params(**trial.settings)
-        with progress.listening(referee):
-            model.fit(bench.train, validation=bench.validation)
-        trial = replace(trial, status="done", scores=assess(model, bench.validation).overall)
-    except _FallenBehindError:
-        trial = replace(trial, status="stopped")
+        with silenced() as no_listeners:
+            outcome = replace(trial, status="done", scores=no_listeners.run(fit_and_score))
+    except _EarlyStopError:
+        outcome = replace(trial, status="stopped")
     except Exception as error:  # Whatever went wrong with these settings, others may work.
         message = str(error) if isinstance(error, InputError | RunError) else repr(error)
-        trial = replace(trial, status="failed", error=message)
-    return replace(trial, rungs=referee.rungs)
+        outcome = replace(trial, status="failed", error=message)
+    return replace(outcome, rungs=rungs, seconds=time.perf_counter() - started)

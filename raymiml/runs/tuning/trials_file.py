@@ -1,7 +1,7 @@
-"""trials.parquet: a row per finished trial. A resumed sweep starts from it."""
+"""Write and read trials.parquet: a row per finished trial. A resume starts from it."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +13,7 @@ from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
-_PLAIN = [
-    field.name for field in fields(Trial) if field.name not in ("number", "settings", "scores")
-]
+_OUTCOME_COLUMNS = ("cutoffs", "status", "same_as", "rungs", "error", "seconds", "ended")
 
 
 def write_trials(file: Location, trials: list[Trial]) -> None:
@@ -29,7 +27,9 @@ def write_trials(file: Location, trials: list[Trial]) -> None:
     columns: dict[str, Any] = {"trial": [trial.number for trial in trials]}
     columns |= {name: column([t.settings[name] for t in trials]) for name in trials[0].settings}
     columns |= {m: pa.array([t.scores.get(m) for t in trials], pa.float64()) for m in METRICS}
-    columns |= {name: pa.array([row[name] for row in rows], types.get(name)) for name in _PLAIN}
+    columns |= {
+        name: pa.array([row[name] for row in rows], types.get(name)) for name in _OUTCOME_COLUMNS
+    }
     columns["settings"] = [json.dumps(trial.settings) for trial in trials]
     write_table(file, pa.table(columns))
 
@@ -44,7 +44,7 @@ def read_trials(file: Location) -> dict[int, Trial]:
                 row["trial"],
                 json.loads(row["settings"]),
                 scores={metric: row[metric] for metric in METRICS},
-                **{name: row[name] for name in _PLAIN},
+                **{name: row[name] for name in _OUTCOME_COLUMNS},
             )
             for row in rows
         }

@@ -1,20 +1,23 @@
-"""Search settings on the validation part, then refit the winner and score it."""
+"""Search settings on the validation data, then refit the best and score it."""
 
 import logging
 import math
-from copy import copy
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
-from raymiml.config.search_section import SearchSection, parse_space
+from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.core.progress import stage
-from raymiml.runs.report import model_selection
-from raymiml.runs.run import Outcome, Run
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.inputs import drop_unchecked
+from raymiml.estimators.spec import MethodSpec
+from raymiml.runs.report.model_selection import sweep_section
+from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
@@ -22,117 +25,108 @@ from raymiml.storage.location import PathLike
 
 log = logging.getLogger(__name__)
 
-_MIN_PARALLEL = _WAVES = 4
+_MIN_PARALLEL = _MIN_WAVES = 4
 # Tune and its actors take longer to start than Ray itself, and trials in one process share more.
-_START_UPS = 3
+_START_UP_FACTOR = 3
 
 
-def tune(job: Job, output: PathLike, resume: bool = False) -> Outcome:
+def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     run = Run.open(job.for_task("tune"), output, resume)
-    search = _resolved_search(run)
+    search, train = _resolve_search(run), run.splits.train
     run.job = replace(run.job, search=search)
-    if run.directory.is_done(run.job, run.parts):
-        return run.outcome()
+    if run.is_done():
+        return run.read_metrics()
 
     # The checks should open a backbone that is searched, and not fetch the default one.
-    searched = {name: values for name, values in search.space.items() if isinstance(values, list)}
-    run.model.set_params(**{n: v[0] for n, v in searched.items() if n in run.model._shared_by})
-    n_trials = _n_trials(search)
+    lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
+    spec = run.job.spec
+    spec = spec.with_settings({n: v[0] for n, v in lists.items() if n in spec.feature_settings})
     seconds = min(
-        n_trials * run.model._fit_seconds(run.parts.train, True), search.seconds or math.inf
+        search.max_trials * spec.estimate_seconds(train, True), search.seconds or math.inf
     )
-    with run.connected(worth_starting(seconds / _START_UPS)) as on_ray:
-        each = _trial_resources(run) if on_ray else None
-        search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, n_trials))
+    with run.connect([spec], worth_starting(seconds / _START_UP_FACTOR)) as context:
+        each = context.resources and _trial_resources(run, spec)
+        search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
-        with run.directory.running(run.job, run.parts):
-            sweep = _search(run, search, each)
-            best = sweep.best()
+        with run.directory.running(run.job, run.splits):
+            sweep = _run_sweep(run, spec, search, context, each)
+            best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
             log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
-            chosen = run.job.model | best.settings
-            run.directory.write_job(
-                "best.yaml", replace(run.job, task="train", search=None, model=chosen)
+            winner = replace(
+                run.job, task="train", search=None, model=run.job.model | best.settings
             )
-            run.model.set_params(**best.settings)
-            is_quick = run.model._fit_seconds(run.parts.train, True) < START_UP_SECONDS
+            run.directory.write_job("best.yaml", winner)
+            is_quick = winner.spec.estimate_seconds(train, True) < START_UP_SECONDS
             if is_quick and each == replace(run.job.resources, n_workers=1, gpus_per_worker=0):
                 # As the trial did, in one process, and sooner than new workers could start.
-                run.model.resources = None
-            fit_and_score(run, [model_selection.sweep(search, sweep.trials, best)])
-    return run.outcome()
+                context = replace(context, resources=None)
+            fit_and_score(run, winner.spec, context, [sweep_section(search, sweep.trials, best)])
+    return run.read_metrics()
 
 
-def _resolved_search(run: Run) -> SearchSection:
-    if run.parts.validation is None:
+def _resolve_search(run: Run) -> SearchSection:
+    """Fill in the job's search section. A resumed run keeps the `n_parallel` that it began with."""
+    if run.splits.validation is None:
         raise InputError(
             "A sweep chooses on validation data, and there is none. Set split.validation above 0, "
             "or give --validation."
         )
-    usual = run.model._search_space(run.parts.train)
-    search = (run.job.search or SearchSection()).resolved(
-        run.model, {name: values for name, values in usual.items() if name not in run.given}
-    )
-    began_with = (run.directory.record() or {}).get("settings", {}).get("search.n_parallel")
+    space = run.job.spec.search_space(run.splits.train)
+    space = {name: values for name, values in space.items() if name not in run.given_settings}
+    search = (run.job.search or SearchSection()).resolve(run.job.spec, space)
+    began_with = (run.directory.read_record() or {}).get("settings", {}).get("search.n_parallel")
     return replace(search, n_parallel=search.n_parallel or began_with)
 
 
-def _n_trials(search: SearchSection) -> float:
-    n_points = (
-        math.prod(map(len, search.space.values())) if search.algorithm == "grid" else math.inf
-    )
-    return min(n_points, search.n_trials or math.inf)
-
-
-def _trial_resources(run: Run) -> Resources:
+def _trial_resources(run: Run, spec: MethodSpec) -> Resources:
     from raymiml.cluster import capacity
 
-    each = run.model._worker_resources(run.parts.train)
+    each = spec.worker_resources(run.splits.train, run.job.resources)
     capacity.refuse_excess(each)
     return replace(each, n_workers=run.job.resources.n_workers or 1)
 
 
-def _n_parallel(each: Resources | None, n_trials: float) -> int:
+def _n_parallel(each: Resources | None, search: SearchSection) -> int:
+    """Choose how many trials may run at once, from how many fit on the cluster."""
     if each is None:
         return _MIN_PARALLEL
     from raymiml.cluster import capacity
 
     n_fitting = capacity.max_workers(each) // (each.n_workers or 1)
     # Trials that run together cannot learn from each other, so there have to be several waves.
-    return int(max(_MIN_PARALLEL, min(n_fitting, n_trials / _WAVES)))
+    return int(max(_MIN_PARALLEL, min(n_fitting, search.max_trials / _MIN_WAVES)))
 
 
-def _search(run: Run, search: SearchSection, each: Resources | None) -> Sweep:
-    train, validation = run.parts.train, run.parts.validation
-    assert validation is not None
-    _share_work(run, search)
-    model = copy(run.model)
-    model.resources = each if each and each.n_workers != 1 else None
-    bench = TrialInputs(model, train, validation)
-    sweep = Sweep(search, bench, run.job.seed, run.directory / "trials.parquet")
-    n_trials = _n_trials(search)
-    with stage("Sweep", total=int(n_trials) if math.isfinite(n_trials) else None) as progress:
-        sweep.on_finish = progress.advance
+def _run_sweep(
+    run: Run, spec: MethodSpec, search: SearchSection, context: FitContext, each: Resources | None
+) -> Sweep:
+    """Run all trials: on Ray Tune with the resources `each`, or else one after another."""
+    assert run.splits.validation
+    resources = each if each and each.n_workers != 1 else None
+    trial_context = FitContext(resources, precomputed=context.precomputed)
+    inputs = TrialInputs(spec, run.splits.train, run.splits.validation, trial_context)
+    _precompute(inputs, search, context)
+    total = int(search.max_trials) if math.isfinite(search.max_trials) else None
+    with stage("Sweep", total=total) as progress:
+        sweep = Sweep(search, inputs, run.directory / "trials.parquet", progress)
         if each:
             from raymiml.cluster.tune import run_on_tune
 
-            run_on_tune(run_trial, bench, sweep, each, sweep.most_at_once)
+            run_on_tune(run_trial, inputs, sweep, each, sweep.max_concurrent)
         else:
             while trial := sweep.next():
-                sweep.finish(run_trial(bench, trial))
+                sweep.finish(run_trial(inputs, trial))
     return sweep
 
 
-def _share_work(run: Run, search: SearchSection) -> None:
+def _precompute(inputs: TrialInputs, search: SearchSection, context: FitContext) -> None:
     """Do once what trials have in common, for each value that the settings behind it can take."""
-    space = parse_space(search.space, type(run.model))
-    behind = {name: values for name, values in space.items() if name in run.model._shared_by}
-    lists = [values for values in behind.values() if isinstance(values, list)]
-    run.model._shared = {}
-    if len(lists) == len(behind):
-        for values in product(*lists):
-            model = copy(run.model).set_params(**dict(zip(behind, values, strict=True)))
-            try:
-                model._share(run.parts.train, run.parts.validation, searched=set(space))
-            except InputError:
-                continue  # The trials with these settings meet it too, and record it.
+    space = {n: values for n, values in search.space.items() if n in inputs.spec.feature_settings}
+    if all(isinstance(values, list) for values in space.values()):
+        for values in product(*space.values()):
+            spec = inputs.spec.with_settings(dict(zip(space, values, strict=True)))
+            # The trials with these settings meet such an error too, and record it.
+            with suppress(InputError):
+                parts = drop_unchecked(inputs.train), drop_unchecked(inputs.validation)
+                spec.precompute(*parts, set(search.space), context)

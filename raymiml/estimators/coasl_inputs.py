@@ -1,0 +1,66 @@
+"""Build the inputs of Co-ASL's training loop from data and settings."""
+
+import logging
+from dataclasses import fields
+
+import numpy as np
+
+from raymiml.coasl import defaults
+from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
+from raymiml.coasl.inference import InferenceNetwork
+from raymiml.core.errors import InputError
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.picture_features import frozen_features, load_backbone
+from raymiml.estimators.settings import Settings
+from raymiml.evaluation.splits import stratified_split
+
+log = logging.getLogger(__name__)
+
+
+def hold_out(data: LabeledData, share: float, seed: int) -> tuple[LabeledData, LabeledData | None]:
+    """Split `share` of the data off for validation, if there is enough to split."""
+    if share == 0:
+        return data, None
+    try:
+        rng = np.random.default_rng(seed)
+        is_held_out = stratified_split(data.Y, [1 - share, share], rng, data.groups) == 1
+    except InputError:
+        log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
+        return data, None
+    return data[~is_held_out], data[is_held_out]
+
+
+def build_inputs(
+    data: LabeledData,
+    validation: LabeledData | None,
+    settings: Settings,
+    seed: int,
+    context: FitContext,
+) -> tuple[TrainingInputs, InferenceNetwork | None]:
+    """Build the loop's inputs, and the frozen backbone if the peers learn from its features."""
+    kind = kind_of(data)
+    encoder = load_backbone(settings, seed, context) if kind.is_stored else None
+    frozen, tuned = (encoder, None) if settings["freeze_backbone"] else (None, encoder)
+
+    def samples(part: LabeledData) -> LabeledSamples:
+        X = frozen_features(frozen, part, context) if frozen else kind.for_workers(part.X)
+        return LabeledSamples(X, part.Y, part.origin.clean_Y)
+
+    train, backbone = samples(data), tuned.backbone if tuned else None
+    settings = defaults.resolve_settings(settings, data.kind, len(data))
+    architecture = Architecture(
+        n_peers=1 if settings["selection"] == "none" else 2,
+        n_features=backbone.n_features if backbone else train.X[0].shape[-1],
+        n_labels=data.Y.shape[1],
+        hidden_size=settings["hidden_size"],
+        dropout=settings["dropout"],
+        backbone=backbone,
+        takes_bags=kind.has_instances,
+    )
+    settings |= {"architecture": architecture, "seed": seed}
+    config = CoASLConfig(**{field.name: settings[field.name] for field in fields(CoASLConfig)})
+    weights = tuned.weights if tuned and settings["pretrained"] else None
+    return TrainingInputs(
+        config, train, samples(validation) if validation else None, weights
+    ), frozen

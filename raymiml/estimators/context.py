@@ -1,0 +1,36 @@
+"""`FitContext`: how a fit runs, as opposed to what it learns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from raymiml.cluster.resources import Resources
+from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.storage.location import Location
+
+EpochCallback = Callable[[dict[str, Any], int], None]
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """The workers, the checkpoint folder, the precomputed work and the callbacks of a fit.
+
+    resources: the Ray workers to use, or None for this process.
+    checkpoint_dir: where a fit keeps what it needs to resume after this process has ended.
+    precomputed: what `MethodSpec.precompute` has done for the same data and seed.
+    callbacks: each gets an epoch's metrics and the number of epochs. It may raise to stop the fit.
+    """
+
+    resources: Resources | None = None
+    checkpoint_dir: Location | None = None
+    precomputed: dict[Any, Any] = field(default_factory=dict)
+    callbacks: Sequence[EpochCallback] = ()
+
+    @property
+    def executor(self) -> Executor:
+        """The executor for work on CPUs: Ray tasks if there are resources, or else a loop."""
+        if self.resources is None:
+            return SerialExecutor()
+        from raymiml.cluster.executor import RayExecutor
+
+        return RayExecutor(replace(self.resources, gpus_per_worker=0))

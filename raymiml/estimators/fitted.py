@@ -1,0 +1,112 @@
+"""`FittedModel`: what a fit of any method returns, predicts with and saves."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from raymiml.core.errors import InputError
+from raymiml.data.align import Schema, align_features
+from raymiml.data.dataset import LabeledData, is_nonempty
+from raymiml.estimators.context import FitContext
+from raymiml.evaluation.metrics import Scores, overall
+from raymiml.labels.decision_rule import DecisionRule
+from raymiml.storage.location import Location
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
+
+
+class Predictor(Protocol):
+    """A method's own part of a fitted model, which turns samples into raw scores."""
+
+    @property
+    def can_explain(self) -> bool: ...
+
+    def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
+        """Score (n, L) entries, before thresholds and calibration."""
+
+    def explain(self, data: LabeledData) -> list[np.ndarray]:
+        """Score each bag's (n_i, L) instances from 0 to 1."""
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        """Give the attributes that the estimator shows after a fit, such as `epoch_`."""
+
+    def to_file(self) -> tuple[dict[str, Any], Arrays]:
+        """Give the method's own header entries and arrays of the model file."""
+
+    @classmethod
+    def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self: ...
+
+
+class Predictions(NamedTuple):
+    """A model's (n, L) scores less their thresholds, calibrated logits, and predicted labels."""
+
+    scores: np.ndarray
+    logits: np.ndarray
+    labels: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        return Predictions(*(array[rows] for array in self))
+
+    def metrics(self, Y: np.ndarray) -> Scores:
+        return overall(Y, self.scores, self.labels)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """A predictor with its decision rule, and what it was trained on and with.
+
+    parameters: the estimator's, without `resources`.
+    reader_options: the keywords that the training file was read with. Later files get them too.
+    """
+
+    method: str
+    parameters: dict[str, Any]
+    schema: Schema
+    predictor: Predictor
+    rule: DecisionRule
+    reader_options: dict[str, Any] = field(default_factory=dict)
+
+    def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
+        data = align_features(data, self.schema)
+        raw_scores = self.predictor.raw_scores(data, context or FitContext())
+        scores, nonempty = raw_scores - self.rule.thresholds, is_nonempty(data)
+        scores = np.where(nonempty[:, None], scores, np.minimum(scores, -1))
+        return Predictions(scores, self.rule.logits(scores), self.rule.decide(scores, nonempty))
+
+    def explain(self, data: LabeledData) -> list[np.ndarray]:
+        data = align_features(data, self.schema)
+        self.require_explanations()
+        return self.predictor.explain(data)
+
+    def require_explanations(self) -> None:
+        if not self.predictor.can_explain:
+            raise InputError(
+                f"An explanation names a bag's instances, and this model takes {self.schema.kind}."
+            )
+
+    def save(self, target: Location) -> None:
+        """Write the model file. docs/files.md lists its keys, which no release may change."""
+        own_header, own_arrays = self.predictor.to_file()
+        header = {
+            "method": self.method,
+            "parameters": self.parameters,
+            "kind": self.schema.kind,
+            "n_features": self.schema.n_features,
+            "feature_names": self.schema.feature_names,
+            "label_names": self.schema.label_names,
+            **own_header,
+            "reading": self.reader_options,
+        }
+        write_model(target, header, own_arrays | add_prefix("verdict", self.rule.to_arrays()))
+
+    @classmethod
+    def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
+        """Rebuild a model from the content of its file. `own` is its method's predictor."""
+        schema = Schema(
+            *(header[k] for k in ("kind", "n_features", "feature_names", "label_names"))
+        )
+        rule = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
+        predictor = own.from_file(header, arrays)
+        return cls(
+            header["method"], header["parameters"], schema, predictor, rule, header["reading"]
+        )

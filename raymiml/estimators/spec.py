@@ -1,0 +1,158 @@
+"""`MethodSpec`: what fits, sweeps and comparisons need to know of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from raymiml.cluster.connection import worth_starting
+from raymiml.cluster.resources import Resources
+from raymiml.core.errors import InputError
+from raymiml.data.align import Schema
+from raymiml.data.dataset import LabeledData, is_nonempty, kind_of, require_loadable
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel, Predictor
+from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
+from raymiml.estimators.settings import Settings, check_settings, default_settings
+from raymiml.labels.decision_rule import DecisionRule
+
+
+@dataclass(frozen=True)
+class MethodSpec(ABC):
+    """A method with its checked settings and its seed: an unfitted model, as a run holds it.
+
+    A subclass sets the class variables, and implements `fit_predictor`, `search_space` and
+    `estimate_seconds`. The other methods have defaults.
+
+    name, title: the method in job and model files, and in reports.
+    estimator: the scikit-learn class, whose signature defines the settings and their defaults.
+    predictor: the class of what `fit_predictor` returns, which loads itself from a model file.
+    kinds: the kinds of sample that it learns from.
+    short_names: the paper's letters for settings, which job files accept.
+    search_metric: what a sweep chooses by, unless its job says otherwise.
+    has_epochs: whether a sweep can stop a trial early.
+    feature_settings: the settings that `precompute`, `encode` and `check_files` depend on.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    estimator: ClassVar[type]
+    predictor: ClassVar[type[Predictor]]
+    kinds: ClassVar[tuple[str, ...]]
+    short_names: ClassVar[Mapping[str, str]] = {}
+    search_metric: ClassVar[str] = "f1_micro"
+    has_epochs: ClassVar[bool] = False
+    feature_settings: ClassVar[tuple[str, ...]] = ()
+
+    settings: Settings
+    random_state: Any = None
+
+    @classmethod
+    def create(cls, random_state: Any = None, **settings: Any) -> Self:
+        """Make a spec with the estimator's defaults, changed by `settings`."""
+        return cls(default_settings(cls.estimator), random_state).with_settings(settings)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, settings=self.settings | check_settings(self.estimator, changes))
+
+    @property
+    def feature_key(self) -> tuple[Any, ...]:
+        """The values of `feature_settings`. Specs that share them can share their features."""
+        return tuple(self.settings[name] for name in self.feature_settings)
+
+    def draw_seed(self) -> int:
+        """Draw the integer from which all of a fit's randomness follows."""
+        state = self.random_state
+        state = state.randint(2**31) if isinstance(state, np.random.RandomState) else state
+        try:
+            return int(np.random.default_rng(state).integers(2**31))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"random_state is {state!r}. Give a whole number of 0 or more, or None."
+            ) from None
+
+    def fit(
+        self, data: LabeledData, validation: LabeledData | None, context: FitContext
+    ) -> FittedModel:
+        """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
+        self.check_data(data)
+        seed, validation = self.draw_seed(), validation and drop_unchecked(validation)
+        warn_of_rare_labels(data)
+        predictor, rule = self.fit_predictor(drop_unchecked(data), validation, seed, context)
+        state = int(self.random_state) if isinstance(self.random_state, Integral) else None
+        parameters = dict(sorted(self.settings.items())) | {"random_state": state}
+        return FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
+
+    @abstractmethod
+    def fit_predictor(
+        self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
+    ) -> tuple[Predictor, DecisionRule]:
+        """Learn from samples that each have a checked entry."""
+
+    @abstractmethod
+    def search_space(self, data: LabeledData) -> Settings:
+        """Give the space that a sweep searches by default, as a job file would put it."""
+
+    @abstractmethod
+    def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
+        """Estimate a fit's time on one core, closely enough to tell seconds from minutes."""
+
+    def effective_settings(self, data: LabeledData) -> Settings:
+        """Resolve the settings, so that they are equal for specs that would fit the same model."""
+        return self.settings
+
+    def check_data(self, data: LabeledData) -> None:
+        """Refuse data that the method cannot learn from. This check is quick."""
+        source = data.origin.source
+        if data.kind not in self.kinds:
+            raise InputError(
+                f"{source} holds {data.kind}, and {self.estimator.__name__} learns from "
+                f"{' or '.join(self.kinds)}."
+            )
+        require_labels(data)
+        if not is_nonempty(data).any():
+            raise InputError(f"{source}: no bag has an instance.")
+        if not (data.Y == 1).any():
+            raise InputError(f"{source}: no sample has a label, so there is nothing to learn.")
+
+    def check_files(self, parts: Sequence[LabeledData]) -> None:
+        """Refuse files that the data or the settings name, if they cannot be loaded."""
+        require_loadable(parts)
+
+    def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
+        """Refuse a fit on `parts[0]` that this machine or the connected Ray cannot do."""
+        if resources is not None:
+            from raymiml.cluster import capacity, shared_files
+
+            capacity.refuse_excess(resources)
+            if (kind := kind_of(parts[0])).is_stored:
+                paths = [path for part in parts for path in kind.for_workers(part.X)]
+                shared_files.require_shared(paths, resources)
+
+    def worker_resources(self, data: LabeledData, resources: Resources) -> Resources:
+        """Resolve `resources` as a fit would use them on the connected Ray."""
+        return resources
+
+    def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
+        """Tell whether a local Ray would save one fit more time than it takes to start."""
+        return worth_starting(self.estimate_seconds(data, has_validation))
+
+    def needs_all_workers(self, data: LabeledData) -> bool:
+        """Tell whether each of many fits should have all workers in turn, and not one each."""
+        return False
+
+    def for_many_fits(self, data: LabeledData) -> Settings:
+        """Give the defaults that change when a run makes many fits, as an audit does."""
+        return {}
+
+    def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
+        """Compute features that many fits can take in place of `data`, with the same results."""
+        return data
+
+    def precompute(  # noqa: B027
+        self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
+    ) -> None:
+        """Add to `context.precomputed` the work that a sweep's trials have in common."""
