@@ -7,15 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import rich.progress
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskID,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-)
 from rich.text import Text
 
 from raymiml.core import progress
@@ -33,16 +26,16 @@ class Reporter(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, soft_wrap=True)
-        self._bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
+        self._bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeElapsedColumn(),
             console=self._console,
             transient=True,
             redirect_stdout=False,
         )
-        self._bar_of: dict[progress.Stage, TaskID] = {}
+        self._bar_of: dict[progress.Stage, rich.progress.TaskID] = {}
         self._logged_at = time.monotonic()
 
     def say(self, message: object, style: str = "") -> None:
@@ -58,15 +51,11 @@ class Reporter(logging.Handler):
     def on_stage(self, stage: progress.Stage) -> None:
         if self._console.is_terminal:
             self._draw(stage)
+        is_due = time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS
         if stage.seconds is not None:
             self.say(_summary(stage), "dim")
-        elif (
-            stage.done and stage.total and not self._console.is_terminal and self._quiet_too_long()
-        ):
+        elif stage.done and stage.total and not self._console.is_terminal and is_due:
             self.say(f"{stage.name}: {stage.done:,} of {stage.total:,}")
-
-    def _quiet_too_long(self) -> bool:
-        return time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS
 
     def _draw(self, stage: progress.Stage) -> None:
         if stage not in self._bar_of:

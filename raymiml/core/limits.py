@@ -2,7 +2,6 @@
 
 from raymiml.core.errors import InputError
 
-# A file may always hold what its own size accounts for. Beyond that:
 MAX_NUMBERS = 10**9
 MAX_UNPACKED_BYTES = 2**28
 MAX_EXPANSION = 200

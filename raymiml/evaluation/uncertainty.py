@@ -43,9 +43,8 @@ def corrected_resampled_error(
     known = defined(values)
     if (n_splits := min(len(known), n_units)) < 2:
         return None
-    return StandardError(
-        float(np.sqrt((1 / n_splits + test_ratio) * known.var(ddof=1))), n_splits - 1
-    )
+    variance = (1 / n_splits + test_ratio) * known.var(ddof=1)
+    return StandardError(float(np.sqrt(variance)), n_splits - 1)
 
 
 def bootstrap_error(values: Values, n_units: int) -> StandardError | None:
@@ -68,9 +67,8 @@ def bootstrap_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarra
 def bootstrap_intervals(
     Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray, units: Sequence[object]
 ) -> dict[str, Interval | None]:
-    draws = [
-        metrics.overall(Y[r], scores[r], predicted[r]) for r in bootstrap_rows(units, Y.shape[1])
-    ]
+    resamples = bootstrap_rows(units, Y.shape[1])
+    draws = [metrics.overall(Y[rows], scores[rows], predicted[rows]) for rows in resamples]
     intervals: dict[str, Interval | None] = {}
     for name, value in metrics.overall(Y, scores, predicted).items():
         error = bootstrap_error([draw[name] for draw in draws], len(set(units)))

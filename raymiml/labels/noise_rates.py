@@ -13,13 +13,10 @@ from scipy.special import expit
 from raymiml.evaluation.metrics import auc
 from raymiml.labels.calibration import fit_platt
 
-# The floor is read from as many entries as this share of the zeros, the ceiling of the ones.
 _FLOOR_SHARE, _CEILING_SHARE = 0.4, 0.1
 _WIDENING = 0.5
-# Weak scores give a floor and a ceiling on clean labels too. Belief in each rises between two AUCs.
 _FLOOR_AUC, _CEILING_AUC = (0.55, 0.65), (0.8, 0.9)
 _MAX_FALSE, _MAX_MISSED = 0.7, 0.8
-# An audit grants every data set this share of false labels, and of missed ones.
 _MIN_DOUBT = 0.02
 _TINY = 1e-9
 

@@ -14,7 +14,6 @@ Objective = (
     | Annotated[Target, Field(min_length=1, max_length=1)]
 )
 
-# A label's own cut gets half the weight with this many positives, and the pooled cut the rest.
 _HALF_WEIGHT = 10
 _MACRO_CANDIDATES = 200
 
@@ -52,7 +51,6 @@ class _Curve(NamedTuple):
         elif "recall" in aim:
             place = np.argmax(self.n_hits >= aim["recall"] * self.n_present - 1e-9)
         else:
-            # Of the cuts that are precise enough, the highest that has all their hits.
             is_precise = self.n_hits >= aim["precision"] * self.n_claimed - 1e-9
             place = np.argmax(np.where(is_precise, self.n_hits, -1))
         return float(self.cuts[place])

@@ -90,12 +90,10 @@ def parse_yaml(text: str, source: object) -> Any:
         raise
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = (
-            " Use plain spaces, not tabs or no-break spaces." if {"\t", "\xa0"} & set(text) else ""
-        )
-        raise InputError(
-            f"{source}{line}: this is not valid YAML: {error.problem}.{hint}"
-        ) from error
+        message = f"{source}{line}: this is not valid YAML: {error.problem}."
+        if {"\t", "\xa0"} & set(text):
+            message += " Use plain spaces, not tabs or no-break spaces."
+        raise InputError(message) from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{source}: this is not valid YAML: {error}") from error
 

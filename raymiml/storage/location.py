@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -62,12 +62,12 @@ class Location:
         return self.shown
 
     def __truediv__(self, name: str) -> "Location":
-        # A URI's query holds options, such as an endpoint, and has to stay at the end.
-        base, mark, query = (
-            self.shown.partition("?") if is_uri(self.shown) else (self.shown, "", "")
-        )
-        shown = posixpath.join(base, name) + mark + query
+        shown = self._edit_shown(lambda base: posixpath.join(base, name))
         return Location(self.filesystem, posixpath.join(self.path, name), shown)
+
+    def _edit_shown(self, edit: Callable[[str], str]) -> str:
+        base = self.shown.partition("?")[0] if is_uri(self.shown) else self.shown
+        return edit(base) + self.shown[len(base) :]
 
     @property
     def name(self) -> str:
@@ -75,10 +75,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        base, mark, query = (
-            self.shown.partition("?") if is_uri(self.shown) else (self.shown, "", "")
-        )
-        shown = posixpath.dirname(base.rstrip("/")) + mark + query
+        shown = self._edit_shown(lambda base: posixpath.dirname(base.rstrip("/")))
         return Location(self.filesystem, posixpath.dirname(self.path), shown)
 
     @property

@@ -17,6 +17,7 @@ from raymiml.storage.location import Location
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 _KEY = "raymiml"
+_PARSING_ERRORS = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,14 +40,7 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
         metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
         header = json.loads(metadata[_KEY])
         version = int(header["format_version"])
-    except (
-        safetensors.SafetensorError,
-        KeyError,
-        TypeError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (safetensors.SafetensorError, *_PARSING_ERRORS) as error:
         raise InputError(
             f"{source}: this is not a raymiml model file, or it is damaged or cut short. "
             f"Name a run directory or its {FILE_NAME}, or copy the file again."
@@ -76,9 +70,8 @@ def strip_prefix(prefix: str, arrays: Arrays) -> Arrays:
 
 def numbered_sections(arrays: Arrays) -> list[Arrays]:
     """The sections called 0, 1, 2 and so on."""
-    return [
-        strip_prefix(str(n), arrays) for n in range(len({name.split(".")[0] for name in arrays}))
-    ]
+    n_sections = len({name.split(".")[0] for name in arrays})
+    return [strip_prefix(str(number), arrays) for number in range(n_sections)]
 
 
 def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:

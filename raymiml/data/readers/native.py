@@ -46,15 +46,11 @@ def from_table(
         require_names([named] if named else [], present, source, "column")
         return _values(table, named or usual, source) if (named or usual) in present else None
 
-    sample_column = _sample_column(present, options, source)
-    paths = _paths(table, sample_column, source)
+    name = _sample_column(present, options, source)
+    paths = _paths(table, name, source)
     ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
     Y, label_names, open_labels = _labels(table, options, ids, source)
-    X = (
-        [resolve(p, folder) for p in paths]
-        if paths
-        else _samples(table, sample_column, ids, source)
-    )
+    X = [resolve(path, folder) for path in paths or ()] or _samples(table, name, ids, source)
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [

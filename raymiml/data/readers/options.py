@@ -17,10 +17,8 @@ class ReadOptions:
     features: Sequence[str] | None = None
     id: str | None = None
     group: str | None = None
-    # The names that a model knows, which settle what would otherwise be ambiguous.
     expected_features: Sequence[str] = field(default=(), compare=False)
     expected_labels: Sequence[str] = field(default=(), compare=False)
-    # For prediction, which a table's labels and groups should not be able to stop.
     samples_only: bool = field(default=False, compare=False)
 
     def refuse_label_file(self, source: object, form: str) -> None:

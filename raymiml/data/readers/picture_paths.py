@@ -31,6 +31,5 @@ def pictures_in(folder: Location) -> list[str]:
 def read_picture_folder(folder: Location, options: ReadOptions) -> LabeledData:
     options.refuse_all(folder, "a folder of pictures")
     names = pictures_in(folder)
-    return LabeledData(
-        [(folder / n).absolute for n in names], ids=names, origin=Origin(str(folder))
-    )
+    paths = [(folder / name).absolute for name in names]
+    return LabeledData(paths, ids=names, origin=Origin(str(folder)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,6 @@ from raymiml.data.readers.tables.table import Table
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
-# A smaller file is read whole.
 MIN_BYTES = 2**22
 _NUMBERS_PER_PIECE = 2**20
 _MAX_SAMPLES = 4096
@@ -57,13 +57,7 @@ def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[Label
     pieces = _STREAMS[ending](source, options)
     # The first is read now, so that a wrong keyword is noticed where it can be dropped.
     first = next(pieces, None)
-    return read_with(path, options) if first is None else _after(first, pieces)
-
-
-def _after(first: LabeledData, rest: Iterator[LabeledData]) -> Iterator[LabeledData]:
-    yield first
-    del first
-    yield from rest
+    return read_with(path, options) if first is None else chain(iter([first]), pieces)
 
 
 def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
@@ -72,9 +66,8 @@ def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledDat
         batches = file.iter_batches(max(1, min(size, _MAX_SAMPLES)), use_threads=False)
         tables = (pa.Table.from_batches([batch]) for batch in batches)
         if not native.is_native(file.schema_arrow, options):
-            yield from _whole_bags(
-                (Table.of(t, str(source), source.parent) for t in tables), options
-            )
+            parts = (Table.of(cells, str(source), source.parent) for cells in tables)
+            yield from _whole_bags(parts, options)
         elif not {"instances", "features"}.isdisjoint(file.schema_arrow.names):
             n_before = 0
             for table in tables:
@@ -107,9 +100,8 @@ def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[Label
         if roles.path:
             return
         cells = table.cells if waiting is None else pa.concat_tables([waiting, table.cells])
-        codes = (
-            table.part(cells, n_before).coded(roles.id)[0] if roles.id else np.arange(len(cells))
-        )
+        part = table.part(cells, n_before)
+        codes = part.coded(roles.id)[0] if roles.id else np.arange(len(cells))
         n_ready = int(np.argmax(codes == codes[-1]))
         if (codes[n_ready:] != codes[-1]).any():
             raise ScatteredError

@@ -23,16 +23,13 @@ def yolo_config(folder: Location) -> Location | None:
     """The config in this folder, or above it if the folder is one of a YOLO set's `images`."""
     folder = Location.of(folder.absolute)
     has_labels = "/images/" in f"{folder.path}/" and _label_side(f"{folder.absolute}/").is_dir()
-    places = (
-        [folder.parent, folder.parent.parent, folder.parent.parent.parent] if has_labels else []
-    )
-    for place in [folder, *places]:
+    ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
+    for place in [folder, *ancestors] if has_labels else [folder]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
         found = [file for file in files if re.search(rb"(?m)^names *:", file.read_bytes())]
         if len(found) > 1:
-            raise InputError(
-                f"{place}: {quoted(f.name for f in found)} each name classes. Keep one."
-            )
+            configs = quoted(file.name for file in found)
+            raise InputError(f"{place}: {configs} each name classes. Keep one.")
         if found:
             return found[0]
     return None

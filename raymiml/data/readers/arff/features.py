@@ -1,6 +1,7 @@
 """ARFF values as features: a number as it is, and a nominal value as one 1 among zeros."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,7 +20,6 @@ class Encoder:
         self._attributes = attributes
         self.names: list[str] = []
         self.nominal: set[str] = set()
-        # Per attribute: its first column, and for a nominal one what each value puts there.
         self._places: dict[int, tuple[int, dict[str | None, list[float]] | None]] = {}
         for position in picked:
             self._places[position] = len(self.names), self._add(attributes[position])
@@ -46,23 +46,19 @@ class Encoder:
             if codes is None:
                 row[column] = self._number(value, position, place)
             elif value is None or value not in codes:
-                raise InputError(
-                    f'{place}: attribute "{self._attributes[position].name}" holds '
-                    f'"{"?" if value is None else value[:40]}", and not one of {quoted(codes)}.'
-                )
+                raise self._error(value, position, place, f"and not one of {quoted(codes)}.")
             else:
                 row[column] = 0
                 row[column + int(codes[value][0])] = codes[value][1]
 
     def _number(self, value: str | None, position: int, place: str) -> float:
-        try:
+        with suppress(ValueError):
             # Python would read 1_0 as ten.
             if abs(number := float((value or "").replace("_", " "))) <= MAX_MAGNITUDE:
                 return number
-        except ValueError:
-            pass
-        raise InputError(
-            f'{place}: attribute "{self._attributes[position].name}" holds '
-            f'"{"?" if value is None else value[:40]}", which is not a finite number. Fill it in, '
-            "or choose the other attributes with --features."
-        )
+        advice = "Fill it in, or choose the other attributes with --features."
+        raise self._error(value, position, place, f"which is not a finite number. {advice}")
+
+    def _error(self, value: str | None, position: int, place: str, problem: str) -> InputError:
+        name, shown = self._attributes[position].name, "?" if value is None else value[:40]
+        return InputError(f'{place}: attribute "{name}" holds "{shown}", {problem}')

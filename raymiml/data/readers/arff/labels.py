@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
 
 
-def label_names(arff: Arff, options: ReadOptions, source: Location) -> list[str]:
+def find_label_names(arff: Arff, options: ReadOptions, source: Location) -> list[str]:
     """In the order of the ARFF file."""
     names = [attribute.name for attribute in arff.attributes]
     if options.labels:

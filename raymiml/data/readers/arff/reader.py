@@ -10,9 +10,9 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.readers.arff.features import Encoder
-from raymiml.data.readers.arff.labels import label_names
-from raymiml.data.readers.arff.syntax import Arff, Attribute, parse, split_row
-from raymiml.data.readers.bag_rows import Owners
+from raymiml.data.readers.arff.labels import find_label_names
+from raymiml.data.readers.arff.syntax import Arff, Attribute, parse_arff, split_row
+from raymiml.data.readers.bag_rows import Owners, factorize
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.label_cells import label_value
 from raymiml.data.readers.tables.roles import BAG_NAMES
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
     text = read_text(source)
-    arff = parse(text, str(source))
+    arff = parse_arff(text, str(source))
     by_name = {attribute.name: attribute for attribute in arff.attributes}
     require_names(filter(None, [options.id, options.group]), by_name, source, "attribute")
     bags = [attribute for attribute in arff.attributes if attribute.kind == "relational"]
@@ -32,7 +32,7 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
         raise InputError(
             f"{source}: it needs attributes, at most one of them relational, and rows."
         )
-    bag, labels = next(iter(bags), None), label_names(arff, options, source)
+    bag, labels = next(iter(bags), None), find_label_names(arff, options, source)
     taken = {options.id, options.group, *labels}
     rest = [attribute for attribute in arff.attributes if attribute.name not in taken]
     encoder, features = _encoder(arff, bag, rest, options, source)
@@ -51,16 +51,11 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
     found["groups"] = columns.get(options.group)
     if not bag and id_name and None not in found["ids"] and len(set(found["ids"])) < len(X):
         found = _as_bags(arff, found, labels, options.group)
-    found["Y"] = found["Y"] if labels else None
+    found |= {"Y": found["Y"] if labels else None, "feature_names": encoder.names}
     roles = {"id": id_name, "group": options.group, "labels": labels, "unused": unused}
-    return LabeledData(
-        **found,
-        label_names=labels or None,
-        feature_names=encoder.names,
-        origin=Origin(
-            str(source), {k: v for k, v in roles.items() if v}, frozenset(encoder.nominal)
-        ),
-    )
+    roles = {role: names for role, names in roles.items() if names}
+    origin = Origin(str(source), roles, frozenset(encoder.nominal))
+    return LabeledData(**found, label_names=labels or None, origin=origin)
 
 
 def _encoder(
@@ -95,30 +90,22 @@ def _read_rows(
 
 def _id_name(columns: dict[str, list[str | None]], group: str | None) -> str | None:
     named = (name for name in columns if name.lower() in ("id", *BAG_NAMES))
-    distinct = (
-        n for n, values in columns.items() if n != group and len(set(values)) == len(values)
-    )
+    distinct = (n for n, cells in columns.items() if n != group and len(set(cells)) == len(cells))
     return next(named, next(distinct, None))
 
 
 def _as_bags(arff: Arff, rows: dict[str, Any], labels: list[str], group: Any) -> dict[str, Any]:
     """Weka's flat form of bags, in which the rows with one id are a bag."""
 
-    def coded(values: list[str]) -> tuple[np.ndarray, list[str]]:
-        place = {value: code for code, value in enumerate(dict.fromkeys(values))}
-        return np.array([place[value] for value in values]), list(place)
-
     def place(row: int) -> str:
         return arff.rows[row][0]
 
-    owners = Owners.of(*coded(rows["ids"]))
+    owners = Owners.of(*factorize(rows["ids"]))
     found = {"X": owners.split(rows["X"][owners.order]), "ids": owners.ids}
-    found |= {"Y": owners.common(rows["Y"], labels, place)}
+    found |= {"Y": owners.per_sample(rows["Y"], labels, place)}
     if group:
-        codes, names = coded(rows["groups"])
-        found["groups"] = [
-            names[code] for code in owners.common(codes[:, None], [group], place)[:, 0]
-        ]
+        codes, names = factorize(rows["groups"])
+        found["groups"] = [names[c] for c in owners.per_sample(codes[:, None], [group], place).flat]
     return found | {"instance_ids": owners.split(owners.order + 1)}
 
 

@@ -14,17 +14,12 @@ _VALUE = re.compile(rf"\s*({_QUOTED}|{_BARE})[ ]*(,|\s*%.*|\t\s*,?|$)", re.DOTAL
 _SPARSE_VALUE = re.compile(rf"""\s*(\d{{1,9}})\s+({_QUOTED}|[^,'"]+)\s*(?:,|$)""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = {
-    "numeric": "numeric",
-    "real": "numeric",
-    "integer": "numeric",
-    "string": "string",
-    "date": "string",
+    **dict.fromkeys(("numeric", "real", "integer"), "numeric"),
+    **dict.fromkeys(("string", "date"), "string"),
     "relational": "relational",
 }
 
-# None is ARFF's missing value, an unquoted question mark.
 Row = list[str | None]
-# A sparse row gives only some attributes, by their positions.
 Values = dict[int, str | None]
 
 
@@ -45,25 +40,17 @@ class Attribute:
 class Arff:
     relation: str
     attributes: list[Attribute]
-    # Each row's text, after the place that messages name: the file and the line.
     rows: list[tuple[str, str]]
 
 
-def parse(text: str, source: str) -> Arff:
-    lines = _content_lines(text, source)
-    relation, attributes = _header(lines, source)
-    return Arff(relation, attributes, list(lines))
-
-
 def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
-        line = line.strip()
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), start=1):
         if line and not line.startswith("%"):
             yield f"{source}, line {number}", line
 
 
-def _header(lines: Iterator[tuple[str, str]], source: str) -> tuple[str, list[Attribute]]:
-    relation = ""
+def parse_arff(text: str, source: str) -> Arff:
+    lines, relation = _content_lines(text, source), ""
     attributes: list[Attribute] = []
     current, seen = attributes, set()
     for place, line in lines:
@@ -89,7 +76,7 @@ def _header(lines: Iterator[tuple[str, str]], source: str) -> tuple[str, list[At
                 raise InputError(f"{place}: @end {attributes[-1].name} must come before @data.")
             if name and not name.startswith("%"):
                 raise InputError(f"{place}: the first row must start on the line after @data.")
-            return relation, attributes
+            return Arff(relation, attributes, list(lines))
         else:
             raise InputError(
                 f'{place}: expected @relation, @attribute or @data, but found "{line[:40]}". '

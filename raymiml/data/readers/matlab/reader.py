@@ -10,7 +10,7 @@ from scipy import sparse
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData, Origin, concatenate, in_natural_order
-from raymiml.data.readers.bag_rows import Owners
+from raymiml.data.readers.bag_rows import Owners, factorize
 from raymiml.data.readers.matlab.variables import Variables, load_variables
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.storage.location import Location
@@ -64,7 +64,7 @@ def _read(variables: Variables, options: ReadOptions, source: Location) -> Label
     if is_flat and ids is None:
         _refuse_unnamed_index(others, len(X), name, source)
     elif is_flat and ids and len(set(ids)) < len(ids) == len(X) and None not in ids:
-        owners = _owners(ids)
+        owners = Owners.of(*factorize(ids, in_natural_order(set(map(str, ids)))))
         X, ids = owners.split(X[owners.order]), list(owners.ids)
 
     label_name = _choose(
@@ -74,7 +74,7 @@ def _read(variables: Variables, options: ReadOptions, source: Location) -> Label
     def per_sample(values: np.ndarray, variable: str) -> np.ndarray:
         if not owners or len(values) != len(owners.of_row):
             return values
-        return owners.common(values, [variable] * values.shape[1], lambda row: source)
+        return owners.per_sample(values, [variable] * values.shape[1], lambda row: source)
 
     Y = None
     if label_name:
@@ -98,19 +98,11 @@ def _read(variables: Variables, options: ReadOptions, source: Location) -> Label
 
 
 def _candidates(variables: Variables) -> list[str]:
-    # Some files keep instance labels, or lists of indices, in cells beside the bags.
     rest = {name: v for name, v in variables.items() if name.lower() not in _LABEL_VARIABLES}
     cells = [name for name, value in rest.items() if _holds_bags(value)]
     proper = [name for name in cells if any(min(c.shape) > 1 for c in rest[name].flat)]
     flat = [name for name, value in rest.items() if _is_matrix(value) and min(value.shape) > 1]
     return proper or [name for name in flat if not _is_binary(rest[name])] or cells or flat
-
-
-def _owners(ids: Sequence[Any]) -> Owners:
-    """Bags in the order of their numbers, which is that of a label matrix with a row per bag."""
-    names = in_natural_order(set(ids))
-    place = {name: number for number, name in enumerate(names)}
-    return Owners.of(np.array([place[name] for name in ids]), names)
 
 
 def _refuse_unnamed_index(others: Variables, n_rows: int, name: str, source: Location) -> None:
@@ -148,14 +140,11 @@ def _dense(value: Any) -> np.ndarray:
 def _label_candidates(variables: Variables, n_bags: int) -> list[str]:
     """Matrices with a label matrix's name, or with its size and values."""
 
-    def could_serve(name: str, matrix: np.ndarray) -> bool:
-        if name.lower() in _LABEL_VARIABLES:
-            return True
-        return n_bags in matrix.shape and min(matrix.shape) > 1 and _is_binary(matrix)
+    def could_be_labels(name: str, matrix: Any) -> bool:
+        has_shape = n_bags in matrix.shape and min(matrix.shape) > 1
+        return name.lower() in _LABEL_VARIABLES or (has_shape and _is_binary(matrix))
 
-    return [
-        n for n, value in variables.items() if _is_matrix(value) and could_serve(n, _dense(value))
-    ]
+    return [n for n, value in variables.items() if _is_matrix(value) and could_be_labels(n, value)]
 
 
 def _choose(names: Sequence[str], role: str, option: str, source: Location) -> str | None:

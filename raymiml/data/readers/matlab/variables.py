@@ -28,14 +28,13 @@ def load_variables(source: Location) -> Variables:
     try:
         is_hdf5 = b"\x89HDF" in (content[:4], content[512:516])
         variables = _Hdf5(content, source).read() if is_hdf5 else _by_scipy(content, source)
-        flat = dict(_flattened(variables, "", source))
+        return dict(_flattened(variables, "", source))
     except InputError:
         raise
     except Exception as error:  # Both libraries raise a dozen kinds of error for a damaged file.
         raise InputError(
             f"{source}: this is not a MAT file, or it is damaged or cut short ({error})."
         ) from error
-    return flat
 
 
 def _by_scipy(content: bytes, source: Location) -> Variables:
@@ -59,10 +58,9 @@ def _measure_unpacked(content: bytes, source: Location) -> None:
     while start + 8 <= len(content):
         kind, size = np.frombuffer(content, kind_of_tag, 2, start).tolist()
         start, unpacker = start + 8, zlib.decompressobj()
-        for piece in (
-            range(start, min(start + size, len(content)), 2**14) if kind == _COMPRESSED else ()
-        ):
-            total += len(unpacker.decompress(content[piece : min(piece + 2**14, start + size)]))
+        end = min(start + size, len(content)) if kind == _COMPRESSED else start
+        for piece in range(start, end, 2**14):
+            total += len(unpacker.decompress(content[piece : min(piece + 2**14, end)]))
             limits.require_unpacked(total, len(content), source)
         start += size
 

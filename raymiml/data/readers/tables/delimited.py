@@ -13,7 +13,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.readers.tables.header import PADDING, Header, Row, read_header, rows_of
 from raymiml.data.readers.tables.roles import is_special_name
-from raymiml.data.readers.tables.table import ROW_NAMES, Table, names_rows, refuse_repeated
+from raymiml.data.readers.tables.table import ROW_NAMES, Table, names_rows
 from raymiml.storage.documents import open_unpacked
 from raymiml.storage.location import Location
 
@@ -24,7 +24,6 @@ _ROWS_PER_BATCH = 10_000
 def read_text_table(source: Location, as_text: Collection[str] = ()) -> Table:
     """`as_text` names columns that hold names, even if those look like numbers."""
     header = read_header(source)
-    refuse_repeated(header.names, source)
     columns = _by_arrow(source, header, {name.lower() for name in as_text})
     if not columns:
         batches = _by_python(source, header, _ROWS_PER_BATCH)
@@ -35,7 +34,6 @@ def read_text_table(source: Location, as_text: Collection[str] = ()) -> Table:
 def text_tables(source: Location, n_cells: int) -> Iterator[Table]:
     """The file as tables of about so many cells."""
     header = read_header(source)
-    refuse_repeated(header.names, source)
     for columns in _by_python(source, header, 1 + n_cells // len(header.names)):
         yield _table(source, header, columns)
 
@@ -100,13 +98,12 @@ def _by_python(source: Location, header: Header, n_rows: int) -> Iterator[list[p
 def _checked(row: Row, header: Header, source: Location) -> list[str]:
     width, delimiter = len(header.names), header.delimiter
     for cell in row.cells:
-        if "\n" in cell or "\r" in cell:
-            lines = cell.splitlines()[1:]
-            if any(line.count(delimiter) >= width - 1 for line in lines):
-                raise InputError(
-                    f"{source}, line {row.line}: a quote opens here and swallows the next rows. "
-                    "Check that you close every quote."
-                )
+        is_multiline = "\n" in cell or "\r" in cell
+        if is_multiline and any(x.count(delimiter) >= width - 1 for x in cell.splitlines()[1:]):
+            raise InputError(
+                f"{source}, line {row.line}: a quote opens here and swallows the next rows. "
+                "Check that you close every quote."
+            )
     if len(row.cells) < width - (not header.names[-1]) or any(row.cells[width:]):
         raise InputError(
             f"{source}, line {row.line}: the row has {counted(len(row.cells), 'value')}, but the "

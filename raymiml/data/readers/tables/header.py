@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from raymiml.core.errors import InputError
 from raymiml.data.readers.tables.number_cells import is_number
+from raymiml.data.readers.tables.table import refuse_repeated
 from raymiml.storage.documents import open_unpacked, read_text
 from raymiml.storage.location import Location
 
@@ -114,9 +115,9 @@ def read_header(source: Location) -> Header:
     is_count = len(above) == 1 and re.fullmatch(r"[0-9]{1,9}", above[0]) is not None
     n_labels = int(above[0]) if is_count and 0 < int(above[0]) < len(names) else None
     if place > bool(n_labels):
-        log.info(
-            "%s: the header is on line %d, and the text above it is skipped.", source, row.line
-        )
+        note = "%s: the header is on line %d, and the text above it is skipped."
+        log.info(note, source, row.line)
+    refuse_repeated(names, source)
     return Header(delimiter, row, names, below, n_labels, is_short)
 
 

@@ -12,7 +12,7 @@ from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.delimited import read_text_table
 from raymiml.data.readers.tables.header import Row, rows_of, top_rows
-from raymiml.data.readers.tables.label_cells import NAME_COLUMNS, Labels
+from raymiml.data.readers.tables.label_cells import NAME_COLUMNS, Labels, NameLists
 from raymiml.data.readers.tables.number_cells import holds_numbers
 from raymiml.data.readers.tables.roles import is_carried
 from raymiml.data.readers.tables.table import Table
@@ -58,9 +58,7 @@ def _from_table(
     table: Table, key: str, ids: list[str], options: ReadOptions
 ) -> tuple[list[str], Labels]:
     key = table.find(key) or _key_column(table, set(ids))
-    rest = [
-        name for name in table.names if name not in (key, table.find("id")) and not is_carried(name)
-    ]
+    rest = [n for n in table.names if n not in (key, table.find("id")) and not is_carried(n)]
     listed = [n for n in rest if n.lower() in NAME_COLUMNS or len(rest) == 1]
     listed = [name for name in listed if label_cells.lists_names(table, [name])]
     marks = [n for n in rest if n not in listed and label_cells.mostly_marks(table.sample(n))]
@@ -69,11 +67,8 @@ def _from_table(
             f'{table.source}: beside the ids in "{key}", a file of labels needs either 0/1 columns '
             f'or one column of names called "labels". It has {quoted(rest) or "nothing"}.'
         )
-    # Among 0/1 columns, one of other numbers is a label too, and is refused when it is read.
-    odd = [
-        n for n in rest if marks and (holds_numbers(table, n) or set(table.sample(n)) <= {"", "?"})
-    ]
-    marks = [name for name in rest if name in marks or name in odd]
+    blank = [name for name in rest if marks and set(table.sample(name)) <= {"", "?"}]
+    marks = marks and [n for n in rest if n in marks + blank or holds_numbers(table, n)]
     if unused := [name for name in rest if name not in listed + marks]:
         log.info("%s: these columns are not used: %s.", table.source, quoted(unused))
     if marks:
@@ -108,9 +103,8 @@ def _ragged_rows(source: Location) -> list[Row] | None:
 
 
 def _from_ragged(rows: list[Row], source: Location) -> tuple[list[str], Labels]:
-    by_id = label_cells.united(
-        [row.cells[0] for row in rows], [list(filter(None, row.cells[1:])) for row in rows]
-    )
+    listed: NameLists = [list(filter(None, row.cells[1:])) for row in rows]
+    by_id = label_cells.united([row.cells[0] for row in rows], listed)
     lists = list(by_id.values())
     labels = label_cells.from_lists(lists, source)
     if not labels.names or not all(re.fullmatch("[0-9]{1,18}", name) for name in labels.names):
@@ -121,7 +115,7 @@ def _from_ragged(rows: list[Row], source: Location) -> tuple[list[str], Labels]:
     names = declared or {n: f"label{n}" for n in range(min(1, *numbers), max(numbers) + 1)}
     if unknown := sorted(set(numbers) - names.keys()):
         raise InputError(f"{source}: class {unknown[0]} is not in the file of class names.")
-    named: label_cells.NameLists = [[names[int(n)] for n in row or ()] for row in lists]
+    named: NameLists = [[names[int(n)] for n in row or ()] for row in lists]
     labels = label_cells.from_lists(named, source, list(names.values()))
     return list(by_id), labels._replace(is_open=not declared)
 

@@ -12,8 +12,6 @@ from raymiml.data.readers.tables.table import Table
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 
 _NUMBER = r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
-_IS_NUMBER = re.compile(_NUMBER)
-# A number with a unit, a currency, brackets, grouped digits or a typeset minus.
 _DRESSED = re.compile(r"[^\w]{0,3}\d([\d.,'\u2019\s]*\d)?([eE][-+]?\d+)?(\.|\s?[^\d\s.]{0,4})")
 
 
@@ -22,7 +20,7 @@ class UnclearMarkError(InputError):
 
 
 def is_number(text: str) -> bool:
-    return _IS_NUMBER.fullmatch(text) is not None
+    return re.fullmatch(_NUMBER, text) is not None
 
 
 def holds_numbers(table: Table, name: str) -> bool:
@@ -51,9 +49,8 @@ def number_columns(table: Table, names: Sequence[str]) -> list[pa.ChunkedArray]:
             column = pc.utf8_trim_whitespace(column)
             column = pc.replace_substring(column, ",", ".") if has_commas else column
         try:
-            column = (
-                column if column.type == pa.float32() else column.cast(pa.float64(), safe=False)
-            )
+            if column.type != pa.float32():
+                column = column.cast(pa.float64(), safe=False)
         except pa.ArrowInvalid:
             is_good = pc.match_substring_regex(column, f"^{_NUMBER}$")
             raise not_a_number(table, name, max(0, pc.index(is_good, False).as_py())) from None

@@ -13,7 +13,7 @@ from raymiml.core.executor import batch_slices
 from raymiml.core.messages import quoted
 from raymiml.data import checks
 from raymiml.data.dataset import LabeledData, Origin, in_natural_order
-from raymiml.data.readers.bag_rows import Owners
+from raymiml.data.readers.bag_rows import Owners, factorize
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import resolve
 from raymiml.data.readers.tables import label_cells
@@ -27,21 +27,21 @@ log = logging.getLogger(__name__)
 
 _NUMBERS_PER_BATCH = 2**18
 _TOTALS = ("total", "totals", "grand total", "sum")
+_REPORTED_ROLES = ("id", "group", "instance", "path", "labels", "carried")
 _OR_UNITE = "To give a bag the labels of all its rows, name this same file with --labels."
 
 
 def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -> LabeledData:
     roles = roles or find_roles(table, options)
     n_rows = table.cells.num_rows
+    rows = np.arange(n_rows)
     lists_tags = bool(roles.path) and label_cells.lists_names(table, roles.labels)
     if roles.path and not lists_tags:
-        owners = Owners.of(np.arange(n_rows), table.texts(roles.id or roles.path))
+        owners = Owners.of(rows, table.texts(roles.id or roles.path))
     elif key := roles.path or roles.id:
         owners = Owners.of(*table.filled(key))
     else:
-        owners = Owners.of(
-            np.arange(n_rows), [str(table.n_before + row + 1) for row in range(n_rows)]
-        )
+        owners = Owners.of(rows, [str(table.n_before + row + 1) for row in range(n_rows)])
     if owners.ids[owners.of_row[-1]].lower().rstrip(":") in _TOTALS:
         raise InputError(
             f'{table.place(n_rows - 1)}: "{owners.ids[owners.of_row[-1]]}" looks like a row of '
@@ -56,7 +56,7 @@ def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -
     found: dict[str, Any] = {"ids": owners.ids}
     if roles.group:
         codes, groups = table.filled(roles.group)
-        codes = owners.common(codes[:, None], [roles.group], table.place)[:, 0]
+        codes = owners.per_sample(codes[:, None], [roles.group], table.place)[:, 0]
         found["groups"] = [groups[code] for code in codes.tolist()]
     if roles.path:
         paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
@@ -67,12 +67,9 @@ def read_table(table: Table, options: ReadOptions, roles: Roles | None = None) -
     if not table.n_before:
         _say(table, roles, options)
     carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
-    columns = {
-        k: getattr(roles, k) for k in ("id", "group", "instance", "path", "labels", "carried")
-    }
     origin = Origin(
         table.source,
-        {role: names for role, names in columns.items() if names},
+        {role: getattr(roles, role) for role in _REPORTED_ROLES if getattr(roles, role)},
         frozenset(roles.nominal),
         carried,
         has_open_labels=bool(labels and labels.is_open),
@@ -100,20 +97,16 @@ def _labels(table: Table, roles: Roles, owners: Owners, options: ReadOptions) ->
         return None
     if not label_cells.lists_names(table, roles.labels):
         labels = label_cells.from_columns(table, roles.labels)
-        return labels._replace(Y=owners.common(labels.Y, labels.names, table.place))
+        return labels._replace(Y=owners.per_sample(labels.Y, labels.names, table.place))
     codes, lists = label_cells.name_lists(table, roles.labels[0], options.expected_labels)
     if roles.path:
         if len(owners.ids) < len(codes):
             log.info("%s: a picture with several rows gets the labels of them all.", table.source)
         by_path = label_cells.united(table.texts(roles.path), [lists[code] for code in codes])
         return label_cells.from_lists(list(by_path.values()), table.source)
-    kinds: dict[frozenset[str] | None, int] = {}
-    kind_of = [
-        kinds.setdefault(None if x is None else frozenset(x), n) for n, x in enumerate(lists)
-    ]
-    codes = owners.common(np.array(kind_of)[codes, None], roles.labels, table.place, _OR_UNITE)[
-        :, 0
-    ]
+    set_codes, _ = factorize([None if names is None else frozenset(names) for names in lists])
+    owners.per_sample(set_codes[codes, None], roles.labels, table.place, _OR_UNITE)
+    codes = codes[owners.order[owners.starts]]
     limits.require_numbers(len(codes) * len({x for row in lists for x in row or ()}), table.source)
     labels = label_cells.from_lists(lists, table.source)
     return labels._replace(Y=labels.Y[codes])

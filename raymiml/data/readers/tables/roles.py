@@ -12,27 +12,17 @@ from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.label_cells import (
-    NAME_COLUMNS,
-    label_value,
-    lists_names,
-    mostly_marks,
-)
+from raymiml.data.readers.tables import label_cells
+from raymiml.data.readers.tables.label_cells import NAME_COLUMNS, label_value, mostly_marks
 from raymiml.data.readers.tables.number_cells import MISSING, holds_numbers
 from raymiml.data.readers.tables.table import ROW_NAMES, Table, name_key
 
 log = logging.getLogger(__name__)
 
 BAG_NAMES = ("bag", "bag_id", "bagid", "bag_name")
-_ID_NAMES = (
-    *BAG_NAMES,
-    *(
-        f"{noun}{end}"
-        for noun in ("recording", "rec", "clip", "sample", "image")
-        for end in ("_id", "")
-    ),
-    *("id", "file", "filename", "file_name", "path"),
-)
+_SAMPLE_NOUNS = ("recording", "rec", "clip", "sample", "image")
+_SAMPLE_NAMES = tuple(noun + suffix for noun in _SAMPLE_NOUNS for suffix in ("_id", ""))
+_ID_NAMES = (*BAG_NAMES, *_SAMPLE_NAMES, "id", "file", "filename", "file_name", "path")
 _INSTANCE_NAMES = ("instance_id", "instance", "segment_id", "segment", "id")
 _FILE_NAME = re.compile(r"\.\w{3,4}$")
 _CARRIED = re.compile(
@@ -107,15 +97,14 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
 
 def _apart_from_labels(table: Table, numeric: list[str], roles: Roles) -> list[str]:
     """0/1 columns beside the labels are labels that were not asked for: no fair features."""
-    if not roles.labels or lists_names(table, roles.labels):
+    if not roles.labels or label_cells.lists_names(table, roles.labels):
         return numeric
     labels, ordered = set(roles.labels), [n for n in table.names if n in {*numeric, *roles.labels}]
     runs = groupby(ordered, lambda name: name in labels or _only_marks(table, name))
     beside = {n for _, names in runs if not labels.isdisjoint(run := list(names)) for n in run}
     features = [name for name in numeric if name not in beside] or numeric
-    counts = [
-        n for n in features if all(map(str.isdecimal, texts := table.sample(n))) and "0" in texts
-    ]
+    integers = [name for name in features if all(map(str.isdecimal, table.sample(name)))]
+    counts = [name for name in integers if "0" in table.sample(name)]
     neighbours = {n for pair in pairwise(ordered) if beside.intersection(pair) for n in pair}
     if 2 * len(counts) <= len(features) and (odd := [n for n in counts if n in neighbours]):
         warnings.warn(
@@ -187,9 +176,8 @@ def _id_column(table: Table, free: list[str]) -> str | None:
         if name.lower() in NAME_COLUMNS or table.is_list(name):
             continue
         is_numeric, texts = holds_numbers(table, name), table.sample(name)
-        if (mostly_marks(texts) and name != ROW_NAMES) or set(map(str.lower, texts)) <= set(
-            MISSING
-        ):
+        is_blank = set(map(str.lower, texts)) <= set(MISSING)
+        if is_blank or (mostly_marks(texts) and name != ROW_NAMES):
             continue
         is_id_like = name_key(name).endswith("_id") or name == ROW_NAMES
         if not is_id_like and (is_numeric or is_carried(name)):
@@ -207,11 +195,10 @@ def _id_column(table: Table, free: list[str]) -> str | None:
 def _label_columns(table: Table, roles: Roles, free: list[str]) -> list[str]:
     if table.n_labels:
         return table.names[-table.n_labels :]
-    listed = [n for n in free if n.lower() in NAME_COLUMNS and lists_names(table, [n])]
+    listed = [n for n in free if n.lower() in NAME_COLUMNS and label_cells.lists_names(table, [n])]
     columns = [n for n in free if n not in listed and not is_carried(n)]
     if roles.path or roles.features:
         marks = [name for name in columns if mostly_marks(table.sample(name))]
-        # Among 0/1 columns, one that holds nothing is a label that nobody marked.
         marks = [n for n in columns if n in marks or (marks and _only_marks(table, n))]
     else:
         marks = _marks_among_features(table, columns, roles.id, bool(listed))
@@ -238,15 +225,12 @@ def _marks_among_features(
     numeric = [name for name in columns if name not in marks and holds_numbers(table, name)]
     nearly = [n for n in columns if n not in marks and mostly_marks(table.sample(n))]
     if 2 * len(nearly) <= len(set(nearly + numeric)):
-        # Probably labels with a slip in them, which is named when they are read.
         marks.update(nearly)
     ordered = [name for name in columns if name in marks or name in numeric]
     runs = [list(run) for is_mark, run in groupby(ordered, marks.__contains__) if is_mark]
     runs = [run for run in runs if any(any(table.sample(name)) for name in run)]
     found = [name for run in runs for name in run]
-    if not found:
-        return []
-    if has_names and all(len(table.coded(name)[1]) == 1 for name in found):
+    if not found or (has_names and all(len(table.coded(name)[1]) == 1 for name in found)):
         return []
     steady = _steady_in_bags(table, found, id_column)
     if has_names and steady == []:
@@ -265,7 +249,5 @@ def _steady_in_bags(table: Table, names: list[str], id_column: str | None) -> li
     owners, ids = table.coded(id_column) if id_column else (np.empty(0, int), [])
     if len(ids) == len(owners):
         return None
-    some_row = np.empty(len(ids), dtype=int)
-    some_row[owners] = np.arange(len(owners))
-    mates = some_row[owners]
+    mates = np.unique(owners, return_index=True)[1][owners]
     return [n for n in names if np.array_equal(codes := table.coded(n)[0], codes[mates])]

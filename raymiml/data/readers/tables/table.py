@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
+from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.options import require_names
 from raymiml.storage.location import Location
 
-_SAMPLE_ROWS = 500
+_SAMPLE_ROWS, _SLICE_ROWS = 500, 50
 ROW_NAMES = "row name"
 
 
@@ -37,7 +38,6 @@ class Table:
     n_labels: int | None = None
     is_nameless: bool = False
     n_before: int = 0
-    # Finding the columns' roles looks at each several times.
     _samples: dict[str, list[str]] = field(default_factory=dict, init=False)
     _codes: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False)
 
@@ -57,11 +57,9 @@ class Table:
                 columns[ROW_NAMES] = column
         return cls(source, folder, pa.table(columns), lambda row: f"{source}, row {row + 1}")
 
-    def part(self, cells: pa.Table, n_before: int) -> "Table":
+    def part(self, cells: pa.Table, offset: int) -> "Table":
         """Other rows of the same file."""
-        return replace(
-            self, cells=cells, n_before=n_before, place=lambda row: self.place(n_before + row)
-        )
+        return replace(self, cells=cells, n_before=offset, place=lambda n: self.place(offset + n))
 
     @property
     def names(self) -> list[str]:
@@ -69,9 +67,8 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that heads a column, in any case."""
-        exact = (name for name in names if self.cells.schema.get_field_index(name) >= 0)
-        if len(names) == 1 and (name := next(exact, None)):
-            return name
+        if len(names) == 1 and names[0] and self.cells.schema.get_field_index(names[0]) >= 0:
+            return names[0]
         keys = (name_key(name).replace("_", "") for name in names)
         return next(filter(None, map(self._by_key.get, keys)), None)
 
@@ -100,38 +97,33 @@ class Table:
     def sample(self, name: str) -> list[str]:
         """Some cells from all over the column."""
         if name not in self._samples:
-            self._samples[name] = self._sample(name)
+            column = self.cells[name]
+            rows = np.unique(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(int))
+            if len(column) > _SAMPLE_ROWS**2:
+                # `take` would first join all of a long column's chunks.
+                chunks = [column.slice(row, _SLICE_ROWS) for row in rows[::_SLICE_ROWS]]
+            else:
+                chunks = [column.take(rows)]
+            self._samples[name] = [as_text(cell) for chunk in chunks for cell in chunk.to_pylist()]
         return self._samples[name]
-
-    def _sample(self, name: str) -> list[str]:
-        column = self.cells[name]
-        rows = np.unique(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(int))
-        if len(column) > _SAMPLE_ROWS**2:
-            # `take` would first join all of a long column's chunks.
-            pieces = [column.slice(row, _SAMPLE_ROWS // 10) for row in rows[:: _SAMPLE_ROWS // 10]]
-            return [as_text(value) for piece in pieces for value in piece.to_pylist()]
-        return [as_text(value) for value in column.take(rows).to_pylist()]
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's number among the column's distinct texts, and those in order of appearance."""
         if name not in self._codes:
-            self._codes[name] = self._coded(name)
-        return self._codes[name]
-
-    def _coded(self, name: str) -> tuple[np.ndarray, list[str]]:
-        try:
             column = self.cells[name]
-            if pa.types.is_dictionary(column.type):
-                column = column.cast(column.type.value_type)
-            coded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-            values = coded.dictionary.to_pylist()
-        except (pa.ArrowException, OverflowError, ValueError) as error:
-            raise InputError(f'{self.source}: column "{name}" cannot be read: {error}.') from error
-        texts, codes = [as_text(value) for value in values], coded.indices.to_numpy()
-        if len(set(texts)) == len(texts):
-            return codes, texts
-        place = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-        return np.array([place[text] for text in texts])[codes], list(place)
+            try:
+                if pa.types.is_dictionary(column.type):
+                    column = column.cast(column.type.value_type)
+                encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+                values = encoded.dictionary.to_pylist()
+            except (pa.ArrowException, OverflowError, ValueError) as error:
+                message = f'{self.source}: column "{name}" cannot be read: {error}.'
+                raise InputError(message) from error
+            # Values that differ may have the same text.
+            merged, texts = factorize([as_text(value) for value in values])
+            codes = encoded.indices.to_numpy()
+            self._codes[name] = codes if len(texts) == len(values) else merged[codes], texts
+        return self._codes[name]
 
     def filled(self, name: str) -> tuple[np.ndarray, list[str]]:
         codes, texts = self.coded(name)
