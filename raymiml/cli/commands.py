@@ -44,19 +44,19 @@ def _with_reporter(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        from raymiml.cli.reporter import Reporter
+        from raymiml.cli.reporter import ConsoleReporter
 
-        reporter = Reporter()
+        reporter = ConsoleReporter()
         try:
             with reporter.attached():
                 command(**options)
         except BrokenPipeError:
             raise
         except (InputError, RunError, OSError, MemoryError) as error:
-            reporter.say(f"Error: {str(error) or type(error).__name__}", "red")
+            reporter.print_message(f"Error: {str(error) or type(error).__name__}", "red")
             sys.exit(2 if isinstance(error, InputError | FileNotFoundError) else 1)
         except KeyboardInterrupt:
-            reporter.say("Interrupted.")
+            reporter.print_message("Interrupted.")
             sys.exit(130)
 
     return wrapper

@@ -1,4 +1,4 @@
-"""Progress, notes and warnings on stderr: bars on a terminal, plain lines in a log."""
+"""Show progress, notes and warnings on stderr: bars on a terminal, plain lines in a log."""
 
 import logging
 import time
@@ -18,11 +18,13 @@ _LOG_EVERY_SECONDS = 30
 
 
 def as_text(value: object, style: str = "") -> Text:
-    """Text that is never read as markup, with control characters shown and not obeyed."""
+    """Make rich text that is never read as markup, with control characters escaped."""
     return Text(printable(str(value)), style)
 
 
-class Reporter(logging.Handler):
+class ConsoleReporter(logging.Handler):
+    """A logging handler that prints log records, warnings and progress to stderr."""
+
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, soft_wrap=True)
@@ -38,26 +40,30 @@ class Reporter(logging.Handler):
         self._bar_of: dict[progress.Stage, rich.progress.TaskID] = {}
         self._logged_at = time.monotonic()
 
-    def say(self, message: object, style: str = "") -> None:
+    def print_message(self, message: object, style: str = "") -> None:
+        """Print one message above any progress bars."""
         self._console.print(as_text(message, style))
         self._logged_at = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say(record.getMessage())
+        self.print_message(record.getMessage())
 
     def warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        self.say(f"Warning: {message}", "yellow")
+        """Print a warning, in the place of `warnings.showwarning`."""
+        self.print_message(f"Warning: {message}", "yellow")
 
     def on_stage(self, stage: progress.Stage) -> None:
+        """Show a stage's progress, and its summary once it has ended."""
         if self._console.is_terminal:
-            self._draw(stage)
+            self._update_bar(stage)
         is_due = time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS
         if stage.seconds is not None:
-            self.say(_summary(stage), "dim")
+            self.print_message(_format_summary(stage), "dim")
         elif stage.done and stage.total and not self._console.is_terminal and is_due:
-            self.say(f"{stage.name}: {stage.done:,} of {stage.total:,}")
+            self.print_message(f"{stage.name}: {stage.done:,} of {stage.total:,}")
 
-    def _draw(self, stage: progress.Stage) -> None:
+    def _update_bar(self, stage: progress.Stage) -> None:
+        """Add, advance or remove a stage's progress bar."""
         if stage not in self._bar_of:
             self._bars.start()
             self._bar_of[stage] = self._bars.add_task(stage.name, total=stage.total)
@@ -69,6 +75,7 @@ class Reporter(logging.Handler):
 
     @contextmanager
     def attached(self) -> Iterator[None]:
+        """Receive raymiml's log records, all warnings and all progress within the block."""
         logger = logging.getLogger("raymiml")
         logger.setLevel(logging.INFO)
         logger.addHandler(self)
@@ -82,14 +89,15 @@ class Reporter(logging.Handler):
                 self._bars.stop()
 
 
-def _summary(stage: progress.Stage) -> str:
-    facts = {name: value for name, value in stage.details.items() if value is not None}
-    title = f"{stage.name} {facts.pop(stage.name.lower(), '')}".strip()
-    listed = ", ".join(_fact(*item) for item in facts.items())
+def _format_summary(stage: progress.Stage) -> str:
+    """Format a finished stage's name, duration and details as one line."""
+    details = {name: value for name, value in stage.details.items() if value is not None}
+    title = f"{stage.name} {details.pop(stage.name.lower(), '')}".strip()
+    listed = ", ".join(_format_detail(*item) for item in details.items())
     return f"{title}: {stage.seconds:.1f} s" + (f" ({listed})" if listed else "")
 
 
-def _fact(name: str, value: Any) -> str:
+def _format_detail(name: str, value: Any) -> str:
     if name.endswith("_by_node"):
         return f"{name.partition('_')[0]} {' + '.join(map(str, value.values()))}"
     return f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"

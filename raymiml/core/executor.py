@@ -31,7 +31,7 @@ class SerialExecutor:
 
 
 def batch_slices(n_rows: int, size: int) -> list[slice]:
-    """Cut `n_rows` rows into consecutive slices of at most `size`."""
+    """Split `n_rows` rows into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 

@@ -1,4 +1,7 @@
-"""What a file may claim or expand to. Each limit lies well above real use."""
+"""Limits on the sizes that a file may declare or expand to.
+
+Each lies well above real use, and a file may always hold what its own size accounts for.
+"""
 
 from raymiml.core.errors import InputError
 
@@ -12,16 +15,18 @@ MAX_IMAGE_SIZE = 4096
 
 
 def require_within(amount: int, limit: int, what: str, source: object) -> None:
+    """Raise if `amount` is over `limit`. `what` is its unit, for the message."""
     if amount > limit:
         raise InputError(f"{source}: this is past the limit of {limit:,} {what}.")
 
 
 def require_numbers(n_numbers: int, source: object, n_bytes: int = 0) -> None:
-    """Before an array is made from a size that a file of `n_bytes` declares."""
+    """Raise if a file of `n_bytes` declares too large an array. Call it before allocating."""
     what = f"numbers in one array, with {n_numbers:,}"
     require_within(n_numbers, max(MAX_NUMBERS, 8 * n_bytes), what, source)
 
 
-def require_unpacked(n_unpacked: int, n_packed: int, source: object) -> None:
-    limit = max(MAX_UNPACKED_BYTES, MAX_EXPANSION * n_packed)
-    require_within(n_unpacked, limit, "bytes that it may unpack to", source)
+def require_decompressed(n_decompressed: int, n_compressed: int, source: object) -> None:
+    """Raise if compressed data expands past the limit."""
+    limit = max(MAX_UNPACKED_BYTES, MAX_EXPANSION * n_compressed)
+    require_within(n_decompressed, limit, "bytes that it may unpack to", source)

@@ -1,4 +1,4 @@
-"""How much memory a fit may count on, and the refusal of one that needs more."""
+"""Measure the machine's memory, and refuse a fit that needs more."""
 
 import os
 from contextlib import suppress
@@ -10,6 +10,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def machine_bytes() -> int:
+    """Return the physical memory, or the container's limit if that is lower."""
     n_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
@@ -18,12 +19,14 @@ def machine_bytes() -> int:
 
 
 def gigabytes(n_bytes: float) -> str:
+    """Format a number of bytes in GB."""
     return f"{n_bytes / 1e9:,.1f} GB"
 
 
-def require_memory(n_bytes: float, mend: str) -> None:
+def require_memory(n_bytes: float, advice: str) -> None:
+    """Raise if `n_bytes` is more than the machine has. `advice` ends the message."""
     if n_bytes > machine_bytes():
         raise InputError(
             f"This fit needs about {gigabytes(n_bytes)} of memory, and this machine has "
-            f"{gigabytes(machine_bytes())}. {mend}"
+            f"{gigabytes(machine_bytes())}. {advice}"
         )

@@ -4,36 +4,38 @@ import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_UNPRINTED = ("Cc", "Cs", "Cn")
+_UNPRINTABLE = ("Cc", "Cs", "Cn")
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
-    """Items joined by commas; past `most`, a count of the rest."""
+    """Join items with commas, and only count those past the first `most`."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
 def quoted(names: Iterable[object], most: int = 10) -> str:
+    """Join names as `listing` does, each in double quotes."""
     return listing((f'"{name}"' for name in names), most)
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 bag" or "2,000 bags"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def printable(text: str) -> str:
-    """With control characters, and what no encoding can hold, spelled out. Line ends stay."""
+    """Escape control characters, and those that no encoding can hold. Newlines stay."""
     if text.isprintable():
         return text
     return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTED and char != "\n" else char
+        ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE and char != "\n" else char
         for char in text
     )
 
 
 def format_value(value: object) -> str:
-    """As the cell of a table."""
+    """Format a value as the cell of a table."""
     if value is None:
         return "undefined"
     if isinstance(value, float):
@@ -42,7 +44,7 @@ def format_value(value: object) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or all of them when none is near."""
+    """Suggest the nearest known name in a sentence, or list them all when none is near."""
     by_lower = {option.lower(): option for option in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)
     if nearest:

@@ -1,4 +1,4 @@
-"""Stages of work announce themselves here, and whoever listens draws or records them."""
+"""Publish the progress of stages of work to listeners, which display or record it."""
 
 import logging
 import time
@@ -14,7 +14,10 @@ Result = TypeVar("Result")
 
 @dataclass(eq=False)
 class Stage:
-    """A piece of work. `seconds` is set when it ends well. `details` go to the run's history."""
+    """The progress of one step of a job.
+
+    `seconds` is set when it ends without an error. `details` go to the run's history.
+    """
 
     name: str
     total: int | None = None
@@ -23,10 +26,12 @@ class Stage:
     seconds: float | None = None
 
     def advance(self, amount: int = 1) -> None:
+        """Count `amount` more units as done, and notify the listeners."""
         self.done += amount
         publish(self)
 
     def track(self, results: Iterable[Result]) -> Iterator[Result]:
+        """Yield the results, advancing by one for each."""
         for result in results:
             self.advance()
             yield result
@@ -39,6 +44,7 @@ _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 
 def publish(state: Stage) -> None:
+    """Notify every listener of a stage's state."""
     for listener in _listeners.get():
         listener(state)
 
@@ -55,6 +61,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def stage(name: str, total: int | None = None, **details: Any) -> Iterator[Stage]:
+    """Time a block as a `Stage`, and publish its start and its end."""
     state = Stage(name, total, details=details)
     token = _current.set(state)
     started = time.perf_counter()
@@ -67,16 +74,16 @@ def stage(name: str, total: int | None = None, **details: Any) -> Iterator[Stage
     publish(state)
 
 
-def count_in_stage(fact: str, key: str) -> None:
-    """Count one more `key` under `fact` in the stage that is running, if one is."""
+def count_in_stage(detail: str, key: str) -> None:
+    """Add one to `details[detail][key]` of the running stage, if there is one."""
     if state := _current.get():
-        counts = state.details.setdefault(fact, {})
+        counts = state.details.setdefault(detail, {})
         counts[key] = counts.get(key, 0) + 1
 
 
 @contextmanager
 def silenced() -> Iterator[Context]:
-    """No notes and no warnings, and a context that has none of the caller's progress listeners."""
+    """Suppress notes and warnings, and yield a context without the caller's listeners."""
     logger = logging.getLogger("raymiml")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -25,64 +25,65 @@ Scores = dict[str, float | None]
 
 
 def overall(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> Scores:
-    """Every metric in `METRICS`; None for one that nothing defines."""
-    aucs, average_precision = _ranking_by_label(Y, scores)
+    """Compute every metric in `METRICS`, with None for one that is undefined."""
+    aucs, average_precision = _auc_and_ap_by_label(Y, scores)
     hamming = _ratio(((Y == 1) != (predicted == 1))[~np.isnan(Y)].sum(), (~np.isnan(Y)).sum())
     values = {
-        "auc_macro": _mean(aucs),
+        "auc_macro": _nanmean(aucs),
         "auc_micro": auc(Y, scores),
-        "f1_macro": _mean(f1(Y, predicted, axis=0)),
+        "f1_macro": _nanmean(f1(Y, predicted, axis=0)),
         "f1_micro": f1(Y, predicted),
-        "f1_samples": _mean(f1(Y, predicted, axis=1)),
+        "f1_samples": _nanmean(f1(Y, predicted, axis=1)),
         "accuracy": 1 - hamming,
         "hamming_loss": hamming,
-        "one_error": _mean(_one_error(Y, scores)),
-        "ranking_loss": _mean(_ranking_loss(Y, scores)),
-        "map": _mean(average_precision),
+        "one_error": _nanmean(_one_error(Y, scores)),
+        "ranking_loss": _nanmean(_ranking_loss(Y, scores)),
+        "map": _nanmean(average_precision),
     }
-    return {name: _defined(values[name]) for name in METRICS}
+    return {name: _or_none(values[name]) for name in METRICS}
 
 
 def by_label(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> list[Scores]:
-    """Support, precision, recall, F1, AUC and average precision of each label."""
-    hits, n_true, n_predicted = _counts(Y, predicted, axis=0)
-    auc, average_precision = _ranking_by_label(Y, scores)
+    """Compute each label's support, precision, recall, F1, AUC and average precision."""
+    n_true_positives, n_true, n_predicted = _positives(Y, predicted, axis=0)
+    auc, average_precision = _auc_and_ap_by_label(Y, scores)
     columns = {
-        "precision": _ratio(hits, n_predicted),
-        "recall": _ratio(hits, n_true),
+        "precision": _ratio(n_true_positives, n_predicted),
+        "recall": _ratio(n_true_positives, n_true),
         "f1": f1(Y, predicted, axis=0),
         "auc": auc,
         "average_precision": average_precision,
     }
     return [
-        {"support": int(support)} | {name: _defined(row[label]) for name, row in columns.items()}
+        {"support": int(support)} | {name: _or_none(row[label]) for name, row in columns.items()}
         for label, support in enumerate(n_true)
     ]
 
 
 def f1(Y: np.ndarray, predicted: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """F1 over all entries, per label (axis 0) or per sample (axis 1); NaN where it is 0/0."""
-    hits, n_true, n_predicted = _counts(Y, predicted, axis)
-    return _ratio(2 * hits, n_true + n_predicted)
+    """Compute F1 over all entries, per label (axis 0) or per sample (axis 1). 0/0 gives NaN."""
+    n_true_positives, n_true, n_predicted = _positives(Y, predicted, axis)
+    return _ratio(2 * n_true_positives, n_true + n_predicted)
 
 
 def auc(Y: np.ndarray, scores: np.ndarray) -> float:
-    """Over all entries; NaN if they are all of one class."""
-    return _ranking(Y.ravel(), scores.ravel())[0]
+    """Compute the ROC AUC over all entries, or NaN if they are all of one class."""
+    return _auc_and_ap(Y.ravel(), scores.ravel())[0]
 
 
 def mean_average_precision(Y: np.ndarray, scores: np.ndarray) -> float | None:
-    return _defined(_mean(_ranking_by_label(Y, scores)[1]))
+    """Compute the mean average precision of the labels that have a positive."""
+    return _or_none(_nanmean(_auc_and_ap_by_label(Y, scores)[1]))
 
 
 def imbalance_ratio(Y: np.ndarray) -> float | None:
-    """Equation 9 of the IMIMLC paper: the mean over labels of minority count / majority count."""
-    n_present, n_absent = (Y == 1).sum(axis=0), (Y == 0).sum(axis=0)
-    return _defined(_mean(_ratio(np.minimum(n_present, n_absent), np.maximum(n_present, n_absent))))
+    """Compute the mean over labels of minority count / majority count (IMIMLC, equation 9)."""
+    minority, majority = np.sort([(Y == 1).sum(axis=0), (Y == 0).sum(axis=0)], axis=0)
+    return _or_none(_nanmean(_ratio(minority, majority)))
 
 
 def commonest_labels(Y_train: np.ndarray, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and decisions that ignore the features: all get the commonest training labels.
+    """Score and predict the commonest training labels for every sample, ignoring features.
 
     A sample gets as many of them as a training sample has on average, and at least one.
     """
@@ -94,33 +95,36 @@ def commonest_labels(Y_train: np.ndarray, n_samples: int) -> tuple[np.ndarray, n
 
 
 def frequency_baseline(Y_train: np.ndarray, Y: np.ndarray) -> Scores:
+    """Compute the metrics of `commonest_labels` on `Y`."""
     return overall(Y, *commonest_labels(Y_train, len(Y)))
 
 
-def _counts(Y: np.ndarray, predicted: np.ndarray, axis: int | None) -> tuple[Any, Any, Any]:
-    true, claimed = Y == 1, (predicted == 1) & ~np.isnan(Y)
-    return (true & claimed).sum(axis=axis), true.sum(axis=axis), claimed.sum(axis=axis)
+def _positives(Y: np.ndarray, predicted: np.ndarray, axis: int | None) -> tuple[Any, Any, Any]:
+    """Count the true, the actual and the predicted positives among checked entries."""
+    true, positive = Y == 1, (predicted == 1) & ~np.isnan(Y)
+    return (true & positive).sum(axis=axis), true.sum(axis=axis), positive.sum(axis=axis)
 
 
-def _ranking_by_label(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return np.array([_ranking(*pair) for pair in zip(Y.T, scores.T, strict=True)]).T
+def _auc_and_ap_by_label(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Compute a (2, n_labels) array of AUCs and average precisions."""
+    return np.array([_auc_and_ap(*pair) for pair in zip(Y.T, scores.T, strict=True)]).T
 
 
-def _ranking(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
-    """AUC and average precision of one vector of entries, with tied scores as one step."""
+def _auc_and_ap(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """Compute the AUC and average precision of a vector, with tied scores as one step."""
     positives, negatives = np.sort(scores[truth == 1]), np.sort(scores[truth == 0])
     if not len(positives):
         return np.nan, np.nan
     below = np.searchsorted(negatives, positives, side="left")
     not_above = np.searchsorted(negatives, positives, side="right")
-    hits = len(positives) - np.searchsorted(positives, positives, side="left")
-    average_precision = np.mean(hits / (hits + len(negatives) - below))
+    n_true_positives = len(positives) - np.searchsorted(positives, positives, side="left")
+    average_precision = np.mean(n_true_positives / (n_true_positives + len(negatives) - below))
     auc = _ratio((below + not_above).mean() / 2, len(negatives))
     return float(auc), float(average_precision)
 
 
 def _one_error(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Per sample with a label: the share of its top-scoring labels that it does not have."""
+    """Compute, per sample with a label, the share of its top-scoring labels that are absent."""
     checked = ~np.isnan(Y)
     top = checked & (scores == np.where(checked, scores, -np.inf).max(axis=1, keepdims=True))
     error = _ratio((top & (Y == 0)).sum(axis=1), top.sum(axis=1))
@@ -128,7 +132,7 @@ def _one_error(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _ranking_loss(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Per sample: the share of (present, absent) pairs in the wrong order. A tie is wrong."""
+    """Compute each sample's share of (present, absent) pairs that are misordered or tied."""
     present, absent = Y == 1, Y == 0
     order = np.lexsort((present, -scores), axis=1)
     absent_ahead = np.take_along_axis(absent, order, axis=1).cumsum(axis=1)
@@ -137,13 +141,16 @@ def _ranking_loss(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:
+    """Divide, with NaN where the denominator is 0."""
     return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=np.greater(bottom, 0))
 
 
-def _mean(values: np.ndarray) -> float:
+def _nanmean(values: np.ndarray) -> float:
+    """Average the values that are not NaN, or return NaN without a warning if all are."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if defined.size else np.nan
 
 
-def _defined(value: Any) -> float | None:
+def _or_none(value: Any) -> float | None:
+    """Convert a value to a float, or to None if it is NaN."""
     return None if np.isnan(value) else float(value)

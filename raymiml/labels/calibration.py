@@ -1,4 +1,4 @@
-"""From scores on held-out entries to probabilities. NaN in `Y` marks an entry to leave out."""
+"""Calibrate held-out scores as probabilities. NaN in `Y` is an entry to leave out."""
 
 from collections.abc import Sequence
 
@@ -10,26 +10,26 @@ from scipy.special import expit
 def fit_logistic(
     features: np.ndarray, Y: np.ndarray, start: Sequence[float] | None = None
 ) -> np.ndarray:
-    """One logistic model for all labels, from (n, L, F) features: F weights, then the bias.
+    """Fit one logistic regression for all labels on (n_samples, n_labels, n_features) features.
 
-    A unit Gaussian prior holds them near `start`, or near 0.
+    Returns the weights, then the intercept. A unit Gaussian prior holds them near `start`, or 0.
     """
     checked = ~np.isnan(Y)
     X, y = features[checked], Y[checked]
-    center = np.zeros(X.shape[1] + 1) if start is None else np.array(start, dtype=float)
+    prior_mean = np.zeros(X.shape[1] + 1) if start is None else np.array(start, dtype=float)
 
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = X @ line[:-1] + line[-1], line - center
+    def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, deviation = X @ coefficients[:-1] + coefficients[-1], coefficients - prior_mean
         error = expit(logits) - y
-        total = (np.logaddexp(0, logits) - y * logits).sum() + (away**2).sum() / 2
+        total = (np.logaddexp(0, logits) - y * logits).sum() + (deviation**2).sum() / 2
         # einsum, since a threaded product would round differently on each machine.
-        return float(total), np.append(np.einsum("n,nf->f", error, X), error.sum()) + away
+        return float(total), np.append(np.einsum("n,nf->f", error, X), error.sum()) + deviation
 
-    return np.asarray(minimize(loss, center, jac=True, method="L-BFGS-B", tol=1e-10).x)
+    return np.asarray(minimize(loss, prior_mean, jac=True, method="L-BFGS-B", tol=1e-10).x)
 
 
 def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[float, float]:
-    """The a > 0 and b for which sigmoid(a * score + b) fits the checked entries best.
+    """Fit Platt scaling: the a > 0 and b for which sigmoid(a * score + b) fits `Y` best.
 
     The targets are softened as Platt (1999) proposed, which keeps a finite on separable data.
     """
@@ -38,8 +38,8 @@ def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[f
     n_present, n_absent = present.sum(), (~present).sum()
     target = np.where(present, (n_present + 1) / (n_present + 2), 1 / (n_absent + 2))
 
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = line[0] * scores + line[1]
+    def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = coefficients[0] * scores + coefficients[1]
         error = expit(logits) - target
         gradient = np.array([np.mean(error * scores), np.mean(error)])
         return float(np.mean(np.logaddexp(0, logits) - target * logits)), gradient

@@ -13,18 +13,18 @@ NoiseKind = Literal["weak", "missing", "wrong"]
 def noisy_labels(
     Y: np.ndarray, kind: NoiseKind, rate: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Each present label is struck with probability `rate`. Unchecked entries are left alone.
+    """Corrupt each present label with probability `rate`. Unchecked entries are left alone.
 
     weak: it turns on an absent label of its sample, as in the Co-ASL paper. missing: it is turned
     off. wrong: both. A sample that runs out of absent labels gains no more.
     """
-    struck = (Y == 1) & (rng.random(Y.shape) < rate)
+    selected = (Y == 1) & (rng.random(Y.shape) < rate)
     noisy = Y.copy()
     if kind != "weak":
-        noisy[struck] = 0
+        noisy[selected] = 0
     if kind != "missing":
-        place = np.where(Y == 0, rng.random(Y.shape), np.inf).argsort(axis=1).argsort(axis=1)
-        noisy[(Y == 0) & (place < struck.sum(axis=1, keepdims=True))] = 1
+        rank = np.where(Y == 0, rng.random(Y.shape), np.inf).argsort(axis=1).argsort(axis=1)
+        noisy[(Y == 0) & (rank < selected.sum(axis=1, keepdims=True))] = 1
     return noisy
 
 

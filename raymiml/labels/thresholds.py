@@ -1,6 +1,7 @@
-"""Where to cut held-out scores, for the aim that a user has.
+"""Tune decision thresholds on held-out scores, for an objective such as F1 or a precision.
 
-`truth` is (n, L): the chance that each entry is really present, or NaN if it was not checked.
+`truth` is (n_samples, n_labels): the probability that each entry is really present, or NaN if
+it was not checked.
 """
 
 from typing import Annotated, Literal, NamedTuple
@@ -8,74 +9,84 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-Target = dict[Literal["precision", "recall"], Annotated[float, Field(gt=0, le=1)]]
+PrecisionOrRecallTarget = dict[Literal["precision", "recall"], Annotated[float, Field(gt=0, le=1)]]
 Objective = (
     Literal["f1_micro", "f1_macro", "hamming"]
-    | Annotated[Target, Field(min_length=1, max_length=1)]
+    | Annotated[PrecisionOrRecallTarget, Field(min_length=1, max_length=1)]
 )
 
-_HALF_WEIGHT = 10
-_MACRO_CANDIDATES = 200
+_PRIOR_POSITIVES = 10
+_N_MACRO_CANDIDATES = 200
 
 
-class _Curve(NamedTuple):
-    """At each possible cut, from above all scores to below them: what it would claim and hit."""
+class _ThresholdCounts(NamedTuple):
+    """The numbers of predicted and of true positives at every threshold, from high to low."""
 
-    cuts: np.ndarray
-    n_claimed: np.ndarray
-    n_hits: np.ndarray
+    thresholds: np.ndarray
+    n_predicted: np.ndarray
+    n_true_positives: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "_Curve":
+    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "_ThresholdCounts":
+        """Count at each midpoint between scores, and above and below all of them."""
         checked = ~np.isnan(truth)
         order = np.argsort(-scores[checked], kind="stable")
         ranked = scores[checked][order].astype(np.float64)
         edges = np.concatenate([ranked[:1] + 1, ranked, ranked[-1:] - 1]) if len(order) else [1, -1]
         gaps = np.flatnonzero(np.diff(edges) < 0)
-        hits = np.concatenate([[0], np.cumsum(truth[checked][order], dtype=np.float64)])
-        return cls((np.take(edges, gaps) + np.take(edges, gaps + 1)) / 2, gaps, hits[gaps])
+        cumulative = np.concatenate([[0], np.cumsum(truth[checked][order], dtype=np.float64)])
+        return cls((np.take(edges, gaps) + np.take(edges, gaps + 1)) / 2, gaps, cumulative[gaps])
 
     @property
     def n_present(self) -> float:
-        return float(self.n_hits[-1])
+        return float(self.n_true_positives[-1])
 
     @property
     def f1(self) -> np.ndarray:
-        return np.asarray(2 * self.n_hits / np.maximum(self.n_claimed + self.n_present, 1e-9))
+        denominator = np.maximum(self.n_predicted + self.n_present, 1e-9)
+        return np.asarray(2 * self.n_true_positives / denominator)
 
-    def cut_for(self, aim: Objective) -> float:
-        if aim == "hamming":
-            place = np.argmin(self.n_claimed - 2 * self.n_hits)
-        elif isinstance(aim, str):
-            place = np.argmax(self.f1)
-        elif "recall" in aim:
-            place = np.argmax(self.n_hits >= aim["recall"] * self.n_present - 1e-9)
+    def best_threshold(self, objective: Objective) -> float:
+        """Pick the threshold that is best for the objective.
+
+        For a precision, it is the highest that has the most true positives of those precise enough.
+        """
+        if objective == "hamming":
+            best = np.argmin(self.n_predicted - 2 * self.n_true_positives)
+        elif isinstance(objective, str):
+            best = np.argmax(self.f1)
+        elif "recall" in objective:
+            best = np.argmax(self.n_true_positives >= objective["recall"] * self.n_present - 1e-9)
         else:
-            is_precise = self.n_hits >= aim["precision"] * self.n_claimed - 1e-9
-            place = np.argmax(np.where(is_precise, self.n_hits, -1))
-        return float(self.cuts[place])
+            is_precise = self.n_true_positives >= objective["precision"] * self.n_predicted - 1e-9
+            best = np.argmax(np.where(is_precise, self.n_true_positives, -1))
+        return float(self.thresholds[best])
 
 
-def tune_thresholds(scores: np.ndarray, truth: np.ndarray, aim: Objective) -> np.ndarray:
-    """(L,). Micro F1 and Hamming loss have one best cut for calibrated scores. For the other aims
-    each label has its own, shrunk toward the pooled one."""
-    curve = _Curve.of(scores, truth)
+def tune_thresholds(scores: np.ndarray, truth: np.ndarray, objective: Objective) -> np.ndarray:
+    """Choose a threshold per label, as an array of shape (n_labels,).
+
+    Micro F1 and Hamming loss have one best threshold for calibrated scores. For the other
+    objectives each label has its own, shrunk toward the pooled one: by half if it has
+    `_PRIOR_POSITIVES` positives.
+    """
+    curve = _ThresholdCounts.of(scores, truth)
     if curve.n_present == 0:
         return np.zeros(scores.shape[1])
-    pooled = curve.cut_for(aim)
-    if aim in ("f1_micro", "hamming"):
+    pooled = curve.best_threshold(objective)
+    if objective in ("f1_micro", "hamming"):
         return np.full(scores.shape[1], pooled)
-    curves = [_Curve.of(*column) for column in zip(scores.T, truth.T, strict=True)]
-    if aim == "f1_macro":
-        pooled = _best_for_all(curves, curve)
-    own = np.array([label.cut_for(aim) for label in curves])
+    curves = [_ThresholdCounts.of(*column) for column in zip(scores.T, truth.T, strict=True)]
+    if objective == "f1_macro":
+        pooled = _best_macro_threshold(curves, curve)
+    per_label = np.array([label.best_threshold(objective) for label in curves])
     n_present = np.array([label.n_present for label in curves])
-    return np.asarray(pooled + (own - pooled) * n_present / (n_present + _HALF_WEIGHT))
+    return np.asarray(pooled + (per_label - pooled) * n_present / (n_present + _PRIOR_POSITIVES))
 
 
-def _best_for_all(curves: list[_Curve], pooled: _Curve) -> float:
-    """The one cut with the best macro F1."""
-    places = np.geomspace(1, len(pooled.cuts), _MACRO_CANDIDATES).astype(int) - 1
-    candidates = pooled.cuts[np.unique(places)]
-    total = sum(np.interp(-candidates, -curve.cuts, curve.f1) for curve in curves)
+def _best_macro_threshold(curves: list[_ThresholdCounts], pooled: _ThresholdCounts) -> float:
+    """Find the single threshold with the best macro F1."""
+    ranks = np.geomspace(1, len(pooled.thresholds), _N_MACRO_CANDIDATES).astype(int) - 1
+    candidates = pooled.thresholds[np.unique(ranks)]
+    total = sum(np.interp(-candidates, -curve.thresholds, curve.f1) for curve in curves)
     return float(candidates[np.argmax(total)])

@@ -16,7 +16,7 @@ from raymiml.core.progress import silenced, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.readers import streaming
-from raymiml.data.readers.tables.number_cells import UnclearMarkError
+from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
@@ -60,7 +60,7 @@ def predict_file(
         read = partial(reader.read, data_path, model.reader_options, model.schema)
         try:
             return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
-        except (streaming.ScatteredError, UnclearMarkError):
+        except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError):
             log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
             return _write_predictions(model, read(streaming.read_samples), targets, on_ray), targets
 
@@ -82,8 +82,8 @@ def _write_predictions(
                 resources = capacity.with_gpu(resources)
                 shared_files.require_shared(kind.for_workers(data.X), resources)
         total = len(data)
-        data = streaming.whole_in_pieces(data)
-    chunks = (streaming.without_spare_rows(align_features(chunk, model.schema)) for chunk in data)
+        data = streaming.split_into_chunks(data)
+    chunks = (streaming.drop_unused_rows(align_features(chunk, model.schema)) for chunk in data)
     shared = model, len(targets) > 1
     results: Iterator[list[pa.Table]] = (_predict_chunk(shared, chunk) for chunk in chunks)
     if on_ray:

@@ -1,1 +1,1 @@
-"""Paths and URIs, writes that are whole or absent, and the model file."""
+"""Paths and URIs, atomic writes, and the model file."""

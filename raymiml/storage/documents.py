@@ -1,4 +1,4 @@
-"""A file's content as bytes, text, XML or YAML: unpacked if need be, and within the limits."""
+"""Read a file as bytes, text, XML or YAML: decompressed if need be, and within the limits."""
 
 import io
 from typing import Any, ClassVar
@@ -11,33 +11,35 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.storage.location import Location
 
-_PACKINGS = {".gz": "gzip", ".bz2": "bz2"}
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
 
 
-def plain_name(name: str) -> str:
-    """Without the ending of its compression."""
-    return next((name[: -len(end)] for end in _PACKINGS if name.lower().endswith(end)), name)
+def uncompressed_name(name: str) -> str:
+    """Remove a compression suffix, such as .gz, from a file's name."""
+    return next((name[: -len(end)] for end in _COMPRESSIONS if name.lower().endswith(end)), name)
 
 
-def open_unpacked(source: Location) -> pa.NativeFile:
-    packing = _PACKINGS.get(source.name[len(plain_name(source.name)) :].lower())
-    if not packing:
+def open_decompressed(source: Location) -> pa.NativeFile:
+    """Open a file, decompressing it into memory if its name ends in .gz or .bz2."""
+    compression = _COMPRESSIONS.get(source.name[len(uncompressed_name(source.name)) :].lower())
+    if not compression:
         return source.open()
     content = pa.BufferOutputStream()
     with source.open() as file:
-        n_packed, stream = file.size(), pa.CompressedInputStream(file, packing)
+        n_compressed, stream = file.size(), pa.CompressedInputStream(file, compression)
         try:
-            while piece := stream.read(2**22):
-                limits.require_unpacked(content.tell() + len(piece), n_packed, source)
-                content.write(piece)
+            while chunk := stream.read(2**22):
+                limits.require_decompressed(content.tell() + len(chunk), n_compressed, source)
+                content.write(chunk)
         except OSError as error:
-            raise InputError(f"{source}: this is not {packing}, or it is cut short.") from error
+            raise InputError(f"{source}: this is not {compression}, or it is cut short.") from error
     return pa.BufferReader(content.getvalue())
 
 
 def read_text(source: Location) -> str:
+    """Read a UTF-8 file, which may be compressed or start with a byte order mark."""
     try:
-        with open_unpacked(source) as file:
+        with open_decompressed(source) as file:
             return str(file.read(), "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -47,7 +49,10 @@ def read_text(source: Location) -> str:
 
 
 def read_xml(source: Location) -> ElementTree.Element:
-    """expat itself refuses entities that expand to many times the file, and fetches none."""
+    """Parse an XML file within the nesting limit, and return its root.
+
+    expat itself refuses entities that expand to many times the file, and fetches none.
+    """
     content, depth = io.BytesIO(source.read_bytes()), 0
     try:
         for event, element in ElementTree.iterparse(content, ("start", "end")):  # noqa: B007
@@ -60,8 +65,8 @@ def read_xml(source: Location) -> ElementTree.Element:
     return element
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves every scalar but null as text, for each setting's own type to convert.
+class _NoTypeGuessingLoader(yaml.SafeLoader):
+    """A YAML loader that leaves every scalar but null as text, for each setting to convert.
 
     YAML's guesses would make a label `no` false, an id `007` seven, and `1e-4` text.
     """
@@ -72,6 +77,7 @@ class _TextLoader(yaml.SafeLoader):
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Build a mapping, refusing a key that is given twice."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -83,9 +89,10 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, source: object) -> Any:
+    """Parse YAML within the limits, with every scalar but null as text."""
     try:
-        _measure_yaml(text, source)
-        return yaml.load(text, _TextLoader)
+        _check_yaml_size(text, source)
+        return yaml.load(text, _NoTypeGuessingLoader)
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
@@ -98,17 +105,20 @@ def parse_yaml(text: str, source: object) -> Any:
         raise InputError(f"{source}: this is not valid YAML: {error}") from error
 
 
-def _measure_yaml(text: str, source: object) -> None:
-    """An alias counts as all that it stands for, and one inside its own anchor as endless."""
-    n_values, opened = 0, []
+def _check_yaml_size(text: str, source: object) -> None:
+    """Raise if the YAML is nested too deeply, or has too many values.
+
+    An alias counts as all that it stands for, and one inside its own anchor as endless.
+    """
+    n_values, stack = 0, []
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, _TextLoader):
+    for event in yaml.parse(text, _NoTypeGuessingLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, n_values))
+            stack.append((event.anchor, n_values))
             sizes[event.anchor] = limits.MAX_YAML_VALUES + 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
+            anchor, before = stack.pop()
             sizes[anchor] = n_values - before
         n_values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        limits.require_within(len(opened), limits.MAX_NESTING, "levels of nesting", source)
+        limits.require_within(len(stack), limits.MAX_NESTING, "levels of nesting", source)
         limits.require_within(n_values, limits.MAX_YAML_VALUES, "values, aliases expanded", source)

@@ -1,4 +1,4 @@
-"""A file or folder, local or at a URI, that is written whole or not at all."""
+"""Files and folders, local or at a URI, with atomic writes."""
 
 import os
 import posixpath
@@ -23,23 +23,29 @@ def is_uri(path: PathLike) -> bool:
 
 
 def _open_uri(uri: str) -> tuple[fs.FileSystem, str]:
-    """Making a file system may cost a request, so all files of a bucket share one."""
+    """Split a URI into a file system and a path on it.
+
+    Making a file system may cost a request, so all files of a bucket share one.
+    """
     parts = urlsplit(uri, allow_fragments=False)
     root = f"{parts.scheme}://{parts.netloc}/" + (f"?{parts.query}" if parts.query else "")
-    filesystem, top = _file_system(root, os.getpid())
-    return filesystem, top.rstrip("/") + unquote(parts.path)
+    filesystem, root_path = _file_system(root, os.getpid())
+    return filesystem, root_path.rstrip("/") + unquote(parts.path)
 
 
 @lru_cache(maxsize=32)
-def _file_system(root: str, process: int) -> tuple[fs.FileSystem, str]:
-    """`process` is there because a connection does not survive a fork."""
-    filesystem, top = fs.FileSystem.from_uri(root)
-    return filesystem, top
+def _file_system(root: str, process_id: int) -> tuple[fs.FileSystem, str]:
+    """Make a bucket's file system, once per process: a connection does not survive a fork."""
+    filesystem, root_path = fs.FileSystem.from_uri(root)
+    return filesystem, root_path
 
 
 @dataclass(frozen=True)
 class Location:
-    """`path` on `filesystem`. `shown` is how the user spelled it, for messages."""
+    """A file or folder on a pyarrow file system.
+
+    `shown` is how the user spelled `path`, for messages.
+    """
 
     filesystem: fs.FileSystem
     path: str
@@ -47,16 +53,17 @@ class Location:
 
     @classmethod
     def of(cls, path: "PathLike | Location") -> "Location":
+        """Make a location from a local path or a URI."""
         if isinstance(path, Location):
             return path
         shown = os.fspath(path)
         if not is_uri(shown):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
         try:
-            filesystem, inner = _open_uri(shown)
+            filesystem, inner_path = _open_uri(shown)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise InputError(f"{shown}: this URI cannot be opened: {error}") from error
-        return cls(filesystem, inner.rstrip("/"), shown)
+        return cls(filesystem, inner_path.rstrip("/"), shown)
 
     def __str__(self) -> str:
         return self.shown
@@ -66,6 +73,7 @@ class Location:
         return Location(self.filesystem, posixpath.join(self.path, name), shown)
 
     def _edit_shown(self, edit: Callable[[str], str]) -> str:
+        """Edit the shown path. A URI's query holds options, and has to stay at the end."""
         base = self.shown.partition("?")[0] if is_uri(self.shown) else self.shown
         return edit(base) + self.shown[len(base) :]
 
@@ -84,10 +92,11 @@ class Location:
 
     @property
     def absolute(self) -> str:
-        """A spelling that means the same from any working directory."""
+        """The path or URI in a form that means the same from any working directory."""
         return self.path if self.is_local else self.shown
 
     def is_same(self, other: "Location") -> bool:
+        """Tell whether both are one file or folder, following symbolic links."""
         if self.is_local and other.is_local:
             return os.path.realpath(self.path) == os.path.realpath(other.path)
         return self.path == other.path and bool(self.filesystem.equals(other.filesystem))
@@ -99,12 +108,13 @@ class Location:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """What the folder holds, apart from the drafts of writes that were killed."""
+        """List the folder's entries, apart from temporary files left by interrupted writes."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
         names = (info.base_name for info in self.filesystem.get_file_info(selector))
         return sorted(name for name in names if not re.fullmatch(r"\..+\.[0-9a-f]{8}\.part", name))
 
     def open(self) -> pa.NativeFile:
+        """Open the file for reading bytes."""
         if self.is_dir():
             raise InputError(f"{self}: this is a folder. Name a file.")
         if not self.is_file():
@@ -126,24 +136,25 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
-        """A binary stream whose content replaces the file only if the block ends well."""
+        """Open a temporary file, which replaces this one only if the block does not raise."""
         if self.is_dir():
             raise InputError(f"{self}: this is a folder. Name a file to write.")
         self.parent.make_dir()
-        draft = (self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.part").path
+        temporary = (self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.part").path
         try:
-            stream = self.filesystem.open_output_stream(draft, compression=None)
+            stream = self.filesystem.open_output_stream(temporary, compression=None)
         except OSError as error:
             raise InputError(f"{self}: this file cannot be written: {error}") from error
         try:
             with stream:
                 yield stream
-            self.filesystem.move(draft, self.path)
+            self.filesystem.move(temporary, self.path)
         except BaseException:
             with suppress(OSError):
-                self.filesystem.delete_file(draft)
+                self.filesystem.delete_file(temporary)
             raise
 
     def write(self, content: bytes | str) -> None:
+        """Replace the file's content atomically."""
         with self.writing() as stream:
             stream.write(content.encode() if isinstance(content, str) else content)

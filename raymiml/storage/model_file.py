@@ -23,6 +23,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> None:
+    """Write the arrays and the header, adding the versions and a checksum."""
     # safetensors writes an array's memory as it lies, which is wrong for a strided view.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     full = {"format_version": FORMAT_VERSION, "raymiml_version": VERSION, **header}
@@ -31,6 +32,7 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
 
 
 def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
+    """Read the header and the arrays, after checking the format version and the checksum."""
     content = source.read_bytes()
     length = int.from_bytes(content[:8], "little")
     if length <= len(content):
@@ -59,22 +61,24 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
 
 
 def add_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    """Put `prefix` and a dot before each array's name."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def strip_prefix(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `add_prefix`."""
+    """Select the arrays under `prefix`, and remove it: the inverse of `add_prefix`."""
     start = f"{prefix}."
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
 def numbered_sections(arrays: Arrays) -> list[Arrays]:
-    """The sections called 0, 1, 2 and so on."""
+    """Split the arrays by their prefixes 0, 1, 2 and so on."""
     n_sections = len({name.split(".")[0] for name in arrays})
     return [strip_prefix(str(number), arrays) for number in range(n_sections)]
 
 
 def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+    """Compute the SHA-256 of the header and of each array's name, type, shape and bytes."""
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())

@@ -1,4 +1,4 @@
-"""Result tables as Parquet, or as CSV in which a user's text stays text in a spreadsheet."""
+"""Write result tables as Parquet, or as CSV in which a user's text stays text in a spreadsheet."""
 
 import csv
 import io
@@ -18,26 +18,28 @@ _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def check_table_name(target: Location) -> None:
+    """Raise unless the name ends in .csv or .parquet."""
     if not target.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"{target}: the name must end in .csv or .parquet, to say which to write.")
 
 
 def write_table(target: Location, table: pa.Table) -> None:
+    """Write a table atomically, in the format that its name ends in."""
     with table_writer(target) as write:
         write(table)
 
 
 @contextmanager
 def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
-    """A function that adds rows. The file appears only if the block ends well."""
+    """Yield a function that appends rows. The file appears only if the block does not raise."""
     check_table_name(target)
-    with target.writing() as stream, ExitStack() as opened:
+    with target.writing() as stream, ExitStack() as stack:
         parquet = None
 
         def write(table: pa.Table) -> None:
             nonlocal parquet
             if target.name.lower().endswith(".parquet"):
-                parquet = parquet or opened.enter_context(pq.ParquetWriter(stream, table.schema))
+                parquet = parquet or stack.enter_context(pq.ParquetWriter(stream, table.schema))
                 parquet.write_table(table)
                 return
             if not stream.tell():
@@ -50,15 +52,16 @@ def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
 
 def _csv_lines(rows: Any) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(text).writerows([_escape_cell(value) for value in row] for row in rows)
     return text.getvalue().encode()
 
 
-def _cell(value: Any) -> Any:
+def _escape_cell(value: Any) -> Any:
+    """Join a list with semicolons, and escape text that a spreadsheet would run as a formula."""
     if isinstance(value, list):
         # Spreadsheets that split on semicolons would make a cell of each name, so guard each.
         joined = io.StringIO()
-        csv.writer(joined, delimiter=";", lineterminator="").writerow(map(_cell, value))
+        csv.writer(joined, delimiter=";", lineterminator="").writerow(map(_escape_cell, value))
         return joined.getvalue()
     if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
         return "'" + value

@@ -21,7 +21,7 @@ def past(what):
     return pytest.raises(ValueError, match=f"past the limit of [0-9,]+ {what}")
 
 
-def test_small_files_that_unpack_to_much(tmp_path, monkeypatch):
+def test_small_files_that_decompress_to_much(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 10**6)
     (tmp_path / "d.csv.gz").write_bytes(gzip.compress(b"0" * 10**7))
     scipy.io.savemat(tmp_path / "d.mat", {"X": np.zeros((1000, 1000))}, do_compression=True)

@@ -24,7 +24,7 @@ def rows(tmp_path):
 
 def in_small_pieces(monkeypatch):
     monkeypatch.setattr(streaming, "MIN_BYTES", 0)
-    monkeypatch.setattr(streaming, "_NUMBERS_PER_PIECE", 100)
+    monkeypatch.setattr(streaming, "_NUMBERS_PER_CHUNK", 100)
 
 
 @pytest.mark.parametrize("name", ["d.csv", "d.parquet", "native.parquet", "scattered.csv"])

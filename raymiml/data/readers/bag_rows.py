@@ -1,4 +1,4 @@
-"""Rows that belong to the same bag, wherever they stand in a file."""
+"""Group a file's rows into bags, wherever in the file they stand."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
@@ -8,45 +8,61 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 
-_OR_NAME = "If that column is no label, name the labels with --labels."
+_NAME_LABELS_HINT = "If that column is no label, name the labels with --labels."
 
 RowPlace = Callable[[int], object]
 
 
-class Owners(NamedTuple):
-    """of_row: each row's sample. order: the rows, sample after sample. starts: within `order`."""
+class RowGrouping(NamedTuple):
+    """The assignment of a file's rows to samples: one row to a vector, several to a bag.
 
-    of_row: np.ndarray
+    sample_of_row: each row's sample number.
+    ids: each sample's id.
+    order: the row numbers, sorted by sample.
+    starts: where each sample's rows start in `order`.
+    """
+
+    sample_of_row: np.ndarray
     ids: list[str]
     order: np.ndarray
     starts: np.ndarray
 
     @classmethod
-    def of(cls, of_row: np.ndarray, ids: list[str]) -> "Owners":
-        sizes = np.bincount(of_row)
-        return cls(of_row, ids, np.argsort(of_row, kind="stable"), np.cumsum(sizes) - sizes)
+    def of(cls, sample_of_row: np.ndarray, ids: list[str]) -> "RowGrouping":
+        """Build the grouping from each row's sample number and each sample's id."""
+        sizes, order = np.bincount(sample_of_row), np.argsort(sample_of_row, kind="stable")
+        return cls(sample_of_row, ids, order, np.cumsum(sizes) - sizes)
 
     def split(self, ordered: np.ndarray) -> list[np.ndarray]:
-        edges = [*self.starts.tolist(), len(ordered)]
-        return [ordered[start:end] for start, end in pairwise(edges)]
+        """Split rows that are already sorted by `order` into one array per sample."""
+        boundaries = [*self.starts.tolist(), len(ordered)]
+        return [ordered[start:end] for start, end in pairwise(boundaries)]
 
     def per_sample(
-        self, values: np.ndarray, names: list[str], place: RowPlace, hint: str = _OR_NAME
+        self, values: np.ndarray, names: list[str], place: RowPlace, hint: str = _NAME_LABELS_HINT
     ) -> np.ndarray:
-        """Each sample's values, from (rows, names) in which all its rows have to agree."""
+        """Reduce (n_rows, len(names)) values to one row per sample.
+
+        A sample whose rows disagree is refused. `place` names a row in that message.
+        """
         first = self.order[self.starts]
-        mates = first[self.of_row]
+        first_of_bag = first[self.sample_of_row]
         for name, column in zip(names, values.T, strict=True):
-            if not np.array_equal(column, column[mates], equal_nan=True):
-                row = np.flatnonzero(~np.isclose(column, column[mates], 0, 0, equal_nan=True))[0]
+            expected = column[first_of_bag]
+            if not np.array_equal(column, expected, equal_nan=True):
+                row = int(np.argmin(np.isclose(column, expected, rtol=0, atol=0, equal_nan=True)))
                 raise InputError(
-                    f'{place(int(row))}: the rows of "{self.ids[self.of_row[row]]}" disagree on '
-                    f'"{name}". A bag has one set of labels and one group, so give each of its '
+                    f'{place(row)}: the rows of "{self.ids[self.sample_of_row[row]]}" disagree '
+                    f'on "{name}". A bag has one set of labels and one group, so give each of its '
                     f"rows the same. {hint}"
                 )
         return np.asarray(values[first])
 
 
 def factorize(values: Sequence[Any], uniques: Iterable[Any] = ()) -> tuple[np.ndarray, list[Any]]:
+    """Encode values as integer codes, and return those with the distinct values.
+
+    The codes follow the order of `uniques`, or else the order of appearance.
+    """
     code_of = {value: code for code, value in enumerate(dict.fromkeys(uniques or values))}
     return np.array([code_of[value] for value in values]), list(code_of)

@@ -22,15 +22,16 @@ _N_POOLS = 10
 
 
 def read_demo(name: str) -> LabeledData:
-    makers = {f"{DEMO_PREFIX}bags": digit_bags}
-    if name not in makers:
-        raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, makers)}')
-    return makers[name]()
+    """Build the demo data set with this name, such as `demo:bags`."""
+    loaders = {f"{DEMO_PREFIX}bags": digit_bags}
+    if name not in loaders:
+        raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, loaders)}')
+    return loaders[name]()
 
 
 def digit_bags(n_bags: int = 2000) -> LabeledData:
-    """Bags of one to four scans, labelled with the digits that they hold."""
-    draws = list(_draw(n_bags, most_digits=4, decay=0.7))
+    """Build bags of one to four scans, labelled with the digits that they hold."""
+    draws = list(_sample_scans(n_bags, max_digits=4, decay=0.7))
     return LabeledData(
         [scans.reshape(len(scans), -1) for scans, _, _ in draws],
         [np.isin(range(10), digits) for _, digits, _ in draws],
@@ -43,29 +44,31 @@ def digit_bags(n_bags: int = 2000) -> LabeledData:
 
 
 def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:
-    """Pictures with one to three scans in their four corners. Returns the CSV that lists them."""
+    """Write pictures with scans in one to three corners, and return the CSV that lists them."""
     from PIL import Image
 
     rng = np.random.default_rng(1)
-    draws = list(_draw(n_pictures, most_digits=3, decay=0.9))
+    draws = list(_sample_scans(n_pictures, max_digits=3, decay=0.9))
     names = [f"{number:04}.png" for number in range(1, n_pictures + 1)]
     for name, (scans, _, _) in zip(names, draws, strict=True):
         corners = rng.permutation(np.concatenate([scans, np.zeros((4 - len(scans), 8, 8))]))
-        ink = corners.reshape(2, 2, 8, 8).swapaxes(1, 2).reshape(16, 16)
+        pixels = corners.reshape(2, 2, 8, 8).swapaxes(1, 2).reshape(16, 16)
         content = io.BytesIO()
-        Image.fromarray((255 - ink * 255 / 16).astype(np.uint8)).save(content, "PNG")
+        Image.fromarray((255 - pixels * 255 / 16).astype(np.uint8)).save(content, "PNG")
         (folder / name).write(content.getvalue())
     labels = [[_NAMES[digit] for digit in sorted(set(digits))] for _, digits, _ in draws]
-    listed = folder / "labels.csv"
-    write_table(listed, pa.table({"path": names, "labels": labels, "group": [d[2] for d in draws]}))
-    return listed
+    table = pa.table({"path": names, "labels": labels, "group": [pool for _, _, pool in draws]})
+    write_table(label_file := folder / "labels.csv", table)
+    return label_file
 
 
-def _draw(
-    n_samples: int, most_digits: int, decay: float
+def _sample_scans(
+    n_samples: int, max_digits: int, decay: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
-    """Per sample: (n_i, 8, 8) scans, their digits and their pool. Each digit is `decay` times as
-    common as the one before."""
+    """Yield each sample's (n_scans, 8, 8) scans, their digits and their pool.
+
+    Each digit is `decay` times as common as the one before.
+    """
     from sklearn.datasets import load_digits
 
     bundled = load_digits()
@@ -77,6 +80,6 @@ def _draw(
     frequency = decay ** np.arange(10)
     for sample in range(n_samples):
         pool = sample % _N_POOLS
-        digits = rng.choice(10, rng.integers(1, most_digits + 1), p=frequency / frequency.sum())
+        digits = rng.choice(10, rng.integers(1, max_digits + 1), p=frequency / frequency.sum())
         scans = bundled.images[[rng.choice(pools[digit][pool]) for digit in digits]]
         yield scans, digits, f"pool{pool + 1}"

@@ -1,6 +1,7 @@
-"""The native layout: a Parquet or Arrow table with a row per sample."""
+"""Read the native layout: a Parquet or Arrow table with a row per sample."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.picture_paths import resolve
-from raymiml.data.readers.tables.table import is_list, is_vector, refuse_repeated
+from raymiml.data.readers.picture_paths import resolve_path
+from raymiml.data.readers.tables.table import is_list, is_vector, refuse_duplicate_names
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
 
 
 def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
-    """It has a column of lists of numbers, or of paths beside lists of names."""
+    """Tell whether a table has the native layout.
+
+    It then has a column of lists of numbers, or one of paths beside lists of label names.
+    """
     lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
     has_other_columns = not {"id", "group", *_SAMPLE_COLUMNS}.issuperset(schema.names)
     has_list_of_labels = not lists.keys().isdisjoint(options.labels or ["labels"])
@@ -35,22 +39,26 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
 def from_table(
     table: pa.Table, options: ReadOptions, source: str, folder: Location, n_before: int = 0
 ) -> LabeledData:
-    """`folder` is where the paths of pictures start. n_before: the file's rows before these."""
+    """Read a table in the native layout.
+
+    Pictures' paths are relative to `folder`. `n_before` counts the file's rows before these.
+    """
     options.refuse_label_file(source, "a table in the native layout")
     present = table.column_names
-    refuse_repeated(present, source)
+    refuse_duplicate_names(present, source)
     if table.num_rows == 0:
         raise InputError(f"{source}: there are no samples.")
 
-    def column(named: str | None, usual: str) -> Any:
+    def column(named: str | None, default: str) -> Any:
         require_names([named] if named else [], present, source, "column")
-        return _values(table, named or usual, source) if (named or usual) in present else None
+        name = named or default
+        return _column_values(table, name, source) if name in present else None
 
     name = _sample_column(present, options, source)
-    paths = _paths(table, name, source)
+    paths = _picture_paths(table, name, source)
     ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
-    Y, label_names, open_labels = _labels(table, options, ids, source)
-    X = [resolve(path, folder) for path in paths or ()] or _samples(table, name, ids, source)
+    Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
+    X = [resolve_path(p, folder) for p in paths or ()] or _read_features(table, name, ids, source)
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
@@ -61,15 +69,15 @@ def from_table(
         X,
         Y,
         label_names,
-        _listed(table, "feature_names", source),
+        _metadata_names(table, "feature_names", source),
         ids,
         groups=column(options.group, "group"),
         instance_labels=instance_labels,
-        origin=Origin(source, has_open_labels=open_labels),
+        origin=Origin(source, has_open_labels=has_open_labels),
     )
 
 
-def _values(table: pa.Table, name: str, source: str) -> list[Any]:
+def _column_values(table: pa.Table, name: str, source: str) -> list[Any]:
     try:
         return list(table[name].to_pylist())
     except (pa.ArrowException, OverflowError, ValueError) as error:
@@ -77,10 +85,13 @@ def _values(table: pa.Table, name: str, source: str) -> list[Any]:
 
 
 def _sample_column(present: list[str], options: ReadOptions, source: str) -> str:
+    """Find the one column that holds the bags, vectors or pictures' paths.
+
+    Beside bags or vectors, a path only says which file they were made from.
+    """
     require_names(options.features or [], present, source, "column")
     found = options.features or [name for name in _SAMPLE_COLUMNS if name in present]
     if not options.features and len(found) > 1 and "path" in found:
-        # Beside bags or vectors, a path says which file they were made from.
         found = found[:-1]
     if len(found) != 1:
         raise InputError(
@@ -90,22 +101,23 @@ def _sample_column(present: list[str], options: ReadOptions, source: str) -> str
     return found[0]
 
 
-def _paths(table: pa.Table, name: str, source: str) -> list[str] | None:
+def _picture_paths(table: pa.Table, name: str, source: str) -> list[str] | None:
+    """Return the column's paths, or None if it does not hold pictures."""
     is_text = table[name].type in (pa.string(), pa.large_string(), pa.string_view())
     if not is_text or name in _SAMPLE_COLUMNS[:-1]:
         return None
-    paths = _values(table, name, source)
+    paths = _column_values(table, name, source)
     if blank := [row for row, path in enumerate(paths, start=1) if not path]:
         raise InputError(f'{source}, row {blank[0]}: column "{name}" holds no path.')
     return paths
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
+def _list_lengths(lists: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 
-def _samples(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
-    """Bags as views of one array, or vectors, with no Python object per number."""
+def _read_features(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
+    """Read bags as views of one array, or vectors, with no Python object per number."""
     cells = table[name].combine_chunks()
     is_bags = is_list(cells.type) and is_list(cells.type.value_type)
     rows = cells.flatten() if is_bags else cells
@@ -120,8 +132,8 @@ def _samples(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
         hint = " Write a bag without instances as an empty list." if is_bags else ""
         raise InputError(f'{source}: sample "{ids[row]}" has no value in column "{name}".{hint}')
 
-    ends = np.cumsum(_lengths(cells)) if is_bags else np.arange(1, len(cells) + 1)
-    widths = _lengths(rows)
+    ends = np.cumsum(_list_lengths(cells)) if is_bags else np.arange(1, len(cells) + 1)
+    widths = _list_lengths(rows)
     width = int(np.bincount(widths).argmax()) if len(widths) else 0
     if (widths != width).any():
         row = int(np.argmax(widths != width))
@@ -140,19 +152,19 @@ def _samples(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
     return np.split(matrix, ends[:-1]) if is_bags else matrix
 
 
-def _labels(
+def _read_labels(
     table: pa.Table, options: ReadOptions, ids: list[Any], source: str
 ) -> tuple[np.ndarray | None, list[str] | None, bool]:
-    """Y, the label names, and whether those are merely the names that occur."""
+    """Return Y, the label names, and whether those are merely the names that occur."""
     require_names(options.labels or [], table.column_names, source, "column")
     if options.labels and len(options.labels) > 1:
         raise InputError(f"{source}: --labels takes the one column that holds lists of names.")
     name = options.labels[0] if options.labels else "labels"
     if name not in table.column_names:
         return None, None, False
-    present = _name_lists(table, name, source)
-    unknown = _name_lists(table, "unknown", source) if "unknown" in table.column_names else []
-    declared = _listed(table, "label_names", source)
+    present = _label_lists(table, name, source)
+    unknown = _label_lists(table, "unknown", source) if "unknown" in table.column_names else []
+    declared = _metadata_names(table, "label_names", source)
     names = declared or in_natural_order({name for row in present + unknown for name in row or ()})
     if not names and None in present:
         return None, None, False
@@ -175,8 +187,9 @@ def _labels(
     return Y, names, not declared
 
 
-def _name_lists(table: pa.Table, name: str, source: str) -> list[list[str] | None]:
-    cells = _values(table, name, source)
+def _label_lists(table: pa.Table, name: str, source: str) -> list[list[str] | None]:
+    """Read a column in which each cell is a list of label names, or null."""
+    cells = _column_values(table, name, source)
     for number, cell in enumerate(cells, start=1):
         if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
             raise InputError(
@@ -186,16 +199,13 @@ def _name_lists(table: pa.Table, name: str, source: str) -> list[list[str] | Non
     return cells
 
 
-def _listed(table: pa.Table, key: str, source: str) -> list[str] | None:
-    """The JSON list of names under `key` in the schema's metadata."""
+def _metadata_names(table: pa.Table, key: str, source: str) -> list[str] | None:
+    """Read the JSON list of names under `key` in the schema's metadata, if there is one."""
     text = (table.schema.metadata or {}).get(key.encode())
     if text is None:
         return None
-    problem = f'{source}: the metadata key "{key}" must be a JSON list of names.'
-    try:
+    with suppress(ValueError):
         names = json.loads(text)
-    except ValueError as error:
-        raise InputError(problem) from error
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(problem)
-    return names
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            return names
+    raise InputError(f'{source}: the metadata key "{key}" must be a JSON list of names.')

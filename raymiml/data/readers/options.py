@@ -1,4 +1,4 @@
-"""The reader's keywords, which say what a file does not make evident."""
+"""The readers' keywords, which settle what a file does not make evident."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,12 @@ from raymiml.storage.location import Location
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`read_dataset`'s `labels` is either `label_file` or the names in `labels`."""
+    """The keywords of `read_dataset`, and what a fitted model expects of a file.
+
+    label_file, labels: the `labels` keyword, which is either a file or names.
+    expected_features, expected_labels: a model's names, which settle what would be ambiguous.
+    samples_only: skip a table's labels and groups, so that they cannot stop a prediction.
+    """
 
     label_file: Location | None = None
     labels: Sequence[str] | None = None
@@ -22,6 +27,7 @@ class ReadOptions:
     samples_only: bool = field(default=False, compare=False)
 
     def refuse_label_file(self, source: object, form: str) -> None:
+        """Raise if a label file was given for `form`, a format that holds its own labels."""
         if self.label_file:
             raise InputError(
                 f"{source}: {form} holds its own labels, so {self.label_file} cannot be used. "
@@ -29,6 +35,7 @@ class ReadOptions:
             )
 
     def refuse_all(self, source: object, form: str) -> None:
+        """Raise if any keyword was given for `form`, a format that takes none."""
         if self != ReadOptions():
             raise InputError(f"{source}: {form} takes no --labels, --features, --id or --group.")
 
@@ -40,6 +47,7 @@ class UnknownNameError(InputError):
 
 
 def require_names(wanted: Iterable[str], known: Collection[str], source: object, noun: str) -> None:
+    """Raise `UnknownNameError` for the first of `wanted` that is not among `known`."""
     for name in wanted:
         if name not in known:
             error = UnknownNameError(

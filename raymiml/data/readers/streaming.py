@@ -1,4 +1,4 @@
-"""A file's samples some at a time, so that predicting needs no more memory for a longer file."""
+"""Read a file in chunks of samples, so that predicting needs no more memory for a longer file."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.readers import native
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.delimited import text_tables
+from raymiml.data.readers.tables.delimited import iter_text_tables
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.data.readers.tables.roles import find_roles
 from raymiml.data.readers.tables.table import Table
@@ -20,22 +20,23 @@ from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
 MIN_BYTES = 2**22
-_NUMBERS_PER_PIECE = 2**20
+_NUMBERS_PER_CHUNK = 2**20
 _MAX_SAMPLES = 4096
-_PICTURES_PER_PIECE = 256
+_PICTURES_PER_CHUNK = 256
 
 
-class ScatteredError(Exception):
-    """A bag's rows lie apart, so the file has to be read whole."""
+class NonContiguousBagError(Exception):
+    """A bag's rows are not adjacent, so the file cannot be read in chunks."""
 
 
-def whole_in_pieces(data: LabeledData) -> Iterator[LabeledData]:
-    size = _PICTURES_PER_PIECE if kind_of(data).is_stored else _MAX_SAMPLES
+def split_into_chunks(data: LabeledData) -> Iterator[LabeledData]:
+    """Split a data set that is already in memory into chunks of samples."""
+    size = _PICTURES_PER_CHUNK if kind_of(data).is_stored else _MAX_SAMPLES
     return (data[block] for block in batch_slices(len(data), size))
 
 
-def without_spare_rows(data: LabeledData) -> LabeledData:
-    """A piece that does not drag the whole file's carried columns along to a worker."""
+def drop_unused_rows(data: LabeledData) -> LabeledData:
+    """Keep only a chunk's own rows of the carried columns, so that a worker is not sent all."""
     if data.origin.carried is None:
         return data
     carried = data.origin.carried.take(np.concatenate(data.origin.rows) - 1)
@@ -44,30 +45,35 @@ def without_spare_rows(data: LabeledData) -> LabeledData:
 
 
 def read_samples(path: str, options: ReadOptions) -> LabeledData:
+    """Read all of a file for prediction, ignoring a table's labels and groups."""
     return read_with(path, replace(options, samples_only=True))
 
 
 def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[LabeledData]:
-    """Pieces of a large table of numbers, or else all of the file."""
+    """Read a large table of numbers as an iterator of chunks, and any other file whole.
+
+    A file under `MIN_BYTES` is read whole too. The iterator keeps no chunk that it has passed.
+    """
     source, options = Location.of(path), replace(options, samples_only=True)
     n_bytes = source.filesystem.get_file_info(source.path).size or 0
-    ending = source.name.lower().rpartition(".")[2]
-    if n_bytes < MIN_BYTES or ending not in _STREAMS:
+    suffix = source.name.lower().rpartition(".")[2]
+    if n_bytes < MIN_BYTES or suffix not in _CHUNK_READERS:
         return read_with(path, options)
-    pieces = _STREAMS[ending](source, options)
+    chunks = _CHUNK_READERS[suffix](source, options)
     # The first is read now, so that a wrong keyword is noticed where it can be dropped.
-    first = next(pieces, None)
-    return read_with(path, options) if first is None else chain(iter([first]), pieces)
+    first = next(chunks, None)
+    return read_with(path, options) if first is None else chain(iter([first]), chunks)
 
 
-def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
+def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
+    """Yield a Parquet file's samples in chunks, or nothing if they are pictures."""
     with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
-        size = _NUMBERS_PER_PIECE * file.metadata.num_rows // max(1, parquet.n_values(file))
+        size = _NUMBERS_PER_CHUNK * file.metadata.num_rows // max(1, parquet.n_values(file))
         batches = file.iter_batches(max(1, min(size, _MAX_SAMPLES)), use_threads=False)
         tables = (pa.Table.from_batches([batch]) for batch in batches)
         if not native.is_native(file.schema_arrow, options):
             parts = (Table.of(cells, str(source), source.parent) for cells in tables)
-            yield from _whole_bags(parts, options)
+            yield from _chunks_of_whole_bags(parts, options)
         elif not {"instances", "features"}.isdisjoint(file.schema_arrow.names):
             n_before = 0
             for table in tables:
@@ -76,13 +82,16 @@ def _from_parquet(source: Location, options: ReadOptions) -> Iterator[LabeledDat
                 n_before += len(table)
 
 
-def _from_text(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
-    return _whole_bags(text_tables(source, _NUMBERS_PER_PIECE // 4), options)
+def _text_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
+    return _chunks_of_whole_bags(iter_text_tables(source, _NUMBERS_PER_CHUNK // 4), options)
 
 
-def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[LabeledData]:
-    """Each table's last bag waits for the next table, in which it may go on."""
-    roles, waiting, n_before = None, None, 0
+def _chunks_of_whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[LabeledData]:
+    """Read consecutive tables as chunks that never split a bag.
+
+    Each table's last bag is held back for the next table, in which it may continue.
+    """
+    roles, pending, n_before = None, None, 0
     seen: set[int] = set()
 
     def read(table: Table, cells: pa.Table) -> LabeledData:
@@ -92,24 +101,24 @@ def _whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[Label
         n_before, n_seen = n_before + len(cells), len(seen)
         seen.update(map(hash, data.ids if roles.id else ()))
         if roles.id and len(seen) < n_seen + len(data):
-            raise ScatteredError
+            raise NonContiguousBagError
         return data
 
     for table in tables:
         roles = roles or find_roles(table, options)
         if roles.path:
             return
-        cells = table.cells if waiting is None else pa.concat_tables([waiting, table.cells])
+        cells = table.cells if pending is None else pa.concat_tables([pending, table.cells])
         part = table.part(cells, n_before)
-        codes = part.coded(roles.id)[0] if roles.id else np.arange(len(cells))
+        codes = part.factorize(roles.id)[0] if roles.id else np.arange(len(cells))
         n_ready = int(np.argmax(codes == codes[-1]))
         if (codes[n_ready:] != codes[-1]).any():
-            raise ScatteredError
-        waiting = cells.slice(n_ready)
+            raise NonContiguousBagError
+        pending = cells.slice(n_ready)
         if n_ready:
             yield read(table, cells.slice(0, n_ready))
-    if waiting is not None:
-        yield read(table, waiting)
+    if pending is not None:
+        yield read(table, pending)
 
 
-_STREAMS = {"parquet": _from_parquet, **dict.fromkeys(("csv", "tsv", "txt"), _from_text)}
+_CHUNK_READERS = {"parquet": _parquet_chunks, **dict.fromkeys(("csv", "tsv", "txt"), _text_chunks)}

@@ -72,7 +72,7 @@ class ComparisonResults:
         error = self._standard_error(
             [each[metric] for each in (self.draws or self.scores)[self.reference]]
         )
-        return error.around(mean) if error and mean is not None else None
+        return error.confidence_interval(mean) if error and mean is not None else None
 
     def rows_for(self, metric: str) -> list[ComparisonRow]:
         """Summarise one metric, with a row per model."""

@@ -13,11 +13,11 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.labels.noise_rates import top_suspects
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
-from raymiml.runs.report.page import Card, Marked, Picture, Section, Table
+from raymiml.runs.report.page import EmbeddedImage, HighlightedCell, Section, Table, ThumbnailCard
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
 _MIN_P_WRONG = 0.2
-_OUTCOMES = {1: Marked("yes", "good"), 0: Marked("no", "bad")}
+_OUTCOMES = {1: HighlightedCell("yes", "good"), 0: HighlightedCell("no", "bad")}
 
 
 def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
@@ -52,7 +52,7 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
 def training_section(model: CoASLPredictor, settings: Mapping[str, Any]) -> Section:
     """Plot Co-ASL's curves over the epochs, and state the noise that it estimated."""
 
-    def plot(title: str, **names: str) -> list[Picture]:
+    def plot(title: str, **names: str) -> list[EmbeddedImage]:
         lines: Any = {name: [r.get(key) for r in model.history] for key, name in names.items()}
         lines = {name: values for name, values in lines.items() if any(values)}
         return [plots.curves(lines, title, model.epoch)] if lines else []
@@ -94,8 +94,8 @@ def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str
         rows.append([data.ids[sample], advice, name, given or "none", chance])
         if jpeg := kind_of(data).load_thumbnail(data.X[sample]):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
-            thumbnail = Picture(jpeg, "image/jpeg", data.ids[sample])
-            cards.append(Card(thumbnail, f"{advice} {name}?", lines))
+            thumbnail = EmbeddedImage(jpeg, "image/jpeg", data.ids[sample])
+            cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
     tables = [Table(header, rows, bars=["Chance"], n_texts=4)] if rows and not cards else []
     if not rows:

@@ -9,7 +9,7 @@ from raymiml.evaluation import uncertainty
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.runs.report import plots
-from raymiml.runs.report.page import Marked, Section, Table
+from raymiml.runs.report.page import HighlightedCell, Section, Table
 from raymiml.runs.report.scores import METRIC_TITLES, format_interval
 from raymiml.runs.tuning.trial import Trial
 
@@ -93,9 +93,9 @@ def _summarise_tests(rows: Sequence[ComparisonRow]) -> list[str]:
 
 
 def _scores_table(results: ComparisonResults, keys: Sequence[str]) -> Table:
-    def cell(row: ComparisonRow) -> Marked:
+    def cell(row: ComparisonRow) -> HighlightedCell:
         tone = _TONES.get(str(row.verdict), "")
-        return Marked(
+        return HighlightedCell(
             f"{row.verdict}: {row.mean_and_deviation}" if tone else row.mean_and_deviation, tone
         )
 

@@ -1,4 +1,4 @@
-"""What a report is made of, and its HTML. Every text is escaped, and every plot is a picture."""
+"""The parts of a report, and their HTML. Every text is escaped, and every plot is an image."""
 
 import base64
 from collections.abc import Sequence
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from raymiml.core.messages import format_value, printable
 
 
-class Picture(NamedTuple):
+class EmbeddedImage(NamedTuple):
+    """An image that is embedded in the page as a data URI. `description` is its alt text."""
+
     content: bytes
     media_type: str
     description: str
@@ -19,8 +21,8 @@ class Picture(NamedTuple):
         return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
-class Marked(NamedTuple):
-    """A cell with a `tone` of "good" or "bad". Its text has to say the same, for print."""
+class HighlightedCell(NamedTuple):
+    """A table cell with a `tone` of "good" or "bad". Its text has to say the same, for print."""
 
     text: str | None
     tone: str = ""
@@ -28,8 +30,11 @@ class Marked(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """A cell is a text, a number, None for undefined, or `Marked`. `bars` names the columns of
-    shares, which get a bar. The first `n_texts` columns are set to the left."""
+    """A table of the report.
+
+    A cell is a text, a number, None for undefined, or a `HighlightedCell`. `bars` names the
+    columns of shares, which get a bar. The first `n_texts` columns are aligned left.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -38,29 +43,35 @@ class Table:
     n_texts: int = 1
 
 
-class Card(NamedTuple):
-    picture: Picture
+class ThumbnailCard(NamedTuple):
+    """A sample's thumbnail, with a title and some lines of text."""
+
+    picture: EmbeddedImage
     title: str
     lines: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of the report, with its notes, tables, plots, cards and cautions."""
+
     key: str
     title: str
     notes: Sequence[str] = ()
     tables: Sequence[Table] = ()
-    plots: Sequence[Picture] = ()
-    cards: Sequence[Card] = ()
+    plots: Sequence[EmbeddedImage] = ()
+    cards: Sequence[ThumbnailCard] = ()
     cautions: Sequence[str] = ()
 
 
 def render(title: str, lead: str, sections: Sequence[Section]) -> str:
+    """Render the report as one self-contained HTML page."""
     return str(_template().render(title=title, lead=lead, sections=sections))
 
 
 @cache
 def _template() -> Any:
+    """Load the page's Jinja template, with escaping on."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -72,5 +83,5 @@ def _template() -> Any:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["shown"] = format_value
-    environment.tests["marked"] = lambda value: isinstance(value, Marked)
+    environment.tests["highlighted"] = lambda value: isinstance(value, HighlightedCell)
     return environment.get_template("page.html")

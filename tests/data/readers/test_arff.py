@@ -139,11 +139,11 @@ def test_mekas_count_takes_the_first_attributes_and_nothing_else_is_guessed(tmp_
         read(tmp_path, text.replace("-C 1", ""))
 
 
-@pytest.mark.parametrize("packing", [gzip, bz2])
-def test_a_packed_file_finds_its_xml(tmp_path, packing):
+@pytest.mark.parametrize("compression", [gzip, bz2])
+def test_a_compressed_file_finds_its_xml(tmp_path, compression):
     read(tmp_path, CLEAN, xml=["wren"])
-    path = tmp_path / ("d.arff.gz" if packing is gzip else "d.arff.bz2")
-    path.write_bytes(packing.compress(CLEAN.encode()))
+    path = tmp_path / ("d.arff.gz" if compression is gzip else "d.arff.bz2")
+    path.write_bytes(compression.compress(CLEAN.encode()))
     assert read_dataset(path).label_names == ["wren"]
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(ValueError, match="cut short"):

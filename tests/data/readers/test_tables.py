@@ -190,13 +190,13 @@ def test_ids_and_labels_never_become_features(read, text, second, keywords):
     assert (data.label_names, data.Y.tolist()) == (["owl", "wren"], [[1, 0], [0, 1]])
 
 
-def test_counts_and_class_numbers_are_not_taken_for_marks(read):
+def test_counts_and_class_numbers_are_not_taken_for_binary_labels(read):
     with pytest.warns(DataWarning, match='"wren" holds counts'):
         read("id,a,wren,owl\nw,.5,3,0\nx,.6,2,1\ny,.7,0,0\nz,.1,4,1")
     assert read("id,a,label\nw,.5,0\nx,.6,1\ny,.7,2").label_names == ["0", "1", "2"]
 
 
-def test_a_species_per_call_is_united_as_the_message_says(read, tmp_path):
+def test_a_species_per_call_is_merged_as_the_message_says(read, tmp_path):
     text = "recording,a,species\nx,.5,wren\nx,.6,owl\ny,.7,wren"
     with pytest.raises(ValueError, match="name this same file with --labels"):
         read(text)

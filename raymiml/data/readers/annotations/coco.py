@@ -1,4 +1,4 @@
-"""Pictures from a COCO instances file. A label is present if any annotation has its category."""
+"""Read pictures and their labels from a COCO instances file."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.picture_paths import resolve
+from raymiml.data.readers.picture_paths import resolve_path
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 
@@ -19,11 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def read_coco(source: Location, options: ReadOptions) -> LabeledData:
+    """Read a COCO instances file. A label is present if any annotation has its category."""
     options.refuse_label_file(source, "a COCO file")
-    content = _parse(source)
-    images = _items(content, "images", ("id", "file_name"), source)
-    categories = _items(content, "categories", ("id", "name"), source)
-    annotations = _items(content, "annotations", ("image_id", "category_id"), source)
+    content = _parse_json(source)
+    images = _checked_items(content, "images", ("id", "file_name"), source)
+    categories = _checked_items(content, "categories", ("id", "name"), source)
+    annotations = _checked_items(content, "annotations", ("image_id", "category_id"), source)
     if not images:
         raise InputError(f'{source}: there are no "images", so this is not a COCO instances file.')
 
@@ -34,24 +35,26 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
     names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
     Y = None
     if "annotations" in content and (annotations or categories):
-        Y = _labels(images, categories, annotations, names, source)
+        Y = _label_matrix(images, categories, annotations, names, source)
         if options.labels:
             require_names(options.labels, names, source, "category")
             Y, names = Y[:, [names.index(name) for name in options.labels]], list(options.labels)
     files = [str(name) for name in field(options.features[0] if options.features else "file_name")]
     folder = _picture_folder(source, files)
     return LabeledData(
-        [resolve(name, folder) for name in files],
+        [resolve_path(name, folder) for name in files],
         Y,
         None if Y is None else names,
-        ids=field(options.id) if options.id else [_key(image["id"]) for image in images],
+        ids=field(options.id) if options.id else [_normalize_id(image["id"]) for image in images],
         groups=field(options.group) if options.group else None,
         origin=Origin(str(source)),
     )
 
 
-def _parse(source: Location) -> dict[str, Any]:
-    def slim(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _parse_json(source: Location) -> dict[str, Any]:
+    """Parse the file, refusing repeated keys and dropping the segmentations."""
+
+    def build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         item = dict(pairs)
         if len(item) < len(pairs):
             keys = [key for key, _ in pairs]
@@ -62,7 +65,7 @@ def _parse(source: Location) -> dict[str, Any]:
 
     text = read_text(source)
     try:
-        content = json.loads(text, object_pairs_hook=slim)
+        content = json.loads(text, object_pairs_hook=build_object)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source}: this is not valid JSON: {error}.") from error
     if not isinstance(content, dict):
@@ -73,62 +76,68 @@ def _parse(source: Location) -> dict[str, Any]:
     return content
 
 
-def _items(
-    content: dict[str, Any], key: str, needs: tuple[str, ...], source: Location
+def _checked_items(
+    content: dict[str, Any], key: str, required_keys: tuple[str, ...], source: Location
 ) -> list[dict[str, Any]]:
+    """Return the objects listed under `key`, each of which must have the required keys."""
     items = content.get(key, [])
     if not isinstance(items, list):
         raise InputError(f'{source}: "{key}" must be a list.')
     for number, item in enumerate(items, start=1):
-        for need in needs:
-            if not isinstance(item, dict) or type(item.get(need)) not in (str, int, float):
-                raise InputError(f'{source}: item {number} of "{key}" has no "{need}".')
+        for required in required_keys:
+            if not isinstance(item, dict) or type(item.get(required)) not in (str, int, float):
+                raise InputError(f'{source}: item {number} of "{key}" has no "{required}".')
     return items
 
 
-def _labels(
+def _label_matrix(
     images: list[dict[str, Any]],
     categories: list[dict[str, Any]],
     annotations: list[dict[str, Any]],
     names: list[str],
     source: Location,
 ) -> np.ndarray:
+    """Build the (n_images, n_labels) indicator matrix from the annotations.
+
+    Categories that share a name are one label.
+    """
+
     def positions(items: list[dict[str, Any]], key: str, noun: str) -> list[int]:
         known: dict[str, int] = {}
         for position, item in enumerate(items):
-            if known.setdefault(_key(item["id"]), position) != position:
+            if known.setdefault(_normalize_id(item["id"]), position) != position:
                 raise InputError(f"{source}: more than one {noun} has the id {item['id']}.")
         for number, annotation in enumerate(annotations, start=1):
-            if _key(annotation[key]) not in known:
+            if _normalize_id(annotation[key]) not in known:
                 raise InputError(
                     f"{source}: annotation {number} has the {key} {annotation[key]}, and there "
                     f"is no such {noun}."
                 )
-        return [known[_key(annotation[key])] for annotation in annotations]
+        return [known[_normalize_id(annotation[key])] for annotation in annotations]
 
     limits.require_numbers(len(images) * len(names), source)
-    # Categories that share a name are one label.
-    place = {name: column for column, name in enumerate(names)}
-    columns = np.array([place[str(category["name"]).strip()] for category in categories], dtype=int)
+    column_of = {name: column for column, name in enumerate(names)}
+    columns = np.array([column_of[str(item["name"]).strip()] for item in categories], dtype=int)
     Y = np.zeros((len(images), len(names)), dtype=np.float32)
     rows = positions(images, "image_id", "image")
     Y[rows, columns[positions(categories, "category_id", "category")]] = 1
     return Y
 
 
-def _key(value: str | float) -> str:
-    """Tools write the id 7 as 7, 7.0 or "7"."""
+def _normalize_id(value: str | float) -> str:
+    """Give an id one spelling, since tools write 7 as 7, 7.0 or "7"."""
     return str(value).removesuffix(".0")
 
 
 def _picture_folder(source: Location, files: list[str]) -> Location:
-    """The file does not say where its pictures are, so the usual layouts are tried."""
+    """Find the pictures' folder among the usual layouts, since the file does not name it."""
     here = Location.of(source.absolute).parent
     part = source.name.partition(".")[0].rpartition("_")[2]
-    inner = (part, f"images/{part}", "images", "data")
-    folders = [here, *(root / name for root in (here, here.parent) for name in inner), here.parent]
+    subfolders = (part, f"images/{part}", "images", "data")
+    nearby = (root / name for root in (here, here.parent) for name in subfolders)
+    folders = [here, *nearby, here.parent]
     for folder in folders:
-        if any(Location.of(resolve(name, folder)).is_file() for name in files[:5]):
+        if any(Location.of(resolve_path(name, folder)).is_file() for name in files[:5]):
             return folder
     log.info('%s: "%s" is in none of %s.', source, files[0], listing(folders))
     return here

@@ -1,4 +1,4 @@
-"""Pictures from PASCAL VOC: a year's folder, or one of its lists in ImageSets."""
+"""Read pictures and their labels from PASCAL VOC: a year's folder, or a list in ImageSets."""
 
 import logging
 
@@ -16,14 +16,14 @@ log = logging.getLogger(__name__)
 
 
 def voc_root(source: Location) -> Location | None:
-    """The folder with Annotations that `source` is, holds, or is a list of."""
+    """Find the VOC folder that `source` is, holds or is an image list of, if there is one."""
 
     def is_root(folder: Location) -> bool:
         return (folder / "Annotations").is_dir() and (folder / "JPEGImages").is_dir()
 
     if not source.is_dir():
-        sets = Location.of(source.absolute).parent.parent
-        return sets.parent if sets.name == "ImageSets" and is_root(sets.parent) else None
+        lists = Location.of(source.absolute).parent.parent
+        return root if lists.name == "ImageSets" and is_root(root := lists.parent) else None
     years = [name for name in source.names() if name.startswith("VOC") and is_root(source / name)]
     if len(years) > 1:
         raise InputError(f"{source}: this folder holds {quoted(years)}. Name one of them.")
@@ -31,7 +31,10 @@ def voc_root(source: Location) -> Location | None:
 
 
 def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledData:
-    """A class whose only objects in a picture are "difficult" is not checked there, as in VOC."""
+    """Read the pictures of a VOC folder or image list.
+
+    A class whose only objects in a picture are "difficult" is not checked there, as in VOC.
+    """
     options.refuse_all(source, "PASCAL VOC")
     if source.is_dir():
         ids = [n[:-4] for n in (root / "Annotations").names() if n.lower().endswith(".xml")]
@@ -39,31 +42,32 @@ def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledD
     else:
         ids = [line.split()[0] for line in read_text(source).splitlines() if line.strip()]
     files = {n.rpartition(".")[0]: n for n in (root / "JPEGImages").names() if is_picture_name(n)}
-    marks = [_marks(root / "Annotations" / f"{name}.xml") for name in ids]
+    labels = [_read_annotation(root / "Annotations" / f"{name}.xml") for name in ids]
     declared = _declared_classes(root / "ImageSets" / "Main")
-    names = in_natural_order(declared.union(*marks))
+    names = in_natural_order(declared.union(*labels))
     return LabeledData(
         [(root / "JPEGImages" / files.get(name, f"{name}.jpg")).absolute for name in ids],
-        [[own.get(name, 0) for name in names] for own in marks] if names else None,
+        [[found.get(name, 0) for name in names] for found in labels] if names else None,
         names or None,
         ids=ids,
         origin=Origin(str(source), has_open_labels=not declared),
     )
 
 
-def _marks(source: Location) -> dict[str, float]:
-    marks: dict[str, float] = {}
+def _read_annotation(source: Location) -> dict[str, float]:
+    """Map each class in a picture's XML file to 1, or to NaN if all its objects are difficult."""
+    labels: dict[str, float] = {}
     for found in read_xml(source).findall("object"):
         if not (name := (found.findtext("name") or "").strip()):
             raise InputError(f"{source}: an <object> has no <name>.")
         if (found.findtext("difficult") or "").strip().lower() in ("1", "true"):
-            marks.setdefault(name, np.nan)
+            labels.setdefault(name, np.nan)
         else:
-            marks[name] = 1
-    return marks
+            labels[name] = 1
+    return labels
 
 
 def _declared_classes(folder: Location) -> set[str]:
-    """Each class has a list such as cat_trainval.txt."""
+    """Find the class names from their image lists, such as cat_trainval.txt."""
     stems = (name.rpartition("_") for name in folder.names())
     return {name for name, _, part in stems if name and part == "trainval.txt"}

@@ -1,4 +1,4 @@
-"""Pictures from a YOLO data set: its config file, or one of its folders of pictures."""
+"""Read pictures and their labels from a YOLO data set: its config, or one of its folders."""
 
 import logging
 import posixpath
@@ -9,7 +9,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import pictures_in, resolve
+from raymiml.data.readers.picture_paths import list_pictures, resolve_path
 from raymiml.data.readers.tables import label_cells
 from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
@@ -20,9 +20,9 @@ _PARTS = {"train": "train", "val": "validation", "test": "test"}
 
 
 def yolo_config(folder: Location) -> Location | None:
-    """The config in this folder, or above it if the folder is one of a YOLO set's `images`."""
+    """Find the config in this folder, or above it if it is among a YOLO set's `images`."""
     folder = Location.of(folder.absolute)
-    has_labels = "/images/" in f"{folder.path}/" and _label_side(f"{folder.absolute}/").is_dir()
+    has_labels = "/images/" in f"{folder.path}/" and _label_location(f"{folder.absolute}/").is_dir()
     ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
     for place in [folder, *ancestors] if has_labels else [folder]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
@@ -38,18 +38,20 @@ def yolo_config(folder: Location) -> Location | None:
 def read_yolo(
     config: Location, options: ReadOptions, folder: Location | None = None
 ) -> LabeledData:
-    """The pictures in `folder`, or else the config's training part. A picture without a label
-    file has no labels, as in YOLO."""
+    """Read the pictures in `folder`, or else the config's training part.
+
+    A picture without a label file has no labels, as in YOLO.
+    """
     options.refuse_all(config, "a YOLO data set")
     content = parse_yaml(read_text(config), config)
     names = _class_names(content, config)
-    others = {}
+    other_parts = {}
     if folder is None or folder.is_same(config.parent):
-        parts = {_PARTS[key]: _places(content, key, config) for key in _PARTS if content.get(key)}
+        parts = {_PARTS[k]: _part_locations(content, k, config) for k in _PARTS if content.get(k)}
         if "train" not in parts:
             raise InputError(f'{config}: there is no "train" key to say where the pictures are.')
         places = parts.pop("train")
-        others = {
+        other_parts = {
             part: found[0].absolute
             for part, found in parts.items()
             if len(found) == 1 and found[0].is_dir() and not any(map(found[0].is_same, places))
@@ -57,20 +59,21 @@ def read_yolo(
         log.info("%s: its training part is read. For another, name that part's folder.", config)
     else:
         places = [folder]
-    paths = [path for place in places for path in _listed(place)]
-    lists: label_cells.NameLists = [_classes(path, names) for path in paths]
+    paths = [path for place in places for path in _picture_paths(place)]
+    lists: label_cells.NameLists = [_read_classes(path, names) for path in paths]
     labels = label_cells.from_lists(lists, config, list(names.values()))
-    top = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
+    root = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
     return LabeledData(
         paths,
         labels.Y,
         labels.names,
-        ids=[posixpath.relpath(path, top) for path in paths],
-        origin=Origin(str(folder or config), other_parts=others),
+        ids=[posixpath.relpath(path, root) for path in paths],
+        origin=Origin(str(folder or config), other_parts=other_parts),
     )
 
 
 def _class_names(content: Any, config: Location) -> dict[str, str]:
+    """Map each class number, as text, to its name in the config."""
     names = content.get("names") if isinstance(content, dict) else None
     names = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
@@ -80,13 +83,16 @@ def _class_names(content: Any, config: Location) -> dict[str, str]:
     return {str(number): name for number, name in names.items()}
 
 
-def _places(content: dict[str, Any], key: str, config: Location) -> list[Location]:
-    """`path` is often that of another machine, and Roboflow writes ../ before its folders."""
+def _part_locations(content: dict[str, Any], key: str, config: Location) -> list[Location]:
+    """Find the folders or list files that the config names under `key`, such as "train".
+
+    `path` is often that of another machine, and Roboflow writes ../ before its folders.
+    """
     here = Location.of(config.absolute).parent
-    root = Location.of(resolve(str(content.get("path") or "."), here))
+    root = Location.of(resolve_path(str(content.get("path") or "."), here))
     places = []
     for given in map(str, content[key] if isinstance(content[key], list) else [content[key]]):
-        tried = (resolve(given, root), resolve(given.removeprefix("../"), here))
+        tried = (resolve_path(given, root), resolve_path(given.removeprefix("../"), here))
         found = [place for place in map(Location.of, tried) if place.is_dir() or place.is_file()]
         if not found and key == "train":
             raise FileNotFoundError(f'{config}: "{key}" names {tried[0]}, which is not there.')
@@ -94,20 +100,23 @@ def _places(content: dict[str, Any], key: str, config: Location) -> list[Locatio
     return places
 
 
-def _listed(place: Location) -> list[str]:
+def _picture_paths(place: Location) -> list[str]:
+    """List the absolute paths of the pictures in a folder or in a list file."""
     if place.is_dir():
-        return [(place / name).absolute for name in pictures_in(place)]
+        return [(place / name).absolute for name in list_pictures(place)]
     lines = filter(None, map(str.strip, read_text(place).splitlines()))
-    return [resolve(line, place.parent) for line in lines]
+    return [resolve_path(line, place.parent) for line in lines]
 
 
-def _label_side(path: str) -> Location:
+def _label_location(path: str) -> Location:
+    """Replace the last `images` folder of a path with `labels`."""
     return Location.of("/labels/".join(path.rsplit("/images/", 1)))
 
 
-def _classes(picture: str, names: dict[str, str]) -> list[str]:
-    twin = _label_side(picture)
-    file = twin.parent / f"{twin.name.rpartition('.')[0]}.txt"
+def _read_classes(picture: str, names: dict[str, str]) -> list[str]:
+    """Read the names of a picture's classes from its label file."""
+    in_labels = _label_location(picture)
+    file = in_labels.parent / f"{in_labels.name.rpartition('.')[0]}.txt"
     found = []
     for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), start=1):
         for first in line.split()[:1]:

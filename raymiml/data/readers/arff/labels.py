@@ -1,4 +1,4 @@
-"""Which attributes of an ARFF file are its labels: by Mulan's XML, MEKA's -C, or position."""
+"""Find the label attributes of an ARFF file: by Mulan's XML, MEKA's -C option, or position."""
 
 import logging
 import re
@@ -6,9 +6,9 @@ from itertools import takewhile
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.readers.arff.syntax import Arff, Attribute
+from raymiml.data.readers.arff.syntax import ArffAttribute, ArffFile
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.storage.documents import plain_name, read_xml
+from raymiml.storage.documents import read_xml, uncompressed_name
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -16,38 +16,39 @@ log = logging.getLogger(__name__)
 _BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
 
 
-def find_label_names(arff: Arff, options: ReadOptions, source: Location) -> list[str]:
-    """In the order of the ARFF file."""
+def find_label_names(arff: ArffFile, options: ReadOptions, source: Location) -> list[str]:
+    """Find the names of the label attributes, in the order of the ARFF file."""
     names = [attribute.name for attribute in arff.attributes]
     if options.labels:
         require_names(options.labels, names, source, "attribute")
         wanted = set(options.labels)
     elif xml := options.label_file or _xml_beside(source):
         listed = _xml_labels(xml)
-        if not options.label_file and set(listed).isdisjoint(names) and not _ends_in_marks(arff):
+        if not options.label_file and set(listed).isdisjoint(names) and not _ends_in_binary(arff):
             return []
         require_names(listed, names, f"{source}, with the labels of {xml}", "attribute")
         wanted = set(listed)
-        if set(_counted(arff, source) or wanted) != wanted:
+        if set(_meka_labels(arff, source) or wanted) != wanted:
             log.info("%s: its -C option and %s name other labels. The XML wins.", source, xml)
-    elif _are_expected(arff, options):
+    elif _matches_model(arff, options):
         wanted = set(options.expected_labels)
     else:
-        wanted = set(_counted(arff, source) or _by_position(arff, options, source))
+        wanted = set(_meka_labels(arff, source) or _labels_by_position(arff, options, source))
     return [name for name in names if name in wanted]
 
 
-def _are_expected(arff: Arff, options: ReadOptions) -> bool:
+def _matches_model(arff: ArffFile, options: ReadOptions) -> bool:
+    """Tell whether the attributes are exactly a model's features, or include one of its labels."""
     names = {attribute.name for attribute in arff.attributes}
     has_features = bool(options.expected_features) and names == set(options.expected_features)
     return has_features or not names.isdisjoint(options.expected_labels)
 
 
 def _xml_beside(source: Location) -> Location | None:
-    """Mulan's emotions-train.arff goes with emotions.xml."""
-    stem = plain_name(source.name).rpartition(".")[0]
+    """Find Mulan's label file, such as emotions.xml for emotions-train.arff."""
+    stem = uncompressed_name(source.name).rpartition(".")[0]
     stems = (stem, re.sub(r"(?i)[-_](train|test|val|validation)$", "", stem))
-    return next(filter(Location.is_file, (source.parent / f"{own}.xml" for own in stems)), None)
+    return next(filter(Location.is_file, (source.parent / f"{name}.xml" for name in stems)), None)
 
 
 def _xml_labels(source: Location) -> list[str]:
@@ -57,8 +58,8 @@ def _xml_labels(source: Location) -> list[str]:
     return names
 
 
-def _counted(arff: Arff, source: Location) -> list[str]:
-    """The first n attributes for -C n in the relation's name, and the last n for -C -n."""
+def _meka_labels(arff: ArffFile, source: Location) -> list[str]:
+    """List the first n attributes for -C n in the relation's name, or the last n for -C -n."""
     # Weka appends the options of its filters, which have a -C of their own.
     found = re.search(r"(?<![^\s:])-C\s+(-?[0-9]{1,9})", arff.relation.partition("-weka.")[0])
     count, names = int(found[1]) if found else 0, [a.name for a in arff.attributes]
@@ -67,15 +68,17 @@ def _counted(arff: Arff, source: Location) -> list[str]:
     return names[:count] if count >= 0 else names[count:]
 
 
-def _is_binary(attribute: Attribute) -> bool:
+def _is_binary(attribute: ArffAttribute) -> bool:
     return attribute.kind == "nominal" and {str(v).lower() for v in attribute.values} <= _BINARY
 
 
-def _ends_in_marks(arff: Arff) -> bool:
+def _ends_in_binary(arff: ArffFile) -> bool:
+    """Tell whether the last attribute is binary, while not all are."""
     return _is_binary(arff.attributes[-1]) and not all(map(_is_binary, arff.attributes))
 
 
-def _by_position(arff: Arff, options: ReadOptions, source: Location) -> list[str]:
+def _labels_by_position(arff: ArffFile, options: ReadOptions, source: Location) -> list[str]:
+    """Take the binary attributes at the end as the labels, or raise if that is ambiguous."""
     taken = {options.id, options.group, *(options.features or ())}
     free = [attribute for attribute in arff.attributes if attribute.name not in taken]
     if any(attribute.kind == "relational" for attribute in free):
@@ -87,13 +90,13 @@ def _by_position(arff: Arff, options: ReadOptions, source: Location) -> list[str
                 "with --labels."
             )
         return [attribute.name for attribute in last]
-    marks = [attribute.name for attribute in free if _is_binary(attribute)]
+    binary = [attribute.name for attribute in free if _is_binary(attribute)]
     n_last = len(list(takewhile(_is_binary, reversed(free))))
-    if not options.features and marks and not len(marks) == n_last < len(free):
+    if not options.features and binary and not len(binary) == n_last < len(free):
         raise InputError(
-            f"{source}: each of the 0/1 attributes {quoted(marks)} could be a label or a feature. "
+            f"{source}: each of the 0/1 attributes {quoted(binary)} could be a label or a feature. "
             "Name the labels, or their XML file, with --labels."
         )
-    if marks:
-        log.info("%s: the labels are taken to be %s.", source, quoted(marks))
-    return marks
+    if binary:
+        log.info("%s: the labels are taken to be %s.", source, quoted(binary))
+    return binary

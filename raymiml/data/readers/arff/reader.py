@@ -1,4 +1,4 @@
-"""Bags from relational ARFF, and vectors from flat or sparse ARFF."""
+"""Read bags from relational ARFF, and vectors from flat or sparse ARFF."""
 
 import logging
 from typing import Any
@@ -9,10 +9,10 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.readers.arff.features import Encoder
+from raymiml.data.readers.arff.features import AttributeEncoder
 from raymiml.data.readers.arff.labels import find_label_names
-from raymiml.data.readers.arff.syntax import Arff, Attribute, parse_arff, split_row
-from raymiml.data.readers.bag_rows import Owners, factorize
+from raymiml.data.readers.arff.syntax import ArffAttribute, ArffFile, parse_arff, split_row
+from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.label_cells import label_value
 from raymiml.data.readers.tables.roles import BAG_NAMES
@@ -23,28 +23,28 @@ log = logging.getLogger(__name__)
 
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
+    """Read an ARFF file. In a flat one, rows with the same id form a bag."""
     text = read_text(source)
     arff = parse_arff(text, str(source))
     by_name = {attribute.name: attribute for attribute in arff.attributes}
     require_names(filter(None, [options.id, options.group]), by_name, source, "attribute")
-    bags = [attribute for attribute in arff.attributes if attribute.kind == "relational"]
-    if len(bags) > 1 or not by_name or not arff.rows:
+    if len(arff.relational) > 1 or not by_name or not arff.rows:
         raise InputError(
             f"{source}: it needs attributes, at most one of them relational, and rows."
         )
-    bag, labels = next(iter(bags), None), find_label_names(arff, options, source)
+    bag, labels = next(iter(arff.relational), None), find_label_names(arff, options, source)
     taken = {options.id, options.group, *labels}
     rest = [attribute for attribute in arff.attributes if attribute.name not in taken]
-    encoder, features = _encoder(arff, bag, rest, options, source)
+    encoder, features = _make_encoder(arff, rest, options, source)
     others = [name for name in by_name if name not in labels and (bag or name not in features)]
     limits.require_numbers(len(arff.rows) * (len(encoder.names) + len(by_name)), source, len(text))
     X, Y, columns = _read_rows(arff, encoder if not bag else None, labels, others)
     if bag:
         texts = zip(columns.pop(bag.name), arff.rows, strict=True)
         limits.require_numbers(text.count("\\n") * len(encoder.names), source, len(text))
-        X = [_bag(own, bag, encoder, place) for own, (place, _) in texts]
+        X = [_parse_bag(cell or "", bag, encoder, place) for cell, (place, _) in texts]
 
-    id_name = options.id or _id_name(columns, options.group)
+    id_name = options.id or _find_id_attribute(columns, options.group)
     if unused := [name for name in columns if name not in (id_name, options.group)]:
         log.info("%s: these attributes are not used: %s.", source, quoted(unused))
     found: dict[str, Any] = {"X": X, "Y": Y, "ids": columns.get(id_name)}
@@ -58,58 +58,62 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
     return LabeledData(**found, label_names=labels or None, origin=origin)
 
 
-def _encoder(
-    arff: Arff, bag: Attribute | None, rest: list[Attribute], options: ReadOptions, source: Location
-) -> tuple[Encoder, set[str]]:
+def _make_encoder(
+    arff: ArffFile, rest: list[ArffAttribute], options: ReadOptions, source: Location
+) -> tuple[AttributeEncoder, set[str]]:
+    """Choose the feature attributes, and return their encoder and their names."""
+    bag = next(iter(arff.relational), None)
     attributes = bag.children if bag else arff.attributes
     place = {attribute.name: position for position, attribute in enumerate(attributes)}
     usable = bag.children if bag else [a for a in rest if a.name.lower() not in ("id", *BAG_NAMES)]
     features = options.features or [a.name for a in usable if a.kind != "string"]
     require_names(features, place, source, "attribute in the bag called" if bag else "attribute")
-    return Encoder(attributes, [place[name] for name in features]), set(features)
+    return AttributeEncoder(attributes, [place[name] for name in features]), set(features)
 
 
 def _read_rows(
-    arff: Arff, encoder: Encoder | None, labels: list[str], others: list[str]
+    arff: ArffFile, encoder: AttributeEncoder | None, labels: list[str], others: list[str]
 ) -> tuple[Any, np.ndarray, dict[Any, list[str | None]]]:
+    """Return X, Y and the text of the `others` attributes. Without an encoder, X is empty."""
     attributes = arff.attributes
     place = {attribute.name: position for position, attribute in enumerate(attributes)}
     X = np.empty((len(arff.rows), len(encoder.names) if encoder else 0))
     Y = np.empty((len(arff.rows), len(labels)), dtype=np.float32)
     columns: dict[Any, list[str | None]] = {name: [] for name in others}
-    for row, (at, line) in enumerate(arff.rows):
-        values = split_row(line, attributes, at)
-        own = {n: values.get(place[n], attributes[place[n]].left_out) for n in (*labels, *others)}
-        Y[row] = [_label(own[name], name, at) for name in labels]
+    for row, (row_place, line) in enumerate(arff.rows):
+        values = split_row(line, attributes, row_place)
+        cells = {n: values.get(place[n], attributes[place[n]].default) for n in (*labels, *others)}
+        Y[row] = [_parse_label(cells[name], name, row_place) for name in labels]
         for name in others:
-            columns[name].append(own[name])
+            columns[name].append(cells[name])
         if encoder:
-            encoder.fill(X[row], values, at)
+            encoder.fill(X[row], values, row_place)
     return X, Y, columns
 
 
-def _id_name(columns: dict[str, list[str | None]], group: str | None) -> str | None:
+def _find_id_attribute(columns: dict[str, list[str | None]], group: str | None) -> str | None:
+    """Find an attribute that is named like an id, or else one whose values are all distinct."""
     named = (name for name in columns if name.lower() in ("id", *BAG_NAMES))
     distinct = (n for n, cells in columns.items() if n != group and len(set(cells)) == len(cells))
     return next(named, next(distinct, None))
 
 
-def _as_bags(arff: Arff, rows: dict[str, Any], labels: list[str], group: Any) -> dict[str, Any]:
-    """Weka's flat form of bags, in which the rows with one id are a bag."""
+def _as_bags(arff: ArffFile, rows: dict[str, Any], labels: list[str], group: Any) -> dict[str, Any]:
+    """Group the rows with one id into a bag, which is Weka's flat form of bags."""
 
     def place(row: int) -> str:
         return arff.rows[row][0]
 
-    owners = Owners.of(*factorize(rows["ids"]))
-    found = {"X": owners.split(rows["X"][owners.order]), "ids": owners.ids}
-    found |= {"Y": owners.per_sample(rows["Y"], labels, place)}
+    bags = RowGrouping.of(*factorize(rows["ids"]))
+    found = {"X": bags.split(rows["X"][bags.order]), "ids": bags.ids}
+    found |= {"Y": bags.per_sample(rows["Y"], labels, place)}
     if group:
         codes, names = factorize(rows["groups"])
-        found["groups"] = [names[c] for c in owners.per_sample(codes[:, None], [group], place).flat]
-    return found | {"instance_ids": owners.split(owners.order + 1)}
+        found["groups"] = [names[c] for c in bags.per_sample(codes[:, None], [group], place).flat]
+    return found | {"instance_ids": bags.split(bags.order + 1)}
 
 
-def _label(value: str | None, name: str, place: str) -> float:
+def _parse_label(value: str | None, name: str, place: str) -> float:
     if value is None:
         return np.nan
     if (number := label_value(value)) is None:
@@ -120,11 +124,14 @@ def _label(value: str | None, name: str, place: str) -> float:
     return number
 
 
-def _bag(text: str | None, bag: Attribute, encoder: Encoder, place: str) -> np.ndarray:
-    """Weka writes a bag without instances as an empty text or as a missing value."""
-    lines = [line.strip() for line in (text or "").split("\n") if line.strip()]
+def _parse_bag(text: str, bag: ArffAttribute, encoder: AttributeEncoder, place: str) -> np.ndarray:
+    """Parse a relational value as an (n_instances, n_features) array.
+
+    Weka writes a bag without instances as an empty text or as a missing value.
+    """
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
     instances = np.empty((len(lines), len(encoder.names)))
     for number, (line, instance) in enumerate(zip(lines, instances, strict=True), start=1):
-        at = f"{place}, instance {number}"
-        encoder.fill(instance, split_row(line, bag.children, at), at)
+        row_place = f"{place}, instance {number}"
+        encoder.fill(instance, split_row(line, bag.children, row_place), row_place)
     return instances

@@ -1,4 +1,7 @@
-"""ARFF as text: its attributes, and its rows cut into values. `arff.py` gives them meaning."""
+"""Parse ARFF's syntax: the attribute declarations, and the values of a row.
+
+A value of None is ARFF's missing value, an unquoted question mark.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,39 +22,57 @@ _KINDS = {
     "relational": "relational",
 }
 
-Row = list[str | None]
+ValueList = list[str | None]
 Values = dict[int, str | None]
 
 
 @dataclass
-class Attribute:
+class ArffAttribute:
+    """One @attribute declaration.
+
+    kind: "numeric", "nominal", "string" or "relational".
+    values: those of a nominal attribute. children: the attributes inside a relational one.
+    """
+
     name: str
     kind: str
-    values: Row = field(default_factory=list)
-    children: list["Attribute"] = field(default_factory=list)
+    values: ValueList = field(default_factory=list)
+    children: list["ArffAttribute"] = field(default_factory=list)
 
     @property
-    def left_out(self) -> str | None:
-        """What a sparse row leaves out is 0, which for a nominal attribute is its first value."""
+    def default(self) -> str | None:
+        """The value that a sparse row omits: 0, which for a nominal attribute is its first."""
         return self.values[0] if self.kind == "nominal" else "0" if self.kind == "numeric" else ""
 
 
 @dataclass
-class Arff:
+class ArffFile:
+    """An ARFF file with its header parsed and its rows still as text.
+
+    rows: pairs of a row's place for messages (the file and the line) and its text.
+    """
+
     relation: str
-    attributes: list[Attribute]
+    attributes: list[ArffAttribute]
     rows: list[tuple[str, str]]
+
+    @property
+    def relational(self) -> list[ArffAttribute]:
+        """The attributes that hold bags."""
+        return [attribute for attribute in self.attributes if attribute.kind == "relational"]
 
 
 def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
+    """Yield the place and the text of each line that is neither blank nor a comment."""
     for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), start=1):
         if line and not line.startswith("%"):
             yield f"{source}, line {number}", line
 
 
-def parse_arff(text: str, source: str) -> Arff:
+def parse_arff(text: str, source: str) -> ArffFile:
+    """Parse the header, and keep the rows for `split_row`."""
     lines, relation = _content_lines(text, source), ""
-    attributes: list[Attribute] = []
+    attributes: list[ArffAttribute] = []
     current, seen = attributes, set()
     for place, line in lines:
         match = _DECLARATION.fullmatch(line)
@@ -60,7 +81,7 @@ def parse_arff(text: str, source: str) -> Arff:
         if keyword == "relation":
             relation = f"{_unquote(name)} {rest}".strip()
         elif keyword == "attribute":
-            attribute = _attribute(_unquote(name), rest, place)
+            attribute = _parse_attribute(_unquote(name), rest, place)
             if (id(current), attribute.name) in seen:
                 raise InputError(f'{place}: the attribute "{attribute.name}" is declared twice.')
             seen.add((id(current), attribute.name))
@@ -76,7 +97,7 @@ def parse_arff(text: str, source: str) -> Arff:
                 raise InputError(f"{place}: @end {attributes[-1].name} must come before @data.")
             if name and not name.startswith("%"):
                 raise InputError(f"{place}: the first row must start on the line after @data.")
-            return Arff(relation, attributes, list(lines))
+            return ArffFile(relation, attributes, list(lines))
         else:
             raise InputError(
                 f'{place}: expected @relation, @attribute or @data, but found "{line[:40]}". '
@@ -85,22 +106,23 @@ def parse_arff(text: str, source: str) -> Arff:
     raise InputError(f"{source}: there is no @data line. The file is not ARFF, or it is cut short.")
 
 
-def _attribute(name: str, declared: str, place: str) -> Attribute:
+def _parse_attribute(name: str, declared: str, place: str) -> ArffAttribute:
     if nominal := re.fullmatch(r"\{(.*)\}\s*(%.*)?", declared):
-        return Attribute(name, "nominal", _split(nominal[1], place))
+        return ArffAttribute(name, "nominal", _split_values(nominal[1], place))
     word = re.split(r"[\s%]", declared)[0].lower()
     if word not in _KINDS:
         raise InputError(
             f'{place}: attribute "{name}" has the type "{declared[:40]}". ARFF has {{a,b}} and '
             f"{quoted(_KINDS)}. Quote a name that holds a space."
         )
-    return Attribute(name, _KINDS[word])
+    return ArffAttribute(name, _KINDS[word])
 
 
-def split_row(line: str, attributes: list[Attribute], place: str) -> Values:
+def split_row(line: str, attributes: list[ArffAttribute], place: str) -> Values:
+    """Map attribute positions to a row's values. A sparse row gives only some of them."""
     if line.startswith("{"):
-        return _sparse_row(line, attributes, place)
-    values = _split(line, place)
+        return _split_sparse_row(line, attributes, place)
+    values = _split_values(line, place)
     if len(values) != len(attributes):
         raise InputError(
             f"{place}: there are {counted(len(values), 'value')} for "
@@ -110,13 +132,14 @@ def split_row(line: str, attributes: list[Attribute], place: str) -> Values:
     return dict(enumerate(values))
 
 
-def _split(line: str, place: str) -> Row:
-    if not any(mark in line for mark in "'\"%\t?"):
+def _split_values(line: str, place: str) -> ValueList:
+    """Split at the commas and tabs that are outside quotes."""
+    if not any(character in line for character in "'\"%\t?"):
         return [value.strip() for value in line.split(",")]
-    values: Row = []
+    values: ValueList = []
     position = 0
     while match := _VALUE.match(line, position):
-        values.append(_value(match[1]))
+        values.append(_parse_value(match[1]))
         if not match[2] or match[2].startswith("%"):
             return values
         position = match.end()
@@ -126,7 +149,7 @@ def _split(line: str, place: str) -> Row:
     )
 
 
-def _sparse_row(line: str, attributes: list[Attribute], place: str) -> Values:
+def _split_sparse_row(line: str, attributes: list[ArffAttribute], place: str) -> Values:
     braces = re.fullmatch(r"\{(.*)\}\s*(%.*)?", line)
     if not braces:
         raise InputError(f"{place}: the sparse row has no closing brace.")
@@ -139,12 +162,12 @@ def _sparse_row(line: str, attributes: list[Attribute], place: str) -> Values:
                 f'{place}: cannot read the sparse row at "{body[position:][:30].strip()}". Each '
                 f"entry is a new index from 0 to {len(attributes) - 1}, a space and a value."
             )
-        values[int(match[1])] = _value(match[2])
+        values[int(match[1])] = _parse_value(match[2])
         position = match.end()
     return values
 
 
-def _value(token: str) -> str | None:
+def _parse_value(token: str) -> str | None:
     token = token.strip()
     return None if token == "?" else _unquote(token)
 

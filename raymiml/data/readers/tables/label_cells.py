@@ -1,4 +1,4 @@
-"""Labels as people type them: a 0/1 column each, or one column that lists names."""
+"""Parse labels as people type them: a 0/1 column each, or one column that lists names."""
 
 import ast
 import logging
@@ -20,7 +20,7 @@ from raymiml.data.readers.tables.table import Table, as_text, first_row
 
 log = logging.getLogger(__name__)
 
-_WORDS = {
+_VALUE_OF_WORD = {
     **dict.fromkeys(("true", "yes", "y", "x"), 1.0),
     **dict.fromkeys(("false", "no", "n"), 0.0),
     **dict.fromkeys((*MISSING, "none"), np.nan),
@@ -31,8 +31,11 @@ NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class", "species")
 NameLists = list[list[str] | None]
 
 
-class Labels(NamedTuple):
-    """is_open: the names are merely those that occur."""
+class LabelMatrix(NamedTuple):
+    """An (n_rows, n_labels) matrix of labels, with their names.
+
+    is_open: the names were not declared, and are merely those that occur.
+    """
 
     Y: np.ndarray
     names: list[str]
@@ -41,9 +44,9 @@ class Labels(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def label_value(text: str) -> float | None:
-    """1, 0 or -1; NaN for not checked; None for text that is no such thing."""
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    """Parse a cell as 1, 0, -1 or NaN for not checked. Any other text gives None."""
+    if text.lower() in _VALUE_OF_WORD:
+        return _VALUE_OF_WORD[text.lower()]
     try:
         number = float(text.replace(",", ".").replace("_", " "))
     except ValueError:
@@ -51,26 +54,30 @@ def label_value(text: str) -> float | None:
     return number if number in (-1, 0, 1) else None
 
 
-def mostly_marks(texts: Sequence[str]) -> bool:
-    """Most of these read as present or absent."""
+def is_mostly_binary(texts: Sequence[str]) -> bool:
+    """Tell whether more of these cells read as present or absent than as other text."""
     values = [label_value(text) for text in texts]
     return sum(value in (-1, 0, 1) for value in values) > values.count(None)
 
 
-def lists_names(table: Table, columns: Sequence[str]) -> bool:
+def is_name_column(table: Table, columns: Sequence[str]) -> bool:
+    """Tell whether `columns` is one column that lists label names, and not 0/1 columns."""
     if len(columns) != 1:
         return False
     texts = table.sample(columns[0])
     has_class_numbers = any(text.isdecimal() and label_value(text) is None for text in texts)
-    return not mostly_marks(texts) or (has_class_numbers and columns[0].lower() in NAME_COLUMNS)
+    return not is_mostly_binary(texts) or (has_class_numbers and columns[0].lower() in NAME_COLUMNS)
 
 
-def from_columns(table: Table, names: Sequence[str]) -> Labels:
-    """A row of Y for each of the table's."""
+def from_columns(table: Table, names: Sequence[str]) -> LabelMatrix:
+    """Build the label matrix from 0/1 columns, with a row for each of the table's.
+
+    An empty cell means not checked, or absent if some cell says 1 and none says 0.
+    """
     Y = np.empty((len(names), table.cells.num_rows), dtype=np.float32)
     blanks = []
     for row, name in zip(Y, names, strict=True):
-        codes, texts = table.coded(name)
+        codes, texts = table.factorize(name)
         values = [label_value(text) for text in texts]
         if None in values:
             code = values.index(None)
@@ -82,37 +89,38 @@ def from_columns(table: Table, names: Sequence[str]) -> Labels:
         np.take(np.array(values, dtype=np.float32), codes, out=row)
         blanks += [(row, codes == texts.index(""))] if "" in texts else []
     if blanks:
-        only_marks = (Y == 1).any() and not (Y <= 0).any()
-        for row, is_blank in blanks if only_marks else ():
+        only_positives = (Y == 1).any() and not (Y <= 0).any()
+        for row, is_blank in blanks if only_positives else ():
             row[is_blank] = 0
-        meaning = "absent, since no cell says 0" if only_marks else "not checked"
+        meaning = "absent, since no cell says 0" if only_positives else "not checked"
         n_blank = sum(is_blank.sum() for _, is_blank in blanks)
         log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meaning)
-    return Labels(Y.T, list(names))
+    return LabelMatrix(Y.T, list(names))
 
 
-def name_lists(
+def parse_name_lists(
     table: Table, name: str, known: Collection[str] = ()
 ) -> tuple[np.ndarray, NameLists]:
-    """Each row's number among some lists of names. None is a row that was not checked.
+    """Parse a column of label names into each row's code and a list of names per code.
 
-    known: a model's labels, which settle whether a space separates names.
+    A list of None means not checked.
+    `known` are a model's labels, which settle whether a space separates names.
     """
     if table.is_list(name):
         cells = table.cells[name].to_pylist()
         return np.arange(len(cells)), [c and [as_text(item) for item in c] for c in cells]
-    codes, texts = table.coded(name)
+    codes, texts = table.factorize(name)
     plain = [text for text in texts if not text.startswith(("[", "{", "('"))]
-    marks = [mark for mark in _SEPARATORS if not any(mark in label for label in known)]
-    separator = next((mark for mark in marks if any(mark in text for text in plain)), None)
-    if separator is None and _words_are_labels(plain, known):
+    separators = [symbol for symbol in _SEPARATORS if not any(symbol in label for label in known)]
+    separator = next((sep for sep in separators if any(sep in text for text in plain)), None)
+    if separator is None and _spaces_separate_labels(plain, known):
         log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
         separator = " "
     lists: NameLists = []
     for code, text in enumerate(texts):
         try:
             is_unchecked = text and text.lower() in MISSING and text not in known
-            lists.append(None if is_unchecked else _split(text, separator))
+            lists.append(None if is_unchecked else _split_names(text, separator))
         except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             raise InputError(
                 f'{table.place(first_row(codes, code))}: column "{name}" holds {text[:60]!r}, '
@@ -125,8 +133,11 @@ def name_lists(
     return codes, lists
 
 
-def _words_are_labels(texts: Sequence[str], known: Collection[str]) -> bool:
-    """Cells that outnumber their words are combinations of them, and not names with spaces."""
+def _spaces_separate_labels(texts: Sequence[str], known: Collection[str]) -> bool:
+    """Tell whether spaces separate labels, or are part of their names.
+
+    Distinct cells that outnumber their words are combinations of those words.
+    """
     cells = set(filter(None, texts))
     words = {word for cell in cells for word in cell.split()}
     spaced = [cell for cell in cells if " " in cell]
@@ -138,7 +149,8 @@ def _words_are_labels(texts: Sequence[str], known: Collection[str]) -> bool:
     return len(cells) > len(words)
 
 
-def _split(text: str, separator: str | None) -> list[str]:
+def _split_names(text: str, separator: str | None) -> list[str]:
+    """Split a cell into label names, at the separator or as a Python list."""
     if "\n" in text or "\r" in text:
         raise ValueError(text)
     if not text.startswith(("[", "{", "('")):
@@ -154,9 +166,10 @@ def _split(text: str, separator: str | None) -> list[str]:
 
 
 def _check_spelling(labels: set[str], source: str, name: str) -> None:
+    """Refuse mixed separators, and warn of names that are probably typed wrong."""
     for label in sorted(labels):
-        for mark in _SEPARATORS:
-            if mark in label and any(part.strip() in labels for part in label.split(mark)):
+        for symbol in _SEPARATORS:
+            if symbol in label and any(part.strip() in labels for part in label.split(symbol)):
                 raise InputError(
                     f'{source}: "{label}" in column "{name}" could be one label or several, '
                     "since other cells separate labels in another way. Use ; throughout."
@@ -164,18 +177,19 @@ def _check_spelling(labels: set[str], source: str, name: str) -> None:
     spellings = defaultdict(list)
     for label in sorted(labels):
         spellings[label.casefold()].append(label)
-    if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        message = f"{source}: {quoted(twins)} differ only in case, and are separate labels."
+    if variants := [label for group in spellings.values() if len(group) > 1 for label in group]:
+        message = f"{source}: {quoted(variants)} differ only in case, and are separate labels."
         warnings.warn(message, DataWarning, stacklevel=2)
     if joined := [x for x in sorted(labels) if " " in x and labels.issuperset(x.split())]:
         message = f"{source}: {quoted(joined)} are read as one label each. Put ; between two."
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -> Labels:
+def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -> LabelMatrix:
+    """Build the label matrix from a list of names per row, or None for not checked."""
     names = list(declared) or in_natural_order({label for row in lists for label in row or ()})
-    are_marks = all(label_value(name) in (-1, 0, 1) for name in names)
-    if are_marks and any(len(row) > len(set(row)) for row in filter(None, lists)):
+    are_binary = all(label_value(name) in (-1, 0, 1) for name in names)
+    if are_binary and any(len(row) > len(set(row)) for row in filter(None, lists)):
         raise InputError(
             f"{source}: the labels are lists of 0 and 1, which have no names. Give each label a "
             "column of its own, or list the names of those that are present."
@@ -188,11 +202,11 @@ def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -
             Y[row] = np.nan
         else:
             Y[row, [position[label] for label in labels]] = 1
-    return Labels(Y, names, not declared)
+    return LabelMatrix(Y, names, not declared)
 
 
-def united(keys: Sequence[str], lists: NameLists) -> dict[str, list[str] | None]:
-    """Tags often come a row each. Here each key has the labels of all its rows."""
+def merge_by_key(keys: Sequence[str], lists: NameLists) -> dict[str, list[str] | None]:
+    """Give each key the labels of all its rows, since tags often come a row each."""
     by_key: dict[str, list[str] | None] = {}
     for key, labels in zip(keys, lists, strict=True):
         before = by_key.get(key)

@@ -1,4 +1,4 @@
-"""Named columns, from a text file, Parquet or memory. `table_roles.py` gives them meaning."""
+"""Named columns from a text file, Parquet or memory. `roles` finds what each is for."""
 
 import re
 from collections import Counter
@@ -24,10 +24,16 @@ ROW_NAMES = "row name"
 
 @dataclass(frozen=True)
 class Table:
-    """folder: where the paths of pictures start. place: a row's name in a message.
-    delimiter: of a text file. n_labels: the count that stood above its header.
+    """An Arrow table of raw cells, with where it came from and lookups by column name.
+
+    folder: what the paths of pictures are relative to.
+    place: names a row in a message.
+    delimiter: that of a text file.
+    n_labels: the count of labels that stood above a text file's header.
     is_nameless: the header was short, so the later columns' names are made up.
-    n_before: the file's rows before these.
+    n_before: the number of the file's rows before these.
+
+    Samples and codes of columns are cached, since finding the roles looks at each several times.
     """
 
     source: str
@@ -36,29 +42,30 @@ class Table:
     place: Callable[[int], str]
     delimiter: str | None = None
     n_labels: int | None = None
-    is_nameless: bool = False
+    has_generated_names: bool = False
     n_before: int = 0
-    _samples: dict[str, list[str]] = field(default_factory=dict, init=False)
-    _codes: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False)
+    _cell_cache: dict[str, list[str]] = field(default_factory=dict, init=False)
+    _factorized: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
+        """Wrap an Arrow table, expanding its vector columns and dropping pandas' row counter."""
         names = [name.strip() for name in cells.column_names]
-        refuse_repeated(names, source)
+        refuse_duplicate_names(names, source)
         if not cells.num_rows:
             raise InputError(f"{source}: there are no samples.")
         columns: dict[str, Any] = {}
         for name, column in zip(names, cells.columns, strict=True):
             if is_vector(column.type):
-                columns |= _spread(name, column, source)
+                columns |= _expand_vectors(name, column, source)
             elif not name.startswith("__index_level_"):
                 columns[name] = column
-            elif names_rows(column):
+            elif is_id_index(column):
                 columns[ROW_NAMES] = column
         return cls(source, folder, pa.table(columns), lambda row: f"{source}, row {row + 1}")
 
     def part(self, cells: pa.Table, offset: int) -> "Table":
-        """Other rows of the same file."""
+        """Wrap other rows of the same file, which start `offset` rows into it."""
         return replace(self, cells=cells, n_before=offset, place=lambda n: self.place(offset + n))
 
     @property
@@ -66,37 +73,38 @@ class Table:
         return list(self.cells.column_names)
 
     def find(self, *names: str) -> str | None:
-        """The first of `names` that heads a column, in any case."""
+        """Find the first of `names` that heads a column, ignoring case and word separators."""
         if len(names) == 1 and names[0] and self.cells.schema.get_field_index(names[0]) >= 0:
             return names[0]
-        keys = (name_key(name).replace("_", "") for name in names)
+        keys = (normalize_name(name).replace("_", "") for name in names)
         return next(filter(None, map(self._by_key.get, keys)), None)
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
-        return {name_key(name).replace("_", ""): name for name in self.names}
+        return {normalize_name(name).replace("_", ""): name for name in self.names}
 
     def require(self, name: str) -> str:
+        """Find a column as `find` does, or raise if there is none."""
         found = self.find(name)
         require_names([] if found else [name], self.names, self.source, "column")
         return str(found)
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
-        """A pattern that is no column's name may hold the wildcard *."""
+        """List the columns that match the patterns, which may hold the wildcard *."""
         found: list[str] = []
         for pattern in patterns:
-            is_wild = "*" in pattern and not self.find(pattern)
-            like = [n for n in self.names if fnmatchcase(n, pattern)] if is_wild else []
-            like += [name for name in self.names if name.startswith(f"{pattern}[")]
-            found += like or [self.require(pattern)]
+            has_wildcard = "*" in pattern and not self.find(pattern)
+            matches = [n for n in self.names if fnmatchcase(n, pattern)] if has_wildcard else []
+            matches += [name for name in self.names if name.startswith(f"{pattern}[")]
+            found += matches or [self.require(pattern)]
         return list(dict.fromkeys(found))
 
     def is_list(self, name: str) -> bool:
         return is_list(self.cells[name].type)
 
     def sample(self, name: str) -> list[str]:
-        """Some cells from all over the column."""
-        if name not in self._samples:
+        """Return some cells from all over a column, as text."""
+        if name not in self._cell_cache:
             column = self.cells[name]
             rows = np.unique(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(int))
             if len(column) > _SAMPLE_ROWS**2:
@@ -104,12 +112,12 @@ class Table:
                 chunks = [column.slice(row, _SLICE_ROWS) for row in rows[::_SLICE_ROWS]]
             else:
                 chunks = [column.take(rows)]
-            self._samples[name] = [as_text(cell) for chunk in chunks for cell in chunk.to_pylist()]
-        return self._samples[name]
+            self._cell_cache[name] = [as_text(x) for chunk in chunks for x in chunk.to_pylist()]
+        return self._cell_cache[name]
 
-    def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """Each row's number among the column's distinct texts, and those in order of appearance."""
-        if name not in self._codes:
+    def factorize(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Return each row's code, and the column's distinct texts in order of appearance."""
+        if name not in self._factorized:
             column = self.cells[name]
             try:
                 if pa.types.is_dictionary(column.type):
@@ -122,11 +130,12 @@ class Table:
             # Values that differ may have the same text.
             merged, texts = factorize([as_text(value) for value in values])
             codes = encoded.indices.to_numpy()
-            self._codes[name] = codes if len(texts) == len(values) else merged[codes], texts
-        return self._codes[name]
+            self._factorized[name] = codes if len(texts) == len(values) else merged[codes], texts
+        return self._factorized[name]
 
-    def filled(self, name: str) -> tuple[np.ndarray, list[str]]:
-        codes, texts = self.coded(name)
+    def factorize_nonempty(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Factorize a column, refusing an empty cell."""
+        codes, texts = self.factorize(name)
         if "" in texts:
             raise InputError(
                 f'{self.place(first_row(codes, texts.index("")))}: column "{name}" is empty. Fill '
@@ -135,25 +144,28 @@ class Table:
         return codes, texts
 
     def texts(self, name: str) -> list[str]:
-        codes, texts = self.filled(name)
+        """Return all cells of a column as text, refusing an empty one."""
+        codes, texts = self.factorize_nonempty(name)
         return [texts[code] for code in codes.tolist()]
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def is_list(data_type: pa.DataType) -> bool:
+    return isinstance(data_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def names_rows(index: pa.ChunkedArray) -> bool:
-    """A nameless index of pandas or R is more than a count if it is text, or if it repeats."""
+def is_id_index(index: pa.ChunkedArray) -> bool:
+    """Tell whether an unnamed index of pandas or R holds ids: it is text, or it repeats."""
     values = pc.unique(index).to_pylist()
     return len(values) < len(index) or not all(str(value).isdecimal() for value in values)
 
 
 def first_row(codes: np.ndarray, code: int) -> int:
+    """Find the first row with this code."""
     return int(np.argmax(codes == code))
 
 
 def as_text(value: object) -> str:
+    """Convert a cell to text, with "" for a missing value and 7 for 7.0."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, float):
@@ -161,22 +173,24 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def refuse_repeated(names: Sequence[str], source: object) -> None:
+def refuse_duplicate_names(names: Sequence[str], source: object) -> None:
+    """Raise if two columns have the same name."""
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"{source}: more than one column is called {quoted(repeated)}.")
 
 
-def name_key(name: str) -> str:
-    """One spelling for RecordingID, Recording ID and recording-id."""
+def normalize_name(name: str) -> str:
+    """Normalize a column's name, so that RecordingID, Recording ID and recording-id are equal."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]", "_", name).lower()
 
 
-def is_vector(kind: pa.DataType) -> bool:
-    return is_list(kind) and pa.types.is_floating(kind.value_type)
+def is_vector(data_type: pa.DataType) -> bool:
+    """Tell whether this type is a list of floats."""
+    return is_list(data_type) and pa.types.is_floating(data_type.value_type)
 
 
-def _spread(name: str, column: pa.ChunkedArray, source: str) -> dict[str, pa.Array]:
-    """A column of vectors, such as embeddings, as a column for each place in them."""
+def _expand_vectors(name: str, column: pa.ChunkedArray, source: str) -> dict[str, pa.Array]:
+    """Expand a column of vectors, such as embeddings, into a column per dimension."""
     widths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(widths) > 1 or not widths[0]:
         raise InputError(f'{source}: the lists in column "{name}" are not all of one length.')
