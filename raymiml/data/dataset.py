@@ -185,7 +185,10 @@ def kind_of(data: LabeledData) -> SampleKind:
 
 
 def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
-    """Join aligned data sets, one after the other. What any of them lacks is left out."""
+    """Join aligned data sets, one after the other. What any of them lacks is left out.
+
+    Groups are the exception. If the first has them, each sample that has none is a group by its id.
+    """
 
     def join(values: list[Any]) -> Any:
         if any(value is None for value in values):
@@ -194,6 +197,9 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         return np.concatenate(values) if is_array else [item for part in values for item in part]
 
     joined = {name: join([getattr(part, name) for part in parts]) for name in ("X", *_PER_SAMPLE)}
+    if parts[0].groups:
+        groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
+        joined["groups"] = join(groups)
     clean_Y = join([part.origin.clean_Y for part in parts])
     return replace(parts[0], **joined, origin=replace(parts[0].origin, rows=None, clean_Y=clean_Y))
 

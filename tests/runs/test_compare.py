@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import run
+from raymiml.imimlc import recipes
 from raymiml.runs import cross_validation
 from tests.helpers import (
     TINY,
@@ -162,3 +163,24 @@ def test_a_bad_comparison_is_refused_before_anything_is_written(
 ):
     assert message in refused("compare", bag_file, "-o", tmp_path / "run", "--set", change)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("task", ["compare", "audit"])
+def test_a_held_out_file_without_groups_leaves_the_inner_folds_theirs(task, tmp_path, monkeypatch):
+    sites = [f"site{number % 12}" for number in range(60)]
+    files = {
+        "train": write_native(tmp_path / "train.parquet", separable_bags(60), site=sites),
+        "test": write_native(tmp_path / "test.parquet", separable_bags(20, seed=1)),
+    }
+    n_cut, assign_folds = [], recipes.assign_folds
+
+    def counting_cut_sites(data, *arguments):
+        data, folds, *rest = assign_folds(data, *arguments)
+        own = [sites[int(name) - 1] for name in data.ids]
+        n_cut.append(len(set(zip(own, folds, strict=True))) - len(set(own)))
+        return data, folds, *rest
+
+    monkeypatch.setattr(recipes, "assign_folds", counting_cut_sites)
+    job = quick(None, task=task, model={}, compare={"n_repeats": 1})
+    run(job | {"data": files | {"group": "site"}}, tmp_path / "run")
+    assert set(n_cut) == {0}
