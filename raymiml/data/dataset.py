@@ -68,7 +68,8 @@ class LabeledData:
     label_names, feature_names : list of str, optional
         Columns are matched by these wherever both sides have them.
     ids : list of str, optional
-        A name per sample. By default it is the sample's number, from 1.
+        A name per sample. By default it is the sample's number, from 1. Without `groups`,
+        samples that share an id are never split apart.
     instance_ids : list of lists, optional
         Per bag, a name for each instance.
     groups : list of str, optional

@@ -13,7 +13,7 @@ from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.picture_features import frozen_features, load_backbone
 from raymiml.estimators.settings import Settings
-from raymiml.evaluation.splits import stratified_split
+from raymiml.evaluation.splits import split_groups, stratified_split
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def hold_out(data: LabeledData, share: float, seed: int) -> tuple[LabeledData, L
         return data, None
     try:
         rng = np.random.default_rng(seed)
-        is_held_out = stratified_split(data.Y, [1 - share, share], rng, data.groups) == 1
+        is_held_out = stratified_split(data.Y, [1 - share, share], rng, split_groups(data)) == 1
     except InputError:
         log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
         return data, None

@@ -93,6 +93,11 @@ def stratified_folds(
     return stratified_split(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)
 
 
+def split_groups(data: LabeledData) -> list[str] | None:
+    """Name what a split must keep together: the groups, or else samples that share an id."""
+    return data.groups or (data.ids if len(set(data.ids)) < len(data) else None)
+
+
 def bootstrap_units(data: LabeledData) -> list[str]:
     """Name what a bootstrap draws whole: the groups if there are enough, or else the ids."""
     return list(data.groups if len(set(data.groups or ())) >= MIN_BOOTSTRAP_GROUPS else data.ids)

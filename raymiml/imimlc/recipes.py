@@ -14,7 +14,7 @@ from raymiml.core.executor import Executor
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.evaluation import metrics
-from raymiml.evaluation.splits import stratified_folds
+from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.imimlc import auto, kernels, low_rank, paper, stacking
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.featurizer import BagFeatures, fit_bag_features
@@ -98,7 +98,7 @@ def precompute_paper(
 def assign_folds(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]:
     """Drop the bags without instances, and return the rest with their inner folds."""
     data = data[is_nonempty(data)]
-    return data, stratified_folds(data.Y, N_FOLDS, np.random.default_rng(seed), data.groups)
+    return data, stratified_folds(data.Y, N_FOLDS, np.random.default_rng(seed), split_groups(data))
 
 
 def featurize(

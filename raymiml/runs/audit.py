@@ -14,10 +14,9 @@ from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import Predictions
-from raymiml.evaluation.splits import stratified_folds
+from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.noise_rates import error_probabilities, top_suspects
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
-from raymiml.runs.data_splits import split_groups
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import PathLike

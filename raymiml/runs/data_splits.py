@@ -17,7 +17,7 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of
 from raymiml.estimators.inputs import require_labels
-from raymiml.evaluation.splits import stratified_split
+from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
 
 log = logging.getLogger(__name__)
@@ -91,11 +91,6 @@ def with_job_noise(data: LabeledData, job: Job, split_number: int) -> LabeledDat
     """Inject the label noise that the job asks for, if any."""
     rng = np.random.default_rng([job.seed, _NOISE_STREAM, split_number])
     return with_noise(data, job.noise.kind, job.noise.rate, rng) if job.noise.rate else data
-
-
-def split_groups(data: LabeledData) -> list[str] | None:
-    """Name what a split must keep together: the groups, or else samples that share an id."""
-    return data.groups or (data.ids if len(set(data.ids)) < len(data) else None)
 
 
 def _read_files(job: Job) -> DataSplits:

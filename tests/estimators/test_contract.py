@@ -174,3 +174,9 @@ def test_a_plain_label_matrix_matches_by_position_whatever_the_names(model, data
 def test_gives_out_of_fold_probabilities(model, data):
     held_out = cross_val_predict(model, data.X, data.Y, cv=2, method="predict_proba")
     assert ((held_out > 0.5) == data.Y).mean() > 0.9
+
+
+def test_the_models_own_splits_treat_a_repeated_id_as_a_group(model, data):
+    twice = data[np.arange(80) % 40]
+    by_id = clone(model).fit(twice)
+    same_scores(by_id, model.fit(twice, groups=twice.ids), data)

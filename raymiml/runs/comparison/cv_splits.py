@@ -10,9 +10,9 @@ from raymiml.config.job import Job
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.evaluation.splits import stratified_folds, stratified_split
+from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
 from raymiml.runs.cross_validation import CVSplit
-from raymiml.runs.data_splits import DataSplits, split_groups, split_shares
+from raymiml.runs.data_splits import DataSplits, split_shares
 
 log = logging.getLogger(__name__)
 
