@@ -84,7 +84,7 @@ class Ablations:
             )
             scores = threshold_svms(*meta_classifier(test))
         rule = recipes.fit_decision_rule(logits, Y, "f1_micro")
-        predicted = rule.decide(scores - rule.thresholds, np.ones(len(scores), dtype=bool))
+        predicted = rule.predict(scores, np.ones(len(scores), dtype=bool)).labels
         return metrics.overall(self._test.Y, scores, predicted)
 
 

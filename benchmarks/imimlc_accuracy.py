@@ -78,7 +78,9 @@ def main(
             model = IMIMLC("paper", subset_size=k, n_subtasks=d, random_state=seed)
             rows["paper"].append(evaluate(model.fit(train, validation=validation), test))
             for title, scores in ablation_scores(model, train, test, ablate):
-                predicted = fitted_model(model).rule.decide(scores, np.ones(len(test), dtype=bool))
+                predicted = (
+                    fitted_model(model).rule.predict(scores, np.ones(len(test), dtype=bool)).labels
+                )
                 rows[title].append(metrics.overall(test.Y, scores, predicted))
         for title, results in rows.items():
             cells = (output.mean_and_deviation([r[key] for r in results]) for key in METRICS)

@@ -14,11 +14,12 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.fitted import FittedModel, Predictions
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import as_data, as_validation
 from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
+from raymiml.labels.decision_rule import Predictions
 from raymiml.storage.location import Location, PathLike
 
 
@@ -86,7 +87,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         -------
         ndarray of shape (n_samples, n_labels)
         """
-        return self._predict(X).scores
+        return self._predict(X).margins
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each sample's labels.

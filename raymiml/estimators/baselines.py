@@ -11,12 +11,11 @@ from sklearn.preprocessing import StandardScaler
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
-from raymiml.estimators.fitted import Predictions
 from raymiml.evaluation import metrics
 from raymiml.imimlc import svm
 from raymiml.imimlc.hausdorff import hausdorff, k_medoids
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 
 Bags = list[np.ndarray]
 Transform = Callable[[Bags], np.ndarray]
@@ -69,7 +68,7 @@ class BagVectorBaseline(Baseline):
             if transform not in transformed:
                 transformed[transform] = transform(_without_empty_bags(validation))
             scores = decision_function(transformed[transform])
-            predicted = self._rule.decide(scores, is_nonempty(validation))
+            predicted = self._rule.predict(scores, is_nonempty(validation)).labels
             return float(np.nan_to_num(metrics.f1(validation.Y, predicted), nan=1))
 
         fits = self._fit_grid(data[is_nonempty(data)])
@@ -80,7 +79,7 @@ class BagVectorBaseline(Baseline):
     def predict(self, data: LabeledData) -> Predictions:
         scores = self._decision_function(self._transform(_without_empty_bags(data)))
         scores = np.where(is_nonempty(data)[:, None], scores, -1)
-        return Predictions(scores, scores, self._rule.decide(scores, is_nonempty(data)))
+        return self._rule.predict(scores, is_nonempty(data))
 
     def _fit_grid(self, data: LabeledData) -> Iterator[tuple[Transform, DecisionFunction]]:
         for with_std in (True, False):

@@ -11,9 +11,10 @@ from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.base import Estimator, fitted_model
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.fitted import FittedModel, Predictions
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import as_data
 from raymiml.evaluation import metrics
+from raymiml.labels.decision_rule import Predictions
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Evaluation:
 
     @cached_property
     def by_label(self) -> dict[str, metrics.Scores]:
-        rows = metrics.by_label(self.data.Y, self.predictions.scores, self.predictions.labels)
+        rows = metrics.by_label(self.data.Y, self.predictions.logits, self.predictions.labels)
         return dict(zip(self.data.label_names, rows, strict=True))
 
     def describe_undefined(self) -> str | None:

@@ -1,7 +1,7 @@
 """`FittedModel`: what a fit of any method returns, predicts with and saves."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align_features
 from raymiml.data.dataset import LabeledData, is_nonempty
 from raymiml.estimators.context import FitContext
-from raymiml.evaluation.metrics import Scores, overall
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
 
@@ -37,20 +36,6 @@ class Predictor(Protocol):
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self: ...
 
 
-class Predictions(NamedTuple):
-    """A model's (n, L) scores less their thresholds, calibrated logits, and predicted labels."""
-
-    scores: np.ndarray
-    logits: np.ndarray
-    labels: np.ndarray
-
-    def take(self, rows: np.ndarray | slice) -> "Predictions":
-        return Predictions(*(array[rows] for array in self))
-
-    def metrics(self, Y: np.ndarray) -> Scores:
-        return overall(Y, self.scores, self.labels)
-
-
 @dataclass(frozen=True)
 class FittedModel:
     """A predictor with its decision rule, and what it was trained on and with.
@@ -69,9 +54,7 @@ class FittedModel:
     def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
         data = align_features(data, self.schema)
         raw_scores = self.predictor.raw_scores(data, context or FitContext())
-        scores, nonempty = raw_scores - self.rule.thresholds, is_nonempty(data)
-        scores = np.where(nonempty[:, None], scores, np.minimum(scores, -1))
-        return Predictions(scores, self.rule.logits(scores), self.rule.decide(scores, nonempty))
+        return self.rule.predict(raw_scores, is_nonempty(data))
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
         data = align_features(data, self.schema)

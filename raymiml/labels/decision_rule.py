@@ -1,11 +1,31 @@
 """Turn a model's raw scores into decisions and probabilities."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
+from raymiml.evaluation.metrics import Scores, overall
 from raymiml.storage.model_file import Arrays
+
+
+class Predictions(NamedTuple):
+    """A model's (n, L) outputs for some samples.
+
+    margins: the raw scores less their thresholds, which `decision_function` gives.
+    logits: the calibrated scores. The thresholds do not change them, so metrics rank by these.
+    labels: what is predicted.
+    """
+
+    margins: np.ndarray
+    logits: np.ndarray
+    labels: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        return Predictions(*(array[rows] for array in self))
+
+    def metrics(self, Y: np.ndarray) -> Scores:
+        return overall(Y, self.logits, self.labels)
 
 
 @dataclass(frozen=True)
@@ -21,19 +41,18 @@ class DecisionRule:
     calibration: tuple[float, float] = (1.0, 0.0)
     always_label: bool = False
 
-    def decide(self, scores: np.ndarray, is_nonempty: np.ndarray) -> np.ndarray:
-        """Predict (n, L) labels from scores less their thresholds. An empty bag gets none."""
-        predicted = scores >= 0
+    def predict(self, raw_scores: np.ndarray, is_nonempty: np.ndarray) -> Predictions:
+        """Apply the rule to (n, L) raw scores. A bag without instances gets no label."""
+        margins = raw_scores - self.thresholds
+        labels = margins >= 0
         if self.always_label:
-            predicted[np.arange(len(scores)), scores.argmax(axis=1)] = True
-        return np.asarray(predicted & is_nonempty[:, None])
+            labels[np.arange(len(margins)), margins.argmax(axis=1)] = True
+        margins = np.where(is_nonempty[:, None], margins, np.minimum(margins, -1))
+        return Predictions(margins, self.logits(raw_scores), labels & is_nonempty[:, None])
 
-    def logits(self, scores: np.ndarray) -> np.ndarray:
+    def logits(self, raw_scores: np.ndarray) -> np.ndarray:
         slope, offset = self.calibration
-        return np.asarray(slope * (scores + self.thresholds) + offset)
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(expit(self.logits(scores)))
+        return np.asarray(slope * raw_scores + offset)
 
     def to_arrays(self) -> Arrays:
         return {

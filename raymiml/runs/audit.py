@@ -13,8 +13,8 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.fitted import Predictions
 from raymiml.evaluation.splits import split_groups, stratified_folds
+from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities, top_suspects
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.report.write import report_audit

@@ -12,8 +12,8 @@ from raymiml.core.progress import silenced, stage
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.baselines import Baseline
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.fitted import Predictions
 from raymiml.estimators.spec import MethodSpec
+from raymiml.labels.decision_rule import Predictions
 from raymiml.storage.location import Location
 
 Candidate = MethodSpec | Baseline

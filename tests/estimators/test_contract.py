@@ -1,6 +1,7 @@
 """What every estimator promises."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -180,3 +181,18 @@ def test_the_models_own_splits_treat_a_repeated_id_as_a_group(model, data):
     twice = data[np.arange(80) % 40]
     by_id = clone(model).fit(twice)
     same_scores(by_id, model.fit(twice, groups=twice.ids), data)
+
+
+def test_the_threshold_changes_no_probability_and_no_ranking_metric(case, model):
+    data = case[1](n_bags=180, width=2)
+    if data.kind == "bags":
+        data = replace(data, X=[*data.X[:-1], []])
+    results = []
+    for threshold in ("f1_micro", {"recall": 0.6}):
+        model.set_params(threshold=threshold).fit(data[:80], validation=data[80:120])
+        results.append((evaluate(model, data[120:]), model.predict_proba(data[120:])))
+    (first, p_first), (second, p_second) = results
+    assert first["f1_micro"] != second["f1_micro"]
+    for name in ("ranking_loss", "one_error", "auc_micro", "auc_macro", "map"):
+        assert first[name] == second[name]
+    np.testing.assert_array_equal(p_first, p_second)

@@ -63,8 +63,10 @@ def test_tuning_for_macro_f1_raises_it():
 
 
 def test_only_a_filled_bag_gets_its_best_negative_label():
-    verdict = DecisionRule(np.zeros(2), always_label=True)
-    decided = verdict.decide(np.array([[-2, -1], [-2, -1], [1, 2]]), np.array([True, False, True]))
+    rule = DecisionRule(np.zeros(2), always_label=True)
+    decided = rule.predict(
+        np.array([[-2, -1], [-2, -1], [1, 2]]), np.array([True, False, True])
+    ).labels
     assert decided.tolist() == [[False, True], [False, False], [True, True]]
 
 

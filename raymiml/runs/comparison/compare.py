@@ -11,11 +11,11 @@ from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.fitted import Predictions
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS, Scores
 from raymiml.evaluation.splits import bootstrap_units
 from raymiml.evaluation.uncertainty import bootstrap_rows
+from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.comparison.candidates import default_baselines, make_candidates
 from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults

@@ -27,7 +27,7 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
         return []
     rows, carried = [], []
     for number in labelled[:: -(-len(labelled) // _N_BAGS)]:
-        bag, scores = scored.data[number], scored.predictions.scores[number]
+        bag, scores = scored.data[number], scored.predictions.logits[number]
         is_top = np.isin(range(len(scores)), np.argsort(-scores)[:_LABELS_PER_BAG])
         table = find_key_instances(model, bag, (scored.predictions.labels[number] & is_top)[None])[
             1

@@ -49,7 +49,7 @@ def scores_section(
     data, predictions = scored.data, scored.predictions
     units = bootstrap_units(data)
     intervals = uncertainty.bootstrap_intervals(
-        data.Y, predictions.scores, predictions.labels, units
+        data.Y, predictions.logits, predictions.labels, units
     )
     baseline = metrics.frequency_baseline(train.Y, data.Y)
     cautions = [*cautions, *few_groups_caution(data)]

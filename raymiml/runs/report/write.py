@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
@@ -39,7 +40,7 @@ def report_model(
 ) -> None:
     """Report a model's scores on the test data or, for want of any, on the validation data."""
     train, kind = run.splits.train, kind_of(run.splits.train)
-    thresholds = {"Threshold": model.rule.probabilities(np.zeros(train.Y.shape[1])).tolist()}
+    thresholds = {"Threshold": expit(model.rule.logits(model.rule.thresholds)).tolist()}
     rule = "A label is predicted where its probability reaches the threshold." + (
         " A sample that reaches none gets the nearest." if model.rule.always_label else ""
     )
