@@ -37,6 +37,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         X: Any,
         Y: Any = None,
         *,
+        y: Any = None,
         label_names: Any = None,
         feature_names: Any = None,
         groups: Any = None,
@@ -48,8 +49,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         ----------
         X : LabeledData, list of arrays, array of shape (n_samples, n_features), or list of paths
             A data set with its labels; or bags, vectors or pictures.
-        Y : array of shape (n_samples, n_labels), optional
-            1 for present, 0 or -1 for absent, and NaN for not checked.
+        Y, y : array of shape (n_samples, n_labels), optional
+            1 for present, 0 or -1 for absent, and NaN for not checked. Give it by either name.
         label_names, feature_names : list of str, optional
             By default those of a `LabeledData`, or of a data frame's columns.
         groups : list of str, optional
@@ -61,7 +62,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         -------
         self
         """
-        data = as_data(X, Y, label_names=label_names, feature_names=feature_names, groups=groups)
+        data = as_data(X, Y, y, label_names=label_names, feature_names=feature_names, groups=groups)
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
         spec = self._spec_class()(check_settings(type(self), given), self.random_state)
         spec.check_data(data)
@@ -130,18 +131,18 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """
         return fitted_model(self).explain(as_data(X))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, *, Y: Any = None) -> float:
         """Compute micro F1, which `GridSearchCV` maximises when it is given no other score.
 
         Parameters
         ----------
-        X, y : LabeledData, or samples and labels as for `fit`
+        X, y, Y : LabeledData, or samples and labels as for `fit`
 
         Returns
         -------
         float
         """
-        data = align(as_data(X, y), fitted_model(self).schema)
+        data = align(as_data(X, Y, y), fitted_model(self).schema)
         return float(metrics.f1(data.Y, self.predict(data)))
 
     def save(self, path: PathLike) -> None:

@@ -49,14 +49,14 @@ class Evaluation:
         )
 
 
-def evaluate(model: Estimator, X: Any, Y: Any = None) -> metrics.Scores:
+def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metrics.Scores:
     """Compute a fitted model's metrics on labelled samples.
 
     Parameters
     ----------
     model : IMIMLC or CoASL
         A fitted estimator.
-    X, Y : LabeledData, or samples and labels as for `fit`
+    X, Y, y : LabeledData, or samples and labels as for `fit`
 
     Returns
     -------
@@ -76,7 +76,7 @@ def evaluate(model: Estimator, X: Any, Y: Any = None) -> metrics.Scores:
             f"evaluate takes a fitted raymiml model, not a {type(model).__name__}. "
             "Open a saved one with load_model."
         )
-    evaluation = Evaluation.of(fitted_model(model), as_data(X, Y), FitContext(model.resources))
+    evaluation = Evaluation.of(fitted_model(model), as_data(X, Y, y), FitContext(model.resources))
     if undefined := evaluation.describe_undefined():
         warnings.warn(undefined, DataWarning, stacklevel=2)
     return evaluation.overall

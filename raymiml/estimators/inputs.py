@@ -11,8 +11,11 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData, Origin
 
 
-def as_data(X: Any, Y: Any = None, **given: Any) -> LabeledData:
+def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
     """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
+    if Y is not None and y is not None:
+        raise InputError("The labels are given as both Y and y. Give one of the two.")
+    Y = y if Y is None else Y
     if given.get("label_names") is None:
         given["label_names"] = _column_names(Y)
     columns = _column_names(X)

@@ -196,3 +196,12 @@ def test_the_threshold_changes_no_probability_and_no_ranking_metric(case, model)
     for name in ("ranking_loss", "one_error", "auc_micro", "auc_macro", "map"):
         assert first[name] == second[name]
     np.testing.assert_array_equal(p_first, p_second)
+
+
+def test_the_labels_may_be_passed_as_y_or_as_Y(model, fitted, data):
+    same_scores(model.fit(data.X, y=data.Y), fitted, data.X)
+    same_scores(model.fit(data.X, Y=data.Y), fitted, data.X)
+    assert fitted.score(data.X, Y=data.Y) == fitted.score(data.X, y=data.Y) == fitted.score(data)
+    assert evaluate(fitted, data.X, y=data.Y) == evaluate(fitted, data.X, Y=data.Y)
+    with pytest.raises(ValueError, match="both"):
+        model.fit(data.X, data.Y, y=data.Y)
