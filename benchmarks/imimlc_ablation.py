@@ -40,11 +40,11 @@ class Ablations:
         self._test = test
 
     def __iter__(self) -> Iterator[tuple[str, metrics.Scores]]:
-        features = recipes.featurize(self._train, self._config, SerialExecutor())
+        features = recipes.featurize(self._train, self._folds, self._config, SerialExecutor())
         meta_features = self._meta_features(features, self._folds)
         yield "", self._scores(*meta_features)
         standardised = recipes.featurize(
-            self._train, self._config, SerialExecutor(), scalers=["standard"]
+            self._train, self._folds, self._config, SerialExecutor(), scalers=["standard"]
         )
         yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
         for name, columns in _META_FEATURES_OF.items():

@@ -202,7 +202,8 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)
     clean_Y = join([part.origin.clean_Y for part in parts])
-    return replace(parts[0], **joined, origin=replace(parts[0].origin, rows=None, clean_Y=clean_Y))
+    origin = replace(parts[0].origin, rows=None, clean_Y=clean_Y)
+    return replace(parts[0], **joined, origin=origin)
 
 
 def as_bags(data: LabeledData) -> list[np.ndarray]:

@@ -12,16 +12,17 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, as_bags, bag_sizes
+from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.settings import Auto, Count, Positive, Settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
 from raymiml.imimlc.paper import PaperModel
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective
 from raymiml.storage.model_file import Arrays
 
@@ -113,9 +114,13 @@ class IMIMLC(Estimator):
 
 @dataclass(frozen=True)
 class IMIMLCPredictor:
-    """The three fitted stages of either recipe, as a `Predictor`."""
+    """The three fitted stages of either recipe, as a `Predictor`.
+
+    out_of_fold: the predictions for the validation bags that it trained on. They are not saved.
+    """
 
     stages: AutoModel | PaperModel
+    out_of_fold: Predictions | None = None
     can_explain = True
 
     def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
@@ -145,6 +150,10 @@ class IMIMLCSpec(MethodSpec):
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
     feature_settings = ("recipe", "n_components", "rank")
 
+    @property
+    def trains_on_validation(self) -> bool:
+        return self.may_train_on_validation and self.settings["recipe"] == "auto"
+
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[IMIMLCPredictor, DecisionRule]:
@@ -155,12 +164,25 @@ class IMIMLCSpec(MethodSpec):
             log.info("Taking the large-data path at rank %d: exact kernels need %s.", rank, exact)
         _warn_of_caps(size.n_labels, config.subtasks, settings)
         rest = replace(config, rank=rank), settings["threshold"], context.executor
-        stages: AutoModel | PaperModel
         if settings["recipe"] == "paper":
             stages, rule = recipes.fit_paper(data, validation, *rest, context.precomputed)
-        else:
-            stages, rule = recipes.fit_auto(data, *rest, context.precomputed)
-        return IMIMLCPredictor(stages), rule
+            return IMIMLCPredictor(stages), rule
+        n_validation = len(validation) if validation and self.trains_on_validation else 0
+        is_validation = np.arange(len(data)) >= len(data) - n_validation
+        # What a sweep has precomputed is for the training bags alone.
+        precomputed = {} if n_validation else context.precomputed
+        model, rule, out_of_fold = recipes.fit_auto(data, *rest, precomputed, is_validation)
+        return IMIMLCPredictor(model, out_of_fold), rule
+
+    def predict_validation(
+        self, model: FittedModel, validation: LabeledData, context: FitContext
+    ) -> Predictions:
+        assert isinstance(model.predictor, IMIMLCPredictor)
+        predictions = model.predict(validation, context)
+        was_trained_on = is_nonempty(validation) & ~np.isnan(validation.Y).all(axis=1)
+        for array, out_of_fold in zip(predictions, model.predictor.out_of_fold or (), strict=False):
+            array[was_trained_on] = out_of_fold
+        return predictions
 
     def search_space(self, data: LabeledData) -> Settings:
         return {
@@ -200,7 +222,7 @@ class IMIMLCSpec(MethodSpec):
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         super().check_resources(parts, resources)
-        size, rank = self.size_and_rank(parts[0])
+        size, rank = self.size_and_rank(concatenate(parts[: 1 + self.trains_on_validation]))
         remedy = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.DEFAULT_RANK}"
         n_bytes = cost.estimate_bytes(size, self.settings["recipe"], rank)
         require_memory(n_bytes, f"{remedy}, or train on a part of the data with data.subsample.")

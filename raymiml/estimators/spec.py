@@ -12,12 +12,12 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
-from raymiml.data.dataset import LabeledData, is_nonempty, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of, require_loadable
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel, Predictor
 from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
 from raymiml.estimators.settings import Settings, check_settings, default_settings
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class MethodSpec(ABC):
     search_metric: what a sweep chooses by, unless its job says otherwise.
     has_epochs: whether a sweep can stop a trial early.
     feature_settings: the settings that `precompute`, `encode` and `check_files` depend on.
+
+    `may_train_on_validation` is set by a run that has itself split the validation data from the
+    training file. A method that has no other use for that data can then learn from it.
     """
 
     name: ClassVar[str]
@@ -49,6 +52,7 @@ class MethodSpec(ABC):
 
     settings: Settings
     random_state: Any = None
+    may_train_on_validation: bool = False
 
     @classmethod
     def create(cls, random_state: Any = None, **settings: Any) -> Self:
@@ -62,6 +66,11 @@ class MethodSpec(ABC):
     def feature_key(self) -> tuple[Any, ...]:
         """The values of `feature_settings`. Specs that share them can share their features."""
         return tuple(self.settings[name] for name in self.feature_settings)
+
+    @property
+    def trains_on_validation(self) -> bool:
+        """Whether `fit_predictor` gets the validation samples at the end of its training data."""
+        return False
 
     def draw_seed(self) -> int:
         """Draw the integer from which all of a fit's randomness follows."""
@@ -80,11 +89,19 @@ class MethodSpec(ABC):
         """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
         self.check_data(data)
         seed, validation = self.draw_seed(), validation and drop_unchecked(validation)
+        if validation and self.trains_on_validation:
+            data = concatenate([data, validation])
         warn_of_rare_labels(data)
         predictor, rule = self.fit_predictor(drop_unchecked(data), validation, seed, context)
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
         return FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
+
+    def predict_validation(
+        self, model: FittedModel, validation: LabeledData, context: FitContext
+    ) -> Predictions:
+        """Predict the validation data of `model`'s fit, by scores that did not train on it."""
+        return model.predict(validation, context)
 
     @abstractmethod
     def fit_predictor(

@@ -20,7 +20,7 @@ from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.featurizer import BagFeatures, fit_bag_features
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective, tune_thresholds
 
 N_FOLDS = 5
@@ -97,17 +97,27 @@ def precompute_paper(
             precomputed["embedding", size] = paper.embed_bags(*args)
 
 
-def assign_folds(data: LabeledData, seed: int) -> tuple[LabeledData, np.ndarray]:
-    """Drop the bags without instances, and return the rest with their inner folds."""
-    data = data[is_nonempty(data)]
-    return data, stratified_folds(data.Y, N_FOLDS, np.random.default_rng(seed), split_groups(data))
+def assign_folds(
+    data: LabeledData, seed: int, is_validation: np.ndarray | None = None
+) -> tuple[LabeledData, np.ndarray]:
+    """Drop the bags without instances, and return the rest with their inner folds.
+
+    The bags in `is_validation` are fold 0, which others join if it would be less than half a fold.
+    """
+    is_kept, rng = is_nonempty(data), np.random.default_rng(seed)
+    is_fixed = np.zeros(len(data), dtype=bool) if is_validation is None else is_validation
+    data, is_fixed = data[is_kept], is_fixed[is_kept]
+    first = int(is_fixed.mean() >= 0.5 / N_FOLDS)
+    rest, folds = data[~is_fixed], np.zeros(len(data), dtype=int)
+    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, split_groups(rest))
+    folds[~is_fixed] = np.maximum(rest_folds, 0) + 1 if first else rest_folds
+    return data, folds
 
 
 def featurize(
-    data: LabeledData, config: IMIMLCConfig, executor: Executor, **options: Any
+    data: LabeledData, folds: np.ndarray, config: IMIMLCConfig, executor: Executor, **options: Any
 ) -> BagFeatures:
-    """Fit the featurizer on the bags that have instances. Keywords go to `fit_bag_features`."""
-    data, folds = assign_folds(data, config.seed)
+    """Fit the featurizer on the output of `assign_folds`. Keywords go to `fit_bag_features`."""
     bags, n_components = RaggedBags.of(as_bags(data)), config.mixture_sizes[0]
     return fit_bag_features(bags, data.Y, folds, n_components, config.seed, executor, **options)
 
@@ -125,9 +135,14 @@ def fit_auto(
     objective: Objective,
     executor: Executor,
     precomputed: dict[Any, Any],
-) -> tuple[auto.AutoModel, DecisionRule]:
-    """Fit `recipe="auto"`: the base learners, then each later part on out-of-fold scores."""
-    train, folds = assign_folds(data, config.seed)
+    is_validation: np.ndarray,
+) -> tuple[auto.AutoModel, DecisionRule, Predictions | None]:
+    """Fit `recipe="auto"`: the base learners, then each later part on out-of-fold scores.
+
+    Also returns out-of-fold predictions for the bags in `is_validation` that have instances.
+    """
+    train, folds = assign_folds(data, config.seed, is_validation)
+    is_validation = is_validation[is_nonempty(data)]
     always_label, landmarks = _always_label(train.Y, objective), None
     if config.rank and folds.max() > 0:
         learners, held_out, meta_features = low_rank.fit_base_learners(
@@ -135,11 +150,12 @@ def fit_auto(
         )
         if not held_out.all():
             train, folds = assign_folds(train[held_out], config.seed)
+            is_validation = is_validation[held_out]
         order = low_rank.shuffle_rare_first(train.Y, np.random.default_rng(config.seed))
         landmarks = order[: 1 + config.rank // 4]
     else:
         sizes, gamma = config.mixture_sizes, config.kernel_gamma
-        features = precomputed.get(("features", sizes)) or featurize(data, config, executor)
+        features = precomputed.get(("features", sizes)) or featurize(train, folds, config, executor)
         distances = precomputed.get(("distances", sizes))
         combined = precomputed.get(("kernels", sizes, gamma))
         combined = combined or combine_kernels(features, gamma, distances)
@@ -152,7 +168,16 @@ def fit_auto(
         *meta_classifier(meta_features), train.Y, folds, config.threshold_cost, executor, landmarks
     )
     rule = replace(fit_decision_rule(logits, train.Y, objective), always_label=always_label)
-    return auto.AutoModel(learners, meta_classifier, threshold_svms), rule
+    model = auto.AutoModel(learners, meta_classifier, threshold_svms)
+    if not is_validation.any():
+        return model, rule, None
+    # The rule above is tuned on these very scores, so each fold gets one that the others tune.
+    thresholds = np.zeros_like(logits)
+    for fold in np.unique(folds[is_validation & (folds >= 0)]):
+        others = logits[folds != fold], train.Y[folds != fold]
+        thresholds[folds == fold] = fit_decision_rule(*others, objective).thresholds
+    out_of_fold = replace(rule, thresholds=thresholds).predict(logits, is_nonempty(train))
+    return model, rule, out_of_fold.take(is_validation)
 
 
 def fit_decision_rule(logits: np.ndarray, Y: np.ndarray, objective: Objective) -> DecisionRule:
@@ -177,7 +202,8 @@ def precompute_auto(
     sizes, gamma = config.mixture_sizes, config.kernel_gamma
     if ("features", sizes) in precomputed:
         return
-    precomputed["features", sizes] = features = featurize(data, config, executor)
+    features = featurize(*assign_folds(data, config.seed), config, executor)
+    precomputed["features", sizes] = features
     if gamma_varies:
         distances = kernels.distances_per_embedding(features.embeddings, features.embeddings)
         precomputed["distances", sizes] = list(distances)

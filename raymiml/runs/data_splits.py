@@ -47,6 +47,11 @@ class DataSplits:
     def held_out(self) -> dict[str, LabeledData]:
         return {name: data for name, data in self.by_name().items() if name != "train"}
 
+    @property
+    def has_split_validation(self) -> bool:
+        """Whether the validation data was split from the training file, and is no named file."""
+        return bool(self.validation) and "validation" not in self.fingerprints
+
     def to_table(self) -> pa.Table:
         """Make split.parquet's table. If files reuse ids, a later split's get its name in front."""
         ids: list[str] = []

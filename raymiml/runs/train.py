@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 def train(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     run = Run.open(job.for_task("train"), output, resume)
     if not run.is_done():
-        spec, splits = run.job.spec, run.splits
+        splits = run.splits
+        spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
         with run.connect([spec], gains) as context, run.directory.running(run.job, splits):
             fit_and_score(run, spec, context)
@@ -35,12 +36,16 @@ def fit_and_score(
 
     sweep: the report's sections on how the settings were found.
     """
-    model = spec.fit(run.splits.train, run.splits.validation, context)
+    validation, test = run.splits.validation, run.splits.test
+    model = spec.fit(run.splits.train, validation, context)
     replace(model, reader_options=run.job.data.lasting_options()).save(run.directory / FILE_NAME)
     with stage("Scoring"):
-        scored = {
-            name: Evaluation.of(model, d, context) for name, d in run.splits.held_out().items()
-        }
+        scored = {}
+        if validation:
+            predictions = spec.predict_validation(model, validation, context)
+            scored["validation"] = Evaluation(validation, predictions)
+        if test:
+            scored["test"] = Evaluation.of(model, test, context)
         run.write_metrics(scored)
     if "test" in scored and (undefined := scored["test"].describe_undefined()):
         log.info("Test: %s", undefined)

@@ -53,10 +53,12 @@ def test_bags_meet_their_baselines_and_the_summary_follows_from_the_splits(bag_f
     assert again.stdout == printed
 
 
-def test_the_first_split_is_that_of_train(tmp_path):
+@pytest.mark.parametrize("recipe", ["paper", "auto"])
+def test_the_first_split_is_that_of_train(recipe, tmp_path):
     data = separable_bags()
     data.Y[::5] = 1 - data.Y[::5]
-    job = quick(write_native(tmp_path / "bags.parquet", data))
+    file = write_native(tmp_path / "bags.parquet", data)
+    job = quick(file, model={"recipe": recipe, "n_components": 2}, compare={"n_repeats": 1})
     run(job, tmp_path / "compare")
     alone = run(job | {"task": "train"}, tmp_path / "train")["test"]
     first = pq.read_table(tmp_path / "compare/scores.parquet").to_pylist()[0]

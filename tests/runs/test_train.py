@@ -1,12 +1,14 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from raymiml import evaluate, load_model, read_dataset, run
+from raymiml import LabeledData, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.imimlc import IMIMLCSpec
+from raymiml.imimlc import low_rank, recipes, stacking
 from tests.helpers import history, read_json, separable_bags, write_native
 
 
@@ -117,3 +119,56 @@ def test_resuming_replaces_a_model_that_was_deleted(job, tmp_path):
     (tmp_path / "run/model.safetensors").unlink()
     run(job, tmp_path / "run", resume=True)
     assert load_model(tmp_path / "run").n_components_ == 2
+
+
+def rows_of(data, run_directory, part):
+    return np.array([split(run_directory)[name] == part for name in data.ids])
+
+
+@pytest.mark.parametrize(("rank", "n_sampled"), [("auto", 10**5), (60, 10**5), (60, 400)])
+def test_the_default_learns_from_validation_bags_and_scores_them_out_of_fold(
+    job, bag_file, rank, n_sampled, tmp_path, monkeypatch
+):
+    """The labels are random, so scores that had trained on them would beat chance."""
+    monkeypatch.setattr(low_rank, "MAX_SAMPLED_INSTANCES", n_sampled)
+    rng = np.random.default_rng(0)
+    data = LabeledData(list(rng.normal(size=(200, 3, 8))), rng.random((200, 4)) < 0.5)
+    write_native(bag_file, replace(data, X=[np.empty((0, 8))] * 10 + data.X[10:]))
+    n_fitted, fit_meta_classifier = [], stacking.fit_meta_classifier
+    monkeypatch.setattr(
+        stacking,
+        "fit_meta_classifier",
+        lambda features, Y: n_fitted.append(len(Y)) or fit_meta_classifier(features, Y),
+    )
+    scores = run(job | {"model": {"rank": rank}}, tmp_path / "run")
+    assert scores["validation"]["auc_macro"] < 0.65
+    data = read_dataset(bag_file)
+    is_validation = rows_of(data, tmp_path / "run", "validation")
+    assert evaluate(load_model(tmp_path / "run"), data[is_validation]) != scores["validation"]
+    # The large-data path with sampled instances fits its last stage on one fold.
+    is_fitted = is_validation if n_sampled < 600 else ~rows_of(data, tmp_path / "run", "test")
+    assert n_fitted == [is_fitted[10:].sum()]
+
+
+def test_validation_scores_are_those_of_bags_that_were_learned_well(job, tmp_path):
+    assert run(job, tmp_path / "run")["validation"]["f1_micro"] > 0.95
+
+
+def test_a_label_that_only_a_named_validation_file_has_is_not_learned(job, bag_file, tmp_path):
+    data = separable_bags(200)
+    has_label = data.Y[:, 3] == 1
+    write_native(bag_file, data[~has_label])
+    job["data"]["validation"] = write_native(tmp_path / "validation.parquet", data[has_label])
+    with pytest.warns(DataWarning, match='never present: "species3"'):
+        run(job, tmp_path / "run")
+    assert not load_model(tmp_path / "run").predict(data[has_label])[:, 3].any()
+
+
+@pytest.mark.parametrize("share", [0.01, 0.2, 0.7])
+def test_the_validation_bags_are_in_one_inner_fold_that_is_never_tiny(share):
+    data = separable_bags(200)
+    is_validation = np.arange(200) >= 200 * (1 - share)
+    folds = recipes.assign_folds(data, 0, is_validation)[1]
+    assert set(folds[is_validation]) == {0}
+    assert np.bincount(folds).min() >= 15
+    assert (folds == 0).sum() >= 40

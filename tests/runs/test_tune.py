@@ -52,6 +52,12 @@ def test_the_winner_is_refitted_and_best_yaml_trains_it_again(job, metric, tmp_p
     assert len(models) == 1
 
 
+def test_the_default_recipes_refit_is_what_best_yaml_trains(job, tmp_path):
+    run(job | {"model": {}, "search": {"space": {"k": [2, 3]}}}, tmp_path / "run")
+    run(tmp_path / "run/best.yaml", tmp_path / "again")
+    assert len({(tmp_path / n / "model.safetensors").read_bytes() for n in ("run", "again")}) == 1
+
+
 def test_the_test_file_chooses_nothing(job, tmp_path):
     for seed in (1, 2):
         job["data"]["test"] = write_native(tmp_path / "test.parquet", separable_bags(seed=seed))
@@ -159,10 +165,12 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
         run(job | {"search": {"space": {"base_cost": [1, 2], "k": [2, 3]}}}, tmp_path / "run", True)
 
 
-def test_the_default_recipe_featurizes_once(job, tmp_path, monkeypatch):
+def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refit(
+    job, tmp_path, monkeypatch
+):
     calls = counted_calls(monkeypatch, featurizer, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
-    assert len(calls) == len(featurizer.SCALERS)
+    assert len(calls) == 2 * len(featurizer.SCALERS)

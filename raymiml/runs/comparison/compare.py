@@ -19,7 +19,7 @@ from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.comparison.candidates import default_baselines, make_candidates
 from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.cross_validation import Candidate, CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import load_files, with_job_noise
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
@@ -47,7 +47,8 @@ def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
             # Models learn from the injected noise, and are scored against the labels as given.
             held_out = run.splits.held_out().values()
             noisy = concatenate([with_job_noise(train, job, 0), *held_out])
-            files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
+            fitted = [_as_in_train(each, run) for each in candidates.values()]
+            files = cross_validate(fitted, noisy, splits, context, "Fits")
             by_name = dict(zip(candidates, files, strict=True))
             _write_results(run, concatenate([train, *held_out]), splits, by_name)
     return RunMetrics(run.directory.read_json("metrics.json"), {})
@@ -66,6 +67,13 @@ def _resolve_job(run: Run) -> CompareSection:
     section = replace(given, rivals=rivals, n_repeats=n_repeats)
     run.job = replace(run.job, split=split, compare=section)
     return section
+
+
+def _as_in_train(candidate: Candidate, run: Run) -> Candidate:
+    """Let a method learn from the validation part, as `train` does, unless that is a named file."""
+    if isinstance(candidate, MethodSpec):
+        return replace(candidate, may_train_on_validation=not run.splits.validation)
+    return candidate
 
 
 def _n_groups(data: LabeledData) -> int:

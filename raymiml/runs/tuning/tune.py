@@ -61,7 +61,8 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
             if is_quick and each == replace(run.job.resources, n_workers=1, gpus_per_worker=0):
                 # As the trial did, in one process, and sooner than new workers could start.
                 context = replace(context, resources=None)
-            fit_and_score(run, winner.spec, context, [sweep_section(search, sweep.trials, best)])
+            spec = replace(winner.spec, may_train_on_validation=run.splits.has_split_validation)
+            fit_and_score(run, spec, context, [sweep_section(search, sweep.trials, best)])
     return run.read_metrics()
 
 
