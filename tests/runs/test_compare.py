@@ -66,18 +66,24 @@ def test_the_first_split_is_that_of_train(recipe, tmp_path):
 
 
 def test_folds_test_each_group_once_and_nothing_leaks(tmp_path):
+    """Each bag has random labels and comes three times, so only a leak can beat chance."""
     data, rng = separable_bags(n_bags=50), np.random.default_rng(0)
     copies = replace(data, Y=rng.random(data.Y.shape) < 0.5)[np.repeat(range(50), 3)]
     file = write_native(
         tmp_path / "d.parquet", copies, group=copies.ids, id=list(map(str, range(150)))
     )
-    run(quick(file, split={"n_folds": 4}, compare={"n_repeats": 1}), tmp_path / "run")
+    compare = {"n_repeats": 1, "rivals": ["mean_svm", "imimlc_paper"]}
+    run(quick(file, model={}, split={"n_folds": 4}, compare=compare), tmp_path / "run")
     parts = np.array(pq.read_table(tmp_path / "run/split.parquet").drop_columns("id").columns).T
     assert parts.shape == (150, 4)
     assert ((parts == "test").sum(axis=1) == 1).all()
     assert (parts.reshape(50, 3, 4) == parts[::3, None]).all()
-    for model in ("imimlc", "mean_svm"):
+    for model in ("imimlc", "mean_svm", "imimlc_paper"):
         assert float(comparison(tmp_path / "run")[model, "auc_macro"]["mean"]) < 0.7
+    # Inner folds that cut the groups would show a perfect model, and make it sure of its guesses.
+    files = (tmp_path / "run/ray").glob("model0-*")
+    logits = np.concatenate([cross_validation.read_predictions(f).logits for f in files])
+    assert np.median(abs(logits)) < 1
 
 
 @pytest.mark.parametrize("sizes", [(45, 35, 22, 12, 6), (70, 50)])

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from sklearn import metrics
 
 from raymiml import LabeledData, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
@@ -22,12 +23,32 @@ def split(run_directory):
     return dict(zip(table["id"], table["split"], strict=True))
 
 
+def rows_of(data, run_directory, part):
+    return np.array([split(run_directory)[name] == part for name in data.ids])
+
+
 def test_the_run_directory_tells_the_truth(job, bag_file, tmp_path):
+    """Its metrics are scikit-learn's, for the saved model on the test samples of split.parquet."""
+    write_native(bag_file, separable_bags(width=1))
     returned = run(job, tmp_path / "run")
-    data, parts = read_dataset(bag_file), split(tmp_path / "run")
-    test = data[np.array([parts[name] == "test" for name in data.ids])]
+    data, model = read_dataset(bag_file), load_model(tmp_path / "run")
+    test = data[rows_of(data, tmp_path / "run", "test")]
     assert len(test) == 24
-    assert evaluate(load_model(tmp_path / "run"), test) == returned["test"]
+    Y, predicted, p = test.Y, model.predict(test), model.predict_proba(test)
+    expected = {
+        "auc_macro": metrics.roc_auc_score(Y, p),
+        "auc_micro": metrics.roc_auc_score(Y, p, average="micro"),
+        "f1_macro": metrics.f1_score(Y, predicted, average="macro"),
+        "f1_micro": metrics.f1_score(Y, predicted, average="micro"),
+        "f1_samples": metrics.f1_score(Y, predicted, average="samples"),
+        "accuracy": (Y == predicted).mean(),
+        "hamming_loss": metrics.hamming_loss(Y, predicted),
+        "one_error": 1 - Y[np.arange(24), p.argmax(axis=1)].mean(),
+        "ranking_loss": metrics.label_ranking_loss(Y[Y.min(axis=1) == 0], p[Y.min(axis=1) == 0]),
+        "map": metrics.average_precision_score(Y, p),
+    }
+    assert 0.5 < expected["f1_micro"] < 0.95
+    assert returned["test"] == pytest.approx(expected)
     assert read_json(tmp_path / "run/metrics.json") == returned
     assert (
         read_json(tmp_path / "run/labels.json")["test"]["species0"]["support"] == test.Y[:, 0].sum()
@@ -119,10 +140,6 @@ def test_resuming_replaces_a_model_that_was_deleted(job, tmp_path):
     (tmp_path / "run/model.safetensors").unlink()
     run(job, tmp_path / "run", resume=True)
     assert load_model(tmp_path / "run").n_components_ == 2
-
-
-def rows_of(data, run_directory, part):
-    return np.array([split(run_directory)[name] == part for name in data.ids])
 
 
 @pytest.mark.parametrize(("rank", "n_sampled"), [("auto", 10**5), (60, 10**5), (60, 400)])
