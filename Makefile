@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-quick lint
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# All but the tests that start Ray or a browser, in a process per core.
+test-quick: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not ray and not browser" --numprocesses auto
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ from raymiml import LabeledData, load_model, run
 from raymiml.core.errors import DataWarning
 from tests.helpers import TINY, read_json, separable_bags, write_native, write_pictures
 
+pytestmark = pytest.mark.browser
+
 NAMES = ["<b>x</b>", '"></td><script>alert(1)</script>', "$\\frac$ 鶯\x1b", "owl", "never seen"]
 PAPER = {"recipe": "paper", "n_components": 2}
 

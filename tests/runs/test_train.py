@@ -41,7 +41,7 @@ def test_the_run_directory_tells_the_truth(job, bag_file, tmp_path):
         "f1_macro": metrics.f1_score(Y, predicted, average="macro"),
         "f1_micro": metrics.f1_score(Y, predicted, average="micro"),
         "f1_samples": metrics.f1_score(Y, predicted, average="samples"),
-        "accuracy": (Y == predicted).mean(),
+        "accuracy": (predicted == Y).mean(),
         "hamming_loss": metrics.hamming_loss(Y, predicted),
         "one_error": 1 - Y[np.arange(24), p.argmax(axis=1)].mean(),
         "ranking_loss": metrics.label_ranking_loss(Y[Y.min(axis=1) == 0], p[Y.min(axis=1) == 0]),
