@@ -7,20 +7,13 @@ import functools
 import io
 import json
 import shlex
+import shutil
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from raymiml.cli.options import (
-    RAY_OPTION,
-    Command,
-    data_section,
-    job_from_options,
-    job_options,
-    json_option,
-    reader_options,
-)
+from raymiml.cli import flags
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.version import VERSION
 
@@ -39,7 +32,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _with_reporter(command: Command) -> Command:
+def _with_reporter(command: flags.Command) -> flags.Command:
     """Show progress while the command runs, and turn a known failure into one message."""
 
     @functools.wraps(command)
@@ -78,7 +71,7 @@ def _show_where(output: str, what: str) -> None:
 
 @main.command()
 @click.option("-o", "--output", metavar="RUN", help="A new folder.  [default: raymiml-demo]")
-@click.option("--ray", default="local", show_default=True, **RAY_OPTION)  # type: ignore[arg-type]
+@click.option("--ray", default="local", show_default=True, **flags.RAY_OPTION)  # type: ignore[arg-type]
 @_with_reporter
 def demo(output: str | None, ray: str) -> None:
     """Train on handwritten digits. Nothing is downloaded."""
@@ -88,14 +81,9 @@ def demo(output: str | None, ray: str) -> None:
     output = output or unused_folder()
     bags, pictures = run_demo(output, ray)
     headline = ("auc_macro", "map", "f1_micro", "f1_macro", "hamming_loss")
-    for method, metrics, data in (
-        ("IMIMLC", bags, "bags of digits, where nine is far rarer than zero"),
-        (
-            "Co-ASL",
-            pictures,
-            "pictures of digits, after training on tags of which a third are false",
-        ),
-    ):
+    about_bags = "bags of digits, where nine is far rarer than zero"
+    about_pictures = "pictures of digits, after training on tags of which a third are false"
+    for method, metrics, data in ("IMIMLC", bags, about_bags), ("Co-ASL", pictures, about_pictures):
         click.echo(f"\nTest scores on {data}:")
         show_scores({method: metrics.model["test"], _BASELINE: metrics.baseline["test"]}, headline)
     command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
@@ -105,8 +93,6 @@ def demo(output: str | None, ray: str) -> None:
 
 def _program() -> list[str]:
     """Give the command that raymiml was called by, since it need not be on the PATH."""
-    import shutil
-
     if sys.argv[0].endswith("__main__.py"):
         return [sys.executable, "-m", "raymiml"]
     return ["raymiml" if shutil.which("raymiml") == sys.argv[0] else sys.argv[0]]
@@ -114,15 +100,15 @@ def _program() -> list[str]:
 
 @main.command()
 @click.argument("data")
-@json_option
-@reader_options
+@flags.json_option
+@flags.reader_options
 @_with_reporter
 def inspect(data: str, as_json: bool, **reader: Any) -> None:
     """Say what DATA holds."""
     from raymiml.cli.tables import show_summary
     from raymiml.runs.summary import summarise
 
-    summary = summarise(data_section(reader).read(data))
+    summary = summarise(flags.make_data_section(reader).read(data))
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:
@@ -130,29 +116,29 @@ def inspect(data: str, as_json: bool, **reader: Any) -> None:
 
 
 @main.command()
-@job_options
+@flags.job_options
 @_with_reporter
 def train(output: str, resume: bool, **options: Any) -> None:
     """Train a model on DATA and score it on held-out samples."""
     from raymiml.runs.train import train
 
-    _show_metrics(train(job_from_options(**options), output, resume))
+    _show_metrics(train(flags.make_job(**options), output, resume))
     _show_where(output, "The model is")
 
 
 @main.command()
-@job_options
+@flags.job_options
 @_with_reporter
 def tune(output: str, resume: bool, **options: Any) -> None:
     """Search settings on the validation part, then train and score the best."""
     from raymiml.runs.tuning.tune import tune
 
-    _show_metrics(tune(job_from_options(**options), output, resume))
+    _show_metrics(tune(flags.make_job(**options), output, resume))
     _show_where(output, "The model, its settings (best.yaml) and all trials are")
 
 
 @main.command()
-@job_options
+@flags.job_options
 @_with_reporter
 def compare(output: str, resume: bool, **options: Any) -> None:
     """Score the model beside simpler ones, on the same repeated splits."""
@@ -161,13 +147,13 @@ def compare(output: str, resume: bool, **options: Any) -> None:
     from raymiml.runs.comparison.results import ComparisonResults
     from raymiml.storage.location import Location
 
-    compare(job_from_options(**options), output, resume)
+    compare(flags.make_job(**options), output, resume)
     show_comparison(ComparisonResults.read(Location.of(output)))
     _show_where(output, "All metrics and tests (comparison.csv) are")
 
 
 @main.command()
-@job_options
+@flags.job_options
 @_with_reporter
 def audit(output: str, resume: bool, **options: Any) -> None:
     """List the labels in DATA that are probably wrong or missing."""
@@ -175,7 +161,7 @@ def audit(output: str, resume: bool, **options: Any) -> None:
     from raymiml.runs.audit import audit
     from raymiml.runs.directory import RunDirectory
 
-    audit(job_from_options(**options), output, resume)
+    audit(flags.make_job(**options), output, resume)
     show_labels(RunDirectory(output).read_json("noise.json"), rest="noise.json")
     _show_where(output, "The entries to look at, most suspect first (suspects.csv), are")
 
@@ -183,15 +169,15 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 @main.command()
 @click.argument("model")
 @click.argument("data")
-@json_option
-@reader_options
+@flags.json_option
+@flags.reader_options
 @_with_reporter
 def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
     from raymiml.cli.tables import show_labels, show_scores
     from raymiml.runs.predict import evaluate_file
 
-    evaluation = evaluate_file(model, data, data_section(reader))
+    evaluation = evaluate_file(model, data, flags.make_data_section(reader))
     if as_json:
         click.echo(json.dumps({**evaluation.overall, "labels": evaluation.by_label}, indent=2))
     else:
@@ -204,14 +190,16 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
-@click.option("--ray", default="auto", **RAY_OPTION)  # type: ignore[arg-type]
-@reader_options
+@click.option("--ray", default="auto", **flags.RAY_OPTION)  # type: ignore[arg-type]
+@flags.reader_options
 @_with_reporter
 def predict(model: str, data: str, output: str, explain: bool, ray: str, **reader: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.predict import predict_file
 
-    n_samples, files = predict_file(model, data, data_section(reader), output, explain, ray)
+    n_samples, files = predict_file(
+        model, data, flags.make_data_section(reader), output, explain, ray
+    )
     click.echo(
         f"Wrote the predictions for {n_samples:,} samples to {' and '.join(map(str, files))}."
     )

@@ -81,14 +81,13 @@ def count_in_stage(detail: str, key: str) -> None:
         counts[key] = counts.get(key, 0) + 1
 
 
-@contextmanager
-def silenced() -> Iterator[Context]:
-    """Suppress notes and warnings, and yield a context without the caller's listeners."""
+def run_silently(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function without notes, warnings or the caller's progress listeners."""
     logger = logging.getLogger("raymiml")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            yield Context()
+            return Context().run(function, *arguments)
     finally:
         logger.setLevel(level)

@@ -7,14 +7,7 @@ import numpy as np
 
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import (
-    IN_MEMORY,
-    LabeledData,
-    as_bags,
-    is_nonempty,
-    kind_of,
-    numbered_labels,
-)
+from raymiml.data.dataset import IN_MEMORY, LabeledData, is_nonempty, kind_of, numbered_labels
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
                 "row belongs to. Name it with --id."
             )
         if data.kind == "vectors":
-            data = replace(data, X=as_bags(data))
+            data = replace(data, X=list(data.X[:, None]))
         elif all(len(bag) == 1 for bag in data.X):
             data = replace(data, X=np.concatenate(data.X))
     if data.kind != schema.kind:

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from raymiml.core.executor import SerialExecutor
-from raymiml.core.progress import silenced, stage
+from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.baselines import Baseline
 from raymiml.estimators.context import FitContext
@@ -97,11 +97,6 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Pre
     candidate = replace(candidate, random_state=split.seed)
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None
-
-    def fit_and_predict() -> Predictions:
-        if isinstance(candidate, Baseline):
-            return candidate.fit(train, validation).predict(test)
-        return candidate.fit(train, validation, context).predict(test, context)
-
-    with silenced() as no_listeners:
-        return no_listeners.run(fit_and_predict)
+    if isinstance(candidate, Baseline):
+        return run_silently(lambda: candidate.fit(train, validation).predict(test))
+    return run_silently(lambda: candidate.fit(train, validation, context).predict(test, context))

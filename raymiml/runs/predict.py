@@ -12,7 +12,7 @@ from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.core.errors import DataWarning, InputError
-from raymiml.core.progress import silenced, stage
+from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.readers import streaming
@@ -100,8 +100,7 @@ def _write_predictions(
 
 
 def _predict_chunk(shared: tuple[FittedModel, bool], chunk: LabeledData) -> list[pa.Table]:
-    with silenced() as no_listeners:
-        return no_listeners.run(prediction_tables, shared[0], chunk, shared[1])
+    return run_silently(prediction_tables, shared[0], chunk, shared[1])
 
 
 def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from raymiml.core.errors import InputError, RunError
-from raymiml.core.progress import silenced
+from raymiml.core.progress import run_silently
 from raymiml.data.dataset import LabeledData
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
@@ -81,8 +81,7 @@ def run_trial(
         return Evaluation.of(model, inputs.validation, context).overall
 
     try:
-        with silenced() as no_listeners:
-            outcome = replace(trial, status="done", scores=no_listeners.run(fit_and_score))
+        outcome = replace(trial, status="done", scores=run_silently(fit_and_score))
     except _EarlyStopError:
         outcome = replace(trial, status="stopped")
     except Exception as error:  # Whatever went wrong with these settings, others may work.

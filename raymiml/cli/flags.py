@@ -61,13 +61,13 @@ def _reader_keys(labels: tuple[str, ...], features: tuple[str, ...], **rest: Any
     return {"labels": labels[0] if is_file else names(labels), "features": names(features), **rest}
 
 
-def data_section(options: dict[str, Any]) -> "DataSection":
+def make_data_section(options: dict[str, Any]) -> "DataSection":
     from raymiml.config.data_section import DataSection
 
     return DataSection(**_reader_keys(**options))
 
 
-def job_from_options(
+def make_job(
     data: str | None,
     job: str | None,
     method: str | None,
