@@ -10,28 +10,18 @@ from typing import TYPE_CHECKING, Any
 from raymiml.core.version import VERSION
 
 if TYPE_CHECKING:
-    from raymiml.cluster.resources import Resources
-    from raymiml.data.dataset import LabeledData
-    from raymiml.data.readers.dispatch import read_dataset
-    from raymiml.estimators.coasl import CoASL
-    from raymiml.estimators.evaluation import evaluate
-    from raymiml.estimators.imimlc import IMIMLC
-    from raymiml.estimators.registry import load_model
-    from raymiml.runs.dispatch import run
+    from raymiml.cluster.resources import Resources as Resources
+    from raymiml.data.dataset import LabeledData as LabeledData
+    from raymiml.data.readers.dispatch import read_dataset as read_dataset
+    from raymiml.estimators.coasl import CoASL as CoASL
+    from raymiml.estimators.evaluation import evaluate as evaluate
+    from raymiml.estimators.imimlc import IMIMLC as IMIMLC
+    from raymiml.estimators.registry import load_model as load_model
+    from raymiml.runs.dispatch import run as run
 
 __version__ = VERSION
-__all__ = [
-    "IMIMLC",
-    "CoASL",
-    "LabeledData",
-    "Resources",
-    "evaluate",
-    "load_model",
-    "read_dataset",
-    "run",
-]
 
-_HOMES = {
+_MODULE_OF = {
     "CoASL": "estimators.coasl",
     "IMIMLC": "estimators.imimlc",
     "LabeledData": "data.dataset",
@@ -41,12 +31,13 @@ _HOMES = {
     "read_dataset": "data.readers.dispatch",
     "run": "runs.dispatch",
 }
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'raymiml' has no attribute {name!r}")
-    return getattr(import_module(f"raymiml.{_HOMES[name]}"), name)
+    return getattr(import_module(f"raymiml.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

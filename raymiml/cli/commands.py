@@ -71,7 +71,7 @@ def _show_where(output: str, what: str) -> None:
 
 @main.command()
 @click.option("-o", "--output", metavar="RUN", help="A new folder.  [default: raymiml-demo]")
-@click.option("--ray", default="local", show_default=True, **flags.RAY_OPTION)  # type: ignore[arg-type]
+@flags.ray_option(default="local", show_default=True)
 @_with_reporter
 def demo(output: str | None, ray: str) -> None:
     """Train on handwritten digits. Nothing is downloaded."""
@@ -190,16 +190,12 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
-@click.option("--ray", default="auto", **flags.RAY_OPTION)  # type: ignore[arg-type]
+@flags.ray_option(default="auto")
 @flags.reader_options
 @_with_reporter
 def predict(model: str, data: str, output: str, explain: bool, ray: str, **reader: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.predict import predict_file
 
-    n_samples, files = predict_file(
-        model, data, flags.make_data_section(reader), output, explain, ray
-    )
-    click.echo(
-        f"Wrote the predictions for {n_samples:,} samples to {' and '.join(map(str, files))}."
-    )
+    n, files = predict_file(model, data, flags.make_data_section(reader), output, explain, ray)
+    click.echo(f"Wrote the predictions for {n:,} samples to {' and '.join(map(str, files))}.")

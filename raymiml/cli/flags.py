@@ -31,7 +31,9 @@ reader_options = _combine(
     click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-RAY_OPTION = {"metavar": "auto|off|local|ADDRESS", "help": "Where the work runs."}
+ray_option = functools.partial(
+    click.option, "--ray", metavar="auto|off|local|ADDRESS", help="Where the work runs."
+)
 job_options = _combine(
     click.argument("data", required=False),
     click.option("-o", "--output", required=True, metavar="RUN", help="A new folder or URI."),
@@ -43,7 +45,7 @@ job_options = _combine(
     click.option("--validation", metavar="DATA", help="Otherwise it is split from DATA."),
     click.option("--test", metavar="DATA", help="Otherwise it is split from DATA."),
     click.option("--resume", is_flag=True, help="Continue the run in RUN."),
-    click.option("--ray", **RAY_OPTION),  # type: ignore[arg-type]
+    ray_option(),
     reader_options,
 )
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from raymiml.cli.reporter import as_text
 from raymiml.core.messages import format_value, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
-from raymiml.runs.comparison.results import ComparisonResults
+from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 
 _MAX_LABELS = 40
 _COMPARED = ("f1_micro", "f1_macro", "auc_macro")
@@ -28,16 +28,10 @@ def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -
 
 
 def show_comparison(results: ComparisonResults) -> None:
-    rows = (
-        [
-            model,
-            *(
-                row.mean_and_deviation and row.mean_and_deviation + _MARKS.get(row.verdict, "  ")
-                for row in own
-            ),
-        ]
-        for model, own in results.by_model(_COMPARED).items()
-    )
+    def cell(row: ComparisonRow) -> str | None:
+        return row.mean_and_deviation and row.mean_and_deviation + _MARKS.get(row.verdict, "  ")
+
+    rows = ([model, *map(cell, own)] for model, own in results.by_model(_COMPARED).items())
     _show_table(["model", *_COMPARED], rows)
     note = f"< is worse than {results.reference}, and > better, by {results.test_name}."
     Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
@@ -60,9 +54,8 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
     if "bag_sizes" in facts:
         facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])
-    _show_table(
-        ["data", ""], ([k.removeprefix("n_").replace("_", " "), v] for k, v in facts.items())
-    )
+    rows = ([key.removeprefix("n_").replace("_", " "), value] for key, value in facts.items())
+    _show_table(["data", ""], rows)
     if "label_counts" in summary:
         show_labels({name: {"samples": n} for name, n in summary["label_counts"].items()})
     for warning in summary["warnings"]:

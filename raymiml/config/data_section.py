@@ -10,7 +10,7 @@ from pydantic import Field
 from raymiml.data.align import Schema
 from raymiml.data.readers.dispatch import is_label_file, read_options, read_with
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
-from raymiml.estimators.settings import Whole
+from raymiml.estimators.bounds import Whole
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +43,16 @@ class DataSection:
         if_present: keywords to use where none is set, if the file has what they name.
         schema: what training read, whose names pick out the features and the labels.
         """
-        features, labels = (schema.feature_names or (), schema.label_names) if schema else ((), ())
+        expected: dict[str, Any] = {"expected_features": (schema and schema.feature_names) or ()}
+        expected["expected_labels"] = schema.label_names if schema else ()
         given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
         while True:
             try:
-                options = read_options(**given, **optional)
-                return reader(
-                    path, replace(options, expected_features=features, expected_labels=labels)
-                )
+                return reader(path, replace(read_options(**given, **optional), **expected))
             except UnknownNameError as error:
-                lacking = [key for key, value in optional.items() if error.name in _as_list(value)]
+                names = {key: [v] if isinstance(v, str) else v for key, v in optional.items()}
+                lacking = [key for key in optional if error.name in names[key]]
                 if not lacking:
                     raise
                 if lacking[0] == "features":
@@ -64,7 +63,3 @@ class DataSection:
         """Give the keywords that a model keeps, so that later files are read as its own were."""
         keywords = {"labels": self.labels, "features": self.features, "id": self.id}
         return {key: value for key, value in keywords.items() if value and not is_label_file(value)}
-
-
-def _as_list(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value

@@ -15,15 +15,9 @@ from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.kinds import KINDS
+from raymiml.estimators.bounds import Count, Share, Whole
 from raymiml.estimators.registry import METHODS
-from raymiml.estimators.settings import (
-    Count,
-    Share,
-    Whole,
-    check_settings,
-    default_settings,
-    refuse_unknown,
-)
+from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_injection import NoiseKind
 from raymiml.storage.location import Location, PathLike
@@ -33,9 +27,7 @@ log = logging.getLogger(__name__)
 Task = Literal["train", "tune", "compare", "audit"]
 _TOP_KEYS = ("task", "seed", "ray")
 
-_SHORT_NAMES = {
-    short: name for spec in METHODS.values() for short, name in spec.short_names.items()
-}
+_SHORT_NAMES = dict(item for spec in METHODS.values() for item in spec.short_names.items())
 
 
 @dataclass(frozen=True)
@@ -82,11 +74,9 @@ class Job:
     def for_task(self, task: Task) -> "Job":
         """Set the task, and drop the sections that only other tasks read."""
         unused: dict[str, Any] = {}
-        for name, reader in (("search", "tune"), ("compare", "compare")):
-            if getattr(self, name) and task != reader:
-                log.info(
-                    "The job's %s section is not used. `raymiml %s` would use it.", name, reader
-                )
+        for name, verb in (("search", "tune"), ("compare", "compare")):
+            if getattr(self, name) and task != verb:
+                log.info("The job's %s section is not used. `raymiml %s` would use it.", name, verb)
                 unused[name] = None
         if self.split.n_folds and task in ("train", "tune"):
             log.info("split.n_folds is not used. `raymiml compare` would cross-validate.")

@@ -9,13 +9,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, quoted
-from raymiml.estimators.settings import (
-    Count,
-    Positive,
-    check_settings,
-    default_settings,
-    refuse_unknown,
-)
+from raymiml.estimators.bounds import Count, Positive
+from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS
 
@@ -69,10 +64,8 @@ class SearchSection:
     @property
     def max_trials(self) -> float:
         """The most trials that a resolved search can have, which may be infinite."""
-        n_points = (
-            math.prod(map(len, self.space.values())) if self.algorithm == "grid" else math.inf
-        )
-        return min(n_points, self.n_trials or math.inf)
+        n_points = math.prod(map(len, self.space.values()))
+        return min(n_points if self.algorithm == "grid" else math.inf, self.n_trials or math.inf)
 
     def resolve(self, spec: MethodSpec, default_space: Mapping[str, Any]) -> "SearchSection":
         """Fill in all but `n_parallel`. `default_space` serves if this has none."""
@@ -86,11 +79,9 @@ class SearchSection:
             raise InputError("There is nothing to search. Name some settings in search.space.")
         ranges = [name for name, values in space.items() if isinstance(values, Range)]
         n_points = math.prod(len(v) if isinstance(v, list) else math.inf for v in space.values())
-        algorithm = self.algorithm
+        algorithm, is_small = self.algorithm, not ranges and n_points <= (self.n_trials or n_points)
         if algorithm == "auto":
-            algorithm = (
-                "grid" if not ranges and n_points <= (self.n_trials or n_points) else "optuna"
-            )
+            algorithm = "grid" if is_small else "optuna"
         if algorithm == "grid" and ranges:
             raise InputError(f"A grid needs a list of values for {quoted(ranges)}, not a range.")
         is_endless = algorithm != "grid" and not self.seconds

@@ -1,5 +1,8 @@
 """The failures that reach a user as one message."""
 
+import inspect
+import warnings
+
 
 class InputError(ValueError):
     """A mistake in data, settings or a file. The command line exits with status 2."""
@@ -11,3 +14,11 @@ class RunError(RuntimeError):
 
 class DataWarning(UserWarning):
     """Something about the data or the settings that changes what a model can learn."""
+
+
+def warn_of_data(message: str) -> None:
+    """Give a `DataWarning`, at the line of the caller's own code that led to it."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("raymiml."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, DataWarning, stacklevel=level)

@@ -1,11 +1,10 @@
 """Match a data set's features and labels to those of a model, or of the training data."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import IN_MEMORY, LabeledData, is_nonempty, kind_of, numbered_labels
 
@@ -43,11 +42,8 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         elif all(len(bag) == 1 for bag in data.X):
             data = replace(data, X=np.concatenate(data.X))
     if data.kind != schema.kind:
-        hint = (
-            " Put a single bag in a list."
-            if (data.kind, schema.kind) == ("vectors", "bags")
-            else ""
-        )
+        is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
+        hint = " Put a single bag in a list." if is_lone_bag else ""
         raise InputError(f"{source} holds {data.kind}, but training used {schema.kind}.{hint}")
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
@@ -71,12 +67,10 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
             f"{source} lacks features that training used: {quoted(missing)}. "
             f"It has {quoted(data.feature_names)}."
         )
-    surplus = [
-        n for n in data.feature_names if n not in schema.feature_names and n.startswith(stems)
-    ]
-    if surplus:
+    known = set(schema.feature_names)
+    if surplus := [n for n in data.feature_names if n not in known and n.startswith(stems)]:
         message = f"{source} has values that training did not, so they count as none: "
-        warnings.warn(f"{message}{quoted(surplus)}.", DataWarning, stacklevel=2)
+        warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])
     kind = kind_of(data)
     X = [np.where(order < 0, 0, matrix[:, order]) for matrix in kind.matrices(data.X)]
@@ -120,7 +114,7 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
         )
     if surplus := sorted(position.keys() - set(wanted)):
         message = f"{source} has labels that training did not, and they are left out: "
-        warnings.warn(f"{message}{quoted(surplus)}.", DataWarning, stacklevel=2)
+        warn_of_data(f"{message}{quoted(surplus)}.")
     unchecked = np.isnan(data.Y).all(axis=1) & bool(position)
     padded = np.column_stack([data.Y, np.where(unchecked, np.nan, 0)])
     Y = padded[:, [position.get(name, -1) for name in wanted]]

@@ -87,11 +87,10 @@ def require_finite(X: Any, ids: list[str], feature_names: list[str] | None) -> N
         place = f'bag "{name}", instance {instance[0] + 1}' if instance else f'sample "{name}"'
         column = f'"{feature_names[feature]}"' if feature_names else feature + 1
         value = array[(*instance, feature)]
-        fault = (
-            "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {MAX_MAGNITUDE:g}"
-        )
+        fault = f"{value:g}, beyond the limit of {MAX_MAGNITUDE:g}"
+        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else fault
         raise InputError(
-            f"{place}: feature {column} is {'NaN' if np.isnan(value) else fault}. "
+            f"{place}: feature {column} is {fault}. "
             f"Fill it in or remove the {'instance' if instance else 'sample'}."
         )
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,11 +129,9 @@ class LabeledData:
             self.groups = checks.as_names(self.groups, n_samples, "groups", "sample", False)
         if self.Y is not None:
             self._check_labels()
-        bags = kind_of(self).as_bags(self.X)
-        self.instance_ids = checks.per_instance(self.instance_ids, bags, self.ids, "instance ids")
-        self.instance_labels = checks.per_instance(
-            self.instance_labels, bags, self.ids, "instance labels"
-        )
+        check = partial(checks.per_instance, bags=kind_of(self).as_bags(self.X), ids=self.ids)
+        self.instance_ids = check(self.instance_ids, what="instance ids")
+        self.instance_labels = check(self.instance_labels, what="instance labels")
         # A caller may go on to change X in place, so later copies check it again.
         self._verified = None
 

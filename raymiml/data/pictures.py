@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,25 +13,13 @@ from raymiml.core.errors import InputError
 from raymiml.core.progress import stage
 from raymiml.storage.location import Location
 
-ENDINGS = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-)
+_ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif|ppm|pgm)\Z", re.IGNORECASE)
 # Pillow would otherwise also try formats such as EPS, which it hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 
 def is_picture_name(name: str) -> bool:
-    return name.lower().endswith(ENDINGS)
+    return _ENDING.search(name) is not None
 
 
 def open_picture(path: str, size: int) -> Image.Image:

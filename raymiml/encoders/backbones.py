@@ -99,9 +99,7 @@ def _create_backbone(name: str, image_size: int, pretrained: bool = False) -> An
     except RuntimeError as error:
         known = quoted(timm.list_pretrained(f"{architecture}.*")) or "none"
         raise InputError(f'timm has no weights called "{name}". It has {known}.') from error
-    size_kwargs: dict[str, Any] = (
-        {"img_size": image_size} if config and config.fixed_input_size else {}
-    )
+    size_kwargs: Any = {"img_size": image_size} if config and config.fixed_input_size else {}
     try:
         return timm.create_model(name, pretrained=pretrained, num_classes=0, **size_kwargs)
     except AssertionError as error:

@@ -16,19 +16,11 @@ from raymiml.core.memory import require_memory
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.estimators.base import Estimator
+from raymiml.estimators.bounds import Auto, BoolOrPath, Count, NonNegative, Positive, Share, Whole
 from raymiml.estimators.callbacks import CheckpointCallback
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.settings import (
-    Auto,
-    Count,
-    NonNegative,
-    Positive,
-    Settings,
-    Share,
-    SwitchOrPath,
-    Whole,
-)
+from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
@@ -137,7 +129,7 @@ class CoASL(Estimator):
         gamma_neg: NonNegative = 4.0,
         margin: Share = 0.05,
         backbone: str = "resnet50",
-        pretrained: SwitchOrPath = True,
+        pretrained: BoolOrPath = True,
         freeze_backbone: bool = False,
         image_size: ImageSize = 224,
         augment: bool = True,

@@ -61,6 +61,5 @@ def build_inputs(
     settings |= {"architecture": architecture, "seed": seed}
     config = CoASLConfig(**{field.name: settings[field.name] for field in fields(CoASLConfig)})
     weights = tuned.weights if tuned and settings["pretrained"] else None
-    return TrainingInputs(
-        config, train, samples(validation) if validation else None, weights
-    ), frozen
+    held_out = samples(validation) if validation else None
+    return TrainingInputs(config, train, held_out, weights), frozen

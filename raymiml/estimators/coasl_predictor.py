@@ -1,6 +1,6 @@
 """Co-ASL's trained peers as a `Predictor`. torch is imported only when they are loaded or run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -30,7 +30,7 @@ class CoASLPredictor:
     epoch: int
     forget_rate: float
     missing_rate: float
-    history: list[EpochRecord]
+    history: list[EpochRecord] = field(default_factory=list)
 
     @property
     def can_explain(self) -> bool:
@@ -75,11 +75,8 @@ class CoASLPredictor:
         architecture, frozen = Architecture.from_dict(header["architecture"]), None
         peers = InferenceNetwork(architecture, strip_prefix("network", arrays))
         peers.check_size()
-        if backbone := header["frozen_backbone"]:
-            frozen = InferenceNetwork(
-                BackboneConfig.from_dict(backbone), strip_prefix("frozen", arrays)
-            )
+        if header["frozen_backbone"]:
+            backbone = BackboneConfig.from_dict(header["frozen_backbone"])
+            frozen = InferenceNetwork(backbone, strip_prefix("frozen", arrays))
             frozen.check_size()
-        return cls(
-            peers, frozen, header["epoch"], header["forget_rate"], header["missing_rate"], []
-        )
+        return cls(peers, frozen, header["epoch"], header["forget_rate"], header["missing_rate"])

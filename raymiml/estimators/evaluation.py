@@ -1,11 +1,10 @@
 """`evaluate`: score a fitted model on labelled data."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
@@ -78,5 +77,5 @@ def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metri
         )
     evaluation = Evaluation.of(fitted_model(model), as_data(X, Y, y), FitContext(model.resources))
     if undefined := evaluation.describe_undefined():
-        warnings.warn(undefined, DataWarning, stacklevel=2)
+        warn_of_data(undefined)
     return evaluation.overall

@@ -1,6 +1,6 @@
 """`FittedModel`: what a fit of any method returns, predicts with and saves."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from raymiml.estimators.context import FitContext
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
+
+_SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names")
 
 
 class Predictor(Protocol):
@@ -73,10 +75,7 @@ class FittedModel:
         header = {
             "method": self.method,
             "parameters": self.parameters,
-            "kind": self.schema.kind,
-            "n_features": self.schema.n_features,
-            "feature_names": self.schema.feature_names,
-            "label_names": self.schema.label_names,
+            **dict(zip(_SCHEMA_KEYS, astuple(self.schema), strict=True)),
             **own_header,
             "reading": self.reader_options,
         }
@@ -85,11 +84,9 @@ class FittedModel:
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
-        schema = Schema(
-            *(header[k] for k in ("kind", "n_features", "feature_names", "label_names"))
-        )
+        schema = Schema(*(header[key] for key in _SCHEMA_KEYS))
         rule = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
-        predictor = own.from_file(header, arrays)
+        method, parameters = header["method"], header["parameters"]
         return cls(
-            header["method"], header["parameters"], schema, predictor, rule, header["reading"]
+            method, parameters, schema, own.from_file(header, arrays), rule, header["reading"]
         )

@@ -1,7 +1,6 @@
 """The `IMIMLC` estimator, its predictor and its spec."""
 
 import logging
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
@@ -9,14 +8,15 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
 from raymiml.estimators.base import Estimator
+from raymiml.estimators.bounds import Auto, Count, Positive
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.settings import Auto, Count, Positive, Settings
+from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes
 from raymiml.imimlc.auto import AutoModel
@@ -198,9 +198,8 @@ class IMIMLCSpec(MethodSpec):
         seconds = cost.estimate_svm_seconds(data.Y, settings["subset_size"], settings["n_subtasks"])
         if settings["recipe"] == "paper":
             return len(mixture_sizes(settings, has_validation)) * seconds
-        return recipes.N_FOLDS * (
-            seconds + cost.estimate_auto_seconds(data.Y, int(bag_sizes(data).sum()))
-        )
+        seconds += cost.estimate_auto_seconds(data.Y, int(bag_sizes(data).sum()))
+        return recipes.N_FOLDS * seconds
 
     def effective_settings(self, data: LabeledData) -> Settings:
         return resolve_settings(self.settings, data.Y.shape[1])
@@ -237,13 +236,11 @@ class IMIMLCSpec(MethodSpec):
         if self.size_and_rank(data)[1]:
             return
         config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
-        gamma_varies = "kernel_gamma" in searched
+        gamma_varies, precomputed = "kernel_gamma" in searched, context.precomputed
         if self.settings["recipe"] == "paper":
-            recipes.precompute_paper(data, validation, config, gamma_varies, context.precomputed)
+            recipes.precompute_paper(data, validation, config, gamma_varies, precomputed)
         else:
-            recipes.precompute_auto(
-                data, config, gamma_varies, context.executor, context.precomputed
-            )
+            recipes.precompute_auto(data, config, gamma_varies, context.executor, precomputed)
 
 
 def _warn_of_caps(n_labels: int, subtasks: np.ndarray, settings: Settings) -> None:
@@ -257,5 +254,4 @@ def _warn_of_caps(n_labels: int, subtasks: np.ndarray, settings: Settings) -> No
     elif asked_d != "auto" and d > asked_d:
         changes.append(f"n_subtasks is raised to {d}, from {asked_d}, to cover them")
     if changes:
-        message = f"With {counted(n_labels, 'label')}, {' and '.join(changes)}."
-        warnings.warn(message, DataWarning, stacklevel=5)
+        warn_of_data(f"With {counted(n_labels, 'label')}, {' and '.join(changes)}.")

@@ -1,12 +1,11 @@
 """Convert an estimator's arguments to a `LabeledData`, and check its labels."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData, Origin
 
@@ -16,14 +15,11 @@ def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
     Y = y if Y is None else Y
-    if given.get("label_names") is None:
-        given["label_names"] = _column_names(Y)
     columns = _column_names(X)
     if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
         X = [_reorder_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
-    if given.get("feature_names") is None:
-        given["feature_names"] = columns
-    given = {name: value for name, value in (given | {"Y": Y}).items() if value is not None}
+    lent = {"Y": Y, "label_names": _column_names(Y), "feature_names": columns}
+    given = {name: value for name, value in [*lent.items(), *given.items()] if value is not None}
     if isinstance(X, LabeledData):
         return replace(X, **given) if given else X
     return LabeledData(X, **given)
@@ -83,9 +79,7 @@ def warn_of_rare_labels(data: LabeledData) -> None:
         if mask.any()
     ]
     if found:
-        warnings.warn(
+        warn_of_data(
             f"Some labels cannot be learned from these {counted(len(data), 'training sample')}. "
-            f"{'; '.join(found)}.",
-            DataWarning,
-            stacklevel=4,
+            f"{'; '.join(found)}."
         )

@@ -1,12 +1,11 @@
 """Check settings against type annotations, so that a signature is their one definition."""
 
 import inspect
-import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Any, get_type_hints
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
@@ -15,19 +14,6 @@ from raymiml.core.messages import did_you_mean
 RUN_PARAMETERS = ("random_state", "resources")
 
 Settings = dict[str, Any]
-Auto = Literal["auto"]
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-# Left to right, so that the text "false" of a job file is not taken for a file's name.
-SwitchOrPath = Annotated[
-    bool | str,
-    Field(union_mode="left_to_right"),
-    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
-]
-
 _CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
 

@@ -1,12 +1,11 @@
 """Stratified splits, which give each part its share of every label, and never cut a group."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
 
@@ -87,7 +86,7 @@ def stratified_folds(
     """Assign each sample to a fold. Fewer groups give fewer folds, and a lone sample gets -1."""
     if groups is not None and len(set(groups)) == 1 < len(Y):
         message = "All samples are in one group, so folds have to cut it, and may flatter a model."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn_of_data(message)
         groups = None
     n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
     return stratified_split(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)

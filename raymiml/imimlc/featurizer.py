@@ -14,14 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
+from raymiml.imimlc import instance_model
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
-from raymiml.imimlc.instance_model import (
-    InstanceModel,
-    InstanceProblem,
-    bag_logits,
-    fit_fold,
-    precondition,
-)
+from raymiml.imimlc.instance_model import InstanceModel, InstanceProblem
 from raymiml.imimlc.nystroem import NystroemMap, fit_nystroem
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.scalers import SCALERS, Scaler, fit_scaler
@@ -65,7 +60,9 @@ class BagFeaturizer:
         for index, model in enumerate(models):
             similarities = model.nystroem.similarities(bags)
             embeddings += _pooled_embeddings(model.nystroem, similarities)
-            logits[:, self.is_modelled, index] = bag_logits(model.probabilities(similarities))
+            logits[:, self.is_modelled, index] = instance_model.bag_logits(
+                model.probabilities(similarities)
+            )
         return embeddings, logits
 
     def to_arrays(self) -> Arrays:
@@ -184,13 +181,17 @@ def fit_bag_features(
         for nystroem, l2 in zip(maps, _L2_PENALTIES, strict=True):
             similarities = nystroem.similarities(bags)
             embeddings += _pooled_embeddings(nystroem, similarities)
-            X, penalties, preconditioner = precondition(similarities.values @ nystroem.basis, l2)
+            X, penalties, preconditioner = instance_model.precondition(
+                similarities.values @ nystroem.basis, l2
+            )
             del similarities
             problems.append(
                 InstanceProblem(bags.with_values(X), penalties, Y[:, is_modelled], folds)
             )
             preconditioners.append(preconditioner)
-        fits = progress.track(executor.map(single_threaded, (fit_fold, problems), tasks))
+        fits = progress.track(
+            executor.map(single_threaded, (instance_model.fit_fold, problems), tasks)
+        )
         for (index, fold), (weights, fold_logits) in zip(tasks, fits, strict=True):
             logits[..., index][np.ix_(folds == fold, is_modelled)] = fold_logits
             if fold == empty_fold:

@@ -1,8 +1,7 @@
 """Stage 1 (section 3.1): embed a bag as the Fisher vector of its instances under a mixture."""
 
 import warnings
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -28,19 +27,15 @@ class DiagonalGMM:
     weights: np.ndarray
     means: np.ndarray
     variances: np.ndarray
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("center", "scale", "weights", "means", "variances")
 
     def to_arrays(self) -> Arrays:
-        return {
-            "center": self.center,
-            "scale": self.scale,
-            "weights": self.weights,
-            "means": self.means,
-            "variances": self.variances,
-        }
+        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "DiagonalGMM":
-        return cls(*itemgetter("center", "scale", "weights", "means", "variances")(arrays))
+        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def fit_mixture(bags: Bags, n_components: int, seed: int) -> DiagonalGMM:

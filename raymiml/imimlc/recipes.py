@@ -70,9 +70,8 @@ def fit_paper(
                 scores = model.scores(held_out)
             else:
                 scores = model.score_vectors(embedding.validation_vectors, held_out)
-            f1 = metrics.f1(
-                validation.Y, default_rule.predict(scores, is_nonempty(validation)).labels
-            )
+            predicted = default_rule.predict(scores, is_nonempty(validation)).labels
+            f1 = metrics.f1(validation.Y, predicted)
             progress.details["f1_micro"] = f1_micro = float(np.nan_to_num(f1, nan=1))
         rule = replace(default_rule, calibration=fit_platt(scores, validation.Y, offset=False))
         if objective != "f1_micro":

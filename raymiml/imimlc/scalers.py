@@ -1,7 +1,6 @@
 """Scale instances before distances are taken, in ways among which the training data picks."""
 
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -35,18 +34,15 @@ class Scaler:
         scaled = (mapped - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
 
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("root", "quantiles", "center", "scale", "rotation")
+
     def to_arrays(self) -> Arrays:
-        return {
-            "root": self.root,
-            "quantiles": self.quantiles,
-            "center": self.center,
-            "scale": self.scale,
-            "rotation": self.rotation,
-        }
+        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Scaler":
-        return cls(*itemgetter("root", "quantiles", "center", "scale", "rotation")(arrays))
+        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def _nonlinear_map(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarray:

@@ -5,8 +5,7 @@ threshold SVM sees the probabilities of all labels beside that label's own meta-
 corrects the label's logit: by more, the more bags it had to learn from.
 """
 
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -45,18 +44,15 @@ class MetaClassifier:
         X = _add_context((meta_features - self.center) / self.scale, self.prior, self.first_pass)
         return _affine(X, self.second_pass), X
 
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("center", "scale", "prior", "first", "second")
+
     def to_arrays(self) -> Arrays:
-        return {
-            "center": self.center,
-            "scale": self.scale,
-            "prior": self.prior,
-            "first": self.first_pass,
-            "second": self.second_pass,
-        }
+        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "MetaClassifier":
-        return cls(*itemgetter("center", "scale", "prior", "first", "second")(arrays))
+        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def _affine(features: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -55,11 +55,8 @@ class DecisionRule:
         return np.asarray(slope * raw_scores + offset)
 
     def to_arrays(self) -> Arrays:
-        return {
-            "cuts": self.thresholds,
-            "line": np.array(self.calibration),
-            "always_label": np.array(self.always_label),
-        }
+        line, always_label = np.array(self.calibration), np.array(self.always_label)
+        return {"cuts": self.thresholds, "line": line, "always_label": always_label}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "DecisionRule":

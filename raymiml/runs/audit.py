@@ -100,7 +100,6 @@ def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation
     start, scored = 0, {}
     for name, part in run.splits.by_name().items():
         rows, start = slice(start, start + len(part)), start + len(part)
-        scored["out_of_fold" if name == "train" else name] = Evaluation(
-            part, predictions.take(rows)
-        )
+        key = "out_of_fold" if name == "train" else name
+        scored[key] = Evaluation(part, predictions.take(rows))
     return scored

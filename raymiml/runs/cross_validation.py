@@ -18,24 +18,19 @@ from raymiml.storage.location import Location
 
 Candidate = MethodSpec | Baseline
 
+# A candidate, the data as it takes it, and the context of each of its fits.
+_FitInputs = tuple[Candidate, LabeledData, FitContext]
 _KEYS = ("scores", "logits", "predicted")
 
 
 class CVSplit(NamedTuple):
-    """The rows to train on, to validate on and to predict, and the seed of that fit."""
+    """The rows to train on, validate on and predict, with that fit's seed and use of validation."""
 
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
     seed: int
-
-
-class _FitInputs(NamedTuple):
-    """A candidate, the data as it takes it, and the context of each of its fits."""
-
-    candidate: Candidate
-    data: LabeledData
-    context: FitContext
+    may_train_on_validation: bool = False
 
 
 def cross_validate(
@@ -59,7 +54,7 @@ def cross_validate(
     ]
     pairs = [(c, s) for s in range(len(splits)) for c in range(len(candidates))]
     missing = [(c, s) for c, s in pairs if not files[c][s].is_file()]
-    heavy = [(c, s) for c, s in missing if inputs[c].context.resources]
+    heavy = [(c, s) for c, s in missing if inputs[c][2].resources]
     light = [pair for pair in missing if pair not in heavy]
     with stage(stage_name, total=len(pairs)) as progress:
         progress.advance(len(pairs) - len(missing))
@@ -84,19 +79,20 @@ def _prepare(
     encoded: dict[object, LabeledData] = {}
     for candidate in candidates:
         if isinstance(candidate, Baseline):
-            yield _FitInputs(candidate, data, FitContext())
+            yield candidate, data, FitContext()
             continue
         if (key := candidate.feature_key) not in encoded:
             encoded[key] = candidate.encode(data, context)
         resources = context.resources if candidate.needs_all_workers(encoded[key]) else None
-        yield _FitInputs(candidate, encoded[key], FitContext(resources))
+        yield candidate, encoded[key], FitContext(resources)
 
 
 def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Predictions:
     (candidate, data, context), split = inputs[item[0]], item[1]
-    candidate = replace(candidate, random_state=split.seed)
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None
     if isinstance(candidate, Baseline):
-        return run_silently(lambda: candidate.fit(train, validation).predict(test))
-    return run_silently(lambda: candidate.fit(train, validation, context).predict(test, context))
+        baseline = replace(candidate, random_state=split.seed)
+        return run_silently(lambda: baseline.fit(train, validation).predict(test))
+    spec = type(candidate)(candidate.settings, split.seed, split.may_train_on_validation)
+    return run_silently(lambda: spec.fit(train, validation, context).predict(test, context))

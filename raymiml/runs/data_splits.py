@@ -1,7 +1,6 @@
 """Read a job's files, and split them into training, validation and test data."""
 
 import logging
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_paths import SPLIT_NAMES
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of
@@ -64,8 +63,13 @@ class DataSplits:
 
 
 def load_splits(job: Job) -> DataSplits:
-    """Read the job's files, and split from the training file what they do not give."""
+    """Read the job's files, and split from the training file what they do not give.
+
+    A comparison draws its own splits, so it gets the files as they are.
+    """
     files = _read_files(job)
+    if job.task == "compare":
+        return _check_and_log(files)
     whole, given = files.train, files.held_out()
     rng = np.random.default_rng(job.seed)
     split_of = stratified_split(whole.Y, split_shares(job.split, given), rng, split_groups(whole))
@@ -74,11 +78,6 @@ def load_splits(job: Job) -> DataSplits:
         if name in parts:
             parts[name] = with_job_noise(parts[name], job, number)
     return _check_and_log(replace(files, **parts))  # type: ignore[arg-type]
-
-
-def load_files(job: Job) -> DataSplits:
-    """Read the job's files as they are, for a run that makes its own splits."""
-    return _check_and_log(_read_files(job))
 
 
 def split_shares(split: SplitSection, given: Collection[str]) -> list[float]:
@@ -114,7 +113,7 @@ def _read_files(job: Job) -> DataSplits:
     pairs = combinations([whole, *given.values()], 2)
     overlaps = [*filter(None, starmap(_describe_overlap, pairs))]
     for overlap in overlaps:
-        warnings.warn(overlap, DataWarning, stacklevel=2)
+        warn_of_data(overlap)
     return DataSplits(whole, given.get("validation"), given.get("test"), fingerprints, overlaps)
 
 
@@ -157,8 +156,7 @@ def _read_held_out(job: Job, path: str, train: LabeledData) -> LabeledData:
 def _warn_of_repeated_ids(data: LabeledData) -> None:
     if repeated := [name for name, count in Counter(data.ids).items() if count > 1]:
         kept = "" if data.groups else " Samples with one id stay in one part of the split."
-        message = f"{data.origin.source} repeats the ids {quoted(repeated, 5)}.{kept}"
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn_of_data(f"{data.origin.source} repeats the ids {quoted(repeated, 5)}.{kept}")
 
 
 def _describe_overlap(train: LabeledData, held_out: LabeledData) -> str | None:

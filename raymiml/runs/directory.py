@@ -148,9 +148,8 @@ class RunDirectory:
 def _result_settings(job: Job) -> dict[str, Any]:
     """Flatten the keys that decide the result. Where data lies and where work runs do not."""
     content = asdict(job)
-    flat = {"task": job.task, "seed": job.seed} | {
-        f"data.{k}": content["data"][k] for k in ("min_labels", "subsample")
-    }
+    flat: dict[str, Any] = {"task": job.task, "seed": job.seed}
+    flat |= {f"data.{key}": content["data"][key] for key in ("min_labels", "subsample")}
     for section in ("split", "noise", "model", "search", "compare"):
         flat |= {f"{section}.{key}": value for key, value in (content[section] or {}).items()}
     if job.search:

@@ -1,7 +1,6 @@
 """`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +10,7 @@ import pyarrow as pa
 from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
@@ -108,9 +107,7 @@ def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
     record = directory.read_record() if directory.location.is_dir() else None
     trained_on = record and record.get("data_fingerprint", {}).get("samples")
     if trained_on and trained_on == kind_of(data).fingerprint(data.X):
-        warnings.warn(
+        warn_of_data(
             f"The model was trained on {data.origin.source}, so these scores flatter it. Its "
-            f"scores on held-out samples are in {directory / 'metrics.json'}.",
-            DataWarning,
-            stacklevel=2,
+            f"scores on held-out samples are in {directory / 'metrics.json'}."
         )

@@ -1,6 +1,6 @@
 """`Run`: what every task does before and around its own work."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -36,17 +36,11 @@ class Run:
     directory: RunDirectory
 
     @classmethod
-    def open(
-        cls,
-        job: Job,
-        output: PathLike,
-        resume: bool,
-        load: Callable[[Job], DataSplits] = load_splits,
-    ) -> "Run":
+    def open(cls, job: Job, output: PathLike, resume: bool) -> "Run":
         """Read the job's data and make the quick checks. Nothing is written."""
         directory = RunDirectory(output)
         directory.check_free(resume)
-        splits = load(job)
+        splits = load_splits(job)
         run = cls(job.resolve(splits.train.kind), job.model, splits, directory)
         run.job.spec.check_data(splits.train)
         return run

@@ -28,11 +28,8 @@ def summarise(data: LabeledData) -> dict[str, Any]:
         "warnings": list(_find_problems(data)),
     }
     if kind_of(data).has_instances:
-        summary["bag_sizes"] = {
-            "min": min(sizes),
-            "median": float(np.median(sizes)),
-            "max": max(sizes),
-        }
+        median = float(np.median(sizes))
+        summary["bag_sizes"] = {"min": min(sizes), "median": median, "max": max(sizes)}
     if data.Y is not None:
         present = data.Y == 1
         summary |= {

@@ -19,8 +19,8 @@ from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.comparison.candidates import default_baselines, make_candidates
 from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.cross_validation import Candidate, CVSplit, cross_validate, read_predictions
-from raymiml.runs.data_splits import load_files, with_job_noise
+from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.data_splits import with_job_noise
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import Location, PathLike
@@ -32,7 +32,7 @@ _DEFAULT_SPLITS = 10
 
 
 def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    run = Run.open(job.for_task("compare"), output, resume, load_files)
+    run = Run.open(job.for_task("compare"), output, resume)
     run.use_defaults_for_many_fits()
     section, train = _resolve_job(run), run.splits.train
     candidates = make_candidates(run.job, train, section)
@@ -47,8 +47,7 @@ def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
             # Models learn from the injected noise, and are scored against the labels as given.
             held_out = run.splits.held_out().values()
             noisy = concatenate([with_job_noise(train, job, 0), *held_out])
-            fitted = [_as_in_train(each, run) for each in candidates.values()]
-            files = cross_validate(fitted, noisy, splits, context, "Fits")
+            files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
             by_name = dict(zip(candidates, files, strict=True))
             _write_results(run, concatenate([train, *held_out]), splits, by_name)
     return RunMetrics(run.directory.read_json("metrics.json"), {})
@@ -69,13 +68,6 @@ def _resolve_job(run: Run) -> CompareSection:
     return section
 
 
-def _as_in_train(candidate: Candidate, run: Run) -> Candidate:
-    """Let a method learn from the validation part, as `train` does, unless that is a named file."""
-    if isinstance(candidate, MethodSpec):
-        return replace(candidate, may_train_on_validation=not run.splits.validation)
-    return candidate
-
-
 def _n_groups(data: LabeledData) -> int:
     return len(set(data.groups or ()))
 
@@ -84,10 +76,9 @@ def _write_results(
     run: Run, data: LabeledData, splits: list[CVSplit], files: dict[str, list[Location]]
 ) -> None:
     """Score each candidate's predictions, and write the tables, the metrics and the report."""
+    truths = [data.Y[split.test] for split in splits]
     scores = {
-        name: [
-            read_predictions(f).metrics(data.Y[s.test]) for s, f in zip(splits, own, strict=True)
-        ]
+        name: [read_predictions(file).metrics(Y) for file, Y in zip(own, truths, strict=True)]
         for name, own in files.items()
     }
     if test := run.splits.test:
@@ -100,10 +91,8 @@ def _write_results(
     results.write(run.directory.location)
 
     tested = np.concatenate([split.test for split in splits])
-    by_split = map(read_predictions, files[results.reference])
-    pooled = Evaluation(
-        data[tested], Predictions(*map(np.concatenate, zip(*by_split, strict=True)))
-    )
+    by_field = zip(*map(read_predictions, files[results.reference]), strict=True)
+    pooled = Evaluation(data[tested], Predictions(*map(np.concatenate, by_field)))
     means = {metric: results.rows_for(metric)[0].mean for metric in METRICS}
     run.directory.write_json("labels.json", {"test": pooled.by_label})
     run.directory.write_json("metrics.json", {"test": means})

@@ -43,7 +43,8 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
                 np.flatnonzero(np.concatenate([part_of, *given]) == part) for part in range(3)
             )
             if files.test or not any(np.array_equal(test, each.test) for each in splits):
-                splits.append(CVSplit(train, validation, test, job.seed + len(splits)))
+                seed = job.seed + len(splits)
+                splits.append(CVSplit(train, validation, test, seed, not files.validation))
     if len(splits) < n_repeats * (job.split.n_folds or 1):
         log.info("The data gave only %s that differ.", counted(len(splits), "test part"))
     return splits

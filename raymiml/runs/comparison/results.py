@@ -63,15 +63,17 @@ class ComparisonResults:
             return "a paired bootstrap of the test file"
         return "a paired t-test, corrected for overlapping training sets"
 
+    @property
+    def _resamples(self) -> Records:
+        return self.draws or self.scores
+
     def values(self, model: str, metric: str) -> list[float | None]:
         return [scores[metric] for scores in self.scores[model]]
 
     def interval(self, metric: str) -> uncertainty.Interval | None:
         """Compute the confidence interval of the reference model's mean."""
         mean = _mean_and_deviation(self.values(self.reference, metric))[0]
-        error = self._standard_error(
-            [each[metric] for each in (self.draws or self.scores)[self.reference]]
-        )
+        error = self._standard_error([row[metric] for row in self._resamples[self.reference]])
         return error.confidence_interval(mean) if error and mean is not None else None
 
     def rows_for(self, metric: str) -> list[ComparisonRow]:
@@ -79,24 +81,14 @@ class ComparisonResults:
         differences, p_values = [], []
         for model in self.scores:
             difference = _mean_and_deviation(self._differences(self.scores, model, metric))[0]
-            error = self._standard_error(
-                self._differences(self.draws or self.scores, model, metric)
-            )
+            error = self._standard_error(self._differences(self._resamples, model, metric))
             differences.append(difference)
             p_values.append(error.p_value(difference) if error and difference is not None else None)
-        return [
-            ComparisonRow(
-                model,
-                metric,
-                *_mean_and_deviation(self.values(model, metric)),
-                d,
-                p,
-                _verdict(metric, d, p),
-            )
-            for model, d, p in zip(
-                self.scores, differences, uncertainty.holm(p_values), strict=True
-            )
-        ]
+        rows = []
+        for model, d, p in zip(self.scores, differences, uncertainty.holm(p_values), strict=True):
+            mean, deviation = _mean_and_deviation(self.values(model, metric))
+            rows.append(ComparisonRow(model, metric, mean, deviation, d, p, _verdict(metric, d, p)))
+        return rows
 
     def _differences(self, records: Records, model: str, metric: str) -> list[float]:
         if model == self.reference:
@@ -156,10 +148,8 @@ def _from_table(table: pa.Table) -> Records:
 
 def _mean_and_deviation(values: uncertainty.Values) -> tuple[float | None, float | None]:
     known = uncertainty.defined(values)
-    return (
-        float(known.mean()) if len(known) else None,
-        float(known.std(ddof=1)) if len(known) > 1 else None,
-    )
+    mean = float(known.mean()) if len(known) else None
+    return mean, float(known.std(ddof=1)) if len(known) > 1 else None
 
 
 def _verdict(metric: str, difference: float | None, p: float | None) -> str | None:

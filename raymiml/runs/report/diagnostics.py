@@ -9,7 +9,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.fitted import FittedModel, Predictor
 from raymiml.labels.noise_rates import top_suspects
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
@@ -29,9 +29,7 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
     for number in labelled[:: -(-len(labelled) // _N_BAGS)]:
         bag, scores = scored.data[number], scored.predictions.logits[number]
         is_top = np.isin(range(len(scores)), np.argsort(-scores)[:_LABELS_PER_BAG])
-        table = find_key_instances(model, bag, (scored.predictions.labels[number] & is_top)[None])[
-            1
-        ]
+        _, table = find_key_instances(model, bag, scored.predictions.labels[[number]] & is_top)
         carried = table.column_names[5:]
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
@@ -49,8 +47,10 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
     return [Section("instances", "Key instances", [note], [table])]
 
 
-def training_section(model: CoASLPredictor, settings: Mapping[str, Any]) -> Section:
+def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Section]:
     """Plot Co-ASL's curves over the epochs, and state the noise that it estimated."""
+    if not isinstance(model, CoASLPredictor):
+        return []
 
     def plot(title: str, **names: str) -> list[EmbeddedImage]:
         lines: Any = {name: [r.get(key) for r in model.history] for key, name in names.items()}
@@ -79,7 +79,7 @@ def training_section(model: CoASLPredictor, settings: Mapping[str, Any]) -> Sect
         *plot("Share dropped as noise", forget_rate="of those given", missing_rate="of the rest"),
         *plot("Share of right labels", purity="learned from", purity_dropped="dropped"),
     ]
-    return Section("training", "Training and noise", notes, plots=pictures)
+    return [Section("training", "Training and noise", notes, plots=pictures)]
 
 
 def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]) -> Section:

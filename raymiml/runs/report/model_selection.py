@@ -13,7 +13,7 @@ from raymiml.runs.report.page import HighlightedCell, Section, Table
 from raymiml.runs.report.scores import METRIC_TITLES, format_interval
 from raymiml.runs.tuning.trial import Trial
 
-_HEAT_MAP_AXES = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
+_K_AND_D = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
 _MAIN_METRICS = ("f1_micro", "f1_macro", "map", "auc_macro")
 _TONES = {"better": "good", "worse": "bad"}
 
@@ -29,13 +29,9 @@ def sweep_section(search: SearchSection, trials: Sequence[Trial], best: Trial) -
     scores = [score_of[trial.number] or 0 for trial in scored]
 
     pictures = []
-    cells = {
-        tuple(map(t.settings.get, _HEAT_MAP_AXES)): s for t, s in zip(scored, scores, strict=True)
-    }
+    cells = {tuple(map(t.settings.get, _K_AND_D)): s for t, s in zip(scored, scores, strict=True)}
     if grid := {(k, d): s for (k, d), s in cells.items() if type(k) is int and type(d) is int}:
-        pictures.append(
-            plots.heat_map(grid, list(_HEAT_MAP_AXES.values()), f"Best {title}", is_loss)
-        )
+        pictures.append(plots.heat_map(grid, list(_K_AND_D.values()), f"Best {title}", is_loss))
     for name, space in search.space.items():
         values = [t.settings[name] for t in scored]
         scale = ("log" if space["log"] else "linear") if isinstance(space, dict) else None
@@ -76,10 +72,8 @@ def comparison_sections(
     ]
     rest = [key for key in METRIC_TITLES if key not in _MAIN_METRICS]
     tables = [_scores_table(results, keys) for keys in (_MAIN_METRICS, rest)]
-    return [
-        Section("comparison", "Comparison", notes, tables, pictures, cautions=cautions),
-        _reference_section(results),
-    ]
+    section = Section("comparison", "Comparison", notes, tables, pictures, cautions=cautions)
+    return [section, _reference_section(results)]
 
 
 def _summarise_tests(rows: Sequence[ComparisonRow]) -> list[str]:
@@ -95,9 +89,8 @@ def _summarise_tests(rows: Sequence[ComparisonRow]) -> list[str]:
 def _scores_table(results: ComparisonResults, keys: Sequence[str]) -> Table:
     def cell(row: ComparisonRow) -> HighlightedCell:
         tone = _TONES.get(str(row.verdict), "")
-        return HighlightedCell(
-            f"{row.verdict}: {row.mean_and_deviation}" if tone else row.mean_and_deviation, tone
-        )
+        text = row.mean_and_deviation
+        return HighlightedCell(f"{row.verdict}: {text}" if tone else text, tone)
 
     rows = [[model, *map(cell, own)] for model, own in results.by_model(keys).items()]
     return Table(["Model", *(METRIC_TITLES[key][0] for key in keys)], rows)

@@ -46,11 +46,8 @@ def scores_section(
 
     samples: what was scored, such as "118 test bags".
     """
-    data, predictions = scored.data, scored.predictions
-    units = bootstrap_units(data)
-    intervals = uncertainty.bootstrap_intervals(
-        data.Y, predictions.logits, predictions.labels, units
-    )
+    data, (_, logits, labels), units = scored.data, scored.predictions, bootstrap_units(scored.data)
+    intervals = uncertainty.bootstrap_intervals(data.Y, logits, labels, units)
     baseline = metrics.frequency_baseline(train.Y, data.Y)
     cautions = [*cautions, *few_groups_caution(data)]
     for key in ("f1_micro", "auc_macro"):
@@ -109,12 +106,8 @@ def labels_section(
     else:
         columns |= extra
     order = np.argsort(-counts, kind="stable")
-    table = Table(
-        list(columns),
-        [[column[label] for column in columns.values()] for label in order],
-        is_sortable=True,
-        bars=list(_LABEL_COLUMNS.values()),
-    )
+    cells = [[column[label] for column in columns.values()] for label in order]
+    table = Table(list(columns), cells, is_sortable=True, bars=list(_LABEL_COLUMNS.values()))
     lead = (
         f"In the training data, the commonest label has {counted(counts.max(), 'sample')}, the "
         f"median one {np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to "

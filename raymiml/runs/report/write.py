@@ -9,7 +9,6 @@ from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.spec import MethodSpec
@@ -41,12 +40,9 @@ def report_model(
     """Report a model's scores on the test data or, for want of any, on the validation data."""
     train, kind = run.splits.train, kind_of(run.splits.train)
     thresholds = {"Threshold": expit(model.rule.logits(model.rule.thresholds)).tolist()}
-    rule = "A label is predicted where its probability reaches the threshold." + (
-        " A sample that reaches none gets the nearest." if model.rule.always_label else ""
-    )
-    curves = []
-    if isinstance(model.predictor, CoASLPredictor):
-        curves = [diagnostics.training_section(model.predictor, spec.settings)]
+    rule = "A label is predicted where its probability reaches the threshold."
+    rule += " A sample that reaches none gets the nearest." if model.rule.always_label else ""
+    curves = diagnostics.training_sections(model.predictor, spec.settings)
     title = f"{spec.title} {'sweep ' if sweep else ''}on"
     if not scored:
         nothing = Section("scores", "Scores", cautions=["No sample was held out to score."])
@@ -56,10 +52,9 @@ def report_model(
     part, held_out = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
     cautions = [*run.splits.overlaps, *([] if part == "test" else [caution])]
+    samples = counted(len(held_out.data), f"{part} {kind.noun}")
     sections = [
-        scores_section(
-            held_out, counted(len(held_out.data), f"{part} {kind.noun}"), train, cautions
-        ),
+        scores_section(held_out, samples, train, cautions),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
         *(diagnostics.key_instance_sections(model, held_out) if kind.has_instances else []),
@@ -131,14 +126,9 @@ def _write(run: Run, spec: MethodSpec, title: str, sections: Sequence[Section]) 
     if job.noise.rate:
         lead += f", with {job.noise.kind} noise injected at a rate of {job.noise.rate:g}"
     settings = spec.effective_settings(train)
-    rows = [
-        [name, str(value), "yes" if name in run.given_settings else ""]
-        for name, value in settings.items()
-    ]
+    rows = [[k, str(v), "yes" if k in run.given_settings else ""] for k, v in settings.items()]
     table = Table(["Setting", "Value", "Set by the job"], rows, n_texts=3)
     sections = [*sections, Section("settings", "Settings", tables=[table])]
-    name = (
-        Location.of(train.origin.source).name if "/" in train.origin.source else train.origin.source
-    )
+    name = Location.of(source).name if "/" in (source := train.origin.source) else source
     page = render(f"{title} {name}", f"{lead}. Seed {job.seed}, raymiml {VERSION}.", sections)
     (run.directory / FILE_NAME).write(page)

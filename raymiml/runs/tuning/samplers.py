@@ -58,8 +58,7 @@ def optuna_point(
         coded = {
             n: v.index(point[n]) if isinstance(v, list) else point[n] for n, v in space.items()
         }
-        study.add_trial(
-            optuna.trial.create_trial(params=coded, distributions=parameters, value=objective)
-        )
+        trial = optuna.trial.create_trial(params=coded, distributions=parameters, value=objective)
+        study.add_trial(trial)
     asked = study.ask(parameters).params
     return {n: v.round(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()}

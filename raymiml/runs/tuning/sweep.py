@@ -121,10 +121,8 @@ class Sweep:
         if self._search.algorithm == "grid":
             point = samplers.grid_point(self._space, number - 1)
         else:
-            points = self._sample_points(number, known)
-            point = next(
-                (p for p in points if self._model_key(p) not in self._first_with_key), None
-            )
+            points, seen = self._sample_points(number, known), self._first_with_key
+            point = next((p for p in points if self._model_key(p) not in seen), None)
         if point is None:
             return None
         return Trial(number, point, _asha_cutoffs(known) if self._stops_early else [])

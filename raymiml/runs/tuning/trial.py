@@ -75,9 +75,8 @@ def run_trial(
 
     def fit_and_score() -> metrics.Scores:
         context = replace(inputs.context, callbacks=[stop_if_behind])
-        model = inputs.spec.with_settings(trial.settings).fit(
-            inputs.train, inputs.validation, context
-        )
+        spec = inputs.spec.with_settings(trial.settings)
+        model = spec.fit(inputs.train, inputs.validation, context)
         return Evaluation.of(model, inputs.validation, context).overall
 
     try:

@@ -1,7 +1,6 @@
 """Write and read trials.parquet: a row per finished trial. A resume starts from it."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -23,13 +22,11 @@ def write_trials(file: Location, trials: list[Trial]) -> None:
 
     numbers = pa.list_(pa.float64())
     types = {"same_as": pa.int64(), "error": pa.string(), "rungs": numbers, "cutoffs": numbers}
-    rows = [asdict(trial) for trial in trials]
     columns: dict[str, Any] = {"trial": [trial.number for trial in trials]}
     columns |= {name: column([t.settings[name] for t in trials]) for name in trials[0].settings}
     columns |= {m: pa.array([t.scores.get(m) for t in trials], pa.float64()) for m in METRICS}
-    columns |= {
-        name: pa.array([row[name] for row in rows], types.get(name)) for name in _OUTCOME_COLUMNS
-    }
+    for name in _OUTCOME_COLUMNS:
+        columns[name] = pa.array([getattr(trial, name) for trial in trials], types.get(name))
     columns["settings"] = [json.dumps(trial.settings) for trial in trials]
     write_table(file, pa.table(columns))
 

@@ -41,9 +41,8 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
     spec = run.job.spec
     spec = spec.with_settings({n: v[0] for n, v in lists.items() if n in spec.feature_settings})
-    seconds = min(
-        search.max_trials * spec.estimate_seconds(train, True), search.seconds or math.inf
-    )
+    seconds = search.max_trials * spec.estimate_seconds(train, True)
+    seconds = min(seconds, search.seconds or math.inf)
     with run.connect([spec], worth_starting(seconds / _START_UP_FACTOR)) as context:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
@@ -53,9 +52,8 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
             log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
-            winner = replace(
-                run.job, task="train", search=None, model=run.job.model | best.settings
-            )
+            settings = run.job.model | best.settings
+            winner = replace(run.job, task="train", search=None, model=settings)
             run.directory.write_job("best.yaml", winner)
             is_quick = winner.spec.estimate_seconds(train, True) < START_UP_SECONDS
             if is_quick and each == replace(run.job.resources, n_workers=1, gpus_per_worker=0):

@@ -3,7 +3,6 @@
 import ast
 import logging
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raymiml.core import limits
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import in_natural_order
 from raymiml.data.readers.tables.number_cells import MISSING
@@ -178,11 +177,9 @@ def _check_spelling(labels: set[str], source: str, name: str) -> None:
     for label in sorted(labels):
         spellings[label.casefold()].append(label)
     if variants := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        message = f"{source}: {quoted(variants)} differ only in case, and are separate labels."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn_of_data(f"{source}: {quoted(variants)} differ only in case, and are separate labels.")
     if joined := [x for x in sorted(labels) if " " in x and labels.issuperset(x.split())]:
-        message = f"{source}: {quoted(joined)} are read as one label each. Put ; between two."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn_of_data(f"{source}: {quoted(joined)} are read as one label each. Put ; between two.")
 
 
 def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -> LabelMatrix:

@@ -2,13 +2,12 @@
 
 import logging
 import re
-import warnings
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 import numpy as np
 
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
@@ -122,11 +121,9 @@ def _drop_adjacent_binary(table: Table, numeric: list[str], roles: ColumnRoles) 
     counts = [name for name in integers if "0" in table.sample(name)]
     neighbours = {n for pair in pairwise(ordered) if beside.intersection(pair) for n in pair}
     if 2 * len(counts) <= len(features) and (suspects := [n for n in counts if n in neighbours]):
-        warnings.warn(
+        warn_of_data(
             f"{table.source}: {quoted(suspects)} holds counts and stands beside the labels, but is "
-            "read as a feature. If it is a label, write it as 0 and 1.",
-            DataWarning,
-            stacklevel=2,
+            "read as a feature. If it is a label, write it as 0 and 1."
         )
     return features
 

@@ -1,0 +1,19 @@
+"""Annotated types that give a setting its limits, in an estimator's or a section's signature."""
+
+import os
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+# Left to right, so that the text "false" of a job file is not taken for a file's name.
+BoolOrPath = Annotated[
+    bool | str,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
