@@ -7,9 +7,8 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import joblib
 
@@ -30,15 +29,12 @@ _LOCAL_ENVIRONMENT = {
 
 
 def is_connected() -> bool:
+    """Tell whether Ray is initialised, without importing it."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def in_ray_job() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-
-
 def refuse_temporary(output: Location) -> None:
-    """`ray job submit --working-dir` runs a job in a copy of that folder, which Ray deletes."""
+    """Refuse an output inside the copy of `ray job submit --working-dir`, which Ray deletes."""
     if output.is_local and "/runtime_resources/working_dir_files/" in os.path.realpath(output.path):
         raise InputError(
             f"{output} is inside Ray's temporary copy of the working directory, which is deleted "
@@ -48,6 +44,7 @@ def refuse_temporary(output: Location) -> None:
 
 
 def require_connection() -> None:
+    """Raise an `InputError` unless Ray is initialised."""
     if not is_connected():
         raise InputError(
             "resources were given, but Ray is not initialised. Call ray.init() first, or leave "
@@ -56,7 +53,7 @@ def require_connection() -> None:
 
 
 def worth_starting(shareable_seconds: float) -> bool:
-    """Whether spreading that much one-core work over this machine saves more than Ray costs."""
+    """Tell whether spreading that much one-core work over this machine pays for starting Ray."""
     return bool(shareable_seconds * (1 - 1 / joblib.cpu_count()) > START_UP_SECONDS)
 
 
@@ -68,13 +65,14 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
     this process goes without saying.
     """
     if where == "auto" and not is_connected():
-        joined = os.environ.get("RAY_ADDRESS") or ("auto" if in_ray_job() else None)
-        if not joined and not start_local:
+        is_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+        address = os.environ.get("RAY_ADDRESS") or ("auto" if is_ray_job else None)
+        if not address and not start_local:
             if not quiet:
                 log.info("Running in this process, since Ray would cost more time than it saves.")
             yield False
             return
-        where = joined or "local"
+        where = address or "local"
     if where == "off":
         log.info("Running in this process.")
         yield False
@@ -87,21 +85,52 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
 
 
 @contextmanager
-def _local_ray() -> Iterator[None]:
-    log.info("Starting a local Ray.")
-    from ray._private import ray_constants
+def process_state_restored(**variables: str) -> Iterator[None]:
+    """Set environment variables, and afterwards put back the environment and the signal handlers.
 
-    # Ray reads the loopback switch once, on import, so this process needs it set directly.
-    with (
-        patch.dict(os.environ, _LOCAL_ENVIRONMENT),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        _session(address="local", include_dashboard=False),
-    ):
+    Ray changes both, and leaves them so.
+    """
+    environment = dict(os.environ)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    os.environ.update(variables)
+    try:
         yield
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
+@contextmanager
+def _local_ray() -> Iterator[None]:
+    """Start a Ray on this machine's loopback interface, and shut it down afterwards.
+
+    The environment reaches only the processes that Ray starts. This one has read it on importing
+    Ray, and `ray.init` turns a loopback address that it is given into the outward one. So the
+    function that Ray asks for the node's address is replaced for as long as this Ray runs.
+    """
+    log.info("Starting a local Ray.")
+    import ray
+
+    from raymiml.cluster.capacity import is_on_loopback
+
+    get_address = ray.util.get_node_ip_address
+    ray.util.get_node_ip_address = lambda address=None: "127.0.0.1"
+    try:
+        with _session(_LOCAL_ENVIRONMENT, address="local", include_dashboard=False):
+            if not is_on_loopback():
+                raise RunError("This Ray does not stay on the loopback interface. Use --ray off.")
+            yield
+    finally:
+        ray.util.get_node_ip_address = get_address
 
 
 @contextmanager
 def _joined_ray(address: str) -> Iterator[None]:
+    """Join the cluster at `address`, and leave it afterwards."""
     if address != "auto":
         host, _, port = address.rpartition(":")
         if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
@@ -116,38 +145,34 @@ def _joined_ray(address: str) -> Iterator[None]:
         except OSError as error:
             raise RunError(f"No Ray answers at {address} ({error}).") from error
     log.info("Joining the Ray cluster at %s.", address)
-    with _session(address=address):
+    with _session({}, address=address):
         yield
 
 
 @contextmanager
-def _session(**options: Any) -> Iterator[None]:
+def _session(environment: dict[str, str], **options: Any) -> Iterator[None]:
+    """Call `ray.init(**options)` quietly, and `ray.shutdown` afterwards, also on SIGTERM."""
     import ray
 
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    may_handle = threading.current_thread() is threading.main_thread() and on_terminate is not None
-    try:
+    with process_state_restored(**environment), ExitStack() as stack:
+        stack.callback(ray.shutdown)
         try:
             with _stderr_discarded():
                 ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Ray could not be reached: {error}") from error
-        if may_handle:
-            # Ray's own handler prints a C++ stack, and stays after a shutdown.
+        if threading.current_thread() is threading.main_thread():
+            # Ray's own handler prints a C++ stack.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        cpus = int(ray.cluster_resources().get("CPU", 0))
+        n_cpus = int(ray.cluster_resources().get("CPU", 0))
         n_nodes = sum(node["Alive"] for node in ray.nodes())
-        log.info("Ray has %s on %s.", counted(cpus, "CPU"), counted(n_nodes, "node"))
+        log.info("Ray has %s on %s.", counted(n_cpus, "CPU"), counted(n_nodes, "node"))
         yield
-    finally:
-        ray.shutdown()
-        if may_handle:
-            signal.signal(signal.SIGTERM, on_terminate)
 
 
 @contextmanager
 def _stderr_discarded() -> Iterator[None]:
-    """Until Ray has a log folder, its C++ side writes to descriptor 2 at any logging level."""
+    """Discard descriptor 2, to which Ray's C++ side writes until it has a log folder."""
     kept = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:

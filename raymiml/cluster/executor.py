@@ -1,4 +1,4 @@
-"""The ordered map as Ray remote tasks."""
+"""Map a function over items with Ray tasks, keeping their order."""
 
 import math
 from collections import deque
@@ -17,32 +17,34 @@ from raymiml.core.progress import count_in_stage
 
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
 _CHUNKS_PER_WORKER = 8
-_FEWEST_CHUNKS = 32
-_RETRIES = 10
+_MIN_CHUNKS = 32
+_TASK_OPTIONS: dict[str, Any] = {"scheduling_strategy": "SPREAD", "max_retries": 10}
 # Chunks sent per worker: enough for an autoscaler to see a queue, and few enough to let them run
 # out after an error. `ray.cancel` can abort the caller's process if it meets a task as it ends.
-_AHEAD = 2
+_IN_FLIGHT_PER_WORKER = 2
 
 
 def _run_chunk(
     function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
 ) -> tuple[str, list[Any]]:
+    """Apply `function` to each item, and return this node's id with the results."""
     with threadpool_limits(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
 
 
-_on_cpus = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES)(_run_chunk)
+_cpu_task = ray.remote(**_TASK_OPTIONS)(_run_chunk)
 # A process gives its GPU memory back only when it ends.
-_on_a_gpu = ray.remote(scheduling_strategy="SPREAD", max_retries=_RETRIES, max_calls=1)(_run_chunk)
+_gpu_task = ray.remote(**_TASK_OPTIONS, max_calls=1)(_run_chunk)
 
 
 @lru_cache(maxsize=1)
-def fetched(reference: Any) -> Any:
-    """One copy for all that a process does, so that what is built on it is built once."""
+def get_cached(reference: Any) -> Any:
+    """Get an object once per process, so that what is built on it is built once."""
     return ray.get(reference)
 
 
-def _result(reference: Any) -> Any:
+def get_result(reference: Any) -> Any:
+    """Get a task's result, raising raymiml's own errors as they were raised in the task."""
     try:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
@@ -57,7 +59,7 @@ def _result(reference: Any) -> Any:
 
 
 class RayExecutor:
-    """A `Executor` that puts `shared` in the object store once and sends the items in chunks."""
+    """An `Executor` that puts `shared` in the object store once and sends the items in chunks."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
@@ -65,30 +67,31 @@ class RayExecutor:
     def map(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> Iterator[Result]:
+        """Yield `function(shared, item)` for each item, in order."""
         n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
         n_gpus = self._resources.gpus_per_worker
         n_slots = n_workers or capacity.max_workers(self._resources)
         # Each chunk on a GPU starts a process, which takes seconds.
-        n_chunks = max(n_slots, 1) if n_gpus else max(_CHUNKS_PER_WORKER * n_slots, _FEWEST_CHUNKS)
+        n_chunks = max(n_slots, 1) if n_gpus else max(_CHUNKS_PER_WORKER * n_slots, _MIN_CHUNKS)
         size = max(1, math.ceil(len(items) / n_chunks))
         waiting = deque(batch_slices(len(items), size))
-        remote = (_on_a_gpu if n_gpus else _on_cpus).options(num_cpus=n_threads, num_gpus=n_gpus)
-        stored = ray.put(shared)
-        patience = capacity.CapacityWaiter(self._resources, n_workers=1)
+        task = (_gpu_task if n_gpus else _cpu_task).options(num_cpus=n_threads, num_gpus=n_gpus)
+        shared_ref = ray.put(shared)
+        waiter = capacity.CapacityWaiter(self._resources, n_workers=1)
 
         running: dict[Any, slice] = {}
         finished: dict[int, list[Result]] = {}
         n_yielded = 0
         while waiting or running:
-            most = n_workers or _AHEAD * (capacity.max_workers(self._resources) + 1)
-            while waiting and len(running) < most:
+            limit = n_workers or _IN_FLIGHT_PER_WORKER * (capacity.max_workers(self._resources) + 1)
+            while waiting and len(running) < limit:
                 chunk = waiting.popleft()
-                running[remote.remote(function, stored, items[chunk], n_threads)] = chunk
+                running[task.remote(function, shared_ref, items[chunk], n_threads)] = chunk
             ready, _ = ray.wait(list(running), timeout=1)
             if not ready:
-                patience.has_room()
+                waiter.has_room()
             for reference in ready:
-                node, finished[running.pop(reference).start] = _result(reference)
+                node, finished[running.pop(reference).start] = get_result(reference)
                 count_in_stage("tasks_by_node", node[:8])
             while n_yielded in finished:
                 results = finished.pop(n_yielded)

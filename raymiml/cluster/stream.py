@@ -1,7 +1,8 @@
-"""A long stream of work through Ray Data, in order and in bounded memory."""
+"""Map a function over a long stream with Ray Data, in order and in bounded memory."""
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ import ray.data
 from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity
-from raymiml.cluster.executor import fetched
+from raymiml.cluster.executor import get_cached
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 
@@ -21,22 +22,22 @@ _ITEMS_PER_WORKER = 8
 def stream_on_ray(
     function: Callable[[Any, Any], Any], shared: Any, items: Iterator[Any], resources: Resources
 ) -> Iterator[Any]:
-    """Yields `function(shared, item)`. Ray Data has no source that the driver feeds as it goes, and
-    workers may not reach the driver's files, so the items go out a window at a time."""
+    """Yield `function(shared, item)` for each item, in order.
+
+    Ray Data has no source that the driver feeds as it goes, and workers may not reach the driver's
+    files, so the items go out a window at a time.
+    """
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    stored, patience = ray.put(shared), capacity.CapacityWaiter(resources, 1)
-    while window := list(
-        islice(items, _ITEMS_PER_WORKER * max(1, capacity.max_workers(resources)))
-    ):
-        patience.wait()
-        references = [ray.put(item) for item in window]
-        del window
-        work = {"function": function, "stored": [stored], "items": references}
-        dataset = ray.data.range(len(references), override_num_blocks=len(references))
+    shared_ref, waiter = ray.put(shared), capacity.CapacityWaiter(resources, 1)
+    while True:
+        n_items = _ITEMS_PER_WORKER * max(1, capacity.max_workers(resources))
+        if not (item_refs := [ray.put(item) for item in islice(items, n_items)]):
+            return
+        waiter.wait()
+        dataset = ray.data.range(len(item_refs), override_num_blocks=len(item_refs))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset = dataset.map(
-            _one,  # type: ignore[arg-type]
-            fn_kwargs=work | {"n_threads": resources.cpus_per_worker},
+            partial(_apply, function, shared_ref, item_refs, resources.cpus_per_worker),
             num_cpus=resources.cpus_per_worker,
             num_gpus=resources.gpus_per_worker,
         )
@@ -47,10 +48,11 @@ def stream_on_ray(
             yield result
 
 
-def _one(row: dict[str, Any], function: Any, stored: Any, items: Any, n_threads: int) -> Any:
+def _apply(function: Any, shared_ref: Any, item_refs: Any, n_threads: int, row: Any) -> Any:
+    """Apply `function` to the item that `row` numbers, and pickle the result or the error."""
     try:
         with threadpool_limits(n_threads):
-            result = function(fetched(stored[0]), ray.get(items[row["id"]]))
+            result = function(get_cached(shared_ref), ray.get(item_refs[row["id"]]))
     except (InputError, RunError) as error:
         result = error
     return {"id": row["id"], "result": np.frombuffer(ray.cloudpickle.dumps(result), np.uint8)}

@@ -23,7 +23,7 @@ from tests.helpers import (
     write_pictures,
 )
 
-pytestmark = pytest.mark.usefixtures("on_two_nodes")
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]
 
 
 @pytest.mark.parametrize(("recipe", "n_workers"), [("paper", 1), ("paper", None), ("auto", 2)])

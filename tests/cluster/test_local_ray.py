@@ -13,19 +13,25 @@ import pytest
 
 from tests.helpers import cli, history, read_json, refused
 
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def plain_environment(home):
+    """The environment without the variables that keep the tests' own clusters private."""
+    unset = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED")
+    return {k: v for k, v in os.environ.items() if k not in unset} | {"HOME": str(home)}
+
 
 class Watched:
     """A command, with every process and listening address that it has been seen to have."""
 
     def __init__(self, *arguments, cwd):
-        unset = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED")
-        environment = {k: v for k, v in os.environ.items() if k not in unset} | {"HOME": str(cwd)}
         self.log = cwd / "log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "raymiml", *arguments],
                 cwd=cwd,
-                env=environment,
+                env=plain_environment(cwd),
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
@@ -61,6 +67,7 @@ def demo(tmp_path_factory):
     return command, folder
 
 
+@pytest.mark.ray
 def test_the_demo_learns_on_ray_and_its_next_command_works(demo):
     command, folder = demo
     printed = command.process.stdout.read()
@@ -72,10 +79,11 @@ def test_the_demo_learns_on_ray_and_its_next_command_works(demo):
     assert (folder / "predictions.csv").exists()
 
 
+@pytest.mark.ray
 def test_it_is_private_quiet_and_gone_afterwards(demo):
     command, _ = demo
     assert command.listening
-    assert command.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert command.listening <= LOOPBACK
     assert command.usage_statistics == {"0"}
     noise = ("INFO", "WARNING", "Warning", ".cc:", "pid=", "(raylet)")
     assert [
@@ -87,6 +95,7 @@ def test_it_is_private_quiet_and_gone_afterwards(demo):
 @pytest.mark.parametrize(
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
 )
+@pytest.mark.ray
 def test_it_is_gone_after_ctrl_c_or_a_kill(tmp_path, send, number):
     command = Watched("train", "demo:bags", "-o", "run", "--ray", "local", cwd=tmp_path)
     command.watch(until=lambda: "Fisher vectors" in command.log.read_text())
@@ -99,10 +108,38 @@ def test_it_is_gone_after_ctrl_c_or_a_kill(tmp_path, send, number):
 
 
 @pytest.mark.parametrize(("key", "noun"), [("n_workers", "workers"), ("gpus_per_worker", "GPUs")])
+@pytest.mark.ray
 def test_more_than_it_has_is_refused_before_a_run_is_made(key, noun, bag_file, tmp_path):
     message = refused("train", bag_file, "-o", tmp_path / "run", "--set", f"resources.{key}=999")
     assert f"999 {noun}" in message
     assert not (tmp_path / "run").exists()
+
+
+PROGRAM = """
+import os, psutil, ray
+from raymiml.cluster import capacity
+from raymiml.cluster.connection import connect
+
+# Stands for the outward address, which a machine without a network lacks.
+ray._private.services.node_ip_address_from_perspective = lambda *_: "127.0.0.2"
+before = dict(os.environ)
+with connect("local", start_local=True):
+    assert capacity.is_local()
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [s for process in family for s in process.net_connections("tcp")]
+    print(*{s.laddr.ip for s in sockets if s.status == "LISTEN"})
+assert dict(os.environ) == before
+assert ray.util.get_node_ip_address() == "127.0.0.2"
+"""
+
+
+@pytest.mark.ray
+def test_a_program_that_imported_ray_first_gets_loopback_and_keeps_its_environment(tmp_path):
+    command = [sys.executable, "-c", PROGRAM]
+    printed = subprocess.check_output(command, env=plain_environment(tmp_path), text=True)
+    assert printed.split()
+    assert set(printed.split()) <= LOOPBACK
 
 
 def test_an_address_where_nothing_listens_is_named(bag_file, tmp_path):

@@ -1,5 +1,6 @@
 """The real `ray start` and `ray job submit`, with token authentication on."""
 
+import json
 import os
 import re
 import shutil
@@ -9,13 +10,24 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
 from raymiml import load_model
-from tests.helpers import ROOT, free_port, history, read_json, separable_bags, write_native
+from tests.helpers import (
+    ROOT,
+    free_port,
+    history,
+    read_json,
+    separable_bags,
+    separable_vectors,
+    write_native,
+)
+
+pytestmark = pytest.mark.ray
 
 README_COMMAND = re.search(r"ray job submit .*?-o \S+", (ROOT / "README.md").read_text(), re.S)[0]
 
@@ -64,6 +76,12 @@ class Nodes:
             README_COMMAND.partition("python")[0] + f"python -m raymiml {arguments}", log
         )
 
+    def ask_dashboard(self, path):
+        headers = {"Authorization": f"Bearer {self.environment['RAY_AUTH_TOKEN']}"}
+        request = Request(self.environment["RAY_API_SERVER_ADDRESS"] + path, headers=headers)
+        with urlopen(request, timeout=120) as response:
+            return response.read().decode()
+
     def stop(self):
         family = [psutil.Process(process.pid) for process in self.processes]
         family += [child for parent in family for child in parent.children(recursive=True)]
@@ -109,6 +127,21 @@ def test_a_submitted_sweep_runs_its_trials_on_the_cluster(nodes, trained, tmp_pa
     sweep = next(line for line in history(tmp_path / "run") if line["stage"] == "Sweep")
     assert sum(sweep["trials_by_node"].values()) == statuses.count("done")
     assert read_json(tmp_path / "run/metrics.json")["test"]["f1_micro"] > 0.85
+    actors = json.loads(nodes.ask_dashboard("/logical/actors"))["data"]["actors"].values()
+    assert "raymiml_trial" in {actor["reprName"] for actor in actors}
+
+
+def test_the_dashboard_shows_a_training_run_and_its_epochs(nodes, trained, tmp_path):
+    data = write_native(tmp_path / "vectors.parquet", separable_vectors())
+    job = nodes.submit(f"train {data} --set model.n_epochs=3 -o {tmp_path}/run", tmp_path / "log")
+    assert job.wait(600) == 0, (tmp_path / "log").read_text()
+    (run,) = json.loads(nodes.ask_dashboard("/api/train/v2/runs/v1"))["train_runs"]
+    assert run["name"].startswith("raymiml-coasl-")
+    assert run["status"] == "FINISHED"
+    worker = run["attempts"][0]["workers"][0]
+    query = f"node_id={worker['node_id']}&filename={worker['log_file_path']}&lines=1000"
+    log = nodes.ask_dashboard(f"/api/v0/logs/file?{query}")
+    assert set(re.findall(r"'epoch': (\d+)", log)) == {"1", "2", "3"}
 
 
 def test_an_output_that_ray_would_delete_is_refused(nodes, tmp_path):
