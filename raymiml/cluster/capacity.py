@@ -27,14 +27,8 @@ def worker_bundle(resources: Resources) -> dict[str, int]:
 
 def max_workers(resources: Resources) -> int:
     """Count the workers that the living nodes could hold, if they did nothing else."""
-    return sum(
-        min(
-            int(node["Resources"].get(kind, 0) // need)
-            for kind, need in worker_bundle(resources).items()
-        )
-        for node in ray.nodes()
-        if node["Alive"]
-    )
+    bundle, nodes = worker_bundle(resources), [n["Resources"] for n in ray.nodes() if n["Alive"]]
+    return sum(min(int(node.get(k, 0) // need) for k, need in bundle.items()) for node in nodes)
 
 
 def with_gpu(resources: Resources) -> Resources:
