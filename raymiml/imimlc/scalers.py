@@ -27,15 +27,14 @@ class Scaler:
     center: np.ndarray
     scale: np.ndarray
     rotation: np.ndarray
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("root", "quantiles", "center", "scale", "rotation")
 
     def __call__(self, instances: np.ndarray) -> np.ndarray:
         """Scale (N, D) instances."""
         mapped = _nonlinear_map(instances, bool(self.root), self.quantiles)
         scaled = (mapped - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
-
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("root", "quantiles", "center", "scale", "rotation")
 
     def to_arrays(self) -> Arrays:
         return dict(zip(self.FILE_KEYS, astuple(self), strict=True))

@@ -38,14 +38,13 @@ class MetaClassifier:
     prior: np.ndarray
     first_pass: np.ndarray
     second_pass: np.ndarray
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("center", "scale", "prior", "first", "second")
 
     def __call__(self, meta_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Compute (n, L) logits, and the (n, L, F) standardised features behind them."""
         X = _add_context((meta_features - self.center) / self.scale, self.prior, self.first_pass)
         return _affine(X, self.second_pass), X
-
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("center", "scale", "prior", "first", "second")
 
     def to_arrays(self) -> Arrays:
         return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
