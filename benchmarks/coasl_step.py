@@ -11,9 +11,9 @@ import torch
 from benchmarks import output
 from raymiml import LabeledData
 from raymiml.coasl.config import TrainingInputs
+from raymiml.coasl.devices import default_device
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
-from raymiml.coasl.inference import default_device
 from raymiml.coasl.networks import PeerNetwork, to_device
 from raymiml.coasl.train_state import TrainState
 from raymiml.estimators.coasl import CoASLSpec

@@ -9,9 +9,9 @@ import torch
 from benchmarks import output
 from benchmarks.measure import measured
 from raymiml import read_dataset
+from raymiml.coasl.devices import WorkerDevice, default_device
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.inference import default_device
-from raymiml.coasl.loaders import WorkerDevice, make_loader
+from raymiml.coasl.loaders import make_loader
 from raymiml.coasl.train_state import TrainState
 from raymiml.estimators.coasl import CoASLSpec
 from raymiml.estimators.coasl_inputs import build_inputs

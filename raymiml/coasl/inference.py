@@ -11,6 +11,7 @@ from torch import nn
 
 from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
+from raymiml.coasl.devices import default_device
 from raymiml.coasl.networks import PeerEnsemble, to_device
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
@@ -90,13 +91,6 @@ class InferenceNetwork:
         if isinstance(self.shape, Architecture) and self.shape.takes_bags:
             return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
         return (torch.tensor(X[b]).float() for b in batch_slices(len(X), _VECTORS_PER_BATCH))
-
-
-def default_device() -> torch.device:
-    """Return the current GPU if there is one, and else the CPU."""
-    if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
 
 
 def picture_outputs(

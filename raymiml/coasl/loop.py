@@ -14,9 +14,10 @@ from raymiml.coasl.config import (
     TrainingProgress,
     TrainingResult,
 )
+from raymiml.coasl.devices import WorkerDevice
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
-from raymiml.coasl.loaders import WorkerDevice, make_loader
+from raymiml.coasl.loaders import make_loader
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices

@@ -253,7 +253,7 @@ class CoASLSpec(MethodSpec):
         super().check_resources(parts, resources)
         if not self._trains_backbone(parts[0]):
             return
-        from raymiml.coasl.inference import default_device
+        from raymiml.coasl.devices import default_device
         from raymiml.encoders.backbones import activation_bytes
 
         if resources is not None:
@@ -326,8 +326,8 @@ def train_peers(inputs: TrainingInputs, context: FitContext) -> TrainingResult:
                 resources = for_backbone(resources, config.batch_size)
             return train_on_ray(inputs, resources, callback, checkpoint)
 
-        from raymiml.coasl import inference, loaders, loop
+        from raymiml.coasl import devices, loop
 
-        device = loaders.WorkerDevice.for_single_process(inference.default_device())
+        device = devices.WorkerDevice.for_single_process(devices.default_device())
         training.details["device"] = device.device.type
         return loop.train(inputs, device, callback, checkpoint, context.checkpoint_dir is not None)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from raymiml.coasl import loop
-from raymiml.coasl.loaders import WorkerDevice
+from raymiml.coasl.devices import WorkerDevice
 from raymiml.estimators.coasl import CoASLSpec
 from raymiml.estimators.coasl_inputs import build_inputs
 from raymiml.estimators.context import FitContext
