@@ -15,4 +15,7 @@ entry is one label of one sample: positive (1), negative (0) or unchecked (NaN).
 
 In shapes, B is the size of the global batch, which is all workers' together, and L is the number
 of labels. `config` and `defaults` import no torch.
+
+The keys of a `state_dict` belong to the checkpoint's format, and stay as they are where an
+attribute has another name.
 """

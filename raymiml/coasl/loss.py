@@ -23,7 +23,7 @@ def asymmetric_loss(
     """
     logits = logits.float()
     log_p, log_not_p = logsigmoid(logits), logsigmoid(-logits)
-    if margin > 0:
+    if margin > 0:  # 1 - p_m = min(1 - p + margin, 1)
         log_margin = logits.new_full((), math.log(margin))
         log_not_p = torch.logaddexp(log_not_p, log_margin).clamp(max=0)
     positive = targets == 1

@@ -30,7 +30,7 @@ class PeerOutputs(NamedTuple):
 
 
 def exchange_selections(selected: Tensor) -> Tensor:
-    """Give each peer the other's selection to train on: lines 8 to 11 of Algorithm 1.
+    """Give each peer the other's selection to train on, in lines 8 to 11 of Algorithm 1.
 
     Both masks are (n_peers, B, L). A single network gets its own selection back.
     """
@@ -101,7 +101,10 @@ class ForgetRateSelectionRule(SelectionRule):
         return {"forget_rate": self.forget_rate}
 
     def select(self, batch: PeerOutputs) -> Tensor:
-        """Update `ema_logits`, and return `select_clean` without the held-out samples."""
+        """Update `ema_logits`, and return `select_clean` without the held-out samples.
+
+        Their mask is swapped in advance, so that after the exchange no peer trains on its own.
+        """
         # Adam's bias correction, so that the zeros at the start have no weight.
         weight = (1 - _LOGIT_EMA_DECAY) / (1 - _LOGIT_EMA_DECAY ** (self.epoch + 1))
         previous = self.ema_logits[:, batch.indices]

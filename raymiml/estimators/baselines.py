@@ -143,7 +143,7 @@ class MIMLNN(MIMLSVM):
 
         targets, hidden = svm.signed_targets(Y), hidden_layer(vectors)
         weights = np.empty((hidden.shape[1], len(targets)))
-        for labels in svm.group_by_rows(targets, range(len(targets)), len(targets)):
+        for labels in svm.group_by_samples(targets, range(len(targets)), len(targets)):
             H = hidden[targets[labels[0]] != 0]
             gram = H.T @ H + np.eye(H.shape[1]) / cost
             weights[:, labels] = np.linalg.solve(gram, hidden.T @ targets[labels].T)

@@ -5,7 +5,7 @@ Where the paper's equations are:
     1        Fisher vector             `fisher.whitened_gradients`, `fisher.fisher_vectors`
     2        Valid Hamming distance    `coding.soft_labels`, with Z from `coding.code_matrix`
     3        Soft labels               `coding.soft_labels`
-    4        Threshold SVM, primal     `paper.fit_threshold_svms`
+    4        Threshold SVM, primal     `paper.fit_threshold_svms`; by default that of `stacking`
     5, 6     Its Lagrangian and dual   `svm.solve_dual`
     7        Its weight vector         `svm.DualCoefficients.margins`
     8        Adaptive threshold        the SVM's intercept, from `svm.solve_dual`
@@ -14,8 +14,8 @@ A fit starts in `recipes`. `paper` is the published method, `auto` is the defaul
 it, and `low_rank` fits either on large data.
 
 In shapes, n counts bags, N instances, D features, L labels (the paper's C), G mixture components,
-M landmarks and R Nystroem features. There are d subtasks of k labels. `Y` is (n, L), of 1, 0 and
-NaN for an unchecked entry.
+M landmarks (the paper's M is our n) and R Nystroem features. There are d subtasks of k labels. `Y`
+is (n, L), of 1, 0 and NaN for an unchecked entry.
 
 The keys in `to_arrays` and `from_arrays` belong to the model file's format, and stay as they are
 where a field has another name.

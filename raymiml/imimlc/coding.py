@@ -30,7 +30,7 @@ def draw_subtasks(n_labels: int, k: int, d: int, rng: np.random.Generator) -> np
 
 
 def code_matrix(subtasks: np.ndarray, n_labels: int) -> sparse.csr_array:
-    """Build the paper's encoding matrix Z: (L, kd), with a label's codeword in each row."""
+    """Build the code matrix, the transpose of the paper's Z: (L, kd), a codeword per row."""
     d, k = subtasks.shape
     values = np.tile(2 * np.eye(k).ravel() - 1, d)
     rows = np.repeat(subtasks, k, axis=0).ravel()

@@ -1,7 +1,7 @@
 """Stage 1 of `recipe="auto"`: choose the scalers, fit the instance models and embed the bags.
 
 None of it depends on k, d, the kernel's gamma or the costs, so a sweep does it once. There are two
-instance models, on the best scaler and the second best, each with its entry of `_KERNEL_WIDTHS`
+instance models, on the best scaler and the second best, each with its entry of `_GAMMA_SCALES`
 and of `_L2_PENALTIES`.
 """
 
@@ -23,10 +23,10 @@ from raymiml.imimlc.scalers import SCALERS, Scaler, fit_scaler
 from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
 _N_LANDMARKS = 600
-_KERNEL_WIDTHS, _L2_PENALTIES = (3, 2), (0.08, 0.04)
+_GAMMA_SCALES, _L2_PENALTIES = (3, 2), (0.08, 0.04)
 _N_SAMPLED_INSTANCES = 4000
 _N_SELECTION_BAGS, _N_SELECTION_LANDMARKS = 2000, 300
-_SELECTION_WIDTHS = (1, 3)
+_SELECTION_GAMMA_SCALES = (1, 3)
 _SELECTION_RIDGE = 0.3
 MAX_MODELLED_LABELS = 200
 _UNMODELLED_LOGIT = -6.0
@@ -92,7 +92,7 @@ def _pooled_embeddings(nystroem: NystroemMap, similarities: RaggedBags) -> list[
 
 @dataclass(frozen=True)
 class BagFeatures:
-    """A fitted featurizer, with the training bags' embeddings and out-of-fold bag logits."""
+    """The training bags' embeddings and out-of-fold logits, and the featurizer that made them."""
 
     featurizer: BagFeaturizer
     embeddings: list[np.ndarray]
@@ -104,7 +104,7 @@ def score_scaler(
 ) -> tuple[float, Scaler | None]:
     """Fit a scaler, and measure the out-of-fold error of ridge regression on mean embeddings.
 
-    Returns the squared error at the best kernel width, and the scaler, or None if it does not suit
+    Returns the squared error at the best gamma, and the scaler, or None if it does not suit
     the data.
     """
     instances, bags, Y, folds = inputs
@@ -112,8 +112,8 @@ def score_scaler(
     if scaler is None:
         return np.inf, None
     errors = []
-    for width in _SELECTION_WIDTHS:
-        nystroem = fit_nystroem(scaler, instances, _N_SELECTION_LANDMARKS, width)
+    for gamma_scale in _SELECTION_GAMMA_SCALES:
+        nystroem = fit_nystroem(scaler, instances, _N_SELECTION_LANDMARKS, gamma_scale)
         X = nystroem.similarities(bags).means() @ nystroem.basis
         X -= X.mean(axis=0)
         X /= np.sqrt(X.var(axis=0).sum()) or 1
@@ -162,8 +162,10 @@ def fit_bag_features(
         progress.details["views"] = " and ".join(name for _, name in best)
         with threadpool_limits(1):
             maps = [
-                fit_nystroem(scaler, sample, _N_LANDMARKS, width)
-                for (scaler, _), sample, width in zip(best, samples, _KERNEL_WIDTHS, strict=True)
+                fit_nystroem(scaler, sample, _N_LANDMARKS, gamma_scale)
+                for (scaler, _), sample, gamma_scale in zip(
+                    best, samples, _GAMMA_SCALES, strict=True
+                )
             ]
 
     with stage("Fisher vectors"), threadpool_limits(1):

@@ -13,7 +13,7 @@ from scipy.linalg import solve
 
 from raymiml.core.executor import Executor, batch_slices, single_threaded
 from raymiml.core.progress import Stage
-from raymiml.imimlc.svm import DualCoefficients, group_by_rows
+from raymiml.imimlc.svm import DualCoefficients, group_by_samples
 
 RIDGE_TIMES_COST = 5.0
 _MAX_NEWTON_STEPS = 6
@@ -93,7 +93,7 @@ def fit_least_squares(problem: LinearProblem, executor: Executor, progress: Stag
     common = _gram_sums(problem, rows[:0])
     for part in executor.map(single_threaded, (_gram_sums, problem), parts) if len(rows) else ():
         common = _GramSums(common.grams + part.grams, common.moments + part.moments)
-    groups = group_by_rows(problem.targets, range(len(problem.targets)), len(problem.targets))
+    groups = group_by_samples(problem.targets, range(len(problem.targets)), len(problem.targets))
     weights = np.empty(common.moments.shape, dtype=np.float32)
     fits = executor.map(single_threaded, (_fit_group, (problem, is_common, common)), groups)
     for columns, group_weights in zip(groups, fits, strict=True):

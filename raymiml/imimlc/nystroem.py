@@ -48,14 +48,16 @@ class NystroemMap:
         return cls(scaler, arrays["landmarks"], arrays["gamma"], arrays["basis"])
 
 
-def fit_nystroem(scaler: Scaler, sample: np.ndarray, n_landmarks: int, width: float) -> NystroemMap:
+def fit_nystroem(
+    scaler: Scaler, sample: np.ndarray, n_landmarks: int, gamma_scale: float
+) -> NystroemMap:
     """Build a map whose landmarks are the first of `sample`, which is instances in random order.
 
-    Gamma is `width` over twice the scaled instances' total variance.
+    Gamma is `gamma_scale` over twice the scaled instances' total variance.
     """
     scaled = scaler(sample)
     landmarks = scaled[:n_landmarks].astype(np.float32)
-    gamma = width / (2 * (float(scaled.var(axis=0).sum()) or 1))
+    gamma = gamma_scale / (2 * (float(scaled.var(axis=0).sum()) or 1))
     basis = nystroem_basis(rbf_kernel(landmarks, landmarks, gamma))
     return NystroemMap(scaler, landmarks, np.array(gamma), basis)
 

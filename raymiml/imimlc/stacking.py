@@ -20,7 +20,7 @@ from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
 from raymiml.labels.calibration import fit_logistic, fit_platt
 from raymiml.storage.model_file import Arrays
 
-_KERNEL_WIDTH = 2
+_GAMMA_SCALE = 2
 _LINEAR_KERNEL_WEIGHT = 0.1
 _N_BAGS_AT_HALF_WEIGHT, _MIN_BAGS = 5, 3
 
@@ -76,10 +76,11 @@ def fit_meta_classifier(meta_features: np.ndarray, Y: np.ndarray) -> MetaClassif
     return MetaClassifier(center, scale, prior, first_pass, second_pass)
 
 
-class _ThresholdProblem(NamedTuple):
+class _ThresholdSVMProblem(NamedTuple):
     """The training inputs of all labels' threshold SVMs.
 
     rbf: the RBF kernel of the meta-classifier's probabilities, or Nystroem features for it.
+    features: (n, L, F) each label's own. folds: (n,), where fold -1 is never held out.
     """
 
     rbf: np.ndarray
@@ -89,7 +90,7 @@ class _ThresholdProblem(NamedTuple):
     cost: float
 
 
-class _ThresholdSolution(NamedTuple):
+class _ThresholdSVMSolution(NamedTuple):
     """One label's SVM on all bags, and the margins of SVMs fitted without each bag's fold."""
 
     dual_coef: np.ndarray
@@ -98,7 +99,7 @@ class _ThresholdSolution(NamedTuple):
     out_of_fold_margins: np.ndarray
 
 
-def _fit_label(problem: _ThresholdProblem, label: int) -> _ThresholdSolution:
+def _fit_label(problem: _ThresholdSVMProblem, label: int) -> _ThresholdSVMSolution:
     """Fit one label's threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel."""
     X = problem.features[:, label]
     kernel = X @ (X.T * (_LINEAR_KERNEL_WEIGHT / X.shape[1]))
@@ -107,23 +108,25 @@ def _fit_label(problem: _ThresholdProblem, label: int) -> _ThresholdSolution:
     for fold in np.unique(problem.folds[problem.folds >= 0]):
         held_out = problem.folds == fold
         [fit] = fit_columns(SVMProblem(kernel, (target * ~held_out)[None], problem.cost), [0])
-        margins[held_out] = (fit.coefficients @ kernel[fit.support])[held_out] + fit.intercept
+        margins[held_out] = (fit.coefficients @ kernel[fit.support_indices])[
+            held_out
+        ] + fit.intercept
     [fit] = fit_columns(SVMProblem(kernel, target[None], problem.cost), [0])
-    dual_coef = np.bincount(fit.support, fit.coefficients, len(X))
+    dual_coef = np.bincount(fit.support_indices, fit.coefficients, len(X))
     linear_weights = dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1]
-    return _ThresholdSolution(dual_coef, linear_weights, fit.intercept, margins)
+    return _ThresholdSVMSolution(dual_coef, linear_weights, fit.intercept, margins)
 
 
 def _fit_label_low_rank(
-    shared: tuple[_ThresholdProblem, np.ndarray], label: int
-) -> _ThresholdSolution:
+    shared: tuple[_ThresholdSVMProblem, np.ndarray], label: int
+) -> _ThresholdSVMSolution:
     """Fit one label's threshold SVM with a squared hinge loss, on Nystroem features."""
     (rbf, features, targets, folds, cost), basis = shared
     scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
     X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
     problem = linear.LinearProblem(X, targets[[label]], folds, cost)
     weights, margins = linear.fit_squared_hinge(problem)
-    return _ThresholdSolution(
+    return _ThresholdSVMSolution(
         basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
     )
 
@@ -201,8 +204,8 @@ def fit_threshold_svms(
     dual_coef, intercepts = np.zeros((Y.shape[1], len(support))), np.zeros(Y.shape[1])
     with stage("Threshold SVMs", total=len(labels)) as progress:
         neg_sq, targets = svm.neg_sq_distances(support, support), svm.signed_targets(Y)
-        gamma = _KERNEL_WIDTH / max(-float(neg_sq.mean()), 1e-6)
-        problem = _ThresholdProblem(np.exp(gamma * neg_sq), features, targets, folds, cost)
+        gamma = _GAMMA_SCALE / max(-float(neg_sq.mean()), 1e-6)
+        problem = _ThresholdSVMProblem(np.exp(gamma * neg_sq), features, targets, folds, cost)
         if landmarks is None:
             fits = executor.map(_fit_label, problem, labels)
         else:

@@ -44,7 +44,8 @@ def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
 class SVMProblem(NamedTuple):
     """The training inputs of many SVMs on the same kernel.
 
-    targets: (columns, n) of +1, -1 and 0 for left out. cost: the penalty C.
+    targets: (n_svms, n) of +1, -1 and 0 for left out. An SVM is also called a column, after the
+    code matrix. cost: scikit-learn's penalty C, and the paper's U.
     """
 
     kernel: np.ndarray
@@ -55,7 +56,7 @@ class SVMProblem(NamedTuple):
 class SVMSolution(NamedTuple):
     """One fitted SVM: its support vectors' rows, alpha * y for each, and its intercept."""
 
-    support: np.ndarray
+    support_indices: np.ndarray
     coefficients: np.ndarray
     intercept: float
 
@@ -65,7 +66,7 @@ def signed_targets(Y: np.ndarray) -> np.ndarray:
     return np.asarray((Y == 1).T.astype(np.int8) - (Y == 0).T)
 
 
-def group_by_rows(targets: np.ndarray, columns: Iterable[int], max_size: int) -> list[list[int]]:
+def group_by_samples(targets: np.ndarray, columns: Iterable[int], max_size: int) -> list[list[int]]:
     """Group the columns that leave out the same samples, at most `max_size` to a group."""
     groups = defaultdict(list)
     for column in columns:
@@ -112,8 +113,8 @@ def solve_dual(
 class DualCoefficients:
     """The dual coefficients and intercepts of many SVMs over the same S samples.
 
-    coefficients: (U, S) of alpha * y, a row per distinct SVM. intercepts: (U,). svm_index: for
-    each column, the SVM that serves it.
+    coefficients: (n_distinct, S) of alpha * y, a row per distinct SVM. intercepts: (n_distinct,).
+    svm_index: for each column, the SVM that serves it.
     """
 
     coefficients: sparse.csr_array
@@ -126,7 +127,7 @@ class DualCoefficients:
         The weight vector of equation 7 is never formed. Its product with phi(x) is the sum of
         alpha * y * kernel(x_i, x), to which the intercept is added.
         """
-        return np.asarray((kernel @ self._weights + self.intercepts)[:, self.svm_index])
+        return np.asarray((kernel @ self._transposed + self.intercepts)[:, self.svm_index])
 
     def select_columns(self, columns: slice) -> "DualCoefficients":
         """Keep a slice of the columns, and only the SVMs that serve them."""
@@ -134,7 +135,7 @@ class DualCoefficients:
         return DualCoefficients(self.coefficients[used], self.intercepts[used], svm_index)
 
     @cached_property
-    def _weights(self) -> np.ndarray | sparse.csc_array:
+    def _transposed(self) -> np.ndarray | sparse.csc_array:
         """The transposed coefficients: dense from `_MIN_DENSITY` on, where that is faster."""
         dense = self.coefficients.nnz >= _MIN_DENSITY * np.prod(self.coefficients.shape)
         return self.coefficients.T.toarray() if dense else self.coefficients.T
@@ -164,7 +165,7 @@ def fit_svms(
     progress: Stage,
     cache: dict[bytes, SVMSolution] | None = None,
 ) -> DualCoefficients:
-    """Fit an SVM per row of `problem.targets`. Columns with the same targets are fitted once.
+    """Fit each SVM of `problem`. Those with the same targets are fitted once.
 
     `cache` holds earlier solutions for the same kernel and cost, and gains the new ones.
     """
@@ -178,7 +179,7 @@ def fit_svms(
     progress.details["n_fitted"] = progress.details.get("n_fitted", 0) + len(to_fit)
     progress.advance(sum(key in cache for key in keys))
     max_size = max(_MIN_GROUP_SIZE, len(to_fit) // _N_TARGET_TASKS)
-    groups = group_by_rows(problem.targets, to_fit.values(), max_size)
+    groups = group_by_samples(problem.targets, to_fit.values(), max_size)
     for group, fits in zip(groups, executor.map(fit_columns, problem, groups), strict=True):
         cache.update(zip((keys[column] for column in group), fits, strict=True))
         progress.advance(sum(n_copies[keys[column]] for column in group))
@@ -195,7 +196,7 @@ def fit_svms(
 class KernelSVMs:
     """Many RBF SVMs that share one (S, F) array of support vectors."""
 
-    support: np.ndarray
+    support_vectors: np.ndarray
     gamma: float
     duals: DualCoefficients
 
@@ -211,10 +212,11 @@ class KernelSVMs:
 
     @cached_property
     def _support64(self) -> np.ndarray:
-        return self.support.astype(np.float64, copy=False)
+        return self.support_vectors.astype(np.float64, copy=False)
 
     def to_arrays(self) -> Arrays:
-        return {"support": self.support, "gamma": np.array(self.gamma), **self.duals.to_arrays()}
+        kernel = {"support": self.support_vectors, "gamma": np.array(self.gamma)}
+        return kernel | self.duals.to_arrays()
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "KernelSVMs":
