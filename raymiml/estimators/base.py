@@ -1,6 +1,7 @@
 """The scikit-learn interface that both estimators share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     random_state: Any
     resources: Resources | None
+    _model: FittedModel
 
     @abstractmethod
     def _spec_class(self) -> type[MethodSpec]: ...
@@ -75,7 +77,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         parts = [data, validation] if validation else [data]
         spec.check_files(parts)
         spec.check_resources(parts, self.resources)
-        return self._set_model(spec.fit(data, validation, FitContext(self.resources)))
+        model = spec.fit(data, validation, FitContext(self.resources))
+        if hasattr(self, "_model"):
+            model = replace(model, reader_options=self._model.reader_options)
+        return self._set_model(model)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score each label of each sample. A label is predicted from 0 up.

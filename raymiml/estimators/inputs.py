@@ -53,7 +53,9 @@ def as_validation(validation: Any) -> LabeledData:
         return validation
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise InputError("validation must be a LabeledData or a pair (X, Y).")
-    return as_data(*validation, origin=Origin("the validation data"))
+    X, Y = validation
+    origin = X.origin if isinstance(X, LabeledData) else Origin()
+    return as_data(X, Y, origin=replace(origin, source="the validation data"))
 
 
 def drop_unchecked(data: LabeledData) -> LabeledData:

@@ -38,7 +38,7 @@ def test_every_dependency_is_pinned_and_the_images_have_that_ray():
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("jobs/[ci]*.yaml")), ids=lambda file: file.name)
 def test_the_ready_jobs_are_valid(file):
-    job = load_job(file).resolved("vectors")
+    job = load_job(file).resolve("vectors")
     assert job.model["method"] == file.name.partition("-")[0]
     if "tune" in file.name:
         model = job.estimator()

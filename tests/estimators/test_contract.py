@@ -205,3 +205,14 @@ def test_the_labels_may_be_passed_as_y_or_as_Y(model, fitted, data):
     assert evaluate(fitted, data.X, y=data.Y) == evaluate(fitted, data.X, Y=data.Y)
     with pytest.raises(ValueError, match="both"):
         model.fit(data.X, data.Y, y=data.Y)
+
+
+def test_a_validation_pair_may_hold_a_data_set_whose_labels_have_no_names(model, data):
+    held_out, names = data[80:], data.label_names
+    by_pair = clone(model).fit(
+        data.X[:80],
+        data.Y[:80],
+        label_names=names,
+        validation=(LabeledData(held_out.X, held_out.Y), held_out.Y),
+    )
+    same_scores(by_pair, model.fit(data[:80], validation=held_out), data.X)

@@ -95,3 +95,13 @@ def test_a_fit_that_cannot_have_its_memory_is_refused_before_a_run_is_made(
         CoASL(backbone="resnet18", pretrained=False, batch_size=48).fit(
             read_dataset(write_pictures(tmp_path))
         )
+
+
+def test_a_sweep_checks_the_memory_of_its_refit_on_the_validation_bags_too(
+    bag_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("raymiml.core.memory.machine_bytes", lambda: 80)
+    monkeypatch.setattr("raymiml.imimlc.cost.estimate_bytes", lambda size, *_: size.n_bags)
+    job = {"data": {"train": bag_file}, "search": {"space": {"k": [2]}}, "ray": "off"}
+    with pytest.raises(ValueError, match="This fit needs"):
+        run(job, tmp_path / "run")

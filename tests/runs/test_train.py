@@ -6,10 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
 
-from raymiml import LabeledData, evaluate, load_model, read_dataset, run
+from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
+from raymiml.estimators.base import fitted_model
 from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.imimlc import low_rank, recipes, stacking
+from raymiml.storage.location import Location
 from tests.helpers import history, read_json, separable_bags, write_native
 
 
@@ -189,3 +191,11 @@ def test_the_validation_bags_are_in_one_inner_fold_that_is_never_tiny(share):
     assert set(folds[is_validation]) == {0}
     assert np.bincount(folds).min() >= 15
     assert (folds == 0).sum() >= 40
+
+
+def test_a_loaded_model_keeps_its_reader_options_when_it_is_fitted_again(tmp_path):
+    model = IMIMLC("paper").fit(separable_bags())
+    stored = replace(fitted_model(model), reader_options={"id": "clip"})
+    stored.save(Location.of(tmp_path / "first"))
+    load_model(tmp_path / "first").fit(separable_bags(seed=1)).save(tmp_path / "second")
+    assert fitted_model(load_model(tmp_path / "second")).reader_options == {"id": "clip"}

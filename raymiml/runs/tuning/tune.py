@@ -43,7 +43,9 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     spec = spec.with_settings({n: v[0] for n, v in lists.items() if n in spec.feature_settings})
     seconds = search.max_trials * spec.estimate_seconds(train, True)
     seconds = min(seconds, search.seconds or math.inf)
-    with run.connect([spec], worth_starting(seconds / _START_UP_FACTOR)) as context:
+    # The refit may have more samples than a trial, so it is the one to check.
+    refit = replace(spec, may_train_on_validation=run.splits.has_split_validation)
+    with run.connect([refit], worth_starting(seconds / _START_UP_FACTOR)) as context:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
