@@ -41,5 +41,5 @@ def test_the_ready_jobs_are_valid(file):
     job = load_job(file).resolve("vectors")
     assert job.model["method"] == file.name.partition("-")[0]
     if "tune" in file.name:
-        model = job.estimator()
-        assert job.search.resolved(model, model._search_space(separable_vectors())).space
+        spec = job.spec
+        assert job.search.resolve(spec, spec.search_space(separable_vectors())).space
