@@ -33,13 +33,13 @@ def train_and_score(
     """Train once, and return the test mAP by network and by epoch."""
     held = stratified_split(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
     spec = CoASLSpec.create(**settings)
-    inputs, _ = build_inputs(data[~held], data[held], spec.settings, seed, FitContext())
+    inputs, _, compressor = build_inputs(data[~held], data[held], spec.settings, seed, FitContext())
     trained = train_peers(inputs, FitContext())
     maps = {}
     for epoch in ("last", "best"):
         logits = InferenceNetwork(
             inputs.config.architecture, getattr(trained, epoch).weights
-        ).outputs(test.X)
+        ).outputs(compressor.transform(test.X))
         networks = {"": logits[0]}
         if len(logits) == 2:
             networks = {"peer 1": logits[0], "peer 2": logits[1], "pair": logits.mean(axis=0)}

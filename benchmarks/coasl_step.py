@@ -89,7 +89,7 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
                 n_epochs=1000,
             )
             data = LabeledData(X, rng.random((len(X), 80)) < 0.04)
-            inputs, _ = build_inputs(data, None, spec.settings, 0, FitContext())
+            inputs, *_ = build_inputs(data, None, spec.settings, 0, FitContext())
             plain, ours = median_seconds(make_steps(inputs, batch.to(device), device), n_rounds)
             times = (f"{1000 * seconds:.1f} ms" for seconds in (plain, ours))
             output.print_row([name, selection, *times, f"{ours / plain:.2f}"])

@@ -59,7 +59,7 @@ def main(sampled: int) -> None:
     assert isinstance(predictor, IMIMLCPredictor)
     assert isinstance(predictor.stages, PaperModel)
     with threadpool_limits(1):
-        loop = loop_seconds(predictor.stages, data, sampled)
+        loop = loop_seconds(predictor.stages, predictor.compressor.apply(data), sampled)
     output.print_machine("scikit-learn", "ray")
     output.print_header(["", "SVM stages", "Times as fast as the loop", "Seconds per stage"])
     output.print_row(["Loop of SVCs", f"{loop:.0f} s", 1, ""])

@@ -43,6 +43,7 @@ def ablation_scores(
     assert isinstance(predictor, IMIMLCPredictor)
     fitted, spec = predictor.stages, IMIMLCSpec.create(**fitted_model(model).parameters)
     assert isinstance(fitted, PaperModel)
+    train, test = map(predictor.compressor.apply, (train, test))
     if "mean-embedding" in ablations:
         config = IMIMLCConfig.of(spec.settings, train.Y.shape[1], False, spec.draw_seed())
         scaler = StandardScaler()

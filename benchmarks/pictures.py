@@ -30,7 +30,7 @@ def main(data: Path, backbone: str) -> None:
     output.print_header(["Size", "Input, per picture", f"Peers on {device.type}", "Input's share"])
     for size in (96, 224):
         spec = CoASLSpec.create(backbone=backbone, image_size=size, pretrained=False)
-        inputs, _ = build_inputs(some, None, spec.settings, 0, FitContext())
+        inputs, *_ = build_inputs(some, None, spec.settings, 0, FitContext())
         loader = make_loader(inputs.train.X, inputs.config, WorkerDevice(device))
         state = TrainState(inputs, DataParallelGroup(0, 1), device)
         state.selection_rule.begin_epoch(0)

@@ -8,6 +8,9 @@ from raymiml.coasl.config import EpochRecord, EpochWeights
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import InputError
 
+# In deviations. Frozen features differ a little between devices.
+_SCALING_TOLERANCE = 0.01
+
 
 def dump_checkpoint(state: TrainState, history: list[EpochRecord], best: EpochWeights) -> bytes:
     """Serialize the training state, the history and the best epoch so far."""
@@ -23,10 +26,21 @@ def dump_checkpoint(state: TrainState, history: list[EpochRecord], best: EpochWe
     return buffer.getvalue()
 
 
-def load_checkpoint(state: TrainState, content: bytes) -> tuple[list[EpochRecord], EpochWeights]:
-    """Restore `state` in place, and return the history and the best epoch so far."""
+def load_checkpoint(
+    state: TrainState, content: bytes
+) -> tuple[list[EpochRecord], EpochWeights | None]:
+    """Restore `state` in place, and return the history and the best epoch so far.
+
+    A checkpoint is not used if its features had another mean or deviation, as when the version that
+    wrote it compressed no outliers. Its weights would not suit these inputs.
+    """
     try:
         saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+        scaling = {name: b.cpu() for name, b in state.model.prepare.named_buffers("prepare")}
+        for name, buffer in scaling.items():
+            change = (saved["learner"]["peers"][name] - buffer).abs() / scaling["prepare.scale"]
+            if change.max() > _SCALING_TOLERANCE:
+                return [], None
         state.load_state_dict(saved["learner"])
         weights = {name: tensor.numpy() for name, tensor in saved["best_weights"].items()}
         logits = None if saved["best_logits"] is None else saved["best_logits"].numpy()

@@ -12,7 +12,7 @@ from torch import nn
 from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
 from raymiml.coasl.devices import default_device
-from raymiml.coasl.networks import PeerEnsemble, to_device
+from raymiml.coasl.networks import PeerEnsemble, as_float_tensor, to_device
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.progress import Stage
@@ -90,7 +90,7 @@ class InferenceNetwork:
             return (load_pictures(X[b], size) for b in batch_slices(len(X), _PICTURES_PER_BATCH))
         if isinstance(self.shape, Architecture) and self.shape.takes_bags:
             return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
-        return (torch.tensor(X[b]).float() for b in batch_slices(len(X), _VECTORS_PER_BATCH))
+        return (as_float_tensor(X[b]) for b in batch_slices(len(X), _VECTORS_PER_BATCH))
 
 
 def picture_outputs(

@@ -10,6 +10,7 @@ from torch import Tensor
 from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import CoASLConfig
 from raymiml.coasl.devices import WorkerDevice
+from raymiml.coasl.networks import as_float_tensor
 from raymiml.coasl.picture_loader import PictureLoader
 
 BatchLoader = Callable[[list[np.ndarray], int | None], Iterator[Tensor | BagBatch]]
@@ -34,7 +35,7 @@ class VectorLoader:
     """Keeps all feature vectors on the device, and indexes batches from them."""
 
     def __init__(self, X: np.ndarray, device: torch.device) -> None:
-        self._X = torch.tensor(X, dtype=torch.float32, device=device)
+        self._X = as_float_tensor(X).to(device)
 
     def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
         # One copy to the device for the epoch, since each such copy makes the host wait.

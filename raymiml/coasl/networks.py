@@ -131,3 +131,8 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
 def to_device(module: nn.Module, device: torch.device) -> nn.Module:
     """Move `module` to `device`, in the channels-last layout that batches of pictures have."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def as_float_tensor(array: np.ndarray) -> Tensor:
+    """Copy an array to a float32 tensor. torch itself refuses a reversed view."""
+    return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))

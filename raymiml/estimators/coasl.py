@@ -198,7 +198,7 @@ class CoASLSpec(MethodSpec):
         settings = self.settings
         if validation is None:
             data, validation = hold_out(data, settings["validation_fraction"], seed)
-        inputs, frozen = build_inputs(data, validation, settings, seed, context)
+        inputs, frozen, compressor = build_inputs(data, validation, settings, seed, context)
         result = train_peers(inputs, context)
         kept, last = getattr(result, settings["keep"]), result.history[-1]
         rates = last["forget_rate"], last.get("missing_rate", 0.0)
@@ -206,7 +206,7 @@ class CoASLSpec(MethodSpec):
             message = "Taken for noise: %.0f%% of the labels given, and %.1f%% of those not given."
             log.info(message, 100 * rates[0], 100 * rates[1])
         peers = InferenceNetwork(inputs.config.architecture, kept.weights)
-        predictor = CoASLPredictor(peers, frozen, kept.epoch, *rates, result.history)
+        predictor = CoASLPredictor(peers, frozen, compressor, kept.epoch, *rates, result.history)
         if validation is None:
             return predictor, DecisionRule(np.zeros(data.Y.shape[1]))
         # Held-out labels are as noisy as the rest, so thresholds aim at what they probably are.

@@ -10,6 +10,7 @@ from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, Trai
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.outliers import IDENTITY, OutlierCompressor
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.picture_features import frozen_features, load_backbone
 from raymiml.estimators.settings import Settings
@@ -37,8 +38,8 @@ def build_inputs(
     settings: Settings,
     seed: int,
     context: FitContext,
-) -> tuple[TrainingInputs, InferenceNetwork | None]:
-    """Build the loop's inputs, and the frozen backbone if the peers learn from its features."""
+) -> tuple[TrainingInputs, InferenceNetwork | None, OutlierCompressor]:
+    """Build the loop's inputs, with the frozen backbone and the compressor that made them."""
     kind = kind_of(data)
     encoder = load_backbone(settings, seed, context) if kind.is_stored else None
     frozen, tuned = (encoder, None) if settings["freeze_backbone"] else (None, encoder)
@@ -48,6 +49,8 @@ def build_inputs(
         return LabeledSamples(X, part.Y, part.origin.clean_Y)
 
     train, backbone = samples(data), tuned.backbone if tuned else None
+    compressor = IDENTITY if tuned else OutlierCompressor.fit(train.X)
+    train = train._replace(X=compressor.transform(train.X))
     settings = defaults.resolve_settings(settings, data.kind, len(data))
     architecture = Architecture(
         n_peers=1 if settings["selection"] == "none" else 2,
@@ -62,4 +65,5 @@ def build_inputs(
     config = CoASLConfig(**{field.name: settings[field.name] for field in fields(CoASLConfig)})
     weights = tuned.weights if tuned and settings["pretrained"] else None
     held_out = samples(validation) if validation else None
-    return TrainingInputs(config, train, held_out, weights), frozen
+    held_out = held_out and held_out._replace(X=compressor.transform(held_out.X))
+    return TrainingInputs(config, train, held_out, weights), frozen, compressor

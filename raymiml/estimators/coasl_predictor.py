@@ -7,6 +7,7 @@ import numpy as np
 
 from raymiml.coasl.config import Architecture, EpochRecord
 from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.outliers import OutlierCompressor
 from raymiml.encoders.config import BackboneConfig
 from raymiml.estimators.context import FitContext
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
@@ -20,6 +21,7 @@ class CoASLPredictor:
     """Scores a sample by the mean of the peers' logits.
 
     frozen: the backbone whose features the peers take, if it was frozen.
+    compressor: maps the features that the peers take.
     epoch: the one whose weights were kept.
     forget_rate, missing_rate: the shares of ones and of zeros that the last epoch dropped.
     history: a record per epoch. The model file does not keep it.
@@ -27,6 +29,7 @@ class CoASLPredictor:
 
     peers: "InferenceNetwork"
     frozen: "InferenceNetwork | None"
+    compressor: OutlierCompressor
     epoch: int
     forget_rate: float
     missing_rate: float
@@ -41,17 +44,17 @@ class CoASLPredictor:
 
     def _peer_logits(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not (kind := kind_of(data)).is_stored:
-            return self.peers.outputs(data.X)
+            return self.peers.outputs(self.compressor.transform(data.X))
         from raymiml.estimators.picture_features import network_outputs, precomputed_features
 
         outputs = precomputed_features(self.frozen, data, context) if self.frozen else None
         if outputs is None:
             paths = kind.for_workers(data.X)
             outputs = network_outputs(self.frozen or self.peers, paths, "Predicting", context)
-        return self.peers.outputs(outputs) if self.frozen else outputs
+        return self.peers.outputs(self.compressor.transform(outputs)) if self.frozen else outputs
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
-        return self.peers.explain(data.X)
+        return self.peers.explain(self.compressor.transform(data.X))
 
     def fitted_attributes(self) -> dict[str, Any]:
         rates = {"forget_rate_": self.forget_rate, "missing_rate_": self.missing_rate}
@@ -66,7 +69,9 @@ class CoASLPredictor:
             "missing_rate": self.missing_rate,
         }
         frozen = add_prefix("frozen", self.frozen.weights) if self.frozen else {}
-        return header, add_prefix("network", self.peers.weights) | frozen
+        return header, add_prefix(
+            "network", self.peers.weights
+        ) | frozen | self.compressor.to_arrays()
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
@@ -79,4 +84,5 @@ class CoASLPredictor:
             backbone = BackboneConfig.from_dict(header["frozen_backbone"])
             frozen = InferenceNetwork(backbone, strip_prefix("frozen", arrays))
             frozen.check_size()
-        return cls(peers, frozen, header["epoch"], header["forget_rate"], header["missing_rate"])
+        rates = header["forget_rate"], header["missing_rate"]
+        return cls(peers, frozen, OutlierCompressor.from_arrays(arrays), header["epoch"], *rates)

@@ -12,6 +12,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
+from raymiml.data.outliers import OutlierCompressor
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.bounds import Auto, Count, Positive
 from raymiml.estimators.context import FitContext
@@ -119,27 +120,29 @@ class IMIMLCPredictor:
     out_of_fold: the predictions for the validation bags that it trained on. They are not saved.
     """
 
+    compressor: OutlierCompressor
     stages: AutoModel | PaperModel
     out_of_fold: Predictions | None = None
     can_explain = True
 
     def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        return self.stages.scores(as_bags(data))
+        return self.stages.scores(as_bags(self.compressor.apply(data)))
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
-        return self.stages.explain(as_bags(data))
+        return self.stages.explain(as_bags(self.compressor.apply(data)))
 
     def fitted_attributes(self) -> dict[str, Any]:
         (d, k), n_components = self.stages.subtasks.shape, len(self.stages.mixture.weights)
         return {"n_components_": n_components, "n_subtasks_": d, "subset_size_": k}
 
     def to_file(self) -> tuple[dict[str, Any], Arrays]:
-        return {}, self.stages.to_arrays()
+        return {}, self.compressor.to_arrays() | self.stages.to_arrays()
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
         is_paper = header["parameters"]["recipe"] == "paper"
-        return cls((PaperModel if is_paper else AutoModel).from_arrays(arrays))
+        compressor = OutlierCompressor.from_arrays(arrays)
+        return cls(compressor, (PaperModel if is_paper else AutoModel).from_arrays(arrays))
 
 
 class IMIMLCSpec(MethodSpec):
@@ -163,16 +166,18 @@ class IMIMLCSpec(MethodSpec):
             exact = gigabytes(cost.estimate_bytes(size, settings["recipe"], None))
             log.info("Taking the large-data path at rank %d: exact kernels need %s.", rank, exact)
         _warn_of_caps(size.n_labels, config.subtasks, settings)
+        compressor = OutlierCompressor.fit(data.X)
+        data, validation = compressor.apply(data), validation and compressor.apply(validation)
         rest = replace(config, rank=rank), settings["threshold"], context.executor
         if settings["recipe"] == "paper":
             stages, rule = recipes.fit_paper(data, validation, *rest, context.precomputed)
-            return IMIMLCPredictor(stages), rule
+            return IMIMLCPredictor(compressor, stages), rule
         n_validation = len(validation) if validation and self.trains_on_validation else 0
         is_validation = np.arange(len(data)) >= len(data) - n_validation
         # What a sweep has precomputed is for the training bags alone.
         precomputed = {} if n_validation else context.precomputed
         model, rule, out_of_fold = recipes.fit_auto(data, *rest, precomputed, is_validation)
-        return IMIMLCPredictor(model, out_of_fold), rule
+        return IMIMLCPredictor(compressor, model, out_of_fold), rule
 
     def predict_validation(
         self, model: FittedModel, validation: LabeledData, context: FitContext
@@ -236,6 +241,7 @@ class IMIMLCSpec(MethodSpec):
         if self.size_and_rank(data)[1]:
             return
         config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
+        data, validation = map(OutlierCompressor.fit(data.X).apply, (data, validation))
         gamma_varies, precomputed = "kernel_gamma" in searched, context.precomputed
         if self.settings["recipe"] == "paper":
             recipes.precompute_paper(data, validation, config, gamma_varies, precomputed)

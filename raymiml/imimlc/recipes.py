@@ -27,7 +27,7 @@ N_FOLDS = 5
 
 
 def _always_label(Y: np.ndarray, objective: Objective) -> bool:
-    """Decide whether a bag with no positive score gets its best label (section 3.4).
+    """Decide whether a bag with no positive score gets its best label: our reading of section 3.4.
 
     It does not if a training bag is free of labels, or if that would hurt the objective.
     """

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
+from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, kind_of
+from raymiml.data.outliers import OutlierCompressor
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
@@ -48,6 +49,8 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
         yield f"{counted(len(errors), kind.noun)} cannot be read: {listing(errors, 20)}"
     if constant := _find_constant_features(data):
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
+    if data.n_features and is_nonempty(data).any():
+        yield from _describe_outliers(data)
     if copies := _find_duplicates(data):
         pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
         n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
@@ -68,6 +71,36 @@ def _find_constant_features(data: LabeledData) -> list[object]:
         varies |= (bag != bags[0][0]).any(axis=0)
     names = data.feature_names or range(1, data.n_features + 1)
     return [names[column] for column in np.flatnonzero(~varies)] if bags else []
+
+
+def _describe_outliers(data: LabeledData) -> Iterator[str]:
+    """Name the values that a fit would compress, and the features that it would shift."""
+    fitted, values = OutlierCompressor.fit(data.X), np.concatenate(kind_of(data).matrices(data.X))
+    names = data.feature_names or range(1, data.n_features + 1)
+    sample_of = np.repeat(np.arange(len(data)), bag_sizes(data))
+
+    def describe(feature: int) -> str:
+        distances = abs(values[:, feature] - fitted.median[feature])
+        row, n_more = distances.argmax(), (distances > fitted.radius[feature]).sum() - 1
+        place = f'{kind_of(data).noun} "{data.ids[sample_of[row]]}"'
+        more = f" (and {n_more:,} more)" if n_more else ""
+        return f'"{names[feature]}" is {values[row, feature]:g} in {place}{more}'
+
+    if len(features := np.flatnonzero(fitted.has_outliers)):
+        features = features[np.argsort(fitted.radius[features] / fitted.farthest[features])]
+        yield (
+            f"{counted(len(features), 'feature')} with values far from all others: "
+            f"{listing(map(describe, features), 5)}. A model moves them closer. If they stand "
+            "for missing values, fill them in."
+        )
+    if len(features := np.flatnonzero((fitted.offset != 0) & (fitted.radius > 0))):
+        shifted = (
+            f'"{names[n]}" is {fitted.median[n]:g} ± {fitted.radius[n]:.3g}' for n in features
+        )
+        yield (
+            f"{counted(len(features), 'feature')} with a large offset: {listing(shifted, 5)}. A "
+            "model subtracts it. A time or a serial number seldom belongs among the features."
+        )
 
 
 def _find_duplicates(data: LabeledData) -> list[list[str]]:

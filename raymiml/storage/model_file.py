@@ -14,7 +14,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.version import VERSION
 from raymiml.storage.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "model.safetensors"
 _KEY = "raymiml"
 _PARSING_ERRORS = (KeyError, TypeError, ValueError, OverflowError, RecursionError)

@@ -183,3 +183,10 @@ def test_a_picture_that_cannot_be_read_is_named_without_a_traceback(n_loaders, t
     with pytest.raises(InputError, match=r"0\.png") as raised:
         train(inputs, n_loaders=n_loaders)
     assert "Traceback" not in str(raised.value)
+
+
+def test_a_checkpoint_from_features_of_another_scale_is_not_used():
+    inputs, reports = inputs_for(), []
+    shifted = inputs._replace(train=inputs.train._replace(X=inputs.train.X + 1000))
+    train(shifted, report=reports.append)
+    assert_close(train(inputs, saved=reports[-1].checkpoint).last, train(inputs).last)

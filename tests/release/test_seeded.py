@@ -32,6 +32,7 @@ def file_keys(path):
     """The header's keys, and the arrays' names and types. Names inside a backbone are timm's."""
     with safe_open(path, "numpy") as file:
         names, header = file.keys(), json.loads(file.metadata()["raymiml"])
+        names = [name for name in names if not name.startswith("outliers.")]  # From format 2.
         arrays = {
             (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
         }

@@ -1,0 +1,118 @@
+"""Compress outlying feature values, so that they do not decide how a method scales the rest."""
+
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from raymiml.core.executor import batch_slices
+from raymiml.data.dataset import LabeledData
+from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
+
+# A value is an outlier if it lies this many times as far from the median as the one before it.
+_MIN_GAP = 5
+# From this ratio of median to radius, float32 would lose three of a feature's seven digits.
+_MAX_OFFSET = 1000
+# Values that differ by no more than this many units in the last place are one value.
+_ROUNDING_ULPS = 4
+_FEATURES_PER_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class OutlierCompressor:
+    """A monotone map of each feature that leaves its ordinary values as they are.
+
+    Outliers are moved to between two and three radii from the median, in their order. Without any
+    in training, later values are clipped at two radii, so a constant feature stays constant.
+
+    All fields are (n_features,).
+    radius: the largest distance from the median of a training value that is no outlier.
+    nearest, farthest: the outliers' least and greatest distance, or else twice the radius.
+    offset: subtracted in float64. It is the median where that dwarfs the radius, and else 0.
+    """
+
+    median: np.ndarray
+    radius: np.ndarray
+    nearest: np.ndarray
+    farthest: np.ndarray
+    offset: np.ndarray
+    # The model file's key of each field, in their order.
+    FILE_KEYS = ("median", "radius", "nearest", "farthest", "offset")
+
+    @classmethod
+    def fit(cls, X: Any) -> "OutlierCompressor":
+        """Find the outliers among vectors, or among all instances of a list of bags."""
+        values = _rows(X)
+        blocks = batch_slices(values.shape[1], _FEATURES_PER_BLOCK)
+        features = (feature for block in blocks for feature in values[:, block].T.copy())
+        median, radius, nearest, farthest = np.array([_measure(f) for f in features]).T
+        offset = np.where(abs(median) > _MAX_OFFSET * radius, median, 0)
+        return cls(median, radius, nearest, farthest, offset)
+
+    @property
+    def has_outliers(self) -> np.ndarray:
+        """Mark the features that had outliers in training."""
+        return np.asarray(self.nearest > 2 * self.radius)
+
+    def transform(self, X: Any) -> Any:
+        """Map vectors or a list of bags. If no value changes, the result is `X` itself."""
+        if not np.isfinite(self.radius).any():
+            return X
+        values = _rows(X)
+        limit = np.where(self.has_outliers, self.radius, self.nearest)
+        is_far = (values < self.median - limit) | (values > self.median + limit)
+        changed = np.flatnonzero(is_far.any(axis=0) | (self.offset != 0))
+        if not len(changed):
+            return X
+        values = values.copy() if values is X else values
+        for feature in changed:
+            mapped, far = values[:, feature].astype(np.float64), is_far[:, feature]
+            median, radius = self.median[feature], self.radius[feature]
+            knots = radius, self.nearest[feature], self.farthest[feature]
+            steps = 1, 2, 3 if knots[2] > knots[1] else 2
+            deviations = mapped[far] - median
+            distances = radius * np.interp(abs(deviations), knots, steps)
+            mapped[far] = median + np.copysign(distances, deviations)
+            values[:, feature] = mapped - self.offset[feature]
+        if isinstance(X, np.ndarray):
+            return values
+        return np.split(values, np.cumsum([len(bag) for bag in X])[:-1])
+
+    def apply(self, data: LabeledData) -> LabeledData:
+        """Transform a data set's samples."""
+        X = self.transform(data.X)
+        return data if X is data.X else replace(data, X=X, _verified=X)
+
+    def to_arrays(self) -> Arrays:
+        return add_prefix("outliers", dict(zip(self.FILE_KEYS, astuple(self), strict=True)))
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "OutlierCompressor":
+        """Read it from a model's arrays. A model of format 1 has none, and changes no value."""
+        if own := strip_prefix("outliers", arrays):
+            return cls(*(own[key] for key in cls.FILE_KEYS))
+        return IDENTITY
+
+
+IDENTITY = OutlierCompressor(*np.array([[0], [np.inf], [np.inf], [np.inf], [0]]))
+
+
+def _rows(X: Any) -> np.ndarray:
+    return X if isinstance(X, np.ndarray) else np.concatenate(X)
+
+
+def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
+    """Give one feature's median, radius, and nearest and farthest outlier.
+
+    Only the farther half of the values can be outliers. Those equal to the median do not count,
+    so the non-zero values of a sparse feature are ordinary.
+    """
+    median = float(np.median(values))
+    distances = np.sort(abs(values.astype(np.float64) - median))
+    distances = distances[distances > _ROUNDING_ULPS * np.finfo(values.dtype).eps * abs(median)]
+    if not len(distances):
+        return median, 0, 0, 0
+    distances = distances[(len(distances) - 1) // 2 :]
+    if len(gaps := np.flatnonzero(distances[1:] > _MIN_GAP * distances[:-1])):
+        return median, distances[gaps[0]], distances[gaps[0] + 1], distances[-1]
+    return median, distances[-1], 2 * distances[-1], 2 * distances[-1]
