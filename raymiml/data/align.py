@@ -48,7 +48,15 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return replace(data, X=empty, feature_names=schema.feature_names)
+    numbers = [str(number) for number in range(data.n_features)]
+    if data.origin.has_numbered_features and set(schema.feature_names or ()) == set(numbers):
+        data = replace(data, feature_names=data.feature_names or numbers)
     if data.feature_names is None or schema.feature_names is None:
+        if data.feature_names != numbers and set(data.feature_names or ()) == set(numbers):
+            warn_of_data(
+                f"{source} has its numbered columns out of order, and training's had no names, so "
+                "they are matched by position. Put them in the order of training."
+            )
         if data.n_features != schema.n_features:
             raise InputError(
                 f"{source} has {counted(data.n_features, 'feature')}, but training used "

@@ -41,6 +41,7 @@ class Origin:
     other_parts: the files that this one names for validation and test.
     has_open_labels: the file names only the labels that occur in it, so any other is absent.
     has_unnamed_labels: the labels' names are made up, and must not be used to match them.
+    has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
     rows: per sample, its rows in a table, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
     """
@@ -52,6 +53,7 @@ class Origin:
     other_parts: dict[str, str] = field(default_factory=dict)
     has_open_labels: bool = False
     has_unnamed_labels: bool = False
+    has_numbered_features: bool = False
     rows: Any = None
     clean_Y: Any = None
 

@@ -15,9 +15,13 @@ def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
     Y = y if Y is None else Y
-    columns = _column_names(X)
-    if isinstance(X, list | tuple) and X and (columns := _column_names(X[0])):
-        X = [_reorder_columns(bag, columns, number) for number, bag in enumerate(X, start=1)]
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    columns, is_numbered = _column_names(first), _is_numbered(first)
+    if first is not X and (columns or is_numbered):
+        order = [str(column) for column in first.columns]
+        X = [_reorder_columns(bag, order, number) for number, bag in enumerate(X, start=1)]
+    if is_numbered:
+        given["origin"] = replace(given.get("origin", Origin()), has_numbered_features=True)
     lent = {"Y": Y, "label_names": _column_names(Y), "feature_names": columns}
     given = {name: value for name, value in [*lent.items(), *given.items()] if value is not None}
     if isinstance(X, LabeledData):
@@ -34,17 +38,29 @@ def require_labels(data: LabeledData) -> None:
 
 
 def _column_names(table: Any) -> list[str] | None:
-    names = list(getattr(table, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    """Give a data frame's column names as text. pandas' own numbering from 0 names nothing."""
+    columns = list(getattr(table, "columns", ()))
+    names = [str(column) for column in columns]
+    if columns == names:
+        return names or None
+    return None if _is_numbered(table) or len(set(names)) < len(names) else names
+
+
+def _is_numbered(table: Any) -> bool:
+    columns = list(getattr(table, "columns", ()))
+    return bool(columns) and columns == list(range(len(columns)))
 
 
 def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
-    own = _column_names(bag)
-    if own and sorted(own) != sorted(columns):
+    own = [str(column) for column in getattr(bag, "columns", ())]
+    if sorted(own) != sorted(columns):
+        if not _column_names(bag) or columns == [str(n) for n in range(len(columns))]:
+            return bag
         raise InputError(
             f"bag {number} has the columns {quoted(own)}, and bag 1 {quoted(columns)}."
         )
-    return bag[columns] if own else bag
+    key_of = dict(zip(own, getattr(bag, "columns", ()), strict=True))
+    return bag[[key_of[name] for name in columns]]
 
 
 def as_validation(validation: Any) -> LabeledData:

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from raymiml import IMIMLC, evaluate, load_model
 from raymiml.core import progress
 from raymiml.core.errors import DataWarning
-from tests.helpers import separable_bags
+from tests.helpers import separable_bags, separable_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore:With . labels?, subset_size is capped")
 
@@ -157,3 +157,32 @@ def test_bags_given_as_data_frames_match_by_name():
     model = paper().fit(frames, data.Y)
     mixed = [frame.iloc[:, ::-1] if number % 2 else frame for number, frame in enumerate(frames, 1)]
     np.testing.assert_allclose(model.decision_function(mixed), model.decision_function(data.X))
+
+
+@pytest.mark.parametrize("columns", [["a", "b", 3, "d", "e", "f"], [440, 880, 55, 110, 220, 0]])
+@pytest.mark.parametrize("as_bags", [False, True])
+def test_a_data_frames_columns_match_by_names_that_are_numbers(columns, as_bags):
+    data = separable_bags() if as_bags else separable_vectors()
+
+    def frames(order):
+        tables = [
+            pd.DataFrame(X, columns=columns)[order] for X in (data.X if as_bags else [data.X])
+        ]
+        return tables if as_bags else tables[0]
+
+    Y = pd.DataFrame(data.Y, columns=["owl", 7, "jay", 9])
+    model = IMIMLC("paper").fit(frames(columns), Y)
+    np.testing.assert_array_equal(model.predict(frames(columns[::-1])), model.predict(data.X))
+    assert model.score(data.X, Y.iloc[:, ::-1]) == model.score(data.X, data.Y)
+
+
+def test_pandas_own_numbering_names_nothing_but_is_not_silently_reordered():
+    data = separable_vectors()
+    frame = pd.DataFrame(data.X)
+    turned = frame.iloc[:, ::-1]
+    model = IMIMLC("paper").fit(frame, pd.DataFrame(data.Y))
+    assert (model.feature_names_, model.label_names_[0]) == (None, "label1")
+    with pytest.warns(DataWarning, match="matched by position"):
+        model.predict(turned)
+    model.fit(turned, data.Y)
+    np.testing.assert_array_equal(model.predict(frame), model.predict(turned))
