@@ -1,5 +1,6 @@
 """Run trained networks, whose weights are kept as NumPy arrays."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -51,11 +52,22 @@ class InferenceNetwork:
         """Raise a ValueError if a model file declares a network too large for its weights."""
         if self.backbone and self.backbone.image_size > MAX_IMAGE_SIZE:
             raise ValueError(f"its image_size is past the limit of {MAX_IMAGE_SIZE}")
-        if isinstance(shape := self.shape, Architecture):
-            width = 1 if shape.backbone else shape.hidden_size
-            n_needed = shape.n_peers * width * max(shape.n_features, shape.n_labels)
-            if shape.n_peers > 2 or n_needed > sum(array.size for array in self.weights.values()):
-                raise ValueError("its header declares a larger network than it has weights for")
+        n_weights = sum(array.size for array in self.weights.values())
+        if getattr(self.shape, "n_peers", 1) > 2 or self._count_parameters() > n_weights:
+            raise ValueError("its header declares a larger network than it has weights for")
+
+    def _count_parameters(self) -> float:
+        """Count the declared network's parameters on the meta device, which allocates nothing."""
+        try:
+            with torch.device("meta"):
+                return sum(parameter.numel() for parameter in self._build().parameters())
+        except RuntimeError:  # A size overflows.
+            return math.inf
+
+    def _build(self) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            shape = self.shape
+            return PeerEnsemble(shape) if isinstance(shape, Architecture) else PictureEncoder(shape)
 
     @cached_property
     def device(self) -> torch.device:
@@ -64,9 +76,7 @@ class InferenceNetwork:
     @cached_property
     def module(self) -> nn.Module:
         """The torch module in evaluation mode. Building it leaves torch's random state alone."""
-        shape = self.shape
-        with torch.random.fork_rng(devices=[]):
-            net = PeerEnsemble(shape) if isinstance(shape, Architecture) else PictureEncoder(shape)
+        net = self._build()
         load_state_arrays(net.body if isinstance(net, PictureEncoder) else net, self.weights)
         return to_device(net, self.device).eval()
 

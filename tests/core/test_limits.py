@@ -1,4 +1,5 @@
 import gzip
+from functools import reduce
 
 import h5py
 import numpy as np
@@ -14,7 +15,7 @@ from raymiml.core import limits
 from raymiml.data.pictures import find_unreadable
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model
-from tests.helpers import separable_vectors
+from tests.helpers import ROOT, separable_vectors
 
 
 def past(what):
@@ -77,6 +78,24 @@ def test_a_pictures_pixels(tmp_path):
         f"limit of {2 * Image.MAX_IMAGE_PIXELS} pixels"
         in find_unreadable([f"{tmp_path}/big.ppm"])[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "value"),
+    [
+        ("coasl-bags", ["architecture", "hidden_size"], 30_000),
+        ("coasl-bags", ["architecture", "hidden_size"], 10**12),
+        ("coasl-pictures", ["architecture", "backbone", "name"], "vit_gigantic_patch14_224"),
+        ("coasl-frozen", ["frozen_backbone", "name"], "vit_gigantic_patch14_224"),
+    ],
+)
+def test_a_network_that_its_file_has_no_weights_for(name, path, value, tmp_path):
+    header, arrays = read_model(Location.of(ROOT / f"tests/release/format-1/{name}.safetensors"))
+    reduce(dict.get, path[:-1], header)[path[-1]] = value
+    padding = {"network.padding": np.zeros(500_000, dtype=np.uint8)}
+    write_model(Location.of(tmp_path / "model"), header, arrays | padding)
+    with pytest.raises(ValueError, match="larger network than it has weights for"):
+        load_model(tmp_path / "model")
 
 
 def test_a_models_header(tmp_path, monkeypatch):
