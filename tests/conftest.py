@@ -29,6 +29,17 @@ def bag_file(tmp_path):
     return write_native(tmp_path / "bags.parquet", separable_bags())
 
 
+@pytest.fixture
+def strict_s3(monkeypatch):
+    """An empty bucket on the strict mock, with its credentials in the environment."""
+    from tests.s3_mock import StrictS3
+
+    with StrictS3().serving() as s3:
+        for name, value in s3.environment.items():
+            monkeypatch.setenv(name, value)
+        yield s3
+
+
 @pytest.fixture(scope="session")
 def two_nodes():
     """A cluster of two nodes with a CPU each, shared by all tests because it is slow to start."""
