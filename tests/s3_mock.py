@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from botocore.credentials import Credentials
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
+from werkzeug.exceptions import ClientDisconnected
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
@@ -160,6 +161,7 @@ def _is_signed(request: Request) -> bool:
 
 
 def _error(request: Request, status: int, code: str) -> Response:
-    request.get_data()
+    with suppress(ClientDisconnected):
+        request.get_data()
     body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
     return Response(body, status, mimetype="application/xml")

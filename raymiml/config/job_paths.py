@@ -7,7 +7,8 @@ from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.dispatch import is_label_file
 from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.settings import check_settings
-from raymiml.storage.location import Location, is_uri
+from raymiml.storage.location import Location
+from raymiml.storage.uri import is_uri
 
 SPLIT_NAMES = ("train", "validation", "test")
 

@@ -1,36 +1,40 @@
 """Files and folders, local or at a URI, with atomic writes."""
 
+import io
 import os
 import posixpath
 import re
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import unquote, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from raymiml.core.errors import InputError
+from raymiml.storage.uri import Uri, is_uri, normalize
+
+if TYPE_CHECKING:
+    from raymiml.storage.s3 import S3Object
 
 PathLike = str | os.PathLike[str]
 
+# These have no folders to make, and a rename there is a copy.
+_OBJECT_STORES = ("s3", "gcs", "abfs")
 
-def is_uri(path: PathLike) -> bool:
-    return "://" in os.fspath(path)
 
-
-def _open_uri(uri: str) -> tuple[fs.FileSystem, str]:
-    """Split a URI into a file system and a path on it.
+def _open_uri(uri: Uri) -> tuple[fs.FileSystem, str]:
+    """Find a URI's file system and its path on it.
 
     Making a file system may cost a request, so all files of a bucket share one.
     """
-    parts = urlsplit(uri, allow_fragments=False)
-    root = f"{parts.scheme}://{parts.netloc}/" + (f"?{parts.query}" if parts.query else "")
-    filesystem, root_path = _file_system(root, os.getpid())
-    return filesystem, root_path.rstrip("/") + unquote(parts.path)
+    filesystem, root_path = _file_system(uri.root, os.getpid())
+    return filesystem, root_path.rstrip("/") + normalize(unquote(uri.path))
 
 
 @lru_cache(maxsize=32)
@@ -60,22 +64,19 @@ class Location:
         if not is_uri(shown):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
         try:
-            filesystem, inner_path = _open_uri(shown)
+            filesystem, inner_path = _open_uri(Uri.parse(shown))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise InputError(f"{shown}: this URI cannot be opened: {error}") from error
-        return cls(filesystem, inner_path.rstrip("/"), shown)
+        return cls(filesystem, inner_path, shown)
 
     def __str__(self) -> str:
         return self.shown
 
     def __truediv__(self, name: str) -> "Location":
-        shown = self._edit_shown(lambda base: posixpath.join(base, name))
-        return Location(self.filesystem, posixpath.join(self.path, name), shown)
-
-    def _edit_shown(self, edit: Callable[[str], str]) -> str:
-        """Edit the shown path. A URI's query holds options, and has to stay at the end."""
-        base = self.shown.partition("?")[0] if is_uri(self.shown) else self.shown
-        return edit(base) + self.shown[len(base) :]
+        if is_uri(self.shown):
+            return Location.of(str(Uri.parse(self.shown).join(name)))
+        path, shown = (posixpath.join(base, name) for base in (self.path, self.shown))
+        return Location(self.filesystem, path, shown)
 
     @property
     def name(self) -> str:
@@ -83,7 +84,9 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        shown = self._edit_shown(lambda base: posixpath.dirname(base.rstrip("/")))
+        if is_uri(self.shown):
+            return self / ".."
+        shown = posixpath.dirname(self.shown.rstrip("/"))
         return Location(self.filesystem, posixpath.dirname(self.path), shown)
 
     @property
@@ -102,33 +105,74 @@ class Location:
         return self.path == other.path and bool(self.filesystem.equals(other.filesystem))
 
     def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+        return bool(self._file_type() == fs.FileType.File)
 
     def is_dir(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+        if (file_type := self._file_type()) is not None:
+            return bool(file_type == fs.FileType.Directory)
+        # Credentials for the keys under `data/` may list those, but not ask about `data` itself.
+        with suppress(InputError):
+            return bool(self.entries())
+        return False
+
+    def _file_type(self) -> fs.FileType | None:
+        """Ask what this is, or give None if S3 refuses, as it may for a key that is not there."""
+        try:
+            with _denial_as_permission_error():
+                return self.filesystem.get_file_info(self.path).type
+        except PermissionError:
+            if self.is_local:
+                raise
+            return None
+
+    def entries(self, recursive: bool = False) -> list[fs.FileInfo]:
+        """List what is in this folder, which need not exist."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        try:
+            with _denial_as_permission_error():
+                return list(self.filesystem.get_file_info(selector))
+        except PermissionError as error:
+            raise InputError(
+                f"{self}: this folder may not be listed. Check your permissions. {error}"
+            ) from error
 
     def names(self) -> list[str]:
         """List the folder's entries, apart from temporary files left by interrupted writes."""
-        selector = fs.FileSelector(self.path, allow_not_found=True)
-        names = (info.base_name for info in self.filesystem.get_file_info(selector))
+        names = (info.base_name for info in self.entries())
         return sorted(name for name in names if not re.fullmatch(r"\..+\.[0-9a-f]{8}\.part", name))
 
     def open(self) -> pa.NativeFile:
         """Open the file for reading bytes."""
-        if self.is_dir():
-            raise InputError(f"{self}: this is a folder. Name a file.")
-        if not self.is_file():
-            raise FileNotFoundError(f"{self}: there is no such file.")
-        try:
+        with self._explaining_read_errors():
+            # Opening a named pipe would block.
+            if self.is_local and not self.is_file():
+                raise FileNotFoundError
             return self.filesystem.open_input_file(self.path)
-        except OSError as error:
-            raise InputError(f"{self}: this file cannot be opened: {error}") from error
 
     def read_bytes(self) -> bytes:
-        with self.open() as file:
+        """Read the whole file. On S3 this is one request."""
+        if s3_object := self._s3_object():
+            with self._explaining_read_errors():
+                return s3_object.get()
+        with self.open() as file, self._explaining_read_errors():
             return bytes(file.read())
 
+    @contextmanager
+    def _explaining_read_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # Telling a folder from nothing would cost an object store two more requests.
+            if self.is_local and self.is_dir():
+                raise InputError(f"{self}: this is a folder. Name a file.") from None
+            if isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise FileNotFoundError(f"{self}: there is no such file.") from None
+            raise InputError(f"{self}: this file cannot be opened: {error}") from error
+
     def make_dir(self) -> None:
+        """Make this folder and those above it, unless the store has no folders."""
+        if self.filesystem.type_name in _OBJECT_STORES:
+            return
         try:
             self.filesystem.create_dir(self.path)
         except OSError as error:
@@ -137,16 +181,33 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """Open a temporary file, which replaces this one only if the block does not raise."""
-        if self.is_dir():
-            raise InputError(f"{self}: this is a folder. Name a file to write.")
+        self._refuse_folder()
+        is_object = self.filesystem.type_name in _OBJECT_STORES
+        with self._uploading() if is_object else self._renaming() as stream:
+            yield stream
+
+    def write(self, content: bytes | str) -> None:
+        """Replace the file's content atomically."""
+        content = content.encode() if isinstance(content, str) else content
+        if s3_object := self._s3_object():
+            self._refuse_folder()
+            with self._explaining_write_errors():
+                s3_object.put(io.BytesIO(content))
+        else:
+            with self.writing() as stream:
+                stream.write(content)
+
+    @contextmanager
+    def _renaming(self) -> Iterator[pa.NativeFile]:
+        """Write beside this file, and rename at the end."""
         self.parent.make_dir()
         temporary = (self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.part").path
-        try:
+        with self._explaining_write_errors():
             stream = self.filesystem.open_output_stream(temporary, compression=None)
-        except OSError as error:
-            raise InputError(f"{self}: this file cannot be written: {error}") from error
         try:
             with stream:
+                if self.is_local:
+                    _copy_permissions(self.path, temporary)
                 yield stream
             self.filesystem.move(temporary, self.path)
         except BaseException:
@@ -154,7 +215,56 @@ class Location:
                 self.filesystem.delete_file(temporary)
             raise
 
-    def write(self, content: bytes | str) -> None:
-        """Replace the file's content atomically."""
-        with self.writing() as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+    @contextmanager
+    def _uploading(self) -> Iterator[pa.NativeFile]:
+        """Write to the local disk, and upload at the end. A store shows only whole uploads."""
+        if s3_object := self._s3_object():
+            # The block may work for hours.
+            with self._explaining_write_errors():
+                s3_object.check_writable()
+        with tempfile.NamedTemporaryFile(prefix="raymiml-") as spool:
+            with pa.OSFile(spool.name, "wb") as stream:
+                yield stream
+            with self._explaining_write_errors():
+                if s3_object:
+                    s3_object.put(spool)
+                else:
+                    fs.copy_files(spool.name, self.path, destination_filesystem=self.filesystem)
+
+    def _refuse_folder(self) -> None:
+        if self.is_dir():
+            raise InputError(f"{self}: this is a folder. Name a file to write.")
+
+    @contextmanager
+    def _explaining_write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"{self}: this file cannot be written: {error}") from error
+
+    def _s3_object(self) -> "S3Object | None":
+        if self.filesystem.type_name != "s3":
+            return None
+        from raymiml.storage.s3 import S3Object
+
+        return S3Object(Uri.parse(self.shown).root, self.filesystem.region, self.path)
+
+
+@contextmanager
+def _denial_as_permission_error() -> Iterator[None]:
+    """Give S3's refusal the class of a local one. Arrow marks it only in the text."""
+    try:
+        yield
+    except OSError as error:
+        if "AWS Error ACCESS_DENIED" in str(error):
+            raise PermissionError(str(error)) from error
+        raise
+
+
+def _copy_permissions(source: str, target: str) -> None:
+    """Give `target` the mode of `source`, if that exists, and its group and owner if we may."""
+    with suppress(OSError):
+        status = os.stat(source)
+        os.chmod(target, status.st_mode & 0o777)
+        os.chown(target, -1, status.st_gid)
+        os.chown(target, status.st_uid, -1)

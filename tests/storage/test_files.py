@@ -29,10 +29,14 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(target, tmp_pat
     assert (target.read_bytes().decode(), os.listdir(tmp_path)) == ("first", ["model"])
 
 
-def test_a_uri_keeps_its_options_at_the_end(tmp_path):
-    folder = Location(Location.of(tmp_path).filesystem, "b/run", "s3://b/run?region=x")
-    assert str(folder / "job.yaml") == "s3://b/run/job.yaml?region=x"
-    assert str(folder.parent) == "s3://b?region=x"
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_a_replaced_file_keeps_its_permissions(mode, target, tmp_path):
+    target.write("first")
+    os.chmod(target.path, mode)
+    with target.writing() as stream:
+        assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {mode}
+        stream.write(b"second")
+    assert (target.read_bytes(), os.stat(target.path).st_mode & 0o777) == (b"second", mode)
 
 
 def test_strided_and_scalar_arrays_survive_and_the_file_has_the_usual_mode(target, tmp_path):

@@ -1,29 +1,121 @@
 """Data, runs and models on an S3-compatible server on loopback."""
 
+import os
+
 import pytest
-from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from raymiml import load_model, run
+from raymiml import load_model, read_dataset, run
+from raymiml.config.job import load_job
 from raymiml.core import progress
+from raymiml.storage import location
 from raymiml.storage.location import Location
-from tests.helpers import TINY, cli, free_port, write_pictures
+from tests.helpers import TINY, cli, refused, write_pictures
+
+ODD_NAMES = ["a b", "a%20b", "a+b", "a#b", "a?b", "a?x=1", "100%", "%2525", "é", "a\tb"]
 
 
 @pytest.fixture
-def s3(monkeypatch):
+def s3(strict_s3):
     """Gives the URI of a name in a new bucket."""
-    port = free_port()
-    keys = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "EC2_METADATA_DISABLED": "true"}
-    for name, value in keys.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
-    server.start()
-    options = {"scheme": "http", "endpoint_override": f"127.0.0.1:{port}", "region": "us-east-1"}
-    fs.S3FileSystem(**options, allow_bucket_creation=True).create_dir(f"bucket{port}")
-    query = "&".join(f"{name}={value}" for name, value in options.items())
-    yield lambda name: f"s3://bucket{port}/{name}?{query}"
-    server.stop()
+    return strict_s3.uri
+
+
+def test_a_write_is_one_upload_to_its_own_key(strict_s3):
+    Location.of(strict_s3.uri("new/folder/a")).write("owl")
+    with Location.of(strict_s3.uri("new/folder/b")).writing() as stream:
+        stream.write(b"wren")
+    assert strict_s3.objects() == {"new/folder/a": b"owl", "new/folder/b": b"wren"}
+    writes = [request[:2] for request in strict_s3.log if request.action in ("PUT", "COPY")]
+    assert writes == [("PUT", "team/new/folder/a"), ("PUT", "team/new/folder/b")]
+
+
+def test_a_block_that_raises_leaves_the_earlier_object(strict_s3):
+    strict_s3.put("a", "first")
+
+    def interrupted():
+        with Location.of(strict_s3.uri("a")).writing() as stream:
+            stream.write(bytes(2**24))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert strict_s3.objects() == {"a": b"first"}
+
+
+def test_an_upload_that_fails_half_way_is_aborted(strict_s3):
+    file, content = Location.of(strict_s3.uri("a")), os.urandom(9 * 2**20)
+    with file.writing() as stream:
+        stream.write(content)
+    answers = iter([False, True])
+    strict_s3.fails = lambda action, key: action == "PUT" and next(answers)
+    with pytest.raises(ValueError, match="cannot be written"):
+        file.write(content[::-1])
+    assert strict_s3.log[-1].action == "DELETE"
+    assert file.read_bytes() == content
+
+
+def test_a_write_that_is_not_allowed_is_refused_before_the_work(strict_s3):
+    outside = Location.of(strict_s3.uri("../other/a"))
+    with pytest.raises(ValueError, match=r"cannot be written.*AccessDenied"), outside.writing():
+        pytest.fail("the block should not start")
+
+
+def test_other_object_stores_get_one_upload_through_arrow(tmp_path, monkeypatch):
+    monkeypatch.setattr(location, "_OBJECT_STORES", ("subtree",))
+    file = Location(fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), "a.gz", "a.gz")
+    with file.writing() as stream:
+        stream.write(b"owl")
+        assert not os.listdir(tmp_path)
+    assert (tmp_path / "a.gz").read_bytes() == b"owl"
+
+
+def test_every_key_survives_listing_joining_and_its_uri(strict_s3):
+    for name in ODD_NAMES:
+        strict_s3.put(f"{name}/{name}.png", name)
+    top = Location.of(strict_s3.uri())
+    assert top.names() == sorted(ODD_NAMES)
+    for name in ODD_NAMES:
+        file = Location.of((top / name / f"{name}.png").absolute)
+        assert file.is_file()
+        assert file.read_bytes().decode() == name
+        assert Location.of(file.parent.absolute).names() == [f"{name}.png"]
+    data = read_dataset(strict_s3.uri())
+    assert [
+        f"{n}/{n}.png" for n in (Location.of(x).read_bytes().decode() for x in data.X)
+    ] == data.ids
+
+
+def test_a_typed_uri_is_unescaped_once_and_keeps_its_options_at_the_end(strict_s3):
+    bucket, _, options = strict_s3.uri().partition("/team/")
+    keys = {"a%20b": "a b", "a%2520b": "a%20b", "a%3Fb": "a?b", "a?.png": "a?.png", "x/../a": "a"}
+    for typed, key in (keys | {same: same for same in ("a b", "a+b", "a#b", "5%")}).items():
+        assert Location.of(f"{bucket}/team/{typed}{options}").path.endswith(f"/team/{key}")
+    folder = Location.of(f"{bucket}/run/{options}")
+    assert str(folder / "a b+#5%.png") == f"{bucket}/run/a b+#5%.png{options}"
+    assert str(folder.parent) == f"{bucket}{options}"
+
+
+def test_a_list_and_a_job_may_point_to_the_folder_above(strict_s3):
+    strict_s3.put("pictures/a%20?.png", "owl")
+    strict_s3.put("lists/list.csv", "path,owl\n../pictures/a%20?.png,1\n")
+    strict_s3.put("jobs/job.yaml", "data: {train: ../lists/list.csv}")
+    data = read_dataset(load_job(strict_s3.uri("jobs/job.yaml")).data.train)
+    assert Location.of(data.X[0]).read_bytes() == b"owl"
+
+
+@pytest.mark.parametrize("hides_missing", [False, True])
+def test_a_run_may_be_the_allowed_prefix_itself(hides_missing, strict_s3, bag_file):
+    strict_s3.hides_missing = hides_missing
+    cli("train", bag_file, "-o", strict_s3.uri(), "--ray", "off", "--set", "model.recipe=paper")
+    assert load_model(strict_s3.uri()).label_names_[0] == "species0"
+    assert "may not be listed" in refused("train", bag_file, "-o", strict_s3.uri("../other"))
+
+
+def test_no_layout_is_looked_for_above_the_allowed_prefix(strict_s3):
+    strict_s3.put("images/train/a.png", "owl")
+    strict_s3.put("labels/train/a.txt", "")
+    assert read_dataset(strict_s3.uri("images/train")).ids == ["a.png"]
 
 
 def test_a_run_is_written_resumed_and_loaded_there(s3, tmp_path):

@@ -2,13 +2,12 @@
 
 from pathlib import PureWindowsPath
 
-from pyarrow import fs
-
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
-from raymiml.storage.location import Location, is_uri
+from raymiml.storage.location import Location
+from raymiml.storage.uri import is_uri
 
 
 def resolve_path(path: str, folder: Location) -> str:
@@ -20,7 +19,7 @@ def resolve_path(path: str, folder: Location) -> str:
 
 def list_pictures(folder: Location) -> list[str]:
     """List the relative paths of the pictures in and below a folder, apart from hidden ones."""
-    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True))
+    found = folder.entries(recursive=True)
     relative = (info.path[len(folder.path) :].lstrip("/") for info in found if info.is_file)
     names = in_natural_order(n for n in relative if is_picture_name(n) and "/." not in f"/{n}")
     if not names:

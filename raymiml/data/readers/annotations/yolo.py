@@ -24,7 +24,7 @@ def yolo_config(folder: Location) -> Location | None:
     folder = Location.of(folder.absolute)
     has_labels = "/images/" in f"{folder.path}/" and _label_location(f"{folder.absolute}/").is_dir()
     ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
-    for place in [folder, *ancestors] if has_labels else [folder]:
+    for place in [folder, *filter(Location.is_dir, ancestors if has_labels else ())]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
         found = [file for file in files if re.search(rb"(?m)^names *:", file.read_bytes())]
         if len(found) > 1:
