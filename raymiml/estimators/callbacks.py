@@ -1,12 +1,17 @@
 """The callback that receives a Co-ASL fit's progress in the driver."""
 
 import logging
+import time
 
 from raymiml.coasl.config import TrainingProgress
 from raymiml.core import progress
+from raymiml.core.errors import InputError
 from raymiml.estimators.context import FitContext
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = (1, 4)
 
 
 class CheckpointCallback:
@@ -27,7 +32,7 @@ class CheckpointCallback:
             log.info("Going on after epoch %d.", len(update.history))
         self._is_first_call = False
         if update.checkpoint and self._file:
-            self._file.write(update.checkpoint)
+            _write_checkpoint(self._file, update.checkpoint)
         # After a restart, epochs since the checkpoint come again, with the same results.
         for record in update.history[self._n_epochs_seen :]:
             details = {key: value for key, value in record.items() if key != "seconds"}
@@ -36,3 +41,19 @@ class CheckpointCallback:
             for callback in self._callbacks:
                 callback(details, self._n_epochs)
         self._stage.advance(update.step - self._stage.done)
+
+
+def _write_checkpoint(file: Location, content: bytes) -> None:
+    """Write a checkpoint, with retries. A failure is only reported: the fit needs no file."""
+    for seconds in (0, *_RETRY_SECONDS):
+        time.sleep(seconds)
+        try:
+            return file.write(content)
+        except (OSError, InputError) as error:
+            cause = str(error)
+    log.warning(
+        "The checkpoint could not be written in %d attempts. Training goes on, but --resume "
+        "would start from the last one that was. %s",
+        1 + len(_RETRY_SECONDS),
+        cause,
+    )

@@ -8,6 +8,7 @@ from pyarrow import fs
 from raymiml import load_model, read_dataset, run
 from raymiml.config.job import load_job
 from raymiml.core import progress
+from raymiml.estimators import callbacks
 from raymiml.storage import location
 from raymiml.storage.location import Location
 from tests.helpers import TINY, cli, refused, write_pictures
@@ -116,6 +117,19 @@ def test_no_layout_is_looked_for_above_the_allowed_prefix(strict_s3):
     strict_s3.put("images/train/a.png", "owl")
     strict_s3.put("labels/train/a.txt", "")
     assert read_dataset(strict_s3.uri("images/train")).ids == ["a.png"]
+
+
+@pytest.mark.parametrize("n_failures", [2, 1000])
+def test_training_outlasts_failed_checkpoints(n_failures, strict_s3, bag_file, monkeypatch, caplog):
+    monkeypatch.setattr(callbacks, "_RETRY_SECONDS", (0, 0))
+    left = iter(range(n_failures, -1000, -1))
+    strict_s3.fails = lambda action, key: action == "PUT" and key.endswith(".pt") and next(left) > 0
+    job = {"data": {"train": bag_file}, "model": {"method": "coasl", "n_epochs": 2}, "ray": "off"}
+    run(job, strict_s3.uri("run"))
+    assert "run/model.safetensors" in strict_s3.objects()
+    statuses = [r.status for r in strict_s3.log if r[:2] == ("PUT", "team/run/ray/checkpoint.pt")]
+    assert statuses[:3] == [400, 400, 200 if n_failures == 2 else 400]
+    assert ("checkpoint could not be written" in caplog.text) == (n_failures > 2)
 
 
 def test_a_run_is_written_resumed_and_loaded_there(s3, tmp_path):
