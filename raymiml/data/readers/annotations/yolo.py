@@ -22,7 +22,7 @@ _PARTS = {"train": "train", "val": "validation", "test": "test"}
 def yolo_config(folder: Location) -> Location | None:
     """Find the config in this folder, or above it if it is among a YOLO set's `images`."""
     folder = Location.of(folder.absolute)
-    has_labels = "/images/" in f"{folder.path}/" and _label_location(f"{folder.absolute}/").is_dir()
+    has_labels = "/images/" in f"{folder.path}/" and _label_folder(folder).is_dir()
     ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
     for place in [folder, *filter(Location.is_dir, ancestors if has_labels else ())]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
@@ -60,7 +60,7 @@ def read_yolo(
     else:
         places = [folder]
     paths = [path for place in places for path in _picture_paths(place)]
-    lists: label_cells.NameLists = [_read_classes(path, names) for path in paths]
+    lists: label_cells.NameLists = [_read_classes(_label_file(path), names) for path in paths]
     labels = label_cells.from_lists(lists, config, list(names.values()))
     root = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
     return LabeledData(
@@ -108,15 +108,18 @@ def _picture_paths(place: Location) -> list[str]:
     return [resolve_path(line, place.parent) for line in lines]
 
 
-def _label_location(path: str) -> Location:
-    """Replace the last `images` folder of a path with `labels`."""
-    return Location.of("/labels/".join(path.rsplit("/images/", 1)))
+def _label_file(picture: str) -> Location:
+    """Replace the last `images` folder of a path with `labels`, and its ending with .txt."""
+    in_labels = Location.of("/labels/".join(picture.rsplit("/images/", 1)))
+    return in_labels.parent / f"{in_labels.name.rpartition('.')[0]}.txt"
 
 
-def _read_classes(picture: str, names: dict[str, str]) -> list[str]:
+def _label_folder(pictures: Location) -> Location:
+    return _label_file((pictures / "any.jpg").absolute).parent
+
+
+def _read_classes(file: Location, names: dict[str, str]) -> list[str]:
     """Read the names of a picture's classes from its label file."""
-    in_labels = _label_location(picture)
-    file = in_labels.parent / f"{in_labels.name.rpartition('.')[0]}.txt"
     found = []
     for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), start=1):
         for first in line.split()[:1]:
