@@ -96,8 +96,9 @@ class InferenceNetwork:
     def _batches(self, X: Any) -> Iterator[Any]:
         """Load picture files, bags or vectors in batches, on the CPU."""
         if self.backbone:
-            size = self.backbone.image_size
-            return (load_pictures(X[b], size) for b in batch_slices(len(X), _PICTURES_PER_BATCH))
+            size, n_threads = self.backbone.image_size, torch.get_num_threads()
+            blocks = batch_slices(len(X), _PICTURES_PER_BATCH)
+            return (load_pictures(X[b], size, n_threads=n_threads) for b in blocks)
         if isinstance(self.shape, Architecture) and self.shape.takes_bags:
             return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
         return (as_float_tensor(X[b]) for b in batch_slices(len(X), _VECTORS_PER_BATCH))

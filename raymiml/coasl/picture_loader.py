@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from raymiml.coasl.config import CoASLConfig
 from raymiml.coasl.devices import WorkerDevice
 from raymiml.core.errors import InputError
-from raymiml.encoders.picture_transforms import load_picture, stack_pictures
+from raymiml.encoders.picture_transforms import load_pictures
 
 
 class _PictureBatchDataset(Dataset[Tensor | InputError]):
@@ -26,17 +26,13 @@ class _PictureBatchDataset(Dataset[Tensor | InputError]):
         self._paths, self._config, self._image_size = paths, config, backbone.image_size
 
     def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | InputError:
-        indices, epoch = key
+        (indices, epoch), seeds = key, None
+        if epoch is not None and self._config.augment:
+            seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]
         try:
-            return stack_pictures([self._load(int(index), epoch) for index in indices])
+            return load_pictures([self._paths[index] for index in indices], self._image_size, seeds)
         except InputError as error:
             return error
-
-    def _load(self, index: int, epoch: int | None) -> np.ndarray:
-        seed = None
-        if epoch is not None and self._config.augment:
-            seed = self._config.seed_for("augment", epoch, index)
-        return load_picture(self._paths[index], self._image_size, seed)
 
 
 class PictureLoader:

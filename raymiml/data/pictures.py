@@ -1,7 +1,6 @@
-"""Picture files: decode them as a viewer would, and find the ones that cannot be decoded."""
+"""Decode picture files as a viewer would."""
 
 import io
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
-from raymiml.core.progress import stage
 from raymiml.storage.location import Location
 
 _ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif|ppm|pgm)\Z", re.IGNORECASE)
@@ -22,15 +20,11 @@ def is_picture_name(name: str) -> bool:
     return _ENDING.search(name) is not None
 
 
-def open_picture(path: str, size: int) -> Image.Image:
+def decode_picture(content: bytes, path: str, size: int) -> Image.Image:
     """Decode a picture upright, in RGB and on white.
 
     A large JPEG is decoded at the least scale that covers `size`.
     """
-    try:
-        content = Location.of(path).read_bytes()
-    except FileNotFoundError as error:
-        raise InputError(str(error)) from error
     try:
         picture = Image.open(io.BytesIO(content), formats=_FORMATS)
         picture.draft("RGB", (size, size))
@@ -57,29 +51,6 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
         paper = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(paper, picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def find_unreadable(paths: Sequence[str]) -> list[str]:
-    """Decode every picture, and list a message for each that is missing or damaged."""
-
-    def error_of(path: str) -> str | None:
-        try:
-            open_picture(path, 1)
-        except InputError as error:
-            return str(error)
-        return None
-
-    errors = []
-    distinct = list(dict.fromkeys(paths))
-    pool = ThreadPoolExecutor(min(32, 2 * (os.cpu_count() or 1)))
-    try:
-        with stage("Checking pictures", total=len(distinct)) as progress:
-            for found in pool.map(error_of, distinct):
-                errors += [found] if found else []
-                progress.advance()
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return errors
 
 
 def file_stamps(paths: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from raymiml import CoASL, load_model, read_dataset, run
 from raymiml.core import limits
-from raymiml.data.pictures import find_unreadable
+from raymiml.data.kinds.pictures import Pictures
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model
 from tests.helpers import ROOT, separable_vectors
@@ -76,7 +76,7 @@ def test_a_pictures_pixels(tmp_path):
     (tmp_path / "big.ppm").write_bytes(b"P6 20000 20000 255 ")
     assert (
         f"limit of {2 * Image.MAX_IMAGE_PIXELS} pixels"
-        in find_unreadable([f"{tmp_path}/big.ppm"])[0]
+        in Pictures().load_errors([f"{tmp_path}/big.ppm"])[0]
     )
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raymiml.data.pictures import open_picture
+from raymiml.data.pictures import decode_picture
 
 
 def seen(picture, path, **options):
     picture.save(path, **options)
-    return np.asarray(open_picture(str(path), 1000))
+    return np.asarray(decode_picture(path.read_bytes(), path.name, 1000))
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,5 @@ def test_a_camera_held_sideways_gives_an_upright_picture(tmp_path):
 
 def test_a_jpeg_that_is_cut_short_is_found_at_the_smallest_scale(tmp_path):
     seen(Image.effect_noise((256, 256), 50), tmp_path / "a.jpg")
-    (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-500])
     with pytest.raises(ValueError, match="truncated"):
-        open_picture(str(tmp_path / "a.jpg"), 1)
+        decode_picture((tmp_path / "a.jpg").read_bytes()[:-500], "a.jpg", 1)

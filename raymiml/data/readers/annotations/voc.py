@@ -11,6 +11,7 @@ from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.documents import read_text, read_xml
 from raymiml.storage.location import Location
+from raymiml.storage.prefetch import prefetch
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,8 @@ def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledD
     else:
         ids = [line.split()[0] for line in read_text(source).splitlines() if line.strip()]
     files = {n.rpartition(".")[0]: n for n in (root / "JPEGImages").names() if is_picture_name(n)}
-    labels = [_read_annotation(root / "Annotations" / f"{name}.xml") for name in ids]
+    annotations = prefetch(root / "Annotations" / f"{name}.xml" for name in ids)
+    labels = [_read_annotation(file) for file in annotations]
     declared = _declared_classes(root / "ImageSets" / "Main")
     names = in_natural_order(declared.union(*labels))
     return LabeledData(

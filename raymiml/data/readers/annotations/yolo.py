@@ -4,6 +4,7 @@ import logging
 import posixpath
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
@@ -13,6 +14,8 @@ from raymiml.data.readers.picture_paths import list_pictures, resolve_path
 from raymiml.data.readers.tables import label_cells
 from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
+from raymiml.storage.prefetch import prefetch
+from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +63,15 @@ def read_yolo(
     else:
         places = [folder]
     paths = [path for place in places for path in _picture_paths(place)]
-    lists: label_cells.NameLists = [_read_classes(_label_file(path), names) for path in paths]
+    files = prefetch(map(_label_file, paths))
+    lists: label_cells.NameLists = [_read_classes(file, names) for file in files]
     labels = label_cells.from_lists(lists, config, list(names.values()))
     root = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
     return LabeledData(
         paths,
         labels.Y,
         labels.names,
-        ids=[posixpath.relpath(path, root) for path in paths],
+        ids=[(unquote if is_uri(path) else str)(posixpath.relpath(path, root)) for path in paths],
         origin=Origin(str(folder or config), other_parts=other_parts),
     )
 

@@ -1,0 +1,111 @@
+"""Read many small files in order, with the requests to an object store in flight together."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raymiml.core.errors import InputError
+from raymiml.storage.location import Location
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+N_IN_FLIGHT = 32
+
+
+@dataclass(frozen=True)
+class _FetchedFile(Location):
+    """A file that has been requested already. It answers from its content, or from the error."""
+
+    answer: bytes | InputError | FileNotFoundError
+
+    def is_file(self) -> bool:
+        return not isinstance(self.answer, FileNotFoundError)
+
+    def open(self) -> pa.NativeFile:
+        return pa.BufferReader(self.read_bytes())
+
+    def read_bytes(self) -> bytes:
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+
+def prefetch(files: Iterable[str | Location]) -> Iterator[Location]:
+    """Yield each file in order, to be read without a further request.
+
+    Up to `N_IN_FLIGHT` files are requested ahead, once each. Local files are left on the disk. A
+    file that could not be fetched raises when it is read, so that the others still arrive.
+    """
+    names_in: dict[str, set[str] | None] = {}
+
+    def is_unlisted(file: Location) -> bool:
+        if (folder := file.parent).shown not in names_in:
+            names_in[folder.shown] = None
+            with suppress(InputError, OSError):
+                names_in[folder.shown] = set(folder.names())
+        return (names := names_in[folder.shown]) is not None and file.name not in names
+
+    fetched = map_on_threads(_fetch, map(_locate, files), N_IN_FLIGHT, lambda f: not f.is_local)
+    for file in fetched:
+        # S3 may refuse a missing key as it does a forbidden one. A listing tells them apart.
+        if _was_denied(file) and is_unlisted(file):
+            missing = FileNotFoundError(f"{file}: there is no such file.")
+            file = _FetchedFile(file.filesystem, file.path, file.shown, missing)
+        yield file
+
+
+def map_on_threads(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int,
+    needs_thread: Callable[[Item], bool] = lambda item: True,
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, holding at most `n_threads` items and results ahead.
+
+    `ThreadPoolExecutor.map` would take all items at once, and keep all results.
+    """
+    pool = ThreadPoolExecutor(n_threads)
+
+    def start(item: Item) -> Callable[[], Result]:
+        if n_threads > 1 and needs_thread(item):
+            return pool.submit(function, item).result
+        return lambda: function(item)
+
+    started = map(start, items)
+    try:
+        pending = deque(islice(started, n_threads))
+        while pending:
+            result = pending.popleft()()
+            pending.extend(islice(started, 1))
+            yield result
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _locate(file: str | Location) -> Location:
+    try:
+        return Location.of(file)
+    except InputError as error:
+        return _FetchedFile(fs.LocalFileSystem(), str(file), str(file), error)
+
+
+def _fetch(file: Location) -> Location:
+    if file.is_local:
+        return file
+    try:
+        return _FetchedFile(file.filesystem, file.path, file.shown, file.read_bytes())
+    except (InputError, FileNotFoundError) as error:
+        return _FetchedFile(file.filesystem, file.path, file.shown, error)
+
+
+def _was_denied(file: Location) -> bool:
+    answer = file.answer if isinstance(file, _FetchedFile) else None
+    return isinstance(answer, InputError) and isinstance(answer.__cause__, PermissionError)
