@@ -13,10 +13,10 @@ from raymiml.core.errors import InputError
 from raymiml.encoders.picture_transforms import load_pictures
 
 
-class _PictureBatchDataset(Dataset[Tensor | InputError]):
+class _PictureBatchDataset(Dataset[Tensor | Exception]):
     """Maps (sample indices, epoch) to a batch of decoded pictures.
 
-    An `InputError` is returned, not raised: from a loader process it would come back with a
+    An error for the user is returned, not raised: from a loader process it would come back with a
     traceback for a message.
     """
 
@@ -25,13 +25,13 @@ class _PictureBatchDataset(Dataset[Tensor | InputError]):
         assert backbone
         self._paths, self._config, self._image_size = paths, config, backbone.image_size
 
-    def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | InputError:
+    def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | Exception:
         (indices, epoch), seeds = key, None
         if epoch is not None and self._config.augment:
             seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]
         try:
             return load_pictures([self._paths[index] for index in indices], self._image_size, seeds)
-        except InputError as error:
+        except (InputError, MemoryError) as error:
             return error
 
 
@@ -55,6 +55,6 @@ class PictureLoader:
     def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
         self._sampler[:] = [(indices, epoch) for indices in batches]
         for batch in self._loader:
-            if isinstance(batch, InputError):
+            if isinstance(batch, Exception):
                 raise batch
             yield batch.to(self._device, non_blocking=True)

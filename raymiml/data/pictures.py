@@ -2,39 +2,77 @@
 
 import io
 import re
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
+from raymiml.core.executor import batch_slices
 from raymiml.storage.location import Location
 
 _ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif|ppm|pgm)\Z", re.IGNORECASE)
 # Pillow would otherwise also try formats such as EPS, which it hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_FILTER = Image.Resampling.BILINEAR
+_STRIP_PIXELS = 2**20
+_LARGE_PIXELS = 2**25
+_MAX_SIDE = 2**16
+
+_decoding_large = threading.Lock()
 
 
 def is_picture_name(name: str) -> bool:
     return _ENDING.search(name) is not None
 
 
-def decode_picture(content: bytes, path: str, size: int) -> Image.Image:
-    """Decode a picture upright, in RGB and on white.
+def decode_picture(content: bytes, path: str, size: int, keep_shape: bool = False) -> Image.Image:
+    """Decode a picture upright, in RGB and on white, and squash it to `size` by `size`.
 
-    A large JPEG is decoded at the least scale that covers `size`.
+    With `keep_shape` it only shrinks until it fits. A large JPEG is decoded at the least scale that
+    covers `size`. Only the decoded picture is ever held at full size, and one large one at a time.
     """
     try:
         picture = Image.open(io.BytesIO(content), formats=_FORMATS)
         picture.draft("RGB", (size, size))
-        picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
-        return _as_rgb(picture)
+        is_large = picture.width * picture.height > _LARGE_PIXELS
+        with _decoding_large if is_large else nullcontext(), closing(picture):
+            picture.load()
+            ImageOps.exif_transpose(picture, in_place=True)
+            scale = min(1, size / max(picture.size))
+            fitted = [max(1, round(scale * side)) for side in picture.size]
+            return _resize_as_rgb(picture, *(fitted if keep_shape else (size, size)))
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{path}: this is not a picture in a known format.") from error
     except Exception as error:  # Each of Pillow's decoders has its own kinds of error.
+        if isinstance(error, MemoryError) or "out of memory" in str(error):
+            raise MemoryError(
+                f"{path}: there is not enough memory to decode this picture, which takes up to 4 "
+                "bytes a pixel. Scale it down, or use a machine with more memory."
+            ) from error
         raise InputError(f"{path}: this picture cannot be decoded ({error}).") from error
+
+
+def _resize_as_rgb(picture: Image.Image, width: int, height: int) -> Image.Image:
+    """Convert and resize a picture, a strip at a time, since converting takes several copies.
+
+    Pillow also resizes the rows first and then the columns, so strips give the same pixels.
+    """
+    if max(picture.size) > _MAX_SIDE:
+        # The filter's table and the narrowed picture would grow with the side.
+        capped = min(picture.width, _MAX_SIDE), min(picture.height, _MAX_SIDE)
+        picture = picture.resize(capped, Image.Resampling.NEAREST)
+    n_rows = _STRIP_PIXELS // picture.width
+    if picture.height <= n_rows:
+        return _as_rgb(picture).resize((width, height), _FILTER)
+    narrowed = Image.new("RGB", (width, picture.height))
+    for rows in batch_slices(picture.height, n_rows):
+        strip = _as_rgb(picture.crop((0, rows.start, picture.width, rows.stop)))
+        narrowed.paste(strip.resize((width, strip.height), _FILTER), (0, rows.start))
+    return narrowed.resize((width, height), _FILTER)
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """Load picture files as uint8 tensors, plain or with the ASL recipe's augmentation."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,11 +24,7 @@ def load_pictures(
     Pictures are squashed and not cropped, since a label may sit at the edge. With `seeds`, one for
     each picture, they are augmented.
     """
-
-    def decode(content: bytes, path: str) -> Image.Image:
-        return decode_picture(content, path, size).resize((size, size), Image.Resampling.BILINEAR)
-
-    pictures = load_samples(paths, decode, n_threads)
+    pictures = load_samples(paths, partial(decode_picture, size=size), n_threads)
     if seeds is not None:
         # This stays on the calling thread, since all threads share torch's generator.
         pictures = map(_augment, pictures, seeds)

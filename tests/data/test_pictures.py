@@ -1,13 +1,17 @@
+import sys
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
+from raymiml.data import pictures
 from raymiml.data.pictures import decode_picture
+from tests.helpers import cli, python
 
 
 def seen(picture, path, **options):
     picture.save(path, **options)
-    return np.asarray(decode_picture(path.read_bytes(), path.name, 1000))
+    return np.asarray(decode_picture(path.read_bytes(), path.name, 1000, keep_shape=True))
 
 
 @pytest.mark.parametrize(
@@ -41,3 +45,54 @@ def test_a_jpeg_that_is_cut_short_is_found_at_the_smallest_scale(tmp_path):
     seen(Image.effect_noise((256, 256), 50), tmp_path / "a.jpg")
     with pytest.raises(ValueError, match="truncated"):
         decode_picture((tmp_path / "a.jpg").read_bytes()[:-500], "a.jpg", 1)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "LA", "I;16", "1"])
+@pytest.mark.parametrize("size", [16, 100])
+def test_strips_give_the_pixels_of_the_whole(mode, size, tmp_path, monkeypatch):
+    noise = np.random.default_rng(0).bytes(4 * 50 * 70)
+    picture = Image.frombytes(mode, (50, 70), noise)
+    if mode == "P":
+        picture.putpalette(noise[:768])
+        picture.info["transparency"] = noise[:256]
+    whole = Image.fromarray(seen(picture, tmp_path / "a.png"))
+    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 50 * 8)
+    in_strips = decode_picture((tmp_path / "a.png").read_bytes(), "a.png", size)
+    np.testing.assert_array_equal(in_strips, whole.resize((size, size), Image.Resampling.BILINEAR))
+
+
+@pytest.mark.parametrize("shape", [(2**21, 1), (1, 2**21)])
+def test_a_picture_of_one_long_line_is_decoded(shape, tmp_path):
+    assert seen(Image.new("L", shape, 100), tmp_path / "a.png").tolist()[0][0] == [100] * 3
+
+
+_MEASURE = """
+import re, sys
+from raymiml.data.kinds.pictures import Pictures
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+before = peak()
+assert not Pictures().load_errors(sys.argv[1:])
+assert Pictures().load_thumbnail(sys.argv[1])
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+def test_large_pictures_take_the_memory_of_one(tmp_path):
+    side, files = 6000, [tmp_path / "a.png", tmp_path / "b.png"]
+    Image.new("RGBA", (side, side), (9, 9, 9, 99)).save(files[0], compress_level=1)
+    files[1].write_bytes(files[0].read_bytes())
+    assert int(python("-c", _MEASURE, *files).stdout) < 1.5 * 4 * side**2
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError("out of memory when reading image file")])
+def test_running_out_of_memory_is_not_blamed_on_the_picture(error, tmp_path, monkeypatch):
+    def fail(picture):
+        raise error
+
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    monkeypatch.setattr(ImageFile.ImageFile, "load", fail)
+    assert "a.png: there is not enough memory" in cli("inspect", tmp_path, status=1).stderr

@@ -31,9 +31,8 @@ class Pictures(StoredKind):
 
 
 def _as_thumbnail(content: bytes, reference: str) -> bytes:
-    picture, jpeg = decode_picture(content, reference, _THUMBNAIL_SIZE), io.BytesIO()
-    picture.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    picture = decode_picture(content, reference, _THUMBNAIL_SIZE, keep_shape=True)
     # A picture's own comment and profile have no place in a page that may be passed on.
     picture.info.clear()
-    picture.save(jpeg, "JPEG", quality=85)
+    picture.save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return jpeg.getvalue()
