@@ -222,11 +222,14 @@ def is_nonempty(data: LabeledData) -> np.ndarray:
     return bag_sizes(data) > 0
 
 
-def require_loadable(parts: Sequence[LabeledData]) -> None:
-    """Refuse data whose samples are files, if any cannot be loaded, and name them all."""
+def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
+    """Refuse data whose samples are files, if any cannot be loaded, and name them all.
+
+    Returns the digest of each file's content, by its reference.
+    """
     kind = kind_of(parts[0])
     files = {file: None for part in parts for file in part.X} if kind.is_stored else {}
-    errors = kind.load_errors(list(files))
+    digests, errors = kind.check_loading(list(files))
     if len(errors) == len(files) > 10:
         raise InputError(
             f"None of the {len(files):,} {kind.name} can be read. A path in a list starts at the "
@@ -237,6 +240,7 @@ def require_loadable(parts: Sequence[LabeledData]) -> None:
             f"{len(errors):,} of {counted(len(files), kind.noun)} cannot be read. Replace them, "
             "or take them off the list:\n  " + "\n  ".join(errors)
         )
+    return digests
 
 
 def fingerprint(data: LabeledData) -> str:

@@ -3,8 +3,6 @@
 import io
 import re
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 
 import numpy as np
@@ -12,7 +10,6 @@ from PIL import Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
-from raymiml.storage.location import Location
 
 _ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif|ppm|pgm)\Z", re.IGNORECASE)
 # Pillow would otherwise also try formats such as EPS, which it hands to another program.
@@ -89,15 +86,3 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
         paper = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(paper, picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def file_stamps(paths: Sequence[str]) -> list[str]:
-    """Give each file a text that changes when the file does."""
-
-    def stamp(path: str) -> str:
-        file = Location.of(path)
-        info = file.filesystem.get_file_info(file.path)
-        return f"{file.absolute} {info.size} {info.mtime_ns}"
-
-    with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(stamp, paths))

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raymiml.core.version import VERSION
-from raymiml.data.pictures import file_stamps
 from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, checksum
@@ -24,46 +23,48 @@ def cached_features(
     backbone: BackboneConfig,
     weights: Arrays,
     paths: Sequence[str],
+    digests: Sequence[str],
     compute: Callable[[list[str]], np.ndarray],
 ) -> np.ndarray:
     """Return the pictures' (n, n_features) features, from the cache where it has them.
 
-    `compute` gets only the pictures that are new or have changed, and its result is cached.
+    A picture is known by the digest of its content, since another can have the same name, size and
+    time. `compute` gets only those that are new, and its result is cached.
     """
     root = Location.of(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "raymiml/features"
-    folder = root / checksum(backbone.to_dict() | {"version": VERSION}, weights)[:24]
-    stamps = file_stamps(paths)
-    cached = _read_features(folder, set(stamps))
-    if missing := {s: path for s, path in zip(stamps, paths, strict=True) if s not in cached}:
+    header = backbone.to_dict() | {"version": VERSION, "keyed_by": "digest"}
+    folder = root / checksum(header, weights)[:24]
+    cached = _read_features(folder, set(digests))
+    if missing := {d: path for d, path in zip(digests, paths, strict=True) if d not in cached}:
         computed = compute(list(missing.values()))
         cached |= zip(missing, computed, strict=True)
         _write_features(folder, list(missing), computed)
-    return np.stack([cached[stamp] for stamp in stamps])
+    return np.stack([cached[digest] for digest in digests])
 
 
 def _read_features(folder: Location, wanted: set[str]) -> dict[str, np.ndarray]:
-    """Read the cached features of the `wanted` file stamps, skipping damaged files."""
+    """Read the cached features of the `wanted` digests, skipping damaged files."""
     cached: dict[str, np.ndarray] = {}
     for name in folder.names() if folder.is_dir() else ():
         try:
             file = pq.ParquetFile((folder / name).path, page_checksum_verification=True)
-            stamps = file.read(["stamp"])["stamp"].to_pylist()
-            if not wanted.isdisjoint(stamps):
+            digests = file.read(["digest"])["digest"].to_pylist()
+            if not wanted.isdisjoint(digests):
                 values = file.read(["features"])["features"].combine_chunks().flatten().to_numpy()
-                rows = zip(stamps, values.reshape(len(stamps), -1), strict=True)
-                cached |= {stamp: row for stamp, row in rows if stamp in wanted}
+                rows = zip(digests, values.reshape(len(digests), -1), strict=True)
+                cached |= {digest: row for digest, row in rows if digest in wanted}
         except (pa.ArrowException, OSError, KeyError, ValueError):
             log.info("%s is damaged, so its features are computed again.", folder / name)
     return cached
 
 
-def _write_features(folder: Location, stamps: list[str], features: np.ndarray) -> None:
+def _write_features(folder: Location, digests: list[str], features: np.ndarray) -> None:
     """Add one Parquet file to the cache. A failure to write it is only logged."""
     column = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
     content = io.BytesIO()
-    table = pa.table({"stamp": stamps, "features": column})
+    table = pa.table({"digest": digests, "features": column})
     pq.write_table(table, content, use_dictionary=False, write_page_checksum=True)
-    name = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:24]
+    name = hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:24]
     try:
         (folder / f"{name}.parquet").write(content.getvalue())
     except (OSError, ValueError) as error:

@@ -14,6 +14,7 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align
+from raymiml.data.dataset import require_loadable
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import as_data, as_validation
@@ -76,8 +77,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             require_connection()
         parts = [data, validation] if validation else [data]
         spec.check_files(parts)
+        digests = require_loadable(parts)
         spec.check_resources(parts, self.resources)
-        model = spec.fit(data, validation, FitContext(self.resources))
+        model = spec.fit(data, validation, FitContext(self.resources, digests=digests))
         if hasattr(self, "_model"):
             model = replace(model, reader_options=self._model.reader_options)
         return self._set_model(model)

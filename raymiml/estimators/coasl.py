@@ -243,7 +243,6 @@ class CoASLSpec(MethodSpec):
             from raymiml.estimators.picture_features import load_backbone
 
             load_backbone(self.settings, 0, FitContext())
-        super().check_files(parts)
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         """Also check the memory for a backbone on this machine's CPUs.

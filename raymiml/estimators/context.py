@@ -19,12 +19,14 @@ class FitContext:
     checkpoint_dir: where a fit keeps what it needs to resume after this process has ended.
     precomputed: what `MethodSpec.precompute` has done for the same data and seed.
     callbacks: each gets an epoch's metrics and the number of epochs. It may raise to stop the fit.
+    digests: the digest of each stored sample's content, by its reference, if they were checked.
     """
 
     resources: Resources | None = None
     checkpoint_dir: Location | None = None
     precomputed: dict[Any, Any] = field(default_factory=dict)
     callbacks: Sequence[EpochCallback] = ()
+    digests: dict[str, str] = field(default_factory=dict)
 
     @property
     def executor(self) -> Executor:

@@ -9,7 +9,7 @@ from raymiml.cluster.connection import is_connected
 from raymiml.coasl.inference import InferenceNetwork, picture_outputs
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.encoders.backbones import open_backbone
 from raymiml.encoders.feature_cache import cached_features
 from raymiml.estimators.context import FitContext
@@ -40,10 +40,12 @@ def frozen_features(
     if (X := precomputed_features(backbone, data, context)) is not None:
         return X
     assert backbone.backbone
+    digests = context.digests if context.digests.keys() >= set(data.X) else require_loadable([data])
     return cached_features(
         backbone.backbone,
         backbone.weights,
         kind_of(data).for_workers(data.X),
+        [digests[path] for path in data.X],
         lambda paths: network_outputs(backbone, paths, "Frozen features", context),
     )
 

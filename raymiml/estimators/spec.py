@@ -12,7 +12,7 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
-from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel, Predictor
 from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
@@ -136,8 +136,8 @@ class MethodSpec(ABC):
             raise InputError(f"{source}: no sample has a label, so there is nothing to learn.")
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
-        """Refuse files that the data or the settings name, if they cannot be loaded."""
-        require_loadable(parts)
+        """Refuse files that the settings name for this data, if they cannot be loaded."""
+        return
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         """Refuse a fit on `parts[0]` that this machine or the connected Ray cannot do."""

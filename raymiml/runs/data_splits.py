@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, starmap
 
 import numpy as np
@@ -14,7 +15,7 @@ from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import LabeledData, fingerprint, kind_of
+from raymiml.data.dataset import LabeledData, fingerprint, kind_of, require_loadable
 from raymiml.estimators.inputs import require_labels
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
@@ -50,6 +51,11 @@ class DataSplits:
     def has_split_validation(self) -> bool:
         """Whether the validation data was split from the training file, and is no named file."""
         return bool(self.validation) and "validation" not in self.fingerprints
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """The digest of each stored sample's content. The first use loads and checks them all."""
+        return require_loadable(list(self.by_name().values()))
 
     def to_table(self) -> pa.Table:
         """Make split.parquet's table. If files reuse ids, a later split's get its name in front."""

@@ -18,6 +18,7 @@ from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
+from raymiml.runs import data_fingerprint
 from raymiml.runs.data_splits import DataSplits
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location, PathLike
@@ -79,7 +80,7 @@ class RunDirectory:
         record = self.read_record()
         if record is None:
             return False
-        if record.get("data_fingerprint") != splits.fingerprints:
+        if not data_fingerprint.has_same_files(record.get("data_fingerprint"), splits):
             raise InputError(
                 f"{self.location}: the data has changed since this run began, or is read with "
                 "other --labels, --features, --id or --group, so it cannot be resumed. Name a new "
@@ -92,6 +93,7 @@ class RunDirectory:
                 f"{self.location}: the settings have changed, so the run cannot be resumed: "
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
+        data_fingerprint.require_same_contents(record["data_fingerprint"], splits, self.location)
         result = _RESULTS.get(str(job.task), FILE_NAME)
         is_whole = all((self / name).is_file() for name in (result, "metrics.json"))
         if is_done := is_whole and record.get("status") == "done":
@@ -105,7 +107,7 @@ class RunDirectory:
             "layout_version": LAYOUT_VERSION,
             "status": "running",
             "versions": _versions(),
-            "data_fingerprint": splits.fingerprints,
+            "data_fingerprint": data_fingerprint.to_record(splits),
             "settings": _result_settings(job),
         }
         self.write_json("run.json", record)

@@ -60,9 +60,10 @@ class Run:
         parts, resources = list(self.splits.by_name().values()), self.job.resources
         for spec in {spec.feature_key: spec for spec in specs}.values():
             spec.check_files(parts)
+        scratch, digests = self.directory.scratch, self.splits.digests
         asks_for_ray = (resources.n_workers or 1) > 1 or resources.gpus_per_worker > 0
         with connect(self.job.ray, asks_for_ray or gains_from_ray) as on_ray:
-            context = FitContext(resources if on_ray else None, self.directory.scratch)
+            context = FitContext(resources if on_ray else None, scratch, digests=digests)
             for spec in specs:
                 spec.check_resources(parts, context.resources)
             yield context

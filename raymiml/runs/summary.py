@@ -45,7 +45,7 @@ def summarise(data: LabeledData) -> dict[str, Any]:
 
 def _find_problems(data: LabeledData) -> Iterator[str]:
     kind = kind_of(data)
-    if errors := kind.load_errors(data.X):
+    if errors := kind.check_loading(data.X).errors:
         yield f"{counted(len(errors), kind.noun)} cannot be read: {listing(errors, 20)}"
     if constant := _find_constant_features(data):
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."

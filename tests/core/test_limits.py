@@ -76,7 +76,7 @@ def test_a_pictures_pixels(tmp_path):
     (tmp_path / "big.ppm").write_bytes(b"P6 20000 20000 255 ")
     assert (
         f"limit of {2 * Image.MAX_IMAGE_PIXELS} pixels"
-        in Pictures().load_errors([f"{tmp_path}/big.ppm"])[0]
+        in Pictures().check_loading([f"{tmp_path}/big.ppm"]).errors[0]
     )
 
 

@@ -74,7 +74,7 @@ def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 before = peak()
-assert not Pictures().load_errors(sys.argv[1:])
+assert not Pictures().check_loading(sys.argv[1:]).errors
 assert Pictures().load_thumbnail(sys.argv[1])
 print(peak() - before)
 """

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from raymiml import CoASL, LabeledData, evaluate, load_model, read_dataset
 from raymiml.core import progress
@@ -43,7 +44,12 @@ def test_frozen_features_are_computed_once_per_picture(tmp_path):
 
     assert [n_computed(), n_computed(gamma_neg=2), n_computed(image_size=20)] == [48, 0, 48]
     os.utime(data.X[3], (0, 0))
-    assert n_computed() == 1
+    assert n_computed() == 0
+    size = os.path.getsize(data.X[3])
+    Image.new("RGB", (8, 8)).save(data.X[3])
+    os.truncate(data.X[3], size)
+    os.utime(data.X[3], (0, 0))
+    assert n_computed() == 1, "another picture, with the same name, size and time"
 
 
 def test_every_bad_picture_is_named_before_training(tmp_path):

@@ -98,7 +98,7 @@ def test_the_check_names_each_failure_with_its_cause(pictures, strict_s3):
     strict_s3.hides_missing = True
     bad = [*map(strict_s3.uri, ("gone.png", "../other/a.png", "text.png")), "unknown://a/b.png"]
     causes = ["no such file", "AccessDenied", "not a picture", "URI cannot be opened"]
-    errors = Pictures().load_errors([*pictures[1].X, *bad, *pictures[0].X])
+    errors = Pictures().check_loading([*pictures[1].X, *bad, *pictures[0].X]).errors
     for error, path, cause in zip(errors, bad, causes, strict=True):
         assert error.startswith(path)
         assert cause in error

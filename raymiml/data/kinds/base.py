@@ -4,9 +4,20 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+
+class LoadCheck(NamedTuple):
+    """What loading every stored sample has found.
+
+    digests: the SHA-256 of each file's content, by its reference.
+    errors: a message for each file that cannot be loaded.
+    """
+
+    digests: dict[str, str]
+    errors: list[str]
 
 
 class SampleKind(ABC):
@@ -59,9 +70,9 @@ class SampleKind(ABC):
         """Give the samples in a form that a process with another working directory can load."""
         return X
 
-    def load_errors(self, X: Any) -> list[str]:
-        """Load every sample, and list a message for each that cannot be loaded."""
-        return []
+    def check_loading(self, X: Any) -> LoadCheck:
+        """Load every sample that stays on storage, once."""
+        return LoadCheck({}, [])
 
     def load_thumbnail(self, sample: Any) -> bytes | None:
         """Load a sample as a small JPEG for the report, if it can be shown."""

@@ -1,5 +1,6 @@
 """Samples that stay on storage: a reference each, loaded in batches where the work runs."""
 
+import hashlib
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 
 from raymiml.core.errors import InputError
 from raymiml.core.progress import stage
-from raymiml.data.kinds.base import SampleKind, digest
+from raymiml.data.kinds.base import LoadCheck, SampleKind, digest
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads, prefetch
 
@@ -43,7 +44,10 @@ class StoredKind(SampleKind):
         """Decode one file, and raise an `InputError` that names it if that fails."""
 
     def fingerprint(self, X: Any) -> str:
-        """Digest the files' names from the first one's folder, so that the folder can move."""
+        """Digest the files' names from the first one's folder, so that the folder can move.
+
+        Their content is digested by `check_loading`, which has to read it anyway.
+        """
         return digest([], [os.path.relpath(path, os.path.dirname(X[0]) or ".") for path in X])
 
     def duplicate_keys(self, X: Any) -> list[str]:
@@ -52,16 +56,21 @@ class StoredKind(SampleKind):
     def for_workers(self, X: Any) -> list[str]:
         return [Location.of(path).absolute for path in X]
 
-    def load_errors(self, X: Any) -> list[str]:
-        def error_of(file: Location) -> str | None:
-            try:
-                self.check_content(_read(file), file.shown)
-            except InputError as error:
-                return str(error)
-            return None
-
-        distinct = list(dict.fromkeys(X))
+    def check_loading(self, X: Any) -> LoadCheck:
+        references, found = list(dict.fromkeys(X)), LoadCheck({}, [])
         n_threads = min(_MAX_CHECKING_THREADS, 2 * (os.cpu_count() or 1))
-        with stage(f"Checking {self.name}", total=len(distinct)) as progress:
-            found = progress.track(map_on_threads(error_of, prefetch(distinct), n_threads))
-            return list(filter(None, found))
+        with stage(f"Checking {self.name}", total=len(references)) as progress:
+            results = map_on_threads(self._digest_or_error, prefetch(references), n_threads)
+            for reference, result in zip(references, progress.track(results), strict=True):
+                if isinstance(result, InputError):
+                    found.errors.append(str(result))
+                else:
+                    found.digests[reference] = result
+        return found
+
+    def _digest_or_error(self, file: Location) -> str | InputError:
+        try:
+            self.check_content(content := _read(file), file.shown)
+        except InputError as error:
+            return error
+        return hashlib.sha256(content).hexdigest()

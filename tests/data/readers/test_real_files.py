@@ -68,7 +68,7 @@ def test_each_file_has_its_published_counts(real_data, name, counts, a_label):
     assert (len(data), data.n_features, len(data.label_names)) == counts
     assert a_label in data.label_names
     assert np.isnan(data.Y).all() if "missing" in name else (data.Y == 1).any()
-    assert data.kind != "pictures" or not Pictures().load_errors(data.X)
+    assert data.kind != "pictures" or not Pictures().check_loading(data.X).errors
 
 
 def test_birds_as_csv_equals_birds_as_arff(real_data):
