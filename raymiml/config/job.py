@@ -20,6 +20,7 @@ from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_injection import NoiseKind
+from raymiml.storage.documents import require_shallow
 from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)
@@ -103,6 +104,7 @@ def load_job(
 ) -> Job:
     """Load a job file or mapping. Later overrides win, and a file's paths start at its folder."""
     if isinstance(source, Mapping):
+        require_shallow(dict(source), "The job")
         content = to_plain_values(source)
     else:
         file = Location.of(source)

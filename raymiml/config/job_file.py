@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raymiml.core.errors import InputError
-from raymiml.storage.documents import parse_yaml, read_text
+from raymiml.storage.documents import parse_yaml, read_text, require_shallow
 from raymiml.storage.location import Location
 
 
@@ -25,6 +25,7 @@ def parse_override(text: str) -> dict[str, Any]:
     nested: Any = parse_yaml(value, f"--set {path}") if is_yaml else value.strip()
     for key in reversed(path.split(".")):
         nested = {key.strip(): nested}
+    require_shallow(nested, f"--set {path:.60}")
     return dict(nested)
 
 

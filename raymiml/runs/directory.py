@@ -20,7 +20,7 @@ from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
 from raymiml.runs import data_fingerprint
 from raymiml.runs.data_splits import DataSplits
-from raymiml.storage.documents import read_text
+from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import write_table
@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
 
+# The keys of run.json that are read. The first release did not write `_LATER_KEYS`.
+_LATER_KEYS = {"fit_version": int, "checksums": dict}
+_RECORD_TYPES = {"status": str, "data_fingerprint": dict, "settings": dict} | _LATER_KEYS
 _RESULTS = {"audit": "suspects.csv", "compare": "scores.parquet"}
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
 
@@ -36,7 +39,7 @@ _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm"
 class RunDirectory:
     """The folder or URI of one run."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike | Location) -> None:
         self.location = Location.of(path)
 
     def __truediv__(self, name: str) -> Location:
@@ -57,6 +60,15 @@ class RunDirectory:
             raise InputError(
                 f"{self.location}: the run has layout version {record['layout_version']}, and "
                 f"raymiml {VERSION} reads up to version {LAYOUT_VERSION}. Upgrade raymiml."
+            )
+        wrong = [key for key, kind in _RECORD_TYPES.items() if type(record.get(key)) is not kind]
+        wrong = [key for key in wrong if key in record or key not in _LATER_KEYS]
+        if not wrong and not isinstance(record["settings"].get("search.n_parallel") or 1, int):
+            wrong = ["settings"]
+        if wrong:
+            raise InputError(
+                f'{self / "run.json"}: this file is damaged: "{wrong[0]}" is '
+                f"{record.get(wrong[0])!r:.60}. Restore it from a copy, or name another folder."
             )
         return record
 
@@ -140,11 +152,10 @@ class RunDirectory:
         (self / name).write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def read_json(self, name: str) -> dict[str, Any]:
-        text = read_text(self / name)
-        try:
-            return dict(json.loads(text))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{self / name}: this file is damaged ({error}).") from error
+        content = parse_json(read_text(self / name), self / name)
+        if not isinstance(content, dict):
+            raise InputError(f"{self / name}: this file is damaged: it holds no JSON object.")
+        return content
 
 
 def _result_settings(job: Job) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""Read a file as bytes, text, XML or YAML: decompressed if need be, and within the limits."""
+"""Read a file as bytes, text, JSON, XML or YAML: decompressed if need be, within the limits."""
 
 import io
+import json
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
@@ -48,6 +49,37 @@ def read_text(source: Location) -> str:
         ) from error
 
 
+def parse_json(text: str | bytes, source: object, **options: Any) -> Any:
+    """Parse JSON within the nesting limit. `options` go to `json.loads`."""
+    try:
+        content = json.loads(text, **options)
+    except RecursionError:
+        limit = limits.MAX_NESTING
+        raise InputError(
+            f"{source}: this is past the limit of {limit} levels of nesting."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{source}: this is not valid JSON: {error}.") from error
+    require_shallow(content, source)
+    return content
+
+
+def require_shallow(content: Any, source: object) -> None:
+    """Raise if lists and mappings are nested past the limit, or hold themselves."""
+    depth = 0
+    level: list[Any] = [[content]]
+    while level := [
+        *{
+            id(child): child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list, tuple))
+        }.values()
+    ]:
+        depth += 1
+        limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", source)
+
+
 def read_xml(source: Location) -> ElementTree.Element:
     """Parse an XML file within the nesting limit, and return its root.
 
@@ -92,7 +124,10 @@ def parse_yaml(text: str, source: object) -> Any:
     """Parse YAML within the limits, with every scalar but null as text."""
     try:
         _check_yaml_size(text, source)
-        return yaml.load(text, _NoTypeGuessingLoader)
+        content = yaml.load(text, _NoTypeGuessingLoader)
+        # Aliases nest deeper than the text does.
+        require_shallow(content, source)
+        return content
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:

@@ -12,12 +12,13 @@ import safetensors.numpy
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.version import VERSION
+from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
 FORMAT_VERSION = 2
 FILE_NAME = "model.safetensors"
 _KEY = "raymiml"
-_PARSING_ERRORS = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
+_PARSING_ERRORS = (KeyError, TypeError, ValueError, OverflowError)
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,8 +40,8 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
         limits.require_within(length, limits.MAX_HEADER_BYTES, "bytes in a model's header", source)
     try:
         arrays = safetensors.numpy.load(content)
-        metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
-        header = json.loads(metadata[_KEY])
+        metadata = parse_json(content[8 : 8 + length], source).get("__metadata__") or {}
+        header = parse_json(metadata[_KEY], source)
         version = int(header["format_version"])
     except (safetensors.SafetensorError, *_PARSING_ERRORS) as error:
         raise InputError(

@@ -1,6 +1,5 @@
 """Read the native layout: a Parquet or Arrow table with a row per sample."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +14,7 @@ from raymiml.data.dataset import LabeledData, Origin, in_natural_order
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve_path
 from raymiml.data.readers.tables.table import is_list, is_vector, refuse_duplicate_names
+from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
@@ -205,7 +205,7 @@ def _metadata_names(table: pa.Table, key: str, source: str) -> list[str] | None:
     if text is None:
         return None
     with suppress(ValueError):
-        names = json.loads(text)
+        names = parse_json(text, source)
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return names
     raise InputError(f'{source}: the metadata key "{key}" must be a JSON list of names.')

@@ -8,6 +8,7 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.evaluation.metrics import METRICS
 from raymiml.runs.tuning.trial import Trial
+from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
@@ -39,11 +40,11 @@ def read_trials(file: Location) -> dict[int, Trial]:
         return {
             row["trial"]: Trial(
                 row["trial"],
-                json.loads(row["settings"]),
+                dict(parse_json(row["settings"], file)),
                 scores={metric: row[metric] for metric in METRICS},
                 **{name: row[name] for name in _OUTCOME_COLUMNS},
             )
             for row in rows
         }
-    except (KeyError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{file}: this file is damaged. Delete it to start over.") from error

@@ -1,6 +1,5 @@
 """Read pictures and their labels from a COCO instances file."""
 
-import json
 import logging
 from typing import Any
 
@@ -12,7 +11,7 @@ from raymiml.core.messages import listing
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve_path
-from raymiml.storage.documents import read_text
+from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -63,11 +62,7 @@ def _parse_json(source: Location) -> dict[str, Any]:
         item.pop("segmentation", None)
         return item
 
-    text = read_text(source)
-    try:
-        content = json.loads(text, object_pairs_hook=build_object)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{source}: this is not valid JSON: {error}.") from error
+    content = parse_json(read_text(source), source, object_pairs_hook=build_object)
     if not isinstance(content, dict):
         raise InputError(
             f'{source}: a COCO instances file is one object with "images", "annotations" and '
