@@ -124,12 +124,20 @@ class RunDirectory:
         }
         self.write_json("run.json", record)
         lines: list[str] = []
+        has_warned = False
 
         def add_history(stage: progress.Stage) -> None:
-            if stage.seconds is not None:
-                entry = {"stage": stage.name, **stage.details, "seconds": round(stage.seconds, 3)}
-                lines.append(json.dumps(entry) + "\n")
+            nonlocal has_warned
+            if stage.seconds is None:
+                return
+            entry = {"stage": stage.name, **stage.details, "seconds": round(stage.seconds, 3)}
+            lines.append(json.dumps(entry) + "\n")
+            try:
                 (self / "history.jsonl").write("".join(lines))
+            except (OSError, InputError) as error:
+                if not has_warned:
+                    log.warning("history.jsonl could not be written. The run goes on. %s", error)
+                has_warned = True
 
         try:
             self.write_job("job.yaml", job)
