@@ -32,11 +32,15 @@ _MIN_SUSPECTS = 1000
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     n_folds = job.split.n_folds or _DEFAULT_FOLDS
     split = replace(job.split, validation=0, test=0, n_folds=n_folds)
-    run = Run.open(replace(job.for_task("audit"), split=split), output, resume)
+    with Run.open(replace(job.for_task("audit"), split=split), output, resume) as run:
+        return _audit(run, n_folds)
+
+
+def _audit(run: Run, n_folds: int) -> RunMetrics:
     run.use_defaults_for_many_fits()
     if not run.is_done():
         spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
-        folds = _make_folds(run.splits.train, len(data), n_folds, job.seed)
+        folds = _make_folds(run.splits.train, len(data), n_folds, run.job.seed)
         gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
         with run.connect([spec], gains) as context, run.directory.running(run.job, run.splits):
             [files] = cross_validate([spec], data, folds, context, "Folds")
@@ -80,6 +84,7 @@ def _write_suspects(run: Run, data: LabeledData, p_wrong: np.ndarray) -> None:
     given, ids = data.Y[rows, labels].astype(int), run.splits.to_table()["id"]
     columns = {"id": ids.take(rows), "label": pa.array(data.label_names).take(labels)}
     columns |= {"given": given, "suggested": 1 - given, "score": p_wrong[rows, labels].round(6)}
+    run.directory.confirm()
     write_table(run.directory / "suspects.csv", pa.table(columns))
 
 

@@ -6,8 +6,8 @@ from raymiml.cluster.connection import connect
 from raymiml.config.job import load_job
 from raymiml.data.readers.digits import write_digit_pictures
 from raymiml.runs.directory import RunDirectory
-from raymiml.runs.run import RunMetrics
-from raymiml.runs.train import train
+from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.train import train, train_run
 from raymiml.storage.location import Location
 
 BAGS = "demo:bags"
@@ -36,10 +36,10 @@ def unused_folder() -> str:
 def run_demo(output: str, ray: str) -> tuple[RunMetrics, RunMetrics]:
     """Train IMIMLC into `output`, and Co-ASL into a folder inside it, beside its pictures."""
     directory = RunDirectory(output)
-    directory.check_free(resume=False)
-    with connect(ray, start_local=False) as on_ray:
+    with directory.claim(resume=False), connect(ray, start_local=False) as on_ray:
         where = "auto" if on_ray else "off"
-        bags = train(load_job({"ray": where, "data": {"train": BAGS}}), output)
+        bags_job = load_job({"task": "train", "ray": where, "data": {"train": BAGS}})
+        bags = train_run(Run.read(bags_job, directory))
         listed = write_digit_pictures(directory / "pictures")
         job = _PICTURES_JOB | {"ray": where, "data": {"train": listed.absolute}}
         return bags, train(load_job(job), (directory / "coasl").absolute)

@@ -5,21 +5,22 @@ import json
 import logging
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
 from raymiml.cluster.connection import refuse_temporary
 from raymiml.config.job import Job
 from raymiml.core import progress
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
 from raymiml.runs import data_fingerprint
 from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
@@ -37,10 +38,14 @@ _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm"
 
 
 class RunDirectory:
-    """The folder or URI of one run."""
+    """The folder or URI of one run.
+
+    confirm: raises if another run has taken the folder over. Call it before writing a result.
+    """
 
     def __init__(self, path: PathLike | Location) -> None:
         self.location = Location.of(path)
+        self.confirm: Confirm = lambda: None
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
@@ -72,12 +77,29 @@ class RunDirectory:
             )
         return record
 
-    def check_free(self, resume: bool) -> None:
+    @contextmanager
+    def claim(self, resume: bool) -> Iterator[Self]:
+        """Check that the folder is free, and keep other runs out of it until the block ends."""
+        self._check_free(resume)
+        with ExitStack() as stack:
+            try:
+                self.confirm = stack.enter_context(hold_folder(self.location))
+            except FolderInUseError:
+                raise
+            except (OSError, InputError):
+                # A finished run prints its scores from storage that is read-only, too.
+                if (self.read_record() or {}).get("status") != "done":
+                    raise
+            # Another run may have come and gone since the first check.
+            self._check_free(resume)
+            yield self
+
+    def _check_free(self, resume: bool) -> None:
         """Refuse to write over anything but an earlier attempt that is to be resumed."""
         refuse_temporary(self.location)
         if self.location.is_file():
             raise InputError(f"{self.location}: this is a file. Name a new folder for the run.")
-        if not self.location.names():
+        if set(self.location.names()) <= {LOCK_NAME}:
             return
         if not (self / "run.json").is_file():
             raise InputError(f"{self.location}: this folder is not empty. Name a new one.")
@@ -115,6 +137,7 @@ class RunDirectory:
     @contextmanager
     def running(self, job: Job, splits: DataSplits) -> Iterator[None]:
         """Keep run.json and history.jsonl true while the block does the work."""
+        self.confirm()
         record = {
             "layout_version": LAYOUT_VERSION,
             "status": "running",
@@ -133,6 +156,7 @@ class RunDirectory:
             entry = {"stage": stage.name, **stage.details, "seconds": round(stage.seconds, 3)}
             lines.append(json.dumps(entry) + "\n")
             try:
+                self.confirm()
                 (self / "history.jsonl").write("".join(lines))
             except (OSError, InputError) as error:
                 if not has_warned:
@@ -146,7 +170,7 @@ class RunDirectory:
                 yield
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
-            with suppress(OSError, InputError):
+            with suppress(OSError, InputError, RunError):
                 cause = {"error": str(error)} if status == "failed" else {}
                 self.write_json("run.json", record | {"status": status} | cause)
             raise
@@ -154,9 +178,11 @@ class RunDirectory:
 
     def write_job(self, name: str, job: Job) -> None:
         content = {key: value for key, value in asdict(job).items() if value is not None}
+        self.confirm()
         (self / name).write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        self.confirm()
         (self / name).write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def read_json(self, name: str) -> dict[str, Any]:

@@ -36,10 +36,15 @@ class Run:
     directory: RunDirectory
 
     @classmethod
-    def open(cls, job: Job, output: PathLike, resume: bool) -> "Run":
+    @contextmanager
+    def open(cls, job: Job, output: PathLike, resume: bool) -> Iterator["Run"]:
+        """Claim the folder until the block ends, and read the job's data."""
+        with RunDirectory(output).claim(resume) as directory:
+            yield cls.read(job, directory)
+
+    @classmethod
+    def read(cls, job: Job, directory: RunDirectory) -> "Run":
         """Read the job's data and make the quick checks. Nothing is written."""
-        directory = RunDirectory(output)
-        directory.check_free(resume)
         splits = load_splits(job)
         run = cls(job.resolve(splits.train.kind), job.model, splits, directory)
         run.job.spec.check_data(splits.train)

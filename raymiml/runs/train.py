@@ -19,12 +19,17 @@ log = logging.getLogger(__name__)
 
 
 def train(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    run = Run.open(job.for_task("train"), output, resume)
+    with Run.open(job.for_task("train"), output, resume) as run:
+        return train_run(run)
+
+
+def train_run(run: Run) -> RunMetrics:
+    """Do the work of `train` in a folder that has been claimed."""
     if not run.is_done():
         splits = run.splits
         spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
-        with run.connect([spec], gains) as context, run.directory.running(run.job, splits):
+        with run.connect([spec], gains) as context, run.directory.running(run.job, run.splits):
             fit_and_score(run, spec, context)
     return run.read_metrics()
 
@@ -38,6 +43,7 @@ def fit_and_score(
     """
     validation, test = run.splits.validation, run.splits.test
     model = spec.fit(run.splits.train, validation, context)
+    run.directory.confirm()
     replace(model, reader_options=run.job.data.lasting_options()).save(run.directory / FILE_NAME)
     with stage("Scoring"):
         scored = {}

@@ -32,7 +32,11 @@ _DEFAULT_SPLITS = 10
 
 
 def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    run = Run.open(job.for_task("compare"), output, resume)
+    with Run.open(job.for_task("compare"), output, resume) as run:
+        return _compare(run)
+
+
+def _compare(run: Run) -> RunMetrics:
     run.use_defaults_for_many_fits()
     section, train = _resolve_job(run), run.splits.train
     candidates = make_candidates(run.job, train, section)
@@ -46,7 +50,7 @@ def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels as given.
             held_out = run.splits.held_out().values()
-            noisy = concatenate([with_job_noise(train, job, 0), *held_out])
+            noisy = concatenate([with_job_noise(train, run.job, 0), *held_out])
             files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
             by_name = dict(zip(candidates, files, strict=True))
             _write_results(run, concatenate([train, *held_out]), splits, by_name)
@@ -88,6 +92,7 @@ def _write_results(
         n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.train)
         n_units = n_groups if n_groups > 1 else len(run.splits.train)
         results = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
+    run.directory.confirm()
     results.write(run.directory.location)
 
     tested = np.concatenate([split.test for split in splits])

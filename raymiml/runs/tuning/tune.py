@@ -31,7 +31,11 @@ _START_UP_FACTOR = 3
 
 
 def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    run = Run.open(job.for_task("tune"), output, resume)
+    with Run.open(job.for_task("tune"), output, resume) as run:
+        return _tune(run)
+
+
+def _tune(run: Run) -> RunMetrics:
     search, train = _resolve_search(run), run.splits.train
     run.job = replace(run.job, search=search)
     if run.is_done():
