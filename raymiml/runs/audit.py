@@ -42,7 +42,7 @@ def _audit(run: Run, n_folds: int) -> RunMetrics:
         spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
         folds = _make_folds(run.splits.train, len(data), n_folds, run.job.seed)
         gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
-        with run.connect([spec], gains) as context, run.directory.running(run.job, run.splits):
+        with run.connect([spec], gains) as context, run.running(lambda: None):
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
             p_wrong = error_probabilities(predictions.logits, data.Y)

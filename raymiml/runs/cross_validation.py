@@ -42,18 +42,17 @@ def cross_validate(
 ) -> list[list[Location]]:
     """Fit every candidate on every split, and give the files of their predictions.
 
-    The files are in the context's checkpoint folder, and one that is there is not made again. On
+    The files are in the context's checkpoint folder, and one that is whole is not made again. On
     Ray, light fits run side by side, and one that needs all workers gets them in turn.
     """
     folder = context.checkpoint_dir
     assert folder
     inputs = list(_prepare(candidates, data, context))
     files = [
-        [folder / f"model{c}-round{s}.safetensors" for s in range(len(splits))]
-        for c in range(len(candidates))
+        [predictions_file(folder, c, s) for s in range(len(splits))] for c in range(len(candidates))
     ]
     pairs = [(c, s) for s in range(len(splits)) for c in range(len(candidates))]
-    missing = [(c, s) for c, s in pairs if not files[c][s].is_file()]
+    missing = [(c, s) for c, s in pairs if not _is_stored(files[c][s])]
     heavy = [(c, s) for c, s in missing if inputs[c][2].resources]
     light = [pair for pair in missing if pair not in heavy]
     with stage(stage_name, total=len(pairs)) as progress:
@@ -65,6 +64,17 @@ def cross_validate(
                 arrays = zip(_KEYS, map(np.ascontiguousarray, predictions), strict=True)
                 files[c][s].write(safetensors.numpy.save(dict(arrays)))
     return files
+
+
+def predictions_file(folder: Location, candidate: int, split: int) -> Location:
+    return folder / f"model{candidate}-round{split}.safetensors"
+
+
+def _is_stored(file: Location) -> bool:
+    try:
+        return file.is_file() and bool(read_predictions(file))
+    except (safetensors.SafetensorError, KeyError):
+        return False
 
 
 def read_predictions(file: Location) -> Predictions:

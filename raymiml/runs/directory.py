@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -18,7 +18,7 @@ from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
-from raymiml.runs import data_fingerprint
+from raymiml.runs import data_fingerprint, result_files
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.storage.documents import parse_json, read_text
@@ -29,11 +29,12 @@ from raymiml.storage.tables import write_table
 log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
+# It rises when stored partial work may come out otherwise. `migration` then says which.
+FIT_VERSION = 2
 
 # The keys of run.json that are read. The first release did not write `_LATER_KEYS`.
 _LATER_KEYS = {"fit_version": int, "checksums": dict}
 _RECORD_TYPES = {"status": str, "data_fingerprint": dict, "settings": dict} | _LATER_KEYS
-_RESULTS = {"audit": "suspects.csv", "compare": "scores.parquet"}
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
 
 
@@ -41,11 +42,19 @@ class RunDirectory:
     """The folder or URI of one run.
 
     confirm: raises if another run has taken the folder over. Call it before writing a result.
+
+    `is_done` fills in what it finds of an earlier attempt:
+
+    is_outdated: it has an older `FIT_VERSION`.
+    has_finished: it ran to the end.
+    intact: the checksum of each of its results that is whole.
     """
 
     def __init__(self, path: PathLike | Location) -> None:
         self.location = Location.of(path)
         self.confirm: Confirm = lambda: None
+        self.is_outdated = self.has_finished = False
+        self.intact: dict[str, str] = {}
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
@@ -53,6 +62,10 @@ class RunDirectory:
     @property
     def scratch(self) -> Location:
         return self / "ray"
+
+    @property
+    def checkpoint(self) -> Location:
+        return self.scratch / "checkpoint.pt"
 
     def read_record(self) -> dict[str, Any] | None:
         """Read run.json, if this is a run directory."""
@@ -128,22 +141,71 @@ class RunDirectory:
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
         data_fingerprint.require_same_contents(record["data_fingerprint"], splits, self.location)
-        result = _RESULTS.get(str(job.task), FILE_NAME)
-        is_whole = all((self / name).is_file() for name in (result, "metrics.json"))
-        if is_done := is_whole and record.get("status") == "done":
+        self.is_outdated = record.get("fit_version", 1) < FIT_VERSION
+        self.has_finished = record["status"] == "done"
+        if not self.has_finished:
+            # An attempt that was making damaged results again has listed the others.
+            self._find_intact(job, record.get("checksums", {}))
+            return False
+        if "checksums" in record:
+            expected = record["checksums"]
+        else:
+            expected = self._checksums_if_well_formed(job, splits)
+        if damaged := self._find_intact(job, expected):
+            log.warning("This run had finished, but these are missing or damaged: %s.", damaged)
+        else:
             log.info("This run has already finished.")
-        return is_done
+        return not damaged
+
+    def _find_intact(self, job: Job, expected: Mapping[str, str | None]) -> str:
+        """Note which results have their expected checksums, and name those that do not."""
+        names = [name for name in result_files.RESULTS[str(job.task)] if name in expected]
+        found = result_files.checksums(self.location, names)
+        self.intact = {name: digest for name, digest in found.items() if digest == expected[name]}
+        return listing(name for name in names if name not in self.intact)
+
+    def _checksums_if_well_formed(self, job: Job, splits: DataSplits) -> dict[str, str | None]:
+        """Stand in for checksums that a run lacks. A result that is missing or broken gets None."""
+        names = result_files.RESULTS[str(job.task)]
+        found = result_files.checksums(self.location, names)
+        optional = {"report.html"} if splits.test else {"report.html", "draws.parquet"}
+        whole = {name: found[name] for name in found if result_files.is_well_formed(self / name)}
+        return {name: whole.get(name) for name in names if name in found or name not in optional}
+
+    def _set_damaged_aside(self, job: Job) -> None:
+        """Rename a finished run's changed results, since a change may be somebody's own edit."""
+        names = [name for name in result_files.RESULTS[str(job.task)] if name not in self.intact]
+        for name, digest in result_files.checksums(self.location, names).items():
+            (copy := self / f"old-{digest[:8]}-{name}").write((self / name).read_bytes())
+            self.discard([self / name])
+            log.info("The %s that was found is kept as %s.", name, copy.name)
+        log.info("Making the results again, from what the run has stored.")
+
+    def discard(self, files: Iterable[Location]) -> int:
+        """Delete those of the files that exist, and count them."""
+        existing = [file for file in files if file.is_file()]
+        for file in existing:
+            file.filesystem.delete_file(file.path)
+        return len(existing)
 
     @contextmanager
-    def running(self, job: Job, splits: DataSplits) -> Iterator[None]:
-        """Keep run.json and history.jsonl true while the block does the work."""
+    def running(self, job: Job, splits: DataSplits, prepare: Callable[[], None]) -> Iterator[None]:
+        """Keep run.json and history.jsonl true while the block does the work.
+
+        prepare: discards stored work that cannot be used, before run.json says that all can.
+        """
         self.confirm()
+        if self.has_finished:
+            self._set_damaged_aside(job)
+        prepare()
         record = {
             "layout_version": LAYOUT_VERSION,
+            "fit_version": FIT_VERSION,
             "status": "running",
             "versions": _versions(),
             "data_fingerprint": data_fingerprint.to_record(splits),
             "settings": _result_settings(job),
+            "checksums": self.intact,
         }
         self.write_json("run.json", record)
         lines: list[str] = []
@@ -151,7 +213,8 @@ class RunDirectory:
 
         def add_history(stage: progress.Stage) -> None:
             nonlocal has_warned
-            if stage.seconds is None:
+            # A model that is kept also keeps the history of its training.
+            if stage.seconds is None or FILE_NAME in self.intact:
                 return
             entry = {"stage": stage.name, **stage.details, "seconds": round(stage.seconds, 3)}
             lines.append(json.dumps(entry) + "\n")
@@ -174,7 +237,16 @@ class RunDirectory:
                 cause = {"error": str(error)} if status == "failed" else {}
                 self.write_json("run.json", record | {"status": status} | cause)
             raise
-        self.write_json("run.json", record | {"status": "done"})
+        checksums = result_files.checksums(self.location, result_files.RESULTS[str(job.task)])
+        self.write_json("run.json", record | {"status": "done", "checksums": checksums})
+
+    def read_epochs(self) -> list[dict[str, Any]]:
+        """Read the epochs' records from history.jsonl, or none if it is missing or damaged."""
+        with suppress(FileNotFoundError, InputError, KeyError, TypeError):
+            file = self / "history.jsonl"
+            entries = [parse_json(line, file) for line in read_text(file).splitlines()]
+            return [entry for entry in entries if entry["stage"] == "Epoch"]
+        return []
 
     def write_job(self, name: str, job: Job) -> None:
         content = {key: value for key, value in asdict(job).items() if value is not None}

@@ -1,6 +1,6 @@
 """`Run`: what every task does before and around its own work."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -72,6 +72,13 @@ class Run:
             for spec in specs:
                 spec.check_resources(parts, context.resources)
             yield context
+
+    @contextmanager
+    def running(self, prepare: Callable[[], None]) -> Iterator[None]:
+        """Enter `RunDirectory.running` with this run's job and data."""
+        job = self.job
+        with self.directory.running(job, self.splits, prepare):
+            yield
 
     def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:
         self.directory.write_json("labels.json", {name: e.by_label for name, e in by_split.items()})

@@ -6,8 +6,12 @@ from dataclasses import replace
 
 from raymiml.config.job import Job
 from raymiml.core.progress import stage
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
@@ -29,7 +33,7 @@ def train_run(run: Run) -> RunMetrics:
         splits = run.splits
         spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
-        with run.connect([spec], gains) as context, run.directory.running(run.job, run.splits):
+        with run.connect([spec], gains) as context, run.running(lambda: None):
             fit_and_score(run, spec, context)
     return run.read_metrics()
 
@@ -42,9 +46,11 @@ def fit_and_score(
     sweep: the report's sections on how the settings were found.
     """
     validation, test = run.splits.validation, run.splits.test
-    model = spec.fit(run.splits.train, validation, context)
-    run.directory.confirm()
-    replace(model, reader_options=run.job.data.lasting_options()).save(run.directory / FILE_NAME)
+    if (model := _stored_model(run, spec)) is None:
+        model = spec.fit(run.splits.train, validation, context)
+        run.directory.confirm()
+        options = run.job.data.lasting_options()
+        replace(model, reader_options=options).save(run.directory / FILE_NAME)
     with stage("Scoring"):
         scored = {}
         if validation:
@@ -56,3 +62,20 @@ def fit_and_score(
     if "test" in scored and (undefined := scored["test"].describe_undefined()):
         log.info("Test: %s", undefined)
     report_model(run, spec, model, scored, sweep)
+
+
+def _stored_model(run: Run, spec: MethodSpec) -> FittedModel | None:
+    """Load the intact model of a run whose other results are being made again.
+
+    One that has learned from the validation part is fitted again, for its out-of-fold scores.
+    """
+    directory = run.directory
+    if FILE_NAME not in directory.intact or (
+        spec.trains_on_validation and not directory.is_outdated
+    ):
+        return None
+    log.info("The model is intact, and is not trained again.")
+    model = fitted_model(load_model(directory.location.absolute))
+    if isinstance(model.predictor, CoASLPredictor):
+        return replace(model, predictor=replace(model.predictor, history=directory.read_epochs()))
+    return model

@@ -45,7 +45,7 @@ def _compare(run: Run) -> RunMetrics:
         specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
         seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
         gains = worth_starting(len(splits) * seconds)
-        with run.connect(specs, gains) as context, run.directory.running(run.job, run.splits):
+        with run.connect(specs, gains) as context, run.running(lambda: None):
             log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels as given.

@@ -4,6 +4,7 @@ import logging
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
@@ -22,6 +23,7 @@ from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
 from raymiml.storage.location import PathLike
+from raymiml.storage.model_file import FILE_NAME
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ def _tune(run: Run) -> RunMetrics:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
-        with run.directory.running(run.job, run.splits):
+        with run.running(partial(_prepare, run, spec)):
             sweep = _run_sweep(run, spec, search, context, each)
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
@@ -68,6 +70,13 @@ def _tune(run: Run) -> RunMetrics:
             spec = replace(winner.spec, may_train_on_validation=run.splits.has_split_validation)
             fit_and_score(run, spec, context, [sweep_section(search, sweep.trials, best)])
     return run.read_metrics()
+
+
+def _prepare(run: Run, spec: MethodSpec) -> None:
+    """Discard outdated trials. Without trials a refit is not used, since another may now win."""
+    if not (run.directory / "trials.parquet").is_file():
+        run.directory.discard([run.directory.checkpoint])
+        run.directory.intact.pop(FILE_NAME, None)
 
 
 def _resolve_search(run: Run) -> SearchSection:
