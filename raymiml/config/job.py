@@ -99,6 +99,13 @@ class Job:
         return METHODS[self.model["method"]].create(self.seed, **settings)
 
 
+@dataclass(frozen=True)
+class JobFromFile(Job):
+    """A job that knows its file, so that a run does not write over that."""
+
+    source: str = ""
+
+
 def load_job(
     source: PathLike | Mapping[str, Any], overrides: Iterable[Mapping[str, Any]] = ()
 ) -> Job:
@@ -112,7 +119,8 @@ def load_job(
     content = _expand_short_names(content)
     for override in overrides:
         content = merge(content, _expand_short_names(override))
-    return _check_job(content)
+    job = _check_job(content)
+    return job if isinstance(source, Mapping) else JobFromFile(**vars(job), source=file.absolute)
 
 
 def _check_job(content: Mapping[str, Any]) -> Job:

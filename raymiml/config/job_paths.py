@@ -26,6 +26,18 @@ def with_paths_beside(content: Mapping[str, Any], file: Location) -> dict[str, A
     return _map_paths(content, beside)
 
 
+def named_paths(content: Mapping[str, Any]) -> list[str]:
+    """List the job's values that name files."""
+    paths: list[str] = []
+
+    def collect(path: str) -> str:
+        paths.append(path)
+        return path
+
+    _map_paths(content, collect)
+    return paths
+
+
 def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     """Apply `change` to each of a job's values that names a file."""
 

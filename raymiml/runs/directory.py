@@ -250,6 +250,7 @@ class RunDirectory:
 
     def write_job(self, name: str, job: Job) -> None:
         content = {key: value for key, value in asdict(job).items() if value is not None}
+        content.pop("source", None)
         self.confirm()
         (self / name).write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 

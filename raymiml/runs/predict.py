@@ -1,16 +1,18 @@
 """`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import asdict
+from typing import Any
 
 import pyarrow as pa
 
 from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.config.job_paths import named_paths
+from raymiml.core.errors import warn_of_data
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
@@ -22,8 +24,11 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.runs.directory import RunDirectory
+from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
 from raymiml.runs.prediction_tables import prediction_tables
+from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location
+from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.tables import check_table_name, table_writer
 
 log = logging.getLogger(__name__)
@@ -49,14 +54,25 @@ def predict_file(
     if explain:
         stem, _, ending = targets[0].name.rpartition(".")
         targets.append(targets[0].parent / f"{stem}.explained.{ending}")
+    remedy = "Name another file to write."
+    model_files = [Location.of(model_path), Location.of(model_path) / FILE_NAME]
+    refuse_replacing(targets, [data_path], "the data itself", remedy)
+    refuse_replacing(targets, named_paths({"data": asdict(reader)}), "the label file", remedy)
+    refuse_replacing(targets, model_files, "the model", remedy)
+    refuse_replacing(targets[1:], targets[:1], "the file of the predictions", remedy)
     for target in targets:
-        if target.is_same(Location.of(data_path)):
-            raise InputError(f"{target}: this is the data itself. Name another file to write.")
+        refuse_run_file(target)
     model = fitted_model(load_model(model_path))
     if explain:
         model.require_explanations()
+
+    def read(read_file: Callable[..., Any]) -> Any:
+        with recording_documents() as documents:
+            data = reader.read(data_path, model.reader_options, model.schema, read_file)
+        refuse_replacing(targets, [*documents, *sample_files(data)], "a file of the data", remedy)
+        return data
+
     with connect(ray, start_local=False, quiet=True) as on_ray:
-        read = partial(reader.read, data_path, model.reader_options, model.schema)
         try:
             return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
         except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError):

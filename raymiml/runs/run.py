@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from raymiml.cluster.connection import connect
-from raymiml.config.job import Job
+from raymiml.config.job import Job, JobFromFile
+from raymiml.config.job_paths import named_paths
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.directory import RunDirectory
-from raymiml.storage.location import PathLike
+from raymiml.runs.overwrite import refuse_replacing, sample_files
+from raymiml.runs.result_files import file_names
+from raymiml.storage.documents import recording_documents
+from raymiml.storage.location import Location, PathLike
 
 
 class RunMetrics(NamedTuple):
@@ -28,12 +32,14 @@ class Run:
     """A resolved job with its data and its directory.
 
     given_settings: the model settings that the user set, before defaults were filled in.
+    documents: the files that the readers opened, among them those that they found themselves.
     """
 
     job: Job
     given_settings: Mapping[str, Any]
     splits: DataSplits
     directory: RunDirectory
+    documents: Sequence[Location]
 
     @classmethod
     @contextmanager
@@ -45,8 +51,9 @@ class Run:
     @classmethod
     def read(cls, job: Job, directory: RunDirectory) -> "Run":
         """Read the job's data and make the quick checks. Nothing is written."""
-        splits = load_splits(job)
-        run = cls(job.resolve(splits.train.kind), job.model, splits, directory)
+        with recording_documents() as documents:
+            splits = load_splits(job)
+        run = cls(job.resolve(splits.train.kind), job.model, splits, directory, documents)
         run.job.spec.check_data(splits.train)
         return run
 
@@ -75,8 +82,18 @@ class Run:
 
     @contextmanager
     def running(self, prepare: Callable[[], None]) -> Iterator[None]:
-        """Enter `RunDirectory.running` with this run's job and data."""
-        job = self.job
+        """Refuse to write over an input, and then enter `RunDirectory.running`."""
+        job, scratch = self.job, self.directory.scratch
+        targets = [self.directory / name for name in file_names(job.task)]
+        targets += [scratch / name for name in scratch.names()]
+        samples = (file for part in self.splits.by_name().values() for file in sample_files(part))
+        inputs: list[str | Location] = [*named_paths(asdict(job)), *self.documents, *samples]
+        remedy = "Move it out of the run's folder."
+        refuse_replacing(targets, inputs, "an input of the run", remedy)
+        if isinstance(job, JobFromFile):
+            # The run's own job.yaml is only replaced by the job that it describes.
+            others = [target for target in targets if target.name != "job.yaml"]
+            refuse_replacing(others, [job.source], "the job file", remedy)
         with self.directory.running(job, self.splits, prepare):
             yield
 

@@ -2,6 +2,9 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
@@ -14,6 +17,18 @@ from raymiml.storage.location import Location
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
 
+_opened: ContextVar[list[Location]] = ContextVar("opened")
+
+
+@contextmanager
+def recording_documents() -> Iterator[list[Location]]:
+    """List the files that this module opens in the block, such as those a reader finds itself."""
+    token = _opened.set([])
+    try:
+        yield _opened.get()
+    finally:
+        _opened.reset(token)
+
 
 def uncompressed_name(name: str) -> str:
     """Remove a compression suffix, such as .gz, from a file's name."""
@@ -22,6 +37,7 @@ def uncompressed_name(name: str) -> str:
 
 def open_decompressed(source: Location) -> pa.NativeFile:
     """Open a file, decompressing it into memory if its name ends in .gz or .bz2."""
+    _opened.get([]).append(source)
     compression = _COMPRESSIONS.get(source.name[len(uncompressed_name(source.name)) :].lower())
     if not compression:
         return source.open()
@@ -85,6 +101,7 @@ def read_xml(source: Location) -> ElementTree.Element:
 
     expat itself refuses entities that expand to many times the file, and fetches none.
     """
+    _opened.get([]).append(source)
     content, depth = io.BytesIO(source.read_bytes()), 0
     try:
         for event, element in ElementTree.iterparse(content, ("start", "end")):  # noqa: B007

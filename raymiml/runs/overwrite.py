@@ -1,0 +1,60 @@
+"""Refuse an output that would replace an input of the command, or a file of a run."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from raymiml.core.errors import InputError
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.runs.directory import RunDirectory
+from raymiml.runs.result_files import file_names
+from raymiml.storage.location import Location, PathLike
+
+
+def sample_files(data: object) -> list[str]:
+    """List the files that a data set's samples are, if they are files."""
+    return data.X if isinstance(data, LabeledData) and kind_of(data).is_stored else []
+
+
+def refuse_replacing(
+    targets: Iterable[Location], inputs: Iterable[PathLike | Location], what: str, remedy: str
+) -> None:
+    """Raise if one of `targets` is among `inputs`, directly or through links."""
+    existing = {_identity(target): target for target in targets if target.is_file()}
+    for source in map(Location.of, inputs) if existing else ():
+        if target := existing.get(_identity(source)):
+            alias = "" if str(source) == str(target) else f" ({source})"
+            raise InputError(f"{target}: this is {what}{alias}, and would be replaced. {remedy}")
+
+
+def refuse_run_file(target: Location) -> None:
+    """Raise if `target` is a file of any run, or a link to one. Other names in its folder pass."""
+    real = Location.of(os.path.realpath(target.path)) if target.is_local else target
+    for file in (target, real):
+        name = file.name.lower()
+        if name not in file_names(None) or not (file.parent / "run.json").is_file():
+            continue
+        task = None
+        with suppress(InputError):
+            task = (RunDirectory(file.parent).read_record() or {})["settings"].get("task")
+        if name in file_names(task) and _identity(file) == _identity(file.parent / name):
+            raise InputError(
+                f"{target}: this is the {name} of the run in {file.parent.absolute}. Name "
+                "another file to write."
+            )
+
+
+def _identity(file: Location) -> tuple[object, object]:
+    """Make a key that all names of one file share.
+
+    A local file's inode is the same through links, bind mounts and, where a file system ignores
+    case, capitals. An object's path is the same whatever options its URI has.
+    """
+    if file.is_local:
+        with suppress(OSError):
+            status = os.stat(file.path)
+            # Some mounted file systems number no files.
+            if status.st_ino:
+                return status.st_dev, status.st_ino
+        return "local", os.path.realpath(file.path)
+    return file.filesystem.type_name, file.path
