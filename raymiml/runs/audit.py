@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities, top_suspects
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import PathLike
@@ -42,7 +44,8 @@ def _audit(run: Run, n_folds: int) -> RunMetrics:
         spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
         folds = _make_folds(run.splits.train, len(data), n_folds, run.job.seed)
         gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
-        with run.connect([spec], gains) as context, run.running(lambda: None):
+        prepare = partial(migrate_fits, run, [spec], folds)
+        with run.connect([spec], gains) as context, run.running(prepare):
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
             p_wrong = error_probabilities(predictions.logits, data.Y)

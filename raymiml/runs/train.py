@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from raymiml.config.job import Job
 from raymiml.core.progress import stage
@@ -13,6 +14,7 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
+from raymiml.runs.migration import migrate_checkpoint
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
 from raymiml.runs.run import Run, RunMetrics
@@ -33,7 +35,8 @@ def train_run(run: Run) -> RunMetrics:
         splits = run.splits
         spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
-        with run.connect([spec], gains) as context, run.running(lambda: None):
+        prepare = partial(migrate_checkpoint, run, spec)
+        with run.connect([spec], gains) as context, run.running(prepare):
             fit_and_score(run, spec, context)
     return run.read_metrics()
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -21,6 +22,7 @@ from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import with_job_noise
+from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import Location, PathLike
@@ -45,7 +47,8 @@ def _compare(run: Run) -> RunMetrics:
         specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
         seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
         gains = worth_starting(len(splits) * seconds)
-        with run.connect(specs, gains) as context, run.running(lambda: None):
+        prepare = partial(migrate_fits, run, list(candidates.values()), splits)
+        with run.connect(specs, gains) as context, run.running(prepare):
             log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels as given.

@@ -17,6 +17,7 @@ from raymiml.core.progress import stage
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
+from raymiml.runs.migration import migrate_trials
 from raymiml.runs.report.model_selection import sweep_section
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.train import fit_and_score
@@ -74,6 +75,7 @@ def _tune(run: Run) -> RunMetrics:
 
 def _prepare(run: Run, spec: MethodSpec) -> None:
     """Discard outdated trials. Without trials a refit is not used, since another may now win."""
+    migrate_trials(run, spec)
     if not (run.directory / "trials.parquet").is_file():
         run.directory.discard([run.directory.checkpoint])
         run.directory.intact.pop(FILE_NAME, None)

@@ -1,0 +1,36 @@
+task: audit
+seed: 0
+ray: 'off'
+data:
+  train: ../../format-1/bags.csv
+  validation: null
+  test: null
+  labels: null
+  features: null
+  id: null
+  group: null
+  min_labels: 0
+  subsample: 1.0
+split:
+  validation: 0
+  test: 0
+  n_folds: 3
+noise:
+  kind: weak
+  rate: 0.0
+model:
+  method: imimlc
+  recipe: auto
+  subset_size: 3
+  n_subtasks: auto
+  n_components: 2
+  kernel_gamma: 0.5
+  base_cost: 10.0
+  threshold_cost: auto
+  threshold: f1_micro
+  rank: auto
+resources:
+  n_workers: null
+  cpus_per_worker: 1
+  gpus_per_worker: 0
+  wait_seconds: 1200
