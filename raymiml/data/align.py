@@ -52,7 +52,7 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.origin.has_numbered_features and set(schema.feature_names or ()) == set(numbers):
         data = replace(data, feature_names=data.feature_names or numbers)
     if data.feature_names is None or schema.feature_names is None:
-        if data.feature_names != numbers and set(data.feature_names or ()) == set(numbers):
+        if data.feature_names not in (None, numbers) and set(data.feature_names) == set(numbers):
             warn_of_data(
                 f"{source} has its numbered columns out of order, and training's had no names, so "
                 "they are matched by position. Put them in the order of training."
