@@ -11,6 +11,7 @@ from raymiml import CoASL, read_dataset
 from raymiml.data.kinds.pictures import Pictures
 from raymiml.encoders.picture_transforms import load_pictures
 from raymiml.storage.prefetch import N_IN_FLIGHT, prefetch
+from tests.coasl.helpers import assert_close, inputs_for, train
 from tests.helpers import TINY, write_pictures
 
 N_FILES = 8
@@ -110,3 +111,8 @@ def test_only_so_many_files_are_requested_ahead(strict_s3):
     assert next(files).read_bytes() == b"owl"
     files.close()
     assert len(strict_s3.log) <= N_IN_FLIGHT + 1
+
+
+def test_a_forked_loader_makes_its_own_connections(pictures):
+    local, remote = (inputs_for(data, **TINY | {"n_epochs": 1}) for data in pictures)
+    assert_close(train(local).last, train(remote, n_loaders=1).last)
