@@ -136,6 +136,9 @@ class StrictS3:
         if self.fails(action, key):
             # Clients do not repeat this one by themselves, so a test can count its attempts.
             return _error(request, 400, "InvalidRequest")
+        is_plain_read = action in ("GET", "HEAD") and not request.args
+        if is_plain_read and (stored := _STORE.get_object(self.bucket, key)):
+            return _content(request, stored)
         response = Response.from_app(self._moto, request.environ, buffered=True)
         if response.status_code == 404 and self.hides_missing:
             return _error(request, 403, "AccessDenied")
@@ -158,6 +161,13 @@ def _is_signed(request: Request) -> bool:
     signer.headers_to_sign = lambda _: signed.headers
     text = signer.string_to_sign(signed, signer.canonical_request(signed))
     return bool(signer.signature(text, signed) == found[3])
+
+
+def _content(request: Request, stored: Any) -> Response:
+    """Answer a read without moto's routing, whose CPU time a benchmark would count as latency."""
+    response = Response(content := stored.value, mimetype="binary/octet-stream")
+    response.headers["ETag"], response.last_modified = stored.etag, stored.last_modified
+    return response.make_conditional(request, accept_ranges=True, complete_length=len(content))
 
 
 def _error(request: Request, status: int, code: str) -> Response:
