@@ -90,9 +90,7 @@ def test_an_error_in_the_callback_ends_a_resumed_run_and_its_workers():
 
     inputs = inputs_for(data, None, n_epochs=100_000)
     with pytest.raises(KeyboardInterrupt):
-        loop.train(
-            inputs, WorkerDevice.alone(torch.device("cpu")), stop_at_a_checkpoint, None, True
-        )
+        loop.train(inputs, WorkerDevice(torch.device("cpu")), stop_at_a_checkpoint, None, True)
     saved = reports[-1]
     with pytest.raises(KeyboardInterrupt):
         train_on_ray(inputs, Resources(1), stop_at_a_checkpoint, saved.checkpoint)
