@@ -64,7 +64,7 @@ def run_on_tune(
         node = ray.get_runtime_context().get_node_id()
         tune.report(trial.scores | {"status": trial.status, "node": node, "trial": _Opaque(trial)})
 
-    searcher = _SourceSearcher(source, resources)
+    searcher = _TrialSourceSearcher(source, resources)
     tuner = tune.Tuner(
         tune.with_resources(raymiml_trial, tune.PlacementGroupFactory([bundle])),
         tune_config=tune.TuneConfig(
@@ -113,7 +113,7 @@ def _name_trial(tune_trial: Any) -> str:
     return f"raymiml-trial-{tune_trial.config['trial']}"
 
 
-class _SourceSearcher(tune.search.Searcher):
+class _TrialSourceSearcher(tune.search.Searcher):
     """Suggests a `TrialSource`'s trials to Tune, and hands the outcomes back."""
 
     def __init__(self, source: TrialSource, resources: Resources) -> None:

@@ -6,10 +6,10 @@ import torch
 
 
 class WorkerDevice(NamedTuple):
-    """A worker's device, and how many processes may decode pictures for it."""
+    """A worker's device, and the number of processes that decode pictures for it."""
 
     device: torch.device
-    n_loaders: int = 0
+    n_loader_processes: int = 0
 
     @classmethod
     def for_single_process(cls, device: torch.device) -> "WorkerDevice":

@@ -45,8 +45,8 @@ class PictureLoader:
             _PictureBatchDataset(paths, config),
             sampler=self._sampler,
             batch_size=None,
-            num_workers=worker.n_loaders,
-            persistent_workers=worker.n_loaders > 0,
+            num_workers=worker.n_loader_processes,
+            persistent_workers=worker.n_loader_processes > 0,
             pin_memory=worker.device.type == "cuda",
             # The loader draws a seed, which must not come from the stream that dropout uses.
             generator=torch.Generator(),
