@@ -59,14 +59,15 @@ def train_on_ray(
     run_path = f"{capacity.session_dir()}/raymiml-coasl-{uuid.uuid4().hex[:8]}"
     config = {"inputs": ray.put(inputs), "saved": ray.put(saved), "run_path": run_path}
     fit = _fit_trainer.options(**beside_driver).remote(config, resources, reports)
-    is_running = False
+    is_running, n_failures = False, 0
     try:
         while True:
             has_ended = bool(ray.wait([fit], timeout=0)[0])
             for progress in _take_reports(reports):
+                n_failures += progress is None
                 if progress:
                     callback(progress)
-                elif is_running:
+                elif is_running and n_failures <= MAX_RESTARTS:
                     log.info("A worker was lost. Training goes on from the last checkpoint.")
                 is_running = progress is not None
             if has_ended:

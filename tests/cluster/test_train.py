@@ -9,8 +9,9 @@ from ray.train import Result
 
 from raymiml import CoASL, Resources
 from raymiml.cluster.capacity import CapacityWaiter, for_backbone
-from raymiml.cluster.train import train_on_ray
+from raymiml.cluster.train import MAX_RESTARTS, train_on_ray
 from raymiml.coasl import loop
+from raymiml.coasl.config import TrainingProgress
 from raymiml.coasl.devices import WorkerDevice
 from raymiml.core import progress
 from raymiml.core.errors import RunError
@@ -137,3 +138,19 @@ def test_an_open_worker_count_takes_every_gpu(monkeypatch):
     monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 48, "GPU": 8})
     assert for_backbone(Resources(None), 128) == Resources(8, 6, 1)
     assert for_backbone(Resources(3), 128) == Resources(3)
+
+
+def test_the_loss_that_ends_the_training_does_not_say_that_it_goes_on(monkeypatch, caplog):
+    caplog.set_level("INFO", "raymiml")
+    step = TrainingProgress(1, [], None)
+    batches = iter([[step, None] * (MAX_RESTARTS + 1)])
+    monkeypatch.setattr("raymiml.cluster.train._take_reports", lambda _: next(batches, []))
+
+    @ray.remote
+    def give_up(*_):
+        raise RunError("Training gave up.")
+
+    monkeypatch.setattr("raymiml.cluster.train._fit_trainer", give_up)
+    with pytest.raises(RunError, match="gave up"):
+        train_on_ray(inputs_for(), Resources(1), lambda _: None, None)
+    assert caplog.text.count("goes on") == MAX_RESTARTS
