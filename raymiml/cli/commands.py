@@ -47,7 +47,9 @@ def _with_reporter(command: flags.Command) -> flags.Command:
             raise
         except (InputError, RunError, OSError, MemoryError) as error:
             reporter.print_message(f"Error: {str(error) or type(error).__name__}", "red")
-            sys.exit(2 if isinstance(error, InputError | FileNotFoundError) else 1)
+            # raymiml's own error for a missing input, unlike the system's, has no errno.
+            is_missing_input = isinstance(error, FileNotFoundError) and error.errno is None
+            sys.exit(2 if isinstance(error, InputError) or is_missing_input else 1)
         except KeyboardInterrupt:
             reporter.print_message("Interrupted.")
             sys.exit(130)
