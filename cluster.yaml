@@ -3,12 +3,14 @@
 cluster_name: raymiml
 max_workers: 12
 idle_timeout_minutes: 5
+# `ray up` sends this machine's token to the nodes, and makes ~/.ray/auth_token if there is none.
+auth_mode: token
 
 provider:
   type: aws
   region: us-west-2
   cache_stopped_nodes: false
-  # Nodes get no public address, so run `ray up` from inside the VPC or over a VPN.
+  # Ray reaches the nodes by their private addresses, so run `ray up` inside the VPC or over a VPN.
   use_internal_ips: true
 
 auth:
@@ -21,9 +23,17 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.2xlarge
-      # Put in a group of your own that admits its own members, and SSH from your network alone.
-      # Given none, Ray makes one that opens SSH to every address.
-      SecurityGroupIds: &groups [sg-REPLACE-ME]
+      # Put in an Ubuntu image of this region with Docker, NVIDIA's container toolkit and NVIDIA
+      # driver 580 or later, which torch's CUDA 13 needs. Ray's default is an Ubuntu 18.04 image.
+      ImageId: &image ami-REPLACE-ME
+      NetworkInterfaces: &network
+        - DeviceIndex: 0
+          # Without this, the subnet decides whether nodes get a public address.
+          AssociatePublicIpAddress: false
+          # Put in a subnet with a NAT gateway, through which nodes fetch their image and packages.
+          SubnetId: subnet-REPLACE-ME
+          # Put in a group that admits its own members, and SSH from your network alone.
+          Groups: [sg-REPLACE-ME]
       # Put in a profile that may use your bucket and, for the head's autoscaler, start instances.
       IamInstanceProfile: &profile {Name: REPLACE-ME}
       BlockDeviceMappings: &disk
@@ -34,7 +44,8 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m6i.4xlarge
-      SecurityGroupIds: *groups
+      ImageId: *image
+      NetworkInterfaces: *network
       IamInstanceProfile: *profile
       BlockDeviceMappings: *disk
   gpu:
@@ -43,7 +54,8 @@ available_node_types:
     resources: {CPU: 16, GPU: 1}
     node_config:
       InstanceType: g5.4xlarge
-      SecurityGroupIds: *groups
+      ImageId: *image
+      NetworkInterfaces: *network
       IamInstanceProfile: *profile
       BlockDeviceMappings: *disk
 

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 import yaml
+from ray.autoscaler._private.aws.config import _check_ami, _configure_from_network_interfaces
 from ray.autoscaler._private.util import validate_config
 
 from raymiml.config.job import load_job
@@ -22,12 +23,26 @@ def test_the_cluster_file_passes_rays_schema():
 
 
 def test_the_cluster_opens_nothing_to_the_world():
-    config = yaml.safe_load(CLUSTER)
+    config = _configure_from_network_interfaces(yaml.safe_load(CLUSTER))
     assert config["provider"]["use_internal_ips"]
-    assert all(
-        t["node_config"]["SecurityGroupIds"] for t in config["available_node_types"].values()
-    )
+    for node_type in config["available_node_types"].values():
+        assert node_type["node_config"]["SecurityGroupIds"]
+        (interface,) = node_type["node_config"]["NetworkInterfaces"]
+        assert interface["AssociatePublicIpAddress"] is False
     assert "0.0.0.0" not in CLUSTER
+
+
+def test_no_node_gets_rays_default_image():
+    config = yaml.safe_load(CLUSTER)
+    _check_ami(config)
+    images = {t["node_config"]["ImageId"] for t in config["available_node_types"].values()}
+    assert images == {"ami-REPLACE-ME"}
+
+
+def test_both_forms_of_cluster_get_a_token():
+    assert yaml.safe_load(CLUSTER)["auth_mode"] == "token"
+    form = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)[1]
+    assert yaml.safe_load(form)["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
 
 
 def test_every_dependency_is_pinned_and_the_images_have_that_ray():
