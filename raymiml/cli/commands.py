@@ -38,10 +38,11 @@ def _with_reporter(command: flags.Command) -> flags.Command:
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
         from raymiml.cli.reporter import ConsoleReporter
+        from raymiml.cluster.working_directory import working_directory_kept
 
         reporter = ConsoleReporter()
         try:
-            with reporter.attached():
+            with reporter.attached(), working_directory_kept():
                 command(**options)
         except BrokenPipeError:
             raise

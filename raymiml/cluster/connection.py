@@ -12,6 +12,11 @@ from typing import Any
 
 import joblib
 
+from raymiml.cluster.working_directory import (
+    is_in_rays_copy,
+    wait_until_unpacked,
+    working_directory_kept,
+)
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import counted
 from raymiml.storage.location import Location
@@ -35,7 +40,7 @@ def is_connected() -> bool:
 
 def refuse_temporary(output: Location) -> None:
     """Refuse an output inside the copy of `ray job submit --working-dir`, which Ray deletes."""
-    if output.is_local and "/runtime_resources/working_dir_files/" in os.path.realpath(output.path):
+    if output.is_local and is_in_rays_copy(os.path.realpath(output.path)):
         raise InputError(
             f"{output} is inside Ray's temporary copy of the working directory, which is deleted "
             "after the job. Give -o a URI such as s3://bucket/runs/first, or the absolute path of "
@@ -145,7 +150,9 @@ def _joined_ray(address: str) -> Iterator[None]:
         except OSError as error:
             raise RunError(f"No Ray answers at {address} ({error}).") from error
     log.info("Joining the Ray cluster at %s.", address)
-    with _session({}, address=address):
+    with working_directory_kept() as is_rays_copy, _session({}, address=address):
+        if is_rays_copy:
+            wait_until_unpacked()
         yield
 
 

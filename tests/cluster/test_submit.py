@@ -1,94 +1,17 @@
 """The real `ray start` and `ray job submit`, with token authentication on."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
-from contextlib import suppress
-from pathlib import Path
-from urllib.request import Request, urlopen
 
-import psutil
 import pyarrow.parquet as pq
 import pytest
 
 from raymiml import load_model
-from tests.helpers import (
-    ROOT,
-    free_port,
-    history,
-    read_json,
-    separable_bags,
-    separable_vectors,
-    write_native,
-)
+from tests.cluster.nodes import README_COMMAND, Nodes
+from tests.helpers import ROOT, history, read_json, separable_bags, separable_vectors, write_native
 
 pytestmark = pytest.mark.ray
-
-README_COMMAND = re.search(r"ray job submit .*?-o \S+", (ROOT / "README.md").read_text(), re.S)[0]
-
-
-class Nodes:
-    def __init__(self):
-        # Short, because the path of a Unix socket may have only 107 characters.
-        self.folder = Path(tempfile.mkdtemp(prefix="ray"))
-        self.port, dashboard = free_port(), free_port()
-        self.environment = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": "a-token-for-this-test",
-            "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
-            "RAY_TMPDIR": str(self.folder),
-            "RUNS": str(self.folder / "runs"),
-        }
-        self.processes = []
-        self.start(f"--head --port={self.port} --dashboard-port={dashboard} --num-cpus=0")
-
-    def start(self, options):
-        log = self.folder / f"node{len(self.processes)}.log"
-        command = f"exec ray start --block --dashboard-agent-listen-port={free_port()} {options}"
-        self.processes.append(self.shell(command, log))
-        self.wait_for("--block\n", log)
-
-    def join(self):
-        # Ray will not add a node while it is told to stay on loopback.
-        self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
-        self.start(f"--address=127.0.0.1:{self.port} --node-ip-address=127.0.0.1 --num-cpus=2")
-
-    def shell(self, command, log):
-        with log.open("w") as file:
-            options = {"env": self.environment, "stdout": file, "stderr": file, "cwd": ROOT}
-            return subprocess.Popen(command, shell=True, **options)
-
-    def wait_for(self, text, log):
-        deadline = time.monotonic() + 180
-        while text not in re.sub(r"\x1b\[\d+m", "", log.read_text()):
-            assert time.monotonic() < deadline, log.read_text()
-            assert all(node.poll() is None for node in self.processes), log.read_text()
-            time.sleep(0.2)
-
-    def submit(self, arguments, log):
-        return self.shell(
-            README_COMMAND.partition("python")[0] + f"python -m raymiml {arguments}", log
-        )
-
-    def ask_dashboard(self, path):
-        headers = {"Authorization": f"Bearer {self.environment['RAY_AUTH_TOKEN']}"}
-        request = Request(self.environment["RAY_API_SERVER_ADDRESS"] + path, headers=headers)
-        with urlopen(request, timeout=120) as response:
-            return response.read().decode()
-
-    def stop(self):
-        family = [psutil.Process(process.pid) for process in self.processes]
-        family += [child for parent in family for child in parent.children(recursive=True)]
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="module")
@@ -117,10 +40,12 @@ def test_the_readmes_job_waits_for_workers_and_leaves_its_run(trained):
 
 
 def test_a_submitted_sweep_runs_its_trials_on_the_cluster(nodes, trained, tmp_path):
-    data = write_native(tmp_path / "bags.parquet", separable_bags(n_labels=5))
-    job = nodes.submit(
-        f"tune {data} --job jobs/imimlc-tune.yaml -o {tmp_path}/run", tmp_path / "log"
-    )
+    """The working directory is new to both nodes, which unpack it to the same path."""
+    for name in ("raymiml", "jobs"):
+        shutil.copytree(ROOT / name, tmp_path / "clone" / name)
+    write_native(tmp_path / "clone/bags.parquet", separable_bags(n_labels=5))
+    arguments = f"tune bags.parquet --job jobs/imimlc-tune.yaml -o {tmp_path}/run"
+    job = nodes.submit(arguments, tmp_path / "log", tmp_path / "clone")
     assert job.wait(600) == 0, (tmp_path / "log").read_text()
     statuses = pq.read_table(tmp_path / "run/trials.parquet")["status"].to_pylist()
     assert (len(statuses), set(statuses)) == (20, {"done", "same"})
