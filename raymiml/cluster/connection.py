@@ -31,11 +31,29 @@ _LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+# Held by each `connect` that uses Ray.
+_open_connections: list[str] = []
 
 
 def is_connected() -> bool:
     """Tell whether Ray is initialised, without importing it."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def is_worker() -> bool:
+    """Tell whether this process runs Ray's tasks or one of its actors."""
+    ray = sys.modules.get("ray")
+    return bool(ray and is_connected() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+
+
+def is_job_driver() -> bool:
+    """Tell whether `ray job submit` has started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and not is_worker()
+
+
+def is_running_on_ray() -> bool:
+    """Tell whether this process is inside a `connect` that uses Ray."""
+    return bool(_open_connections)
 
 
 def refuse_temporary(output: Location) -> None:
@@ -70,8 +88,7 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
     this process goes without saying.
     """
     if where == "auto" and not is_connected():
-        is_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-        address = os.environ.get("RAY_ADDRESS") or ("auto" if is_ray_job else None)
+        address = os.environ.get("RAY_ADDRESS") or ("auto" if is_job_driver() else None)
         if not address and not start_local:
             if not quiet:
                 log.info("Running in this process, since Ray would cost more time than it saves.")
@@ -81,12 +98,16 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
     if where == "off":
         log.info("Running in this process.")
         yield False
-    elif is_connected():
-        log.info("Running on the Ray that is already connected.")
+        return
+    with ExitStack() as stack:
+        if is_connected():
+            log.info("Running on the Ray that is already connected.")
+            stack.enter_context(working_directory_kept())
+        else:
+            stack.enter_context(_local_ray() if where == "local" else _joined_ray(where))
+        _open_connections.append(where)
+        stack.callback(_open_connections.pop)
         yield True
-    else:
-        with _local_ray() if where == "local" else _joined_ray(where):
-            yield True
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import ray
 from threadpoolctl import threadpool_limits
 
-from raymiml.cluster import capacity
+from raymiml.cluster import capacity, gpus
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import Item, Result, batch_slices
@@ -18,23 +19,19 @@ from raymiml.core.progress import count_in_stage
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
 _CHUNKS_PER_WORKER = 8
 _MIN_CHUNKS = 32
-_TASK_OPTIONS: dict[str, Any] = {"scheduling_strategy": "SPREAD", "max_retries": 10}
 # Chunks sent per worker: enough for an autoscaler to see a queue, and few enough to let them run
 # out after an error. `ray.cancel` can abort the caller's process if it meets a task as it ends.
 _IN_FLIGHT_PER_WORKER = 2
 
 
+@ray.remote(scheduling_strategy="SPREAD", max_retries=10)
 def _run_chunk(
     function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
 ) -> tuple[str, list[Any]]:
     """Apply `function` to each item, and return this node's id with the results."""
+    gpus.hide_unreserved_gpus()
     with threadpool_limits(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
-
-
-_cpu_task = ray.remote(**_TASK_OPTIONS)(_run_chunk)
-# A process gives its GPU memory back only when it ends.
-_gpu_task = ray.remote(**_TASK_OPTIONS, max_calls=1)(_run_chunk)
 
 
 @lru_cache(maxsize=1)
@@ -43,8 +40,11 @@ def get_cached(reference: Any) -> Any:
     return ray.get(reference)
 
 
-def get_result(reference: Any) -> Any:
-    """Get a task's result, raising raymiml's own errors as they were raised in the task."""
+def get_result(reference: Any, may_retry: bool = False) -> Any:
+    """Get a task's result, raising raymiml's own errors as they were raised in the task.
+
+    The loss of its worker is a `RunError`, or with `may_retry` Ray's own error.
+    """
     try:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
@@ -52,6 +52,8 @@ def get_result(reference: Any) -> Any:
             raise error.cause from None
         raise
     except ray.exceptions.RayError as error:
+        if may_retry:
+            raise
         raise RunError(
             f"A Ray task could not be finished ({type(error).__name__}). If its workers ran out of "
             "memory, lower resources.n_workers or use larger nodes."
@@ -59,23 +61,21 @@ def get_result(reference: Any) -> Any:
 
 
 class RayExecutor:
-    """An `Executor` that puts `shared` in the object store once and sends the items in chunks."""
+    """An `Executor` on CPUs. It stores `shared` once, and sends the items in chunks."""
 
     def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+        self._resources = replace(resources, gpus_per_worker=0)
 
     def map(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> Iterator[Result]:
         """Yield `function(shared, item)` for each item, in order."""
         n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
-        n_gpus = self._resources.gpus_per_worker
         n_slots = n_workers or capacity.max_workers(self._resources)
-        # Each chunk on a GPU starts a process, which takes seconds.
-        n_chunks = max(n_slots, 1) if n_gpus else max(_CHUNKS_PER_WORKER * n_slots, _MIN_CHUNKS)
+        n_chunks = max(_CHUNKS_PER_WORKER * n_slots, _MIN_CHUNKS)
         size = max(1, math.ceil(len(items) / n_chunks))
         waiting = deque(batch_slices(len(items), size))
-        task = (_gpu_task if n_gpus else _cpu_task).options(num_cpus=n_threads, num_gpus=n_gpus)
+        task = _run_chunk.options(num_cpus=n_threads)
         shared_ref = ray.put(shared)
         waiter = capacity.CapacityWaiter(self._resources, n_workers=1)
 

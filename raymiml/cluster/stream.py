@@ -1,7 +1,7 @@
-"""Map a function over a long stream with Ray Data, in order and in bounded memory."""
+"""Map a function over a long stream on Ray, in order and in bounded memory."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,7 +11,8 @@ import ray
 import ray.data
 from threadpoolctl import threadpool_limits
 
-from raymiml.cluster import capacity
+from raymiml.cluster import capacity, gpus
+from raymiml.cluster.actor_pool import ActorPoolExecutor
 from raymiml.cluster.executor import get_cached
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
@@ -21,12 +22,16 @@ _ITEMS_PER_WORKER = 8
 
 def stream_on_ray(
     function: Callable[[Any, Any], Any], shared: Any, items: Iterator[Any], resources: Resources
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """Yield `function(shared, item)` for each item, in order.
 
     Ray Data has no source that the driver feeds as it goes, and workers may not reach the driver's
-    files, so the items go out a window at a time.
+    files, so the items go out a window at a time. Its actors would end with each window, so GPUs
+    get a pool that lasts.
     """
+    if resources.gpus_per_worker:
+        yield from ActorPoolExecutor(resources).map(function, shared, items)
+        return
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     shared_ref, waiter = ray.put(shared), capacity.CapacityWaiter(resources, 1)
     while True:
@@ -39,7 +44,6 @@ def stream_on_ray(
         dataset = dataset.map(
             partial(_apply, function, shared_ref, item_refs, resources.cpus_per_worker),
             num_cpus=resources.cpus_per_worker,
-            num_gpus=resources.gpus_per_worker,
         )
         for row in sorted(dataset.take_all(), key=lambda row: row["id"]):
             result = ray.cloudpickle.loads(row["result"].tobytes())
@@ -50,6 +54,7 @@ def stream_on_ray(
 
 def _apply(function: Any, shared_ref: Any, item_refs: Any, n_threads: int, row: Any) -> Any:
     """Apply `function` to the item that `row` numbers, and pickle the result or the error."""
+    gpus.hide_unreserved_gpus()
     try:
         with threadpool_limits(n_threads):
             result = function(get_cached(shared_ref), ray.get(item_refs[row["id"]]))

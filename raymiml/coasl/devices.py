@@ -20,8 +20,8 @@ class WorkerDevice(NamedTuple):
         return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
 
 
-def default_device() -> torch.device:
-    """Return the current GPU if there is one, and else the CPU."""
-    if torch.cuda.is_available():
+def default_device(may_use_gpu: bool = True) -> torch.device:
+    """Return the current GPU if there is one and it may be used, and else the CPU."""
+    if may_use_gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")

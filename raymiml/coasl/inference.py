@@ -69,9 +69,17 @@ class InferenceNetwork:
             shape = self.shape
             return PeerEnsemble(shape) if isinstance(shape, Architecture) else PictureEncoder(shape)
 
+    def placed(self, may_use_gpu: bool) -> "InferenceNetwork":
+        """Return this network with that setting, whose module is built only once too."""
+        return self if may_use_gpu == self.may_use_gpu else self._placed_otherwise
+
+    @cached_property
+    def _placed_otherwise(self) -> "InferenceNetwork":
+        return replace(self, may_use_gpu=not self.may_use_gpu)
+
     @cached_property
     def device(self) -> torch.device:
-        return default_device() if self.may_use_gpu else torch.device("cpu")
+        return default_device(self.may_use_gpu)
 
     @cached_property
     def module(self) -> nn.Module:
@@ -105,15 +113,9 @@ class InferenceNetwork:
 
 
 def picture_outputs(
-    network: InferenceNetwork,
-    paths: Sequence[str],
-    executor: Executor,
-    use_gpu: bool,
-    progress: Stage,
+    network: InferenceNetwork, paths: Sequence[str], executor: Executor, progress: Stage
 ) -> np.ndarray:
     """Compute `network.outputs` for picture files, in chunks that `executor` runs."""
-    if use_gpu != network.may_use_gpu:
-        network = replace(network, may_use_gpu=use_gpu)
     parts = []
     chunks = [paths[block] for block in batch_slices(len(paths), _PICTURES_PER_TASK)]
     for part in executor.map(InferenceNetwork.outputs, network, chunks):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from raymiml.cluster import gpus
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
 from raymiml.coasl.config import TrainingInputs, TrainingResult
@@ -187,6 +188,7 @@ class CoASLSpec(MethodSpec):
     kinds = ("vectors", "pictures", "bags")
     short_names: ClassVar = {"m": "margin"}
     search_metric, has_epochs = "map", True
+    can_use_gpu = True
     feature_settings = ("backbone", "image_size", "pretrained", "freeze_backbone")
 
     def fit_predictor(
@@ -327,6 +329,8 @@ def train_peers(inputs: TrainingInputs, context: FitContext) -> TrainingResult:
 
         from raymiml.coasl import devices, loop
 
-        device = devices.WorkerDevice.for_single_process(devices.default_device())
+        gpus.hide_unreserved_gpus()
+        own = devices.default_device(context.may_use_gpu)
+        device = devices.WorkerDevice.for_single_process(own)
         training.details["device"] = device.device.type
         return loop.train(inputs, device, callback, checkpoint, context.checkpoint_dir is not None)

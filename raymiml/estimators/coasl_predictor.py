@@ -43,18 +43,20 @@ class CoASLPredictor:
         return np.asarray(self._peer_logits(data, context).mean(axis=0, dtype=np.float64))
 
     def _peer_logits(self, data: LabeledData, context: FitContext) -> np.ndarray:
+        peers = self.peers.placed(context.may_use_gpu)
         if not (kind := kind_of(data)).is_stored:
-            return self.peers.outputs(self.compressor.transform(data.X))
+            return peers.outputs(self.compressor.transform(data.X))
         from raymiml.estimators.picture_features import network_outputs, precomputed_features
 
         outputs = precomputed_features(self.frozen, data, context) if self.frozen else None
         if outputs is None:
             paths = kind.for_workers(data.X)
             outputs = network_outputs(self.frozen or self.peers, paths, "Predicting", context)
-        return self.peers.outputs(self.compressor.transform(outputs)) if self.frozen else outputs
+        return peers.outputs(self.compressor.transform(outputs)) if self.frozen else outputs
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
-        return self.peers.explain(self.compressor.transform(data.X))
+        peers = self.peers.placed(FitContext().may_use_gpu)
+        return peers.explain(self.compressor.transform(data.X))
 
     def fitted_attributes(self) -> dict[str, Any]:
         rates = {"forget_rate_": self.forget_rate, "missing_rate_": self.missing_rate}

@@ -1,9 +1,11 @@
 """`FitContext`: how a fit runs, as opposed to what it learns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from raymiml.cluster import gpus
+from raymiml.cluster.connection import is_connected
 from raymiml.cluster.resources import Resources
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.storage.location import Location
@@ -35,4 +37,18 @@ class FitContext:
             return SerialExecutor()
         from raymiml.cluster.executor import RayExecutor
 
-        return RayExecutor(replace(self.resources, gpus_per_worker=0))
+        return RayExecutor(self.resources)
+
+    @property
+    def torch_executor(self) -> Executor:
+        """The executor for work that can use a GPU: actors if the resources have GPUs."""
+        if self.resources is None or not self.resources.gpus_per_worker:
+            return self.executor
+        from raymiml.cluster.actor_pool import ActorPoolExecutor
+
+        return ActorPoolExecutor(self.resources)
+
+    @property
+    def may_use_gpu(self) -> bool:
+        """Whether the work that stays in this process may take a GPU."""
+        return gpus.may_use_gpu(has_workers=self.resources is not None and is_connected())

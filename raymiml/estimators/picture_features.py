@@ -53,13 +53,13 @@ def frozen_features(
 def network_outputs(
     network: InferenceNetwork, paths: list[str], stage_name: str, context: FitContext
 ) -> np.ndarray:
-    """Run a network on pictures, in this process or as Ray tasks, on GPUs if there are any."""
+    """Run a network on pictures, in this process or on Ray, on GPUs if there are any."""
     with stage(stage_name, total=len(paths)) as progress:
         if context.resources is None or not is_connected():
-            return picture_outputs(network, paths, SerialExecutor(), True, progress)
+            network = network.placed(context.may_use_gpu)
+            return picture_outputs(network, paths, SerialExecutor(), progress)
         from raymiml.cluster.capacity import with_gpu
-        from raymiml.cluster.executor import RayExecutor
 
         resources = with_gpu(context.resources)
-        on_gpu = resources.gpus_per_worker > 0
-        return picture_outputs(network, paths, RayExecutor(resources), on_gpu, progress)
+        network = network.placed(resources.gpus_per_worker > 0)
+        return picture_outputs(network, paths, FitContext(resources).torch_executor, progress)

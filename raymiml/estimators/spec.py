@@ -34,6 +34,7 @@ class MethodSpec(ABC):
     short_names: the paper's letters for settings, which job files accept.
     search_metric: what a sweep chooses by, unless its job says otherwise.
     has_epochs: whether a sweep can stop a trial early.
+    can_use_gpu: whether its fits should reserve the GPUs that a job asks for.
     feature_settings: the settings that `precompute`, `encode` and `check_files` depend on.
 
     `may_train_on_validation` is set by a run that has itself split the validation data from the
@@ -48,6 +49,7 @@ class MethodSpec(ABC):
     short_names: ClassVar[Mapping[str, str]] = {}
     search_metric: ClassVar[str] = "f1_micro"
     has_epochs: ClassVar[bool] = False
+    can_use_gpu: ClassVar[bool] = False
     feature_settings: ClassVar[tuple[str, ...]] = ()
 
     settings: Settings

@@ -55,9 +55,13 @@ def cross_validate(
     missing = [(c, s) for c, s in pairs if not _is_stored(files[c][s])]
     heavy = [(c, s) for c, s in missing if inputs[c][2].resources]
     light = [pair for pair in missing if pair not in heavy]
+    has_gpus = bool(context.resources and context.resources.gpus_per_worker)
+    on_gpus = [(c, s) for c, s in light if has_gpus and _can_use_gpu(candidates[c])]
+    on_cpus = [pair for pair in light if pair not in on_gpus]
+    executors = context.executor, context.torch_executor, SerialExecutor()
     with stage(stage_name, total=len(pairs)) as progress:
         progress.advance(len(pairs) - len(missing))
-        for executor, todo in ((context.executor, light), (SerialExecutor(), heavy)):
+        for executor, todo in zip(executors, (on_cpus, on_gpus, heavy), strict=True):
             items = [(c, splits[s]) for c, s in todo]
             results = progress.track(executor.map(_fit_and_predict, inputs, items)) if todo else ()
             for (c, s), predictions in zip(todo, results, strict=True):
@@ -80,6 +84,10 @@ def _is_stored(file: Location) -> bool:
 def read_predictions(file: Location) -> Predictions:
     arrays = safetensors.numpy.load(file.read_bytes())
     return Predictions(*(arrays[key] for key in _KEYS))
+
+
+def _can_use_gpu(candidate: Candidate) -> bool:
+    return isinstance(candidate, MethodSpec) and candidate.can_use_gpu
 
 
 def _prepare(

@@ -1,8 +1,8 @@
 """`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
@@ -86,7 +86,7 @@ def _write_predictions(
     targets: list[Location],
     on_ray: bool,
 ) -> int:
-    """Predict a chunk at a time, here or through Ray Data, and count the samples."""
+    """Predict a chunk at a time, here or on Ray, and count the samples."""
     resources, total = Resources(None), None
     if isinstance(data, LabeledData):
         if data.kind == model.schema.kind and (kind := kind_of(data)).is_stored:
@@ -100,12 +100,13 @@ def _write_predictions(
         data = streaming.split_into_chunks(data)
     chunks = (streaming.drop_unused_rows(align_features(chunk, model.schema)) for chunk in data)
     shared = model, len(targets) > 1
-    results: Iterator[list[pa.Table]] = (_predict_chunk(shared, chunk) for chunk in chunks)
+    results: Generator[list[pa.Table], None, None]
+    results = (_predict_chunk(shared, chunk) for chunk in chunks)
     if on_ray:
         from raymiml.cluster.stream import stream_on_ray
 
         results = stream_on_ray(_predict_chunk, shared, chunks, resources)
-    with stage("Predictions", total=total) as progress, ExitStack() as files:
+    with stage("Predictions", total=total) as progress, closing(results), ExitStack() as files:
         writers = [files.enter_context(table_writer(target)) for target in targets]
         for tables in results:
             for write, table in zip(writers, tables, strict=True):

@@ -1,0 +1,37 @@
+"""Keep each process to the GPUs that Ray has reserved for it."""
+
+import os
+
+from raymiml.cluster import connection
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def has_reserved_gpu() -> bool | None:
+    """Tell whether Ray has reserved a GPU for this process, or None if Ray did not start it."""
+    if connection.is_worker():
+        import ray
+
+        return bool(ray.get_gpu_ids())
+    if connection.is_job_driver():
+        # Ray sets the second variable for a job that has asked for no resources.
+        is_unlimited = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES" in os.environ
+        return bool(os.environ.get(_VISIBLE)) and not is_unlimited
+    return None
+
+
+def may_use_gpu(has_workers: bool) -> bool:
+    """Tell whether this process may use a GPU. A driver with workers leaves the GPUs to them."""
+    if (is_reserved := has_reserved_gpu()) is not None:
+        return is_reserved
+    return not has_workers and not connection.is_running_on_ray()
+
+
+def hide_unreserved_gpus() -> None:
+    """Hide all GPUs from a process that Ray started without one.
+
+    Ray shows it all of them, and torch's optimizers turn to the first even for weights on the CPU.
+    Ray never gives such a worker a GPU later.
+    """
+    if has_reserved_gpu() is False:
+        os.environ[_VISIBLE] = ""
