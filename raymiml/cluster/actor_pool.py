@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from threadpoolctl import threadpool_limits
 
-from raymiml.cluster import capacity
+from raymiml.cluster import capacity, gpus
 from raymiml.cluster.executor import get_result
 from raymiml.cluster.resources import Resources
 from raymiml.core.executor import Item, Result
@@ -29,6 +29,7 @@ class _PoolWorker:
     """Keeps `shared`, and so whatever the function builds on it, from one item to the next."""
 
     def start(self, function: Callable[[Any, Any], Any], shared: Any, n_threads: int) -> None:
+        gpus.prepare_worker()
         self._function, self._shared, self._n_threads = function, shared, n_threads
 
     def apply(self, item: Any) -> tuple[str, Any]:

@@ -3,6 +3,7 @@
 import os
 
 from raymiml.cluster import connection
+from raymiml.core.errors import RunError
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -35,3 +36,18 @@ def hide_unreserved_gpus() -> None:
     """
     if has_reserved_gpu() is False:
         os.environ[_VISIBLE] = ""
+
+
+def prepare_worker() -> None:
+    """Hide the GPUs that this worker has not reserved, or check that torch can use its own."""
+    import ray
+
+    hide_unreserved_gpus()
+    # Ray Train shows a worker the GPUs of its neighbours too. Other makers' are not listed here.
+    visible = os.environ.get(_VISIBLE, "").split(",")
+    for gpu_id in map(str, ray.get_gpu_ids()):
+        from raymiml.coasl.devices import find_gpu_fault
+
+        if fault := find_gpu_fault(visible.index(gpu_id) if gpu_id in visible else None):
+            node = ray.util.get_node_ip_address()
+            raise RunError(f"torch cannot use GPU {gpu_id} of the node {node}: {fault}")

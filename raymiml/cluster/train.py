@@ -3,7 +3,6 @@
 import _thread
 import logging
 import os
-import socket
 import threading
 import time
 import uuid
@@ -12,13 +11,14 @@ from typing import Any
 
 import ray
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Empty, Queue
 
 from raymiml.cluster import capacity
 from raymiml.cluster.executor import get_result
 from raymiml.cluster.resources import Resources
+from raymiml.cluster.torch_backend import CheckedTorchConfig
 from raymiml.coasl.config import ProgressCallback, TrainingInputs, TrainingProgress, TrainingResult
 from raymiml.core.errors import InputError, RunError
 
@@ -121,7 +121,7 @@ def _fit_trainer(config: dict[str, Any], resources: Resources, reports: Queue) -
     trainer = TorchTrainer(
         train_loop_per_worker,
         train_loop_config=config | {"n_cpus": resources.cpus_per_worker},
-        torch_config=_LoopbackConfig() if capacity.is_on_loopback() else None,
+        torch_config=CheckedTorchConfig(),
         scaling_config=train.ScalingConfig(
             num_workers=resources.n_workers or 1,
             use_gpu=resources.gpus_per_worker > 0,
@@ -220,28 +220,3 @@ class ReportToDriver(train.UserCallback):
             if isinstance(error, InputError | RunError):
                 raise error
         self._reports.put(None)
-
-
-class _LoopbackConfig(TorchConfig):
-    """For a Ray on the loopback interface. torch's usual TCP store would listen on all of them."""
-
-    @property
-    def backend_cls(self) -> Any:
-        return _LoopbackBackend
-
-
-class _LoopbackBackend(TorchConfig().backend_cls):  # type: ignore[misc]
-    """Lets the workers, which are all on this machine, find each other through a file."""
-
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        store_url = f"file://{capacity.session_dir()}-{uuid.uuid4().hex}"
-        worker_group.execute(_init_process_group, store_url)
-
-
-def _init_process_group(store_url: str) -> None:
-    """Join torch's process group on the loopback interface."""
-    interface = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
-    rank, size = train.get_context().get_world_rank(), train.get_context().get_world_size()
-    backend = "nccl" if ray.get_gpu_ids() else "gloo"
-    torch.distributed.init_process_group(backend, store_url, rank=rank, world_size=size)

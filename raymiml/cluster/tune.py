@@ -1,7 +1,6 @@
 """Run a sweep's trials on Ray Tune, which places them, retries them and records their results."""
 
 import logging
-import os
 import uuid
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -10,7 +9,7 @@ import ray
 from ray import tune
 from threadpoolctl import threadpool_limits
 
-from raymiml.cluster import capacity
+from raymiml.cluster import capacity, gpus
 from raymiml.cluster.connection import process_state_restored
 from raymiml.cluster.executor import get_cached
 from raymiml.cluster.resources import Resources
@@ -57,8 +56,11 @@ def run_on_tune(
     shared_ref = ray.put(shared)
 
     def raymiml_trial(config: dict[str, Any]) -> None:
-        if not ray.get_gpu_ids():
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        try:
+            gpus.prepare_worker()
+        except RunError as error:
+            tune.report({"gpu_fault": str(error)})
+            return
         with threadpool_limits(resources.cpus_per_worker):
             trial = function(get_cached(shared_ref), config["trial"].trial, tune.report)
         node = ray.get_runtime_context().get_node_id()
@@ -142,6 +144,9 @@ class _TrialSourceSearcher(tune.search.Searcher):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         """Hand over the outcome, if this is the trial's last report and not an epoch's."""
+        if "gpu_fault" in result:
+            # The node would fail every trial that it got, whatever the settings.
+            raise RunError(result["gpu_fault"])
         if "trial" in result and self.running.pop(trial_id, None):
             count_in_stage("trials_by_node", result["node"][:8])
             self._source.finish(result["trial"].trial)

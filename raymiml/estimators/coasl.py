@@ -21,6 +21,7 @@ from raymiml.estimators.bounds import Auto, BoolOrPath, Count, NonNegative, Posi
 from raymiml.estimators.callbacks import CheckpointCallback
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule
@@ -247,22 +248,21 @@ class CoASLSpec(MethodSpec):
             load_backbone(self.settings, 0, FitContext())
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
-        """Also check the memory for a backbone on this machine's CPUs.
+        """Also check the GPU, and the memory for a backbone on this machine's CPUs.
 
         A GPU that is too small fails at the first step.
         """
+        if resources is None:
+            is_on_local_cpus = not check_own_gpu()
+        else:
+            from raymiml.cluster.capacity import is_local, refuse_excess
+
+            refuse_excess(resources)
+            is_on_local_cpus = is_local() and not resources.gpus_per_worker
         super().check_resources(parts, resources)
-        if not self._trains_backbone(parts[0]):
-            return
-        from raymiml.coasl.devices import default_device
-        from raymiml.encoders.backbones import activation_bytes
+        if is_on_local_cpus and self._trains_backbone(parts[0]):
+            from raymiml.encoders.backbones import activation_bytes
 
-        if resources is not None:
-            from raymiml.cluster.capacity import is_local
-
-            if not is_local():
-                return
-        if default_device().type == "cpu":
             settings = self.effective_settings(parts[0])
             size, n_peers = settings["batch_size"], 1 if settings["selection"] == "none" else 2
             each = activation_bytes(settings["backbone"], settings["image_size"])

@@ -22,6 +22,7 @@ from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
@@ -39,6 +40,8 @@ def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evalu
     data = reader.read(data_path, model.reader_options, model.schema)
     if data.kind == model.schema.kind:
         require_loadable([data])
+        if kind_of(data).is_stored:
+            check_own_gpu()
     evaluation = Evaluation.of(model, data, FitContext())
     _warn_if_trained_on(model_path, data)
     return evaluation
@@ -96,6 +99,8 @@ def _write_predictions(
 
                 resources = capacity.with_gpu(resources)
                 shared_files.require_shared(kind.for_workers(data.X), resources)
+            else:
+                check_own_gpu()
         total = len(data)
         data = streaming.split_into_chunks(data)
     chunks = (streaming.drop_unused_rows(align_features(chunk, model.schema)) for chunk in data)

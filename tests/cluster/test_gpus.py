@@ -13,7 +13,7 @@ import torch
 
 from raymiml import CoASL, Resources, read_dataset, run
 from raymiml.coasl import devices, inference
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, RunError
 from raymiml.data.readers import streaming
 from raymiml.estimators.context import FitContext
 from tests.helpers import TINY, cli, separable_vectors, write_native, write_pictures
@@ -163,3 +163,13 @@ def test_the_pool_replaces_a_lost_actor_and_passes_a_mistake_on(tmp_path):
     (tmp_path / "died").unlink()
     executor = FitContext(Resources(1, gpus_per_worker=1)).torch_executor
     assert list(executor.map(work, tmp_path / "died", range(12))) == list(range(12))
+
+
+@pytest.mark.parametrize("task", ["train", "tune", "audit"])
+def test_a_gpu_that_torch_cannot_use_ends_the_work_at_once(task, events, folder, tmp_path):
+    (folder / "old-driver").touch()
+    job = audit_job(tmp_path, gpus_per_worker=1) | {"task": task, "split": {}}
+    message = r"^torch cannot use GPU \d of the node .*too old.*CUDA 13\.0.* driver 580 or later"
+    with pytest.raises(RunError, match=message):
+        run(job, tmp_path / "run")
+    assert len({line["pid"] for line in events("fail")}) == 1
