@@ -94,7 +94,8 @@ class CapacityWaiter:
 
     def __init__(self, resources: Resources, n_workers: int) -> None:
         self._resources, self._n_workers = resources, n_workers
-        self._short_since: float | None = None
+        # Whether the nodes are there, and since when the workers have been held up in that state.
+        self._held_up: tuple[bool, float] | None = None
         self._logged_at = -float("inf")
 
     def has_room(self, is_queued: bool = False) -> bool:
@@ -105,17 +106,18 @@ class CapacityWaiter:
         """
         fits = max_workers(self._resources) >= self._n_workers
         if fits and not (is_queued and self._is_busy()):
-            self._short_since = None
+            self._held_up = None
             return True
         now, limit = time.monotonic(), self._resources.wait_seconds
-        if self._short_since is None:
-            self._short_since = now
-        # Workers that have only just been placed look like a busy cluster for a moment.
-        if fits and now - self._short_since < _REMINDER_SECONDS:
+        if self._held_up is None or self._held_up[0] != fits:
+            self._held_up = fits, now
+        waited = now - self._held_up[1]
+        # Workers just placed, and a node that has just joined, look like a busy cluster at first.
+        if fits and waited < _REMINDER_SECONDS:
             return False
         present = _describe_cluster() + (", but other work holds them" if fits else "")
         lacking = describe_workers(self._resources, self._n_workers)
-        if now - self._short_since >= limit:
+        if waited >= limit:
             raise RunError(
                 f"Gave up after waiting {limit:g} s for {lacking}. The cluster has {present}. "
                 "Add nodes, ask for less, or raise resources.wait_seconds."

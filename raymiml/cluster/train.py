@@ -16,6 +16,7 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Empty, Queue
 
 from raymiml.cluster import capacity
+from raymiml.cluster.connection import is_worker
 from raymiml.cluster.executor import get_result
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.torch_backend import CheckedTorchConfig
@@ -72,7 +73,9 @@ def train_on_ray(
                 is_running = progress is not None
             if has_ended:
                 return get_result(fit)
-            waiter.has_room(is_queued=not is_running and bool(_pending_groups(resources)))
+            # A sweep's trial queues behind the other trials, however long they take.
+            is_starting = not is_running and not is_worker()
+            waiter.has_room(is_queued=is_starting and bool(_pending_groups(resources)))
     finally:
         if ray.is_initialized():
             reports.shutdown(force=True)
