@@ -49,6 +49,8 @@ def for_backbone(resources: Resources, batch_size: int) -> Resources:
     """Set an open `n_workers` for training a backbone: one per GPU, or else one per CPU."""
     if resources.n_workers is not None:
         return resources
+    if resources.gpus_per_worker:
+        CapacityWaiter(resources, 1).wait()
     if not max_workers(resources):
         raise InputError(
             f"The cluster has {_describe_cluster()} now, so there is no telling how many workers "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import ray
 
-from raymiml.cluster.executor import RayExecutor
+from raymiml.cluster.capacity import CapacityWaiter
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
@@ -13,8 +13,8 @@ from raymiml.storage.location import Location
 _N_FILES_TO_TRY = 16
 
 
-def _find_missing(paths: list[str], _: object = None) -> list[str]:
-    """Return the paths that are no file on this node. An executor passes the second argument."""
+def _find_missing(paths: list[str]) -> list[str]:
+    """Return the paths that are no file on this node."""
 
     def is_file(path: str) -> bool:
         try:
@@ -28,8 +28,10 @@ def _find_missing(paths: list[str], _: object = None) -> list[str]:
 def require_shared(paths: Sequence[str], resources: Resources) -> None:
     """Raise an `InputError` if a node that could host a worker cannot read a sample of `paths`.
 
-    If there is no such node yet, the first to start is tried.
+    If there is no such node yet, one that suits `resources` is waited for.
     """
+    if not ray.cluster_resources().get("CPU"):
+        CapacityWaiter(resources, 1).wait()
     here = ray.get_runtime_context().get_node_id()
     nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
     tried = list(paths[:: max(1, len(paths) // _N_FILES_TO_TRY)])
@@ -40,8 +42,6 @@ def require_shared(paths: Sequence[str], resources: Resources) -> None:
         if node["NodeID"] != here
     }
     failures = []
-    if not nodes and (missing := next(RayExecutor(resources).map(_find_missing, tried, [None]))):
-        failures.append(("the first to start", missing[0]))
     for answer, node in answers.items():
         try:
             if missing := ray.get(answer):

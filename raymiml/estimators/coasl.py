@@ -258,6 +258,8 @@ class CoASLSpec(MethodSpec):
             from raymiml.cluster.capacity import is_local, refuse_excess
 
             refuse_excess(resources)
+            # Before the check of the pictures, for which an autoscaler would start any node.
+            resources = self.worker_resources(parts[0], resources)
             is_on_local_cpus = is_local() and not resources.gpus_per_worker
         super().check_resources(parts, resources)
         if is_on_local_cpus and self._trains_backbone(parts[0]):
@@ -325,6 +327,8 @@ def train_peers(inputs: TrainingInputs, context: FitContext) -> TrainingResult:
 
             if config.architecture.backbone:
                 resources = for_backbone(resources, config.batch_size)
+                if not resources.gpus_per_worker:
+                    log.info("The backbone trains on CPUs. For GPUs set resources.gpus_per_worker.")
             return train_on_ray(inputs, resources, callback, checkpoint)
 
         from raymiml.coasl import devices, loop

@@ -76,7 +76,8 @@ class Run:
         asks_for_ray = (resources.n_workers or 1) > 1 or resources.gpus_per_worker > 0
         with connect(self.job.ray, asks_for_ray or gains_from_ray) as on_ray:
             context = FitContext(resources if on_ray else None, scratch, digests=digests)
-            for spec in specs:
+            # A check may start a node, which those that need all workers have to choose.
+            for spec in sorted(specs, key=lambda spec: not spec.needs_all_workers(parts[0])):
                 spec.check_resources(parts, context.resources)
             yield context
 

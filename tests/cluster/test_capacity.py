@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from raymiml import Resources
+from raymiml import Resources, read_dataset
 from raymiml.cluster import capacity
-from raymiml.core.errors import RunError
+from raymiml.core.errors import InputError, RunError
+from raymiml.estimators.coasl import CoASLSpec
+from tests.helpers import TINY, write_pictures
 
 
 @pytest.fixture
@@ -43,3 +45,24 @@ def test_other_work_is_named_when_it_holds_the_resources(cluster, caplog):
     cluster.now = 1200
     with pytest.raises(RunError, match="other work holds them"):
         waiter.has_room(is_queued=True)
+
+
+def test_an_empty_cluster_starts_no_cpu_node_for_a_backbones_pictures(
+    cluster, tmp_path, monkeypatch
+):
+    checked = []
+
+    def start_gpu_node(waiter):
+        assert waiter._resources.gpus_per_worker
+        cluster.total = {"CPU": 16, "GPU": 1}
+
+    monkeypatch.setattr(capacity.CapacityWaiter, "wait", start_gpu_node)
+    monkeypatch.setattr(
+        "raymiml.cluster.shared_files.require_shared", lambda _, asked: checked.append(asked)
+    )
+    spec, parts = CoASLSpec.create(**TINY), [read_dataset(write_pictures(tmp_path))]
+    with pytest.raises(InputError, match="gpus_per_worker"):
+        spec.check_resources(parts, Resources(None))
+    assert checked == []
+    spec.check_resources(parts, Resources(None, gpus_per_worker=1))
+    assert checked == [Resources(1, gpus_per_worker=1)]
