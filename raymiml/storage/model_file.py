@@ -48,12 +48,14 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
             f"{source}: this is not a raymiml model file, or it is damaged or cut short. "
             f"Name a run directory or its {FILE_NAME}, or copy the file again."
         ) from error
+    is_whole = header.pop("checksum", None) == checksum(header, arrays)
     if version > FORMAT_VERSION:
+        doubt = "" if is_whole else " If it is up to date, the file is damaged."
         raise InputError(
             f"{source}: the model has format version {version}, and raymiml {VERSION} reads up to "
-            f"version {FORMAT_VERSION}. Upgrade raymiml."
+            f"version {FORMAT_VERSION}. Upgrade raymiml.{doubt}"
         )
-    if header.pop("checksum", None) != checksum(header, arrays):
+    if not is_whole:
         raise InputError(
             f"{source}: the model file is damaged: its content does not match its checksum. "
             "Copy it again from where it was trained."
