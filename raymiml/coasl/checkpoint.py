@@ -36,7 +36,8 @@ def load_checkpoint(
     """
     try:
         saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
-        scaling = {name: b.cpu() for name, b in state.model.prepare.named_buffers("prepare")}
+        buffers = state.model.get_submodule("prepare").named_buffers("prepare")
+        scaling = {name: buffer.cpu() for name, buffer in buffers}
         for name, buffer in scaling.items():
             change = (saved["learner"]["peers"][name] - buffer).abs() / scaling["prepare.scale"]
             if change.max() > _SCALING_TOLERANCE:
