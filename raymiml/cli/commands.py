@@ -6,6 +6,7 @@ Each command imports what it needs when it runs, so that `--help` is quick.
 import functools
 import io
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -42,7 +43,8 @@ def _with_reporter(command: flags.Command) -> flags.Command:
 
         reporter = ConsoleReporter()
         try:
-            with reporter.attached(), working_directory_kept():
+            own_command = flags.printing_own_command(_program())
+            with reporter.attached(), working_directory_kept(), own_command:
                 command(**options)
         except BrokenPipeError:
             raise
@@ -96,9 +98,10 @@ def demo(output: str | None, ray: str) -> None:
 
 def _program() -> list[str]:
     """Give the command that raymiml was called by, since it need not be on the PATH."""
-    if sys.argv[0].endswith("__main__.py"):
+    if sys.argv[0].endswith(os.path.join("raymiml", "__main__.py")):
         return [sys.executable, "-m", "raymiml"]
-    return ["raymiml" if shutil.which("raymiml") == sys.argv[0] else sys.argv[0]]
+    is_own_path = sys.argv[0].endswith("raymiml") and shutil.which("raymiml") != sys.argv[0]
+    return [sys.argv[0] if is_own_path else "raymiml"]
 
 
 @main.command()

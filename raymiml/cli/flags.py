@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 if TYPE_CHECKING:
     from raymiml.config.data_section import DataSection
@@ -22,13 +24,38 @@ reader_options = _combine(
         "--labels",
         multiple=True,
         metavar="FILE|NAMES",
-        help="A file of labels, or the label columns or variables, with commas between.",
+        help="A file or folder of labels, or the label columns or variables, with commas between.",
     ),
     click.option(
         "--features", multiple=True, metavar="NAMES", help="The feature columns or variable."
     ),
     click.option("--id", metavar="NAME", help="The column or variable that names each sample."),
     click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
+    click.option("--root", metavar="FOLDER", help="Where the pictures are."),
+    click.option(
+        "--label-columns", multiple=True, metavar="NAMES", help="Those of the file of labels."
+    ),
+    click.option("--header/--no-header", default=None, help="Whether the first row names columns."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--separator", metavar="TEXT", help="What separates the labels within a cell."),
+    click.option(
+        "--no-label", multiple=True, metavar="WORD", help='A word for none, such as "No Finding".'
+    ),
+    click.option(
+        "--minus-one",
+        type=click.Choice(["absent", "unchecked", "present"]),
+        help="What -1 means as a label's mark.",
+    ),
+    click.option(
+        "--blank",
+        type=click.Choice(["absent", "unchecked"]),
+        help="What an empty label cell means.",
+    ),
+    click.option(
+        "--gaps",
+        type=click.Choice(["refuse", "median", "drop"]),
+        help="What to do about missing features.  [default: refuse]",
+    ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 ray_option = functools.partial(
@@ -50,9 +77,15 @@ job_options = _combine(
 )
 
 
-def _reader_keys(labels: tuple[str, ...], features: tuple[str, ...], **rest: Any) -> dict[str, Any]:
+def _reader_keys(
+    labels: tuple[str, ...],
+    features: tuple[str, ...],
+    label_columns: tuple[str, ...],
+    no_label: tuple[str, ...],
+    **rest: Any,
+) -> dict[str, Any]:
     """Turn the reader's flags into the keys of a job's `data` section."""
-    from raymiml.data.readers.dispatch import is_label_file
+    from raymiml.data.readers.options import is_label_file
 
     def names(values: tuple[str, ...]) -> list[str] | None:
         # A repeated flag gives one name each time, which is the way to pass a name with a comma.
@@ -60,7 +93,36 @@ def _reader_keys(labels: tuple[str, ...], features: tuple[str, ...], **rest: Any
         return [name.strip() for name in parts] or None
 
     is_file = len(labels) == 1 and is_label_file(labels[0])
-    return {"labels": labels[0] if is_file else names(labels), "features": names(features), **rest}
+    return {
+        "labels": labels[0] if is_file else names(labels),
+        "features": names(features),
+        "label_columns": names(label_columns),
+        "no_label": list(no_label) or None,
+        **rest,
+    }
+
+
+def printing_own_command(program: list[str]) -> AbstractContextManager[None]:
+    """Have a reader's messages print the running command, with the flags that they advise."""
+    from raymiml.data.readers.ambiguity import called_as
+    from raymiml.data.readers.options import KEYWORDS
+
+    context = click.get_current_context()
+    if "labels" not in context.params:
+        return nullcontext()
+    arguments = [*program, str(context.info_name)]
+    for parameter in context.command.params:
+        name = str(parameter.name)
+        if name in KEYWORDS or context.get_parameter_source(name) != ParameterSource.COMMANDLINE:
+            continue
+        value = context.params[name]
+        for item in value if isinstance(value, tuple) else [value]:
+            arguments += parameter.opts[:1] if isinstance(parameter, click.Option) else []
+            arguments += [] if item is True else [item]
+    keywords = _reader_keys(**{name: context.params[name] for name in KEYWORDS})
+    return called_as(
+        arguments, {key: value for key, value in keywords.items() if value is not None}
+    )
 
 
 def make_data_section(options: dict[str, Any]) -> "DataSection":

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from raymiml.cli.reporter import as_text
-from raymiml.core.messages import format_value, listing
+from raymiml.core.messages import first_and_last, format_value, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 
@@ -50,7 +50,7 @@ def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json")
 def show_summary(summary: Mapping[str, Any]) -> None:
     facts = {key: value for key, value in summary.items() if key not in _SHOWN_APART}
     for role, names in summary["columns"].items():
-        facts[f"{role} read from"] = listing([names] if isinstance(names, str) else names, most=6)
+        facts[f"{role} read from"] = first_and_last(names)
     facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
     if "bag_sizes" in facts:
         facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])

@@ -2,19 +2,33 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from raymiml.data.align import Schema
-from raymiml.data.readers.dispatch import is_label_file, read_options, read_with
-from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.dataset import Origin
+from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.options import (
+    KEYWORDS,
+    Blank,
+    Gaps,
+    MinusOne,
+    ReadOptions,
+    UnknownNameError,
+    is_label_file,
+)
 from raymiml.estimators.bounds import Whole
 
 log = logging.getLogger(__name__)
 
-_KEYWORDS = ("labels", "features", "id", "group")
+# The others, such as `root`, speak of one file and not of its kind.
+_LASTING_KEYWORDS = (
+    *("labels", "features", "id", "label_columns"),
+    *("separator", "no_label", "minus_one", "blank", "gaps"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,15 @@ class DataSection:
     group: str | None = None
     min_labels: Whole = 0
     subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    root: str | None = None
+    label_columns: str | list[str] | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    separator: str | None = None
+    no_label: str | list[str] | None = None
+    minus_one: MinusOne | None = None
+    blank: Blank | None = None
+    gaps: Gaps | None = None
 
     def read(
         self,
@@ -37,21 +60,21 @@ class DataSection:
         if_present: dict[str, Any] | None = None,
         schema: Schema | None = None,
         reader: Callable[[str, ReadOptions], Any] = read_with,
+        training_medians: Callable[[], np.ndarray] | None = None,
     ) -> Any:
         """Read a file with this section's keywords.
 
         if_present: keywords to use where none is set, if the file has what they name.
         schema: what training read, whose names pick out the features and the labels.
         """
-        expected: dict[str, Any] = {"expected_features": (schema and schema.feature_names) or ()}
-        expected["expected_labels"] = schema.label_names if schema else ()
-        given = {key: getattr(self, key) for key in _KEYWORDS if getattr(self, key) is not None}
+        options = ReadOptions(schema=schema, training_medians=training_medians)
+        given = {key: getattr(self, key) for key in KEYWORDS if getattr(self, key) is not None}
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
         while True:
             try:
-                return reader(path, replace(read_options(**given, **optional), **expected))
+                return reader(path, options.with_keywords(**given, **optional))
             except UnknownNameError as error:
-                names = {key: [v] if isinstance(v, str) else v for key, v in optional.items()}
+                names = {key: v if isinstance(v, list) else [v] for key, v in optional.items()}
                 lacking = [key for key in optional if error.name in names[key]]
                 if not lacking:
                     raise
@@ -59,7 +82,9 @@ class DataSection:
                     log.info('%s has no "%s", which training used as features.', path, error.name)
                 del optional[lacking[0]]
 
-    def lasting_options(self) -> dict[str, Any]:
+    def lasting_options(self, origin: Origin) -> dict[str, Any]:
         """Give the keywords that a model keeps, so that later files are read as its own were."""
-        keywords = {"labels": self.labels, "features": self.features, "id": self.id}
-        return {key: value for key, value in keywords.items() if value and not is_label_file(value)}
+        keywords = {key: getattr(self, key) for key in _LASTING_KEYWORDS}
+        if is_label_file(self.labels) or "label file's id" in origin.columns:
+            del keywords["labels"]
+        return origin.inferred_options | {key: value for key, value in keywords.items() if value}

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from raymiml.data.readers.digits import DEMO_PREFIX
-from raymiml.data.readers.dispatch import is_label_file
+from raymiml.data.readers.options import is_label_file
 from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.settings import check_settings
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
 SPLIT_NAMES = ("train", "validation", "test")
+_PATH_KEYS = (*SPLIT_NAMES, "root")
 
 
 def with_absolute_paths(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return False
         if key == "pretrained":
             return isinstance(check_settings(CoASL, {key: value})[key], str)
-        return is_label_file(value) if key == "labels" else key in SPLIT_NAMES
+        return "/" in value or is_label_file(value) if key == "labels" else key in _PATH_KEYS
 
     def visit(key: str, value: Any) -> Any:
         if key == "space" and isinstance(value, Mapping):
@@ -55,7 +56,13 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return {name: visit("space", model) for name, model in value.items()}
         if key == "pretrained" and isinstance(value, list):
             return [visit(key, item) for item in value]
-        return change(value) if is_path(key, value) else value
+        if not is_path(key, value):
+            return value
+        changed = change(value)
+        if key != "labels" or is_label_file(changed):
+            return changed
+        # A column's name may hold a slash too.
+        return changed + "/" if value.endswith("/") else value
 
     return dict(content) | {
         name: {key: visit(key, value) for key, value in content[name].items()}

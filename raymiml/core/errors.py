@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in data, settings or a file. The command line exits with status 2."""
 
 
+class GapError(InputError):
+    """A feature's value is missing."""
+
+
 class RunError(RuntimeError):
     """Work that started and could not finish, for a known cause. Exit status 1."""
 

@@ -12,6 +12,8 @@ MAX_NESTING = 50
 MAX_YAML_VALUES = 200_000
 MAX_HEADER_BYTES = 2**25
 MAX_IMAGE_SIZE = 4096
+MAX_SHEET_CELLS = 20_000_000
+MAX_MERGED_CELLS = 1_000_000
 
 
 def require_within(amount: int, limit: int, what: str, source: object) -> None:

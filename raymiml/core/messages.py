@@ -1,7 +1,7 @@
 """The wording that messages, tables and reports share."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _UNPRINTABLE = ("Cc", "Cs", "Cn")
@@ -17,6 +17,13 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 def quoted(names: Iterable[object], most: int = 10) -> str:
     """Join names as `listing` does, each in double quotes."""
     return listing((f'"{name}"' for name in names), most)
+
+
+def first_and_last(names: str | Sequence[str], most: int = 60) -> str:
+    """Quote a name, or names in order. Of more than `most`, only the first and the last few."""
+    if isinstance(names, str) or len(names) <= most:
+        return quoted([names] if isinstance(names, str) else names, most)
+    return f"{quoted(names[:5])} ... {quoted(names[-5:])} ({len(names):,} in all)"
 
 
 def counted(number: int, noun: str) -> str:

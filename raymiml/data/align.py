@@ -1,12 +1,14 @@
 """Match a data set's features and labels to those of a model, or of the training data."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import IN_MEMORY, LabeledData, is_nonempty, kind_of, numbered_labels
+from raymiml.data.dataset import IN_MEMORY, LabeledData, is_nonempty, kind_of
+from raymiml.data.label_lists import numbered_labels, spelling_key
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,8 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     position = _positions(data.feature_names, schema.feature_names)
     stems = tuple(f"{name}=" for name in data.origin.nominal)
     # A nominal feature has a column per value, and a file need not hold every value.
-    if missing := [
-        n for n in schema.feature_names if n not in position and not n.startswith(stems)
-    ]:
+    missing = [n for n in schema.feature_names if n not in position and not n.startswith(stems)]
+    if missing and not (data.origin.has_sparse_features and len(missing) < schema.n_features):
         raise InputError(
             f"{source} lacks features that training used: {quoted(missing)}. "
             f"It has {quoted(data.feature_names)}."
@@ -86,11 +87,11 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
 
 
 def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:
-    """Map each name to its column. A wanted name that is missing may differ in case."""
+    """Map each name to its column. A wanted name that is missing may differ in case or spacing."""
     lacking = set(wanted).difference(names)
-    by_lower = {name.lower(): name for name in lacking}
+    by_key = {spelling_key(name): name for name in sorted(lacking)}
     known = set(wanted)
-    return {n if n in known else by_lower.get(n.lower(), n): place for place, n in enumerate(names)}
+    return {n if n in known else by_key.get(spelling_key(n), n): i for i, n in enumerate(names)}
 
 
 def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
@@ -100,7 +101,9 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
         raise InputError(f"{source} has no labels, so there is nothing to score against.")
     if data.label_names == wanted:
         return data
-    position = _positions(data.label_names, wanted)
+    Y, names = _with_spellings_apart(data, wanted)
+    position = _positions(names, wanted)
+    origin = replace(data.origin, has_open_labels=False, spellings={})
     has = f"{source} has {counted(len(position), 'label')}"
     unrelated = bool(position) and position.keys().isdisjoint(wanted)
     trained_nameless = unrelated and wanted == numbered_labels(len(wanted))
@@ -109,7 +112,7 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
             raise InputError(
                 f"{has}, but training had {len(wanted):,}. Give the same labels in the same order."
             )
-        return replace(data, label_names=wanted)
+        return replace(data, label_names=wanted, origin=origin)
     if unrelated:
         raise InputError(
             f"{has} ({quoted(position)}), and none is among those of training ({quoted(wanted)})."
@@ -124,6 +127,16 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
         message = f"{source} has labels that training did not, and they are left out: "
         warn_of_data(f"{message}{quoted(surplus)}.")
     unchecked = np.isnan(data.Y).all(axis=1) & bool(position)
-    padded = np.column_stack([data.Y, np.where(unchecked, np.nan, 0)])
+    padded = np.column_stack([Y, np.where(unchecked, np.nan, data.origin.unlisted)])
     Y = padded[:, [position.get(name, -1) for name in wanted]]
-    return replace(data, Y=Y, label_names=wanted)
+    return replace(data, Y=Y, label_names=wanted, origin=origin)
+
+
+def _with_spellings_apart(data: LabeledData, wanted: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Give Y and its names, with a label's spellings apart again if training had several."""
+    n_spellings = Counter(map(spelling_key, wanted))
+    apart = {n: y for n, y in data.origin.spellings.items() if n_spellings[spelling_key(n)] > 1}
+    if not apart:
+        return data.Y, data.label_names
+    columns = dict(zip(data.label_names, data.Y.T, strict=True)) | apart
+    return np.column_stack(list(columns.values())), list(columns)

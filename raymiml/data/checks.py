@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
@@ -89,7 +89,7 @@ def require_finite(X: Any, ids: list[str], feature_names: list[str] | None) -> N
         value = array[(*instance, feature)]
         fault = f"{value:g}, beyond the limit of {MAX_MAGNITUDE:g}"
         fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else fault
-        raise InputError(
+        raise (GapError if np.isnan(value) else InputError)(
             f"{place}: feature {column} is {fault}. "
             f"Fill it in or remove the {'instance' if instance else 'sample'}."
         )

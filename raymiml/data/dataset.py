@@ -1,7 +1,6 @@
 """`LabeledData`: samples, their labels and their names, whatever file they came from."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,21 +12,12 @@ from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.kinds import KINDS, check_samples
 from raymiml.data.kinds.base import SampleKind, digest
+from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"
 
 _PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels")
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sort names so that label2 comes before label10."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
-
-
-def numbered_labels(n_labels: int) -> list[str]:
-    """Make up names for labels that came without any."""
-    return [f"label{number}" for number in range(1, n_labels + 1)]
 
 
 @dataclass(frozen=True)
@@ -40,6 +30,12 @@ class Origin:
     carried: a table of the columns that are not learned from.
     other_parts: the files that this one names for validation and test.
     has_open_labels: the file names only the labels that occur in it, so any other is absent.
+    unlisted: what such another label is instead, if not absent.
+    spellings: the column of Y that each spelling had, of the labels that had several.
+    inferred_options: the reader's keywords that this file's content settled.
+    labels_hint: how to give the labels, if none were found.
+    has_sparse_features: the file leaves out zeros, so a feature that it lacks is 0.
+    were_files_searched: the samples' files were not where the list says.
     has_unnamed_labels: the labels' names are made up, and must not be used to match them.
     has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
     rows: per sample, its rows in a table, counted from 1.
@@ -52,6 +48,12 @@ class Origin:
     carried: Any = None
     other_parts: dict[str, str] = field(default_factory=dict)
     has_open_labels: bool = False
+    unlisted: float = 0
+    spellings: dict[str, np.ndarray] = field(default_factory=dict)
+    inferred_options: dict[str, Any] = field(default_factory=dict)
+    labels_hint: str = ""
+    has_sparse_features: bool = False
+    were_files_searched: bool = False
     has_unnamed_labels: bool = False
     has_numbered_features: bool = False
     rows: Any = None
@@ -66,8 +68,9 @@ class LabeledData:
     ----------
     X : list of arrays, array of shape (n_samples, n_features), or list of paths
         Bags, each of shape (n_instances, n_features); vectors; or pictures.
-    Y : array of shape (n_samples, n_labels), optional
-        1 for present, 0 or -1 for absent, and NaN for not checked.
+    Y : array of shape (n_samples, n_labels), or list of lists of str, optional
+        1 for present, 0 or -1 for absent, and NaN for not checked. Or the names of each sample's
+        labels, with None for a sample that was not checked.
     label_names, feature_names : list of str, optional
         Columns are matched by these wherever both sides have them.
     ids : list of str, optional
@@ -111,7 +114,7 @@ class LabeledData:
         except InputError as error:
             if self.origin.source == IN_MEMORY:
                 raise
-            raise InputError(f"{self.origin.source}: {error}") from None
+            raise type(error)(f"{self.origin.source}: {error}") from None
 
     def _check(self) -> None:
         is_verified = self.X is self._verified is not None
@@ -138,6 +141,10 @@ class LabeledData:
         self._verified = None
 
     def _check_labels(self) -> None:
+        if (lists := as_name_lists(self.Y)) is not None and any(lists):
+            declared = () if self.label_names is None else list(self.label_names)
+            self.Y, self.label_names, is_open, *_ = from_lists(lists, "Y", declared)
+            self.origin = replace(self.origin, has_open_labels=is_open)
         self.Y = checks.as_label_matrix(self.Y, self.ids)
         numbered = numbered_labels(self.Y.shape[1])
         if not numbered and not self.origin.has_open_labels:
@@ -148,6 +155,9 @@ class LabeledData:
             raise InputError(f"label {names.index('') + 1} has an empty name.")
         unnamed = self.label_names is None or (self.origin.has_unnamed_labels and names == numbered)
         self.label_names, self.origin = names, replace(self.origin, has_unnamed_labels=unnamed)
+        if self.origin.has_open_labels and not self.origin.spellings:
+            self.Y, self.label_names, spellings = join_spellings(self.Y, names, self.origin.source)
+            self.origin = replace(self.origin, spellings=spellings)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -178,6 +188,7 @@ class LabeledData:
 
         X, origin = kind_of(self).take(self.X, picked), self.origin
         origin = replace(origin, rows=take(origin.rows), clean_Y=take(origin.clean_Y))
+        origin = replace(origin, spellings={name: take(y) for name, y in origin.spellings.items()})
         taken = {name: take(getattr(self, name)) for name in _PER_SAMPLE}
         return replace(self, X=X, **taken, origin=origin, _verified=X)
 
@@ -203,7 +214,9 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)
     clean_Y = join([part.origin.clean_Y for part in parts])
-    origin = replace(parts[0].origin, rows=None, clean_Y=clean_Y)
+    origin = replace(
+        parts[0].origin, rows=None, clean_Y=clean_Y, has_open_labels=False, spellings={}
+    )
     return replace(parts[0], **joined, origin=origin)
 
 
@@ -232,8 +245,8 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
     digests, errors = kind.check_loading(list(files))
     if len(errors) == len(files) > 10:
         raise InputError(
-            f"None of the {len(files):,} {kind.name} can be read. A path in a list starts at the "
-            f"list's own folder. The first is {errors[0]}"
+            f"None of the {len(files):,} {kind.name} can be read. If they are not in or below the "
+            f"list's own folder, name theirs with --root. The first is {errors[0]}"
         )
     if errors:
         raise InputError(

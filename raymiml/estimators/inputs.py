@@ -33,7 +33,7 @@ def require_labels(data: LabeledData) -> None:
     if data.Y is None:
         raise InputError(
             f"{data.origin.source} has no labels to learn from. If they are in the file or beside "
-            "it, name them with --labels; in Python, pass Y."
+            f"it, name them with --labels; in Python, pass Y.{data.origin.labels_hint}"
         )
 
 

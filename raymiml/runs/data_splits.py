@@ -155,8 +155,14 @@ def _subsample(data: LabeledData, job: Job) -> LabeledData:
 
 def _read_held_out(job: Job, path: str, train: LabeledData) -> LabeledData:
     """Read a validation or test file. It is not split, so it may lack the group column."""
-    optional = {"group": job.data.group} if job.data.group else None
-    return replace(job.data, group=None).read(path, optional, Schema.of(train))
+    optional = train.origin.inferred_options | ({"group": job.data.group} if job.data.group else {})
+
+    def medians() -> np.ndarray:
+        return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
+
+    return replace(job.data, group=None).read(
+        path, optional, Schema.of(train), training_medians=medians
+    )
 
 
 def _warn_of_repeated_ids(data: LabeledData) -> None:

@@ -12,11 +12,13 @@ from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
-from raymiml.core.errors import warn_of_data
+from raymiml.core.errors import GapError, warn_of_data
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
+from raymiml.data.outliers import IDENTITY
 from raymiml.data.readers import streaming
+from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
@@ -37,7 +39,7 @@ log = logging.getLogger(__name__)
 
 def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evaluation:
     model = fitted_model(load_model(model_path))
-    data = reader.read(data_path, model.reader_options, model.schema)
+    data = _read_for(model, data_path, reader, read_with)
     if data.kind == model.schema.kind:
         require_loadable([data])
         if kind_of(data).is_stored:
@@ -71,16 +73,25 @@ def predict_file(
 
     def read(read_file: Callable[..., Any]) -> Any:
         with recording_documents() as documents:
-            data = reader.read(data_path, model.reader_options, model.schema, read_file)
+            data = _read_for(model, data_path, reader, read_file)
         refuse_replacing(targets, [*documents, *sample_files(data)], "a file of the data", remedy)
         return data
 
     with connect(ray, start_local=False, quiet=True) as on_ray:
         try:
             return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
-        except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError):
+        except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
             log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
             return _write_predictions(model, read(streaming.read_samples), targets, on_ray), targets
+
+
+def _read_for(
+    model: FittedModel, path: str, reader: DataSection, read_file: Callable[..., Any]
+) -> Any:
+    """Read a file as the model's own was read. Its medians fill gaps, if it has stored them."""
+    compressor = getattr(model.predictor, "compressor", IDENTITY)
+    medians = None if compressor is IDENTITY else lambda: compressor.median
+    return reader.read(path, model.reader_options, model.schema, read_file, medians)
 
 
 def _write_predictions(

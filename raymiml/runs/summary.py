@@ -90,8 +90,8 @@ def _describe_outliers(data: LabeledData) -> Iterator[str]:
         features = features[np.argsort(fitted.radius[features] / fitted.farthest[features])]
         yield (
             f"{counted(len(features), 'feature')} with values far from all others: "
-            f"{listing(map(describe, features.tolist()), 5)}. A model moves them closer. If they stand "
-            "for missing values, fill them in."
+            f"{listing(map(describe, features.tolist()), 5)}. A model moves them closer. If they "
+            "stand for missing values, fill them in."
         )
     if len(features := np.flatnonzero((fitted.offset != 0) & (fitted.radius > 0))):
         shifted = (

@@ -52,7 +52,7 @@ def fit_and_score(
     if (model := _stored_model(run, spec)) is None:
         model = spec.fit(run.splits.train, validation, context)
         run.directory.confirm()
-        options = run.job.data.lasting_options()
+        options = run.job.data.lasting_options(run.splits.train.origin)
         replace(model, reader_options=options).save(run.directory / FILE_NAME)
     with stage("Scoring"):
         scored = {}

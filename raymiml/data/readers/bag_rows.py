@@ -33,6 +33,16 @@ class RowGrouping(NamedTuple):
         sizes, order = np.bincount(sample_of_row), np.argsort(sample_of_row, kind="stable")
         return cls(sample_of_row, ids, order, np.cumsum(sizes) - sizes)
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """Count each sample's rows."""
+        return np.diff(self.starts, append=len(self.order))
+
+    def keeping(self, is_kept: np.ndarray) -> "RowGrouping":
+        """Keep the rows that are marked, in sorted order. A sample may be left with none."""
+        starts = np.concatenate([[0], np.cumsum(is_kept)])[self.starts]
+        return self._replace(order=self.order[is_kept], starts=starts)
+
     def split(self, ordered: np.ndarray) -> list[np.ndarray]:
         """Split rows that are already sorted by `order` into one array per sample."""
         boundaries = [*self.starts.tolist(), len(ordered)]

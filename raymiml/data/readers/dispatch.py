@@ -1,67 +1,31 @@
-"""Pick the reader for a file, folder or table. `read_dataset` is the public entry."""
+"""`read_dataset`, and the steps that the reading of every format shares."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import listing
+from raymiml.core.errors import GapError, InputError
+from raymiml.core.messages import first_and_last
 from raymiml.data.dataset import LabeledData
-from raymiml.data.readers import native
-from raymiml.data.readers.annotations.coco import read_coco
-from raymiml.data.readers.annotations.voc import read_voc, voc_root
-from raymiml.data.readers.annotations.yolo import read_yolo, yolo_config
-from raymiml.data.readers.arff.reader import read_arff
-from raymiml.data.readers.digits import DEMO_PREFIX, read_demo
-from raymiml.data.readers.matlab.reader import read_mat
-from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import read_picture_folder
-from raymiml.data.readers.tables.delimited import read_text_table
-from raymiml.data.readers.tables.reader import read_table
-from raymiml.data.readers.tables.table import Table
-from raymiml.storage.documents import uncompressed_name
+from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
+from raymiml.data.readers.formats import read_source
+from raymiml.data.readers.no_label import without_no_label
+from raymiml.data.readers.options import Blank, Gaps, MinusOne, ReadOptions, UnknownNameError
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.parquet import parquet_table
 
+log = logging.getLogger(__name__)
 
-def from_arrow(cells: pa.Table, options: ReadOptions, source: str, folder: Location) -> LabeledData:
-    """Read an Arrow table, in the native layout or with a column per feature."""
-    if native.is_native(cells.schema, options):
-        return native.from_table(cells, options, source, folder)
-    return read_table(Table.of(cells, source, folder), options)
-
-
-def _read_parquet(source: Location, options: ReadOptions) -> LabeledData:
-    return from_arrow(parquet_table(source), options, str(source), source.parent)
-
-
-def _read_delimited(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a CSV, TSV or text file, which may also be an image list of PASCAL VOC."""
-    if root := voc_root(source):
-        return read_voc(source, root, options)
-    text_columns = filter(None, [options.id, options.group, *(options.labels or ())])
-    return read_table(read_text_table(source, list(text_columns)), options)
-
-
-def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a folder as PASCAL VOC, as YOLO, or else as unlabelled pictures."""
-    if root := voc_root(source):
-        return read_voc(source, root, options)
-    if config := yolo_config(source):
-        return read_yolo(config, options, source)
-    return read_picture_folder(source, options)
-
-
-_READERS: dict[str, Callable[[Location, ReadOptions], LabeledData]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_delimited),
-    ".parquet": _read_parquet,
-    ".arff": read_arff,
-    ".mat": read_mat,
-    ".json": read_coco,
-    **dict.fromkeys((".yaml", ".yml"), read_yolo),
-}
+# A larger file is not read again to try the commands that its refusal prints.
+_MAX_TRIED_BYTES = 2**22
+_GAP_READINGS = (
+    Reading("each gap filled with its feature's median", {"gaps": "median"}),
+    Reading("the rows with gaps left out", {"gaps": "drop"}),
+)
 
 
 def read_dataset(
@@ -70,6 +34,16 @@ def read_dataset(
     features: str | Sequence[str] | None = None,
     id: str | None = None,
     group: str | None = None,
+    *,
+    root: PathLike | None = None,
+    label_columns: str | Sequence[str] | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    separator: str | None = None,
+    no_label: str | Sequence[str] | None = None,
+    minus_one: MinusOne | None = None,
+    blank: Blank | None = None,
+    gaps: Gaps | None = None,
 ) -> LabeledData:
     """Read bags, vectors or pictures, with their labels, from a file or a table.
 
@@ -77,16 +51,35 @@ def read_dataset(
     ----------
     path : str, path-like, pandas.DataFrame, pyarrow.Table or dict of columns
         A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
-        CSV or TSV, Parquet, ARFF, MAT, COCO's JSON or YOLO's YAML. A folder holds PASCAL VOC, a
-        YOLO data set, or pictures without labels.
+        CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
+        holds pictures, with an export's file or a subfolder per class, or Raven's tables.
     labels : str, path-like or sequence of str, optional
-        A second file that names the labels, or the names of the label columns or variables.
+        A second file with the labels, a folder with a file per sample, or the names of the label
+        columns or variables.
     features : str or sequence of str, optional
         The columns or variables that hold the features, where that is not evident.
     id : str, optional
         The column or variable of sample ids. Rows of features with the same id form a bag.
     group : str, optional
         The column or variable of groups. A group's samples stay on one side of a split.
+    root : str or path-like, optional
+        The folder of the pictures that a list names, if not in or below the list's own.
+    label_columns : str or sequence of str, optional
+        The label columns of the second file.
+    header : bool, optional
+        Whether the first row names the columns, where its cells do not show that.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    separator : str, optional
+        What separates the label names within a cell.
+    no_label : str or sequence of str, optional
+        A word that stands for no label, such as "No Finding".
+    minus_one : {"absent", "unchecked", "present"}, optional
+        What -1 means as a label's mark. By default it is absent, and refused beside 0.
+    blank : {"absent", "unchecked"}, optional
+        What an empty label cell means, and a row that the second file lacks.
+    gaps : {"refuse", "median", "drop"}, default="refuse"
+        What to do about missing features: fill in each one's median, or leave out the rows.
 
     Returns
     -------
@@ -113,50 +106,69 @@ def read_dataset(
     >>> data.Y.tolist()
     [[0.0, 1.0], [1.0, 0.0]]
     """
-    return read_with(path, read_options(labels, features, id, group))
-
-
-def read_options(
-    labels: Any = None, features: Any = None, id: str | None = None, group: str | None = None
-) -> ReadOptions:
-    """Collect the keywords of `read_dataset` as `ReadOptions`."""
-    label_file = Location.of(labels) if is_label_file(labels) else None
-    names = None if label_file else _as_name_list(labels)
-    return ReadOptions(label_file, names, _as_name_list(features), id, group)
+    options = ReadOptions().with_keywords(
+        labels=labels,
+        features=features,
+        id=id,
+        group=group,
+        root=root,
+        label_columns=label_columns,
+        header=header,
+        sheet=sheet,
+        separator=separator,
+        no_label=no_label,
+        minus_one=minus_one,
+        blank=blank,
+        gaps=gaps,
+    )
+    return read_with(path, options)
 
 
 def read_with(path: Any, options: ReadOptions) -> LabeledData:
-    """Read a path or table as `read_dataset` does, given `ReadOptions`."""
-    if not isinstance(path, str | os.PathLike):
-        return from_arrow(_as_table(path), options, "the table", Location.of("."))
-    if os.fspath(path).startswith(DEMO_PREFIX):
-        options.refuse_all(path, "demo data")
-        return read_demo(os.fspath(path))
-    source = Location.of(path)
-    for suffix, reader in _READERS.items():
-        if uncompressed_name(source.name).lower().endswith(suffix):
-            return reader(source, options)
-    if source.is_dir():
-        return _read_folder(source, options)
-    source.open().close()
-    raise InputError(
-        f"{source}: raymiml reads files whose names end in {listing(_READERS)}. Save a "
-        "spreadsheet as CSV."
-    )
+    """Read a path or table as `read_dataset` does, and log each column's role."""
+    is_path = isinstance(path, str | os.PathLike)
+    source = os.fspath(path) if is_path else _as_table(path)
+    options = replace(options, path=source if is_path else None)
+    try:
+        data = _read(source, options)
+    except AmbiguityError as error:
+        if not _is_small(source, options):
+            raise
+        raise with_tried_readings(error, partial(_read, source), options) from None
+    data.origin = replace(data.origin, inferred_options=options.inferred)
+    log_roles(data, options)
+    return data
 
 
-def is_label_file(labels: object) -> bool:
-    """Tell whether a value of `labels` names a file, and not a column or variable."""
-    if isinstance(labels, str):
-        name = uncompressed_name(labels.lower().partition("?")[0])
-        return name.endswith((".xml", *_READERS))
-    return isinstance(labels, os.PathLike)
+def log_roles(data: LabeledData, options: ReadOptions) -> None:
+    """Log each column's role, unless training's names account for them all."""
+    roles = data.origin.columns
+    has_others = any(role.endswith(("carried", "unused")) for role in roles)
+    if roles and (has_others or not options.schema):
+        lines = (f"\n  {role}: {first_and_last(names)}" for role, names in roles.items())
+        log.info("%s is read with these columns:%s", data.origin.source, "".join(lines))
 
 
-def _as_name_list(given: Any) -> list[str] | None:
-    if given is None:
-        return None
-    return [given] if isinstance(given, str) else [str(name) for name in given]
+def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
+    if options.label_columns and not options.label_file and not options.labels:
+        options = replace(options, labels=options.label_columns)
+    try:
+        return without_no_label(read_source(source, options), options)
+    except GapError as error:
+        raise ambiguity(str(error), _GAP_READINGS, options) from None
+    except UnknownNameError as error:
+        # A bare word is a column if the file has it, and else may be a folder of labels.
+        if list(options.labels or ()) != [error.name] or not Location.of(error.name).is_dir():
+            raise
+        return _read(source, options.with_keywords(labels=f"{error.name}/"))
+
+
+def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
+    if not isinstance(source, str):
+        return bool(source.nbytes <= _MAX_TRIED_BYTES)
+    files = filter(None, [Location.of(source), options.label_file])
+    sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
+    return bool(sum(sizes) <= _MAX_TRIED_BYTES)
 
 
 def _as_table(table: Any) -> pa.Table:

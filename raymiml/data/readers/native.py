@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
-from raymiml.data.dataset import LabeledData, Origin, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import in_natural_order
+from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.picture_paths import resolve_path
-from raymiml.data.readers.tables.table import is_list, is_vector, refuse_duplicate_names
+from raymiml.data.readers.tables.column import is_list
+from raymiml.data.readers.tables.table import is_vector, refuse_duplicate_names
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
@@ -58,22 +61,36 @@ def from_table(
     paths = _picture_paths(table, name, source)
     ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
-    X = [resolve_path(p, folder) for p in paths or ()] or _read_features(table, name, ids, source)
+    search = FileSearch(folder, options)
+    X = search.resolve(paths, source) if paths else _read_features(table, name, ids, source)
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
             given or [None] * len(np.atleast_2d(bag))
             for given, bag in zip(instance_labels, X, strict=True)
         ]
-    return LabeledData(
+    roles = {
+        "id": [options.id or "id"],
+        "group": [options.group or "group"],
+        "path" if paths else "features": [name],
+        "labels": [*(options.labels or ["labels"]), "unknown"],
+        "instance labels": ["instance_labels"],
+    }
+    roles["unused"] = [n for n in present if not any(n in names for names in roles.values())]
+    columns = {
+        role: own for role, names in roles.items() if (own := [n for n in names if n in present])
+    }
+    return assemble(
         X,
-        Y,
-        label_names,
-        _metadata_names(table, "feature_names", source),
-        ids,
+        None,
+        Origin(source, columns, has_open_labels=has_open_labels),
+        options,
+        Y=Y,
+        label_names=label_names,
+        feature_names=_metadata_names(table, "feature_names", source),
+        ids=ids,
         groups=column(options.group, "group"),
         instance_labels=instance_labels,
-        origin=Origin(source, has_open_labels=has_open_labels),
     )
 
 

@@ -1,20 +1,44 @@
 """The readers' keywords, which settle what a file does not make evident."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
+from raymiml.data.align import Schema
+from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
+
+MinusOne = Literal["absent", "unchecked", "present"]
+Blank = Literal["absent", "unchecked"]
+Gaps = Literal["refuse", "median", "drop"]
+
+MARK_OF = {"present": 1.0, "absent": 0.0, "unchecked": np.nan}
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_LABEL_FILE_SUFFIXES = (
+    *(*TEXT_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES),
+    *(".parquet", ".xml", ".arff", ".mat", ".yaml", ".yml"),
+)
+_NAME_LISTS = ("labels", "features", "label_columns", "no_label")
+_CHOICES = {"minus_one": MinusOne, "blank": Blank, "gaps": Gaps}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """The keywords of `read_dataset`, and what a fitted model expects of a file.
 
-    label_file, labels: the `labels` keyword, which is either a file or names.
-    expected_features, expected_labels: a model's names, which settle what would be ambiguous.
-    samples_only: skip a table's labels and groups, so that they cannot stop a prediction.
+    label_file, labels: the `labels` keyword, which is either a file or folder, or names.
+    path: the data's, for the commands that a message prints. A table in memory has none.
+    schema: what training read, whose names settle what would be ambiguous.
+    training_medians: gives the median of each of the schema's features, which then fills gaps.
+    inferred: receives the keywords that the file's content has settled, for later files.
+    samples_only: skip the labels and groups, so that they cannot stop a prediction.
     """
 
     label_file: Location | None = None
@@ -22,9 +46,61 @@ class ReadOptions:
     features: Sequence[str] | None = None
     id: str | None = None
     group: str | None = None
-    expected_features: Sequence[str] = field(default=(), compare=False)
-    expected_labels: Sequence[str] = field(default=(), compare=False)
+    root: Location | None = None
+    label_columns: Sequence[str] | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    separator: str | None = None
+    no_label: Sequence[str] | None = None
+    minus_one: MinusOne | None = None
+    blank: Blank | None = None
+    gaps: Gaps | None = None
+    path: str | None = field(default=None, compare=False)
+    schema: Schema | None = field(default=None, compare=False)
+    training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)
+    inferred: dict[str, Any] = field(default_factory=dict, compare=False)
     samples_only: bool = field(default=False, compare=False)
+
+    @property
+    def expected_features(self) -> Sequence[str]:
+        return (self.schema and self.schema.feature_names) or ()
+
+    @property
+    def expected_labels(self) -> Sequence[str]:
+        return self.schema.label_names if self.schema else ()
+
+    @property
+    def accepts_gaps(self) -> bool:
+        return self.gaps in ("median", "drop")
+
+    def keywords(self) -> dict[str, Any]:
+        """Give the keywords that are set, as `read_dataset` takes them."""
+        values = {name: getattr(self, name) for name in KEYWORDS}
+        values["labels"] = self.label_file or self.labels
+        return {
+            name: str(value) if isinstance(value, Location) else value
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def with_keywords(self, **keywords: Any) -> "ReadOptions":
+        """Check keywords of `read_dataset`, and set those that are not None."""
+        values = {name: value for name, value in keywords.items() if value is not None}
+        if "labels" in values:
+            is_file = is_label_file(values["labels"])
+            values["label_file"] = Location.of(values["labels"]) if is_file else None
+            values["labels"] = None if is_file else values["labels"]
+        if "root" in values:
+            values["root"] = Location.of(values["root"])
+        for name in _NAME_LISTS:
+            if (given := values.get(name)) is not None:
+                values[name] = [given] if isinstance(given, str) else [str(item) for item in given]
+        for name in values.keys() & _CHOICES:
+            if (value := values[name]) not in (choices := get_args(_CHOICES[name])):
+                raise InputError(f"{name} is {value!r}. {did_you_mean(str(value), choices)}")
+        if values.get("separator") == "":
+            raise InputError('separator is empty. To split at no comma or space, give ";".')
+        return replace(self, **values)
 
     def refuse_label_file(self, source: object, form: str) -> None:
         """Raise if a label file was given for `form`, a format that holds its own labels."""
@@ -34,10 +110,30 @@ class ReadOptions:
                 "Leave out --labels, or give it names from the file."
             )
 
-    def refuse_all(self, source: object, form: str) -> None:
-        """Raise if any keyword was given for `form`, a format that takes none."""
-        if self != ReadOptions():
-            raise InputError(f"{source}: {form} takes no --labels, --features, --id or --group.")
+    def refuse_columns(self, source: object, form: str) -> None:
+        """Raise if a keyword names a column or a label file for `form`, a format that has none."""
+        given = [*(self.labels or ()), *(self.features or ()), self.id, self.group, self.label_file]
+        if name := next(filter(None, given), None):
+            error = UnknownNameError(
+                f"{source}: {form} takes no --labels, --features, --id or --group."
+            )
+            error.name = str(name)
+            raise error
+
+
+KEYWORDS = tuple(item.name for item in fields(ReadOptions)[1:] if item.compare)
+
+
+def is_label_file(labels: object) -> bool:
+    """Tell whether a value of `labels` names a file or folder, and not a column or variable."""
+    if isinstance(labels, str):
+        has_suffix = uncompressed_name(labels.lower().partition("?")[0]).endswith(
+            _LABEL_FILE_SUFFIXES
+        )
+        return (
+            has_suffix or labels.endswith("/") or ("/" in labels and Location.of(labels).is_dir())
+        )
+    return isinstance(labels, os.PathLike)
 
 
 class UnknownNameError(InputError):

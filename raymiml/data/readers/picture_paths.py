@@ -1,35 +1,34 @@
-"""Resolve the paths of listed pictures, and read a folder of pictures without labels."""
+"""Resolve the path of a listed picture, and list the pictures of a folder."""
 
 from pathlib import PureWindowsPath
 
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, Origin, in_natural_order
+from raymiml.data.label_lists import in_natural_order
 from raymiml.data.pictures import is_picture_name
-from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
 
+def is_absolute(path: str) -> bool:
+    return is_uri(path) or path.startswith("/") or bool(PureWindowsPath(path).drive)
+
+
 def resolve_path(path: str, folder: Location) -> str:
     """Make a listed picture's path absolute. Lists written on Windows hold backslashes."""
-    if is_uri(path) or path.startswith("/") or PureWindowsPath(path).drive:
+    if is_absolute(path):
         return path
     return (folder / path.replace("\\", "/").removeprefix("./")).absolute
 
 
-def list_pictures(folder: Location) -> list[str]:
-    """List the relative paths of the pictures in and below a folder, apart from hidden ones."""
+def list_files(folder: Location) -> list[str]:
+    """List the relative paths of the files in and below a folder, apart from hidden ones."""
     found = folder.entries(recursive=True)
     relative = (info.path[len(folder.path) :].lstrip("/") for info in found if info.is_file)
-    names = in_natural_order(n for n in relative if is_picture_name(n) and "/." not in f"/{n}")
-    if not names:
+    return in_natural_order(name for name in relative if "/." not in f"/{name}")
+
+
+def list_pictures(folder: Location) -> list[str]:
+    """List a folder's pictures as `list_files` does, refusing a folder that has none."""
+    if not (names := list(filter(is_picture_name, list_files(folder)))):
         raise InputError(f"{folder}: this folder holds no pictures. Name a file.")
     return names
-
-
-def read_picture_folder(folder: Location, options: ReadOptions) -> LabeledData:
-    """Read all pictures in and below a folder as samples without labels."""
-    options.refuse_all(folder, "a folder of pictures")
-    names = list_pictures(folder)
-    paths = [(folder / name).absolute for name in names]
-    return LabeledData(paths, ids=names, origin=Origin(str(folder)))

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from raymiml.core.executor import batch_slices
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.readers import native
-from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers import libsvm, native
+from raymiml.data.readers.dispatch import log_roles, read_with
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.delimited import iter_text_tables
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.data.readers.tables.roles import find_roles
@@ -54,15 +55,21 @@ def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[Label
 
     A file under `MIN_BYTES` is read whole too. The iterator keeps no chunk that it has passed.
     """
-    source, options = Location.of(path), replace(options, samples_only=True)
+    source, options = Location.of(path), replace(options, path=path, samples_only=True)
     n_bytes = source.filesystem.get_file_info(source.path).size or 0
     suffix = source.name.lower().rpartition(".")[2]
-    if n_bytes < MIN_BYTES or suffix not in _CHUNK_READERS:
+    needs_all_rows = options.accepts_gaps and not (
+        options.gaps == "median" and options.training_medians
+    )
+    if n_bytes < MIN_BYTES or suffix not in _CHUNK_READERS or needs_all_rows:
         return read_with(path, options)
     chunks = _CHUNK_READERS[suffix](source, options)
     # The first is read now, so that a wrong keyword is noticed where it can be dropped.
     first = next(chunks, None)
-    return read_with(path, options) if first is None else chain(iter([first]), chunks)
+    if first is None:
+        return read_with(path, options)
+    log_roles(first, options)
+    return chain(iter([first]), chunks)
 
 
 def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
@@ -83,7 +90,11 @@ def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledD
 
 
 def _text_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:
-    return _chunks_of_whole_bags(iter_text_tables(source, _NUMBERS_PER_CHUNK // 4), options)
+    if libsvm.looks_like_libsvm(source):
+        return iter(())
+    return _chunks_of_whole_bags(
+        iter_text_tables(source, options, _NUMBERS_PER_CHUNK // 4), options
+    )
 
 
 def _chunks_of_whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iterator[LabeledData]:
@@ -105,12 +116,14 @@ def _chunks_of_whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iter
         return data
 
     for table in tables:
+        if roles is None and (raven.is_selection_table(table) or "annotation_id" in table.columns):
+            return
         roles = roles or find_roles(table, options)
         if roles.path:
             return
         cells = table.cells if pending is None else pa.concat_tables([pending, table.cells])
         part = table.part(cells, n_before)
-        codes = part.factorize(roles.id)[0] if roles.id else np.arange(len(cells))
+        codes = part[roles.id].factorized[0] if roles.id else np.arange(len(cells))
         n_ready = int(np.argmax(codes == codes[-1]))
         if (codes[n_ready:] != codes[-1]).any():
             raise NonContiguousBagError

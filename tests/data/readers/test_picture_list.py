@@ -57,8 +57,8 @@ def test_spaces_separate_only_where_cells_are_combinations(read):
 
     assert names("haze", "haze road", "road") == ["haze", "road"]
     assert names("hot dog", "dog", "stop sign") == ["dog", "hot dog", "stop sign"]
-    with pytest.warns(DataWarning, match="differ only in case"):
-        names("Dog", "dog")
+    with pytest.warns(DataWarning, match="read as one label each"):
+        assert names("haze road", "clear road") == ["clear road", "haze road"]
 
 
 @pytest.mark.parametrize(
@@ -66,15 +66,14 @@ def test_spaces_separate_only_where_cells_are_combinations(read):
     [
         ("", "empty"),
         ("path,cat\n", "no rows"),
-        ("a.jpg,1\nb.jpg,0\n", 'line 1: "a.jpg" stands where a header should'),
         ("path,cat\na.jpg,1\n\nb.jpg,2\nc.jpg,0\n", 'line 4: label "cat" is "2"'),
         ("path,labels\na.jpg,cat\nb.jpg,cat,dog\nc.jpg,dog\n", "line 3: the row has 3 values"),
         ("path,cat\n,1\n", 'line 2: column "path" is empty'),
         ("path,cat,cat\na.jpg,1,0\n", 'more than one column is called "cat"'),
-        ("left,right,cat\na.jpg,b.jpg,1\n", '"left", "right" with --features'),
-        ("path,labels,seen\na.jpg,cat,1\n", 'could be the names in "labels" or the 0/1'),
+        ("left,right,cat\na.jpg,b.jpg,1\n", "several columns name pictures"),
+        ("path,labels,seen\na.jpg,cat,1\nb.jpg,,0\n", '"labels", "seen" could be a label'),
         ('path,labels\na.jpg,cat;dog\nb.jpg,"cat,dog"\n', "one label or several"),
-        ("path,labels\na.jpg,0 1 1\nb.jpg,1 0 0\n", "lists of 0 and 1"),
+        ("path,labels\na.jpg,0 1 1\nb.jpg,1 0\n", "lists of 0 and 1"),
         ('path,labels,note\na.jpg,cat,"5 inch\nb.jpg,dog,\n', "line 2.*swallows the next rows"),
         ('path,labels\na.jpg,"cat\nb.jpg,dog\n', "line 2.*close every quote"),
     ],

@@ -1,1 +1,1 @@
-"""Picture labels from object annotations: COCO, PASCAL VOC and YOLO."""
+"""Picture labels from the exports of annotation tools, and from folders."""

@@ -1,4 +1,4 @@
-"""Read pictures and their labels from a COCO instances file."""
+"""Read pictures and their labels from a COCO instances file, also as LVIS and Roboflow write it."""
 
 import logging
 from typing import Any
@@ -7,21 +7,35 @@ import numpy as np
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.messages import listing
-from raymiml.data.dataset import LabeledData, Origin
+from raymiml.core.messages import quoted
+from raymiml.data.dataset import LabeledData
+from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.readers.annotations.listed import listed_pictures
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve_path
-from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
 
-def read_coco(source: Location, options: ReadOptions) -> LabeledData:
+def is_coco(content: Any) -> bool:
+    """Tell a COCO file by its keys, or a list of its pictures alone by theirs."""
+    if not isinstance(content, dict) or not content.keys() & {"images", "annotations"}:
+        return False
+    images = content.get("images")
+    first = images[0] if isinstance(images, list) and images else {}
+    is_bare = isinstance(first, dict) and {"id", "file_name"} <= first.keys()
+    return is_bare or len(content.keys() & {"images", "annotations", "categories"}) > 1
+
+
+def read_coco(content: dict[str, Any], source: Location, options: ReadOptions) -> LabeledData:
     """Read a COCO instances file. A label is present if any annotation has its category."""
     options.refuse_label_file(source, "a COCO file")
-    content = _parse_json(source)
-    images = _checked_items(content, "images", ("id", "file_name"), source)
+    for image in _checked_items(content, "images", ("id",), source):
+        # LVIS gives only a URL, which ends in the picture's folder and name.
+        if "file_name" not in image and isinstance(url := image.get("coco_url"), str):
+            image["file_name"] = "/".join(url.split("/")[-2:])
+    images = _checked_items(content, "images", ("file_name",), source)
     categories = _checked_items(content, "categories", ("id", "name"), source)
     annotations = _checked_items(content, "annotations", ("image_id", "category_id"), source)
     if not images:
@@ -31,44 +45,39 @@ def read_coco(source: Location, options: ReadOptions) -> LabeledData:
         require_names([key], list(images[0]), source, "image key")
         return [image.get(key) for image in images]
 
-    names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
-    Y = None
+    labels = None
     if "annotations" in content and (annotations or categories):
-        Y = _label_matrix(images, categories, annotations, names, source)
-        if options.labels:
-            require_names(options.labels, names, source, "category")
-            Y, names = Y[:, [names.index(name) for name in options.labels]], list(options.labels)
+        categories = _without_root(categories, annotations, source, options)
+        names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
+        labels = LabelMatrix(_label_matrix(images, categories, annotations, names, source), names)
     files = [str(name) for name in field(options.features[0] if options.features else "file_name")]
+    ids = field(options.id) if options.id else [_normalize_id(image["id"]) for image in images]
+    groups = field(options.group) if options.group else None
     folder = _picture_folder(source, files)
-    return LabeledData(
-        [resolve_path(name, folder) for name in files],
-        Y,
-        None if Y is None else names,
-        ids=field(options.id) if options.id else [_normalize_id(image["id"]) for image in images],
-        groups=field(options.group) if options.group else None,
-        origin=Origin(str(source)),
-    )
+    return listed_pictures(files, labels, source, options, folder, ids=ids, groups=groups)
 
 
-def _parse_json(source: Location) -> dict[str, Any]:
-    """Parse the file, refusing repeated keys and dropping the segmentations."""
+def _without_root(
+    categories: list[dict[str, Any]],
+    annotations: list[dict[str, Any]],
+    source: Location,
+    options: ReadOptions,
+) -> list[dict[str, Any]]:
+    """Drop a category that no annotation has and that is all others' supercategory, as Roboflow's.
 
-    def build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        item = dict(pairs)
-        if len(item) < len(pairs):
-            keys = [key for key, _ in pairs]
-            raise ValueError(f'the key "{max(keys, key=keys.count)}" is given twice in one object')
-        # Outlines are most of a COCO file.
-        item.pop("segmentation", None)
-        return item
-
-    content = parse_json(read_text(source), source, object_pairs_hook=build_object)
-    if not isinstance(content, dict):
-        raise InputError(
-            f'{source}: a COCO instances file is one object with "images", "annotations" and '
-            '"categories".'
-        )
-    return content
+    A model that was trained with it, or a keyword that names it, keeps it.
+    """
+    used = {_normalize_id(annotation["category_id"]) for annotation in annotations}
+    for root in categories[:1]:
+        others, name = categories[1:], root["name"]
+        is_root = bool(others) and all(other.get("supercategory") == name for other in others)
+        is_wanted = name in (*options.expected_labels, *(options.labels or ()))
+        if is_root and _normalize_id(root["id"]) not in used and not is_wanted:
+            log.info(
+                "%s: %s only heads the other categories, and is no label.", source, quoted([name])
+            )
+            return others
+    return categories
 
 
 def _checked_items(
@@ -94,7 +103,8 @@ def _label_matrix(
 ) -> np.ndarray:
     """Build the (n_images, n_labels) indicator matrix from the annotations.
 
-    Categories that share a name are one label.
+    Categories that share a name are one label. A picture that lists the categories known to be
+    absent, as in LVIS, was not checked for any other.
     """
 
     def positions(items: list[dict[str, Any]], key: str, noun: str) -> list[int]:
@@ -114,6 +124,13 @@ def _label_matrix(
     column_of = {name: column for column, name in enumerate(names)}
     columns = np.array([column_of[str(item["name"]).strip()] for item in categories], dtype=int)
     Y = np.zeros((len(images), len(names)), dtype=np.float32)
+    pairs = zip(categories, columns.tolist(), strict=True)
+    column_by_id = {_normalize_id(item["id"]): column for item, column in pairs}
+    for row, image in zip(Y, images, strict=True):
+        for key, mark in ("neg_category_ids", 0), ("not_exhaustive_category_ids", 1):
+            if isinstance(ids := image.get(key), list):
+                row[:] = row if mark else np.nan
+                row[[column_by_id[n] for n in map(_normalize_id, ids) if n in column_by_id]] = mark
     rows = positions(images, "image_id", "image")
     Y[rows, columns[positions(categories, "category_id", "category")]] = 1
     return Y
@@ -134,5 +151,4 @@ def _picture_folder(source: Location, files: list[str]) -> Location:
     for folder in folders:
         if any(Location.of(resolve_path(name, folder)).is_file() for name in files[:5]):
             return folder
-    log.info('%s: "%s" is in none of %s.', source, files[0], listing(folders))
     return here

@@ -6,7 +6,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import LabeledData, Origin, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import in_natural_order
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.documents import read_text, read_xml
@@ -36,7 +37,7 @@ def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledD
 
     A class whose only objects in a picture are "difficult" is not checked there, as in VOC.
     """
-    options.refuse_all(source, "PASCAL VOC")
+    options.refuse_columns(source, "PASCAL VOC")
     if source.is_dir():
         ids = [n[:-4] for n in (root / "Annotations").names() if n.lower().endswith(".xml")]
         log.info("%s: all its pictures are read. For one part, name a list in ImageSets.", source)

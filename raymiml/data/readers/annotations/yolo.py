@@ -6,12 +6,13 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import NameLists, from_lists
+from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import list_pictures, resolve_path
-from raymiml.data.readers.tables import label_cells
 from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
@@ -20,12 +21,22 @@ from raymiml.storage.uri import is_uri
 log = logging.getLogger(__name__)
 
 _PARTS = {"train": "train", "val": "validation", "test": "test"}
+_LABEL_FOLDERS = ("labels", "Labels", "LABELS")
+# Ends the config's path to stand for one of its other parts, as in data.yaml#val.
+PART_SUFFIX = re.compile(r"(?i)(?<=\.yaml)#(train|val|test)$|(?<=\.yml)#(train|val|test)$")
 
 
 def yolo_config(folder: Location) -> Location | None:
-    """Find the config in this folder, or above it if it is among a YOLO set's `images`."""
+    """Find the config in this folder, or above it if it is a part of a YOLO set with labels."""
     folder = Location.of(folder.absolute)
-    has_labels = "/images/" in f"{folder.path}/" and _label_folder(folder).is_dir()
+    pictures = (folder / "any.jpg").absolute
+    has_labels = any(
+        _label_file(pictures, name).parent.is_dir()
+        for name in _LABEL_FOLDERS
+        if "/images/" in pictures.lower()
+    )
+    own = [name.lower() for name in folder.names()]
+    has_labels |= {"images", "labels"} <= set(own) or _has_labels_beside(own)
     ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
     for place in [folder, *filter(Location.is_dir, ancestors if has_labels else ())]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
@@ -38,39 +49,49 @@ def yolo_config(folder: Location) -> Location | None:
     return None
 
 
-def read_yolo(
-    config: Location, options: ReadOptions, folder: Location | None = None
-) -> LabeledData:
-    """Read the pictures in `folder`, or else the config's training part.
+def _has_labels_beside(names: list[str]) -> bool:
+    known = set(names)
+    return any(f"{n.rpartition('.')[0]}.txt" in known for n in names if is_picture_name(n))
 
-    A picture without a label file has no labels, as in YOLO.
+
+def read_yolo(
+    config: Location, options: ReadOptions, folder: Location | None = None, key: str = "train"
+) -> LabeledData:
+    """Read the pictures in `folder`, or else the config's part under `key`.
+
+    A picture without a label file has no labels, as in YOLO. Some picture must have one.
     """
-    options.refuse_all(config, "a YOLO data set")
+    options.refuse_columns(config, "a YOLO data set")
     content = parse_yaml(read_text(config), config)
     names = _class_names(content, config)
     other_parts = {}
     if folder is None or folder.is_same(config.parent):
-        parts = {_PARTS[k]: _part_locations(content, k, config) for k in _PARTS if content.get(k)}
-        if "train" not in parts:
-            raise InputError(f'{config}: there is no "train" key to say where the pictures are.')
-        places = parts.pop("train")
-        other_parts = {
-            part: found[0].absolute
-            for part, found in parts.items()
-            if len(found) == 1 and found[0].is_dir() and not any(map(found[0].is_same, places))
-        }
-        log.info("%s: its training part is read. For another, name that part's folder.", config)
+        parts = {k: _part_locations(content, k, config, options) for k in _PARTS if content.get(k)}
+        if not (places := parts.pop(key, None)):
+            raise InputError(f'{config}: there is no "{key}" key to say where the pictures are.')
+        for part, found in parts.items() if key == "train" else ():
+            if not found:
+                warn_of_data(f'{config}: its "{part}" pictures are not there, and are not used.')
+            elif part == "test" and _lacks_labels(found, names, config):
+                log.info('%s: its "test" part has no label files, and is not used.', config)
+            elif not any(a.is_same(b) for a in found for b in places):
+                other_parts[_PARTS[part]] = f"{config.absolute}#{part}"
+        log.info('%s: its "%s" part is read. Add #val or #test to its name for those.', config, key)
     else:
         places = [folder]
-    paths = [path for place in places for path in _picture_paths(place)]
-    files = prefetch(map(_label_file, paths))
-    lists: label_cells.NameLists = [_read_classes(file, names) for file in files]
-    labels = label_cells.from_lists(lists, config, list(names.values()))
+    paths = [path for place in places for path in _picture_paths(place, config)]
+    lists = None if options.samples_only else _read_label_files(paths, names)
+    if lists is None and not options.samples_only:
+        raise InputError(
+            f"{folder or config}: no picture has a label file. That of images/train/1.jpg is "
+            "labels/train/1.txt, or 1.txt beside the picture."
+        )
+    labels = lists and from_lists(lists, config, list(names.values()))
     root = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
     return LabeledData(
         paths,
-        labels.Y,
-        labels.names,
+        labels.Y if labels else None,
+        labels.names if labels else None,
         ids=[(unquote if is_uri(path) else str)(posixpath.relpath(path, root)) for path in paths],
         origin=Origin(str(folder or config), other_parts=other_parts),
     )
@@ -87,13 +108,15 @@ def _class_names(content: Any, config: Location) -> dict[str, str]:
     return {str(number): name for number, name in names.items()}
 
 
-def _part_locations(content: dict[str, Any], key: str, config: Location) -> list[Location]:
+def _part_locations(
+    content: dict[str, Any], key: str, config: Location, options: ReadOptions
+) -> list[Location]:
     """Find the folders or list files that the config names under `key`, such as "train".
 
     `path` is often that of another machine, and Roboflow writes ../ before its folders.
     """
     here = Location.of(config.absolute).parent
-    root = Location.of(resolve_path(str(content.get("path") or "."), here))
+    root = options.root or Location.of(resolve_path(str(content.get("path") or "."), here))
     places = []
     for given in map(str, content[key] if isinstance(content[key], list) else [content[key]]):
         tried = (resolve_path(given, root), resolve_path(given.removeprefix("../"), here))
@@ -104,28 +127,48 @@ def _part_locations(content: dict[str, Any], key: str, config: Location) -> list
     return places
 
 
-def _picture_paths(place: Location) -> list[str]:
-    """List the absolute paths of the pictures in a folder or in a list file."""
+def _picture_paths(place: Location, config: Location) -> list[str]:
+    """List the absolute paths of the pictures in a folder or in a list file.
+
+    A list's paths start at its own folder, or else at the config's or the one above that.
+    """
     if place.is_dir():
         return [(place / name).absolute for name in list_pictures(place)]
-    lines = filter(None, map(str.strip, read_text(place).splitlines()))
+    lines = list(filter(None, map(str.strip, read_text(place).splitlines())))
+    here = Location.of(config.absolute).parent
+    for folder in place.parent, here, here.parent:
+        if any(Location.of(resolve_path(line, folder)).is_file() for line in lines[:3]):
+            return [resolve_path(line, folder) for line in lines]
     return [resolve_path(line, place.parent) for line in lines]
 
 
-def _label_file(picture: str) -> Location:
-    """Replace the last `images` folder of a path with `labels`, and its ending with .txt."""
-    in_labels = Location.of("/labels/".join(picture.rsplit("/images/", 1)))
-    return in_labels.parent / f"{in_labels.name.rpartition('.')[0]}.txt"
+def _label_file(picture: str, folder: str | None) -> Location:
+    """Give a path the ending .txt, and replace its last `images` folder with `folder`, if any."""
+    moved = re.sub(r"(?is)^(.*)/images/", rf"\1/{folder}/", picture) if folder else picture
+    file = Location.of(moved)
+    return file.parent / f"{file.name.rpartition('.')[0]}.txt"
 
 
-def _label_folder(pictures: Location) -> Location:
-    return _label_file((pictures / "any.jpg").absolute).parent
+def _read_label_files(paths: list[str], names: dict[str, str]) -> NameLists | None:
+    """Read each picture's classes, from the first of the usual places that has any label file."""
+    for folder in (*_LABEL_FOLDERS, None):
+        files = [_label_file(path, folder) for path in paths]
+        if any(map(Location.is_dir, {file.parent.shown: file.parent for file in files}.values())):
+            found = [_read_classes(f, names) if f.is_file() else None for f in prefetch(files)]
+            if any(classes is not None for classes in found):
+                return [classes or [] for classes in found]
+    return None
+
+
+def _lacks_labels(places: list[Location], names: dict[str, str], config: Location) -> bool:
+    paths = [path for place in places for path in _picture_paths(place, config)]
+    return _read_label_files(paths, names) is None
 
 
 def _read_classes(file: Location, names: dict[str, str]) -> list[str]:
     """Read the names of a picture's classes from its label file."""
     found = []
-    for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), start=1):
+    for number, line in enumerate(read_text(file).splitlines(), start=1):
         for first in line.split()[:1]:
             if (name := names.get(first.removesuffix(".0"))) is None:
                 raise InputError(f'{file}, line {number}: the config has no class "{first[:20]}".')

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import quoted
 from raymiml.data.checks import MAX_MAGNITUDE
 from raymiml.data.readers.arff.syntax import ArffAttribute, Values
@@ -21,8 +21,10 @@ class AttributeEncoder:
     attribute's first column, and what `_add_attribute` returned for it.
     """
 
-    def __init__(self, attributes: list[ArffAttribute], positions: Sequence[int]) -> None:
-        self._attributes = attributes
+    def __init__(
+        self, attributes: list[ArffAttribute], positions: Sequence[int], accepts_gaps: bool
+    ) -> None:
+        self._attributes, self._accepts_gaps = attributes, accepts_gaps
         self.names: list[str] = []
         self.nominal: set[str] = set()
         self._encodings: dict[int, tuple[int, dict[str | None, list[float]] | None]] = {}
@@ -50,7 +52,10 @@ class AttributeEncoder:
             if position not in self._encodings:
                 continue
             column, codes = self._encodings[position]
-            if codes is None:
+            if value is None and self._accepts_gaps:
+                width = len(codes or ()) if self._attributes[position].name in self.nominal else 1
+                row[column : column + width] = np.nan
+            elif codes is None:
                 row[column] = self._parse_number(value, position, place)
             elif value is None or value not in codes:
                 raise self._error(value, position, place, f"and not one of {quoted(codes)}.")
@@ -68,4 +73,5 @@ class AttributeEncoder:
 
     def _error(self, value: str | None, position: int, place: str, problem: str) -> InputError:
         name, shown = self._attributes[position].name, "?" if value is None else value[:40]
-        return InputError(f'{place}: attribute "{name}" holds "{shown}", {problem}')
+        kind = GapError if value is None else InputError
+        return kind(f'{place}: attribute "{name}" holds "{shown}", {problem}')

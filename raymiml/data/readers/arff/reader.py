@@ -1,25 +1,23 @@
 """Read bags from relational ARFF, and vectors from flat or sparse ARFF."""
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.arff.features import AttributeEncoder
 from raymiml.data.readers.arff.labels import find_label_names
 from raymiml.data.readers.arff.syntax import ArffAttribute, ArffFile, parse_arff, split_row
+from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.tables.label_cells import label_value
-from raymiml.data.readers.tables.roles import BAG_NAMES
+from raymiml.data.readers.tables.cells import parse_mark
+from raymiml.data.readers.tables.usual_names import BAG_NAMES
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
-
-log = logging.getLogger(__name__)
 
 
 def read_arff(source: Location, options: ReadOptions) -> LabeledData:
@@ -45,17 +43,19 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
         X = [_parse_bag(cell or "", bag, encoder, place) for cell, (place, _) in texts]
 
     id_name = options.id or _find_id_attribute(columns, options.group)
-    if unused := [name for name in columns if name not in (id_name, options.group)]:
-        log.info("%s: these attributes are not used: %s.", source, quoted(unused))
+    unused = [name for name in columns if name not in (id_name, options.group)]
+    unused += [child.name for child in bag.children if child.name not in features] if bag else []
     found: dict[str, Any] = {"X": X, "Y": Y, "ids": columns.get(id_name)}
     found["groups"] = columns.get(options.group)
     if not bag and id_name and None not in found["ids"] and len(set(found["ids"])) < len(X):
         found = _as_bags(arff, found, labels, options.group)
-    found |= {"Y": found["Y"] if labels else None, "feature_names": encoder.names}
-    roles = {"id": id_name, "group": options.group, "labels": labels, "unused": unused}
+    roles: dict[str, Any] = {"id": id_name, "group": options.group, "bag": bag and bag.name}
+    roles["features"] = [a.name for a in (bag.children if bag else rest) if a.name in features]
+    roles |= {"labels": labels, "unused": unused}
     roles = {role: names for role, names in roles.items() if names}
     origin = Origin(str(source), roles, frozenset(encoder.nominal))
-    return LabeledData(**found, label_names=labels or None, origin=origin)
+    marks = LabelMatrix(found.pop("Y"), labels)
+    return assemble(found.pop("X"), marks, origin, options, feature_names=encoder.names, **found)
 
 
 def _make_encoder(
@@ -68,7 +68,9 @@ def _make_encoder(
     usable = bag.children if bag else [a for a in rest if a.name.lower() not in ("id", *BAG_NAMES)]
     features = options.features or [a.name for a in usable if a.kind != "string"]
     require_names(features, place, source, "attribute in the bag called" if bag else "attribute")
-    return AttributeEncoder(attributes, [place[name] for name in features]), set(features)
+    return AttributeEncoder(
+        attributes, [place[name] for name in features], options.accepts_gaps
+    ), set(features)
 
 
 def _read_rows(
@@ -116,7 +118,7 @@ def _as_bags(arff: ArffFile, rows: dict[str, Any], labels: list[str], group: Any
 def _parse_label(value: str | None, name: str, place: str) -> float:
     if value is None:
         return np.nan
-    if (number := label_value(value)) is None:
+    if (number := parse_mark(value)) is None:
         raise InputError(
             f'{place}: label "{name}" is "{value[:40]}". Use 1 for present, 0 for absent, and ? '
             "for not checked."

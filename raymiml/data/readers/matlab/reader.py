@@ -9,7 +9,9 @@ from scipy import sparse
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData, Origin, concatenate, in_natural_order
+from raymiml.data.dataset import LabeledData, Origin, concatenate
+from raymiml.data.label_lists import in_natural_order
+from raymiml.data.readers.assembly import assemble, without_minus_one
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.matlab.variables import Variables, load_variables
 from raymiml.data.readers.options import ReadOptions, require_names
@@ -93,14 +95,16 @@ def _read_variables(variables: Variables, options: ReadOptions, source: Location
     listed = (_as_texts(variables, n, source) for n in _NAME_VARIABLES if n in variables)
     label_names = next(listed, None)
     columns = {"features": name, "labels": label_name, "id": options.id, "group": options.group}
-    return LabeledData(
+    return assemble(
         X,
-        Y,
-        None if Y is None else label_names,
+        None,
+        Origin(str(source), {role: name for role, name in columns.items() if name}),
+        options,
+        Y=None if Y is None else without_minus_one(Y, source, options),
+        label_names=None if Y is None else label_names,
         ids=ids,
         instance_ids=grouping and grouping.split(grouping.order + 1),
         groups=groups,
-        origin=Origin(str(source), {role: name for role, name in columns.items() if name}),
     )
 
 

@@ -1,7 +1,7 @@
 """Read CSV and TSV as a `Table`: a tidy file with Arrow, any other with the slower `csv`."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import reduce
 from itertools import islice
 
@@ -11,98 +11,136 @@ import pyarrow.csv
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.data.readers.tables.header import PADDING, CsvHeader, CsvRow, iter_rows, read_header
-from raymiml.data.readers.tables.roles import is_special_name
-from raymiml.data.readers.tables.table import ROW_NAMES, Table, is_id_index
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.header import Header, find_header
+from raymiml.data.readers.tables.rows import PADDING, CsvRow, iter_rows, sniff_delimiter
+from raymiml.data.readers.tables.table import Table, is_id_index
+from raymiml.data.readers.tables.usual_names import ROW_NAMES, is_usual_name
 from raymiml.storage.documents import open_decompressed
 from raymiml.storage.location import Location
 
 _FLOAT = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 _ROWS_PER_BATCH = 10_000
+# Arrow pays per column and block, so a block holds many rows even of a wide table.
+_MIN_BLOCK_BYTES, _ROWS_PER_BLOCK, _MAX_BLOCK_BYTES = 2**22, 256, 2**28
 Columns = list[pa.ChunkedArray]
 
 
-def read_text_table(source: Location, text_columns: Collection[str] = ()) -> Table:
-    """Read a whole file. `text_columns` hold names, even if those look like numbers."""
-    header = read_header(source)
-    columns = _read_with_arrow(source, header, {name.lower() for name in text_columns})
+def read_text_table(source: Location, options: ReadOptions, ids: Collection[str] = ()) -> Table:
+    """Read a whole file. Columns of ids, groups and labels stay text, even if they are numbers."""
+    header = _read_header(source, options, ids)
+    as_text = filter(None, [options.id, options.group, *(options.labels or ())])
+    columns = _read_with_arrow(source, header, {name.lower() for name in as_text})
     if not columns:
         batches = _read_with_csv(source, header, _ROWS_PER_BATCH)
         columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
-    return _make_table(source, header, columns)
+    return make_table(source, header, columns, _line_finder(source, header))
 
 
-def iter_text_tables(source: Location, n_cells: int) -> Iterator[Table]:
+def iter_text_tables(source: Location, options: ReadOptions, n_cells: int) -> Iterator[Table]:
     """Yield the file as consecutive tables of about `n_cells` cells."""
-    header = read_header(source)
+    header = _read_header(source, options, ())
     for columns in _read_with_csv(source, header, 1 + n_cells // len(header.names)):
-        yield _make_table(source, header, columns)
+        yield make_table(source, header, columns, _line_finder(source, header))
 
 
-def _make_table(source: Location, header: CsvHeader, columns: Columns) -> Table:
+def _read_header(source: Location, options: ReadOptions, ids: Collection[str]) -> Header:
+    delimiter, width, rows = sniff_delimiter(source)
+    return find_header(rows, width, delimiter, source, options, ids)
+
+
+def make_table(
+    source: Location, header: Header, columns: Columns, place: Callable[[int], str]
+) -> Table:
     """Name the columns from the header, and drop those that have no name and no use.
 
     A nameless first column is pandas' or R's row names. Any other must be empty.
     """
-    for number, (name, column) in enumerate(zip(header.names, columns, strict=True), start=1):
-        if not name and number > 1 and pc.any(pc.not_equal(column, "")).as_py():
+    names = header.names
+    if not header.row and not pc.any(pc.not_equal(columns[-1].cast("str"), "")).as_py():
+        names = [*names[:-1], ""]
+    for number, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
+        if not name and number > 1 and pc.any(pc.not_equal(column.cast("str"), "")).as_py():
             raise InputError(f"{source}: column {number} has values but no header. Name it.")
-    named = {name: column for name, column in zip(header.names, columns, strict=True) if name}
-    if not header.names[0] and is_id_index(columns[0]) and header.below[0].cells[0]:
+    named = {name: column for name, column in zip(names, columns, strict=True) if name}
+    has_index = not names[0] and bool(header.below[0].cells[0])
+    if has_index and is_id_index(columns[0]):
         named = {ROW_NAMES: columns[0]} | named
+    return Table(
+        str(source),
+        source.parent,
+        pa.table(named),
+        place,
+        header.delimiter,
+        header.has_generated_names,
+        has_header=header.row is not None,
+        known=dict.fromkeys(list(named)[-header.n_labels :] if header.n_labels else (), "labels"),
+        has_counter=has_index and ROW_NAMES not in named,
+    )
 
-    def place(row: int) -> str:
-        """Name a row's line. This reads the file again, so it is only for messages."""
-        return f"{source}, line {next(islice(_data_rows(source, header), row, None)).line}"
 
-    rest = header.delimiter, header.n_labels, header.is_short
-    return Table(str(source), source.parent, pa.table(named), place, *rest)
+def _line_finder(source: Location, header: Header) -> Callable[[int], str]:
+    """Make a function that names a row's line. It reads the file again, so it is for messages."""
+    return lambda row: f"{source}, line {next(islice(_data_rows(source, header), row, None)).line}"
 
 
-def _data_rows(source: Location, header: CsvHeader) -> Iterator[CsvRow]:
-    return (row for row in iter_rows(source, header.delimiter) if row.line > header.row.line)
+def _data_rows(source: Location, header: Header) -> Iterator[CsvRow]:
+    rows = iter_rows(source, str(header.delimiter))
+    return (row for row in rows if row.line >= header.below[0].line)
 
 
-def _read_with_arrow(source: Location, header: CsvHeader, as_text: set[str]) -> Columns | None:
+def _read_with_arrow(source: Location, header: Header, as_text: set[str]) -> Columns | None:
     """Read the columns, or return None if Arrow and `csv` might read the file differently."""
     types = {}
     for position, name in enumerate(header.names):
         cells = (row.cells[position] for row in header.below if position < len(row.cells))
-        is_name = not name or name.lower() in as_text or is_special_name(name)
+        is_name = not name or name.lower() in as_text or is_usual_name(name)
         # Beside semicolons, a point may be a thousands separator.
         is_float = not is_name and header.delimiter != ";" and any(map(_FLOAT.fullmatch, cells))
         types[str(position)] = pa.float64() if is_float else pa.string()
+    n_block_bytes = _ROWS_PER_BLOCK * (header.below[0].end - header.start)
+    block_size = min(max(n_block_bytes, _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES)
     try:
         with open_decompressed(source) as file:
-            file.seek(header.row.end)
-            cells = pyarrow.csv.read_csv(
+            file.seek(header.start)
+            table = pyarrow.csv.read_csv(
                 file,
-                pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**22),
+                pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size),
                 pyarrow.csv.ParseOptions(delimiter=header.delimiter),
-                pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
             )
     except pa.ArrowInvalid:
         return None
-    columns = [pc.utf8_trim(c, PADDING) if c.type == pa.string() else c for c in cells.columns]
-    texts = [column for column in columns if column.type == pa.string()]
-    if any(pc.any(pc.match_substring_regex(pc.unique(c), '^"|[\r\n]')).as_py() for c in texts):
+    columns = table.columns
+    texts = [place for place, kind in enumerate(types.values()) if kind == pa.string()]
+    distinct = pc.unique(pa.chunked_array([c for n in texts for c in columns[n].chunks], "str"))
+    trimmed = pc.utf8_trim(distinct, PADDING)
+    if pc.any(pc.match_substring_regex(trimmed, '^"|[\r\n]')).as_py():
         return None
-    if len(texts) < len(columns):
+    for place in texts if not trimmed.equals(distinct) else ():
+        columns[place] = pc.utf8_trim(columns[place], PADDING)
+    return _without_blank_rows(columns)
+
+
+def _without_blank_rows(columns: Columns) -> Columns:
+    filled = (pc.not_equal(c, "") if c.type == pa.string() else c.is_valid() for c in columns)
+    has_text = next(filled)
+    if pc.all(has_text).as_py():
         return columns
-    has_text = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
+    has_text = reduce(pc.or_, filled, has_text)
     return [column.filter(has_text) for column in columns]
 
 
-def _read_with_csv(source: Location, header: CsvHeader, n_rows: int) -> Iterator[list[pa.Array]]:
+def _read_with_csv(source: Location, header: Header, n_rows: int) -> Iterator[list[pa.Array]]:
     """Yield columns of text in batches of `n_rows` rows."""
     rows = (_checked_cells(row, header, source) for row in _data_rows(source, header))
     while batch := list(islice(rows, n_rows)):
         yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
 
-def _checked_cells(row: CsvRow, header: CsvHeader, source: Location) -> list[str]:
+def _checked_cells(row: CsvRow, header: Header, source: Location) -> list[str]:
     """Return a row's cells, refusing an unclosed quote or a wrong number of values."""
-    width, delimiter = len(header.names), header.delimiter
+    width, delimiter = len(header.names), str(header.delimiter)
     for cell in row.cells:
         is_multiline = "\n" in cell or "\r" in cell
         if is_multiline and any(x.count(delimiter) >= width - 1 for x in cell.splitlines()[1:]):
@@ -111,9 +149,12 @@ def _checked_cells(row: CsvRow, header: CsvHeader, source: Location) -> list[str
                 "Check that you close every quote."
             )
     if len(row.cells) < width - (not header.names[-1]) or any(row.cells[width:]):
+        usual = f"most rows have {width}"
+        if header.row:
+            usual = f"the header on line {header.row.line} has {len(header.row.cells)}"
         raise InputError(
-            f"{source}, line {row.line}: the row has {counted(len(row.cells), 'value')}, but the "
-            f"header on line {header.row.line} has {len(header.row.cells)}. Give one for each "
-            f"column, and put quotes around a value that holds {delimiter!r}."
+            f"{source}, line {row.line}: the row has {counted(len(row.cells), 'value')}, but "
+            f"{usual}. Give one for each column, and put quotes around a value that holds "
+            f"{delimiter!r}."
         )
     return [*row.cells, ""][:width]

@@ -1,211 +1,273 @@
-"""Parse labels as people type them: a 0/1 column each, or one column that lists names."""
+"""Read labels from their columns: a mark per column, names in a cell, or a row per entry."""
 
-import ast
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import in_natural_order
-from raymiml.data.readers.tables.number_cells import MISSING
-from raymiml.data.readers.tables.table import Table, as_text, first_row
+from raymiml.data.label_lists import (
+    LabelMatrix,
+    NameLists,
+    from_lists,
+    in_natural_order,
+    numbered_labels,
+    spelling_key,
+)
+from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
+from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.data.readers.options import MARK_OF, ReadOptions
+from raymiml.data.readers.tables import usual_names as usual
+from raymiml.data.readers.tables.cells import parse_mark
+from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.name_cells import parse_names
+from raymiml.data.readers.tables.table import Table, first_row
 
 log = logging.getLogger(__name__)
 
-_VALUE_OF_WORD = {
-    **dict.fromkeys(("true", "yes", "y", "x"), 1.0),
-    **dict.fromkeys(("false", "no", "n"), 0.0),
-    **dict.fromkeys((*MISSING, "none"), np.nan),
-}
-_SEPARATORS = ";|,"
-NAME_COLUMNS = ("labels", "tags", "classes", "label", "tag", "class", "species")
-
-NameLists = list[list[str] | None]
+_NAME = re.compile(r"""\w[^;|,'"\]]*""")
+_ANNOTATOR_NAMES = ("annotator", "annotator_id", "worker", "worker_id", "rater", "rater_id")
 
 
-class LabelMatrix(NamedTuple):
-    """An (n_rows, n_labels) matrix of labels, with their names.
+def lists_names(column: Column) -> bool:
+    """Tell whether a label column lists names or class numbers, and holds no marks."""
+    has_class_numbers = any(text.isdecimal() and parse_mark(text) is None for text in column.sample)
+    is_usual = column.name.lower() in usual.LABEL_NAMES
+    has_classes = has_class_numbers or "present" in map(str.lower, column.sample)
+    return not column.is_mostly_marks or (has_classes and is_usual)
 
-    is_open: the names were not declared, and are merely those that occur.
+
+def name_columns(table: Table, names: Sequence[str]) -> list[str]:
+    """List those of the label columns that list names. Among several, counts are not names."""
+    if len(names) == 1:
+        return [name for name in names if lists_names(table[name])]
+    worded = [n for n in names if usual.is_named(n, usual.LABEL_WORD) and lists_names(table[n])]
+    texts = [name for name in names if table[name].is_text]
+    if len(worded) == len(names) or (texts and all(table[n].is_blank or n in texts for n in names)):
+        return list(names) if texts or not any(table[n].is_marks for n in names) else []
+    return texts + [n for n in worded if n not in texts] if len(names) == 2 else []
+
+
+def complement_each_other(columns: list[Column]) -> bool:
+    """Tell whether columns share names but seldom in one row, as first and further species do."""
+    rows = [[set(_NAME.findall(cell)) for cell in column.sample] for column in columns]
+    for first, second in combinations(rows, 2):
+        shared = [bool(a & b) for a, b in zip(first, second, strict=True) if a and b]
+        if shared and (
+            np.mean(shared) > 0.1 or set().union(*first).isdisjoint(set().union(*second))
+        ):
+            return False
+    return True
+
+
+def read_labels(
+    table: Table, names: Sequence[str], grouping: RowGrouping, options: ReadOptions, joins: bool
+) -> LabelMatrix:
+    """Read a row of labels per sample.
+
+    joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
     """
-
-    Y: np.ndarray
-    names: list[str]
-    is_open: bool = False
-
-
-@lru_cache(maxsize=1024)
-def label_value(text: str) -> float | None:
-    """Parse a cell as 1, 0, -1 or NaN for not checked. Any other text gives None."""
-    if text.lower() in _VALUE_OF_WORD:
-        return _VALUE_OF_WORD[text.lower()]
+    listing = name_columns(table, names)
+    if len(listing) == 1 and len(names) == 2 and joins:
+        marks = next(name for name in names if name not in listing)
+        return _from_entries(table, listing[0], marks, grouping, options)
+    if len(listing) < len(names):
+        Y = _read_marks(table, names, options)
+        is_unnamed = not table.has_header
+        return LabelMatrix(
+            grouping.per_sample(Y, list(names), table.place), [*names], False, is_unnamed
+        )
+    codes, lists = _parse_together(table, names, options)
+    if (marks_in_cells := _marks_in_cells(lists, table)) is not None:
+        Y = grouping.per_sample(
+            marks_in_cells[codes], list(names) * len(lists[0] or ()), table.place
+        )
+        return LabelMatrix(Y, numbered_labels(Y.shape[1]), is_unnamed=True)
+    if joins:
+        return from_lists(_join_rows(table, codes, lists, grouping), table.source)
+    keys = [None if row is None else frozenset(map(spelling_key, row)) for row in lists]
     try:
-        number = float(text.replace(",", ".").replace("_", " "))
-    except ValueError:
-        return None
-    return number if number in (-1, 0, 1) else None
+        grouping.per_sample(
+            factorize(keys)[0][codes, None], [" and ".join(names)], table.place, hint=""
+        )
+    except InputError as error:
+        keywords = {"labels": options.path, "label_columns": list(names)}
+        readings = [
+            Reading("the labels of all its rows, name this same file with --labels", keywords)
+        ]
+        raise ambiguity(str(error).strip(), readings if options.path else [], options) from None
+    codes = codes[grouping.order[grouping.starts]]
+    limits.require_numbers(len(codes) * len({x for row in lists for x in row or ()}), table.source)
+    used, codes = np.unique(codes, return_inverse=True)
+    labels = from_lists([lists[code] for code in used], table.source)
+    return labels._replace(Y=labels.Y[codes])
 
 
-def is_mostly_binary(texts: Sequence[str]) -> bool:
-    """Tell whether more of these cells read as present or absent than as other text."""
-    values = [label_value(text) for text in texts]
-    return sum(value in (-1, 0, 1) for value in values) > values.count(None)
+def _read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
+    """Read (n_rows, len(names)) marks as 1, 0 and NaN.
 
-
-def is_name_column(table: Table, columns: Sequence[str]) -> bool:
-    """Tell whether `columns` is one column that lists label names, and not 0/1 columns."""
-    if len(columns) != 1:
-        return False
-    texts = table.sample(columns[0])
-    has_class_numbers = any(text.isdecimal() and label_value(text) is None for text in texts)
-    return not is_mostly_binary(texts) or (has_class_numbers and columns[0].lower() in NAME_COLUMNS)
-
-
-def from_columns(table: Table, names: Sequence[str]) -> LabelMatrix:
-    """Build the label matrix from 0/1 columns, with a row for each of the table's.
-
-    An empty cell means not checked, or absent if some cell says 1 and none says 0.
+    Unless the keywords say otherwise, -1 is absent. An empty cell is not checked, or absent if
+    some cell says present and none says absent.
     """
     Y = np.empty((len(names), table.cells.num_rows), dtype=np.float32)
-    blanks = []
-    for row, name in zip(Y, names, strict=True):
-        codes, texts = table.factorize(name)
-        values = [label_value(text) for text in texts]
-        if None in values:
-            code = values.index(None)
-            raise InputError(
-                f'{table.place(first_row(codes, code))}: label "{name}" is "{texts[code][:40]}". '
-                "Use 1 for present, 0 for absent and ? for not checked. If the column is no label, "
-                "name the labels with --labels."
-            )
-        np.take(np.array(values, dtype=np.float32), codes, out=row)
-        blanks += [(row, codes == texts.index(""))] if "" in texts else []
-    if blanks:
-        only_positives = (Y == 1).any() and not (Y <= 0).any()
-        for row, is_blank in blanks if only_positives else ():
-            row[is_blank] = 0
-        meaning = "absent, since no cell says 0" if only_positives else "not checked"
-        n_blank = sum(is_blank.sum() for _, is_blank in blanks)
-        log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meaning)
-    return LabelMatrix(Y.T, list(names))
+    is_blank = np.zeros(Y.shape, dtype=bool)
+    for row, blanks, name in zip(Y, is_blank, names, strict=True):
+        codes, texts = table[name].factorized
+        marks = [parse_mark(text) for text in texts]
+        if None in marks:
+            raise _not_a_mark(table, name, marks.index(None), names, options)
+        np.take(np.array(marks, dtype=np.float32), codes, out=row)
+        if "" in texts:
+            blanks[:] = codes == texts.index("")
+    n_blank = int(is_blank.sum())
+    if (is_minus_one := Y == -1).any():
+        _question_minus_one(table, bool((Y == 0).any()), n_blank > 0, options)
+        Y[is_minus_one] = MARK_OF[options.minus_one or "absent"]
+    if n_blank:
+        only_present = (Y == 1).any() and not (Y == 0).any()
+        Y[is_blank] = MARK_OF[
+            meaning := options.blank or ("absent" if only_present else "unchecked")
+        ]
+        reason = ", since no cell says 0" if only_present and not options.blank else ""
+        meant = "absent" if meaning == "absent" else "not checked"
+        log.info("%s: %d empty label cells mean %s%s.", table.source, n_blank, meant, reason)
+    return Y.T
 
 
-def parse_name_lists(
-    table: Table, name: str, known: Collection[str] = ()
+def _not_a_mark(
+    table: Table, name: str, code: int, names: Sequence[str], options: ReadOptions
+) -> InputError:
+    codes, texts = table[name].factorized
+    problem = (
+        f'{table.place(first_row(codes, code))}: label "{name}" is "{texts[code][:40]}". Use 1 for '
+        "present, 0 for absent and ? for not checked."
+    )
+    others = table.as_patterns(other for other in names if table[other].is_marks)
+    keyword = "label_columns" if options.label_file else "labels"
+    readings = [Reading("only the columns of 0 and 1 as labels", {keyword: others})]
+    texts = [c.name for c in table.columns.values() if c.is_text and not c.is_unique]
+    more = [Reading(f'the names in "{text}"', {keyword: [text]}) for text in texts[:3]]
+    return ambiguity(problem, readings * bool(others) + more, options)
+
+
+def _question_minus_one(
+    table: Table, has_zeros: bool, has_blanks: bool, options: ReadOptions
+) -> None:
+    """Refuse -1 beside 0, and warn of -1 beside blanks, unless a keyword says what it means."""
+    if options.minus_one or not (has_zeros or (has_blanks and options.blank != "unchecked")):
+        return
+    readings = [
+        Reading(
+            f"-1 as {minus_one}" + (f" and a blank as {blank}" if blank else ""),
+            {"minus_one": minus_one} | ({"blank": blank} if blank else {}),
+        )
+        for minus_one in ("unchecked", "absent", "present")
+        for blank in (("absent", "unchecked") if has_blanks and not options.blank else (None,))
+    ]
+    if has_zeros:
+        problem = f"{table.source}: the labels hold both 0 and -1, so -1 may mean not checked."
+        raise ambiguity(problem, readings, options)
+    problem = f"{table.source}: -1 is read as absent, but beside blanks it may mean uncertain."
+    warn_of_reading(problem, readings[0], options)
+
+
+def _parse_together(
+    table: Table, names: Sequence[str], options: ReadOptions
 ) -> tuple[np.ndarray, NameLists]:
-    """Parse a column of label names into each row's code and a list of names per code.
-
-    A list of None means not checked.
-    `known` are a model's labels, which settle whether a space separates names.
-    """
-    if table.is_list(name):
-        cells = table.cells[name].to_pylist()
-        return np.arange(len(cells)), [c and [as_text(item) for item in c] for c in cells]
-    codes, texts = table.factorize(name)
-    plain = [text for text in texts if not text.startswith(("[", "{", "('"))]
-    separators = [symbol for symbol in _SEPARATORS if not any(symbol in label for label in known)]
-    separator = next((sep for sep in separators if any(sep in text for text in plain)), None)
-    if separator is None and _spaces_separate_labels(plain, known):
-        log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
-        separator = " "
-    lists: NameLists = []
-    for code, text in enumerate(texts):
-        try:
-            is_unchecked = text and text.lower() in MISSING and text not in known
-            lists.append(None if is_unchecked else _split_names(text, separator))
-        except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            raise InputError(
-                f'{table.place(first_row(codes, code))}: column "{name}" holds {text[:60]!r}, '
-                "which cannot be read. Write names on one line with ; between them, and close "
-                "every quote."
-            ) from None
-    if unchecked := [text for text, row in zip(texts, lists, strict=True) if row is None]:
-        log.info('%s: %s in "%s" means not checked.', table.source, quoted(unchecked), name)
-    _check_spelling({label for row in lists for label in row or ()}, table.source, name)
+    """Parse columns of names as `parse_names` does one. A row has the names of them all."""
+    codes, lists = parse_names(table, names[0], options)
+    for name in names[1:]:
+        more_codes, more = parse_names(table, name, options)
+        codes, pairs = factorize(list(zip(codes.tolist(), more_codes.tolist(), strict=True)))
+        lists = [_union([lists[first], more[second]]) for first, second in pairs]
     return codes, lists
 
 
-def _spaces_separate_labels(texts: Sequence[str], known: Collection[str]) -> bool:
-    """Tell whether spaces separate labels, or are part of their names.
-
-    Distinct cells that outnumber their words are combinations of those words.
-    """
-    cells = set(filter(None, texts))
-    words = {word for cell in cells for word in cell.split()}
-    spaced = [cell for cell in cells if " " in cell]
-    if known:
-        are_known = any(set(cell.split()) <= set(known) for cell in spaced)
-        return are_known and not any(" " in label for label in known)
-    if all(re.fullmatch(r"-?\d+", word) for word in words):
-        return bool(spaced)
-    return len(cells) > len(words)
+def _union(lists: NameLists) -> list[str] | None:
+    checked = [names for names in lists if names is not None]
+    return [name for names in checked for name in names] if checked else None
 
 
-def _split_names(text: str, separator: str | None) -> list[str]:
-    """Split a cell into label names, at the separator or as a Python list."""
-    if "\n" in text or "\r" in text:
-        raise ValueError(text)
-    if not text.startswith(("[", "{", "('")):
-        parts = text.split(separator) if separator else [text]
-    elif not {"'", '"'} & set(text) and text[-1] in "]}":
-        parts = re.split("[,;|]" if re.search("[^-0-9 ]", text[1:-1]) else " ", text[1:-1])
-    else:
-        # pandas writes a list as Python does, and an array without the commas.
-        parts = ast.literal_eval(text.replace("' '", "', '"))
-        if not isinstance(parts, list | tuple | set) or not all(type(p) is str for p in parts):
-            raise ValueError(text)
-    return [part.strip() for part in parts if part.strip()]
-
-
-def _check_spelling(labels: set[str], source: str, name: str) -> None:
-    """Refuse mixed separators, and warn of names that are probably typed wrong."""
-    for label in sorted(labels):
-        for symbol in _SEPARATORS:
-            if symbol in label and any(part.strip() in labels for part in label.split(symbol)):
-                raise InputError(
-                    f'{source}: "{label}" in column "{name}" could be one label or several, '
-                    "since other cells separate labels in another way. Use ; throughout."
-                )
-    spellings = defaultdict(list)
-    for label in sorted(labels):
-        spellings[label.casefold()].append(label)
-    if variants := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        warn_of_data(f"{source}: {quoted(variants)} differ only in case, and are separate labels.")
-    if joined := [x for x in sorted(labels) if " " in x and labels.issuperset(x.split())]:
-        warn_of_data(f"{source}: {quoted(joined)} are read as one label each. Put ; between two.")
-
-
-def from_lists(lists: NameLists, source: object, declared: Sequence[str] = ()) -> LabelMatrix:
-    """Build the label matrix from a list of names per row, or None for not checked."""
-    names = list(declared) or in_natural_order({label for row in lists for label in row or ()})
-    are_binary = all(label_value(name) in (-1, 0, 1) for name in names)
-    if are_binary and any(len(row) > len(set(row)) for row in filter(None, lists)):
+def _marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
+    """Read cells such as 1,0,1 as a mark per nameless label, or give None if they list names."""
+    marks = [[parse_mark(item) for item in row or ()] for row in lists]
+    if not any(marks) or any(None in row for row in marks):
+        return None
+    if len(lengths := set(map(len, marks))) == 1 and lengths != {1}:
+        return np.array(marks, dtype=np.float32)
+    if any(len(row) > 2 and len(set(row)) < len(row) for row in marks):
         raise InputError(
-            f"{source}: the labels are lists of 0 and 1, which have no names. Give each label a "
-            "column of its own, or list the names of those that are present."
+            f"{table.source}: the labels are lists of 0 and 1, but of {min(lengths)} to "
+            f"{max(lengths)} marks. Give every sample one for each label."
         )
-    limits.require_numbers(len(lists) * len(names), source)
-    position = {name: column for column, name in enumerate(names)}
-    Y = np.zeros((len(lists), len(names)), dtype=np.float32)
-    for row, labels in enumerate(lists):
-        if labels is None:
-            Y[row] = np.nan
-        else:
-            Y[row, [position[label] for label in labels]] = 1
-    return LabelMatrix(Y, names, not declared)
+    return None
 
 
-def merge_by_key(keys: Sequence[str], lists: NameLists) -> dict[str, list[str] | None]:
-    """Give each key the labels of all its rows, since tags often come a row each."""
-    by_key: dict[str, list[str] | None] = {}
-    for key, labels in zip(keys, lists, strict=True):
-        before = by_key.get(key)
-        by_key[key] = before if labels is None else [*(before or ()), *labels]
-    return by_key
+def _join_rows(
+    table: Table, codes: np.ndarray, lists: NameLists, grouping: RowGrouping
+) -> NameLists:
+    """Give each sample the names of all its rows."""
+    if len(codes) == len(grouping.ids):
+        return [lists[code] for code in codes[grouping.order].tolist()]
+    own = [dict.fromkeys(rows.tolist()) for rows in grouping.split(codes[grouping.order])]
+    log.info("%s: a sample with several rows gets the labels of them all.", table.source)
+    if (annotator := table.find(*_ANNOTATOR_NAMES)) and any(len(cells) > 1 for cells in own):
+        voters = grouping.split(table[annotator].factorized[0][grouping.order])
+        if any(len(set(v)) > 1 < len(cells) for v, cells in zip(voters, own, strict=True)):
+            warn_of_data(
+                f'{table.source}: the rows of one sample differ in "{annotator}". If they are '
+                "votes, one annotator's mistake becomes a label. Give their consensus instead."
+            )
+    return [_union([lists[code] for code in cells]) for cells in own]
+
+
+def refuse_ballots(
+    table: Table, names: Sequence[str], grouping: RowGrouping, options: ReadOptions
+) -> None:
+    """Refuse a picture whose rows list names that overlap but differ, as annotators' ballots do.
+
+    Where few pictures have several rows, those are corrections or repeats.
+    """
+    if np.mean(grouping.sizes > 1) < 1 / 3 or name_columns(table, names) != list(names):
+        return
+    codes, lists = _parse_together(table, names, options)
+    for sample, rows in zip(grouping.ids, grouping.split(codes[grouping.order]), strict=True):
+        ballots = {frozenset(map(spelling_key, lists[code] or ())) for code in rows.tolist()}
+        if sum(map(len, ballots)) > len(frozenset().union(*ballots)):
+            problem = (
+                f'{table.source}: the rows of "{sample}" each list its labels, and disagree, as '
+                "the votes of several annotators do. raymiml does not weigh votes. Remove any "
+                "rejected rows, and give one row per picture with the consensus."
+            )
+            keywords = {"labels": options.path, "label_columns": list(names)}
+            readings = [Reading("every label that any row gives", keywords)]
+            raise ambiguity(problem, readings if options.path else [], options)
+
+
+def _from_entries(
+    table: Table, name: str, mark: str, grouping: RowGrouping, options: ReadOptions
+) -> LabelMatrix:
+    """Read rows that each mark one label of one sample.
+
+    An entry without a row is like an empty cell: not checked, or absent if no row says absent.
+    """
+    marks = _read_marks(table, [mark], options)[:, 0]
+    codes, texts = table.factorize_nonempty(name)
+    names = in_natural_order(texts)
+    limits.require_numbers(len(grouping.ids) * len(names), table.source)
+    entries = grouping.sample_of_row, factorize(texts, names)[0][codes]
+    meaning = options.blank or ("unchecked" if (marks == 0).any() else "absent")
+    Y = np.full((len(grouping.ids), len(names)), MARK_OF[meaning], dtype=np.float32)
+    Y[entries] = marks
+    if len(rows := np.flatnonzero((Y[entries] != marks) & ~np.isnan(marks))):
+        sample, label = grouping.ids[entries[0][rows[0]]], names[entries[1][rows[0]]]
+        raise InputError(
+            f'{table.place(int(rows[0]))}: the rows of "{sample}" disagree on "{label}". Keep one.'
+        )
+    meant = "absent" if meaning == "absent" else "not checked"
+    log.info("%s: a label with no row in %s is %s.", table.source, quoted([name]), meant)
+    return LabelMatrix(Y, names, is_open=True, unlisted=MARK_OF[meaning])

@@ -1,95 +1,151 @@
-"""Read labels from a second file, and match them to the samples by id."""
+"""Read labels from a second file or a folder, and match them to the samples by id."""
 
 import logging
-import re
+import posixpath
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
-from raymiml.data.readers.options import ReadOptions
+from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.messages import counted, quoted
+from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.tables import label_cells
-from raymiml.data.readers.tables.delimited import read_text_table
-from raymiml.data.readers.tables.header import CsvRow, iter_rows, sniff_delimiter
-from raymiml.data.readers.tables.label_cells import NAME_COLUMNS, LabelMatrix, NameLists
-from raymiml.data.readers.tables.number_cells import holds_numbers
-from raymiml.data.readers.tables.roles import is_carried
+from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.doubts import warn_of_doubts
+from raymiml.data.readers.tables.label_folder import read_label_folder
+from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
+from raymiml.data.readers.tables.open_images import with_confidence
+from raymiml.data.readers.tables.ragged_labels import read_ragged_labels
+from raymiml.data.readers.tables.roles import ColumnRoles
+from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
-from raymiml.storage.documents import read_text
-from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
 
-_MAX_CLASS_NUMBER = 10**6
+
+class FileLabels(NamedTuple):
+    """A label file's labels, with a row for each of the data's ids and then for its own.
+
+    extra_ids: those that only the label file has.
+    columns: its columns' roles.
+    """
+
+    labels: LabelMatrix
+    extra_ids: list[str]
+    columns: dict[str, Any]
 
 
-def read_label_file(options: ReadOptions, key: str, ids: list[str], data_file: str) -> LabelMatrix:
+def is_in_label_file(column: Column, options: ReadOptions) -> bool:
+    """Tell whether most of a column's values stand in one column of the label file."""
+    if not options.label_file:
+        return False
+    ids = column.distinct
+    ragged = read_ragged_labels(options.label_file, _with_stems(ids))
+    own = [ragged[0]] if ragged else [c.distinct for c in _open(options, ids).columns.values()]
+    return any(2 * len(set(_in_spelling_of(ids, names)) & set(ids)) > len(ids) for names in own)
+
+
+def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: str) -> FileLabels:
     """Read the label file's rows in the order of `ids`.
 
     `key` is the id column of the file `data_file`, which has these `ids`.
     """
-    source = options.label_file
+    source, columns = options.label_file, dict[str, Any](labels=[])
     assert source
-    if source.name.lower().endswith(".parquet"):
-        table = Table.of(parquet_table(source), str(source), source.parent)
-        file_ids, labels = _read_label_table(table, key, ids, options)
-    elif rows := _ragged_rows(source):
-        file_ids, labels = _read_ragged_labels(rows, source)
+    if ragged := read_ragged_labels(source, _with_stems(ids)):
+        file_ids, labels = ragged
     else:
-        file_ids, labels = _read_label_table(read_text_table(source, [key]), key, ids, options)
-    row_of: dict[str, int] = {}
-    for row, name in enumerate(file_ids):
-        first = row_of.setdefault(name, row)
-        if first != row and not np.array_equal(labels.Y[first], labels.Y[row], equal_nan=True):
-            raise InputError(f'{source}: the rows of "{name}" disagree on its labels. Keep one.')
-    if lacking := [name for name in ids if name not in row_of]:
-        raise InputError(
-            f"{source}: there is no row for {quoted(lacking, 5)}, which {data_file} has. Add "
-            "one, also for a sample without labels."
+        file_ids, labels, columns = _read_table(_open(options, ids, key), key, ids, options)
+    row_of = {name: row for row, name in enumerate(_in_spelling_of(ids, file_ids))}
+    if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
+        what = "file" if source.is_dir() else "row"
+        problem = f"{source}: there is no {what} for {quoted(lacking, 5)}, which {data_file} has."
+        if len(lacking) == len(set(ids)):
+            raise InputError(f"{problem} Its own ids are such as {quoted(file_ids, 3)}.")
+        if not options.blank:
+            readings = [
+                Reading("such samples without labels", {"blank": "absent"}),
+                Reading("such samples as not checked", {"blank": "unchecked"}),
+            ]
+            raise ambiguity(
+                f"{problem} Add one, also for a sample without labels.", readings, options
+            )
+        warn_of_data(
+            f"{problem} The labels of {counted(len(lacking), 'sample')} are {options.blank}."
         )
-    if surplus := sorted(row_of.keys() - set(ids)):
-        raise InputError(
-            f"{data_file}: there is no row for {quoted(surplus, 5)}, which {source} has. Remove "
-            "the labels of samples that are not there."
-        )
-    return labels._replace(Y=labels.Y[[row_of[name] for name in ids]])
+    known = set(ids)
+    extra_ids = [name for name in row_of if name not in known]
+    blank_row = np.full((1, len(labels.names)), MARK_OF[options.blank or "absent"], np.float32)
+    Y = np.concatenate([labels.Y, blank_row])[[row_of.get(name, -1) for name in ids + extra_ids]]
+    return FileLabels(labels._replace(Y=Y), extra_ids, columns)
 
 
-def _read_label_table(
+def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:
+    """Open the label file as a table. The data's `ids` tell a first row from a header."""
+    assert options.label_file
+    if options.label_file.is_dir():
+        return read_label_folder(options.label_file)
+    is_data = str(options.label_file) == options.path
+    own = ReadOptions(
+        id=key,
+        labels=options.label_columns,
+        header=options.header if is_data else None,
+        sheet=options.sheet,
+        path=options.path,
+    )
+    return open_table(options.label_file, own, _with_stems(ids))
+
+
+def _read_table(
     table: Table, key: str, ids: list[str], options: ReadOptions
-) -> tuple[list[str], LabelMatrix]:
-    """Read the ids and the labels of a table with 0/1 columns or a column of names.
+) -> tuple[list[str], LabelMatrix, dict[str, Any]]:
+    """Read the distinct ids of a table, their labels, and the columns' roles."""
+    table, options = with_confidence(table, options, "label_columns")
+    named = table.find(key) if table.has_header else None
+    key = named or next(iter(table.known_as("id")), None) or _find_id_column(table, ids)
+    free = [c for name, c in table.columns.items() if name not in (key, table.find("id"))]
+    names = table.matching(options.label_columns or ()) or _find_label_columns(
+        table, free, key, options
+    )
+    grouping = RowGrouping.of(*table.factorize_nonempty(key))
+    labels = label_cells.read_labels(table, names, grouping, options, joins=True)
+    used = {key, *names}
+    unused = [name for name in table.names if name not in used]
+    warn_of_doubts(table, ColumnRoles(labels=names, carried=unused), options, "label_columns")
+    return grouping.ids, labels, {"id": key, "labels": names, "unused": unused}
+
+
+def _find_label_columns(
+    table: Table, free: list[Column], key: str, options: ReadOptions
+) -> list[str]:
+    """Find the labels as in a list of pictures, or else as the only column there is.
 
     Among 0/1 columns, one of other numbers is a label too, and is refused when it is read.
     """
-    key = table.find(key) or _find_id_column(table, set(ids))
-    rest = [n for n in table.names if n not in (key, table.find("id")) and not is_carried(n)]
-    listed = [n for n in rest if n.lower() in NAME_COLUMNS or len(rest) == 1]
-    listed = [name for name in listed if label_cells.is_name_column(table, [name])]
-    binary = [n for n in rest if n not in listed and label_cells.is_mostly_binary(table.sample(n))]
-    if len(listed) + bool(binary) != 1:
-        raise InputError(
-            f'{table.source}: beside the ids in "{key}", a file of labels needs either 0/1 columns '
-            f'or one column of names called "labels". It has {quoted(rest) or "nothing"}.'
-        )
-    blank = [name for name in rest if binary and set(table.sample(name)) <= {"", "?"}]
-    binary = binary and [n for n in rest if n in binary + blank or holds_numbers(table, n)]
-    if unused := [name for name in rest if name not in listed + binary]:
-        log.info("%s: these columns are not used: %s.", table.source, quoted(unused))
-    if binary:
-        return table.texts(key), label_cells.from_columns(table, binary)
-    codes, lists = label_cells.parse_name_lists(table, listed[0], options.expected_labels)
-    by_id = label_cells.merge_by_key(table.texts(key), [lists[code] for code in codes])
-    return list(by_id), label_cells.from_lists(list(by_id.values()), table.source)
+    plain = [column for column in free if not is_metadata(table, column)]
+    names = find_labels(table, options, free, key, has_samples=True)
+    if names and not label_cells.name_columns(table, names):
+        found = set(names)
+        return [c.name for c in free if c.name in found or (c.is_numeric and c in plain)]
+    if names or len(plain) == 1:
+        return names or [plain[0].name]
+    likely = [column for column in free if not column.is_fractional]
+    likely.sort(key=lambda column: (not column.is_text, column not in plain))
+    readings = [Reading(f'the names in "{c.name}"', {"label_columns": [c.name]}) for c in likely]
+    others = quoted(column.name for column in free) or "none"
+    problem = f'the labels are not evident among the columns beside the ids in "{key}": {others}.'
+    raise ambiguity(f"{table.source}: {problem}", readings, options)
 
 
-def _find_id_column(table: Table, ids: set[str]) -> str:
+def _find_id_column(table: Table, ids: list[str]) -> str:
     """Find the column that holds most of the ids."""
-    names = [name for name in table.names if not table.is_list(name)]
-    n_matches = {name: len(ids.intersection(table.factorize(name)[1])) for name in names}
-    best = [name for name in names if n_matches[name] == max(n_matches.values())]
+    columns = [column for column in table.columns.values() if not column.is_nested]
+    n_matches = {c.name: len(set(_in_spelling_of(ids, c.distinct)) & set(ids)) for c in columns}
+    best = [name for name, count in n_matches.items() if count == max(n_matches.values())]
     if not best or (len(best) > 1 and n_matches[best[0]] > 2):
         raise InputError(
             f"{table.source}: the ids could be in any of {quoted(best or table.names)}. Give that "
@@ -98,53 +154,24 @@ def _find_id_column(table: Table, ids: set[str]) -> str:
     return best[0]
 
 
-def _ragged_rows(source: Location) -> list[CsvRow] | None:
-    """Read the rows below a header such as `bag_id, [labels]`.
-
-    Returns None unless the rows list any number of labels, each in a cell of its own.
-    """
-    delimiter, _, first = sniff_delimiter(source)
-    names = [cell for cell in first[0].cells if cell]
-    if len(names) != 2 or names[1].strip("[]").lower() not in NAME_COLUMNS:
-        return None
-    rows = list(iter_rows(source, delimiter))[1:]
-    is_ragged = names[1].startswith("[") or any(any(row.cells[2:]) for row in rows)
-    return rows if is_ragged else None
-
-
-def _read_ragged_labels(rows: list[CsvRow], source: Location) -> tuple[list[str], LabelMatrix]:
-    """Read the ids and the labels of rows that list label names or class numbers."""
-    listed: NameLists = [list(filter(None, row.cells[1:])) for row in rows]
-    by_id = label_cells.merge_by_key([row.cells[0] for row in rows], listed)
-    lists = list(by_id.values())
-    labels = label_cells.from_lists(lists, source)
-    if not labels.names or not all(re.fullmatch("[0-9]{1,18}", name) for name in labels.names):
-        return list(by_id), labels
-    numbers = [int(name) for name in labels.names]
-    limits.require_within(max(numbers), _MAX_CLASS_NUMBER, "for a class's number", source)
-    declared = _class_names(source, min(1, *numbers))
-    names = declared or {n: f"label{n}" for n in range(min(1, *numbers), max(numbers) + 1)}
-    if unknown := sorted(set(numbers) - names.keys()):
-        raise InputError(f"{source}: class {unknown[0]} is not in the file of class names.")
-    named: NameLists = [[names[int(n)] for n in row or ()] for row in lists]
-    labels = label_cells.from_lists(named, source, list(names.values()))
-    return list(by_id), labels._replace(is_open=not declared)
+def _in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
+    """Respell names as the `ids`, if only folders or a file's ending keep all of them apart."""
+    known = set(ids)
+    if not known.isdisjoint(names):
+        return names
+    for shorten in (_without_ending, lambda name: posixpath.basename(_without_ending(name))):
+        by_stem = {shorten(name): name for name in known}
+        respelled = [by_stem.get(shorten(name), name) for name in names]
+        is_one_to_one = len(by_stem) == len(known) and len(set(respelled)) == len(set(names))
+        if is_one_to_one and not known.isdisjoint(respelled):
+            return respelled
+    return names
 
 
-def _class_names(source: Location, first: int) -> dict[int, str]:
-    """Read the names of class numbers from the one `*class_names.txt` beside the file.
+def _with_stems(ids: Collection[str]) -> set[str]:
+    return {*ids, *map(_without_ending, ids)}
 
-    Of `CODE - Long name`, the code is taken.
-    """
-    found = [name for name in source.parent.names() if name.lower().endswith("class_names.txt")]
-    found = [name for name in found if source.name.startswith(name[: -len("class_names.txt")])]
-    if len(found) != 1:
-        return {}
-    log.info("%s: the classes' names are taken from %s.", source, found[0])
-    names = {}
-    lines = filter(None, map(str.strip, read_text(source.parent / found[0]).splitlines()))
-    for number, line in enumerate(lines, start=first):
-        numbered = re.fullmatch(r"([0-9]{1,9})[\s,;:]+(.+)", line)
-        names[int(numbered[1]) if numbered else number] = numbered[2] if numbered else line
-    codes = {number: name.partition(" - ")[0] for number, name in names.items()}
-    return codes if len(set(codes.values())) == len(codes) else names
+
+def _without_ending(name: str) -> str:
+    stem, ending = posixpath.splitext(name.replace("\\", "/"))
+    return stem if ending[1:2].isalpha() and len(ending) <= 5 else stem + ending

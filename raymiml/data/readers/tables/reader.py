@@ -1,180 +1,226 @@
 """Read bags, vectors or pictures from a table with a row per instance or per sample."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.executor import batch_slices
-from raymiml.core.messages import quoted
-from raymiml.data import checks
-from raymiml.data.dataset import LabeledData, Origin, in_natural_order
-from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.core.errors import GapError, InputError
+from raymiml.core.messages import counted, quoted
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import LabelMatrix, spelling_key
+from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
+from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import resolve_path
 from raymiml.data.readers.tables import label_cells
-from raymiml.data.readers.tables.label_cells import LabelMatrix
-from raymiml.data.readers.tables.label_file import read_label_file
-from raymiml.data.readers.tables.number_cells import holds_numbers, not_a_number, number_columns
-from raymiml.data.readers.tables.roles import BAG_NAMES, ColumnRoles, find_roles
+from raymiml.data.readers.tables.doubts import warn_of_doubts
+from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
+from raymiml.data.readers.tables.label_file import FileLabels, is_in_label_file, read_label_file
+from raymiml.data.readers.tables.number_cells import not_a_number
+from raymiml.data.readers.tables.open_images import with_confidence
+from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.usual_names import BAG_NAMES
 
 log = logging.getLogger(__name__)
 
-_NUMBERS_PER_BATCH = 2**18
 _TOTALS = ("total", "totals", "grand total", "sum")
-_REPORTED_ROLES = ("id", "group", "instance", "path", "labels", "carried")
-_MERGE_LABELS_HINT = "To give a bag the labels of all its rows, name this same file with --labels."
+_REPORTED_ROLES = ("id", "group", "instance", "path", "features", "labels", "carried")
 
 
 def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = None) -> LabeledData:
     """Build a data set from a table. The columns' roles are inferred unless they are given."""
-    roles = roles or find_roles(table, options)
-    n_rows = table.cells.num_rows
-    rows = np.arange(n_rows)
-    lists_tags = bool(roles.path) and label_cells.is_name_column(table, roles.labels)
-    if roles.path and not lists_tags:
-        grouping = RowGrouping.of(rows, table.texts(roles.id or roles.path))
-    elif key := roles.path or roles.id:
-        grouping = RowGrouping.of(*table.factorize_nonempty(key))
-    else:
-        grouping = RowGrouping.of(rows, [str(table.n_before + row + 1) for row in range(n_rows)])
-    if (last_id := grouping.ids[grouping.sample_of_row[-1]]).lower().rstrip(":") in _TOTALS:
-        raise InputError(
-            f'{table.place(n_rows - 1)}: "{last_id}" looks like a row of '
-            "totals. Remove it, or give that sample another name."
-        )
-    labels = _read_labels(table, roles, grouping, options)
-    if options.label_file and labels and not options.features:
-        # The labels' own columns may stand in this file too.
-        copies = set(map(table.find, labels.names)).intersection(roles.features)
-        roles.features = [name for name in roles.features if name not in copies] or roles.features
-    first_rows = grouping.order[grouping.starts].tolist()
+    if roles is None:
+        table, options = with_confidence(table, options, "labels")
+        roles = find_roles(table, options, lambda column: is_in_label_file(column, options))
+    grouping = _group_rows(table, roles, options)
+    labels, from_file = None, None
+    if options.label_file and not options.samples_only:
+        from_file = _read_second_file(table, roles, grouping, options)
+        labels = from_file.labels
+    elif roles.labels:
+        joins = bool(roles.path) or table.is_events
+        labels = label_cells.read_labels(table, roles.labels, grouping, options, joins)
     fields: dict[str, Any] = {"ids": grouping.ids}
     if roles.group:
         codes, groups = table.factorize_nonempty(roles.group)
         codes = grouping.per_sample(codes[:, None], [roles.group], table.place)[:, 0]
         fields["groups"] = [groups[code] for code in codes.tolist()]
+    origin = _origin(table, roles, from_file, options)
     if roles.path:
+        first_rows = grouping.order[grouping.starts].tolist()
         paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
-        fields["X"] = [resolve_path(paths[row], table.folder) for row in first_rows]
+        search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
+        fields["X"] = search.resolve([paths[row] for row in first_rows], table.source)
         fields["ids"] = [ids[row] for row in first_rows]
+        if search.has_searched and options.header is None and search.finds([roles.path]):
+            problem = f'{table.source}: "{roles.path}" in the first row is the name of a picture.'
+            readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
+            raise ambiguity(problem, readings, options)
+        origin = replace(origin, were_files_searched=search.has_searched)
     else:
-        fields |= _read_features(table, roles, grouping)
-    if not table.n_before:
-        _log_roles(table, roles, options)
-    carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
-    origin = Origin(
-        table.source,
-        {role: getattr(roles, role) for role in _REPORTED_ROLES if getattr(roles, role)},
-        frozenset(roles.nominal),
-        carried,
-        has_open_labels=bool(labels and labels.is_open),
-        rows=fields.pop("rows", None),
-    )
-    if labels and labels.names:
-        fields |= {"Y": labels.Y, "label_names": labels.names}
-    return LabeledData(**fields, origin=origin)
+        fields |= _read_features(table, roles, grouping, labels, options)
+    if from_file and from_file.extra_ids:
+        _add_empty_bags(fields, from_file, table, options)
+    warn_of_doubts(table, roles, options, "labels")
+    origin = replace(origin, rows=fields.pop("rows", None))
+    return assemble(fields.pop("X"), labels, origin, options, **fields)
 
 
-def _log_roles(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
-    """Log which columns were taken as labels, and which are not learned from."""
-    are_known = options.labels or set(roles.labels) <= set(options.expected_labels)
-    if not roles.path and not are_known:
-        log.info("%s: the labels are taken from %s.", table.source, quoted(roles.labels))
-    if roles.carried:
-        log.info("%s: these columns are not learned from: %s.", table.source, quoted(roles.carried))
+def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGrouping:
+    """Group the rows by sample. A picture's rows of marks stay apart, and those of names do not."""
+    n_rows = table.cells.num_rows
+    is_own_label_file = options.label_file and str(options.label_file) == table.source
+    if roles.path and not is_own_label_file and not label_cells.name_columns(table, roles.labels):
+        grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
+    elif key := roles.path or roles.id:
+        grouping = RowGrouping.of(*table.factorize_nonempty(key))
+    else:
+        ids = [str(table.n_before + row + 1) for row in range(n_rows)]
+        grouping = RowGrouping.of(np.arange(n_rows), ids)
+    if (last_id := grouping.ids[grouping.sample_of_row[-1]]).lower().rstrip(":") in _TOTALS:
+        raise InputError(
+            f'{table.place(n_rows - 1)}: "{last_id}" looks like a row of '
+            "totals. Remove it, or give that sample another name."
+        )
+    if roles.path and roles.labels:
+        label_cells.refuse_ballots(table, roles.labels, grouping, options)
+    return grouping
 
 
-def _read_labels(
+def _read_second_file(
     table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
-) -> LabelMatrix | None:
-    """Read a row of labels per sample, from the label file or the table's own columns."""
-    if options.label_file and not options.samples_only:
-        if not (roles.id or roles.path):
-            raise InputError(f"{table.source}: name the column to match labels by, with --id.")
-        return read_label_file(options, roles.id or str(roles.path), grouping.ids, table.source)
-    if not roles.labels:
-        return None
-    if not label_cells.is_name_column(table, roles.labels):
-        labels = label_cells.from_columns(table, roles.labels)
-        return labels._replace(Y=grouping.per_sample(labels.Y, labels.names, table.place))
-    codes, lists = label_cells.parse_name_lists(table, roles.labels[0], options.expected_labels)
-    if roles.path:
-        if len(grouping.ids) < len(codes):
-            log.info("%s: a picture with several rows gets the labels of them all.", table.source)
-        by_path = label_cells.merge_by_key(table.texts(roles.path), [lists[code] for code in codes])
-        return label_cells.from_lists(list(by_path.values()), table.source)
-    set_codes, _ = factorize([None if names is None else frozenset(names) for names in lists])
-    grouping.per_sample(set_codes[codes, None], roles.labels, table.place, _MERGE_LABELS_HINT)
-    codes = codes[grouping.order[grouping.starts]]
-    limits.require_numbers(len(codes) * len({x for row in lists for x in row or ()}), table.source)
-    labels = label_cells.from_lists(lists, table.source)
-    return labels._replace(Y=labels.Y[codes])
+) -> FileLabels:
+    """Read the label file, and take its label columns from the features if this file has them."""
+    if not (key := roles.id or roles.path):
+        keys = [c.name for c in table.columns.values() if not c.is_fractional and not c.is_marks]
+        readings = [Reading(f'the ids in "{name}"', {"id": name}) for name in keys[:4]]
+        problem = (
+            f"{table.source}: no column is known to hold the ids that {options.label_file} has."
+        )
+        raise ambiguity(problem, readings, options)
+    is_own = roles.path and str(options.label_file) == table.source
+    found = read_label_file(options, roles.path if is_own else key, grouping.ids, table.source)
+    if not options.features:
+        copies = set(map(table.find, [*found.labels.names, *found.columns["labels"]]))
+        copies = copies if table.has_header else set()
+        if features := [name for name in roles.features if name not in copies]:
+            roles.carried += [name for name in roles.features if name in copies]
+            roles.features = features
+    return found
 
 
-def _read_features(table: Table, roles: ColumnRoles, grouping: RowGrouping) -> dict[str, Any]:
+def _origin(
+    table: Table, roles: ColumnRoles, from_file: FileLabels | None, options: ReadOptions
+) -> Origin:
+    columns = {role: getattr(roles, role) for role in _REPORTED_ROLES if getattr(roles, role)}
+    if table.has_counter:
+        columns["unused"] = ["the nameless row counter"]
+    if from_file:
+        columns |= {f"label file's {role}": n for role, n in from_file.columns.items() if n}
+    carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
+    origin = Origin(table.source, columns, frozenset(roles.nominal), carried)
+    if roles.labels or options.label_file or options.samples_only:
+        return origin
+    names = [name for name in roles.carried if table[name].is_text or not table[name].is_fractional]
+    readings = [Reading(f'the labels in "{name}"', {"labels": [name]}) for name in names[:4]]
+    return replace(origin, labels_hint=with_commands("", readings, options))
+
+
+def _read_features(
+    table: Table,
+    roles: ColumnRoles,
+    grouping: RowGrouping,
+    labels: LabelMatrix | None,
+    options: ReadOptions,
+) -> dict[str, Any]:
     """Read the bags or vectors, as fields of `LabeledData` along with the samples' `rows`."""
-    columns, names = _feature_columns(table, roles)
-    matrix = _feature_matrix(pa.table(columns, names), grouping, table)
-    fields: dict[str, Any] = {"feature_names": None if table.has_generated_names else names}
-    is_bags = len(grouping.ids) < len(matrix) or (roles.id and roles.id == table.find(*BAG_NAMES))
-    fields["X"] = fields["_verified"] = grouping.split(matrix) if is_bags else matrix
+    _refuse_names_as_features(table, roles, options)
+    columns = feature_columns(table, roles.features, roles.nominal)
+    matrix, has_gaps = feature_matrix(columns, grouping, table)
+    is_bags = len(grouping.ids) < len(matrix) or table.is_events
+    is_bags = is_bags or bool(roles.id and roles.id == table.find(*BAG_NAMES))
+    if has_gaps:
+        takes_bags = bool(roles.id and options.schema and options.schema.kind == "bags")
+        is_blank = np.isnan(matrix[grouping.starts]).all(axis=1) & (grouping.sizes == 1)
+        if is_blank.any() and (is_bags or takes_bags):
+            _require_no_labels(is_blank, _is_labelled(labels, options), grouping, table)
+            is_bags, is_kept = True, np.repeat(~is_blank, grouping.sizes)
+            matrix, grouping = matrix[is_kept], grouping.keeping(is_kept)
+        has_gaps = len(gaps := np.argwhere(np.isnan(matrix))) > 0
+        if has_gaps and not options.accepts_gaps:
+            row, column = gaps[grouping.order[gaps[:, 0]].argmin()]
+            raise GapError(
+                not_a_number(table, columns.column_names[column], int(grouping.order[row]))
+            )
+    X = grouping.split(matrix) if is_bags else matrix
+    fields: dict[str, Any] = {"X": X, "_verified": None if has_gaps else X}
+    fields["feature_names"] = None if table.has_generated_names else columns.column_names
     fields["rows"] = fields["instance_ids"] = grouping.split(grouping.order + 1)
     if table.n_before:
         fields["instance_ids"] = grouping.split(grouping.order + 1 + table.n_before)
     if roles.instance:
-        codes, texts = table.factorize(roles.instance)
+        codes, texts = table[roles.instance].factorized
         instance_ids = np.array(texts, dtype=object)[codes[grouping.order]]
         fields["instance_ids"] = grouping.split(instance_ids)
     return fields
 
 
-def _feature_columns(table: Table, roles: ColumnRoles) -> tuple[list[Any], list[str]]:
-    """Return the features as numeric columns with their names. Nominal ones become one-hot."""
-    numeric = [n for n in roles.features if n not in roles.nominal and holds_numbers(table, n)]
-    numbers = dict(zip(numeric, number_columns(table, numeric), strict=True))
-    columns: dict[str, Any] = {}
-    for name in roles.features:
-        if name in numbers:
-            columns[name] = numbers[name]
-            continue
-        codes, texts = table.factorize_nonempty(name)
-        if name not in roles.nominal:
-            values = [{"true": 1.0, "false": 0.0}.get(text.lower(), np.nan) for text in texts]
-            columns[name] = np.array(values)[codes]
-            continue
-        limits.require_numbers(len(codes) * (len(columns) + len(texts)), table.source)
-        place = {text: code for code, text in enumerate(texts)}
-        columns |= {f"{name}={t}": np.float32(codes == place[t]) for t in in_natural_order(texts)}
-    return list(columns.values()), list(columns)
+def _refuse_names_as_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
+    """Refuse to one-hot encode a column that only names the samples, as lost pictures do."""
+    if options.schema or len(roles.features) > 1 or not roles.nominal:
+        return
+    column = table[roles.features[0]]
+    if not column.is_nested and len(column.distinct) > max(3, 0.9 * len(column.cells)):
+        raise InputError(
+            f'{table.source}: "{column.name}" holds another text in each row, such as '
+            f'"{column.sample[0]:.60}", so nothing can be learned from it as a feature. If it '
+            "names pictures, they were not found: say where they are with --root."
+        )
 
 
-def _feature_matrix(numbers: pa.Table, grouping: RowGrouping, table: Table) -> np.ndarray:
-    """Copy the columns into one matrix, with its rows sorted by sample.
+def _is_labelled(labels: LabelMatrix | None, options: ReadOptions) -> np.ndarray:
+    """Mark the samples that have a label, other than a word for none."""
+    if not labels:
+        return np.zeros(1, dtype=bool)
+    words = set(map(spelling_key, options.no_label or ()))
+    is_label = np.array([spelling_key(name) not in words for name in labels.names], dtype=bool)
+    return np.asarray((labels.Y[:, is_label] == 1).any(axis=1))
 
-    It is filled in blocks that fit the processor's cache.
-    """
-    is_float32 = all(kind == pa.float32() for kind in numbers.schema.types)
-    matrix = np.empty(numbers.shape, dtype=np.float32 if is_float32 else np.float64)
-    target = np.empty_like(grouping.order)
-    target[grouping.order] = np.arange(len(target))
-    in_order = bool((np.diff(grouping.sample_of_row) >= 0).all())
 
-    def fill(rows: slice) -> None:
-        start = rows.start
-        for batch in numbers.slice(start, rows.stop - start).to_batches():
-            block, batch_rows = batch.to_tensor().to_numpy(), slice(start, start + len(batch))
-            if not checks.in_range(block):
-                row, column = np.argwhere(~(abs(block) <= checks.MAX_MAGNITUDE))[0]
-                raise not_a_number(table, numbers.column_names[column], start + row)
-            matrix[batch_rows if in_order else target[batch_rows]] = block
-            start = batch_rows.stop
+def _require_no_labels(
+    is_blank: np.ndarray, is_labelled: np.ndarray, grouping: RowGrouping, table: Table
+) -> None:
+    """Refuse a sample whose one row is blank, if it has labels."""
+    for sample in np.flatnonzero(is_blank & is_labelled[: len(is_blank)])[:1]:
+        row = int(grouping.order[grouping.starts[sample]])
+        raise InputError(
+            f'{table.place(row)}: "{grouping.ids[sample]}" has labels but no features. Check its '
+            "id, fill them in, or remove the sample."
+        )
+    n_empty = counted(is_blank.sum(), "sample")
+    log.info("%s: %s with a blank row became empty bags.", table.source, n_empty)
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        list(pool.map(fill, batch_slices(len(matrix), 1 + _NUMBERS_PER_BATCH // matrix.shape[1])))
-    return matrix
+
+def _add_empty_bags(
+    fields: dict[str, Any], from_file: FileLabels, table: Table, options: ReadOptions
+) -> None:
+    """Append the ids that only the label file has, as empty bags. They must have no labels."""
+    ids, X = from_file.extra_ids, fields["X"]
+    is_labelled = _is_labelled(from_file.labels, options)[-len(ids) :]
+    is_bags = isinstance(X, list) and "rows" in fields
+    if is_labelled.any() or not is_bags:
+        lost = [name for name, has in zip(ids, is_labelled, strict=True) if has or not is_bags]
+        raise InputError(
+            f"{table.source}: there is no row for {quoted(lost, 5)}, which {options.label_file} "
+            "has. Check the ids, or remove the labels of samples that are not there."
+        )
+    for name in ("X", "rows", "instance_ids"):
+        fields[name] = fields[name] + [fields[name][0][:0]] * len(ids)
+    fields["_verified"] = fields["_verified"] and fields["X"]
+    fields |= {name: fields[name] + ids for name in ("ids", "groups") if name in fields}
+    note = "%s: %s with no row and no label became empty bags: %s."
+    log.info(note, table.source, counted(len(ids), "id"), quoted(ids, 5))

@@ -1,45 +1,23 @@
-"""Infer which of a table's columns are ids, features and labels, and refuse what is ambiguous."""
+"""Give each column of a table its role: from the keywords, a model, the format, or its cells."""
 
-import logging
-import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
 
-import numpy as np
-
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.label_cells import (
-    NAME_COLUMNS,
-    is_mostly_binary,
-    is_name_column,
-    label_value,
-)
-from raymiml.data.readers.tables.number_cells import MISSING, holds_numbers
-from raymiml.data.readers.tables.table import ROW_NAMES, Table, normalize_name
-
-log = logging.getLogger(__name__)
-
-BAG_NAMES = ("bag", "bag_id", "bagid", "bag_name")
-_SAMPLE_NOUNS = ("recording", "rec", "clip", "sample", "image")
-_SAMPLE_NAMES = tuple(noun + suffix for noun in _SAMPLE_NOUNS for suffix in ("_id", ""))
-_ID_NAMES = (*BAG_NAMES, *_SAMPLE_NAMES, "id", "file", "filename", "file_name", "path")
-_INSTANCE_NAMES = ("instance_id", "instance", "segment_id", "segment", "id")
-_FILE_NAME = re.compile(r"\.\w{3,4}$")
-_CARRIED = re.compile(
-    r"(?i)((start|begin|end|stop|onset|offset)([ _-]?time)?|t[ _]?(start|end)|time(stamp)?)"
-    r"([ _-]?\(?(s|ms|secs?|seconds)\)?)?|date|site|night|patient|group|fold|split"
-    r"|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"
-)
+from raymiml.data.readers.tables import usual_names as usual
+from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, runs_of_marks
+from raymiml.data.readers.tables.picture_role import find_picture_column
+from raymiml.data.readers.tables.table import Table
 
 
 @dataclass
 class ColumnRoles:
     """The names of a table's columns, by what each is used for.
 
-    path: the column of pictures' paths, if the samples are pictures.
     nominal: those of the features that are one-hot encoded.
     carried: the columns that are kept with the samples, but not learned from.
     """
@@ -54,222 +32,119 @@ class ColumnRoles:
     carried: list[str] = field(default_factory=list)
 
 
-def is_carried(name: str) -> bool:
-    """Tell whether a column's name is that of metadata, such as a time or a site."""
-    return _CARRIED.fullmatch(normalize_name(name)) is not None
+def find_roles(
+    table: Table, options: ReadOptions, is_in_label_file: Callable[[Column], bool] = lambda _: False
+) -> ColumnRoles:
+    """Assign the roles that are given, then pictures or ids, then labels, and last features."""
+    roles = _given_roles(table, options)
 
-
-def is_special_name(name: str) -> bool:
-    """Tell whether a column's name is a usual one for ids, label names or metadata."""
-    usual = (*_ID_NAMES, *_INSTANCE_NAMES, *NAME_COLUMNS)
-    return normalize_name(name) in usual or is_carried(name)
-
-
-def find_roles(table: Table, options: ReadOptions) -> ColumnRoles:
-    """Assign each column its role, from the keywords, a model's names, and its content."""
-    roles = ColumnRoles(
-        id=options.id and table.require(options.id),
-        group=table.require(options.group) if options.group else table.find("group"),
-        labels=table.matching(options.labels or ()),
-        features=table.matching(options.features or ()),
-    )
-    taken = {roles.id, roles.group, *roles.labels}
-    roles.features = [name for name in roles.features if name not in taken]
-    _assign_expected(table, options, roles)
-    roles.features = roles.features or [n for n in table.names if re.search(r"\[\d+\]$", n)]
-
-    def unused() -> list[str]:
+    def free() -> list[Column]:
         used = {roles.id, roles.group, roles.instance, roles.path, *roles.labels, *roles.features}
-        return [name for name in table.names if name not in used]
+        return [column for name, column in table.columns.items() if name not in used]
 
-    roles.path = _picture_column(table, roles, unused())
+    roles.path = find_picture_column(table, options, free(), roles.features, roles.id)
     if roles.path:
         roles.features, roles.id = [], roles.id or table.find("id")
-    else:
-        roles.id = roles.id or _id_column(table, unused())
-        roles.instance = next((n for n in map(table.find, _INSTANCE_NAMES) if n in unused()), None)
-    is_settled = options.label_file or (options.samples_only and (roles.path or roles.features))
-    if not roles.labels and not is_settled:
-        roles.labels = _label_columns(table, roles, unused())
+    elif options.id != usual.ROW_NUMBER:
+        roles.id = roles.id or _find_id(table, options, free(), is_in_label_file)
+        key = table[roles.id] if roles.id else None
+        named = _named(table, usual.INSTANCE_NAMES, free())
+        roles.instance = next((c.name for c in named if not _is_label(c, key)), None)
+    numbers = (c for c in free() if c.is_numeric and not c.is_marks and not is_metadata(table, c))
+    has_samples = bool(roles.path or roles.features)
+    has_samples |= not any(numbers) and any(column.is_vectors for column in free())
+    if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
+        roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
+    if not roles.group and (group := table.find("group")) in {c.name for c in free()}:
+        roles.group = group
     if not roles.path and not roles.features:
-        numeric = [n for n in unused() if _could_be_feature(table, n) and not is_carried(n)]
-        roles.features = _drop_adjacent_binary(table, numeric, roles)
-        if not roles.features:
-            raise InputError(
-                f"{table.source}: none of the columns {quoted(table.names)} is left for features "
-                "or for pictures' paths. Name them with --features."
-            )
-    roles.nominal |= {name for name in roles.features if not _could_be_feature(table, name)}
+        roles.features = _find_features(table, free(), roles.labels)
+    roles.nominal |= {
+        name for name in roles.features if not (_is_feature(table[name]) or table[name].is_blank)
+    }
+    roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
     roles.group = None if options.samples_only else roles.group
-    roles.carried = unused()
+    roles.carried = [column.name for column in free()]
     roles.labels = [] if options.samples_only else roles.labels
     return roles
 
 
-def _drop_adjacent_binary(table: Table, numeric: list[str], roles: ColumnRoles) -> list[str]:
-    """Drop the 0/1 columns that stand beside the labels from the features.
-
-    They are labels that were not asked for, and would leak into the model.
-    """
-    if not roles.labels or is_name_column(table, roles.labels):
-        return numeric
-    labels, ordered = set(roles.labels), [n for n in table.names if n in {*numeric, *roles.labels}]
-    runs = groupby(ordered, lambda name: name in labels or _is_binary_column(table, name))
-    beside = {n for _, names in runs if not labels.isdisjoint(run := list(names)) for n in run}
-    features = [name for name in numeric if name not in beside] or numeric
-    integers = [name for name in features if all(map(str.isdecimal, table.sample(name)))]
-    counts = [name for name in integers if "0" in table.sample(name)]
-    neighbours = {n for pair in pairwise(ordered) if beside.intersection(pair) for n in pair}
-    if 2 * len(counts) <= len(features) and (suspects := [n for n in counts if n in neighbours]):
-        warn_of_data(
-            f"{table.source}: {quoted(suspects)} holds counts and stands beside the labels, but is "
-            "read as a feature. If it is a label, write it as 0 and 1."
-        )
-    return features
-
-
-def _assign_expected(table: Table, options: ReadOptions, roles: ColumnRoles) -> None:
-    """Assign the columns that have the names of a model's features and labels."""
+def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
+    """Assign the columns that the keywords name, or the file's format, or a model's own names."""
+    given_id = options.id or next(iter(table.known_as("id")), None)
+    roles = ColumnRoles(labels=table.matching(options.labels or ()))
+    if given_id:
+        roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
+    roles.group = options.group and table.require(options.group)
+    taken = {roles.id, roles.group or table.find("group"), *roles.labels}
+    roles.features = [name for name in table.matching(options.features or ()) if name not in taken]
     if not roles.labels and not options.label_file:
         roles.labels = list(filter(None, map(table.find, options.expected_labels)))
     plain = [table.find(name) for name in options.expected_features]
     stems = [
-        found or table.find(name.partition("=")[0])
+        found or table.find(name.partition("=")[0]) or table.find(name.rpartition("[")[0])
         for found, name in zip(plain, options.expected_features, strict=True)
     ]
     if stems and all(stems):
         roles.features = list(dict.fromkeys(filter(None, stems)))
         roles.nominal = set(roles.features).difference(plain)
+    dimensions = (n for n in table.names if n.endswith("]") and n.rpartition("[")[2][:-1].isdigit())
+    roles.features = roles.features or list(dimensions)
+    return roles
 
 
-def _could_be_feature(table: Table, name: str) -> bool:
-    return holds_numbers(table, name) or _is_boolean(table.sample(name))
+def _named(table: Table, names: tuple[str, ...], free: list[Column]) -> list[Column]:
+    return [table[name] for name in map(table.find, names) if name and table[name] in free]
 
 
-def _is_boolean(texts: list[str]) -> bool:
-    return {text.lower() for text in texts} <= {"true", "false"}
+def _find_id(
+    table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
+) -> str | None:
+    """Find the ids: by their name, by a label file's, or as text that differs in every row."""
+    marks = {c for run in runs_of_marks(free[1:]) if len(run) > 1 for c in run}
+    named = _named(table, usual.ID_NAMES, free)
+    if unlike_labels := [column for column in named if column not in marks]:
+        return unlike_labels[0].name
+    keys = [
+        column
+        for column in free
+        if usual.normalize_name(column.name).endswith(("_id", "row_name"))
+        or (column.is_text and not is_metadata(table, column))
+        if not (column.is_blank or column.is_nested or column.name.lower() in usual.LABEL_NAMES)
+        if not column.is_mostly_marks or column.name == usual.ROW_NAMES
+    ]
+    keys = [c for c in keys if c.is_unique or not usual.is_named(c.name, usual.LABEL_WORD)]
+    first = table[table.names[0]]
+    if not table.has_header and first.is_numeric and not (first.is_fractional or first.is_marks):
+        keys.insert(0, first)
+    elif not keys or keys[0].is_unique:
+        return next((column.name for column in keys or named), None)
+    if matched := list(filter(is_matched, keys[:3])):
+        return max(matched, key=lambda column: len(column.distinct)).name
+    readings = [Reading(f'a sample per value of "{c.name}"', {"id": c.name}) for c in keys[:3]]
+    readings.append(Reading("a sample per row", {"id": usual.ROW_NUMBER}))
+    problem = f'the rows could be instances of the bags named in "{keys[0].name}", or each a sample'
+    raise ambiguity(f"{table.source}: {problem}.", readings, options)
 
 
-def _picture_column(table: Table, roles: ColumnRoles, unused: list[str]) -> str | None:
-    """Find the column of pictures' paths, or None if the samples are not pictures."""
-    if picture_names := [name for name in table.names if is_picture_name(name)]:
+def _find_features(table: Table, free: list[Column], labels: list[str]) -> list[str]:
+    """Take the numbers, or else the vectors. 0/1 columns beside the labels would leak into them."""
+    numeric = {c for c in free if _is_feature(c) and not is_metadata(table, c)}
+    marks = {table[name] for name in labels if table[name].is_marks or len(labels) > 1}
+    ordered = [column for column in table.columns.values() if column in numeric or column in marks]
+    beside = {c for run in runs_of_marks(ordered) if marks.intersection(run) for c in run}
+    kept = numeric - beside - marks or {c for c in free if c.is_vectors} or numeric
+    if not kept:
         raise InputError(
-            f'{table.source}, line 1: "{picture_names[0]}" stands where a header should. Start the '
-            "file with a row such as: path,labels"
+            f"{table.source}: none of the columns {quoted(table.names)} is left for features, "
+            "or names pictures in or below the file's folder. Say where they are with --root."
         )
-    candidates = roles.features or [*unused, *filter(None, [roles.id])]
-    texts = [name for name in candidates if not holds_numbers(table, name)]
-    found = [name for name in texts if any(map(is_picture_name, table.sample(name)))]
-    numbers = [name for name in unused if holds_numbers(table, name)]
-    fractional = [n for n in numbers if any(re.search(r"[.,]\d*[1-9]", x) for x in table.sample(n))]
-    named = table.find("path")
-    is_other_file = named and numbers and any(map(_FILE_NAME.search, table.sample(named)))
-    if named in texts and (named in found or not (fractional or is_other_file)):
-        found = [str(named)]
-    if not found or len(roles.features) > 1 or (fractional and found == [roles.id]):
-        return None
-    if len(found) > 1:
-        raise InputError(
-            f"{table.source}: exactly one column must hold the pictures' paths. Call it "
-            f'"path", or pick one of {quoted(found)} with --features.'
-        )
-    if fractional and not roles.features:
-        raise InputError(
-            f'{table.source}: the samples could be the pictures in "{found[0]}", or the numbers in '
-            f"{quoted(fractional, 3)}. Give --features {found[0]} for the one, or --id {found[0]} "
-            "for the other."
-        )
-    return found[0]
+    return [column.name for column in free if column in kept]
 
 
-def _id_column(table: Table, unused: list[str]) -> str | None:
-    """Find the column of sample ids: by its name, or as text that is distinct in every row."""
-    if named := next((name for name in map(table.find, _ID_NAMES) if name in unused), None):
-        return named
-    for name in unused:
-        if name.lower() in NAME_COLUMNS or table.is_list(name):
-            continue
-        is_numeric, texts = holds_numbers(table, name), table.sample(name)
-        is_blank = set(map(str.lower, texts)) <= set(MISSING)
-        if is_blank or (is_mostly_binary(texts) and name != ROW_NAMES):
-            continue
-        is_id_like = normalize_name(name).endswith("_id") or name == ROW_NAMES
-        if not is_id_like and (is_numeric or is_carried(name)):
-            continue
-        if len(table.factorize(name)[1]) == table.cells.num_rows:
-            return name
-        raise InputError(
-            f'{table.source}: the rows could be instances of the bags named in "{name}", or each '
-            f'a sample of its own. Give --id "{name}" for bags. For samples, add a column "id" '
-            "that tells the rows apart."
-        )
-    return None
+def _is_label(column: Column, key: Column | None) -> bool:
+    return column.is_marks and len(column.distinct) > 1 and column.is_constant_within(key)
 
 
-def _label_columns(table: Table, roles: ColumnRoles, unused: list[str]) -> list[str]:
-    """Find the label columns: either one that lists names, or those of 0 and 1.
-
-    Among 0/1 columns, an empty one is a label that nobody filled in.
-    """
-    if table.n_labels:
-        return table.names[-table.n_labels :]
-    listed = [n for n in unused if n.lower() in NAME_COLUMNS and is_name_column(table, [n])]
-    columns = [n for n in unused if n not in listed and not is_carried(n)]
-    if roles.path or roles.features:
-        binary = [name for name in columns if is_mostly_binary(table.sample(name))]
-        binary = [n for n in columns if n in binary or (binary and _is_binary_column(table, n))]
-    else:
-        binary = _labels_among_features(table, columns, roles.id, bool(listed))
-    if len(listed) + bool(binary) > 1:
-        readings = [f'the names in "{name}"' for name in listed]
-        readings += [f"the 0/1 columns {quoted(binary)}"] if binary else []
-        raise InputError(
-            f"{table.source}: the labels could be {' or '.join(readings)}. Pick with --labels."
-        )
-    return listed or binary
-
-
-def _is_binary_column(table: Table, name: str) -> bool:
-    """Tell whether every cell reads as present, absent or not checked."""
-    if table.is_list(name) or None in map(label_value, table.sample(name)):
-        return False
-    return None not in map(label_value, table.factorize(name)[1])
-
-
-def _labels_among_features(
-    table: Table, columns: list[str], id_column: str | None, has_names: bool
-) -> list[str]:
-    """Find the 0/1 columns that stand together at one end, or are constant in every bag.
-
-    A nearly binary column is probably a label with a typo, which is named when it is read.
-    """
-    binary = {name for name in columns if _is_binary_column(table, name)}
-    numeric = [name for name in columns if name not in binary and holds_numbers(table, name)]
-    nearly_binary = [n for n in columns if n not in binary and is_mostly_binary(table.sample(n))]
-    if 2 * len(nearly_binary) <= len(set(nearly_binary + numeric)):
-        binary.update(nearly_binary)
-    ordered = [name for name in columns if name in binary or name in numeric]
-    runs = [list(run) for is_binary, run in groupby(ordered, binary.__contains__) if is_binary]
-    runs = [run for run in runs if any(any(table.sample(name)) for name in run)]
-    found = [name for run in runs for name in run]
-    if not found or (has_names and all(len(table.factorize(name)[1]) == 1 for name in found)):
-        return []
-    constant = _constant_in_bags(table, found, id_column)
-    if has_names and constant == []:
-        return []
-    is_at_an_end = len(runs) == 1 and (found[0] == ordered[0]) != (found[-1] == ordered[-1])
-    if is_at_an_end or constant == found or (len(runs) > 1 and constant == runs[-1]):
-        return found if is_at_an_end else constant or []
-    raise InputError(
-        f"{table.source}: each of the 0/1 columns {quoted(found)} could be a label or a feature. "
-        "Name the labels with --labels, or the features with --features."
-    )
-
-
-def _constant_in_bags(table: Table, names: list[str], id_column: str | None) -> list[str] | None:
-    """List the columns that are constant in every bag, or None if no bag has several rows."""
-    bag_of_row, ids = table.factorize(id_column) if id_column else (np.empty(0, int), [])
-    if len(ids) == len(bag_of_row):
-        return None
-    first_of_bag = np.unique(bag_of_row, return_index=True)[1][bag_of_row]
-    return [n for n in names if np.array_equal(codes := table.factorize(n)[0], codes[first_of_bag])]
+def _is_feature(column: Column) -> bool:
+    return column.is_numeric or column.is_boolean

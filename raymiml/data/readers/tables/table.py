@@ -1,8 +1,8 @@
-"""Named columns from a text file, Parquet or memory. `roles` finds what each is for."""
+"""Named columns from any file of rows, or from memory. `roles` finds what each is for."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,12 +14,10 @@ import pyarrow.compute as pc
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.options import require_names
+from raymiml.data.readers.tables.column import Column, is_list
+from raymiml.data.readers.tables.usual_names import ROW_NAMES, normalize_name
 from raymiml.storage.location import Location
-
-_SAMPLE_ROWS, _SLICE_ROWS = 500, 50
-ROW_NAMES = "row name"
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,12 @@ class Table:
     folder: what the paths of pictures are relative to.
     place: names a row in a message.
     delimiter: that of a text file.
-    n_labels: the count of labels that stood above a text file's header.
-    is_nameless: the header was short, so the later columns' names are made up.
+    has_generated_names: the header was short or missing, so columns' names are made up.
+    known: the roles that the file's format gives its columns: "id", "path", "labels", "carried".
+    is_events: a row is one event of a sample, such as a call. A sample has all its rows' labels.
+    has_foreign_paths: the paths are those of the machine that wrote the file.
+    has_counter: a nameless first column counted the rows, and was left out.
     n_before: the number of the file's rows before these.
-
-    Samples and codes of columns are cached, since finding the roles looks at each several times.
     """
 
     source: str
@@ -41,11 +40,13 @@ class Table:
     cells: pa.Table
     place: Callable[[int], str]
     delimiter: str | None = None
-    n_labels: int | None = None
     has_generated_names: bool = False
+    has_header: bool = True
+    known: Mapping[str, str] = field(default_factory=dict)
+    is_events: bool = False
+    has_foreign_paths: bool = False
+    has_counter: bool = False
     n_before: int = 0
-    _cell_cache: dict[str, list[str]] = field(default_factory=dict, init=False)
-    _factorized: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
@@ -57,7 +58,7 @@ class Table:
         columns: dict[str, Any] = {}
         for name, column in zip(names, cells.columns, strict=True):
             if is_vector(column.type):
-                columns |= _expand_vectors(name, column, source)
+                columns |= expand_vectors(name, column, source)
             elif not name.startswith("__index_level_"):
                 columns[name] = column
             elif is_id_index(column):
@@ -68,74 +69,67 @@ class Table:
         """Wrap other rows of the same file, which start `offset` rows into it."""
         return replace(self, cells=cells, n_before=offset, place=lambda n: self.place(offset + n))
 
+    def with_known(self, known: Mapping[str, str], **changes: Any) -> "Table":
+        return replace(self, known={**self.known, **known}, **changes)
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        pairs = zip(self.cells.column_names, self.cells.columns, strict=True)
+        return {name: Column(name, cells, self.source) for name, cells in pairs}
+
     @property
     def names(self) -> list[str]:
-        return list(self.cells.column_names)
+        return list(self.columns)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+    def known_as(self, role: str) -> list[str]:
+        return [name for name, known in self.known.items() if known == role]
 
     def find(self, *names: str) -> str | None:
         """Find the first of `names` that heads a column, ignoring case and word separators."""
-        if len(names) == 1 and names[0] and self.cells.schema.get_field_index(names[0]) >= 0:
+        if len(names) == 1 and names[0] and names[0] in self.columns:
             return names[0]
         keys = (normalize_name(name).replace("_", "") for name in names)
         return next(filter(None, map(self._by_key.get, keys)), None)
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
-        return {normalize_name(name).replace("_", ""): name for name in self.names}
+        return {normalize_name(name).replace("_", ""): name for name in self.columns}
 
     def require(self, name: str) -> str:
         """Find a column as `find` does, or raise if there is none."""
         found = self.find(name)
-        require_names([] if found else [name], self.names, self.source, "column")
+        require_names([] if found else [name], self.columns, self.source, "column")
         return str(found)
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
         """List the columns that match the patterns, which may hold the wildcard *."""
+        dimensions = defaultdict(list)
+        for name in self.columns if patterns else ():
+            dimensions[name.partition("[")[0] if "[" in name else None].append(name)
         found: list[str] = []
         for pattern in patterns:
             has_wildcard = "*" in pattern and not self.find(pattern)
-            matches = [n for n in self.names if fnmatchcase(n, pattern)] if has_wildcard else []
-            matches += [name for name in self.names if name.startswith(f"{pattern}[")]
-            found += matches or [self.require(pattern)]
+            matches = [n for n in self.columns if fnmatchcase(n, pattern)] if has_wildcard else []
+            found += matches + dimensions.get(pattern, []) or [self.require(pattern)]
         return list(dict.fromkeys(found))
 
-    def is_list(self, name: str) -> bool:
-        return is_list(self.cells[name].type)
-
-    def sample(self, name: str) -> list[str]:
-        """Return some cells from all over a column, as text."""
-        if name not in self._cell_cache:
-            column = self.cells[name]
-            rows = np.unique(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(int))
-            if len(column) > _SAMPLE_ROWS**2:
-                # `take` would first join all of a long column's chunks.
-                chunks = [column.slice(row, _SLICE_ROWS) for row in rows[::_SLICE_ROWS]]
-            else:
-                chunks = [column.take(rows)]
-            self._cell_cache[name] = [as_text(x) for chunk in chunks for x in chunk.to_pylist()]
-        return self._cell_cache[name]
-
-    def factorize(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """Return each row's code, and the column's distinct texts in order of appearance."""
-        if name not in self._factorized:
-            column = self.cells[name]
-            try:
-                if pa.types.is_dictionary(column.type):
-                    column = column.cast(column.type.value_type)
-                encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-                values = encoded.dictionary.to_pylist()
-            except (pa.ArrowException, OverflowError, ValueError) as error:
-                message = f'{self.source}: column "{name}" cannot be read: {error}.'
-                raise InputError(message) from error
-            # Values that differ may have the same text.
-            merged, texts = factorize([as_text(value) for value in values])
-            codes = encoded.indices.to_numpy()
-            self._factorized[name] = codes if len(texts) == len(values) else merged[codes], texts
-        return self._factorized[name]
+    def as_patterns(self, names: Iterable[str]) -> list[str]:
+        """Shorten a list of columns for a command, with a wildcard for a whole numbered series."""
+        series = defaultdict(list)
+        for name in names:
+            series[re.sub(r"\d+\]?$", "*", name).replace("[*", "")].append(name)
+        return [
+            name
+            for pattern, own in series.items()
+            for name in ([pattern] if len(own) > 8 and self.matching([pattern]) == own else own)
+        ]
 
     def factorize_nonempty(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Factorize a column, refusing an empty cell."""
-        codes, texts = self.factorize(name)
+        codes, texts = self[name].factorized
         if "" in texts:
             raise InputError(
                 f'{self.place(first_row(codes, texts.index("")))}: column "{name}" is empty. Fill '
@@ -149,10 +143,6 @@ class Table:
         return [texts[code] for code in codes.tolist()]
 
 
-def is_list(data_type: pa.DataType) -> bool:
-    return isinstance(data_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def is_id_index(index: pa.ChunkedArray) -> bool:
     """Tell whether an unnamed index of pandas or R holds ids: it is text, or it repeats."""
     values = pc.unique(index).to_pylist()
@@ -164,24 +154,10 @@ def first_row(codes: np.ndarray, code: int) -> int:
     return int(np.argmax(codes == code))
 
 
-def as_text(value: object) -> str:
-    """Convert a cell to text, with "" for a missing value and 7 for 7.0."""
-    if isinstance(value, str):
-        return value.strip()
-    if isinstance(value, float):
-        return "" if value != value else repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
-
-
 def refuse_duplicate_names(names: Sequence[str], source: object) -> None:
     """Raise if two columns have the same name."""
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"{source}: more than one column is called {quoted(repeated)}.")
-
-
-def normalize_name(name: str) -> str:
-    """Normalize a column's name, so that RecordingID, Recording ID and recording-id are equal."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]", "_", name).lower()
 
 
 def is_vector(data_type: pa.DataType) -> bool:
@@ -189,9 +165,9 @@ def is_vector(data_type: pa.DataType) -> bool:
     return is_list(data_type) and pa.types.is_floating(data_type.value_type)
 
 
-def _expand_vectors(name: str, column: pa.ChunkedArray, source: str) -> dict[str, pa.Array]:
+def expand_vectors(name: str, column: pa.ChunkedArray, source: str) -> dict[str, pa.Array]:
     """Expand a column of vectors, such as embeddings, into a column per dimension."""
-    widths = pc.unique(pc.list_value_length(column)).to_pylist()
-    if len(widths) > 1 or not widths[0]:
+    widths = pc.unique(pc.list_value_length(column)).drop_null().to_pylist()
+    if len(widths) != 1 or not widths[0]:
         raise InputError(f'{source}: the lists in column "{name}" are not all of one length.')
     return {f"{name}[{n}]": pc.list_element(column, n) for n in range(widths[0])}

@@ -1,0 +1,163 @@
+"""Find the files that a list names: where it says, under `root`, or in the folders beside it."""
+
+import logging
+import posixpath
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import listing
+from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.picture_paths import is_absolute, resolve_path
+from raymiml.storage.location import Location
+from raymiml.storage.uri import is_uri
+
+log = logging.getLogger(__name__)
+
+MAX_FOLDERS = 2000
+_MAX_DEPTH = 3
+_N_PROBES = 12
+
+
+class _Listing(NamedTuple):
+    """The names in one folder. Its `path` starts at the search's base, and ends in a slash."""
+
+    path: str
+    files: list[str]
+    folders: list[str]
+
+
+class FileSearch:
+    """A search for files by name, with or without their ending.
+
+    It lists the nearest `max_folders` folders below `root`, or else below the list's own folder.
+    is_foreign: the names are paths on another machine, so their first folders may be left off.
+    """
+
+    def __init__(
+        self,
+        folder: Location,
+        options: ReadOptions,
+        max_folders: int = MAX_FOLDERS,
+        is_foreign: bool = False,
+    ) -> None:
+        if options.root and not options.root.is_dir():
+            raise InputError(f"{options.root}: there is no such folder. Mend --root.")
+        self._base, self._options, self._max_folders = options.root or folder, options, max_folders
+        self._may_shorten = is_foreign or options.root is not None
+        self.has_searched = False
+
+    def finds(self, names: Sequence[str]) -> bool:
+        """Tell whether most of some names, from all over the list, are those of pictures."""
+        probes = _probes(names)
+        if any(map(is_picture_name, probes)) and self._exist_as_written(probes):
+            return True
+        return 2 * sum(map(bool, self._matches(probes))) > len(probes)
+
+    def resolve(self, names: Sequence[str], source: object) -> list[str]:
+        """Give each picture's absolute path. One that is not found keeps the path as written."""
+        written = [resolve_path(name, self._base) for name in names]
+        probes = _probes(names)
+        if (not self._may_shorten and all(map(is_absolute, probes))) or self._exist_as_written(
+            probes
+        ):
+            return written
+        matches = self._matches(names)
+        for name, found in zip(names, matches, strict=True):
+            if len(found) > 1:
+                raise self._two_matches(name, found, source)
+        if folders := sorted({found[0][0] or "./" for found in matches if found}):
+            log.info("%s: the pictures are found in %s.", source, listing(folders, 5))
+            self.has_searched = True
+        pairs = zip(matches, written, strict=True)
+        return [
+            (self._base / "".join(found[0])).absolute if found else path for found, path in pairs
+        ]
+
+    def similar_files(self, names: Sequence[str]) -> list[str]:
+        """List one name's files, if most names have files whose names start as they do."""
+        stems = {posixpath.basename(name) for name in _probes(names)}
+        found = defaultdict(list)
+        for folder in self._listings:
+            for file in folder.files:
+                stem = file.rpartition(".")[0]
+                for key in stems.intersection((file, stem, stem.rpartition("_")[0])):
+                    found[key].append(folder.path + file)
+        return sorted(found[min(found)]) if 2 * len(found) > len(stems) else []
+
+    def _exist_as_written(self, names: Sequence[str]) -> bool:
+        """Tell whether any of these is a file. Another store than the list's is not asked."""
+        own = (name for name in names if not is_uri(name) or not self._base.is_local)
+        for name in own:
+            with suppress(InputError, OSError):
+                if Location.of(resolve_path(name, self._base)).is_file():
+                    return True
+        return False
+
+    def _matches(self, names: Sequence[str]) -> list[list[tuple[str, str]]]:
+        """List each name's pictures, as a folder below the base and a path within that."""
+        for spelled in self._spellings(names):
+            wanted, first_folders = set(spelled), {n.partition("/")[0] for n in spelled if "/" in n}
+            found = defaultdict(list)
+            for folder in self._listings:
+                below = (self._files_below(folder, n) for n in folder.folders if n in first_folders)
+                for file in folder.files + [file for files in below for file in files]:
+                    if is_picture_name(file):
+                        for name in wanted.intersection((file, file.rpartition(".")[0])):
+                            found[name].append((folder.path, file))
+                if self._options.root and found and not folder.path:
+                    break
+            if found:
+                return [found.get(name, []) for name in spelled]
+        return [[] for _ in names]
+
+    def _spellings(self, names: Sequence[str]) -> Iterator[list[str]]:
+        """Yield the names as written, and then without more and more of the folders they share.
+
+        Those may always be left off as far as the name of the base itself.
+        """
+        paths = [name.replace("\\", "/").removeprefix("./") for name in names]
+        shared = posixpath.commonprefix(paths).split("/")[:-1]
+        own_name = Location.of(self._base.absolute).name
+        for n_parts in range(len(shared) + 1):
+            if not n_parts or self._may_shorten or shared[n_parts - 1] == own_name:
+                yield [path.split("/", n_parts)[-1] for path in paths]
+
+    def _files_below(self, folder: _Listing, name: str) -> list[str]:
+        place = self._base / (folder.path + name)
+        entries = (info for info in place.entries(recursive=True) if info.is_file)
+        return [name + info.path[len(place.path) :] for info in entries]
+
+    @cached_property
+    def _listings(self) -> list[_Listing]:
+        listings: list[_Listing] = []
+        queue = deque([""])
+        while queue and len(listings) < self._max_folders:
+            path = queue.popleft()
+            listings.append(found := _Listing(path, [], []))
+            with suppress(OSError):
+                for info in (self._base / path[:-1] if path else self._base).entries():
+                    if not info.base_name.startswith((".", "__")):
+                        (found.files if info.is_file else found.folders).append(info.base_name)
+            if path.count("/") < _MAX_DEPTH:
+                queue += [f"{path}{name}/" for name in sorted(found.folders)]
+        return listings
+
+    def _two_matches(self, name: str, found: list[tuple[str, str]], source: object) -> InputError:
+        problem = f'{source}: "{name}" could be {" or ".join(sorted(map("".join, found))[:4])}.'
+        folders = sorted({folder for folder, _ in found})
+        if len(folders) == 1:
+            return InputError(f"{problem} Write the names with their endings.")
+        roots = (str(self._base / (folder[:-1] or ".")) for folder in folders)
+        readings = [Reading(f"the pictures in {root}", {"root": root}) for root in roots]
+        return ambiguity(problem, readings, self._options)
+
+
+def _probes(names: Sequence[str]) -> list[str]:
+    distinct = [name for name in dict.fromkeys(names) if name]
+    return distinct[:: 1 + len(distinct) // _N_PROBES]

@@ -1,0 +1,97 @@
+"""Read feature columns as a matrix: numbers, vectors in one cell, or nominal values."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymiml.core import limits
+from raymiml.core.errors import InputError
+from raymiml.core.executor import batch_slices
+from raymiml.data import checks
+from raymiml.data.label_lists import in_natural_order
+from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.tables.cells import MISSING
+from raymiml.data.readers.tables.column import VECTOR_SEPARATOR, VECTOR_WRAPPING
+from raymiml.data.readers.tables.number_cells import not_a_number, number_columns
+from raymiml.data.readers.tables.table import Table, expand_vectors
+
+_NUMBERS_PER_BATCH = 2**18
+_MIN_ROWS_PER_BATCH = 256
+
+
+def feature_columns(table: Table, names: Sequence[str], nominal: set[str]) -> pa.Table:
+    """Convert the features to columns of floats, with NaN or null for a gap."""
+    numeric = [name for name in names if name not in nominal and table[name].is_numeric]
+    numbers = dict(zip(numeric, number_columns(table, numeric), strict=True))
+    columns: dict[str, Any] = {}
+    for name in names:
+        if name in numbers:
+            columns[name] = numbers[name]
+        elif table[name].number_lists or table[name].is_nested:
+            columns |= expand_vectors(name, _parse_vectors(table, name), table.source)
+        elif name in nominal:
+            codes, texts = table[name].factorized
+            limits.require_numbers(len(codes) * (len(columns) + len(texts)), table.source)
+            place = {text: code for code, text in enumerate(texts)}
+            gaps = np.where(codes == place.pop("", -1), np.float32(np.nan), np.float32(0))
+            columns |= {f"{name}={t}": (codes == place[t]) + gaps for t in in_natural_order(place)}
+        else:
+            codes, texts = table[name].factorized
+            values = [{"true": 1.0, "false": 0.0}.get(text.lower(), np.nan) for text in texts]
+            columns[name] = np.array(values)[codes]
+    if not columns:
+        raise InputError(f"{table.source}: the columns of the features are empty.")
+    return pa.table(columns)
+
+
+def _parse_vectors(table: Table, name: str) -> pa.ChunkedArray:
+    """Parse cells such as "[0.1, 0.2]" as lists of floats. An empty cell gives null."""
+    lists = table[name].cells
+    if not table[name].is_nested:
+        texts = pc.replace_substring_regex(lists.cast(pa.string()), VECTOR_WRAPPING, "")
+        if (row := pc.index(pc.match_substring(texts, "..."), True).as_py()) >= 0:
+            raise InputError(
+                f'{table.place(row)}: the vector in "{name}" is cut short with "...", as NumPy '
+                "prints a long array. Save it as a list, or save the table as Parquet."
+            )
+        is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(MISSING))
+        lists = pc.split_pattern_regex(pc.if_else(is_missing, None, texts), VECTOR_SEPARATOR)
+    try:
+        return lists.cast(pa.list_(pa.float64()))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f'{table.source}: "{name}" holds more than numbers: {error}.') from error
+
+
+def feature_matrix(
+    numbers: pa.Table, grouping: RowGrouping, table: Table
+) -> tuple[np.ndarray, bool]:
+    """Copy the columns into one matrix with its rows sorted by sample, and tell if it has gaps.
+
+    It is filled in blocks that fit the processor's cache.
+    """
+    is_float32 = all(kind == pa.float32() for kind in numbers.schema.types)
+    matrix = np.empty(numbers.shape, dtype=np.float32 if is_float32 else np.float64)
+    target = np.empty_like(grouping.order)
+    target[grouping.order] = np.arange(len(target))
+    in_order = bool((np.diff(grouping.sample_of_row) >= 0).all())
+
+    def fill(rows: slice) -> bool:
+        start, has_gaps = rows.start, False
+        for batch in numbers.slice(start, rows.stop - start).to_batches():
+            block = batch.to_tensor(null_to_nan=True).to_numpy()
+            batch_rows = slice(start, start + len(batch))
+            if not checks.in_range(block):
+                has_gaps = True
+                for row, column in np.argwhere(abs(block) > checks.MAX_MAGNITUDE)[:1]:
+                    raise InputError(not_a_number(table, numbers.column_names[column], start + row))
+            matrix[batch_rows if in_order else target[batch_rows]] = block
+            start = batch_rows.stop
+        return has_gaps
+
+    n_rows = max(_MIN_ROWS_PER_BATCH, _NUMBERS_PER_BATCH // matrix.shape[1])
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return matrix, any(list(pool.map(fill, batch_slices(len(matrix), n_rows))))

@@ -1,0 +1,35 @@
+"""Refuse a list whose samples are files of a kind that raymiml does not read."""
+
+from raymiml.core.errors import InputError
+from raymiml.core.messages import listing, quoted
+from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.table import Table
+
+
+def refuse_unread_samples(
+    table: Table, key: Column, files: list[str], numbers: list[Column], options: ReadOptions
+) -> None:
+    """Raise if `files`, which one cell of the column `key` names, are such a sample.
+
+    numbers: the columns that could be learned from instead.
+    """
+    if sum(map(is_picture_name, files)) > 1:
+        kind, mend = "a picture per channel", "Join each sample's channels into one picture"
+    elif any(file.endswith((".h5", ".hdf5", ".npy", ".pt")) for file in files):
+        kind, mend = "a file of features", "Put all instances into one table, with a column of ids"
+    elif not numbers and any(f.lower().endswith((".wav", ".flac", ".ogg", ".mp3")) for f in files):
+        kind, mend = "a recording", "Give a table of features, with this file as --labels"
+    else:
+        return
+    problem = (
+        f"{table.source}: each sample has {kind} ({listing(files, 4)}), which raymiml does not "
+        f"read. {mend}."
+    )
+    if not numbers:
+        raise InputError(problem)
+    names = [column.name for column in numbers]
+    reading = Reading(f"only the numbers {quoted(names, 3)}", {"id": key.name, "features": names})
+    raise ambiguity(problem, [reading], options)

@@ -1,0 +1,164 @@
+"""What the cells prove is inferred, what they leave open is asked, and every role is said."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from raymiml import read_dataset
+from raymiml.core.errors import DataWarning
+from tests.data.readers.helpers import commands, follow, paths, quietly, tags
+from tests.helpers import cli, refused
+
+PICTURES = ("a.jpg", "b.jpg", "c.jpg")
+
+
+@pytest.mark.parametrize("name", ["night", "stop", "group", "date", "fold", "photo_id", "segment"])
+@pytest.mark.parametrize("start", ["path\na.jpg\nb.jpg", "clip,low,high\na,.5,2\nb,.7,3"])
+def test_marks_between_labels_are_a_label_whatever_their_name(write, name, start):
+    ends = (f",cat,{name},dog", ",1,0,0", ",0,1,1")
+    write(files={"d.csv": "\n".join(map(str.__add__, start.split(), ends))})
+    data = quietly("d.csv")
+    assert (data.label_names, data.Y.tolist()) == (["cat", name, "dog"], [[1, 0, 0], [0, 1, 1]])
+    assert data.groups is None
+
+
+@pytest.mark.parametrize(("name", "is_label"), [("night", True), ("fold", False), ("group", True)])
+def test_marks_at_the_labels_edge_get_a_warning_with_the_other_reading(write, name, is_label):
+    write(files={"d.csv": f"path,cat,dog,{name}\na.jpg,1,0,0\nb.jpg,0,1,1\n"})
+    with pytest.warns(DataWarning, match=name) as caught:
+        assert (name in read_dataset("d.csv").label_names) == is_label
+    [other] = follow(caught[0].message)
+    assert (name in other.label_names) != is_label
+
+
+@pytest.mark.parametrize(
+    ("text", "features", "other_features"),
+    [
+        ("id,a,time,b,owl\nx,.5,2.5,3,1\ny,.7,1.5,4,0", ["a", "b"], ["a", "time", "b"]),
+        ("id,a,wet,is_owl,is_jay\nx,.5,1,0,1\ny,.7,0,1,0", ["a"], ["a", "wet"]),
+        ("row,a,owl\n7,.5,1\n8,.7,0\n9,.1,0", ["row", "a"], ["a"]),
+        ("take,a,owl\n7,.5,1\n7,.6,1\n8,.7,0\n9,.1,0", ["take", "a"], ["a"]),
+        ('id,a,v,owl\nx,.5,"[1.5, 2]",1\ny,.7,"[3, 4]",0', ["a"], ["a", "v[0]", "v[1]"]),
+    ],
+)
+def test_a_released_reading_stays_with_a_warning(write, text, features, other_features):
+    write(files={"d.csv": text})
+    with pytest.warns(DataWarning) as caught:
+        assert read_dataset("d.csv").feature_names == features
+    assert [data.feature_names for data in follow(caught[0].message)] == [other_features]
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("take,a,owl\np,.5,1\np,.6,1\nq,.7,0", [("bags", ["owl"]), ("vectors", ["owl"])]),
+        ("take,a,owl\np,.5,1\np,.6,0\nq,.7,0", [("vectors", ["owl"])]),
+        ("file,a,owl\nx.jpg,.5,1\ny.jpg,.7,0", [("pictures", ["owl"]), ("vectors", ["owl"])]),
+        (
+            "id,a,wet,b,owl\nx,2,1,3,1\ny,4,0,5,0",
+            [("vectors", ["owl"]), ("vectors", ["wet"]), ("vectors", ["wet", "owl"])],
+        ),
+        (
+            'path,tags,"seen, twice"\na.jpg,cat,1\nb.jpg,dog,0',
+            [("pictures", ["cat", "dog"]), ("pictures", ["seen, twice"])],
+        ),
+        (
+            "path,true_label,noisy_label\na.jpg,cat,cat\nb.jpg,dog,fox",
+            [("pictures", n.split()) for n in ("cat dog", "cat fox", "cat dog fox")],
+        ),
+        (
+            "path,name,there\na.jpg,cat,1\na.jpg,dog,0\nb.jpg,dog,1",
+            [("pictures", ["cat", "dog"]), ("pictures", ["there"])],
+        ),
+    ],
+)
+def test_a_refusal_prints_a_working_command_for_each_reading(write, text, readings):
+    write(files={"my file.csv": text})
+    with pytest.raises(ValueError, match="my file") as caught:
+        read_dataset("my file.csv")
+    assert [(data.kind, data.label_names) for data in follow(caught.value)] == readings
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+def test_the_command_line_prints_the_users_own_command(write):
+    rows = (f"r{n // 2},s{n // 6},{n % 7}.5,{n // 2 % 2}" for n in range(60))
+    write(files={"d.csv": "\n".join(["take,site,a,owl", *rows])})
+    given = ["train", "d.csv", "-o", "my run", "--set", "model.recipe=paper", "--ray", "off"]
+    first, _ = commands(refused(*given, "--group", "site"))
+    assert first == ["raymiml", *given, "--group", "site", "--id", "take"]
+    said = cli(*first[1:]).stderr.splitlines()[1:5]
+    assert said == ['  id: "take"', '  group: "site"', '  features: "a"', '  labels: "owl"']
+
+
+def test_a_table_in_memory_is_advised_keywords():
+    with pytest.raises(ValueError, match="id='take'"):
+        read_dataset({"take": ["p", "p"], "a": [0.5, 0.6], "owl": [1, 1]})
+
+
+def test_inspect_gives_every_column_a_role(write):
+    notes = {f"note {letter}": "text" for letter in "abcdefghijklmnop"}
+    frame = pd.DataFrame({"clip": ["x", "y"], **notes, "low": [0.5, 0.7], "high": [2.5, 1.5]})
+    frame.to_csv("d.csv")
+    write(files={"y.csv": "clip,recordist,owl\nx,Kim,1\ny,Kim,0"})
+    shown = cli("inspect", "d.csv", "--labels", "y.csv").stdout
+    assert all(name in " ".join(shown.split()) for name in ["low", "recordist", "row counter"])
+    roles = json.loads(cli("inspect", "d.csv", "--labels", "y.csv", "--json").stdout)["columns"]
+    assert [roles["id"], *roles["carried"], *roles["features"]] == list(frame.columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.jpg,cat;dog\nb.jpg,dog\nc.jpg,\n", ["cat dog", "dog", ""]),
+        ("a.jpg,\nb.jpg,dog\nc.jpg,cat\n", ["", "dog", "cat"]),
+        ("a.jpg 1 0\nb.jpg 0 1\nc.jpg 1 1\n", ["label1", "label2", "label1 label2"]),
+        ("a.jpg\t0,1,1\nb.jpg\t0,0,0\nc.jpg\t1,0,0\n", ["label2 label3", "", "label1"]),
+        ("a.jpg 7\nb.jpg 0\nc.jpg 12\n", ["7", "0", "12"]),
+        ("a.jpg\t7 3\nb.jpg\t3\nc.jpg\t12 3\n", ["3 7", "3", "12 3"]),
+        ("3\nCat Dog \na.jpg  1 -1\nb.jpg -1  1\nc.jpg -1 -1\n", ["Cat", "Dog", ""]),
+        ("# made today\n# a, b\n# file, tags\na.jpg, x1\nb.jpg, dog\nc.jpg,\n", ["x1", "dog", ""]),
+        ("# a, b\npath,cat\na.jpg,1\nb.jpg,0\nc.jpg,0\n", ["cat", "", ""]),
+    ],
+)
+def test_a_first_row_like_the_others_is_data(write, text, expected):
+    write(*PICTURES, files={"d.txt": text})
+    data = quietly("d.txt")
+    assert (paths(data), tags(data)) == (list(PICTURES), expected)
+
+
+def test_a_header_of_numbers_is_asked_about(write):
+    falling = ",".join(str(4000 - 2 * n) for n in range(8))
+    rows = (",".join(f"{n}.{m + 1}" for m in range(8)) + f",{n % 2}" for n in range(4))
+    write(files={"d.csv": "\n".join([f"{falling},owl", *rows])})
+    with pytest.raises(ValueError, match="numbers stand where a header should") as caught:
+        read_dataset("d.csv")
+    [data] = follow(caught.value)
+    assert (len(data), data.feature_names[0], data.label_names) == (4, "4000", ["owl"])
+    write(files={"d.csv": "0.5,2.5,1\n0.7,1.5,0\n"})
+    assert quietly("d.csv").X.tolist() == [[0.5, 2.5], [0.7, 1.5]]
+
+
+@pytest.mark.parametrize(
+    "cell", ["{},{},{}", "[{}, {}, {}]", "[ {} {}\n {}]", "{} {} {}", "tensor([{}, {}, {}])"]
+)
+@pytest.mark.parametrize("keywords", [{}, {"features": "vector"}])
+def test_an_embedding_in_one_cell(write, cell, keywords):
+    rows = [[0.5, -2.0, 1e-7], [3.0, 4.25, 6.0]]
+    frame = pd.DataFrame({"id": ["x", "y"], "vector": [cell.format(*row) for row in rows]})
+    frame.assign(owl=[1, 0]).to_csv("d.csv", index=False)
+    data = quietly("d.csv", **keywords)
+    assert (data.X.tolist(), tags(data)) == (rows, ["owl", ""])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["[0.5 1.5 ... 2.5]"] * 4, "cut short"),
+        (["[0.5, 1.5]", "[0.5]"] * 2, "not all of one length"),
+        (["w.x", "x.x", "y.x", "z.x"], "another text in each row"),
+    ],
+)
+def test_a_column_that_is_no_feature_is_not_one_hot_encoded(cells, message):
+    with pytest.raises(ValueError, match=message):
+        read_dataset({"v": cells, "owl": [1, 0, 1, 0]}, features="v")
