@@ -1,4 +1,4 @@
-"""Reading a table of a million instances, predicting a long file, and starting the program."""
+"""Reading a long and a wide table, predicting a long file, and starting the program."""
 
 import subprocess
 import sys
@@ -57,6 +57,23 @@ def reading(folder: Path) -> None:
         output.print_row([name[2:], f"{theirs[0]:.2f} s", f"{ours[0]:.2f} s", *ratios])
 
 
+def reading_wide(folder: Path) -> None:
+    rng, shape = np.random.default_rng(0), (200, 20_000)
+    output.print_header(["Features", "pyarrow", "raymiml", "Ratio"])
+    for kind, X in (
+        ("Decimals", rng.normal(size=shape).round(5)),
+        ("Counts", rng.poisson(30, shape)),
+    ):
+        columns = {f"f{n}": column for n, column in enumerate(X.T)}
+        columns |= {name: rng.integers(2, size=len(X)) for name in ("owl", "wren")}
+        pyarrow.csv.write_csv(pa.table(columns), folder / "d.csv")
+        theirs, ours = (
+            min(probe(f"{call}({str(folder / 'd.csv')!r})")[0] for _ in range(2))
+            for call in ("pyarrow.csv.read_csv", "read_dataset")
+        )
+        output.print_row([kind, f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.1f}"])
+
+
 def predicting(folder: Path) -> None:
     train = synthetic.long_tailed(synthetic.WIDE, 500, seed=0)
     IMIMLC(random_state=0).fit(train).save(folder / "model")
@@ -88,15 +105,15 @@ def starting(folder: Path) -> None:
     output.print_row([f"{plain:.3f} s", f"{ours:.3f} s", f"{ours / plain:.2f}"])
 
 
-SPLIT_NAMES = {"read": reading, "predict": predicting, "start": starting}
+PARTS = {"read": reading, "wide": reading_wide, "predict": predicting, "start": starting}
 
 
 @click.command(help=__doc__)
-@click.argument("part", type=click.Choice(list(SPLIT_NAMES)))
+@click.argument("part", type=click.Choice(list(PARTS)))
 def main(part: str) -> None:
     output.print_machine("pyarrow")
     with tempfile.TemporaryDirectory() as folder:
-        SPLIT_NAMES[part](Path(folder))
+        PARTS[part](Path(folder))
 
 
 if __name__ == "__main__":
