@@ -56,7 +56,11 @@ ROBOFLOW = {
             "annotations.json",
             {
                 "samples": [
-                    {"filepath": n, "truth": {"classifications": [{"label": y} for y in x]}}
+                    {
+                        "filepath": n,
+                        "tags": ["train"],
+                        "truth": {"classifications": [{"label": y} for y in x]},
+                    }
                     for n, x in PAIRS
                 ]
             },

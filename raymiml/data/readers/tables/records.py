@@ -53,13 +53,9 @@ def records_table(content: Any, source: Location) -> Table:
     except UnicodeError as error:
         raise InputError(f"{source}: it holds text that is not valid Unicode: {error}.") from error
     table = Table.of(cells, str(source), source.parent)
-    # The tags of FiftyOne's own samples name splits and the like.
-    known = (
-        {"tags": "carried"}
-        if {"filepath", "tags", "metadata"} <= {k.partition(".")[0] for k in keys}
-        or "_media_type" in keys
-        else {}
-    )
+    # Among FiftyOne's own samples, the tags name splits and the like.
+    has_fields = any(key.endswith((".label", ".classifications", ".detections")) for key in keys)
+    known = {"tags": "carried"} if has_fields and {"filepath", "tags"} <= set(keys) else {}
     return table.with_known(known, place=lambda row: f"{source}, record {row + 1}")
 
 
