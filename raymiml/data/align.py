@@ -7,7 +7,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import IN_MEMORY, LabeledData, is_nonempty, kind_of
+from raymiml.data.dataset import ENTRY_DEFAULTS, IN_MEMORY, LabeledData, is_nonempty, kind_of
 from raymiml.data.label_lists import numbered_labels, spelling_key
 
 
@@ -129,7 +129,18 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
     unchecked = np.isnan(data.Y).all(axis=1) & bool(position)
     padded = np.column_stack([Y, np.where(unchecked, np.nan, data.origin.unlisted)])
     Y = padded[:, [position.get(name, -1) for name in wanted]]
-    return replace(data, Y=Y, label_names=wanted, origin=origin)
+    return replace(data, Y=Y, label_names=wanted, origin=origin, **_align_entries(data, wanted))
+
+
+def _align_entries(data: LabeledData, wanted: list[str]) -> dict[str, np.ndarray]:
+    """Put the trusted marks and the weights, if there are any, in the order of `wanted`."""
+    position = _positions(data.label_names, wanted)
+    order = [position.get(name, -1) for name in wanted]
+    return {
+        name: np.pad(array, [(0, 0), (0, 1)], constant_values=default)[:, order]
+        for name, default in ENTRY_DEFAULTS.items()
+        if (array := getattr(data, name)) is not None
+    }
 
 
 def _with_spellings_apart(data: LabeledData, wanted: list[str]) -> tuple[np.ndarray, list[str]]:

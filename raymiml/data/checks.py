@@ -122,6 +122,38 @@ def as_label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
     return np.maximum(matrix, 0).astype(np.float32, copy=False)
 
 
+def as_trusted(trusted: Any, shape: tuple[int, ...], ids: list[str]) -> np.ndarray | None:
+    """Convert trusted marks as `as_label_matrix` does. They must have the labels' `shape`."""
+    if trusted is None:
+        return None
+    matrix = _as_entries(trusted, shape, "trusted")
+    try:
+        return as_label_matrix(matrix, ids)
+    except InputError as error:
+        raise InputError(f"trusted: {error}") from None
+
+
+def as_weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """Convert the entries' weights to float32 of the labels' `shape`."""
+    if weights is None:
+        return None
+    matrix = _as_entries(weights, shape, "weights")
+    if (odd := ~((matrix >= 0) & (matrix <= 1))).any():
+        raise InputError(f"weights holds {matrix[odd][0]:g}. Each must be from 0 to 1.")
+    return matrix.astype(np.float32, copy=False)
+
+
+def _as_entries(values: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    matrix = as_floats(values, what)
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.shape != shape:
+        raise InputError(
+            f"{what} has the shape {matrix.shape}, and the labels {shape}. It needs a row for "
+            "each sample and a column for each label."
+        )
+    return matrix
+
+
 def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = True) -> list[str]:
     """Convert `values` to texts, of which there must be one per sample, label or feature."""
     if isinstance(values, str):

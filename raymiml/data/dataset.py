@@ -17,7 +17,9 @@ from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"
 
-_PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels")
+# The (n_samples, n_labels) arrays beside Y, with the value that stands for a missing one.
+ENTRY_DEFAULTS = {"trusted": np.nan, "weights": 1.0}
+_PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels", *ENTRY_DEFAULTS)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,10 @@ class LabeledData:
         A name per sample. Samples that share one are never split apart.
     instance_labels : list of lists, optional
         Per bag, the label of each instance or None. They are never used for training.
+    trusted : array of shape (n_samples, n_labels), optional
+        An expert's marks, which override `Y`: 1 or 0, and NaN where no expert looked.
+    weights : array of shape (n_samples, n_labels), optional
+        How sure each mark of `Y` is, from 0 for a toss-up to 1. Votes are read into these.
     origin : Origin, optional
         Set by `read_dataset`: the file that the data came from. Its fields are internal.
 
@@ -104,6 +110,8 @@ class LabeledData:
     instance_ids: Any = None
     groups: Any = None
     instance_labels: Any = field(default=None, kw_only=True)
+    trusted: Any = field(default=None, kw_only=True)
+    weights: Any = field(default=None, kw_only=True)
     origin: Origin = field(default_factory=Origin, kw_only=True)
     # While this is X itself, the samples need not be checked again.
     _verified: Any = field(default=None, kw_only=True)
@@ -134,6 +142,8 @@ class LabeledData:
             self.groups = checks.as_names(self.groups, n_samples, "groups", "sample", False)
         if self.Y is not None:
             self._check_labels()
+            self.trusted = checks.as_trusted(self.trusted, self.Y.shape, self.ids)
+            self.weights = checks.as_weights(self.weights, self.Y.shape)
         check = partial(checks.per_instance, bags=kind_of(self).as_bags(self.X), ids=self.ids)
         self.instance_ids = check(self.instance_ids, what="instance ids")
         self.instance_labels = check(self.instance_labels, what="instance labels")
@@ -200,7 +210,8 @@ def kind_of(data: LabeledData) -> SampleKind:
 def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     """Join aligned data sets, one after the other. What any of them lacks is left out.
 
-    Groups are the exception. If the first has them, each sample that has none is a group by its id.
+    Trusted marks and weights are filled in instead. So are groups, if the first has them: each
+    sample that has none is a group by its id.
     """
 
     def join(values: list[Any]) -> Any:
@@ -210,6 +221,11 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         return np.concatenate(values) if is_array else [item for part in values for item in part]
 
     joined = {name: join([getattr(part, name) for part in parts]) for name in ("X", *_PER_SAMPLE)}
+    for name, default in ENTRY_DEFAULTS.items():
+        arrays = [getattr(part, name) for part in parts]
+        if any(array is not None for array in arrays):
+            defaults = [np.full(part.Y.shape, default) for part in parts]
+            joined[name] = join([d if a is None else a for a, d in zip(arrays, defaults, strict=True)])
     if parts[0].groups:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)
@@ -259,4 +275,5 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
 def fingerprint(data: LabeledData) -> str:
     """Digest everything in `data` that can change a split or a model."""
     names = [data.label_names, data.feature_names, data.ids, data.groups]
-    return digest([] if data.Y is None else [data.Y], [names, kind_of(data).fingerprint(data.X)])
+    arrays = [array for array in (data.Y, data.trusted, data.weights) if array is not None]
+    return digest(arrays, [names, kind_of(data).fingerprint(data.X)])
