@@ -56,6 +56,7 @@ reader_options = _combine(
         type=click.Choice(["refuse", "median", "drop"]),
         help="What to do about missing features.  [default: refuse]",
     ),
+    click.option("--annotator", metavar="NAME", help="The column that says who cast each vote."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 ray_option = functools.partial(

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
 from raymiml.data.dataset import Origin
+from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import (
     KEYWORDS,
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 # The others, such as `root`, speak of one file and not of its kind.
 _LASTING_KEYWORDS = (
     *("labels", "features", "id", "label_columns"),
-    *("separator", "no_label", "minus_one", "blank", "gaps"),
+    *("separator", "no_label", "minus_one", "blank", "gaps", "annotator"),
 )
 
 
@@ -53,6 +56,7 @@ class DataSection:
     minus_one: MinusOne | None = None
     blank: Blank | None = None
     gaps: Gaps | None = None
+    annotator: str | None = None
 
     def read(
         self,
@@ -67,6 +71,8 @@ class DataSection:
         if_present: keywords to use where none is set, if the file has what they name.
         schema: what training read, whose names pick out the features and the labels.
         """
+        if self.annotator and self.train:
+            return self._read_among_votes(path, if_present or {}, schema, reader, training_medians)
         options = ReadOptions(schema=schema, training_medians=training_medians)
         given = {key: getattr(self, key) for key in KEYWORDS if getattr(self, key) is not None}
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
@@ -81,6 +87,38 @@ class DataSection:
                 if lacking[0] == "features":
                     log.info('%s has no "%s", which training used as features.', path, error.name)
                 del optional[lacking[0]]
+
+    def _read_among_votes(
+        self, path: str, if_present: dict[str, Any], schema: Schema | None, *rest: Any
+    ) -> Any:
+        """Read one of a job's files, of which some may hold votes and others plain labels.
+
+        A held-out file that has labels of its own is scored on those, and not on a file of votes.
+        """
+        alone = replace(self, train=None)
+        if schema is None:
+            try:
+                return alone.read(path, if_present, None, *rest)
+            except UnknownNameError as error:
+                if error.name != self.annotator or not self._has_held_out_votes():
+                    raise
+            return replace(alone, annotator=None).read(path, if_present, None, *rest)
+        optional = if_present | {"annotator": self.annotator}
+        plain = replace(alone, annotator=None, labels=None, label_columns=None)
+        if not is_label_file(self.labels):
+            optional["labels"] = self.labels or self.label_columns
+            return plain.read(path, optional, schema, *rest)
+        with suppress(InputError), silenced():
+            own = plain.read(path, optional, schema, *rest).label_names
+            if not set(own or ()).isdisjoint(schema.label_names):
+                alone = plain
+        return replace(alone, annotator=None).read(path, optional, schema, *rest)
+
+    def _has_held_out_votes(self) -> bool:
+        for path in filter(None, (self.validation, self.test)):
+            with suppress(InputError), silenced():
+                return bool(replace(self, train=None).read(path))
+        return False
 
     def lasting_options(self, origin: Origin) -> dict[str, Any]:
         """Give the keywords that a model keeps, so that later files are read as its own were."""

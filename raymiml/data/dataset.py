@@ -13,6 +13,7 @@ from raymiml.data import checks
 from raymiml.data.kinds import KINDS, check_samples
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
+from raymiml.data.votes import Annotators
 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"
@@ -42,6 +43,7 @@ class Origin:
     has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
     rows: per sample, its rows in a table, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
+    annotators: who cast the whole file's votes, if its labels are their consensus.
     """
 
     source: str = IN_MEMORY
@@ -60,6 +62,7 @@ class Origin:
     has_numbered_features: bool = False
     rows: Any = None
     clean_Y: Any = None
+    annotators: Annotators | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -225,7 +228,9 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         arrays = [getattr(part, name) for part in parts]
         if any(array is not None for array in arrays):
             defaults = [np.full(part.Y.shape, default) for part in parts]
-            joined[name] = join([d if a is None else a for a, d in zip(arrays, defaults, strict=True)])
+            joined[name] = join(
+                [d if a is None else a for a, d in zip(arrays, defaults, strict=True)]
+            )
     if parts[0].groups:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)

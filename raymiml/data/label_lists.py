@@ -11,6 +11,7 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, listing, quoted
+from raymiml.data.votes import Annotators
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class LabelMatrix(NamedTuple):
     is_open: the names were not declared, and are merely those that occur.
     is_unnamed: the names are made up.
     unlisted: the mark of a label that the file does not name.
+    weights, annotators: how sure each mark is and who voted, if Y is the consensus of votes.
     """
 
     Y: np.ndarray
@@ -31,6 +33,8 @@ class LabelMatrix(NamedTuple):
     is_open: bool = False
     is_unnamed: bool = False
     unlisted: float = 0
+    weights: np.ndarray | None = None
+    annotators: Annotators | None = None
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

@@ -19,6 +19,7 @@ from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
 from raymiml.runs import data_fingerprint, result_files
+from raymiml.runs.annotators import annotators_table
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.storage.documents import parse_json, read_text
@@ -130,8 +131,8 @@ class RunDirectory:
         if not data_fingerprint.has_same_files(record.get("data_fingerprint"), splits):
             raise InputError(
                 f"{self.location}: the data has changed since this run began, or is read with "
-                "other --labels, --features, --id or --group, so it cannot be resumed. Name a new "
-                f"folder, or resume with --job {self / 'job.yaml'}."
+                "other --labels, --features, --id, --group or --annotator, so it cannot be "
+                f"resumed. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
         before, now = record.get("settings", {}), _result_settings(job)
         if changed := [key for key in before if before[key] != now.get(key)]:
@@ -141,40 +142,41 @@ class RunDirectory:
                 f"{changes}. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
         data_fingerprint.require_same_contents(record["data_fingerprint"], splits, self.location)
+        names = _result_names(job, splits)
         self.is_outdated = record.get("fit_version", 1) < FIT_VERSION
         self.has_finished = record["status"] == "done"
         if not self.has_finished:
             # An attempt that was making damaged results again has listed the others.
-            self._find_intact(job, record.get("checksums", {}))
+            self._find_intact(names, record.get("checksums", {}))
             return False
         if "checksums" in record:
             expected = record["checksums"]
         else:
             expected = self._checksums_if_well_formed(job, splits)
-        if damaged := self._find_intact(job, expected):
+        if damaged := self._find_intact(names, expected):
             log.warning("This run had finished, but these are missing or damaged: %s.", damaged)
         else:
             log.info("This run has already finished.")
         return not damaged
 
-    def _find_intact(self, job: Job, expected: Mapping[str, str | None]) -> str:
+    def _find_intact(self, results: Iterable[str], expected: Mapping[str, str | None]) -> str:
         """Note which results have their expected checksums, and name those that do not."""
-        names = [name for name in result_files.RESULTS[str(job.task)] if name in expected]
+        names = [name for name in results if name in expected]
         found = result_files.checksums(self.location, names)
         self.intact = {name: digest for name, digest in found.items() if digest == expected[name]}
         return listing(name for name in names if name not in self.intact)
 
     def _checksums_if_well_formed(self, job: Job, splits: DataSplits) -> dict[str, str | None]:
         """Stand in for checksums that a run lacks. A result that is missing or broken gets None."""
-        names = result_files.RESULTS[str(job.task)]
+        names = _result_names(job, splits)
         found = result_files.checksums(self.location, names)
         optional = {"report.html"} if splits.test else {"report.html", "draws.parquet"}
         whole = {name: found[name] for name in found if result_files.is_well_formed(self / name)}
         return {name: whole.get(name) for name in names if name in found or name not in optional}
 
-    def _set_damaged_aside(self, job: Job) -> None:
+    def _set_damaged_aside(self, results: Iterable[str]) -> None:
         """Rename a finished run's changed results, since a change may be somebody's own edit."""
-        names = [name for name in result_files.RESULTS[str(job.task)] if name not in self.intact]
+        names = [name for name in results if name not in self.intact]
         for name, digest in result_files.checksums(self.location, names).items():
             (copy := self / f"old-{digest[:8]}-{name}").write((self / name).read_bytes())
             self.discard([self / name])
@@ -196,7 +198,7 @@ class RunDirectory:
         """
         self.confirm()
         if self.has_finished:
-            self._set_damaged_aside(job)
+            self._set_damaged_aside(_result_names(job, splits))
         prepare()
         record = {
             "layout_version": LAYOUT_VERSION,
@@ -229,6 +231,8 @@ class RunDirectory:
         try:
             self.write_job("job.yaml", job)
             write_table(self / "split.parquet", splits.to_table())
+            if annotators := annotators_table(splits):
+                write_table(self / result_files.ANNOTATORS, annotators)
             with progress.listening(add_history):
                 yield
         except BaseException as error:
@@ -237,7 +241,7 @@ class RunDirectory:
                 cause = {"error": str(error)} if status == "failed" else {}
                 self.write_json("run.json", record | {"status": status} | cause)
             raise
-        checksums = result_files.checksums(self.location, result_files.RESULTS[str(job.task)])
+        checksums = result_files.checksums(self.location, _result_names(job, splits))
         self.write_json("run.json", record | {"status": "done", "checksums": checksums})
 
     def read_epochs(self) -> list[dict[str, Any]]:
@@ -263,6 +267,11 @@ class RunDirectory:
         if not isinstance(content, dict):
             raise InputError(f"{self / name}: this file is damaged: it holds no JSON object.")
         return content
+
+
+def _result_names(job: Job, splits: DataSplits) -> list[str]:
+    of_votes = [result_files.ANNOTATORS] if annotators_table(splits) else []
+    return [*result_files.RESULTS[str(job.task)], *of_votes]
 
 
 def _result_settings(job: Job) -> dict[str, Any]:

@@ -16,12 +16,14 @@ RESULTS = {
     "compare": (*_COMMON, "comparison.csv", "scores.parquet", "draws.parquet"),
     "audit": (*_COMMON, "suspects.csv", "noise.json"),
 }
+# Only a run on votes writes it.
+ANNOTATORS = "annotators.csv"
 
 
 def file_names(task: object) -> set[str]:
     """Name the files that a run of `task` writes, or that any run may if the task is unknown."""
     results = RESULTS.get(str(task)) or [name for names in RESULTS.values() for name in names]
-    return {"run.json", "job.yaml", "history.jsonl", *results}
+    return {"run.json", "job.yaml", "history.jsonl", ANNOTATORS, *results}
 
 
 def checksums(folder: Location, names: Iterable[str]) -> dict[str, str]:

@@ -40,6 +40,8 @@ def summarise(data: LabeledData) -> dict[str, Any]:
             "imbalance_ratio": imbalance_ratio(data.Y),
             "label_counts": dict(zip(data.label_names, present.sum(axis=0).tolist(), strict=True)),
         }
+    if annotators := data.origin.annotators:
+        summary |= {"n_annotators": len(annotators.names), "n_votes": int(annotators.n_votes.sum())}
     return summary
 
 

@@ -106,13 +106,14 @@ def with_tried_readings(
             else:
                 yield Reading(description, keywords)
 
-    with _silenced():
+    with silenced():
         readings = list(working(error.readings, 0))
     return ambiguity(error.problem, readings or error.readings, options)
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
+    """Keep back the notes and warnings of a reading that is only tried."""
     logger = logging.getLogger("raymiml.data")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -23,15 +23,27 @@ def assemble(
 ) -> LabeledData:
     """Build a data set, with -1 in its labels and NaN in its features read as the keywords say."""
     if labels and labels.names:
-        fields["Y"] = without_minus_one(labels.Y, origin.source, options)
-        fields["label_names"] = None if labels.is_unnamed else labels.names
-        origin = replace(origin, has_open_labels=labels.is_open, unlisted=labels.unlisted)
+        origin, label_fields = labels_as_fields(labels, origin, options)
+        fields |= label_fields
     try:
         return LabeledData(X, **fields, origin=origin)
     except GapError:
         if not options.accepts_gaps:
             raise
     return with_gaps_mended(X, origin, options, **fields)
+
+
+def labels_as_fields(
+    labels: LabelMatrix, origin: Origin, options: ReadOptions
+) -> tuple[Origin, dict[str, Any]]:
+    """Give the origin and the other fields of a data set that has these labels."""
+    fields = {
+        "Y": without_minus_one(labels.Y, origin.source, options),
+        "label_names": None if labels.is_unnamed else labels.names,
+        "weights": labels.weights,
+    }
+    origin = replace(origin, has_open_labels=labels.is_open, unlisted=labels.unlisted)
+    return replace(origin, annotators=labels.annotators), fields
 
 
 def without_minus_one(Y: np.ndarray, source: object, options: ReadOptions) -> np.ndarray:

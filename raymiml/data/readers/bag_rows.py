@@ -76,3 +76,17 @@ def factorize(values: Sequence[Any], uniques: Iterable[Any] = ()) -> tuple[np.nd
     """
     code_of = {value: code for code, value in enumerate(dict.fromkeys(uniques or values))}
     return np.array([code_of[value] for value in values]), list(code_of)
+
+
+def joint_codes(*columns: np.ndarray) -> np.ndarray:
+    """Give a code from 0 to each combination of codes that occurs in these columns."""
+    joint = np.zeros(len(columns[0]), dtype=np.int64)
+    for codes in columns:
+        joint = np.unique(joint * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
+    return joint
+
+
+def n_distinct_per_code(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Count the distinct `values`, which are codes too, among the rows of each code."""
+    n_values = int(values.max()) + 1
+    return np.bincount(np.unique(codes.astype(np.int64) * n_values + values) // n_values)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from raymiml.core.errors import GapError, InputError
-from raymiml.core.messages import first_and_last
+from raymiml.core.messages import counted, first_and_last
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.formats import read_source
@@ -44,6 +44,7 @@ def read_dataset(
     minus_one: MinusOne | None = None,
     blank: Blank | None = None,
     gaps: Gaps | None = None,
+    annotator: str | None = None,
 ) -> LabeledData:
     """Read bags, vectors or pictures, with their labels, from a file or a table.
 
@@ -80,6 +81,9 @@ def read_dataset(
         What an empty label cell means, and a row that the second file lacks.
     gaps : {"refuse", "median", "drop"}, default="refuse"
         What to do about missing features: fill in each one's median, or leave out the rows.
+    annotator : str, optional
+        The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
+        then the votes' consensus, and `weights` says how sure each of its marks is.
 
     Returns
     -------
@@ -120,6 +124,7 @@ def read_dataset(
         minus_one=minus_one,
         blank=blank,
         gaps=gaps,
+        annotator=annotator,
     )
     return read_with(path, options)
 
@@ -147,13 +152,18 @@ def log_roles(data: LabeledData, options: ReadOptions) -> None:
     if roles and (has_others or not options.schema):
         lines = (f"\n  {role}: {first_and_last(names)}" for role, names in roles.items())
         log.info("%s is read with these columns:%s", data.origin.source, "".join(lines))
+    if annotators := data.origin.annotators:
+        n_votes = counted(annotators.n_votes.sum(), "vote")
+        n_annotators = counted(len(annotators.names), "annotator")
+        note = "%s: its labels are the consensus of %s by %s."
+        log.info(note, data.origin.source, n_votes, n_annotators)
 
 
 def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
     if options.label_columns and not options.label_file and not options.labels:
         options = replace(options, labels=options.label_columns)
     try:
-        return without_no_label(read_source(source, options), options)
+        data = without_no_label(read_source(source, options), options)
     except GapError as error:
         raise ambiguity(str(error), _GAP_READINGS, options) from None
     except UnknownNameError as error:
@@ -161,6 +171,19 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
         if list(options.labels or ()) != [error.name] or not Location.of(error.name).is_dir():
             raise
         return _read(source, options.with_keywords(labels=f"{error.name}/"))
+    if options.annotator and not (data.origin.annotators or options.samples_only):
+        if "annotator" in data.origin.columns:
+            raise InputError(
+                f"{data.origin.source}: no column is known to hold the votes. Name it with "
+                f"--labels.{data.origin.labels_hint}"
+            )
+        unknown = UnknownNameError(
+            f"{data.origin.source}: this format holds no votes. Leave out --annotator, or give "
+            "a table with a row per ballot."
+        )
+        unknown.name = options.annotator
+        raise unknown
+    return data
 
 
 def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:

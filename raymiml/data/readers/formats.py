@@ -8,7 +8,7 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.data.dataset import LabeledData
-from raymiml.data.readers import libsvm, native
+from raymiml.data.readers import libsvm, native, native_votes
 from raymiml.data.readers.annotations import coco, fiftyone, yolo
 from raymiml.data.readers.annotations.class_folders import read_picture_folder
 from raymiml.data.readers.annotations.cvat import read_cvat
@@ -93,7 +93,8 @@ def _read_arrow(
 ) -> LabeledData:
     """Read an Arrow table, in the native layout or with a column per feature."""
     if native.is_native(cells.schema, options):
-        return native.from_table(cells, options, source, folder)
+        read = native_votes.from_table if options.annotator else native.from_table
+        return read(cells, options, source, folder)
     return read_table(Table.of(cells, source, folder), options)
 
 

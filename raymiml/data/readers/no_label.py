@@ -24,13 +24,21 @@ def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
         if data.origin.has_open_labels and not options.schema:
             _question_lone_label(data, options)
         return data
-    keys = [spelling_key(name) for name in data.label_names]
-    for word in filter(None, () if options.schema else options.no_label):
-        if spelling_key(word) not in keys:
-            hint = did_you_mean(word, data.label_names)
-            warn_of_data(f'{data.origin.source}: no sample says "{word}" for no label. {hint}')
-    kept = np.flatnonzero(~np.isin(keys, list(map(spelling_key, options.no_label))))
+    if data.origin.annotators:
+        # Such words were taken out before the votes were counted.
+        return data
+    kept = true_labels(data.label_names, data.origin.source, options)
     return replace(data, Y=data.Y[:, kept], label_names=[data.label_names[n] for n in kept])
+
+
+def true_labels(names: list[str], source: str, options: ReadOptions) -> np.ndarray:
+    """List the places of the names that are no word for no label. Warn of a word that is unused."""
+    keys, words = list(map(spelling_key, names)), options.no_label or ()
+    for word in filter(None, () if options.schema else words):
+        if spelling_key(word) not in keys:
+            hint = did_you_mean(word, names)
+            warn_of_data(f'{source}: no sample says "{word}" for no label. {hint}')
+    return np.flatnonzero(~np.isin(keys, list(map(spelling_key, words))))
 
 
 def _question_lone_label(data: LabeledData, options: ReadOptions) -> None:

@@ -55,6 +55,7 @@ class ReadOptions:
     minus_one: MinusOne | None = None
     blank: Blank | None = None
     gaps: Gaps | None = None
+    annotator: str | None = None
     path: str | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)

@@ -81,6 +81,8 @@ def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledD
         if not native.is_native(file.schema_arrow, options):
             parts = (Table.of(cells, str(source), source.parent) for cells in tables)
             yield from _chunks_of_whole_bags(parts, options)
+        elif options.annotator in file.schema_arrow.names:
+            return
         elif not {"instances", "features"}.isdisjoint(file.schema_arrow.names):
             n_before = 0
             for table in tables:
@@ -119,7 +121,7 @@ def _chunks_of_whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iter
         if roles is None and (raven.is_selection_table(table) or "annotation_id" in table.columns):
             return
         roles = roles or find_roles(table, options)
-        if roles.path:
+        if roles.path or roles.annotator:
             return
         cells = table.cells if pending is None else pa.concat_tables([pending, table.cells])
         part = table.part(cells, n_before)

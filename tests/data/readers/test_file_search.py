@@ -96,7 +96,7 @@ def test_rows_that_are_ballots_are_not_joined_unasked(write):
     write(files={"d.csv": "path,by,tags\na.jpg,w1,cat\na.jpg,w2,cat|dog\nb.jpg,w1,dog"})
     with pytest.raises(ValueError, match="votes of several annotators") as caught:
         read_dataset("d.csv")
-    assert follow(caught.value)[0].Y.tolist() == [[1, 1], [0, 1]]
+    assert follow(caught.value)[-1].Y.tolist() == [[1, 1], [0, 1]]
     write(files={"d.csv": "path,worker,tags\na.jpg,w1,cat\na.jpg,w2,dog\n"})
     with pytest.warns(DataWarning, match="If they are votes"):
         read_dataset("d.csv")

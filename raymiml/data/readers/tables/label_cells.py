@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import (
     LabelMatrix,
@@ -30,7 +30,6 @@ from raymiml.data.readers.tables.table import Table, first_row
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"""\w[^;|,'"\]]*""")
-_ANNOTATOR_NAMES = ("annotator", "annotator_id", "worker", "worker_id", "rater", "rater_id")
 
 
 def lists_names(column: Column) -> bool:
@@ -76,16 +75,14 @@ def read_labels(
         marks = next(name for name in names if name not in listing)
         return _from_entries(table, listing[0], marks, grouping, options)
     if len(listing) < len(names):
-        Y = _read_marks(table, names, options)
+        Y = read_marks(table, names, options)
         is_unnamed = not table.has_header
         return LabelMatrix(
             grouping.per_sample(Y, list(names), table.place), [*names], False, is_unnamed
         )
-    codes, lists = _parse_together(table, names, options)
-    if (marks_in_cells := _marks_in_cells(lists, table)) is not None:
-        Y = grouping.per_sample(
-            marks_in_cells[codes], list(names) * len(lists[0] or ()), table.place
-        )
+    codes, lists = parse_together(table, names, options)
+    if (in_cells := marks_in_cells(lists, table)) is not None:
+        Y = grouping.per_sample(in_cells[codes], list(names) * len(lists[0] or ()), table.place)
         return LabelMatrix(Y, numbered_labels(Y.shape[1]), is_unnamed=True)
     if joins:
         return from_lists(_join_rows(table, codes, lists, grouping), table.source)
@@ -107,7 +104,7 @@ def read_labels(
     return labels._replace(Y=labels.Y[codes])
 
 
-def _read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
+def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
     """Read (n_rows, len(names)) marks as 1, 0 and NaN.
 
     Unless the keywords say otherwise, -1 is absent. An empty cell is not checked, or absent if
@@ -175,7 +172,7 @@ def _question_minus_one(
     warn_of_reading(problem, readings[0], options)
 
 
-def _parse_together(
+def parse_together(
     table: Table, names: Sequence[str], options: ReadOptions
 ) -> tuple[np.ndarray, NameLists]:
     """Parse columns of names as `parse_names` does one. A row has the names of them all."""
@@ -192,7 +189,7 @@ def _union(lists: NameLists) -> list[str] | None:
     return [name for names in checked for name in names] if checked else None
 
 
-def _marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
+def marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
     """Read cells such as 1,0,1 as a mark per nameless label, or give None if they list names."""
     marks = [[parse_mark(item) for item in row or ()] for row in lists]
     if not any(marks) or any(None in row for row in marks):
@@ -215,13 +212,6 @@ def _join_rows(
         return [lists[code] for code in codes[grouping.order].tolist()]
     own = [dict.fromkeys(rows.tolist()) for rows in grouping.split(codes[grouping.order])]
     log.info("%s: a sample with several rows gets the labels of them all.", table.source)
-    if (annotator := table.find(*_ANNOTATOR_NAMES)) and any(len(cells) > 1 for cells in own):
-        voters = grouping.split(table[annotator].factorized[0][grouping.order])
-        if any(len(set(v)) > 1 < len(cells) for v, cells in zip(voters, own, strict=True)):
-            warn_of_data(
-                f'{table.source}: the rows of one sample differ in "{annotator}". If they are '
-                "votes, one annotator's mistake becomes a label. Give their consensus instead."
-            )
     return [_union([lists[code] for code in cells]) for cells in own]
 
 
@@ -234,14 +224,14 @@ def refuse_ballots(
     """
     if np.mean(grouping.sizes > 1) < 1 / 3 or name_columns(table, names) != list(names):
         return
-    codes, lists = _parse_together(table, names, options)
+    codes, lists = parse_together(table, names, options)
     for sample, rows in zip(grouping.ids, grouping.split(codes[grouping.order]), strict=True):
         ballots = {frozenset(map(spelling_key, lists[code] or ())) for code in rows.tolist()}
         if sum(map(len, ballots)) > len(frozenset().union(*ballots)):
             problem = (
                 f'{table.source}: the rows of "{sample}" each list its labels, and disagree, as '
-                "the votes of several annotators do. raymiml does not weigh votes. Remove any "
-                "rejected rows, and give one row per picture with the consensus."
+                "the votes of several annotators do. To weigh them, name the column that says who "
+                "voted with --annotator."
             )
             keywords = {"labels": options.path, "label_columns": list(names)}
             readings = [Reading("every label that any row gives", keywords)]
@@ -255,7 +245,7 @@ def _from_entries(
 
     An entry without a row is like an empty cell: not checked, or absent if no row says absent.
     """
-    marks = _read_marks(table, [mark], options)[:, 0]
+    marks = read_marks(table, [mark], options)[:, 0]
     codes, texts = table.factorize_nonempty(name)
     names = in_natural_order(texts)
     limits.require_numbers(len(grouping.ids) * len(names), table.source)

@@ -20,9 +20,12 @@ from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
 from raymiml.data.readers.tables.open_images import with_confidence
 from raymiml.data.readers.tables.ragged_labels import read_ragged_labels
+from raymiml.data.readers.tables.rejected_rows import counted_rows
 from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.vote_cells import VoteTable
+from raymiml.data.readers.tables.vote_roles import offering_votes, with_vote_column
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,11 @@ class FileLabels(NamedTuple):
     labels: LabelMatrix
     extra_ids: list[str]
     columns: dict[str, Any]
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        """The columns' roles, as they are listed beside those of the data."""
+        return {f"label file's {role}": names for role, names in self.columns.items() if names}
 
 
 def is_in_label_file(column: Column, options: ReadOptions) -> bool:
@@ -56,17 +64,18 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     """
     source, columns = options.label_file, dict[str, Any](labels=[])
     assert source
-    if ragged := read_ragged_labels(source, _with_stems(ids)):
+    if not options.annotator and (ragged := read_ragged_labels(source, _with_stems(ids))):
         file_ids, labels = ragged
     else:
         file_ids, labels, columns = _read_table(_open(options, ids, key), key, ids, options)
     row_of = {name: row for row, name in enumerate(_in_spelling_of(ids, file_ids))}
+    blank = options.blank or ("unchecked" if options.annotator else "absent")
     if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
         what = "file" if source.is_dir() else "row"
         problem = f"{source}: there is no {what} for {quoted(lacking, 5)}, which {data_file} has."
         if len(lacking) == len(set(ids)):
             raise InputError(f"{problem} Its own ids are such as {quoted(file_ids, 3)}.")
-        if not options.blank:
+        if not (options.blank or options.annotator):
             readings = [
                 Reading("such samples without labels", {"blank": "absent"}),
                 Reading("such samples as not checked", {"blank": "unchecked"}),
@@ -74,14 +83,32 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
             raise ambiguity(
                 f"{problem} Add one, also for a sample without labels.", readings, options
             )
-        warn_of_data(
-            f"{problem} The labels of {counted(len(lacking), 'sample')} are {options.blank}."
-        )
+        warn_of_data(f"{problem} The labels of {counted(len(lacking), 'sample')} are {blank}.")
     known = set(ids)
     extra_ids = [name for name in row_of if name not in known]
-    blank_row = np.full((1, len(labels.names)), MARK_OF[options.blank or "absent"], np.float32)
-    Y = np.concatenate([labels.Y, blank_row])[[row_of.get(name, -1) for name in ids + extra_ids]]
-    return FileLabels(labels._replace(Y=Y), extra_ids, columns)
+    blank_row = np.full((1, len(labels.names)), MARK_OF[blank], np.float32)
+    rows = [row_of.get(name, -1) for name in ids + extra_ids]
+    labels = labels._replace(Y=np.concatenate([labels.Y, blank_row])[rows])
+    if labels.weights is not None:
+        weights = np.concatenate([labels.weights, np.ones_like(blank_row)])
+        labels = labels._replace(weights=weights[rows])
+    return FileLabels(labels, extra_ids, columns)
+
+
+def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -> FileLabels:
+    """Leave out the consensus on samples that the data lacks, such as those of a test file."""
+    if not found.extra_ids:
+        return found
+    log.info(
+        "%s: the votes on %s that %s lacks serve only to rate the annotators: %s.",
+        *(options.label_file, counted(len(found.extra_ids), "sample"), data_file),
+        quoted(found.extra_ids, 3),
+    )
+    labels, own = found.labels, slice(-len(found.extra_ids))
+    assert labels.weights is not None
+    return FileLabels(
+        labels._replace(Y=labels.Y[own], weights=labels.weights[own]), [], found.columns
+    )
 
 
 def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:
@@ -103,20 +130,39 @@ def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) ->
 def _read_table(
     table: Table, key: str, ids: list[str], options: ReadOptions
 ) -> tuple[list[str], LabelMatrix, dict[str, Any]]:
-    """Read the distinct ids of a table, their labels, and the columns' roles."""
-    table, options = with_confidence(table, options, "label_columns")
+    """Find the column of the `ids`, and read the table by it."""
+    annotator = options.annotator and table.require(options.annotator)
     named = table.find(key) if table.has_header else None
-    key = named or next(iter(table.known_as("id")), None) or _find_id_column(table, ids)
-    free = [c for name, c in table.columns.items() if name not in (key, table.find("id"))]
-    names = table.matching(options.label_columns or ()) or _find_label_columns(
-        table, free, key, options
-    )
+    key = named or next(iter(table.known_as("id")), None) or _find_id_column(table, ids, annotator)
+    return read_keyed_labels(table, key, options)
+
+
+def read_keyed_labels(
+    table: Table, key: str, options: ReadOptions
+) -> tuple[list[str], LabelMatrix, dict[str, Any]]:
+    """Read the distinct ids in the column `key`, their labels, and the columns' roles."""
+    annotator = options.annotator and table.require(options.annotator)
+    table = table if annotator else table.take(counted_rows(table, options))
+    table, options = with_confidence(table, options, "label_columns")
+    taken = key, annotator, table.find("id")
+    free = [column for name, column in table.columns.items() if name not in taken]
+    given = [name for name in table.matching(options.label_columns or ()) if name != annotator]
+    names = given or _find_label_columns(table, free, key, options)
     grouping = RowGrouping.of(*table.factorize_nonempty(key))
-    labels = label_cells.read_labels(table, names, grouping, options, joins=True)
-    used = {key, *names}
+    if annotator:
+        names = with_vote_column(table, names)
+        labels = VoteTable(table, grouping, options).read(names)
+    else:
+        with offering_votes(table, key, names, options):
+            labels = label_cells.read_labels(table, names, grouping, options, joins=True)
+    used = {key, annotator, *names}
     unused = [name for name in table.names if name not in used]
     warn_of_doubts(table, ColumnRoles(labels=names, carried=unused), options, "label_columns")
-    return grouping.ids, labels, {"id": key, "labels": names, "unused": unused}
+    return (
+        grouping.ids,
+        labels,
+        {"id": key, "annotator": annotator, "labels": names, "unused": unused},
+    )
 
 
 def _find_label_columns(
@@ -141,9 +187,9 @@ def _find_label_columns(
     raise ambiguity(f"{table.source}: {problem}", readings, options)
 
 
-def _find_id_column(table: Table, ids: list[str]) -> str:
+def _find_id_column(table: Table, ids: list[str], annotator: str | None) -> str:
     """Find the column that holds most of the ids."""
-    columns = [column for column in table.columns.values() if not column.is_nested]
+    columns = [c for name, c in table.columns.items() if not c.is_nested and name != annotator]
     n_matches = {c.name: len(set(_in_spelling_of(ids, c.distinct)) & set(ids)) for c in columns}
     best = [name for name, count in n_matches.items() if count == max(n_matches.values())]
     if not best or (len(best) > 1 and n_matches[best[0]] > 2):

@@ -9,6 +9,7 @@ from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_cells import complement_each_other, lists_names
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.vote_roles import find_single_votes, vote_readings
 
 
 def is_metadata(table: Table, column: Column) -> bool:
@@ -32,6 +33,9 @@ def find_labels(
         return known
     key_column = table[key] if key else None
     plain = [column for column in free if not is_metadata(table, column)]
+    annotator = options.annotator and table.find(options.annotator)
+    if annotator and (found := find_single_votes(plain, table[annotator], key_column)):
+        return found
     usual_named = [c for c in plain if c.name.lower() in usual.LABEL_NAMES and lists_names(c)]
     texts = [column for column in plain if column.is_text]
     worded = [c for c in texts if usual.is_named(c.name, usual.LABEL_WORD) or not table.has_header]
@@ -50,6 +54,7 @@ def find_labels(
     is_lone_mark = len(marks) == 1 and has_samples
     if is_lone_mark and key_column and not marks[0].is_constant_within(key_column):
         entries = [[c, *marks] for c in names or texts if c.is_unique_within(key_column)]
+        entries = entries or [[column, *marks] for column in names if annotator]
         readings += [reading("a row per label, with its name and mark in", x) for x in entries]
     if not marks and len(names) > 1 and not usual_named and complement_each_other(names):
         return [column.name for column in names]
@@ -60,6 +65,7 @@ def find_labels(
     readings += [reading("all names in", names)] if len(names) > 1 else []
     runs = [run for run in runs_of_marks(plain) if set(run) < set(marks)] if not is_settled else []
     readings += [reading("the 0/1 columns", run) for run in [*runs[::-1], marks] if run]
+    readings = vote_readings(table, key, [c.name for c in names + marks], options) + readings
     other = "something else" if names or has_samples else "a feature"
     problem = f"each of {quoted(c.name for c in names + marks)} could be a label or {other}."
     raise ambiguity(f"{table.source}: {problem}", readings, options)

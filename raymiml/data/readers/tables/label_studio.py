@@ -29,10 +29,9 @@ def flatten_tasks(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
             values = [result.get("value") for result in _objects(annotation.get("result"))]
             keys = re.compile(r"choices|taxonomy|\w*labels")
             names = [v[key] for v in _objects(values) for key in v if keys.fullmatch(key)]
-            record = {
-                "annotation_id": annotation.get("id"),
-                "annotator": annotation.get("completed_by"),
-            }
+            user = annotation.get("completed_by")
+            user = user.get("email") or user.get("id") if isinstance(user, dict) else user
+            record = {"annotation_id": annotation.get("id"), "annotator": user}
             labels = json.dumps(names_in(names)) if annotation else "?"
             flat.append({"id": task.get("id"), **task["data"], "labels": labels, **record})
     return flat

@@ -18,22 +18,33 @@ from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.doubts import warn_of_doubts
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
-from raymiml.data.readers.tables.label_file import FileLabels, is_in_label_file, read_label_file
+from raymiml.data.readers.tables.label_file import (
+    FileLabels,
+    is_in_label_file,
+    read_label_file,
+    without_extra_ids,
+)
 from raymiml.data.readers.tables.number_cells import not_a_number
 from raymiml.data.readers.tables.open_images import with_confidence
+from raymiml.data.readers.tables.rejected_rows import counted_rows
+from raymiml.data.readers.tables.repeated_samples import first_copies, group_by_features
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.usual_names import BAG_NAMES
+from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
+from raymiml.data.readers.tables.vote_cells import VoteTable
+from raymiml.data.readers.tables.vote_roles import offering_votes
 
 log = logging.getLogger(__name__)
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-_REPORTED_ROLES = ("id", "group", "instance", "path", "features", "labels", "carried")
+_REPORTED_ROLES = ("id", "group", "instance", "path", "annotator", "features", "labels", "carried")
 
 
 def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = None) -> LabeledData:
     """Build a data set from a table. The columns' roles are inferred unless they are given."""
     if roles is None:
+        if not (options.annotator or options.samples_only or options.label_file):
+            table = table.take(counted_rows(table, options))
         table, options = with_confidence(table, options, "labels")
         roles = find_roles(table, options, lambda column: is_in_label_file(column, options))
     grouping = _group_rows(table, roles, options)
@@ -42,8 +53,7 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
         from_file = _read_second_file(table, roles, grouping, options)
         labels = from_file.labels
     elif roles.labels:
-        joins = bool(roles.path) or table.is_events
-        labels = label_cells.read_labels(table, roles.labels, grouping, options, joins)
+        labels = _read_own_labels(table, roles, grouping, options)
     fields: dict[str, Any] = {"ids": grouping.ids}
     if roles.group:
         codes, groups = table.factorize_nonempty(roles.group)
@@ -64,7 +74,10 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
     else:
         fields |= _read_features(table, roles, grouping, labels, options)
     if from_file and from_file.extra_ids:
-        _add_empty_bags(fields, from_file, table, options)
+        if options.annotator and not _are_empty_bags(from_file, fields, options):
+            labels = without_extra_ids(from_file, options, table.source).labels
+        else:
+            _add_empty_bags(fields, from_file, table, options)
     warn_of_doubts(table, roles, options, "labels")
     origin = replace(origin, rows=fields.pop("rows", None))
     return assemble(fields.pop("X"), labels, origin, options, **fields)
@@ -74,21 +87,34 @@ def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGr
     """Group the rows by sample. A picture's rows of marks stay apart, and those of names do not."""
     n_rows = table.cells.num_rows
     is_own_label_file = options.label_file and str(options.label_file) == table.source
-    if roles.path and not is_own_label_file and not label_cells.name_columns(table, roles.labels):
+    joins = roles.annotator or is_own_label_file or label_cells.name_columns(table, roles.labels)
+    if roles.path and not joins:
         grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
     elif key := roles.path or roles.id:
         grouping = RowGrouping.of(*table.factorize_nonempty(key))
     else:
         ids = [str(table.n_before + row + 1) for row in range(n_rows)]
         grouping = RowGrouping.of(np.arange(n_rows), ids)
+        if roles.annotator and options.id != ROW_NUMBER:
+            grouping = group_by_features(table, roles, grouping)
     if (last_id := grouping.ids[grouping.sample_of_row[-1]]).lower().rstrip(":") in _TOTALS:
         raise InputError(
             f'{table.place(n_rows - 1)}: "{last_id}" looks like a row of '
             "totals. Remove it, or give that sample another name."
         )
-    if roles.path and roles.labels:
-        label_cells.refuse_ballots(table, roles.labels, grouping, options)
     return grouping
+
+
+def _read_own_labels(
+    table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
+) -> LabelMatrix:
+    if roles.annotator:
+        return VoteTable(table, grouping, options).read(roles.labels)
+    with offering_votes(table, roles.path or roles.id, roles.labels, options):
+        if roles.path:
+            label_cells.refuse_ballots(table, roles.labels, grouping, options)
+        joins = bool(roles.path) or table.is_events
+        return label_cells.read_labels(table, roles.labels, grouping, options, joins)
 
 
 def _read_second_file(
@@ -120,7 +146,7 @@ def _origin(
     if table.has_counter:
         columns["unused"] = ["the nameless row counter"]
     if from_file:
-        columns |= {f"label file's {role}": n for role, n in from_file.columns.items() if n}
+        columns |= from_file.roles
     carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
     origin = Origin(table.source, columns, frozenset(roles.nominal), carried)
     if roles.labels or options.label_file or options.samples_only:
@@ -141,6 +167,9 @@ def _read_features(
     _refuse_names_as_features(table, roles, options)
     columns = feature_columns(table, roles.features, roles.nominal)
     matrix, has_gaps = feature_matrix(columns, grouping, table)
+    if roles.annotator:
+        is_kept = first_copies(matrix, table, roles, grouping, options)
+        matrix, grouping = matrix[is_kept], grouping.keeping(is_kept)
     is_bags = len(grouping.ids) < len(matrix) or table.is_events
     is_bags = is_bags or bool(roles.id and roles.id == table.find(*BAG_NAMES))
     if has_gaps:
@@ -203,6 +232,12 @@ def _require_no_labels(
         )
     n_empty = counted(is_blank.sum(), "sample")
     log.info("%s: %s with a blank row became empty bags.", table.source, n_empty)
+
+
+def _are_empty_bags(from_file: FileLabels, fields: dict[str, Any], options: ReadOptions) -> bool:
+    """Tell whether the ids that only the label file has can all be bags without instances."""
+    is_labelled = _is_labelled(from_file.labels, options)[-len(from_file.extra_ids) :]
+    return isinstance(fields["X"], list) and "rows" in fields and not is_labelled.any()
 
 
 def _add_empty_bags(

@@ -12,6 +12,7 @@ from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, runs_of_marks
 from raymiml.data.readers.tables.picture_role import find_picture_column
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.vote_roles import vote_readings, with_vote_column
 
 
 @dataclass
@@ -26,6 +27,7 @@ class ColumnRoles:
     group: str | None = None
     instance: str | None = None
     path: str | None = None
+    annotator: str | None = None
     labels: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
     nominal: set[str] = field(default_factory=set)
@@ -39,7 +41,8 @@ def find_roles(
     roles = _given_roles(table, options)
 
     def free() -> list[Column]:
-        used = {roles.id, roles.group, roles.instance, roles.path, *roles.labels, *roles.features}
+        used = {roles.id, roles.group, roles.instance, roles.path, roles.annotator}
+        used.update(roles.labels, roles.features)
         return [column for name, column in table.columns.items() if name not in used]
 
     roles.path = find_picture_column(table, options, free(), roles.features, roles.id)
@@ -55,6 +58,8 @@ def find_roles(
     has_samples |= not any(numbers) and any(column.is_vectors for column in free())
     if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
         roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
+    if roles.annotator:
+        roles.labels = with_vote_column(table, roles.labels)
     if not roles.group and (group := table.find("group")) in {c.name for c in free()}:
         roles.group = group
     if not roles.path and not roles.features:
@@ -76,7 +81,11 @@ def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     if given_id:
         roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
     roles.group = options.group and table.require(options.group)
-    taken = {roles.id, roles.group or table.find("group"), *roles.labels}
+    if options.annotator:
+        is_optional = options.label_file or options.samples_only
+        roles.annotator = (table.find if is_optional else table.require)(options.annotator)
+        roles.labels = [name for name in roles.labels if name != roles.annotator]
+    taken = {roles.id, roles.group or table.find("group"), roles.annotator, *roles.labels}
     roles.features = [name for name in table.matching(options.features or ()) if name not in taken]
     if not roles.labels and not options.label_file:
         roles.labels = list(filter(None, map(table.find, options.expected_labels)))
@@ -101,6 +110,8 @@ def _find_id(
     table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
 ) -> str | None:
     """Find the ids: by their name, by a label file's, or as text that differs in every row."""
+    if options.annotator and table.find(options.annotator) and (key := _find_voted_id(free)):
+        return key
     marks = {c for run in runs_of_marks(free[1:]) if len(run) > 1 for c in run}
     named = _named(table, usual.ID_NAMES, free)
     if unlike_labels := [column for column in named if column not in marks]:
@@ -121,10 +132,30 @@ def _find_id(
         return next((column.name for column in keys or named), None)
     if matched := list(filter(is_matched, keys[:3])):
         return max(matched, key=lambda column: len(column.distinct)).name
-    readings = [Reading(f'a sample per value of "{c.name}"', {"id": c.name}) for c in keys[:3]]
+    others = [c.name for c in free if c.is_marks or usual.is_named(c.name, usual.LABEL_WORD)]
+    readings = vote_readings(table, keys[0].name, others, options)
+    readings += [Reading(f'a sample per value of "{c.name}"', {"id": c.name}) for c in keys[:3]]
     readings.append(Reading("a sample per row", {"id": usual.ROW_NUMBER}))
     problem = f'the rows could be instances of the bags named in "{keys[0].name}", or each a sample'
     raise ambiguity(f"{table.source}: {problem}.", readings, options)
+
+
+def _find_voted_id(free: list[Column]) -> str | None:
+    """Find the ids among rows of votes: a column that repeats, and with it the features."""
+    measures = [column for column in free if column.is_fractional][:3]
+    keys = [
+        column
+        for column in free
+        if not (column.is_unique or column.is_nested or column.is_marks or column.is_fractional)
+        if column.is_text or usual.is_named(column.name, usual.VOTED_IDS)
+        if not usual.is_named(column.name, usual.LABEL_WORD, usual.GROUPS, usual.TIMES)
+    ]
+    if named := [
+        c for name in usual.ID_NAMES for c in keys if usual.normalize_name(c.name) == name
+    ]:
+        return named[0].name
+    fitting = (key for key in keys if all(c.is_constant_within(key) for c in measures))
+    return next((key.name for key in fitting if measures), None)
 
 
 def _find_features(table: Table, free: list[Column], labels: list[str]) -> list[str]:

@@ -69,6 +69,12 @@ class Table:
         """Wrap other rows of the same file, which start `offset` rows into it."""
         return replace(self, cells=cells, n_before=offset, place=lambda n: self.place(offset + n))
 
+    def take(self, rows: np.ndarray) -> "Table":
+        """Keep these rows, which are in order. A message still names a row's place in the file."""
+        if len(rows) == self.cells.num_rows:
+            return self
+        return replace(self, cells=self.cells.take(rows), place=lambda n: self.place(int(rows[n])))
+
     def with_known(self, known: Mapping[str, str], **changes: Any) -> "Table":
         return replace(self, known={**self.known, **known}, **changes)
 

@@ -22,6 +22,11 @@ GROUPS = re.compile("group|patient")
 BOOKKEEPING = re.compile(
     r"site|fold|split|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"
 )
+ANNOTATORS = re.compile(
+    r"(.*[_.:])?(annotator|worker|rater|labell?er|tagger|voter|reviewer|coder|judge|observer|user"
+    r"|expert|reader|(completed|annotated|labell?ed)_by)_?(id|name)?"
+)
+VOTED_IDS = re.compile(rf"{'|'.join(ID_NAMES)}|.*_id|item|task|unit")
 LABEL_WORD = re.compile(rf"(.*[_.])?({'|'.join(LABEL_NAMES)})(_?(\d+|names?))?")
 
 

@@ -1,0 +1,177 @@
+"""Read a table's rows as annotators' votes, and give their consensus as the labels."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from raymiml.core import limits
+from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.messages import counted, quoted
+from raymiml.data.label_lists import (
+    LabelMatrix,
+    NameLists,
+    in_natural_order,
+    numbered_labels,
+    spelling_key,
+)
+from raymiml.data.readers.assembly import without_minus_one
+from raymiml.data.readers.bag_rows import RowGrouping, joint_codes, n_distinct_per_code
+from raymiml.data.readers.no_label import true_labels
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables import label_cells
+from raymiml.data.readers.tables.rejected_rows import counted_rows
+from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.vote_roles import is_vote_column
+from raymiml.data.votes import Votes, consensus
+
+log = logging.getLogger(__name__)
+
+
+class VoteTable:
+    """The rows of a table that count as votes, with the sample and the annotator of each.
+
+    rows: their places in the whole table.
+    """
+
+    def __init__(self, table: Table, grouping: RowGrouping, options: ReadOptions) -> None:
+        self.rows = counted_rows(table, options)
+        self.table, self.options = table.take(self.rows), options
+        self.ids, self.samples = grouping.ids, grouping.sample_of_row[self.rows]
+        self.column = table.require(str(options.annotator))
+        self.annotators, self.annotator_names = self.table[self.column].factorized
+
+    def read(self, columns: Sequence[str]) -> LabelMatrix:
+        """Read the label columns, in whichever form they hold the votes."""
+        table, options = self.table, self.options
+        listing = label_cells.name_columns(table, columns)
+        if len(columns) == len(listing) == 2:
+            listing = [name for name in columns if not is_vote_column(table[name])]
+        if len(columns) == 2 and len(listing) == 1:
+            return self._read_single_votes(listing[0], *set(columns).difference(listing))
+        if len(listing) < len(columns):
+            marks = label_cells.read_marks(table, columns, options)
+            return self.of_marks(LabelMatrix(marks, [*columns], is_unnamed=not table.has_header))
+        codes, lists = label_cells.parse_together(table, columns, options)
+        if (in_cells := label_cells.marks_in_cells(lists, table)) is not None:
+            marks = without_minus_one(in_cells[codes], table.source, options)
+            names = numbered_labels(marks.shape[1])
+            return self.of_marks(LabelMatrix(marks, names, is_unnamed=True))
+        is_cast = np.array([row is not None for row in lists])[codes]
+        self._require_annotators(np.array([bool(row) for row in lists])[codes])
+        if any(len(row or ()) > 1 for row in lists):
+            self._warn_of_repeats(codes, "The labels of them all count, as one ballot.")
+        ticks, names = self._ticks(codes, lists)
+        return self._of_ballots(is_cast, ticks.row, ticks.col, names)
+
+    def of_marks(self, marks: LabelMatrix) -> LabelMatrix:
+        """Find the consensus of a row of marks for each of `rows`. NaN is no vote."""
+        self._require_annotators((marks.Y == 1).any(axis=1))
+        kept = true_labels(marks.names, self.table.source, self.options)
+        rows, labels = np.nonzero(~np.isnan(Y := marks.Y[:, kept]))
+        found = self._of_votes(rows, labels, Y[rows, labels], [marks.names[n] for n in kept])
+        return found._replace(is_open=marks.is_open, is_unnamed=marks.is_unnamed)
+
+    def _read_single_votes(self, label: str, vote: str) -> LabelMatrix:
+        """Read rows that each vote on one label.
+
+        A label without a row was not voted on. If no row says absent, it is absent instead.
+        """
+        marks = label_cells.read_marks(self.table, [vote], self.options)[:, 0]
+        self._require_annotators(is_cast := ~np.isnan(marks))
+        codes, texts = self.table[label].factorized
+        if "" in texts:
+            self.table.take(np.flatnonzero(marks == 1)).factorize_nonempty(label)
+        ticks, names = self._ticks(codes, [[text] if text else [] for text in texts])
+        rows, labels = ticks.row[is_cast[ticks.row]], ticks.col[is_cast[ticks.row]]
+        if self.options.blank == "unchecked" or (
+            (marks[rows] == 0).any() and not self.options.blank
+        ):
+            found = self._of_votes(rows, labels, marks[rows], names)
+            return found._replace(is_open=True, unlisted=np.nan)
+        log.info('%s: a label with no row in "%s" is a vote of absent.', self.table.source, label)
+        is_yes = marks[rows] == 1
+        return self._of_ballots(is_cast, rows[is_yes], labels[is_yes], names)
+
+    def _ticks(self, codes: np.ndarray, lists: NameLists) -> tuple[sparse.coo_array, list[str]]:
+        """Mark the labels that each row names. A label is called by its commonest spelling."""
+        counts: Counter[str] = Counter()
+        for row, n_rows in zip(lists, np.bincount(codes, minlength=len(lists)), strict=True):
+            counts.update(dict.fromkeys(row or (), n_rows))
+        spellings = sorted(counts, key=lambda name: (counts[name], -len(name), name))
+        names = in_natural_order({spelling_key(name): name for name in spellings}.values())
+        names = [names[n] for n in true_labels(names, self.table.source, self.options)]
+        place = {spelling_key(name): column for column, name in enumerate(names)}
+        columns = {name: place[key] for name in counts if (key := spelling_key(name)) in place}
+        pairs = [(n, columns[x]) for n, row in enumerate(lists) for x in row or () if x in columns]
+        index = tuple(np.array(pairs, dtype=int).reshape(-1, 2).T)
+        ticks = sparse.csr_array((np.ones(len(pairs)), index), shape=(len(lists), len(names)))
+        return ticks[codes].tocoo(), names
+
+    @property
+    def _has_annotator(self) -> np.ndarray:
+        return np.asarray(np.array(list(map(bool, self.annotator_names)))[self.annotators])
+
+    def _require_annotators(self, is_vote: np.ndarray) -> None:
+        """Refuse a vote by nobody. Any other row without an annotator is not yet voted on."""
+        for row in np.flatnonzero(is_vote & ~self._has_annotator)[:1]:
+            raise InputError(
+                f'{self.table.place(int(row))}: column "{self.column}" is empty, so it is not '
+                "known whose vote this is. Fill it in or remove the row."
+            )
+
+    def _warn_of_repeats(self, answers: np.ndarray, outcome: str) -> None:
+        ballots = joint_codes(self.samples, self.annotators)
+        is_changed = n_distinct_per_code(answers, ballots) > 1
+        for row in np.flatnonzero(is_changed[ballots] & self._has_annotator)[:1]:
+            self._warn_of_change(self.samples[row], self.annotators[row], is_changed.sum(), outcome)
+
+    def _warn_of_change(self, sample: int, annotator: int, n_cases: int, outcome: str) -> None:
+        warn_of_data(
+            f'{self.table.source}: the rows of annotator "{self.annotator_names[annotator]}" for '
+            f'"{self.ids[sample]}" differ ({counted(n_cases, "such case")}). {outcome} If one '
+            "corrects another, keep only that one."
+        )
+
+    def _shape(self, names: list[str]) -> tuple[int, int, int]:
+        if not names:
+            raise InputError(f"{self.table.source}: no vote names a label. Check --labels.")
+        shape = len(self.ids), len(self.annotator_names), len(names)
+        limits.require_numbers(8 * max(shape[:2]) * len(names), self.table.source)
+        return shape
+
+    def _of_votes(
+        self, rows: np.ndarray, labels: np.ndarray, marks: np.ndarray, names: list[str]
+    ) -> LabelMatrix:
+        kept = self._has_annotator[rows]
+        index = self.samples[rows[kept]], self.annotators[rows[kept]], labels[kept]
+        votes = Votes.of_marks(index, marks[kept], self._shape(names))
+        present = votes.present.tocoo()
+        if len(split := np.flatnonzero((present.data > 0) & (present.data < 1))):
+            sample, annotator = (int(n[split[0]]) // len(names) for n in present.coords)
+            self._warn_of_change(sample, annotator, len(split), "They share one vote.")
+        return self._consensus(votes, names)
+
+    def _of_ballots(
+        self, is_cast: np.ndarray, rows: np.ndarray, labels: np.ndarray, names: list[str]
+    ) -> LabelMatrix:
+        is_cast = is_cast & self._has_annotator
+        ballots = self.samples[is_cast], self.annotators[is_cast]
+        ticks = self.samples[rows], self.annotators[rows], labels
+        votes = Votes.of_ballots(ballots, ticks, self._shape(names))
+        return self._consensus(votes, names)._replace(is_open=True)
+
+    def _consensus(self, votes: Votes, names: list[str]) -> LabelMatrix:
+        probabilities, annotators = consensus(votes, self.annotator_names)
+        if np.isnan(annotators.sensitivity).all() and not self.options.schema:
+            warn_of_data(
+                f"{self.table.source}: no entry has the votes of two annotators, so each vote is "
+                f"taken as it is. If there should be, check --annotator and --id: the ids are such "
+                f"as {quoted(self.ids[:3])}."
+            )
+        # Rounded, so that a run resumes on a machine whose last digits differ.
+        weights = np.nan_to_num(abs(2 * probabilities - 1), nan=1).round(4)
+        Y = np.where(np.isnan(probabilities), np.nan, (probabilities > 0.5) & (weights > 0))
+        return LabelMatrix(Y.astype(np.float32), names, weights=weights, annotators=annotators)
