@@ -86,7 +86,7 @@ def ebm_pico_row(data: Path, folder: Path) -> list[str]:
 
 
 def _cells(name: str, n_votes: int, *figures: float) -> list[str]:
-    return [name, f"{n_votes:,}", *(f"{f1:.3f}" for f1 in figures[:-1]), f"{figures[-1]:.1f}"]
+    return [name, f"{n_votes:,}", *(f"{f1:.4f}" for f1 in figures[:-1]), f"{figures[-1]:.1f}"]
 
 
 @click.command(help=__doc__)

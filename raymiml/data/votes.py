@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-# How many votes' worth of the crowd's rate each annotator starts with.
+# The prior variance of an annotator's rate around the crowd's, in logits.
+_PRIOR_VARIANCE = 2
+# How many votes' worth of the crowd's rate an annotator's reported rates start with.
 _N_PRIOR_VOTES = 4
 # The crowd itself starts with this many votes of each class, of which this share is wrong.
 _N_CROWD_PRIOR_VOTES, _PRIOR_ERROR = 10, 0.15
@@ -153,7 +155,9 @@ def _tallies(votes: Votes, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return votes.per_annotator(votes.cast, weights), votes.per_annotator(votes.present, weights)
 
 
-def _shrunk(n_present: np.ndarray, n_cast: np.ndarray, prior: np.ndarray, n: int) -> np.ndarray:
+def _shrunk(
+    n_present: np.ndarray, n_cast: np.ndarray, prior: np.ndarray, n: np.ndarray | int
+) -> np.ndarray:
     """Estimate a rate as if `n` more votes had the rate `prior`."""
     return np.asarray(np.clip((n_present + n * prior) / (n_cast + n), 1e-9, 1 - 1e-9))
 
@@ -169,11 +173,15 @@ def _shrunk_rates(n_present: np.ndarray, n_cast: np.ndarray, prior: np.ndarray) 
     def on_other_labels(counts: np.ndarray) -> np.ndarray:
         return np.asarray(counts.sum(axis=1, keepdims=True) - counts)
 
+    def toward(prior: np.ndarray, n_yes: np.ndarray, n_all: np.ndarray) -> np.ndarray:
+        # It takes more votes to move a rate near 0 or 1, or one slip would make it far worse.
+        return _shrunk(n_yes, n_all, prior, 1 / (_PRIOR_VARIANCE * prior * (1 - prior)))
+
     n_others = on_other_labels(n_cast)
-    own = _shrunk(on_other_labels(n_present), n_others, crowd, _N_PRIOR_VOTES)
-    expected = _shrunk(on_other_labels(n_cast * crowd), n_others, crowd, _N_PRIOR_VOTES)
-    shifted = expit(logit(crowd) + logit(own) - logit(expected))
-    return _shrunk(n_present, n_cast, shifted, _N_PRIOR_VOTES)
+    own = toward(crowd, on_other_labels(n_present), n_others)
+    expected = toward(crowd, on_other_labels(n_cast * crowd), n_others)
+    shifted = expit(np.clip(logit(crowd) + logit(own) - logit(expected), -20, 20))
+    return toward(shifted, n_present, n_cast)
 
 
 def _reliabilities(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from raymiml.data.readers import streaming
 from tests.helpers import cli, refused
 
 QUICK = ("--ray=off", "--method=imimlc")
@@ -73,7 +74,13 @@ def test_a_held_out_files_own_labels_outrank_the_votes():
     assert json.loads(Path("run/labels.json").read_text())["test"]["dog"]["support"] == 0
 
 
-def test_a_model_reads_later_files_with_votes_or_without():
+def test_an_audit_rates_the_annotators_too():
+    cli("audit", "train-votes.csv", *VOTES, *QUICK, "--set=model.recipe=paper", "-o", "run")
+    assert [row["n_votes"] for row in rows_of("run/annotators.csv")] == ["120"] * 3
+
+
+def test_a_model_reads_later_files_with_votes_or_without(monkeypatch):
+    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
     cli("train", "train-votes.csv", *VOTES, *QUICK, "-o", "run")
     for name in ("test", "test-votes"):
         cli("predict", "run", f"{name}.csv", "-o", f"p-{name}.csv", "--ray=off")

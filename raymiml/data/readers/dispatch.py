@@ -177,12 +177,7 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
                 f"{data.origin.source}: no column is known to hold the votes. Name it with "
                 f"--labels.{data.origin.labels_hint}"
             )
-        unknown = UnknownNameError(
-            f"{data.origin.source}: this format holds no votes. Leave out --annotator, or give "
-            "a table with a row per ballot."
-        )
-        unknown.name = options.annotator
-        raise unknown
+        options.refuse_annotator(data.origin.source)
     return data
 
 

@@ -111,6 +111,16 @@ class ReadOptions:
                 "Leave out --labels, or give it names from the file."
             )
 
+    def refuse_annotator(self, source: object) -> None:
+        """Raise if an annotator's column was named for a file that cannot have one."""
+        if self.annotator:
+            error = UnknownNameError(
+                f"{source}: this format holds no votes. Leave out --annotator, or give a table "
+                "with a row per ballot."
+            )
+            error.name = self.annotator
+            raise error
+
     def refuse_columns(self, source: object, form: str) -> None:
         """Raise if a keyword names a column or a label file for `form`, a format that has none."""
         given = [*(self.labels or ()), *(self.features or ()), self.id, self.group, self.label_file]

@@ -1,5 +1,7 @@
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import f1_score
 
 from raymiml import read_dataset
 from raymiml.data.kinds.pictures import Pictures
@@ -87,3 +89,12 @@ def test_a_nested_struct_is_read_once_its_variables_are_named(real_data):
         read_dataset(path)
     data = read_dataset(path, "test_target", "test_bags")
     assert (len(data), data.n_features, data.Y.shape[1]) == (152, 216, 234)
+
+
+def test_the_consensus_of_ebm_picos_crowd_is_near_its_experts(real_data):
+    folder = real_data / "text" / "ebm_pico"
+    samples = {"id": np.arange(52_579), "x": np.arange(52_579) + 0.5}
+    data = read_dataset(samples, labels=folder / "votes.parquet", annotator="annotator")
+    expert = pq.read_table(folder / "expert.parquet").to_pydict()
+    truth = ["participants" in names for names in expert["labels"]]
+    assert f1_score(truth, data.Y[expert["id"], 0]) > 0.765

@@ -64,7 +64,8 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     """
     source, columns = options.label_file, dict[str, Any](labels=[])
     assert source
-    if not options.annotator and (ragged := read_ragged_labels(source, _with_stems(ids))):
+    if ragged := read_ragged_labels(source, _with_stems(ids)):
+        options.refuse_annotator(source)
         file_ids, labels = ragged
     else:
         file_ids, labels, columns = _read_table(_open(options, ids, key), key, ids, options)
