@@ -170,6 +170,10 @@ def audit(output: str, resume: bool, **options: Any) -> None:
     audit(flags.make_job(**options), output, resume)
     show_labels(RunDirectory(output).read_json("noise.json"), rest="noise.json")
     _show_where(output, "The entries to look at, most suspect first (suspects.csv), are")
+    click.echo(
+        'Check them there and download your answers, or fill in "checked" in suspects.csv: 1 if '
+        "the label is truly present, 0 if it is absent. Then pass that file as --trusted."
+    )
 
 
 @main.command()

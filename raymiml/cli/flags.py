@@ -72,6 +72,12 @@ job_options = _combine(
     click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.k=4."),
     click.option("--validation", metavar="DATA", help="Otherwise it is split from DATA."),
     click.option("--test", metavar="DATA", help="Otherwise it is split from DATA."),
+    click.option(
+        "--trusted",
+        multiple=True,
+        metavar="FILE",
+        help="Labels that an expert has checked, such as a reviewed suspects.csv. Repeatable.",
+    ),
     click.option("--resume", is_flag=True, help="Continue the run in RUN."),
     ray_option(),
     reader_options,
@@ -138,6 +144,7 @@ def make_job(
     method: str | None,
     ray: str | None,
     changes: tuple[str, ...],
+    trusted: tuple[str, ...],
     **files: Any,
 ) -> "Job":
     """Load the job file, if there is one, with the flags and then `--set` on top of it."""
@@ -149,7 +156,7 @@ def make_job(
 
     flags = {
         "ray": ray,
-        "data": given(_reader_keys(train=data, **files)) or None,
+        "data": given(_reader_keys(train=data, trusted=list(trusted) or None, **files)) or None,
         "model": given({"method": method}) or None,
     }
     return load_job(job or {}, [given(flags), *map(parse_override, changes)])

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
-from raymiml.data.dataset import Origin
+from raymiml.data.dataset import LabeledData, Origin, kind_of
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import (
@@ -57,6 +57,11 @@ class DataSection:
     blank: Blank | None = None
     gaps: Gaps | None = None
     annotator: str | None = None
+    trusted: str | list[str] | None = None
+
+    @property
+    def trusted_paths(self) -> list[str]:
+        return [self.trusted] if isinstance(self.trusted, str) else list(self.trusted or ())
 
     def read(
         self,
@@ -87,6 +92,15 @@ class DataSection:
                 if lacking[0] == "features":
                     log.info('%s has no "%s", which training used as features.', path, error.name)
                 del optional[lacking[0]]
+
+    def read_like(self, path: str, train: LabeledData, if_present: dict[str, Any]) -> LabeledData:
+        """Read a further file, with the names and the medians of the training file."""
+
+        def medians() -> np.ndarray:
+            return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
+
+        data: LabeledData = self.read(path, if_present, Schema.of(train), training_medians=medians)
+        return data
 
     def _read_among_votes(
         self, path: str, if_present: dict[str, Any], schema: Schema | None, *rest: Any

@@ -11,7 +11,7 @@ from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
 SPLIT_NAMES = ("train", "validation", "test")
-_PATH_KEYS = (*SPLIT_NAMES, "root")
+_PATH_KEYS = (*SPLIT_NAMES, "root", "trusted")
 
 
 def with_absolute_paths(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return {name: visit(name, values) for name, values in value.items()}
         if key == "models" and isinstance(value, Mapping):
             return {name: visit("space", model) for name, model in value.items()}
-        if key == "pretrained" and isinstance(value, list):
+        if key in ("pretrained", "trusted") and isinstance(value, list):
             return [visit(key, item) for item in value]
         if not is_path(key, value):
             return value

@@ -1,7 +1,6 @@
 """Match an expert's marks to a data set's samples and labels, and merge them into `trusted`."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,12 +9,10 @@ import numpy as np
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.align import Schema, align_features
-from raymiml.data.dataset import IN_MEMORY, LabeledData, concatenate, kind_of
+from raymiml.data.copies import are_identical, find_copies, rows_by_key
+from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, concatenate, kind_of
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.targets import Targets
-
-# Two copies of a sample may differ by this share of their values, as after a save as text.
-_ROUNDING = 1e-4
 
 
 class MatchedMarks(NamedTuple):
@@ -72,11 +69,14 @@ def match_data(
     except InputError as error:
         matches = _match_ids_alone(data, trusted, str(error))
         return data, MatchedMarks.of(source, matches, marks)
-    matches = _match_samples(data, samples, is_numbered or has_row_numbers(trusted))
+    # Two lists in different folders may well have a picture of the same name.
+    are_paths = kind_of(data).is_stored and "path" in origin.columns and "id" not in origin.columns
+    matches = _match_samples(data, samples, is_numbered or are_paths or has_row_numbers(trusted))
     own = [n for n, found in enumerate(matches) if not found and not np.isnan(marks[n]).all()]
     for position, number in enumerate(own):
         matches[number] = [len(data) + position]
-    return _append(data, samples[own]) if own else data, MatchedMarks.of(source, matches, marks)
+    data = append_unmarked(data, samples[own]) if own else data
+    return data, MatchedMarks.of(source, matches, marks)
 
 
 def align_marks(labels: LabelMatrix, data: LabeledData, source: str) -> np.ndarray:
@@ -149,51 +149,23 @@ def merge_marks(data: LabeledData, sources: Sequence[MatchedMarks]) -> LabeledDa
     return replace(data, trusted=merged, _verified=data.X)
 
 
-def rows_by_key(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
-    """List the rows that have each key."""
-    rows = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows[key].append(row)
-    return dict(rows)
-
-
-def content_keys(data: LabeledData) -> Sequence[Hashable | None]:
-    """Give each sample a key that its copies in any file share, or None if it is empty."""
-    kind = kind_of(data)
-    if kind.is_stored:
-        return kind.duplicate_keys(kind.for_workers(data.X))
-    # Adding zero turns -0.0 into 0.0.
-    return kind.duplicate_keys(sample.astype(np.float32) + 0 for sample in data.X)
-
-
 def _match_samples(data: LabeledData, trusted: LabeledData, by_content: bool) -> list[list[int]]:
     """List, for each trusted sample, the rows of `data` that hold it."""
-    by_id = rows_by_key(data.ids)
-    copies = rows_by_key(content_keys(data)) if by_content else {}
+    by_id, sizes = rows_by_key(data.ids), bag_sizes(data)
     matches = []
-    for name, sample, key in zip(trusted.ids, trusted.X, content_keys(trusted), strict=True):
+    for name, size, copies in zip(
+        trusted.ids, bag_sizes(trusted), find_copies(trusted, data), strict=True
+    ):
         named = by_id.get(name, [])
-        found = [row for row in named if _is_same(data, row, sample)]
+        found = [row for row in named if row in copies or size == sizes[row] == 0]
         if named and not found and not by_content:
             raise InputError(
                 f'{trusted.origin.source}: "{name}" is another sample than the "{name}" of '
                 f"{data.origin.source}. Give a new sample an id of its own, or check a known one "
                 "with its features as they are."
             )
-        matches.append(found or (copies.get(key, []) if key else []))
+        matches.append(found or (copies if by_content else []))
     return matches
-
-
-def _is_same(data: LabeledData, row: int, sample: np.ndarray | str) -> bool:
-    own, kind = data.X[row], kind_of(data)
-    if isinstance(sample, np.ndarray):
-        if own.shape != sample.shape:
-            return False
-        return np.allclose(own, sample, _ROUNDING, _ROUNDING**2 * np.abs(own).max(initial=0))
-    if len(references := set(kind.for_workers([own, sample]))) == 1:
-        return True
-    digests, errors = kind.check_loading(list(references))
-    return not errors and len(set(digests.values())) == 1
 
 
 def _match_ids_alone(data: LabeledData, trusted: LabeledData, reason: str) -> list[list[int]]:
@@ -209,7 +181,7 @@ def _match_ids_alone(data: LabeledData, trusted: LabeledData, reason: str) -> li
             raise InputError(
                 f'{source}: the data has no sample "{name}", and it cannot be added. {reason}'
             )
-        if len(by_id[name]) > 1 and len(set(content_keys(data[by_id[name]]))) > 1:
+        if not are_identical(data, by_id[name]):
             raise InputError(
                 f'{source}: {len(by_id[name]):,} samples of the data have the id "{name}". Give '
                 "each an id of its own."
@@ -217,14 +189,18 @@ def _match_ids_alone(data: LabeledData, trusted: LabeledData, reason: str) -> li
     return [by_id[name] for name in trusted.ids]
 
 
-def _append(data: LabeledData, samples: LabeledData) -> LabeledData:
-    """Append samples without given marks. If the data has one of their ids, all get a prefix."""
+def append_unmarked(data: LabeledData, samples: LabeledData) -> LabeledData:
+    """Append samples without any marks. If the data has one of their ids, all get a prefix."""
     ids, taken = samples.ids, set(data.ids)
     while not taken.isdisjoint(ids):
         ids = [f"trusted:{name}" for name in ids]
-    X, Y = samples.X, np.full((len(ids), len(data.label_names)), np.nan)
+    X, Y = samples.X, np.full((len(ids), len(data.label_names)), np.nan, dtype=np.float32)
     if isinstance(X, np.ndarray):
         X = X.astype(data.X.dtype)
-    origin = replace(samples.origin, clean_Y=Y, has_open_labels=False, spellings={})
     names = data.label_names, data.feature_names, ids, samples.instance_ids, samples.groups
-    return concatenate([data, LabeledData(X, Y, *names, origin=origin)])
+    origin = Origin("trusted", clean_Y=Y)
+    joined = concatenate([data, LabeledData(X, Y, *names, origin=origin)])
+    if data.origin.rows:
+        rows = [*data.origin.rows, *[np.empty(0, dtype=int)] * len(ids)]
+        joined.origin = replace(joined.origin, rows=rows)
+    return joined

@@ -6,67 +6,75 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from raymiml.cluster.connection import worth_starting
-from raymiml.config.job import Job
+from raymiml.config.job import Job, SplitSection
+from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
-from raymiml.labels.noise_rates import error_probabilities, top_suspects
+from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.suspects_file import without_trusted, write_suspects
 from raymiml.storage.location import PathLike
-from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_FOLDS = 5
-# suspects.csv lists this many entries at least, and more if the labels given are more.
-_MIN_SUSPECTS = 1000
 
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     n_folds = job.split.n_folds or _DEFAULT_FOLDS
     split = replace(job.split, validation=0, test=0, n_folds=n_folds)
     with Run.open(replace(job.for_task("audit"), split=split), output, resume) as run:
-        return _audit(run, n_folds)
+        # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
+        own = job.split if job.split.validation or job.split.test else SplitSection()
+        arguments = as_arguments(replace(job, split=replace(own, n_folds=None)), run.job.spec.name)
+        return _audit(run, n_folds, arguments)
 
 
-def _audit(run: Run, n_folds: int) -> RunMetrics:
+def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
     run.use_defaults_for_many_fits()
     if not run.is_done():
         spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
-        folds = _make_folds(run.splits.train, len(data), n_folds, run.job.seed)
+        folds = _make_folds(run.splits, len(data), n_folds, run.job.seed)
         gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
         prepare = partial(migrate_fits, run, [spec], folds)
         with run.connect([spec], gains) as context, run.running(prepare):
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
-            p_wrong = error_probabilities(predictions.logits, data.Y)
-            _write_suspects(run, data, p_wrong)
+            p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
+            run.directory.confirm()
+            write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
             noise, scored = _count_errors(data, p_wrong), _evaluate_splits(run, predictions)
             run.directory.write_json("noise.json", noise)
             run.write_metrics(scored)
-            report_audit(run, scored["out_of_fold"], data, p_wrong, noise)
+            report_audit(run, scored["out_of_fold"], data, p_wrong, noise, arguments)
     return run.read_metrics()
 
 
-def _make_folds(train: LabeledData, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:
-    """Fold the training file. Every fold also predicts the validation and test files."""
+def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:
+    """Fold the training file. Every fold also predicts the validation and test files.
+
+    Samples that trusted files add are only trained on.
+    """
+    train = splits.given_train
     folds = stratified_folds(train.Y, n_folds, np.random.default_rng(seed), split_groups(train))
     if len(np.unique(folds[(train.Y == 1).any(axis=1)])) < 2:
         source = train.origin.source
         raise InputError(f"{source}: too few samples have a label to check any by the rest.")
-    rows, others = np.split(np.arange(n_samples), [len(train)])
+    rows, _, others = np.split(np.arange(n_samples), [len(train), len(splits.train)])
+    tests = {n: np.append(rows[folds == n], others) for n in np.unique(folds)}
     return [
-        CVSplit(rows[folds != n], rows[:0], np.append(rows[folds == n], others), seed)
-        for n in np.unique(folds)
+        CVSplit(np.append(rows[folds != n], splits.added_rows(test)), rows[:0], test, seed)
+        for n, test in tests.items()
     ]
 
 
@@ -78,21 +86,16 @@ def _average(
     for fold, predictions in zip(folds, by_fold, strict=True):
         sums[:, fold.test] += np.array(predictions)
         n_models[fold.test] += 1
-    means = Predictions(*sums / n_models)
+    means = Predictions(*sums / np.maximum(n_models, 1))
     return means._replace(labels=means.labels >= 0.5)
 
 
-def _write_suspects(run: Run, data: LabeledData, p_wrong: np.ndarray) -> None:
-    rows, labels = top_suspects(p_wrong, data.Y, max(_MIN_SUSPECTS, 2 * int((data.Y == 1).sum())))
-    given, ids = data.Y[rows, labels].astype(int), run.splits.to_table()["id"]
-    columns = {"id": ids.take(rows), "label": pa.array(data.label_names).take(labels)}
-    columns |= {"given": given, "suggested": 1 - given, "score": p_wrong[rows, labels].round(6)}
-    run.directory.confirm()
-    write_table(run.directory / "suspects.csv", pa.table(columns))
-
-
 def _count_errors(data: LabeledData, p_wrong: np.ndarray) -> dict[str, dict[str, float]]:
-    """Estimate each label's false and missing entries, for noise.json, and log their totals."""
+    """Estimate each label's false and missing entries, for noise.json, and log their totals.
+
+    Entries that an expert has checked are no longer counted as errors.
+    """
+    p_wrong = np.nan_to_num(p_wrong)
     n_given = (data.Y == 1).sum(axis=0)
     n_false, n_missing = (np.where(mark == data.Y, p_wrong, 0).sum(axis=0) for mark in (1, 0))
     totals = counted(n_given.sum(), "label"), round(n_false.sum()), round(n_missing.sum())
@@ -107,7 +110,7 @@ def _count_errors(data: LabeledData, p_wrong: np.ndarray) -> dict[str, dict[str,
 def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation]:
     start, scored = 0, {}
     for name, part in run.splits.by_name().items():
-        rows, start = slice(start, start + len(part)), start + len(part)
-        key = "out_of_fold" if name == "train" else name
-        scored[key] = Evaluation(part, predictions.take(rows))
+        key, own = ("out_of_fold", run.splits.given_train) if name == "train" else (name, part)
+        scored[key] = Evaluation(own, predictions.take(slice(start, start + len(own))))
+        start += len(part)
     return scored

@@ -10,6 +10,7 @@ import safetensors.numpy
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData
+from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.baselines import Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.spec import MethodSpec
@@ -111,6 +112,7 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Pre
     validation = data[split.validation] if len(split.validation) else None
     if isinstance(candidate, Baseline):
         baseline = replace(candidate, random_state=split.seed)
-        return run_silently(lambda: baseline.fit(train, validation).predict(test))
+        parts = with_trusted_marks(train), validation and with_trusted_marks(validation)
+        return run_silently(lambda: baseline.fit(*parts).predict(test))
     spec = type(candidate)(candidate.settings, split.seed, split.may_train_on_validation)
     return run_silently(lambda: spec.fit(train, validation, context).predict(test, context))

@@ -22,6 +22,7 @@ from raymiml.runs import data_fingerprint, result_files
 from raymiml.runs.annotators import annotators_table
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
+from raymiml.runs.suspects_file import is_reviewed
 from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
@@ -163,7 +164,11 @@ class RunDirectory:
         """Note which results have their expected checksums, and name those that do not."""
         names = [name for name in results if name in expected]
         found = result_files.checksums(self.location, names)
-        self.intact = {name: digest for name, digest in found.items() if digest == expected[name]}
+        self.intact = {
+            name: digest
+            for name, digest in found.items()
+            if digest == expected[name] or is_reviewed(self / name)
+        }
         return listing(name for name in names if name not in self.intact)
 
     def _checksums_if_well_formed(self, job: Job, splits: DataSplits) -> dict[str, str | None]:

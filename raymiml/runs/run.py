@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from raymiml.cluster.connection import connect
 from raymiml.config.job import Job, JobFromFile
 from raymiml.config.job_paths import named_paths
+from raymiml.core.errors import InputError
+from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
@@ -64,6 +66,12 @@ class Run:
         self.job = replace(self.job, model=self.job.model | changes)
 
     def is_done(self) -> bool:
+        record, trusted = self.directory.read_record(), self.splits.fingerprints.get("trusted")
+        if record and record["data_fingerprint"].get("trusted") != trusted:
+            raise InputError(
+                f"{self.directory.location}: the trusted labels are not those that this run began "
+                "with, so it cannot be resumed. Name a new folder for the next round."
+            )
         return self.directory.is_done(self.job, self.splits)
 
     @contextmanager
@@ -104,7 +112,9 @@ class Run:
 
     def read_metrics(self) -> RunMetrics:
         baseline = {
-            name: metrics.frequency_baseline(self.splits.train.Y, data.Y)
+            name: metrics.frequency_baseline(
+                Targets.of(self.splits.train).marks, Targets.of(data).marks
+            )
             for name, data in self.splits.held_out().items()
         }
         return RunMetrics(self.directory.read_json("metrics.json"), baseline)

@@ -43,17 +43,23 @@ def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
                 parquet.write_table(table)
                 return
             if not stream.tell():
-                stream.write(_csv_lines([table.column_names]))
+                stream.write(csv_lines([table.column_names]))
             for batch in table.to_batches(max_chunksize=4096):
-                stream.write(_csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
+                stream.write(csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
 
         yield write
 
 
-def _csv_lines(rows: Any) -> bytes:
+def csv_lines(rows: Any) -> bytes:
+    """Format rows as CSV, with a guard before text that a spreadsheet would run."""
     text = io.StringIO()
     csv.writer(text).writerows([_escape_cell(value) for value in row] for row in rows)
     return text.getvalue().encode()
+
+
+def without_guard(text: str) -> str:
+    """Remove the apostrophe that `csv_lines` puts before text that looks like a formula."""
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text[1:]) else text
 
 
 def _escape_cell(value: Any) -> Any:

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.helpers import ROOT
 
@@ -20,6 +21,15 @@ def quick_job(bag_file):
         return job | sections.get(task, {})
 
     return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

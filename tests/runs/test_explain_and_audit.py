@@ -68,7 +68,7 @@ def test_an_audit_lists_the_flipped_entries_first(make, tmp_path):
     changes = [f"--set=model.{key}={value}" for key, value in settings.items()]
     assert "n_false" in cli("audit", path, "-o", tmp_path / "run", "--ray=off", *changes).stdout
     suspects = rows(tmp_path / "run/suspects.csv")
-    assert list(suspects[0]) == ["id", "label", "given", "suggested", "score"]
+    assert list(suspects[0]) == ["id", "label", "given", "suggested", "score", "checked"]
     found = [(int(row["id"]) - 1, int(row["label"][-1])) for row in suspects[:10]]
     assert len(flipped & set(found)) >= 7
     assert [int(row["given"]) for row in suspects[:10]] == [Y[place] for place in found]

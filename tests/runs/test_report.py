@@ -1,13 +1,11 @@
 """Reports, as headless Chromium shows them."""
 
 import base64
-import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from raymiml import LabeledData, load_model, run
 from raymiml.core.errors import DataWarning
@@ -17,15 +15,6 @@ pytestmark = pytest.mark.browser
 
 NAMES = ["<b>x</b>", '"></td><script>alert(1)</script>', "$\\frac$ 鶯\x1b", "owl", "never seen"]
 PAPER = {"recipe": "paper", "n_components": 2}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

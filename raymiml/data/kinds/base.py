@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+_THUMBNAIL_SIDE, _THUMBNAIL_BYTES = 240, 50_000
+
 
 class LoadCheck(NamedTuple):
     """What loading every stored sample has found.
@@ -76,7 +78,11 @@ class SampleKind(ABC):
 
     def load_thumbnail(self, sample: Any) -> bytes | None:
         """Load a sample as a small JPEG for the report, if it can be shown."""
-        return None
+        return self.load_thumbnails([sample], _THUMBNAIL_SIDE, _THUMBNAIL_BYTES)[0]
+
+    def load_thumbnails(self, X: Any, side: int, max_bytes: int) -> Sequence[bytes | None]:
+        """Load each sample as a JPEG within these limits, if it can be shown."""
+        return [None] * len(X)
 
 
 def digest(arrays: Sequence[np.ndarray], names: object) -> str:

@@ -11,6 +11,7 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS, Scores
@@ -51,12 +52,15 @@ def _compare(run: Run) -> RunMetrics:
         with run.connect(specs, gains) as context, run.running(prepare):
             log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
-            # Models learn from the injected noise, and are scored against the labels as given.
-            held_out = run.splits.held_out().values()
-            noisy = concatenate([with_job_noise(train, run.job, 0), *held_out])
+            # Models learn from the injected noise, and are scored against the labels without it.
+            held_out, given = run.splits.held_out().values(), run.splits.given_train
+            added = [train[len(given) :]] if run.splits.n_added else []
+            noisy = concatenate([with_job_noise(given, run.job, 0), *added, *held_out])
             files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
             by_name = dict(zip(candidates, files, strict=True))
-            _write_results(run, concatenate([train, *held_out]), splits, by_name)
+            _write_results(
+                run, with_trusted_marks(concatenate([train, *held_out])), splits, by_name
+            )
     return RunMetrics(run.directory.read_json("metrics.json"), {})
 
 
@@ -66,7 +70,11 @@ def _resolve_job(run: Run) -> CompareSection:
     Balanced random splits of groups would test the same few again and again.
     """
     split, given = run.job.split, run.job.compare or CompareSection()
-    if _n_groups(run.splits.train) > 1 and split.test and not (split.n_folds or run.splits.test):
+    if (
+        _n_groups(run.splits.given_train) > 1
+        and split.test
+        and not (split.n_folds or run.splits.test)
+    ):
         split = replace(split, n_folds=max(2, round(1 / split.test)))
     rivals = default_baselines(run.job, run.splits.train) if given.rivals is None else given.rivals
     n_repeats = given.n_repeats or max(1, _DEFAULT_SPLITS // (split.n_folds or 1))
@@ -89,11 +97,11 @@ def _write_results(
         for name, own in files.items()
     }
     if test := run.splits.test:
-        draws = {name: _bootstrap(test, own) for name, own in files.items()}
+        draws = {name: _bootstrap(with_trusted_marks(test), own) for name, own in files.items()}
         results = ComparisonResults(scores, len(set(bootstrap_units(test))), draws=draws)
     else:
-        n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.train)
-        n_units = n_groups if n_groups > 1 else len(run.splits.train)
+        n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.given_train)
+        n_units = n_groups if n_groups > 1 else len(run.splits.given_train)
         results = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
     run.directory.confirm()
     results.write(run.directory.location)

@@ -16,26 +16,27 @@ from raymiml.runs.data_splits import DataSplits, split_shares
 
 log = logging.getLogger(__name__)
 
-_VALIDATION, _TEST = 1, 2
+_VALIDATION, _TEST, _UNUSED = 1, 2, 3
 
 
 def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
     """Draw `n_repeats` random splits or cross-validations of the training file.
 
     A validation or test file is that part in every split. Without a test file no test part comes
-    twice, since it would count as new evidence.
+    twice, since it would count as new evidence. Samples that trusted files add are only trained on.
     """
     if files.test and job.split.n_folds:
         raise InputError("With split.n_folds, the folds are the test parts. Give no test file.")
     if not (files.test or job.split.n_folds or job.split.test):
         raise InputError("A comparison needs test samples. Set split.test above 0, or give --test.")
     given = [np.full(len(data), SPLIT_NAMES.index(name)) for name, data in files.held_out().items()]
+    given.insert(0, np.full(files.n_added, _UNUSED))
     # The first split is the one that `train` makes with this seed.
     rng = np.random.default_rng(job.seed)
     splits: list[CVSplit] = []
     for _ in range(n_repeats):
         for part_of in _assign_parts(job, files, rng):
-            if not (files.train.Y[part_of == 0] == 1).any():
+            if not (files.given_train.Y[part_of == 0] == 1).any():
                 raise InputError(
                     f"{files.train.origin.source}: too few samples have a label to split."
                 )
@@ -44,6 +45,7 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
             )
             if files.test or not any(np.array_equal(test, each.test) for each in splits):
                 seed = job.seed + len(splits)
+                train = np.append(train, files.added_rows(np.append(validation, test)))
                 splits.append(CVSplit(train, validation, test, seed, not files.validation))
     if len(splits) < n_repeats * (job.split.n_folds or 1):
         log.info("The data gave only %s that differ.", counted(len(splits), "test part"))
@@ -52,7 +54,7 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
 
 def _assign_parts(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Yield each training sample's part: for one random split, or for each fold."""
-    Y, units, n_folds = files.train.Y, split_groups(files.train), job.split.n_folds
+    Y, units, n_folds = files.given_train.Y, split_groups(files.given_train), job.split.n_folds
     if not n_folds:
         yield stratified_split(Y, split_shares(job.split, files.held_out()), rng, units)
         return
@@ -72,7 +74,8 @@ def split_table(files: DataSplits, splits: list[CVSplit]) -> pa.Table:
     ids = files.to_table()["id"]
     columns = {"id": ids}
     for number, each in enumerate(splits, start=1):
-        part_of = np.zeros(len(ids), dtype=int)
-        part_of[each.validation], part_of[each.test] = _VALIDATION, _TEST
-        columns["split" if number == 1 else f"split_{number}"] = pa.array(SPLIT_NAMES).take(part_of)
+        part_of = np.full(len(ids), _UNUSED)
+        part_of[each.train], part_of[each.validation], part_of[each.test] = 0, _VALIDATION, _TEST
+        names = pa.array([*SPLIT_NAMES, None]).take(part_of)
+        columns["split" if number == 1 else f"split_{number}"] = names
     return pa.table(columns)

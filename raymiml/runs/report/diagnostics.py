@@ -7,13 +7,14 @@ import numpy as np
 
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.targets import Targets
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel, Predictor
-from raymiml.labels.noise_rates import top_suspects
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedImage, HighlightedCell, Section, Table, ThumbnailCard
+from raymiml.runs.suspects_file import rank_suspects, without_trusted
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
 _MIN_P_WRONG = 0.2
@@ -33,7 +34,7 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
         carried = table.column_names[5:]
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
-            mark = bag.Y[0, bag.label_names.index(row["label"])]
+            mark = Targets.of(bag).marks[0, bag.label_names.index(row["label"])]
             title = "" if place else f"{bag.ids[0]} ({counted(len(bag.X[0]), 'instance')})"
             cells = [title, row["label"], _OUTCOMES.get(mark, "not checked"), row["instance"]]
             rows.append([*cells, row["score"], *(str(row[name]) for name in carried)])
@@ -85,7 +86,7 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
 def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]) -> Section:
     """Show the entries that are likeliest to be wrong, as pictures if the samples have any."""
     rows, cards = [], []
-    for sample, label in zip(*top_suspects(p_wrong, data.Y, _N_SUSPECTS), strict=True):
+    for sample, label in rank_suspects(without_trusted(p_wrong, data), _N_SUSPECTS):
         name, chance = data.label_names[label], float(p_wrong[sample, label])
         if chance < _MIN_P_WRONG:
             break

@@ -51,6 +51,33 @@ class ThumbnailCard(NamedTuple):
     lines: Sequence[str]
 
 
+class Suspect(NamedTuple):
+    """An entry for a reviewer to check. `facts` describe its sample, each by a title and a text."""
+
+    id: str
+    label: str
+    is_given: bool
+    chance: float
+    facts: Sequence[tuple[str, str]]
+    picture: EmbeddedImage | None
+
+
+class ReviewForm(NamedTuple):
+    """The suspects of an audit, and what the page needs to keep and to download the answers.
+
+    header, lines: the download's first line, and each suspect's for the answers 0 and 1.
+    key: tells this audit's stored answers from those of any other.
+    """
+
+    suspects: Sequence[Suspect]
+    header: str
+    lines: Sequence[Sequence[str]]
+    key: str
+    file_name: str
+    train_command: str
+    audit_command: str
+
+
 @dataclass(frozen=True)
 class Section:
     """A titled part of the report, with its notes, tables, plots, cards and cautions."""
@@ -62,6 +89,7 @@ class Section:
     plots: Sequence[EmbeddedImage] = ()
     cards: Sequence[ThumbnailCard] = ()
     cautions: Sequence[str] = ()
+    review: ReviewForm | None = None
 
 
 def render(title: str, lead: str, sections: Sequence[Section]) -> str:

@@ -7,12 +7,15 @@ import numpy as np
 
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
+from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import metrics, uncertainty
 from raymiml.evaluation.splits import MIN_BOOTSTRAP_GROUPS, bootstrap_units
+from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
 from raymiml.runs.summary import MIN_SUPPORT
+from raymiml.runs.trusted_files import TrustedCounts
 
 # The title of each metric, and what it asks.
 METRIC_TITLES = {
@@ -46,7 +49,8 @@ def scores_section(
 
     samples: what was scored, such as "118 test bags".
     """
-    data, (_, logits, labels), units = scored.data, scored.predictions, bootstrap_units(scored.data)
+    data, train = with_trusted_marks(scored.data), with_trusted_marks(train)
+    (_, logits, labels), units = scored.predictions, bootstrap_units(data)
     intervals = uncertainty.bootstrap_intervals(data.Y, logits, labels, units)
     baseline = metrics.frequency_baseline(train.Y, data.Y)
     cautions = [*cautions, *few_groups_caution(data)]
@@ -66,6 +70,22 @@ def scores_section(
     header = ["Metric", "Asks", "Model", "95% interval", "Commonest labels"]
     table = Table(header, rows, bars=["Model", "Commonest labels"], n_texts=2)
     return Section("scores", "Scores", notes, [table], cautions=cautions)
+
+
+def trusted_sections(splits: DataSplits) -> list[Section]:
+    """Count each part's trusted entries, if the run has any."""
+    if splits.train.trusted is None:
+        return []
+    notes = [
+        "A trusted entry says that a label is truly present (1) or absent (0), and overrides the "
+        "given mark. Held-out samples are scored against it, and those of the test part teach "
+        "nothing. Scores against different trusted entries are not strictly comparable."
+    ]
+    if splits.n_added:
+        notes.append(f"The trusted files add {counted(splits.n_added, 'training sample')}.")
+    rows = [[name, len(data), *TrustedCounts.of(data)] for name, data in splits.by_name().items()]
+    header = ["Part", "Samples", "Trusted entries", "Override the given mark", "Had no given mark"]
+    return [Section("trusted", "Trusted labels", notes, [Table(header, rows)])]
 
 
 def few_groups_caution(data: LabeledData) -> list[str]:
@@ -89,7 +109,7 @@ def labels_section(
     extra: further columns by their titles, each with a value per label.
     tested: the scored samples once each, if `scored` repeats some.
     """
-    counts = (train.Y == 1).sum(axis=0)
+    counts = (with_trusted_marks(train).Y == 1).sum(axis=0)
     columns = {"Label": train.label_names, "Samples": counts.tolist()}
     cautions = []
     if scored:

@@ -17,7 +17,13 @@ from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
-from raymiml.runs.report.scores import few_groups_caution, labels_section, scores_section
+from raymiml.runs.report.review import review_section
+from raymiml.runs.report.scores import (
+    few_groups_caution,
+    labels_section,
+    scores_section,
+    trusted_sections,
+)
 from raymiml.runs.run import Run
 from raymiml.storage.location import Location
 
@@ -77,7 +83,9 @@ def report_audit(
     data: LabeledData,
     p_wrong: np.ndarray,
     noise: Mapping[str, Mapping[str, float]],
+    arguments: Sequence[str],
 ) -> None:
+    """Report an audit. `arguments` are its data and flags, for the commands that come next."""
     n_false, n_missing = ([row[key] for row in noise.values()] for key in ("n_false", "n_missing"))
     notes = [
         f"Of {counted((data.Y == 1).sum(), 'label')} given, about {sum(n_false):,.0f} are false, "
@@ -85,12 +93,16 @@ def report_audit(
         "suspects.csv has the long list. A label that the model cannot learn looks noisier than it "
         "is, so look before you change one."
     ]
+    if data.trusted is not None:
+        notes.append("The trusted entries are left out, of the list and of those estimates.")
     columns = {"False": list(map(round, n_false)), "Missing": list(map(round, n_missing))}
     train = run.splits.train
-    samples = f"{counted(len(train), kind_of(train).noun)}, each by a fit that did not see it"
+    samples = (
+        f"{counted(len(out_of_fold.data), kind_of(train).noun)}, each by a fit that did not see it"
+    )
     estimates = "“False” and “Missing” are the estimated numbers of wrong entries."
     sections = [
-        diagnostics.suspects_section(data, p_wrong, notes),
+        review_section(run.splits, p_wrong, notes, arguments),
         scores_section(out_of_fold, samples, train, []),
         labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),
     ]
@@ -128,7 +140,11 @@ def _write(run: Run, spec: MethodSpec, title: str, sections: Sequence[Section]) 
     settings = spec.effective_settings(train)
     rows = [[k, str(v), "yes" if k in run.given_settings else ""] for k, v in settings.items()]
     table = Table(["Setting", "Value", "Set by the job"], rows, n_texts=3)
-    sections = [*sections, Section("settings", "Settings", tables=[table])]
+    sections = [
+        *sections,
+        *trusted_sections(run.splits),
+        Section("settings", "Settings", tables=[table]),
+    ]
     name = Location.of(source).name if "/" in (source := train.origin.source) else source
     page = render(f"{title} {name}", f"{lead}. Seed {job.seed}, raymiml {VERSION}.", sections)
     (run.directory / FILE_NAME).write(page)

@@ -52,9 +52,9 @@ def is_in_label_file(column: Column, options: ReadOptions) -> bool:
     if not options.label_file:
         return False
     ids = column.distinct
-    ragged = read_ragged_labels(options.label_file, _with_stems(ids))
+    ragged = read_ragged_labels(options.label_file, with_stems(ids))
     own = [ragged[0]] if ragged else [c.distinct for c in _open(options, ids).columns.values()]
-    return any(2 * len(set(_in_spelling_of(ids, names)) & set(ids)) > len(ids) for names in own)
+    return any(2 * len(set(in_spelling_of(ids, names)) & set(ids)) > len(ids) for names in own)
 
 
 def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: str) -> FileLabels:
@@ -64,12 +64,12 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     """
     source, columns = options.label_file, dict[str, Any](labels=[])
     assert source
-    if ragged := read_ragged_labels(source, _with_stems(ids)):
+    if ragged := read_ragged_labels(source, with_stems(ids)):
         options.refuse_annotator(source)
         file_ids, labels = ragged
     else:
         file_ids, labels, columns = _read_table(_open(options, ids, key), key, ids, options)
-    row_of = {name: row for row, name in enumerate(_in_spelling_of(ids, file_ids))}
+    row_of = {name: row for row, name in enumerate(in_spelling_of(ids, file_ids))}
     blank = options.blank or ("unchecked" if options.annotator else "absent")
     if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
         what = "file" if source.is_dir() else "row"
@@ -125,7 +125,7 @@ def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) ->
         sheet=options.sheet,
         path=options.path,
     )
-    return open_table(options.label_file, own, _with_stems(ids))
+    return open_table(options.label_file, own, with_stems(ids))
 
 
 def _read_table(
@@ -191,7 +191,7 @@ def _find_label_columns(
 def _find_id_column(table: Table, ids: list[str], annotator: str | None) -> str:
     """Find the column that holds most of the ids."""
     columns = [c for name, c in table.columns.items() if not c.is_nested and name != annotator]
-    n_matches = {c.name: len(set(_in_spelling_of(ids, c.distinct)) & set(ids)) for c in columns}
+    n_matches = {c.name: len(set(in_spelling_of(ids, c.distinct)) & set(ids)) for c in columns}
     best = [name for name, count in n_matches.items() if count == max(n_matches.values())]
     if not best or (len(best) > 1 and n_matches[best[0]] > 2):
         raise InputError(
@@ -201,7 +201,7 @@ def _find_id_column(table: Table, ids: list[str], annotator: str | None) -> str:
     return best[0]
 
 
-def _in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
+def in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
     """Respell names as the `ids`, if only folders or a file's ending keep all of them apart."""
     known = set(ids)
     if not known.isdisjoint(names):
@@ -215,7 +215,7 @@ def _in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
     return names
 
 
-def _with_stems(ids: Collection[str]) -> set[str]:
+def with_stems(ids: Collection[str]) -> set[str]:
     return {*ids, *map(_without_ending, ids)}
 
 

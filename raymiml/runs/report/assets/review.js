@@ -1,0 +1,128 @@
+(() => {
+  const part = (name) => document.getElementById(`review-${name}`);
+  const { key, fileName, header, lines } = JSON.parse(part("data").textContent);
+  const review = document.getElementById("review");
+  const list = review.querySelector(".suspects");
+  const rows = [...list.querySelector("tbody").rows];
+  // All local files may share one storage, so the key names both the audit and its page.
+  const storageKey = `raymiml review ${key} ${location.pathname}`;
+  // Per row: 1 for truly present, 0 for absent, and null for not checked.
+  let marks = rows.map(() => null);
+  const changes = [];
+  let current = 0;
+  let isAtRisk = false;
+
+  function load() {
+    try {
+      const stored = JSON.parse(localStorage.getItem(storageKey)) ?? [];
+      marks = rows.map((_, n) => ([0, 1].includes(stored[n]) ? stored[n] : null));
+    } catch {
+      part("unsaved").hidden = false;
+    }
+  }
+
+  function save() {
+    try {
+      localStorage.setItem(storageKey, JSON.stringify(marks));
+    } catch {
+      part("unsaved").hidden = false;
+      isAtRisk = true;
+    }
+  }
+
+  function draw() {
+    let nWrong = 0;
+    rows.forEach((row, n) => {
+      const answer = row.querySelector(".answer");
+      for (const button of answer.children) button.ariaPressed = marks[n] === Number(button.value);
+      row.ariaCurrent = n === current ? "true" : null;
+      nWrong += marks[n] === 1 - answer.dataset.given;
+    });
+    const nChecked = marks.filter((mark) => mark !== null).length;
+    review.querySelector("progress").value = nChecked;
+    part("count").textContent = `${nChecked} of ${rows.length} checked, ${nWrong} found wrong`;
+    part("undo").disabled = !changes.length;
+    part("download").disabled = !nChecked;
+  }
+
+  function moveTo(n) {
+    current = Math.max(0, Math.min(rows.length - 1, n));
+    draw();
+    rows[current].scrollIntoView({ block: "nearest" });
+  }
+
+  function setMark(n, mark) {
+    changes.push([n, marks[n]]);
+    marks[n] = mark;
+    save();
+  }
+
+  function answerAndAdvance(mark) {
+    setMark(current, mark);
+    moveTo(current + 1);
+  }
+
+  function undo() {
+    if (!changes.length) return;
+    const [n, mark] = changes.pop();
+    marks[n] = mark;
+    save();
+    moveTo(n);
+  }
+
+  function download() {
+    const checked = marks.map((mark, n) => (mark === null ? "" : lines[n][mark]));
+    const link = document.createElement("a");
+    link.href = URL.createObjectURL(new Blob([header, ...checked], { type: "text/csv" }));
+    link.download = fileName;
+    link.click();
+    isAtRisk = false;
+    part("next").open = true;
+    part("next").scrollIntoView({ block: "nearest" });
+  }
+
+  const actions = new Map([
+    ["y", () => answerAndAdvance(1)],
+    ["1", () => answerAndAdvance(1)],
+    ["n", () => answerAndAdvance(0)],
+    ["0", () => answerAndAdvance(0)],
+    ["j", () => moveTo(current + 1)],
+    ["k", () => moveTo(current - 1)],
+    ["u", undo],
+  ]);
+
+  function isInView(row) {
+    const [own, frame] = [row, list].map((element) => element.getBoundingClientRect());
+    const middle = (own.top + own.bottom) / 2;
+    return middle > Math.max(0, frame.top) && middle < Math.min(innerHeight, frame.bottom);
+  }
+
+  document.addEventListener("keydown", (event) => {
+    const name = event.key.toLowerCase();
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input")) return;
+    if (!actions.has(name) || (event.repeat && !"jk".includes(name))) return;
+    event.preventDefault();
+    // Nobody answers for a sample that they cannot see.
+    if ("y1n0".includes(name) && !isInView(rows[current])) moveTo(current);
+    else actions.get(name)();
+  });
+  list.addEventListener("click", ({ target }) => {
+    const n = rows.indexOf(target.closest("tr"));
+    if (n < 0) return;
+    const button = target.closest("button");
+    if (button) setMark(n, marks[n] === Number(button.value) ? null : Number(button.value));
+    if (target.matches("img")) target.classList.toggle("large");
+    current = button && marks[n] !== null ? Math.min(n + 1, rows.length - 1) : n;
+    draw();
+  });
+  part("undo").addEventListener("click", undo);
+  part("download").addEventListener("click", download);
+  addEventListener("beforeunload", (event) => isAtRisk && event.preventDefault());
+  // The same page in a second tab must not write older answers over these.
+  addEventListener("storage", (event) => event.key === storageKey && (load(), draw()));
+
+  load();
+  current = Math.max(0, marks.indexOf(null));
+  draw();
+  if (current) addEventListener("load", () => moveTo(current));
+})();

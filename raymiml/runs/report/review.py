@@ -1,0 +1,73 @@
+"""The section of an audit's report in which a reviewer checks the suspects."""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from raymiml.core.messages import counted, listing
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.kinds.base import digest
+from raymiml.data.readers.tables.cells import as_text
+from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.report.page import EmbeddedImage, ReviewForm, Section, Suspect
+from raymiml.runs.suspects_file import rank_suspects
+from raymiml.storage.tables import csv_lines
+
+_N_SUSPECTS = 200
+# As base64, 200 pictures of this size take 8 MB.
+_PICTURE_SIDE, _PICTURE_BYTES = 480, 30_000
+_MAX_COLUMNS, _MAX_VALUES, _MAX_CHARACTERS = 8, 4, 300
+
+
+def review_section(
+    splits: DataSplits, p_wrong: np.ndarray, notes: Sequence[str], arguments: Sequence[str]
+) -> Section:
+    """List the likeliest errors, each with its sample and two buttons.
+
+    arguments: the audit's data and flags, for the commands that come next.
+    """
+    parts = list(splits.by_name().values())
+    places = [(part, row) for part in parts for row in range(len(part))]
+    entries, kind = rank_suspects(p_wrong, _N_SUSPECTS), kind_of(splits.train)
+    if not entries:
+        return Section("suspects", "Suspect labels", [*notes, "Every entry has been checked."])
+    samples = {row: places[row][0][places[row][1]] for row, _ in entries}
+    jpegs = kind.load_thumbnails([s.X[0] for s in samples.values()], _PICTURE_SIDE, _PICTURE_BYTES)
+    pictures = dict(zip(samples, jpegs, strict=True))
+    suspects, lines = [], []
+    for row, label in entries:
+        sample, name, jpeg = samples[row], splits.entry_ids[row], pictures[row]
+        cells = name, sample.label_names[label], int(sample.Y[0, label])
+        picture = EmbeddedImage(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
+        texts, chance = (_shortened(name), _shortened(cells[1])), float(p_wrong[row, label])
+        suspects.append(Suspect(*texts, bool(cells[2]), chance, _describe(sample), picture))
+        lines.append([csv_lines([[*cells, mark]]).decode() for mark in (0, 1)])
+    key = digest([], [splits.fingerprints, lines])
+    file_name = f"checked-{key[:6]}.csv"
+    commands = [
+        shlex.join(["raymiml", verb, *arguments, "--trusted", file_name, "-o", f"{verb}-{key[:6]}"])
+        for verb in ("train", "audit")
+    ]
+    header = csv_lines([["id", "label", "given", "checked"]]).decode()
+    form = ReviewForm(suspects, header, lines, key, file_name, *commands)
+    return Section("suspects", "Suspect labels", notes, review=form)
+
+
+def _describe(sample: LabeledData) -> list[tuple[str, str]]:
+    """List what is known of one sample, as titles and texts."""
+    given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
+    facts = [("Labels given", listing(given) or "none")]
+    facts += [("Group", sample.groups[0])] if sample.groups else []
+    facts += [("Size", counted(len(sample.X[0]), "instance"))] * kind_of(sample).has_instances
+    origin = sample.origin
+    if origin.carried and origin.rows and len(origin.rows[0]):
+        carried = origin.carried.take(origin.rows[0] - 1)
+        for name in carried.column_names[:_MAX_COLUMNS]:
+            values = dict.fromkeys(filter(None, map(as_text, carried[name].to_pylist())))
+            facts += [(name, listing(values, _MAX_VALUES))] if values else []
+    return [(_shortened(title), _shortened(text)) for title, text in facts]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"

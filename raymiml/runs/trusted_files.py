@@ -1,0 +1,127 @@
+"""Apply a job's trusted files to its data files, and count what they have checked."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raymiml.config.data_section import DataSection
+from raymiml.config.job import Job
+from raymiml.core.errors import warn_of_data
+from raymiml.core.messages import counted
+from raymiml.data.align import Schema
+from raymiml.data.copies import find_copies
+from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.readers.options import Blank, ReadOptions, is_label_file
+from raymiml.data.readers.sample_names import SampleNames
+from raymiml.data.readers.trusted import TrustedRows, read_trusted
+from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merge_marks
+
+log = logging.getLogger(__name__)
+
+# These keywords speak of the data's own columns, which a trusted file need not have.
+_OPTIONAL_KEYWORDS = ("labels", "features", "id", "group", "label_columns", "annotator")
+_SHARED_KEYWORDS = (
+    *("label_columns", "annotator", "sheet"),
+    *("separator", "no_label", "minus_one", "blank"),
+)
+
+
+class TrustedCounts(NamedTuple):
+    """How many entries are trusted, and how many of those contradict or lack a given mark."""
+
+    n_trusted: int
+    n_overridden: int
+    n_unmarked: int
+
+    @classmethod
+    def of(cls, data: LabeledData) -> "TrustedCounts":
+        is_trusted = (
+            np.zeros(data.Y.shape, bool) if data.trusted is None else ~np.isnan(data.trusted)
+        )
+        masks = is_trusted, is_trusted & (data.trusted == 1 - data.Y), is_trusted & np.isnan(data.Y)
+        return cls(*(int(mask.sum()) for mask in masks))
+
+
+def apply_trusted(
+    job: Job, files: Mapping[str, LabeledData]
+) -> tuple[dict[str, LabeledData], LabeledData | None]:
+    """Give the aligned `files` their trusted marks, and collect the trusted files' own samples."""
+    train, names = files["train"], SampleNames(files)
+    keywords = {key: getattr(job.data, key) for key in _SHARED_KEYWORDS}
+    options = ReadOptions(schema=Schema.of(train)).with_keywords(**keywords)
+    sources = [
+        read_trusted(path, train, names, options, partial(_read_data, job.data, path, train))
+        for path in job.data.trusted_paths
+    ]
+    pool = concatenate(list(files.values()))
+    n_given, matched = len(pool), []
+    for source in sources:
+        if isinstance(source, LabeledData):
+            n_before = len(pool)
+            pool, marks = match_data(pool, source, has_row_numbers(train))
+            matched.append(marks)
+            _note_added(source, len(pool) - n_before, train)
+    if len(pool) > n_given:
+        names = SampleNames({**files, "trusted": pool[n_given:]})
+    for source in sources:
+        if isinstance(source, TrustedRows):
+            matched.append(source.match(names, train.label_names))
+            if source.given is not None and not job.noise.rate:
+                _check_given(source._replace(marks=source.given).match(names, []), pool, names)
+    trusted = merge_marks(replace(pool, ids=names.names, _verified=pool.X), matched).trusted
+    *own, of_added = np.split(trusted, np.cumsum([len(data) for data in files.values()]))
+    marked = {
+        name: replace(data, trusted=marks, _verified=data.X)
+        for (name, data), marks in zip(files.items(), own, strict=True)
+    }
+    return marked, replace(pool[n_given:], trusted=of_added) if len(of_added) else None
+
+
+def may_teach(
+    added: LabeledData, held_out: LabeledData, digests: Mapping[str, str] | None = None
+) -> np.ndarray:
+    """Mark the added samples that share neither a group nor their content with `held_out`."""
+    groups, copies = set(held_out.groups or ()), find_copies(added, held_out, digests)
+    pairs = zip(added.groups or [None] * len(added), copies, strict=True)
+    return np.array([group not in groups and not rows for group, rows in pairs])
+
+
+def log_trusted(parts: Mapping[str, LabeledData]) -> None:
+    counts = {name: TrustedCounts.of(data) for name, data in parts.items()}
+    lines = (f"{c.n_trusted:,} {name} ({c.n_overridden:,})" for name, c in counts.items())
+    log.info("Trusted entries, and how many override the given mark: %s.", ", ".join(lines))
+
+
+def _read_data(section: DataSection, path: str, train: LabeledData, blank: Blank) -> LabeledData:
+    """Read a trusted file as a data file that holds its own labels."""
+    keywords = {key: getattr(section, key) for key in _OPTIONAL_KEYWORDS}
+    if is_label_file(section.labels):
+        del keywords["labels"]
+    optional = train.origin.inferred_options | {k: v for k, v in keywords.items() if v}
+    cleared: dict[str, Any] = dict.fromkeys(_OPTIONAL_KEYWORDS)
+    return replace(section, blank=blank, **cleared).read_like(path, train, optional)
+
+
+def _note_added(source: LabeledData, n_added: int, train: LabeledData) -> None:
+    name = source.origin.source
+    log.info("%s: %d of its %d samples are new to the data.", name, n_added, len(source))
+    if n_added and train.groups and not source.groups:
+        warn_of_data(
+            f"{name} has no groups, so its own samples may teach the model a group that is held "
+            "out. Give it the data's column of groups."
+        )
+
+
+def _check_given(seen: MatchedMarks, data: LabeledData, names: SampleNames) -> None:
+    """Warn if the marks that the reviewer saw are not the data's, as when its rows have moved."""
+    if len(differing := np.argwhere(seen.marks == 1 - data.Y[seen.rows])):
+        number, label = differing[0]
+        warn_of_data(
+            f'{seen.source}: "given" is not the data\'s mark in {counted(len(differing), "row")}, '
+            f'such as "{data.label_names[label]}" of "{names.names[seen.rows[number]]}". If the '
+            "data has changed since that audit, check that the ids still name the same samples."
+        )

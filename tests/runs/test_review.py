@@ -1,0 +1,159 @@
+"""The review loop, from an audit's report in headless Chromium to the next run."""
+
+import csv
+import shlex
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from raymiml import LabeledData, load_model, run
+from raymiml.config.job import load_job
+from raymiml.runs.data_splits import DataSplits, load_splits
+from raymiml.runs.report.page import render
+from raymiml.runs.report.review import review_section
+from tests.helpers import cli, separable_bags, write_native
+
+pytestmark = pytest.mark.browser
+
+IDS = ['=HYPERLINK("x")', "</script><b>x</b>", 'a,"b";c', "@home\nline", "007", "-1+1", "鶯 \x1b"]
+LABELS = ["=cmd|' /C calc'!A0", "<img src=x onerror=alert(1)>", "a;b", "owl"]
+
+
+@pytest.fixture
+def page(browser):
+    context, faults = browser.new_context(offline=True), []
+    page = context.new_page()
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.accept()))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+    yield page
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def audited(quick_job, tmp_path):
+    run(quick_job("audit"), tmp_path / "run")
+    return tmp_path / "run/report.html"
+
+
+def rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def download(page, folder):
+    with page.expect_download() as started:
+        page.click("#review-download")
+    started.value.save_as(file := folder / started.value.suggested_filename)
+    return file
+
+
+def answers(page):
+    script = "(all) => all.map((cell) => cell.querySelector('[aria-pressed=true]')?.value ?? '-')"
+    return "".join(page.eval_on_selector_all(".answer", script)).rstrip("-")
+
+
+def test_one_round_from_the_report_to_the_retrained_model(page, quick_job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = separable_bags()
+    truth = replace(truth, ids=[*IDS, *(f"bag{n}" for n in range(7, 120))], label_names=LABELS)
+    wrong, Y = (np.arange(7), np.arange(7) % 4), truth.Y.copy()
+    Y[wrong] = 1 - Y[wrong]
+    job = quick_job("audit")
+    job["data"]["train"] = write_native(tmp_path / "it's data.parquet", replace(truth, Y=Y))
+    run(job, "run")
+    page.goto((tmp_path / "run/report.html").as_uri())
+    assert page.locator("#review tbody tr").count() == 200
+    assert page.locator("#review b, #review img").count() == 0
+
+    places = [
+        (truth.ids.index(row["id"].lstrip("'")), LABELS.index(row["label"].lstrip("'")))
+        for row in rows("run/suspects.csv")[:20]
+    ]
+    assert set(places) >= set(zip(*wrong, strict=True))
+    for number, place in enumerate(places[:3]):
+        text = "Yes, present" if truth.Y[place] else "No, absent"
+        page.locator("#review tbody tr").nth(number).get_by_text(text).click()
+    for place in places[3:]:
+        page.keyboard.press("y" if truth.Y[place] else "n")
+    assert page.text_content("#review-count") == "20 of 200 checked, 7 found wrong"
+    checked = rows(download(page, tmp_path))
+    assert not any(cell[0] in "=+-@" for row in checked for cell in row.values())
+
+    for verb in ("train", "audit"):
+        assert page.is_visible(f"#review-{verb}")
+        cli(*shlex.split(page.text_content(f"#review-{verb}"))[1:])
+    (trained,), (audit,) = tmp_path.glob("train-*"), tmp_path.glob("audit-*")
+    splits = load_splits(load_job(trained / "job.yaml"))
+    assert {
+        (truth.ids.index(part.ids[row]), label): part.trusted[row, label]
+        for part in splits.by_name().values()
+        for row, label in np.argwhere(~np.isnan(part.trusted))
+    } == {place: truth.Y[place] for place in places}
+    model = load_model(trained)
+    assert (model.recipe, len(splits.test)) == ("paper", 24)
+    assert (model.predict(truth) == truth.Y).mean() > 0.9
+    listed = {(row["id"], row["label"]) for row in rows(audit / "suspects.csv")}
+    assert len(listed) == 460
+    assert listed.isdisjoint((row["id"], row["label"]) for row in checked)
+
+
+def test_answers_can_be_undone_and_stay_with_their_audit(page, audited, quick_job, tmp_path):
+    page.goto(audited.as_uri())
+    assert page.is_disabled("#review-download")
+    for key in "ynjy1ukk0":
+        page.keyboard.press(key)
+    assert answers(page) == "1001"
+    page.click("#review-undo")
+    page.locator("[aria-pressed=true]").first.click()
+    page.fill("#labels input", "")
+    page.keyboard.type("ny")
+    page.reload()
+    assert answers(page) == "-0-1"
+
+    page.goto(shutil.copy(audited, tmp_path / "copy.html").as_uri())
+    assert answers(page) == ""
+    shutil.rmtree(audited.parent)
+    run(quick_job("audit") | {"seed": 1}, audited.parent)
+    page.goto(audited.as_uri())
+    assert answers(page) == ""
+
+
+def test_a_browser_without_storage_still_downloads(page, audited, tmp_path):
+    page.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw 1; }})")
+    page.goto(audited.as_uri())
+    page.keyboard.press("y")
+    assert page.is_visible("#review-unsaved")
+    assert [row["checked"] for row in rows(download(page, tmp_path))] == ["1"]
+
+
+def test_a_bag_is_described_by_its_columns(page, quick_job, tmp_path):
+    data, lines = separable_bags(40, n_labels=2, width=2), ["bag,group,start,f1,f2,owl,wren"]
+    for n, (bag, marks) in enumerate(zip(data.X, data.Y.astype(int), strict=True)):
+        cells = ([f"r{n}", f"site{n % 8}", 10 * n + i, *x, *marks] for i, x in enumerate(bag))
+        lines += [",".join(map(str, row)) for row in cells]
+    (table := tmp_path / "calls.csv").write_text("\n".join(lines))
+    run(quick_job("audit") | {"data": {"train": table}}, tmp_path / "run")
+    page.goto((tmp_path / "run/report.html").as_uri())
+    text = page.locator("#review tbody tr", has_text="r13").first.text_content()
+    assert "Group: site5" in text
+    assert "start: 130, 131" in text
+
+
+def test_two_hundred_noisy_pictures_fit_in_ten_megabytes(page, tmp_path):
+    noise = 255 * np.random.default_rng(0).integers(2, size=(480, 480, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "noise.bmp")
+    data = LabeledData([tmp_path / "noise.bmp"] * 10, np.ones((10, 30)))
+    splits = DataSplits(data, None, None, {}, [], entry_ids=data.ids)
+    html = render("Audit", "", [review_section(splits, np.full((10, 30), 0.5), [], [])])
+    (file := tmp_path / "report.html").write_text(html)
+    assert file.stat().st_size < 9_000_000
+    page.goto(file.as_uri())
+    widths = page.eval_on_selector_all("#review img", "(all) => all.map((i) => i.naturalWidth)")
+    assert len(widths) == 200
+    assert min(widths) >= 150
