@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -88,8 +89,11 @@ def as_name_lists(Y: Any) -> NameLists | None:
 
 
 def spelling_key(name: str) -> str:
-    """Give what the spellings of a label share, if they differ only in case or spacing."""
-    return " ".join(name.split()).casefold()
+    """Give what the spellings of a label share, if they differ only in case or spacing.
+
+    An accent may also be stored apart from its letter, as macOS does in the names of files.
+    """
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 def join_spellings(

@@ -255,3 +255,16 @@ def test_a_model_remembers_that_spaces_separated_its_labels(write):
     cli("train", "d.csv", "-o", "run", "--ray=off", "--method=imimlc", "--set=model.recipe=paper")
     scores = json.loads(cli("evaluate", "run", "new.csv", "--json").stdout)
     assert [label["support"] for label in scores["labels"].values()] == [1, 1]
+
+
+def test_an_accent_stored_apart_from_its_letter_is_the_same_spelling():
+    cells = ["m\u00e9sange", "me\u0301sange;jay", "m\u00e9sange"] * 8
+    data = quietly(pd.DataFrame({"a": [n % 3 + n / 99 for n in range(24)], "labels": cells}))
+    assert (data.label_names, data.Y.sum(axis=0).tolist()) == (["jay", "m\u00e9sange"], [8, 24])
+
+
+def test_a_label_files_row_of_totals_is_no_empty_bag(write):
+    species = "id,labels,seconds\nr1,owl,5\nr2,jay,6\nTotal,,11\n"
+    write(files={"calls.csv": "id,pitch\nr1,0.5\nr1,0.7\nr2,1.5\n", "species.csv": species})
+    with pytest.raises(ValueError, match=r'species\.csv: "Total" looks like a row of totals'):
+        read_dataset("calls.csv", labels="species.csv")
