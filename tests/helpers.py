@@ -25,6 +25,7 @@ TINY = {
     "n_epochs": 8,
     "learning_rate": 0.01,
     "augment": False,
+    "blend": False,
 }
 
 
@@ -117,4 +118,6 @@ def free_port():
 
 def trials(run):
     """The rows of trials.parquet, without their timings."""
-    return pq.read_table(run / "trials.parquet").drop_columns(["seconds", "ended"]).to_pylist()
+    # Read in one piece, since a running sweep replaces the file.
+    content = pa.BufferReader((run / "trials.parquet").read_bytes())
+    return pq.read_table(content).drop_columns(["seconds", "ended"]).to_pylist()

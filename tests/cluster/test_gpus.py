@@ -20,7 +20,7 @@ from tests.helpers import TINY, cli, separable_vectors, write_native, write_pict
 
 pytestmark = pytest.mark.ray
 
-SMALL = {"n_epochs": 2, "hidden_size": 8}
+SMALL = {"n_epochs": 2, "hidden_size": 8, "blend": False}
 
 
 def make_stand_ins(folder):
@@ -172,4 +172,5 @@ def test_a_gpu_that_torch_cannot_use_ends_the_work_at_once(task, events, folder,
     message = r"^torch cannot use GPU \d of the node .*too old.*CUDA 13\.0.* driver 580 or later"
     with pytest.raises(RunError, match=message):
         run(job, tmp_path / "run")
-    assert len({line["pid"] for line in events("fail")}) == 1
+    # A sweep may have begun a trial on each GPU.
+    assert 1 <= len({line["pid"] for line in events("fail")}) <= (2 if task == "tune" else 1)

@@ -46,12 +46,13 @@ class Watched:
             with suppress(psutil.Error):
                 root = psutil.Process(self.process.pid)
                 self.children |= set(root.children(recursive=True))
-                for process in [root, *root.children(recursive=True)]:
-                    sockets = process.net_connections("tcp")
-                    self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+                pids = {process.pid for process in [root, *self.children]}
+                sockets = [s for s in psutil.net_connections("tcp") if s.pid in pids]
+                self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+                for process in root.children():
                     if process.name() == "raylet":
                         self.usage_statistics.add(process.environ().get("RAY_USAGE_STATS_ENABLED"))
-            time.sleep(0.3)
+            time.sleep(0.5)
 
     def survivors(self):
         alive = psutil.wait_procs(self.children, timeout=10)[1]

@@ -74,8 +74,10 @@ def test_an_unfinished_run_of_the_release_goes_on_and_gets_the_new_fingerprint(t
 def test_the_check_the_fingerprint_and_the_cache_share_one_request(strict_s3, tmp_path):
     strict_s3.put_folder("pictures", write_pictures(tmp_path / "pictures", 16).parent)
     run(job(strict_s3.uri("pictures/list.csv")), tmp_path / "run")
-    actions = [request.action for request in strict_s3.log if request.key.endswith(".png")]
+    first, *actions = [request.action for request in strict_s3.log if request.key.endswith(".png")]
     n_held_out = 6
+    # Reading the list asks for one picture, to see that the paths are right.
+    assert first == "HEAD"
     # The check and the frozen features, and then scoring and at most a thumbnail each.
     assert set(actions) == {"GET"}
     assert 2 * 16 <= len(actions) <= 2 * 16 + 2 * n_held_out

@@ -39,7 +39,11 @@ def pictures(strict_s3, tmp_path):
     """The same pictures, on the disk and on the mock."""
     listed = write_pictures(tmp_path, N_FILES)
     strict_s3.put_folder("pictures", tmp_path)
-    return read_dataset(listed), read_dataset(strict_s3.uri("pictures/list.csv"))
+    remote = read_dataset(strict_s3.uri("pictures/list.csv"))
+    # Reading the list asks for its first picture, to see that the paths are right.
+    assert requests_for(strict_s3, ".png") == {"HEAD": 1}
+    strict_s3.log.clear()
+    return read_dataset(listed), remote
 
 
 @pytest.mark.parametrize("seeds", [None, range(N_FILES)])
