@@ -10,8 +10,9 @@ import numpy as np
 from benchmarks import coco_vectors, output
 from raymiml import LabeledData
 from raymiml.coasl.inference import InferenceNetwork
-from raymiml.estimators.coasl import CoASLSpec, train_peers
+from raymiml.estimators.coasl import CoASLSpec
 from raymiml.estimators.coasl_inputs import build_inputs
+from raymiml.estimators.coasl_training import train_peers
 from raymiml.estimators.context import FitContext
 from raymiml.evaluation.metrics import mean_average_precision
 from raymiml.evaluation.splits import stratified_split

@@ -14,6 +14,7 @@ from benchmarks import output, protocol
 from raymiml import LabeledData
 from raymiml.core.errors import DataWarning
 from raymiml.core.executor import SerialExecutor
+from raymiml.data.targets import Targets
 from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
 from raymiml.imimlc import auto, recipes, stacking
@@ -80,7 +81,11 @@ class Ablations:
         if use_threshold_svms:
             cost = self._config.threshold_cost
             threshold_svms, logits = stacking.fit_threshold_svms(
-                *meta_classifier(train), Y, self._folds, cost, SerialExecutor()
+                *meta_classifier(train),
+                Targets.of(self._train),
+                self._folds,
+                cost,
+                SerialExecutor(),
             )
             scores = threshold_svms(*meta_classifier(test))
         rule = recipes.fit_decision_rule(logits, Y, "f1_micro")

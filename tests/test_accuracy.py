@@ -26,6 +26,6 @@ def test_imimlc_keeps_its_scores_on_real_bags(real_data, name, recipe, min_auc, 
 def test_coasl_keeps_its_score_when_a_third_of_cocos_tags_are_false(real_data):
     """Without selection, the same peers reach 50.2."""
     train, test = coco_vectors.load(real_data / "vectors", "weak", 0.5, seed=0)
-    model = CoASL(random_state=0).fit(train)
+    model = CoASL(blend=False, random_state=0).fit(train)
     assert 100 * evaluate(model, test)["map"] > 51.7
     assert model.forget_rate_ == pytest.approx(1 / 3, abs=0.05)

@@ -89,12 +89,31 @@ class LabeledSamples(NamedTuple):
     """Samples with their labels, for training or validation.
 
     `X` is an (n_samples, n_features) array, or a list of bags or of picture files. `true_Y` is `Y`
-    from before noise was injected, if any was.
+    from before noise was injected, if any was. `weights` and `is_trusted` are those of `Targets`,
+    or None if all marks are certain and none is trusted.
     """
 
     X: Any
     Y: np.ndarray
     true_Y: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    is_trusted: np.ndarray | None = None
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The probability that each entry is present, or NaN if it was not checked."""
+        return self.Y if self.weights is None else np.asarray(0.5 + (self.Y - 0.5) * self.weights)
+
+    @classmethod
+    def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":
+        """Join two sets of samples. A field that either lacks is left out."""
+
+        def join(a: Any, b: Any) -> Any:
+            if a is None or b is None:
+                return None
+            return np.concatenate([a, b]) if isinstance(a, np.ndarray) else [*a, *b]
+
+        return cls(*map(join, first, second))
 
 
 class TrainingInputs(NamedTuple):
@@ -123,6 +142,12 @@ class EpochWeights(NamedTuple):
     epoch: int
     weights: Arrays
     logits: np.ndarray | None
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The mean of the peers' validation logits."""
+        assert self.logits is not None
+        return np.asarray(self.logits.mean(axis=0, dtype=np.float64))
 
 
 class TrainingResult(NamedTuple):

@@ -22,7 +22,7 @@ from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
 from raymiml.encoders.backbones import state_arrays
-from raymiml.evaluation.metrics import mean_average_precision
+from raymiml.evaluation.metrics import expected_map
 
 _STEPS_BETWEEN_REPORTS = 50
 _MAX_CHECKPOINT_TIME_FRACTION = 0.1
@@ -127,7 +127,7 @@ class _Trainer:
         """Return the EMA model's validation logits, and the mAP of the pair and of each peer."""
         if not self._inputs.validation:
             return None, {}
-        Y, outputs = self._inputs.validation.Y, []
+        Y, outputs = self._inputs.validation.probabilities, []
         indices = np.arange(len(Y))
         batches = [indices[block] for block in batch_slices(len(Y), 2 * self._config.batch_size)]
         shards = [self._group.shard_indices(batch, indices) for batch in batches]
@@ -139,7 +139,7 @@ class _Trainer:
         scores = {"map": logits.mean(axis=0)}
         if len(logits) > 1:
             scores |= {"map_peer1": logits[0], "map_peer2": logits[1]}
-        return logits, {key: mean_average_precision(Y, value) for key, value in scores.items()}
+        return logits, {key: expected_map(Y, value) for key, value in scores.items()}
 
     def _require_finite(self, is_finite: bool) -> None:
         if not is_finite:

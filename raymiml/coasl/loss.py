@@ -31,3 +31,9 @@ def asymmetric_loss(
     one_minus_pt = -torch.expm1(log_pt.detach())
     focal_weight = torch.where(positive, one_minus_pt**gamma_pos, one_minus_pt**gamma_neg)
     return -log_pt * (focal_weight * ~targets.isnan())
+
+
+def expected_loss(logits: Tensor, targets: Tensor, weights: Tensor, *settings: float) -> Tensor:
+    """Compute the mean `asymmetric_loss` of marks that are right with chance (1 + weight) / 2."""
+    if_right, if_wrong = (asymmetric_loss(logits, y, *settings) for y in (targets, 1 - targets))
+    return if_right + (if_wrong - if_right) * ((1 - weights) / 2)

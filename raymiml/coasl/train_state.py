@@ -13,7 +13,7 @@ from raymiml.coasl import sample_rules
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.entry_rule import EntrySelection
-from raymiml.coasl.loss import asymmetric_loss
+from raymiml.coasl.loss import asymmetric_loss, expected_loss
 from raymiml.coasl.networks import init_peers, to_device
 from raymiml.coasl.selection import PeerOutputs, SelectionRule, exchange_selections
 
@@ -73,6 +73,10 @@ class TrainState:
         self._forward = torch.compile(ddp_model) if config.compile else ddp_model
 
         self.Y = torch.tensor(inputs.train.Y, device=device)
+        self._entry_weights, self._is_trusted = (
+            None if array is None else torch.tensor(array, device=device)
+            for array in (inputs.train.weights, inputs.train.is_trusted)
+        )
         self.selection_rule = SELECTION_RULES[config.selection](config, self.Y)
         self._optimizer = torch.optim.AdamW(self._param_groups(bool(inputs.pretrained)), fused=True)
         self._scheduler = make_scheduler(self._optimizer, config.n_steps(len(self.Y)))
@@ -115,11 +119,18 @@ class TrainState:
             logits = self._forward(shard)
         targets, shard_size = self.Y[indices], logits.shape[1]
         loss_settings = config.gamma_pos, config.gamma_neg, config.margin
-        losses = asymmetric_loss(logits, group.shard_tensor(targets, shard_size), *loss_settings)
+        own_targets = group.shard_tensor(targets, shard_size)
+        if self._entry_weights is None:
+            losses = asymmetric_loss(logits, own_targets, *loss_settings)
+        else:
+            own_weights = group.shard_tensor(self._entry_weights[indices], shard_size)
+            losses = expected_loss(logits, own_targets, own_weights, *loss_settings)
         with torch.no_grad():
             gathered = group.all_gather(torch.stack([logits, losses]), len(indices))
             batch = PeerOutputs(indices, targets, *gathered)
             train_mask = exchange_selections(self.selection_rule.select(batch))
+            if self._is_trusted is not None:
+                train_mask = train_mask | self._is_trusted[indices]
             n_samples = train_mask.any(dim=2, keepdim=True).sum(dim=1, keepdim=True).clamp(min=1)
             # DDP averages over the workers, where a sum is wanted.
             weights = group.shard_tensor(train_mask * (group.world_size / n_samples), shard_size)

@@ -7,6 +7,8 @@ import numpy as np
 
 from raymiml.data.dataset import LabeledData
 
+_MIN_THRESHOLD, _MIN_RELATIVE_MARGIN = 0.25, 0.2
+
 
 class Targets(NamedTuple):
     """What to learn, as three (n_samples, n_labels) arrays.
@@ -31,11 +33,34 @@ class Targets(NamedTuple):
         """The probability that each entry is present, or NaN if it was not checked."""
         return np.asarray(0.5 + (self.marks - 0.5) * self.weights)
 
+    @property
+    def sure_marks(self) -> np.ndarray:
+        """The marks for a learner that takes no weights, with NaN for those that are unsure.
+
+        A rare label may seldom reach a probability of one half. Its threshold is then lowered,
+        until it has as many ones as are expected.
+        """
+        if (self.weights == 1).all():
+            return self.marks
+        probabilities = self.probabilities
+        descending = -np.sort(-np.nan_to_num(probabilities), axis=0)
+        n_expected = np.nansum(probabilities, axis=0).round().astype(int).clip(1)
+        last = descending[n_expected - 1, np.arange(len(n_expected))]
+        thresholds = last.clip(_MIN_THRESHOLD, 0.5)
+        is_sure = abs(probabilities / thresholds - 1) >= _MIN_RELATIVE_MARGIN
+        return np.where(is_sure, probabilities > thresholds, np.nan).astype(np.float32)
+
+
+def given_probabilities(data: LabeledData) -> np.ndarray:
+    """Give the probability that each entry is present, by its given mark and its weight alone."""
+    return np.asarray(0.5 + (data.Y - 0.5) * (1 if data.weights is None else data.weights))
+
 
 def with_probabilities(data: LabeledData, probabilities: np.ndarray) -> LabeledData:
     """Copy `data` with the marks and weights that stand for these. NaN is not checked."""
     marks = np.where(np.isnan(probabilities), np.nan, probabilities >= 0.5)
-    return replace(data, Y=marks, weights=np.nan_to_num(np.abs(2 * probabilities - 1), nan=1))
+    weights = np.nan_to_num(np.abs(2 * probabilities - 1), nan=1).clip(0, 1)
+    return replace(data, Y=marks, weights=weights, _verified=data.X)
 
 
 def with_trusted_marks(data: LabeledData) -> LabeledData:

@@ -15,9 +15,10 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import require_loadable
+from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import as_data, as_validation
+from raymiml.estimators.inputs import as_data, as_validation, keep_validation_apart, with_trusted
 from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
@@ -45,6 +46,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         feature_names: Any = None,
         groups: Any = None,
         validation: Any = None,
+        trusted: Any = None,
     ) -> Self:
         """Learn from labelled samples.
 
@@ -60,17 +62,22 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             A name per sample. The model's own splits keep samples that share one together.
         validation : LabeledData or tuple (X, Y), optional
             Held-out data for the model's own choices. It is never trained on.
+        trusted : array of shape (n_samples, n_labels) or LabeledData, optional
+            An expert's marks, with NaN where no expert looked. They override `Y`, and teach how to
+            correct the rest of it. A `LabeledData` is matched by id, and may add samples.
 
         Returns
         -------
         self
         """
         data = as_data(X, Y, y, label_names=label_names, feature_names=feature_names, groups=groups)
+        n_given, data = len(data), with_trusted(data, trusted)
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
         spec = self._spec_class()(check_settings(type(self), given), self.random_state)
         spec.check_data(data)
         if validation is not None:
             validation = align(as_validation(validation), Schema.of(data))
+            data, validation = keep_validation_apart(data, n_given, validation)
         if self.resources is not None:
             if not isinstance(self.resources, Resources):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
@@ -150,7 +157,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         float
         """
         data = align(as_data(X, Y, y), fitted_model(self).schema)
-        return float(metrics.f1(data.Y, self.predict(data)))
+        return float(metrics.f1(Targets.of(data).marks, self.predict(data)))
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, which every later release can load.

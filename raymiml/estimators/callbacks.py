@@ -15,12 +15,19 @@ _RETRY_SECONDS = (1, 4)
 
 
 class CheckpointCallback:
-    """Writes each checkpoint, moves the progress bar, and passes each epoch's metrics on."""
+    """Writes each checkpoint, moves the progress bar, and passes each epoch's metrics on.
 
-    def __init__(self, stage: progress.Stage, n_epochs: int, context: FitContext) -> None:
+    name: of a further training in the same fit, which has a checkpoint of its own. Its epochs are
+        not passed on.
+    """
+
+    def __init__(
+        self, stage: progress.Stage, n_epochs: int, context: FitContext, name: str | None = None
+    ) -> None:
         self._stage, self._n_epochs, self._callbacks = stage, n_epochs, context.callbacks
-        self._file = context.checkpoint_dir and context.checkpoint_dir / "checkpoint.pt"
-        self._n_epochs_seen = 0
+        suffix = f"-{name.lower().replace(' ', '-')}" if name else ""
+        self._file = context.checkpoint_dir and context.checkpoint_dir / f"checkpoint{suffix}.pt"
+        self._n_epochs_seen = n_epochs if name else 0
         self._is_first_call = True
 
     def read_checkpoint(self) -> bytes | None:

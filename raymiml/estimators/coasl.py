@@ -8,23 +8,23 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from raymiml.cluster import gpus
 from raymiml.cluster.resources import Resources
 from raymiml.coasl import defaults
-from raymiml.coasl.config import TrainingInputs, TrainingResult
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
-from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
+from raymiml.data.targets import Targets
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.bounds import Auto, BoolOrPath, Count, NonNegative, Positive, Share, Whole
-from raymiml.estimators.callbacks import CheckpointCallback
 from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.coasl_training import train_blend, train_peers
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.calibration import fit_platt
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
 from raymiml.labels.thresholds import Objective, tune_thresholds
 
@@ -49,6 +49,9 @@ class CoASL(Estimator):
     selection : {"entry", "sample", "coteaching_plus", "decoupling", "none"}, default="entry"
         "entry" drops single doubtful labels. "sample" is the method of Marinov et al.
         "coteaching_plus" and "decoupling" learn where the peers disagree. "none" is plain ASL.
+    blend : bool, default=True
+        With "entry", also train a network with plain cross-entropy, and blend the two as the
+        validation data favours. An MLP then also learns from the samples that it held out itself.
     forget_rate : float or "auto", default="auto"
         The share that is dropped. "auto" estimates the share of false labels, and for "entry"
         that of missing ones too.
@@ -108,6 +111,8 @@ class CoASL(Estimator):
         A record per epoch. It is empty in a loaded model.
     epoch_ : int
         The epoch that was kept.
+    blend_ : float
+        The share of cross-entropy in the model.
     forget_rate_, missing_rate_ : float
         The shares of ones and of zeros that the last epoch dropped.
 
@@ -125,6 +130,7 @@ class CoASL(Estimator):
         self,
         selection: Selection = "entry",
         *,
+        blend: bool = True,
         forget_rate: Share | Auto = "auto",
         ramp_epochs: Whole | Auto = "auto",
         gamma_pos: NonNegative = 0.0,
@@ -152,6 +158,7 @@ class CoASL(Estimator):
         resources: Resources | None = None,
     ) -> None:
         self.selection = selection
+        self.blend = blend
         self.forget_rate = forget_rate
         self.ramp_epochs = ramp_epochs
         self.gamma_pos = gamma_pos
@@ -191,16 +198,25 @@ class CoASLSpec(MethodSpec):
     search_metric, has_epochs = "map", True
     can_use_gpu = True
     feature_settings = ("backbone", "image_size", "pretrained", "freeze_backbone")
+    ranking_settings: ClassVar = {"blend": False}
+
+    @property
+    def blends(self) -> bool:
+        return bool(self.settings["blend"] and self.settings["selection"] == "entry")
+
+    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
+        from raymiml.estimators.coasl_inputs import held_out_rows
+
+        return held_out_rows(data, self.settings["validation_fraction"], seed)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[CoASLPredictor, DecisionRule]:
         from raymiml.coasl.inference import InferenceNetwork
-        from raymiml.estimators.coasl_inputs import build_inputs, hold_out
+        from raymiml.estimators.coasl_inputs import build_inputs
 
         settings = self.settings
-        if validation is None:
-            data, validation = hold_out(data, settings["validation_fraction"], seed)
+        refit = self.may_train_on_validation and not self._trains_backbone(data)
         inputs, frozen, compressor = build_inputs(data, validation, settings, seed, context)
         result = train_peers(inputs, context)
         kept, last = getattr(result, settings["keep"]), result.history[-1]
@@ -212,11 +228,17 @@ class CoASLSpec(MethodSpec):
         predictor = CoASLPredictor(peers, frozen, compressor, kept.epoch, *rates, result.history)
         if validation is None:
             return predictor, DecisionRule(np.zeros(data.Y.shape[1]))
-        # Held-out labels are as noisy as the rest, so thresholds aim at what they probably are.
-        scores, Y = kept.logits.mean(axis=0, dtype=np.float64), validation.Y
-        noise = fit_noise_model(scores, Y, estimate_noise_rates(scores, Y))
-        thresholds = tune_thresholds(scores, noise.posterior(scores, Y), settings["threshold"])
-        return predictor, DecisionRule(thresholds, (noise.slope, noise.offset))
+        scores = kept.scores
+        if self.blends:
+            _, networks, scores = train_blend(inputs, result, settings["keep"], refit, context)
+            predictor = replace(predictor, blended=networks)
+        return predictor, _fit_decision_rule(scores, validation, settings["threshold"])
+
+    def predict_validation(
+        self, model: FittedModel, validation: LabeledData, context: FitContext
+    ) -> Predictions:
+        assert isinstance(model.predictor, CoASLPredictor)
+        return replace(model, predictor=model.predictor.before_refit()).predict(validation, context)
 
     def search_space(self, data: LabeledData) -> Settings:
         rate = self.effective_settings(data)["learning_rate"]
@@ -231,12 +253,16 @@ class CoASLSpec(MethodSpec):
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         per_input = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
-        return float(per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"])
+        seconds = per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"]
+        if self.blends:
+            seconds *= 1.5 if self._trains_backbone(data) else 2.5
+        return float(seconds)
 
     def effective_settings(self, data: LabeledData) -> Settings:
         settings = defaults.resolve_settings(self.settings, data.kind, len(data))
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
+        unused |= set() if settings["selection"] == "entry" else {"blend"}
         unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
         unused |= set() if kind_of(data).is_stored else set(self.feature_settings)
         return {name: value for name, value in settings.items() if name not in unused}
@@ -297,6 +323,9 @@ class CoASLSpec(MethodSpec):
         backbone = load_backbone(self.settings, self.draw_seed(), context)
         return replace(data, X=frozen_features(backbone, data, context))
 
+    def describe_samples(self, data: LabeledData, context: FitContext) -> LabeledData:
+        return self.with_settings({"freeze_backbone": True}).encode(data, context)
+
     def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
@@ -314,27 +343,17 @@ class CoASLSpec(MethodSpec):
         return kind_of(data).is_stored and not self.settings["freeze_backbone"]
 
 
-def train_peers(inputs: TrainingInputs, context: FitContext) -> TrainingResult:
-    """Run the training loop, in this process or on Ray Train, from any checkpoint there is."""
-    config, resources = inputs.config, context.resources
-    n_steps = config.n_steps(len(inputs.train.Y))
-    with stage("Training", total=n_steps, n_epochs=config.n_epochs) as training:
-        callback = CheckpointCallback(training, config.n_epochs, context)
-        checkpoint = callback.read_checkpoint()
-        if resources is not None:
-            from raymiml.cluster.capacity import for_backbone
-            from raymiml.cluster.train import train_on_ray
+def _fit_decision_rule(scores: np.ndarray, validation: LabeledData, aim: Objective) -> DecisionRule:
+    """Tune the thresholds and the calibration for what the validation labels probably are.
 
-            if config.architecture.backbone:
-                resources = for_backbone(resources, config.batch_size)
-                if not resources.gpus_per_worker:
-                    log.info("The backbone trains on CPUs. For GPUs set resources.gpus_per_worker.")
-            return train_on_ray(inputs, resources, callback, checkpoint)
-
-        from raymiml.coasl import devices, loop
-
-        gpus.hide_unreserved_gpus()
-        own = devices.default_device(context.may_use_gpu)
-        device = devices.WorkerDevice.for_single_process(own)
-        training.details["device"] = device.device.type
-        return loop.train(inputs, device, callback, checkpoint, context.checkpoint_dir is not None)
+    They are as noisy as the rest. Where a mark is in doubt by its own weight and by the noise that
+    the scores show, the greater doubt counts.
+    """
+    targets = Targets.of(validation)
+    noise = fit_noise_model(scores, targets.marks, estimate_noise_rates(scores, targets.marks))
+    truth, calibration = noise.posterior(scores, targets.marks), (noise.slope, noise.offset)
+    if validation.weights is not None:
+        weights = np.minimum(targets.weights, 1 - 2 * abs(truth - targets.marks))
+        truth = targets._replace(weights=np.where(targets.is_trusted, 1, weights)).probabilities
+        calibration = fit_platt(scores, truth)
+    return DecisionRule(tune_thresholds(scores, truth, aim), calibration)

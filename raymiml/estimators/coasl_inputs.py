@@ -11,6 +11,7 @@ from raymiml.coasl.inference import InferenceNetwork
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.outliers import IDENTITY, OutlierCompressor
+from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.picture_features import frozen_features, load_backbone
 from raymiml.estimators.settings import Settings
@@ -19,17 +20,21 @@ from raymiml.evaluation.splits import split_groups, stratified_split
 log = logging.getLogger(__name__)
 
 
-def hold_out(data: LabeledData, share: float, seed: int) -> tuple[LabeledData, LabeledData | None]:
-    """Split `share` of the data off for validation, if there is enough to split."""
+def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
+    """Mark `share` of the samples for validation, if there are enough to split.
+
+    The split goes by the given marks, so that trusted ones do not redraw it, unless there are none.
+    """
+    marks = Targets.of(data).marks if np.isnan(data.Y).all() else data.Y
+    rows, is_held_out = ~np.isnan(marks).all(axis=1), np.zeros(len(data), dtype=bool)
     if share == 0:
-        return data, None
+        return is_held_out
     try:
-        rng = np.random.default_rng(seed)
-        is_held_out = stratified_split(data.Y, [1 - share, share], rng, split_groups(data)) == 1
+        rng, groups = np.random.default_rng(seed), split_groups(data[rows])
+        is_held_out[rows] = stratified_split(marks[rows], [1 - share, share], rng, groups) == 1
     except InputError:
         log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
-        return data, None
-    return data[~is_held_out], data[is_held_out]
+    return is_held_out
 
 
 def build_inputs(
@@ -46,7 +51,10 @@ def build_inputs(
 
     def samples(part: LabeledData) -> LabeledSamples:
         X = frozen_features(frozen, part, context) if frozen else kind.for_workers(part.X)
-        return LabeledSamples(X, part.Y, part.origin.clean_Y)
+        if part.weights is None and part.trusted is None:
+            return LabeledSamples(X, part.Y, part.origin.clean_Y)
+        marks, weights, is_trusted = Targets.of(part)
+        return LabeledSamples(X, marks, part.origin.clean_Y, weights, is_trusted)
 
     train, backbone = samples(data), tuned.backbone if tuned else None
     compressor = IDENTITY if tuned else OutlierCompressor.fit(train.X)

@@ -1,7 +1,7 @@
 """Co-ASL's trained peers as a `Predictor`. torch is imported only when they are loaded or run."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,16 +15,30 @@ from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 if TYPE_CHECKING:
     from raymiml.coasl.inference import InferenceNetwork
 
+_BLENDED_KEYS = ("architecture", "weight", "held_out_weight")
+
+
+class BlendedNetwork(NamedTuple):
+    """A network whose logits are blended with the peers', and its share of the blend.
+
+    held_out_weight: its share in the blend of the networks that did not see the validation data.
+    """
+
+    network: "InferenceNetwork"
+    weight: float
+    held_out_weight: float
+
 
 @dataclass(frozen=True)
 class CoASLPredictor:
-    """Scores a sample by the mean of the peers' logits.
+    """Scores a sample by the mean of the peers' logits, blended with those of other networks.
 
     frozen: the backbone whose features the peers take, if it was frozen.
     compressor: maps the features that the peers take.
     epoch: the one whose weights were kept.
     forget_rate, missing_rate: the shares of ones and of zeros that the last epoch dropped.
     history: a record per epoch. The model file does not keep it.
+    blended: the other networks. The peers have the share that these leave.
     """
 
     peers: "InferenceNetwork"
@@ -34,36 +48,66 @@ class CoASLPredictor:
     forget_rate: float
     missing_rate: float
     history: list[EpochRecord] = field(default_factory=list)
+    blended: tuple[BlendedNetwork, ...] = ()
+
+    @property
+    def blend(self) -> float:
+        """The share of cross-entropy, which only networks that are not peers learn by."""
+        return sum(member.held_out_weight for member in self.blended)
+
+    @property
+    def is_refitted(self) -> bool:
+        return not all(member.held_out_weight for member in self.blended)
+
+    def before_refit(self) -> "CoASLPredictor":
+        """Give the blend of the networks that did not train on the validation data."""
+        held_out = (m._replace(weight=m.held_out_weight) for m in self.blended)
+        return replace(self, blended=tuple(member for member in held_out if member.weight))
+
+    def _weighted_networks(self, context: FitContext) -> list[tuple[float, "InferenceNetwork"]]:
+        own = 1 - sum(member.weight for member in self.blended)
+        pairs = [(own, self.peers), *((m.weight, m.network) for m in self.blended)]
+        return [(weight, network.placed(context.may_use_gpu)) for weight, network in pairs]
 
     @property
     def can_explain(self) -> bool:
         return isinstance(self.peers.shape, Architecture) and self.peers.shape.takes_bags
 
     def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        return np.asarray(self._peer_logits(data, context).mean(axis=0, dtype=np.float64))
-
-    def _peer_logits(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        peers = self.peers.placed(context.may_use_gpu)
-        if not (kind := kind_of(data)).is_stored:
-            return peers.outputs(self.compressor.transform(data.X))
         from raymiml.estimators.picture_features import network_outputs, precomputed_features
 
-        outputs = precomputed_features(self.frozen, data, context) if self.frozen else None
-        if outputs is None:
-            paths = kind.for_workers(data.X)
-            outputs = network_outputs(self.frozen or self.peers, paths, "Predicting", context)
-        return peers.outputs(self.compressor.transform(outputs)) if self.frozen else outputs
+        kind = kind_of(data)
+        X = kind.for_workers(data.X)
+        if kind.is_stored and self.frozen:
+            features = precomputed_features(self.frozen, data, context)
+            X = (
+                network_outputs(self.frozen, X, "Predicting", context)
+                if features is None
+                else features
+            )
+        takes_files = kind.is_stored and not self.frozen
+        X = X if takes_files else self.compressor.transform(X)
+
+        def logits(network: "InferenceNetwork") -> np.ndarray:
+            if takes_files:
+                return network_outputs(network, X, "Predicting", context)
+            return network.outputs(X)
+
+        networks = self._weighted_networks(context)
+        return np.sum([w * logits(n).mean(axis=0, dtype=np.float64) for w, n in networks], axis=0)
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
-        peers = self.peers.placed(FitContext().may_use_gpu)
-        return peers.explain(self.compressor.transform(data.X))
+        bags = self.compressor.transform(data.X)
+        weights, networks = zip(*self._weighted_networks(FitContext()), strict=True)
+        by_bag = zip(*(network.explain(bags) for network in networks), strict=True)
+        return [np.tensordot(weights, scores, axes=1).clip(0, 1) for scores in by_bag]
 
     def fitted_attributes(self) -> dict[str, Any]:
         rates = {"forget_rate_": self.forget_rate, "missing_rate_": self.missing_rate}
-        return {"history_": self.history, "epoch_": self.epoch, **rates}
+        return {"history_": self.history, "epoch_": self.epoch, "blend_": self.blend, **rates}
 
     def to_file(self) -> tuple[dict[str, Any], Arrays]:
-        header = {
+        header: dict[str, Any] = {
             "architecture": self.peers.shape.to_dict(),
             "frozen_backbone": self.frozen and self.frozen.shape.to_dict(),
             "epoch": self.epoch,
@@ -71,9 +115,12 @@ class CoASLPredictor:
             "missing_rate": self.missing_rate,
         }
         frozen = add_prefix("frozen", self.frozen.weights) if self.frozen else {}
-        return header, add_prefix(
-            "network", self.peers.weights
-        ) | frozen | self.compressor.to_arrays()
+        arrays = add_prefix("network", self.peers.weights) | frozen | self.compressor.to_arrays()
+        for number, (network, *weights) in enumerate(self.blended):
+            entry = dict(zip(_BLENDED_KEYS, (network.shape.to_dict(), *weights), strict=True))
+            header.setdefault("blended", []).append(entry)
+            arrays |= add_prefix(f"blended.{number}", network.weights)
+        return header, arrays
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
@@ -87,4 +134,12 @@ class CoASLPredictor:
             frozen = InferenceNetwork(backbone, strip_prefix("frozen", arrays))
             frozen.check_size()
         rates = header["forget_rate"], header["missing_rate"]
-        return cls(peers, frozen, OutlierCompressor.from_arrays(arrays), header["epoch"], *rates)
+        blended = []
+        for number, entry in enumerate(header.get("blended", [])):
+            shape, *weights = (entry[key] for key in _BLENDED_KEYS)
+            own_arrays = strip_prefix(f"blended.{number}", arrays)
+            network = InferenceNetwork(Architecture.from_dict(shape), own_arrays)
+            network.check_size()
+            blended.append(BlendedNetwork(network, *map(float, weights)))
+        compressor = OutlierCompressor.from_arrays(arrays)
+        return cls(peers, frozen, compressor, header["epoch"], *rates, [], tuple(blended))

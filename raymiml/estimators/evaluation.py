@@ -8,6 +8,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
+from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.base import Estimator, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
@@ -18,10 +19,16 @@ from raymiml.labels.decision_rule import Predictions
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Labelled samples with a model's predictions for them, and the metrics of those."""
+    """Labelled samples with a model's predictions for them, and the metrics of those.
+
+    Where the samples have trusted marks, `data` gets them in place of the given ones.
+    """
 
     data: LabeledData
     predictions: Predictions
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", with_trusted_marks(self.data))
 
     @classmethod
     def of(cls, model: FittedModel, data: LabeledData, context: FitContext) -> "Evaluation":

@@ -13,6 +13,7 @@ from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
 from raymiml.data.outliers import OutlierCompressor
+from raymiml.data.targets import Targets
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.bounds import Auto, Count, Positive
 from raymiml.estimators.context import FitContext
@@ -184,7 +185,9 @@ class IMIMLCSpec(MethodSpec):
     ) -> Predictions:
         assert isinstance(model.predictor, IMIMLCPredictor)
         predictions = model.predict(validation, context)
-        was_trained_on = is_nonempty(validation) & ~np.isnan(validation.Y).all(axis=1)
+        was_trained_on = is_nonempty(validation) & ~np.isnan(Targets.of(validation).marks).all(
+            axis=1
+        )
         for array, out_of_fold in zip(predictions, model.predictor.out_of_fold or (), strict=False):
             array[was_trained_on] = out_of_fold
         return predictions
@@ -238,7 +241,8 @@ class IMIMLCSpec(MethodSpec):
     def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
-        if self.size_and_rank(data)[1]:
+        # The features depend on the labels, which each fit corrects for itself.
+        if self.size_and_rank(data)[1] or data.trusted is not None or data.weights is not None:
             return
         config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
         data, validation = map(OutlierCompressor.fit(data.X).apply, (data, validation))

@@ -7,7 +7,18 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
+from raymiml.data.checks import as_trusted
+from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.targets import Targets
+from raymiml.data.trusted import (
+    MatchedMarks,
+    add_trusted,
+    align_marks,
+    has_row_numbers,
+    merge_marks,
+)
 
 
 def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
@@ -25,8 +36,51 @@ def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
     lent = {"Y": Y, "label_names": _column_names(Y), "feature_names": columns}
     given = {name: value for name, value in [*lent.items(), *given.items()] if value is not None}
     if isinstance(X, LabeledData):
+        # The weights belong to the labels that are replaced.
+        given |= {"weights": None} if "Y" in given else {}
         return replace(X, **given) if given else X
     return LabeledData(X, **given)
+
+
+def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
+    """Add the `trusted` argument's marks to `data`. A data frame's columns are matched by name."""
+    if trusted is None:
+        return data
+    require_labels(data)
+    if isinstance(trusted, LabeledData):
+        joined = add_trusted(data, trusted)
+        n_added = len(joined) - len(data)
+        if n_added and has_row_numbers(data) and not np.isnan(joined.trusted[: len(data)]).all():
+            warn_of_data(
+                f"trusted has {counted(n_added, 'sample')} beside those of X, and the model learns "
+                "from them. In cross-validation those are the test fold: give an array instead."
+            )
+        return joined
+    if names := _column_names(trusted):
+        marks = as_trusted(trusted, (len(data), len(names)), data.ids)
+        assert marks is not None
+        if np.isnan(marks).all():
+            return data
+        trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
+    marks = as_trusted(trusted, data.Y.shape, data.ids)
+    assert marks is not None
+    if np.isnan(marks).all():
+        return data
+    return merge_marks(data, [MatchedMarks("trusted", np.arange(len(data)), marks)])
+
+
+def keep_validation_apart(
+    data: LabeledData, n_given: int, validation: LabeledData
+) -> tuple[LabeledData, LabeledData]:
+    """Move the marks of added samples, those after `n_given`, to their copies in `validation`."""
+    if len(data) == n_given:
+        return data, validation
+    added = data[n_given:]
+    matches = find_copies(added, validation)
+    if not any(matches):
+        return data, validation
+    validation = merge_marks(validation, [MatchedMarks.of("trusted", matches, added.trusted)])
+    return data[np.append(np.ones(n_given, bool), [not found for found in matches])], validation
 
 
 def require_labels(data: LabeledData) -> None:
@@ -76,7 +130,7 @@ def as_validation(validation: Any) -> LabeledData:
 
 def drop_unchecked(data: LabeledData) -> LabeledData:
     """Drop the samples in which no entry was checked."""
-    keep = ~np.isnan(data.Y).all(axis=1)
+    keep = ~np.isnan(Targets.of(data).marks).all(axis=1)
     if not keep.any():
         raise InputError(f"{data.origin.source}: no entry of the labels was checked.")
     return data if keep.all() else data[keep]

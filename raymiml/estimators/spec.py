@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -13,10 +14,12 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
+from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel, Predictor
 from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
 from raymiml.estimators.settings import Settings, check_settings, default_settings
+from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 
 
@@ -36,6 +39,7 @@ class MethodSpec(ABC):
     has_epochs: whether a sweep can stop a trial early.
     can_use_gpu: whether its fits should reserve the GPUs that a job asks for.
     feature_settings: the settings that `precompute`, `encode` and `check_files` depend on.
+    ranking_settings: cheaper ones, for fits that only rank a sweep's trials or an audit's entries.
 
     `may_train_on_validation` is set by a run that has itself split the validation data from the
     training file. A method that has no other use for that data can then learn from it.
@@ -51,6 +55,7 @@ class MethodSpec(ABC):
     has_epochs: ClassVar[bool] = False
     can_use_gpu: ClassVar[bool] = False
     feature_settings: ClassVar[tuple[str, ...]] = ()
+    ranking_settings: ClassVar[Mapping[str, Any]] = {}
 
     settings: Settings
     random_state: Any = None
@@ -90,14 +95,25 @@ class MethodSpec(ABC):
     ) -> FittedModel:
         """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
         self.check_data(data)
-        seed, validation = self.draw_seed(), validation and drop_unchecked(validation)
+        seed, describe = self.draw_seed(), partial(self.describe_samples, context=context)
+        is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
+        spec, is_split = self, self.may_train_on_validation
+        data, validation = correct_labels(data, validation, describe, seed, is_split)
+        validation = validation and drop_unchecked(validation)
         if validation and self.trains_on_validation:
             data = concatenate([data, validation])
         warn_of_rare_labels(data)
-        predictor, rule = self.fit_predictor(drop_unchecked(data), validation, seed, context)
+        if is_held_out.any():
+            data, validation = data[~is_held_out], data[is_held_out]
+            spec = replace(self, may_train_on_validation=True)
+        predictor, rule = spec.fit_predictor(drop_unchecked(data), validation, seed, context)
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
         return FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
+
+    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
+        """Mark the samples to validate on, when a fit gets no validation data."""
+        return np.zeros(len(data), dtype=bool)
 
     def predict_validation(
         self, model: FittedModel, validation: LabeledData, context: FitContext
@@ -109,7 +125,7 @@ class MethodSpec(ABC):
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[Predictor, DecisionRule]:
-        """Learn from samples that each have a checked entry."""
+        """Learn from samples that each have a checked entry. `Targets.of` gives what to learn."""
 
     @abstractmethod
     def search_space(self, data: LabeledData) -> Settings:
@@ -134,7 +150,7 @@ class MethodSpec(ABC):
         require_labels(data)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")
-        if not (data.Y == 1).any():
+        if not (Targets.of(data).marks == 1).any():
             raise InputError(f"{source}: no sample has a label, so there is nothing to learn.")
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
@@ -169,6 +185,10 @@ class MethodSpec(ABC):
 
     def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
         """Compute features that many fits can take in place of `data`, with the same results."""
+        return data
+
+    def describe_samples(self, data: LabeledData, context: FitContext) -> LabeledData:
+        """Give `data` as vectors or bags, by which its labels are corrected before the fit."""
         return data
 
     def precompute(  # noqa: B027

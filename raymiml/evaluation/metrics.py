@@ -76,6 +76,18 @@ def mean_average_precision(Y: np.ndarray, scores: np.ndarray) -> float | None:
     return _or_none(_nanmean(_auc_and_ap_by_label(Y, scores)[1]))
 
 
+def expected_map(probabilities: np.ndarray, scores: np.ndarray) -> float | None:
+    """Compute the mean average precision where each entry is only present with some probability."""
+    if np.isin(probabilities[~np.isnan(probabilities)], (0, 1)).all():
+        return mean_average_precision(probabilities, scores)
+    ranked = np.take_along_axis(probabilities, np.argsort(-scores, axis=0, kind="stable"), axis=0)
+    ranks, present = np.cumsum(~np.isnan(ranked), axis=0), np.nan_to_num(ranked)
+    precision = (1 + np.cumsum(present, axis=0) - present) / np.maximum(ranks, 1)
+    # A label that is expected less than once would add only noise.
+    n_present = np.where(present.sum(axis=0) >= 0.5, present.sum(axis=0), 0)
+    return _or_none(_nanmean(_ratio((present * precision).sum(axis=0), n_present)))
+
+
 def imbalance_ratio(Y: np.ndarray) -> float | None:
     """Compute the mean over labels of minority count / majority count (IMIMLC, equation 9)."""
     minority, majority = np.sort([(Y == 1).sum(axis=0), (Y == 0).sum(axis=0)], axis=0)

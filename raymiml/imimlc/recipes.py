@@ -1,6 +1,8 @@
 """Fit either of IMIMLC's two recipes, from training data to a model and its decision rule.
 
 `precomputed` holds work that a sweep does once for all its trials, on the same data and seed.
+The SVMs and instance models learn the marks that are sure. What is fitted on their scores, and the
+thresholds, aim at each entry's probability.
 """
 
 from dataclasses import replace
@@ -13,6 +15,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
+from raymiml.data.targets import Targets
 from raymiml.evaluation import metrics
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.imimlc import auto, kernels, low_rank, paper, stacking
@@ -53,16 +56,16 @@ def fit_paper(
             f'recipe="paper" needs validation data to aim its threshold at {objective}.'
         )
     bags, held_out = as_bags(data), as_bags(validation) if validation else []
-    always_label = _always_label(data.Y, objective)
+    always_label, marks = _always_label(data.Y, objective), Targets.of(data).sure_marks
     default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
 
     def fit_and_score(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
         if config.rank:
-            model = low_rank.fit_paper(bags, data.Y, size, config, executor)
+            model = low_rank.fit_paper(bags, marks, size, config, executor)
         else:
             args = bags, held_out, size, config.seed, config.kernel_gamma
             embedding = precomputed.get(("embedding", size)) or paper.embed_bags(*args)
-            model = paper.fit_paper(embedding, data.Y, config, executor)
+            model = paper.fit_paper(embedding, marks, config, executor)
         if validation is None:
             return 0, model, default_rule
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
@@ -73,9 +76,10 @@ def fit_paper(
             predicted = default_rule.predict(scores, is_nonempty(validation)).labels
             f1 = metrics.f1(validation.Y, predicted)
             progress.details["f1_micro"] = f1_micro = float(np.nan_to_num(f1, nan=1))
-        rule = replace(default_rule, calibration=fit_platt(scores, validation.Y, offset=False))
+        truth = Targets.of(validation).probabilities
+        rule = replace(default_rule, calibration=fit_platt(scores, truth, offset=False))
         if objective != "f1_micro":
-            rule = replace(rule, thresholds=tune_thresholds(scores, validation.Y, objective))
+            rule = replace(rule, thresholds=tune_thresholds(scores, truth, objective))
         return f1_micro, model, rule
 
     return max(map(fit_and_score, config.mixture_sizes), key=lambda fit: fit[0])[1:]
@@ -118,7 +122,8 @@ def featurize(
 ) -> BagFeatures:
     """Fit the featurizer on the output of `assign_folds`. Keywords go to `fit_bag_features`."""
     bags, n_components = RaggedBags.of(as_bags(data)), config.mixture_sizes[0]
-    return fit_bag_features(bags, data.Y, folds, n_components, config.seed, executor, **options)
+    marks = Targets.of(data).sure_marks
+    return fit_bag_features(bags, marks, folds, n_components, config.seed, executor, **options)
 
 
 def combine_kernels(features: BagFeatures, gamma: float, distances: Any = None) -> Any:
@@ -145,7 +150,7 @@ def fit_auto(
     always_label, landmarks = _always_label(train.Y, objective), None
     if config.rank and folds.max() > 0:
         learners, held_out, meta_features = low_rank.fit_base_learners(
-            as_bags(train), train.Y, folds, config, executor
+            as_bags(train), Targets.of(train).sure_marks, folds, config, executor
         )
         if not held_out.all():
             train, folds = assign_folds(train[held_out], config.seed)
@@ -158,22 +163,25 @@ def fit_auto(
         distances = precomputed.get(("distances", sizes))
         combined = precomputed.get(("kernels", sizes, gamma))
         combined = combined or combine_kernels(features, gamma, distances)
+        marks = Targets.of(train).sure_marks
         learners, meta_features = auto.fit_base_learners(
-            features, combined, train.Y, folds, config.subtasks, config.base_cost, executor
+            features, combined, marks, folds, config.subtasks, config.base_cost, executor
         )
         del combined
-    meta_classifier = stacking.fit_meta_classifier(meta_features, train.Y)
+    targets = Targets.of(train)
+    truth = targets.probabilities
+    meta_classifier = stacking.fit_meta_classifier(meta_features, truth)
     threshold_svms, logits = stacking.fit_threshold_svms(
-        *meta_classifier(meta_features), train.Y, folds, config.threshold_cost, executor, landmarks
+        *meta_classifier(meta_features), targets, folds, config.threshold_cost, executor, landmarks
     )
-    rule = replace(fit_decision_rule(logits, train.Y, objective), always_label=always_label)
+    rule = replace(fit_decision_rule(logits, truth, objective), always_label=always_label)
     model = auto.AutoModel(learners, meta_classifier, threshold_svms)
     if not is_validation.any():
         return model, rule, None
     # The rule above is tuned on these very scores, so each fold gets one that the others tune.
     thresholds = np.zeros_like(logits)
     for fold in np.unique(folds[is_validation & (folds >= 0)]):
-        others = logits[folds != fold], train.Y[folds != fold]
+        others = logits[folds != fold], truth[folds != fold]
         thresholds[folds == fold] = fit_decision_rule(*others, objective).thresholds
     out_of_fold = replace(rule, thresholds=thresholds).predict(logits, is_nonempty(train))
     return model, rule, out_of_fold.take(is_validation)

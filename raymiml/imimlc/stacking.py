@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
+from raymiml.data.targets import Targets
 from raymiml.imimlc import linear, svm
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
@@ -67,9 +68,9 @@ def _add_context(features: np.ndarray, prior: np.ndarray, first_pass: np.ndarray
 
 
 def fit_meta_classifier(meta_features: np.ndarray, Y: np.ndarray) -> MetaClassifier:
-    """Fit both passes on (n, L, F) out-of-fold meta-features."""
+    """Fit both passes on (n, L, F) out-of-fold meta-features. `Y` may hold probabilities."""
     center, scale = meta_features.mean(axis=(0, 1)), meta_features.std(axis=(0, 1)) + 1e-6
-    prior = np.log(((Y == 1).sum(axis=0) + 0.5) / ((Y == 0).sum(axis=0) + 0.5))
+    prior = np.log((np.nansum(Y, axis=0, dtype=float) + 0.5) / (np.nansum(1 - Y, axis=0) + 0.5))
     features = (meta_features - center) / scale
     first_pass = fit_logistic(features, Y)
     second_pass = fit_logistic(_add_context(features, prior, first_pass), Y)
@@ -181,7 +182,7 @@ def _stack_corrections(
 def fit_threshold_svms(
     logits: np.ndarray,
     features: np.ndarray,
-    Y: np.ndarray,
+    entries: Targets,
     folds: np.ndarray,
     cost: float,
     executor: Executor,
@@ -195,6 +196,7 @@ def fit_threshold_svms(
 
     landmarks: the rows on which the large-data path builds Nystroem features.
     """
+    Y, truth = entries.sure_marks, entries.probabilities
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
     shrinkage = np.where(n_rarer >= _MIN_BAGS, n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT), 0)
     labels = np.flatnonzero(shrinkage).tolist()
@@ -214,9 +216,9 @@ def fit_threshold_svms(
             fits = executor.map(single_threaded, (_fit_label_low_rank, (problem, basis)), labels)
         for label, fit in zip(labels, progress.track(fits), strict=True):
             dual_coef[label], linear_weights[label], intercepts[label], margins[:, label] = fit
-    platt = np.array(fit_platt(margins[:, labels], Y[:, labels]) if labels else (1.0, 0.0))
+    platt = np.array(fit_platt(margins[:, labels], truth[:, labels]) if labels else (1.0, 0.0))
     inputs = _stack_corrections(logits, margins, shrinkage, platt)
-    output_weights = fit_logistic(inputs, Y, start=[1, 0, 0])
+    output_weights = fit_logistic(inputs, truth, start=[1, 0, 0])
     duals = svm.DualCoefficients(sparse.csr_array(dual_coef), intercepts, np.arange(Y.shape[1]))
     svms = KernelSVMs.of(support, gamma, duals)
     fitted = ThresholdSVMs(svms, linear_weights, shrinkage, platt, output_weights)

@@ -1,4 +1,7 @@
-"""Calibrate held-out scores as probabilities. NaN in `Y` is an entry to leave out."""
+"""Calibrate held-out scores as probabilities.
+
+`Y` holds marks or probabilities, and NaN for an entry to leave out.
+"""
 
 from collections.abc import Sequence
 
@@ -34,9 +37,9 @@ def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[f
     The targets are softened as Platt (1999) proposed, which keeps a finite on separable data.
     """
     checked = ~np.isnan(Y)
-    scores, present = scores[checked].astype(np.float64), Y[checked] == 1
-    n_present, n_absent = present.sum(), (~present).sum()
-    target = np.where(present, (n_present + 1) / (n_present + 2), 1 / (n_absent + 2))
+    scores, present = scores[checked].astype(np.float64), Y[checked].astype(np.float64)
+    n_present, n_absent = present.sum(), (1 - present).sum()
+    target = present * ((n_present + 1) / (n_present + 2)) + (1 - present) / (n_absent + 2)
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         logits = coefficients[0] * scores + coefficients[1]

@@ -21,6 +21,7 @@ _PICTURES_JOB = {
         # A turned or half-covered digit is another digit.
         "augment": False,
         "n_epochs": 8,
+        "blend": False,
         "batch_size": 32,
         "learning_rate": 0.01,
     },

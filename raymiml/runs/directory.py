@@ -7,6 +7,7 @@ import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Self
 
@@ -66,8 +67,8 @@ class RunDirectory:
         return self / "ray"
 
     @property
-    def checkpoint(self) -> Location:
-        return self.scratch / "checkpoint.pt"
+    def checkpoints(self) -> list[Location]:
+        return [self.scratch / n for n in self.scratch.names() if fnmatch(n, "checkpoint*.pt")]
 
     def read_record(self) -> dict[str, Any] | None:
         """Read run.json, if this is a run directory."""

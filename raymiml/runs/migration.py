@@ -7,6 +7,7 @@ Such a run was begun by the first release. Since then:
 - Co-ASL's small-loss rules rank samples by their loss per checked entry.
 - Metrics rank by calibrated scores, which no longer hold the thresholds or mark an empty bag.
 - Both methods compress outliers and offsets before they scale the features.
+- Co-ASL's default blends the peers with cross-entropy. The peers' own training is as it was.
 
 Each function does nothing for a later run, and may be repeated.
 """
@@ -21,6 +22,7 @@ import numpy as np
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
 from raymiml.data.outliers import OutlierCompressor
+from raymiml.estimators.coasl import CoASLSpec
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.splits import split_groups
@@ -41,7 +43,7 @@ def migrate_checkpoint(run: Run, spec: MethodSpec) -> None:
     splits, directory = run.splits, run.directory
     if not directory.is_outdated or not _fit_differs(spec, splits.train, splits.validation):
         return
-    if directory.discard([directory.checkpoint]) and FILE_NAME not in directory.intact:
+    if directory.discard(directory.checkpoints) and FILE_NAME not in directory.intact:
         log.info("%s trained otherwise on this data, so training starts again.", _REASON)
 
 
@@ -59,6 +61,7 @@ def migrate_fits(run: Run, candidates: Sequence[Candidate], splits: Sequence[CVS
         validation = data[split.validation] if len(split.validation) else None
         return (
             not is_nonempty(test).all()
+            or (isinstance(spec, CoASLSpec) and spec.blends)
             or _fit_differs(spec, train, validation, lost_groups)
             or _is_compressed(spec, train, test)
         )
@@ -97,7 +100,7 @@ def migrate_trials(run: Run, spec: MethodSpec) -> None:
     trials = [trial for _, trial in sorted(read_trials(file).items())]
     kept = list(takewhile(is_valid, trials))
     if len(kept) < len(trials):
-        directory.discard([directory.checkpoint] if kept else [directory.checkpoint, file])
+        directory.discard(directory.checkpoints if kept else [*directory.checkpoints, file])
         lost = counted(len(trials) - len(kept), "trial")
         log.info("%s %s may differ now. That work is done again.", _REASON, lost)
     if kept:

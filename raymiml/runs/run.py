@@ -62,6 +62,8 @@ class Run:
     def use_defaults_for_many_fits(self) -> None:
         """Apply the method's cheaper defaults, to the settings that the user has not set."""
         cheaper = self.job.spec.for_many_fits(self.splits.train)
+        if self.job.task == "audit":
+            cheaper |= self.job.spec.ranking_settings
         changes = {key: value for key, value in cheaper.items() if key not in self.given_settings}
         self.job = replace(self.job, model=self.job.model | changes)
 

@@ -58,7 +58,8 @@ def test_a_submitted_sweep_runs_its_trials_on_the_cluster(nodes, trained, tmp_pa
 
 def test_the_dashboard_shows_a_training_run_and_its_epochs(nodes, trained, tmp_path):
     data = write_native(tmp_path / "vectors.parquet", separable_vectors())
-    job = nodes.submit(f"train {data} --set model.n_epochs=3 -o {tmp_path}/run", tmp_path / "log")
+    settings = "--set model.n_epochs=3 --set model.blend=false"
+    job = nodes.submit(f"train {data} {settings} -o {tmp_path}/run", tmp_path / "log")
     assert job.wait(600) == 0, (tmp_path / "log").read_text()
     (run,) = json.loads(nodes.ask_dashboard("/api/train/v2/runs/v1"))["train_runs"]
     assert run["name"].startswith("raymiml-coasl-")

@@ -26,7 +26,7 @@ def test_a_killed_sweep_resumes_to_the_trials_of_one_that_ran_in_one_process(
     job = {
         "data": {"train": str(data)},
         "noise": {"rate": 0.5},
-        "model": {"n_epochs": 8, "hidden_size": 32},
+        "model": {"n_epochs": 8, "hidden_size": 32, "blend": False},
         "search": {"n_trials": 14, "n_parallel": 3},
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
@@ -64,7 +64,9 @@ def test_a_killed_sweep_resumes_to_the_trials_of_one_that_ran_in_one_process(
 def test_trials_that_each_need_every_cpu_take_turns(make, space, tmp_path):
     job = {
         "data": {"train": write_native(tmp_path / "data.parquet", make())},
-        "model": {"n_epochs": 2} if "m" in space else {"recipe": "paper", "n_components": 2},
+        "model": {"n_epochs": 2, "blend": False}
+        if "m" in space
+        else {"recipe": "paper", "n_components": 2},
         "resources": {"n_workers": 2},
         "search": {"space": space},
     }

@@ -30,6 +30,12 @@ def noisy_vectors():
     return with_noise(clean, "weak", 0.4, np.random.default_rng(1))
 
 
+def weighted_vectors():
+    data, rng = separable_vectors(n_bags=49), np.random.default_rng(0)
+    trusted = np.where(rng.random(data.Y.shape) < 0.3, data.Y, np.nan)
+    return replace(data, trusted=trusted, weights=rng.random(data.Y.shape))
+
+
 def unequal_shards():
     """One batch whose second half, which is the second worker's, has by far the larger losses."""
     inputs = inputs_for(separable_vectors(n_bags=16, n_labels=12), n_epochs=1)
@@ -54,13 +60,14 @@ def two_workers(tmp_path_factory):
         "52 steps": inputs_for(batch_size=4, n_epochs=4),
         "bags": inputs_for(separable_bags(49), selection="entry", learning_rate=1e-3),
         "estimated rate": inputs_for(noisy_vectors(), **ESTIMATED_RATE),
+        "weights": inputs_for(weighted_vectors(), selection="entry"),
     }
     folder = tmp_path_factory.mktemp("group")
     return cases, in_group(2, cases, folder), folder
 
 
 @pytest.mark.parametrize(
-    "name", [*SELECTION_RULES, "odd batches", "unequal shards", "bags", "estimated rate"]
+    "name", [*SELECTION_RULES, "odd batches", "unequal shards", "bags", "estimated rate", "weights"]
 )
 def test_two_workers_give_the_weights_of_one(two_workers, name):
     """The 49 samples leave a last batch of one, or with batches of 15 one of four."""

@@ -17,6 +17,7 @@ from tests.helpers import TINY, separable_bags, separable_vectors
 RECORD = Path(__file__).with_name("seeded.json")
 RULES = ("entry", "sample", "coteaching_plus", "decoupling", "none")
 MLP = {"n_epochs": 6, "ramp_epochs": 2, "hidden_size": 16, "learning_rate": 0.01}
+PEERS = MLP | {"blend": False}
 
 
 def noisy(data):
@@ -44,9 +45,10 @@ FITS = {
     "paper": (IMIMLC("paper"), bags, 0),
     "paper, low rank": (IMIMLC("paper", rank=16), bags, 0),
     "paper, validation": (IMIMLC("paper", threshold={"recall": 0.9}), bags, 20),
-    **{rule: (CoASL(rule, forget_rate=0.25, **MLP), vectors, 0) for rule in RULES},
-    "entry, estimated rate": (CoASL(**MLP), vectors, 30),
-    "entry, bags": (CoASL(**MLP), bags, 0),
+    **{rule: (CoASL(rule, forget_rate=0.25, **PEERS), vectors, 0) for rule in RULES},
+    "entry, estimated rate": (CoASL(**PEERS), vectors, 30),
+    "entry, bags": (CoASL(**PEERS), bags, 0),
+    "blend": (CoASL(**MLP), vectors, 0),
     "entry, pictures": (CoASL(**TINY | {"n_epochs": 2, "learning_rate": 1e-3}), pictures, 0),
     "entry, frozen": (CoASL(**TINY | MLP, freeze_backbone=True), pictures, 0),
 }

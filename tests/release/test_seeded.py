@@ -36,7 +36,7 @@ def file_keys(path):
         arrays = {
             (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
         }
-    return header_keys(header), arrays
+    return header_keys(header) - {"parameters.blend"}, arrays
 
 
 @pytest.mark.parametrize("name", FITS)

@@ -98,6 +98,7 @@ def test_one_round_from_the_report_to_the_retrained_model(page, quick_job, tmp_p
     model = load_model(trained)
     assert (model.recipe, len(splits.test)) == ("paper", 24)
     assert (model.predict(truth) == truth.Y).mean() > 0.9
+    assert (model.predict(truth)[wrong] == truth.Y[wrong]).all()
     listed = {(row["id"], row["label"]) for row in rows(audit / "suspects.csv")}
     assert len(listed) == 460
     assert listed.isdisjoint((row["id"], row["label"]) for row in checked)

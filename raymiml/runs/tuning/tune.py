@@ -46,7 +46,7 @@ def _tune(run: Run) -> RunMetrics:
 
     # The checks should open a backbone that is searched, and not fetch the default one.
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
-    spec = run.job.spec
+    spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
     spec = spec.with_settings({n: v[0] for n, v in lists.items() if n in spec.feature_settings})
     seconds = search.max_trials * spec.estimate_seconds(train, True)
     seconds = min(seconds, search.seconds or math.inf)
@@ -77,7 +77,7 @@ def _prepare(run: Run, spec: MethodSpec) -> None:
     """Discard outdated trials. Without trials a refit is not used, since another may now win."""
     migrate_trials(run, spec)
     if not (run.directory / "trials.parquet").is_file():
-        run.directory.discard([run.directory.checkpoint])
+        run.directory.discard(run.directory.checkpoints)
         run.directory.intact.pop(FILE_NAME, None)
 
 
