@@ -1,4 +1,4 @@
-"""`CoASL()`, told nothing about the noise, beside its rivals: test mAP on clean labels."""
+"""Co-ASL's peers, told nothing about the noise, beside their rivals: test mAP on clean labels."""
 
 import warnings
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 import numpy as np
-import scipy.io
 
 from benchmarks import coco_vectors, output, protocol
 from raymiml import CoASL, LabeledData, evaluate
@@ -18,8 +17,8 @@ from raymiml.labels.noise_injection import with_noise
 Pair = tuple[LabeledData, LabeledData]
 
 MODELS: dict[str, dict[str, Any]] = {
-    "`CoASL()`": {},
-    "Two peers, forget rate 0": {"forget_rate": 0},
+    "`CoASL(blend=False)`": {"blend": False},
+    "Two peers, forget rate 0": {"forget_rate": 0, "blend": False},
     "ASL": {"selection": "none"},
     "BCE": {"selection": "none", "gamma_neg": 0, "margin": 0},
     "`sample`": {"selection": "sample"},
@@ -27,15 +26,6 @@ MODELS: dict[str, dict[str, Any]] = {
     "`decoupling`": {"selection": "decoupling"},
 }
 _N_MODELS = {"vectors": 4, "rules": 7, "bags": 2}
-
-
-def mirflickr(folder: Path, seed: int) -> Pair:
-    """Flickr users' tags to train on, and the checked labels to score against."""
-    content = scipy.io.loadmat(folder / "vectors/mirflickr.mat")
-    tagged, checked = (
-        LabeledData(content["data"], content[name].T) for name in ("partial_labels", "target")
-    )
-    return protocol.fit_and_test(tagged, seed, 0.8)[0], protocol.fit_and_test(checked, seed, 0.8)[1]
 
 
 def noisy_bags(folder: Path, name: str, seed: int) -> Pair:
@@ -53,7 +43,6 @@ def cases(folder: Path, part: str) -> dict[str, Callable[[int], Pair]]:
         "COCO, clean": partial(coco, "weak", 0),
         **{f"COCO, weak {rate}": partial(coco, "weak", rate) for rate in (0.25, 0.5, 1)},
         "COCO, half missing": partial(coco, "missing", 0.5),
-        "mirflickr": partial(mirflickr, folder),
     }
 
 

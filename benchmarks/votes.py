@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sklearn.metrics import f1_score
 
-from benchmarks import output
+from benchmarks import output, real_noise
 from raymiml import read_dataset
+from raymiml.labels.correction import correct_labels
 
 _N_ANNOTATORS = 40
 _PREVALENCE = np.array([0.3, 0.2, 0.1, 0.05, 0.02])
@@ -85,6 +86,21 @@ def ebm_pico_row(data: Path, folder: Path) -> list[str]:
     return _cells("EBM-PICO, `participants`", len(votes), *scores(checked, truth), seconds)
 
 
+def with_scores(data: Path, folder: Path) -> float:
+    """Score the consensus that a fit learns from, after the features have voted.
+
+    `ebm_pico_row` has written the votes to `folder`.
+    """
+    ids, _, X = real_noise.pico_sentences(data.parents[1]).values()
+    samples = {"id": ids, **{f"x{n}": column for n, column in enumerate(X.T)}}
+    votes = read_dataset(samples, labels=folder / "votes.parquet", annotator="annotator")
+    marks = correct_labels(votes, None, lambda part: part, 0, True)[0].Y[:, 0]
+    expert = pq.read_table(data / "expert.parquet").to_pydict()
+    truth = ["participants" in names for names in expert["labels"]]
+    mark_of = dict(zip(ids, marks, strict=True))
+    return float(f1_score(truth, [mark_of[number] == 1 for number in expert["id"]]))
+
+
 def _cells(name: str, n_votes: int, *figures: float) -> list[str]:
     return [name, f"{n_votes:,}", *(f"{f1:.4f}" for f1 in figures[:-1]), f"{figures[-1]:.1f}"]
 
@@ -99,6 +115,7 @@ def main(data: Path | None) -> None:
             output.print_row(row)
         if data:
             output.print_row(ebm_pico_row(data, Path(folder)))
+            print(f"\nWith the out-of-fold score: {with_scores(data, Path(folder)):.4f}")
 
 
 if __name__ == "__main__":
