@@ -13,7 +13,8 @@ from raymiml.estimators.base import Estimator, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import as_data
-from raymiml.evaluation import metrics
+from raymiml.evaluation import metrics, uncertainty
+from raymiml.evaluation.splits import bootstrap_units
 from raymiml.labels.decision_rule import Predictions
 
 
@@ -38,6 +39,13 @@ class Evaluation:
     @cached_property
     def overall(self) -> metrics.Scores:
         return self.predictions.metrics(self.data.Y)
+
+    @cached_property
+    def intervals(self) -> dict[str, uncertainty.Interval | None]:
+        _, logits, labels = self.predictions
+        return uncertainty.bootstrap_intervals(
+            self.data.Y, logits, labels, bootstrap_units(self.data)
+        )
 
     @cached_property
     def by_label(self) -> dict[str, metrics.Scores]:

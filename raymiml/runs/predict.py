@@ -13,6 +13,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
 from raymiml.core.errors import GapError, warn_of_data
+from raymiml.core.messages import counted
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
@@ -26,6 +27,7 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
+from raymiml.runs.baseline_check import log_baseline_cautions
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
 from raymiml.runs.prediction_tables import prediction_tables
@@ -46,6 +48,8 @@ def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evalu
             check_own_gpu()
     evaluation = Evaluation.of(model, data, FitContext())
     _warn_if_trained_on(model_path, data)
+    # A model does not keep its training labels, so the commonest are those of this file.
+    log_baseline_cautions(evaluation, evaluation.data, counted(len(data), kind_of(data).noun))
     return evaluation
 
 

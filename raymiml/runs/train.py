@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from raymiml.config.job import Job
+from raymiml.core.messages import counted
 from raymiml.core.progress import stage
+from raymiml.data.dataset import kind_of
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.context import FitContext
@@ -14,6 +16,7 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
+from raymiml.runs.baseline_check import log_baseline_cautions
 from raymiml.runs.migration import migrate_checkpoint
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
@@ -65,6 +68,9 @@ def fit_and_score(
     if "test" in scored and (undefined := scored["test"].describe_undefined()):
         log.info("Test: %s", undefined)
     report_model(run, spec, model, scored, sweep)
+    for part, held_out in list(scored.items())[-1:]:
+        samples = counted(len(held_out.data), f"{part} {kind_of(held_out.data).noun}")
+        log_baseline_cautions(held_out, run.splits.train, samples)
 
 
 def _stored_model(run: Run, spec: MethodSpec) -> FittedModel | None:

@@ -9,8 +9,9 @@ from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.evaluation import metrics, uncertainty
+from raymiml.evaluation import uncertainty
 from raymiml.evaluation.splits import MIN_BOOTSTRAP_GROUPS, bootstrap_units
+from raymiml.runs.baseline_check import baseline_cautions, baseline_scores
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Section, Table
@@ -49,15 +50,9 @@ def scores_section(
 
     samples: what was scored, such as "118 test bags".
     """
-    data, train = with_trusted_marks(scored.data), with_trusted_marks(train)
-    (_, logits, labels), units = scored.predictions, bootstrap_units(data)
-    intervals = uncertainty.bootstrap_intervals(data.Y, logits, labels, units)
-    baseline = metrics.frequency_baseline(train.Y, data.Y)
-    cautions = [*cautions, *few_groups_caution(data)]
-    for key in ("f1_micro", "auc_macro"):
-        if (span := intervals[key]) and span[0] <= (baseline[key] or 0):
-            title = METRIC_TITLES[key][0]
-            cautions.append(f"By {title}, the model is not clearly better than the baseline.")
+    data, intervals, baseline = scored.data, scored.intervals, baseline_scores(scored, train)
+    units = bootstrap_units(data)
+    cautions = [*cautions, *few_groups_caution(data), *baseline_cautions(scored, baseline).values()]
     notes = [
         f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
         "commonest training labels. An interval says how much the score would vary with other "
