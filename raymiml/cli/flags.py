@@ -31,7 +31,7 @@ reader_options = _combine(
     ),
     click.option("--id", metavar="NAME", help="The column or variable that names each sample."),
     click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
-    click.option("--root", metavar="FOLDER", help="Where the pictures are."),
+    click.option("--root", metavar="FOLDER", help="Where the pictures, or the bags' files, are."),
     click.option(
         "--label-columns", multiple=True, metavar="NAMES", help="Those of the file of labels."
     ),

@@ -41,7 +41,7 @@ class Origin:
     were_files_searched: the samples' files were not where the list says.
     has_unnamed_labels: the labels' names are made up, and must not be used to match them.
     has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
-    rows: per sample, its rows in a table, counted from 1.
+    rows: per sample, its rows in a table or in `carried`, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     """
@@ -244,6 +244,11 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
 def as_bags(data: LabeledData) -> list[np.ndarray]:
     """List the samples as bags. A vector is a bag of one."""
     return list(kind_of(data).as_bags(data.X))
+
+
+def is_from_files(data: LabeledData) -> bool:
+    """Tell whether each sample is a file, or was read from one of its own."""
+    return kind_of(data).is_stored or "path" in data.origin.columns
 
 
 def bag_sizes(data: LabeledData) -> np.ndarray:

@@ -10,7 +10,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.copies import are_identical, find_copies, rows_by_key
-from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, concatenate, kind_of
+from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, concatenate
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.targets import Targets
 
@@ -69,8 +69,8 @@ def match_data(
     except InputError as error:
         matches = _match_ids_alone(data, trusted, str(error))
         return data, MatchedMarks.of(source, matches, marks)
-    # Two lists in different folders may well have a picture of the same name.
-    are_paths = kind_of(data).is_stored and "path" in origin.columns and "id" not in origin.columns
+    # Two lists in different folders may well have a file of the same name.
+    are_paths = "path" in origin.columns and "id" not in origin.columns
     matches = _match_samples(data, samples, is_numbered or are_paths or has_row_numbers(trusted))
     own = [n for n, found in enumerate(matches) if not found and not np.isnan(marks[n]).all()]
     for position, number in enumerate(own):

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -28,6 +28,11 @@ def recording_documents() -> Iterator[list[Location]]:
         yield _opened.get()
     finally:
         _opened.reset(token)
+
+
+def record_documents(files: Iterable[Location]) -> None:
+    """Add files that were read in another way to those that `recording_documents` lists."""
+    _opened.get([]).extend(files)
 
 
 def uncompressed_name(name: str) -> str:

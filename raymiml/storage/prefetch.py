@@ -62,6 +62,12 @@ def prefetch(files: Iterable[str | Location]) -> Iterator[Location]:
         yield file
 
 
+def in_memory(content: bytes, reference: str) -> Location:
+    """Wrap content that has been read, for a reader that takes a file."""
+    file = Location.of(reference)
+    return _FetchedFile(file.filesystem, file.path, file.shown, content)
+
+
 def map_on_threads(
     function: Callable[[Item], Result],
     items: Iterable[Item],

@@ -53,7 +53,8 @@ def read_dataset(
     path : str, path-like, pandas.DataFrame, pyarrow.Table or dict of columns
         A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
         CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
-        holds pictures, with an export's file or a subfolder per class, or Raven's tables.
+        holds pictures, with an export's file or a subfolder per class, Raven's tables, or a
+        file per bag.
     labels : str, path-like or sequence of str, optional
         A second file with the labels, a folder with a file per sample, or the names of the label
         columns or variables.
@@ -64,7 +65,7 @@ def read_dataset(
     group : str, optional
         The column or variable of groups. A group's samples stay on one side of a split.
     root : str or path-like, optional
-        The folder of the pictures that a list names, if not in or below the list's own.
+        The folder of the pictures or bags that a list names, if not in or below the list's own.
     label_columns : str or sequence of str, optional
         The label columns of the second file.
     header : bool, optional

@@ -10,8 +10,13 @@ from typing import NamedTuple
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
-from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.file_kinds import (
+    PICTURES,
+    FileKind,
+    without_clam_copies,
+    without_slide_ending,
+)
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import is_absolute, resolve_path
 from raymiml.storage.location import Location
@@ -20,6 +25,8 @@ from raymiml.storage.uri import is_uri
 log = logging.getLogger(__name__)
 
 MAX_FOLDERS = 2000
+# A table that can be read without any other file is worth only a short search.
+FEW_FOLDERS = 50
 _MAX_DEPTH = 3
 _N_PROBES = 12
 
@@ -54,25 +61,40 @@ class FileSearch:
 
     def finds(self, names: Sequence[str]) -> bool:
         """Tell whether most of some names, from all over the list, are those of pictures."""
-        probes = _probes(names)
-        if any(map(is_picture_name, probes)) and self._exist_as_written(probes):
-            return True
-        return 2 * sum(map(bool, self._matches(probes))) > len(probes)
+        return self.share_found(names, PICTURES) > 0.5
 
-    def resolve(self, names: Sequence[str], source: object) -> list[str]:
-        """Give each picture's absolute path. One that is not found keeps the path as written."""
+    def share_found(self, names: Sequence[str], kind: FileKind) -> float:
+        """Estimate the share of the names that have a file of this kind."""
+        return len(self.sample_files(names, kind)) / max(1, len(_probes(names)))
+
+    def sample_files(self, names: Sequence[str], kind: FileKind) -> list[str]:
+        """List a file for each of some names, from all over the list, that has one."""
+        probes = _probes(names)
+        if any(map(kind.has_name, probes)) and self._exist_as_written(probes):
+            return probes
+        return [found[0][1] for found in self._matches(probes, kind) if found]
+
+    def resolve(
+        self,
+        names: Sequence[str],
+        source: object,
+        kind: FileKind = PICTURES,
+        is_quiet: bool = False,
+    ) -> list[str]:
+        """Give each file's absolute path. One that is not found keeps the path as written."""
         written = [resolve_path(name, self._base) for name in names]
         probes = _probes(names)
         if (not self._may_shorten and all(map(is_absolute, probes))) or self._exist_as_written(
             probes
         ):
             return written
-        matches = self._matches(names)
+        matches = self._matches(names, kind)
         for name, found in zip(names, matches, strict=True):
             if len(found) > 1:
-                raise self._two_matches(name, found, source)
-        if folders := sorted({found[0][0] or "./" for found in matches if found}):
-            log.info("%s: the pictures are found in %s.", source, listing(folders, 5))
+                raise self._two_matches(name, found, source, kind)
+        folders = sorted({found[0][0] or "./" for found in matches if found})
+        if folders and not is_quiet:
+            log.info("%s: the %s are found in %s.", source, kind.plural, listing(folders, 5))
             self.has_searched = True
         pairs = zip(matches, written, strict=True)
         return [
@@ -99,21 +121,24 @@ class FileSearch:
                     return True
         return False
 
-    def _matches(self, names: Sequence[str]) -> list[list[tuple[str, str]]]:
-        """List each name's pictures, as a folder below the base and a path within that."""
-        for spelled in self._spellings(names):
+    def _matches(self, names: Sequence[str], kind: FileKind) -> list[list[tuple[str, str]]]:
+        """List each name's files, as a folder below the base and a path within that."""
+        spellings = list(self._spellings(names))
+        if kind != PICTURES and (stems := list(map(without_slide_ending, names))) != list(names):
+            spellings += self._spellings(stems)
+        for spelled in spellings:
             wanted, first_folders = set(spelled), {n.partition("/")[0] for n in spelled if "/" in n}
             found = defaultdict(list)
             for folder in self._listings:
                 below = (self._files_below(folder, n) for n in folder.folders if n in first_folders)
                 for file in folder.files + [file for files in below for file in files]:
-                    if is_picture_name(file):
+                    if kind.has_name(file):
                         for name in wanted.intersection((file, file.rpartition(".")[0])):
                             found[name].append((folder.path, file))
                 if self._options.root and found and not folder.path:
                     break
             if found:
-                return [found.get(name, []) for name in spelled]
+                return [_without_copies(found.get(name, [])) for name in spelled]
         return [[] for _ in names]
 
     def _spellings(self, names: Sequence[str]) -> Iterator[list[str]]:
@@ -148,14 +173,23 @@ class FileSearch:
                 queue += [f"{path}{name}/" for name in sorted(found.folders)]
         return listings
 
-    def _two_matches(self, name: str, found: list[tuple[str, str]], source: object) -> InputError:
+    def _two_matches(
+        self, name: str, found: list[tuple[str, str]], source: object, kind: FileKind
+    ) -> InputError:
         problem = f'{source}: "{name}" could be {" or ".join(sorted(map("".join, found))[:4])}.'
         folders = sorted({folder for folder, _ in found})
         if len(folders) == 1:
             return InputError(f"{problem} Write the names with their endings.")
         roots = (str(self._base / (folder[:-1] or ".")) for folder in folders)
-        readings = [Reading(f"the pictures in {root}", {"root": root}) for root in roots]
+        readings = [Reading(f"the {kind.plural} in {root}", {"root": root}) for root in roots]
         return ambiguity(problem, readings, self._options)
+
+
+def _without_copies(found: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    if len(found) < 2:
+        return found
+    kept = without_clam_copies(["".join(match) for match in found])
+    return [match for match in found if "".join(match) in kept]
 
 
 def _probes(names: Sequence[str]) -> list[str]:

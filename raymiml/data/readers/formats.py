@@ -14,6 +14,7 @@ from raymiml.data.readers.annotations.class_folders import read_picture_folder
 from raymiml.data.readers.annotations.cvat import read_cvat
 from raymiml.data.readers.annotations.voc import read_voc, voc_root
 from raymiml.data.readers.arff.reader import read_arff
+from raymiml.data.readers.bag_folder import list_bag_files, read_bag_folder
 from raymiml.data.readers.digits import DEMO_PREFIX, read_demo
 from raymiml.data.readers.matlab.reader import read_mat
 from raymiml.data.readers.options import (
@@ -69,7 +70,7 @@ def _read_file(source: Location, options: ReadOptions) -> LabeledData:
 
 
 def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a folder as PASCAL VOC, YOLO, Raven's tables, an export, or else as pictures."""
+    """Read a folder as PASCAL VOC, YOLO, Raven's tables, an export, bags, or pictures."""
     if root := voc_root(source):
         return read_voc(source, root, options)
     if config := yolo.yolo_config(source):
@@ -81,6 +82,8 @@ def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
     if len(exports) == 1 and not options.samples_only:
         log.info("%s: its pictures and labels are those in %s.", source, exports[0])
         return _read_file(source / exports[0], options)
+    if files := list_bag_files(source, options):
+        return read_bag_folder(source, files, options)
     return read_picture_folder(source, options)
 
 

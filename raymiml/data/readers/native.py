@@ -1,6 +1,7 @@
 """Read the native layout: a Parquet or Arrow table with a row per sample."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.bag_list import load_bags
+from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, is_bag_name
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.column import is_list
@@ -62,7 +65,17 @@ def from_table(
     ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
     search = FileSearch(folder, options)
-    X = search.resolve(paths, source) if paths else _read_features(table, name, ids, source)
+    kind = BAG_FILES if paths and any(map(is_bag_name, paths)) else PICTURES
+    X = search.resolve(paths, source, kind) if paths else _read_features(table, name, ids, source)
+    fields: dict[str, Any] = {
+        "X": X,
+        "feature_names": _metadata_names(table, "feature_names", source),
+    }
+    origin = Origin(source, has_open_labels=has_open_labels)
+    if kind == BAG_FILES:
+        bags, origin = load_bags(X, origin, label_names or (), options)
+        fields |= {key: value for key, value in bags.items() if value is not None}
+    X = fields.pop("X")
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
@@ -83,14 +96,14 @@ def from_table(
     return assemble(
         X,
         None,
-        Origin(source, columns, has_open_labels=has_open_labels),
+        replace(origin, columns=columns | origin.columns),
         options,
         Y=Y,
         label_names=label_names,
-        feature_names=_metadata_names(table, "feature_names", source),
         ids=ids,
         groups=column(options.group, "group"),
         instance_labels=instance_labels,
+        **fields,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, is_from_files, kind_of
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.ambiguity import AmbiguityError, silenced
@@ -100,7 +100,8 @@ def read_trusted(
     if columns := entry_columns(table, data.label_names):
         entries = read_entries(table, _find_ids(table, key, names, columns), *columns, data)
         return TrustedRows(table.source, *entries)
-    if _has_own_files(read_data, names) if kind_of(data).is_stored else _has_features(table, data):
+    has_features = not kind_of(data).is_stored and _has_features(table, data)
+    if has_features or (is_from_files(data) and _has_own_files(read_data, names)):
         return read_samples()
     try:
         return _read_label_table(table, _find_ids(table, key, names), data, options)
@@ -171,13 +172,13 @@ def _can_read(read_data: DataReader) -> LabeledData | None:
 
 def _has_own_files(read_data: DataReader, names: SampleNames) -> bool:
     """Tell whether a list names files that are there, and is more than ids of the data."""
-    if not (listed := _can_read(read_data)) or not kind_of(listed).is_stored:
+    if not (listed := _can_read(read_data)) or not is_from_files(listed):
         return False
     is_known = [bool(rows) for rows in names.find(listed.ids, listed.origin.source)]
     if all(is_known) and (listed.origin.were_files_searched or "id" in listed.origin.columns):
         return False
     # A known id without its file is only an id, and an unknown one is named as that.
-    return all(Location.of(file).is_file() for file in listed.X)
+    return not kind_of(listed).is_stored or all(Location.of(file).is_file() for file in listed.X)
 
 
 def _read_samples(read_data: DataReader, data: LabeledData, options: ReadOptions) -> LabeledData:

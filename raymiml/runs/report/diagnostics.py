@@ -37,7 +37,8 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
             mark = Targets.of(bag).marks[0, bag.label_names.index(row["label"])]
             title = "" if place else f"{bag.ids[0]} ({counted(len(bag.X[0]), 'instance')})"
             cells = [title, row["label"], _OUTCOMES.get(mark, "not checked"), row["instance"]]
-            rows.append([*cells, row["score"], *(str(row[name]) for name in carried)])
+            texts = ("" if row[name] is None else str(row[name]) for name in carried)
+            rows.append([*cells, row["score"], *texts])
     header = ["Bag", "Predicted", "Given?", "Key instance", "Its score", *carried]
     note = (
         "For some of the scored bags, the instance that shows each predicted label most: by "

@@ -82,7 +82,7 @@ def test_pictures_beside_numbers(write):
     ("files", "cause"),
     [
         (["x/a_red.png", "x/a_blue.png"], "a picture per channel"),
-        (["h5/a.h5"], "a file of features"),
+        (["h5/a_1.h5"], "files of features with a suffix"),
         (["a.wav"], "a recording"),
     ],
 )

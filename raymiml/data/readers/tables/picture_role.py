@@ -6,16 +6,13 @@ from collections import Counter
 from raymiml.core.messages import quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
-from raymiml.data.readers.file_search import MAX_FOLDERS, FileSearch
+from raymiml.data.readers.file_search import FEW_FOLDERS, MAX_FOLDERS, FileSearch
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import is_metadata
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.unread_samples import refuse_unread_samples
-
-# A table that can be read without pictures is worth only a short search.
-_FEW_FOLDERS = 50
 
 
 def find_picture_column(
@@ -26,14 +23,14 @@ def find_picture_column(
         return None
     given = [table[name] for name in features or table.known_as("path")]
     own = given or [*free, *([table[id]] if id else [])]
-    numbers = [] if given else [column for column in free if _is_measure(table, column)]
-    search = FileSearch(table.folder, options, _FEW_FOLDERS if numbers else MAX_FOLDERS)
+    numbers = [] if given else [column for column in free if is_measure(table, column)]
+    search = FileSearch(table.folder, options, FEW_FOLDERS if numbers else MAX_FOLDERS)
     found = with_endings = _with_endings(own, numbers)
     if found and found[0].name == options.id and numbers and _count_fractional(free):
         return None
-    is_settled = numbers and (_is_vector(numbers) or options.id or not options.path)
+    is_settled = numbers and (is_vector(numbers) or options.id or not options.path)
     if not found and (options.root or not is_settled):
-        keys = [c for c in own if c.is_text or given or _is_id(c) or c.name == table.names[0]]
+        keys = [c for c in own if c.is_text or given or is_id(c) or c.name == table.names[0]]
         keys = [c for c in keys if not (c.is_nested or c.is_marks or c.is_fractional)]
         keys = [c for c in keys if c.name.lower() not in usual.LABEL_NAMES]
         found = [c for c in keys if (c.is_unique or not numbers) and search.finds(c.sample)]
@@ -49,7 +46,7 @@ def find_picture_column(
     pictures = Reading(f'the pictures in "{name}"', {"features": [name]})
     vectors = Reading(f"the numbers in {quoted(names, 3)}", {"id": id or name, "features": names})
     problem = f"{table.source}: the samples could be {pictures[0]}, or {vectors[0]}."
-    if with_endings and (_is_vector(numbers) or not search.finds(found[0].sample)):
+    if with_endings and (is_vector(numbers) or not search.finds(found[0].sample)):
         raise ambiguity(problem, [pictures, vectors], options)
     has_measures = _count_fractional(numbers) and (len(numbers) > 1 or options.label_file)
     is_table = not with_endings and (has_measures or len(numbers) > 3)
@@ -69,7 +66,7 @@ def _with_endings(columns: list[Column], numbers: list[Column]) -> list[Column]:
     return found
 
 
-def _is_vector(numbers: list[Column]) -> bool:
+def is_vector(numbers: list[Column]) -> bool:
     """Tell a feature vector from metadata: many columns, a numbered series, or a cell of many."""
     stems = Counter(column.name.rstrip("0123456789") for column in numbers)
     is_series = any(count > 2 for count in stems.values())
@@ -80,11 +77,11 @@ def _count_fractional(columns: list[Column]) -> int:
     return sum(column.is_fractional or column.is_vectors for column in columns[:100])
 
 
-def _is_measure(table: Table, column: Column) -> bool:
+def is_measure(table: Table, column: Column) -> bool:
     is_other = is_metadata(table, column) or usual.is_usual_name(column.name)
     return (column.is_numeric or column.is_vectors) and not (is_other or column.is_mostly_marks)
 
 
-def _is_id(column: Column) -> bool:
+def is_id(column: Column) -> bool:
     name = usual.normalize_name(column.name)
     return name in usual.ID_NAMES or name.endswith("_id")

@@ -12,7 +12,9 @@ from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
 from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import label_cells
@@ -64,10 +66,16 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
         first_rows = grouping.order[grouping.starts].tolist()
         paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
         search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
-        fields["X"] = search.resolve([paths[row] for row in first_rows], table.source)
+        kind = BAG_FILES if roles.names_bags else PICTURES
+        fields["X"] = search.resolve([paths[row] for row in first_rows], table.source, kind)
         fields["ids"] = [ids[row] for row in first_rows]
-        if search.has_searched and options.header is None and search.finds([roles.path]):
-            problem = f'{table.source}: "{roles.path}" in the first row is the name of a picture.'
+        if (
+            search.has_searched
+            and options.header is None
+            and search.share_found([roles.path], kind)
+        ):
+            noun = "file of features" if roles.names_bags else "picture"
+            problem = f'{table.source}: "{roles.path}" in the first row is the name of a {noun}.'
             readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
             raise ambiguity(problem, readings, options)
         origin = replace(origin, were_files_searched=search.has_searched)
@@ -81,6 +89,9 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
             _add_empty_bags(fields, from_file, table, options)
     warn_of_doubts(table, roles, options, "labels")
     origin = replace(origin, rows=fields.pop("rows", None))
+    if roles.names_bags:
+        bags, origin = load_bags(fields["X"], origin, labels.names if labels else (), options)
+        fields |= bags
     return assemble(fields.pop("X"), labels, origin, options, **fields)
 
 

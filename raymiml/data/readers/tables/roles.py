@@ -8,6 +8,7 @@ from raymiml.core.messages import quoted
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
+from raymiml.data.readers.tables.bag_file_role import find_bag_file_column
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, runs_of_marks
 from raymiml.data.readers.tables.picture_role import find_picture_column
@@ -19,6 +20,7 @@ from raymiml.data.readers.tables.vote_roles import vote_readings, with_vote_colu
 class ColumnRoles:
     """The names of a table's columns, by what each is used for.
 
+    names_bags: the files in `path` hold a bag each, and are no pictures.
     nominal: those of the features that are one-hot encoded.
     carried: the columns that are kept with the samples, but not learned from.
     """
@@ -32,12 +34,13 @@ class ColumnRoles:
     features: list[str] = field(default_factory=list)
     nominal: set[str] = field(default_factory=set)
     carried: list[str] = field(default_factory=list)
+    names_bags: bool = False
 
 
 def find_roles(
     table: Table, options: ReadOptions, is_in_label_file: Callable[[Column], bool] = lambda _: False
 ) -> ColumnRoles:
-    """Assign the roles that are given, then pictures or ids, then labels, and last features."""
+    """Assign the roles that are given, then files or ids, then labels, and last features."""
     roles = _given_roles(table, options)
 
     def free() -> list[Column]:
@@ -45,7 +48,9 @@ def find_roles(
         used.update(roles.labels, roles.features)
         return [column for name, column in table.columns.items() if name not in used]
 
-    roles.path = find_picture_column(table, options, free(), roles.features, roles.id)
+    roles.path = find_bag_file_column(table, options, free(), roles.features, roles.id)
+    roles.names_bags = bool(roles.path)
+    roles.path = roles.path or find_picture_column(table, options, free(), roles.features, roles.id)
     if roles.path:
         roles.features, roles.id = [], roles.id or table.find("id")
     elif options.id != usual.ROW_NUMBER:
@@ -168,7 +173,8 @@ def _find_features(table: Table, free: list[Column], labels: list[str]) -> list[
     if not kept:
         raise InputError(
             f"{table.source}: none of the columns {quoted(table.names)} is left for features, "
-            "or names pictures in or below the file's folder. Say where they are with --root."
+            "or names pictures or files of features in or below the file's folder. Say where they "
+            "are with --root."
         )
     return [column.name for column in free if column in kept]
 

@@ -4,6 +4,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import listing, quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.file_kinds import is_array_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.table import Table
@@ -18,8 +19,8 @@ def refuse_unread_samples(
     """
     if sum(map(is_picture_name, files)) > 1:
         kind, mend = "a picture per channel", "Join each sample's channels into one picture"
-    elif any(file.endswith((".h5", ".hdf5", ".npy", ".pt")) for file in files):
-        kind, mend = "a file of features", "Put all instances into one table, with a column of ids"
+    elif not numbers and any(map(is_array_name, files)):
+        kind, mend = "files of features with a suffix", "List them by their whole names"
     elif not numbers and any(f.lower().endswith((".wav", ".flac", ".ogg", ".mp3")) for f in files):
         kind, mend = "a recording", "Give a table of features, with this file as --labels"
     else:
