@@ -52,8 +52,10 @@ def decode_bag(content: bytes, reference: str) -> DecodedBag:
     ending = file.name.lower().rpartition(".")[2]
     if ending not in _DECODERS:
         raise InputError(f"{file}: a bag's file ends in one of {quoted(_DECODERS)}.")
+    if not content and _DECODERS[ending] is not _decode_text:
+        raise InputError(f"{file}: it has no bytes, as after a copy that failed. Copy it again.")
     try:
-        return _DECODERS[ending](file) if content else _EMPTY
+        return _DECODERS[ending](file)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each library has its own kinds of error for a damaged file.

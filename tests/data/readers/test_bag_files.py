@@ -156,9 +156,15 @@ def test_dropped_instances_take_their_coordinates_along(slides):
 def test_a_file_without_instances_is_an_empty_bag(slides, write, ending):
     slides(f"{{}}.{ending}")
     save(f"a.{ending}", np.empty((0, 3)))
+    with pytest.warns(DataWarning, match="1 file without instances"):
+        assert [bag.shape for bag in read_dataset("d.csv").X][::2] == [(0, 3), (4, 3)]
     write(f"b.{ending}")
-    with pytest.warns(DataWarning, match="2 files without instances"):
-        assert [bag.shape for bag in read_dataset("d.csv").X] == [(0, 3), (0, 3), (4, 3)]
+    if ending in ("csv", "tsv"):
+        with pytest.warns(DataWarning, match="2 files without instances"):
+            read_dataset("d.csv")
+    else:
+        with pytest.raises(InputError, match=rf"b\.{ending}: it has no bytes"):
+            read_dataset("d.csv")
 
 
 def test_tables_match_by_name_and_teach_no_label(slides, write):
