@@ -268,3 +268,9 @@ def test_a_label_files_row_of_totals_is_no_empty_bag(write):
     write(files={"calls.csv": "id,pitch\nr1,0.5\nr1,0.7\nr2,1.5\n", "species.csv": species})
     with pytest.raises(ValueError, match=r'species\.csv: "Total" looks like a row of totals'):
         read_dataset("calls.csv", labels="species.csv")
+
+
+def test_a_tidy_file_is_not_read_again_row_by_row(write, monkeypatch):
+    write(files={"d.csv": "id,pitch,labels\nr1,0.5,owl\nr1,0.7,owl\nr2,1.5,jay\n"})
+    monkeypatch.delattr("raymiml.data.readers.tables.delimited._data_rows")
+    assert read_dataset("d.csv").ids == ["r1", "r2"]

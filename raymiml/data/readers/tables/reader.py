@@ -1,6 +1,7 @@
 """Read bags, vectors or pictures from a table with a row per instance or per sample."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -82,7 +83,7 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
     else:
         fields |= _read_features(table, roles, grouping, labels, options)
     if from_file and from_file.extra_ids:
-        _refuse_totals(from_file.extra_ids[-1], options.label_file)
+        _refuse_totals(from_file.extra_ids[-1], lambda: options.label_file)
         if options.annotator and not _are_empty_bags(from_file, fields, options):
             labels = without_extra_ids(from_file, options, table.source).labels
         else:
@@ -109,14 +110,15 @@ def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGr
         grouping = RowGrouping.of(np.arange(n_rows), ids)
         if roles.annotator and options.id != ROW_NUMBER:
             grouping = group_by_features(table, roles, grouping)
-    _refuse_totals(grouping.ids[grouping.sample_of_row[-1]], table.place(n_rows - 1))
+    _refuse_totals(grouping.ids[grouping.sample_of_row[-1]], lambda: table.place(n_rows - 1))
     return grouping
 
 
-def _refuse_totals(last_id: str, place: object) -> None:
+def _refuse_totals(last_id: str, place: Callable[[], object]) -> None:
+    """Refuse a last row that is called a total. Finding its `place` may read the file again."""
     if last_id.lower().rstrip(":") in _TOTALS:
         raise InputError(
-            f'{place}: "{last_id}" looks like a row of totals. Remove it, or give that sample '
+            f'{place()}: "{last_id}" looks like a row of totals. Remove it, or give that sample '
             "another name."
         )
 
