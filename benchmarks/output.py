@@ -24,7 +24,7 @@ def print_row(cells: Iterable[object]) -> None:
 
 
 def mean_and_deviation(values: Sequence[float | None], digits: int = 3) -> str:
-    defined = [value for value in values if value is not None]
+    defined = [value for value in values if value is not None and not np.isnan(value)]
     if len(defined) < 2:
         return f"{defined[0]:.{digits}f}" if defined else "undefined"
     return f"{np.mean(defined):.{digits}f} ± {np.std(defined, ddof=1):.{digits}f}"
