@@ -1,5 +1,6 @@
 """Training inputs for the loop, and a process group that needs no Ray."""
 
+import os
 import pickle
 from dataclasses import replace
 
@@ -52,7 +53,10 @@ def _train_on_rank(rank, size, cases, folder, backend, device):
             results[name] = error
     (folder / str(rank)).write_bytes(pickle.dumps(results))
     (folder / f"reports-{rank}").write_bytes(pickle.dumps(reports))
+    dist.barrier()
     dist.destroy_process_group()
+    # gloo's threads can abort an interpreter that is shutting down.
+    os._exit(0)
 
 
 def in_group(size, cases, folder, backend="gloo", device="cpu"):
