@@ -96,10 +96,7 @@ def with_tried_readings(
             try:
                 read(options.with_keywords(**keywords))
             except AmbiguityError as further:
-                joined = [
-                    Reading(f"{description}, and {more}", keywords | more_keywords)
-                    for more, more_keywords in further.readings
-                ]
+                joined = [_join(Reading(description, keywords), more) for more in further.readings]
                 yield from working(joined, depth + 1) if depth < _MAX_DEPTH else ()
             except (InputError, OSError):
                 continue
@@ -107,8 +104,18 @@ def with_tried_readings(
                 yield Reading(description, keywords)
 
     with silenced():
-        readings = list(working(error.readings, 0))
+        found = list(working(error.readings, 0))
+    keywords = [reading.keywords for reading in found]
+    readings = [r for number, r in enumerate(found) if r.keywords not in keywords[:number]]
     return ambiguity(error.problem, readings or error.readings, options)
+
+
+def _join(first: Reading, second: Reading) -> Reading:
+    """Combine two readings. If the second undoes the first, only it describes the result."""
+    keywords = first.keywords | second.keywords
+    is_kept = all(keywords[name] == value for name, value in first.keywords.items())
+    description = f"{first.description}, and {second.description}"
+    return Reading(description if is_kept else second.description, keywords)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ import scipy.io
 
 from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset
 from raymiml.core.errors import DataWarning
+from raymiml.data.readers.ambiguity import Reading, ambiguity, with_tried_readings
+from raymiml.data.readers.options import ReadOptions
 from tests.data.readers.helpers import follow, quietly, tags
 from tests.helpers import cli, separable_bags
 
@@ -274,3 +276,13 @@ def test_a_tidy_file_is_not_read_again_row_by_row(write, monkeypatch):
     write(files={"d.csv": "id,pitch,labels\nr1,0.5,owl\nr1,0.7,owl\nr2,1.5,jay\n"})
     monkeypatch.delattr("raymiml.data.readers.tables.delimited._data_rows")
     assert read_dataset("d.csv").ids == ["r1", "r2"]
+
+
+def test_readings_that_end_in_one_command_are_listed_once():
+    def read(options):
+        if options.labels == ["a"]:
+            raise ambiguity("Which?", [Reading("b after all", {"labels": "b"})], options)
+
+    readings = [Reading("b", {"labels": "b"}), Reading("a", {"labels": "a"})]
+    error = with_tried_readings(ambiguity("Which?", readings, ReadOptions()), read, ReadOptions())
+    assert error.readings == readings[:1]
