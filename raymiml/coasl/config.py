@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from raymiml.data.targets import presence_probabilities
 from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
 
@@ -102,7 +103,7 @@ class LabeledSamples(NamedTuple):
     @property
     def probabilities(self) -> np.ndarray:
         """The probability that each entry is present, or NaN if it was not checked."""
-        return self.Y if self.weights is None else np.asarray(0.5 + (self.Y - 0.5) * self.weights)
+        return presence_probabilities(self.Y, self.weights)
 
     @classmethod
     def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":

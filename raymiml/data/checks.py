@@ -122,10 +122,8 @@ def as_label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
     return np.maximum(matrix, 0).astype(np.float32, copy=False)
 
 
-def as_trusted(trusted: Any, shape: tuple[int, ...], ids: list[str]) -> np.ndarray | None:
+def as_trusted(trusted: Any, shape: tuple[int, ...], ids: list[str]) -> np.ndarray:
     """Convert trusted marks as `as_label_matrix` does. They must have the labels' `shape`."""
-    if trusted is None:
-        return None
     matrix = _as_entries(trusted, shape, "trusted")
     try:
         return as_label_matrix(matrix, ids)
@@ -133,10 +131,8 @@ def as_trusted(trusted: Any, shape: tuple[int, ...], ids: list[str]) -> np.ndarr
         raise InputError(f"trusted: {error}") from None
 
 
-def as_weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+def as_weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Convert the entries' weights to float32 of the labels' `shape`."""
-    if weights is None:
-        return None
     matrix = _as_entries(weights, shape, "weights")
     if (odd := ~((matrix >= 0) & (matrix <= 1))).any():
         raise InputError(f"weights holds {matrix[odd][0]:g}. Each must be from 0 to 1.")

@@ -145,8 +145,10 @@ class LabeledData:
             self.groups = checks.as_names(self.groups, n_samples, "groups", "sample", False)
         if self.Y is not None:
             self._check_labels()
-            self.trusted = checks.as_trusted(self.trusted, self.Y.shape, self.ids)
-            self.weights = checks.as_weights(self.weights, self.Y.shape)
+            if self.trusted is not None:
+                self.trusted = checks.as_trusted(self.trusted, self.Y.shape, self.ids)
+            if self.weights is not None:
+                self.weights = checks.as_weights(self.weights, self.Y.shape)
         check = partial(checks.per_instance, bags=kind_of(self).as_bags(self.X), ids=self.ids)
         self.instance_ids = check(self.instance_ids, what="instance ids")
         self.instance_labels = check(self.instance_labels, what="instance labels")

@@ -31,7 +31,7 @@ class Targets(NamedTuple):
     @property
     def probabilities(self) -> np.ndarray:
         """The probability that each entry is present, or NaN if it was not checked."""
-        return np.asarray(0.5 + (self.marks - 0.5) * self.weights)
+        return presence_probabilities(self.marks, self.weights)
 
     @property
     def sure_marks(self) -> np.ndarray:
@@ -51,9 +51,14 @@ class Targets(NamedTuple):
         return np.where(is_sure, probabilities > thresholds, np.nan).astype(np.float32)
 
 
-def given_probabilities(data: LabeledData) -> np.ndarray:
-    """Give the probability that each entry is present, by its given mark and its weight alone."""
-    return np.asarray(0.5 + (data.Y - 0.5) * (1 if data.weights is None else data.weights))
+def presence_probabilities(marks: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Turn marks and their weights into probabilities. Marks without weights are certain."""
+    return marks if weights is None else np.asarray(0.5 + (marks - 0.5) * weights)
+
+
+def is_checked(data: LabeledData) -> np.ndarray:
+    """Mark the samples that have a given or a trusted mark for any label."""
+    return np.asarray(~np.isnan(Targets.of(data).marks).all(axis=1))
 
 
 def with_probabilities(data: LabeledData, probabilities: np.ndarray) -> LabeledData:

@@ -230,7 +230,7 @@ class CoASLSpec(MethodSpec):
             return predictor, DecisionRule(np.zeros(data.Y.shape[1]))
         scores = kept.scores
         if self.blends:
-            _, networks, scores = train_blend(inputs, result, settings["keep"], refit, context)
+            networks, scores = train_blend(inputs, result, settings["keep"], refit, context)
             predictor = replace(predictor, blended=networks)
         return predictor, _fit_decision_rule(scores, validation, settings["threshold"])
 
@@ -323,7 +323,7 @@ class CoASLSpec(MethodSpec):
         backbone = load_backbone(self.settings, self.draw_seed(), context)
         return replace(data, X=frozen_features(backbone, data, context))
 
-    def describe_samples(self, data: LabeledData, context: FitContext) -> LabeledData:
+    def encode_for_correction(self, data: LabeledData, context: FitContext) -> LabeledData:
         return self.with_settings({"freeze_backbone": True}).encode(data, context)
 
     def precompute(

@@ -52,7 +52,7 @@ class CoASLPredictor:
 
     @property
     def blend(self) -> float:
-        """The share of cross-entropy, which only networks that are not peers learn by."""
+        """The share of cross-entropy: before the refit, its network is the only blended one."""
         return sum(member.held_out_weight for member in self.blended)
 
     @property

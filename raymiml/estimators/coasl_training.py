@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -58,21 +57,12 @@ def train_peers(
         return loop.train(inputs, device, callback, checkpoint, context.checkpoint_dir is not None)
 
 
-class Blend(NamedTuple):
-    """The networks that join the peers, and the blend's scores of the validation data.
-
-    weight: the share of cross-entropy.
-    """
-
-    weight: float
-    networks: tuple[BlendedNetwork, ...]
-    scores: np.ndarray
-
-
 def train_blend(
     inputs: TrainingInputs, result: TrainingResult, keep: str, refit: bool, context: FitContext
-) -> Blend:
+) -> tuple[tuple[BlendedNetwork, ...], np.ndarray]:
     """Train a network with cross-entropy, and blend it with the peers as the validation data says.
+
+    Returns the networks that join the peers, and the blend's scores of the validation data.
 
     refit: then train each of the two again on the validation samples too, if it has much of a
         share. The second training counts twice as much as the first.
@@ -98,7 +88,7 @@ def train_blend(
         if refitted_share:
             last = train_peers(_on_all_samples(own, kept.epoch), context, name).last
             networks.append(BlendedNetwork(network(last.weights), refitted_share, 0))
-    return Blend(weight, tuple(networks), (1 - weight) * peers.scores + weight * plain.scores)
+    return tuple(networks), (1 - weight) * peers.scores + weight * plain.scores
 
 
 def choose_weight(

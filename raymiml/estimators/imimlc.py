@@ -13,7 +13,7 @@ from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
 from raymiml.data.outliers import OutlierCompressor
-from raymiml.data.targets import Targets
+from raymiml.data.targets import is_checked
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.bounds import Auto, Count, Positive
 from raymiml.estimators.context import FitContext
@@ -185,9 +185,7 @@ class IMIMLCSpec(MethodSpec):
     ) -> Predictions:
         assert isinstance(model.predictor, IMIMLCPredictor)
         predictions = model.predict(validation, context)
-        was_trained_on = is_nonempty(validation) & ~np.isnan(Targets.of(validation).marks).all(
-            axis=1
-        )
+        was_trained_on = is_nonempty(validation) & is_checked(validation)
         for array, out_of_fold in zip(predictions, model.predictor.out_of_fold or (), strict=False):
             array[was_trained_on] = out_of_fold
         return predictions

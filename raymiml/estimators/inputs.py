@@ -11,7 +11,7 @@ from raymiml.data.checks import as_trusted
 from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.targets import Targets
+from raymiml.data.targets import is_checked
 from raymiml.data.trusted import (
     MatchedMarks,
     add_trusted,
@@ -58,12 +58,10 @@ def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
         return joined
     if names := _column_names(trusted):
         marks = as_trusted(trusted, (len(data), len(names)), data.ids)
-        assert marks is not None
         if np.isnan(marks).all():
             return data
         trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
     marks = as_trusted(trusted, data.Y.shape, data.ids)
-    assert marks is not None
     if np.isnan(marks).all():
         return data
     return merge_marks(data, [MatchedMarks("trusted", np.arange(len(data)), marks)])
@@ -130,7 +128,7 @@ def as_validation(validation: Any) -> LabeledData:
 
 def drop_unchecked(data: LabeledData) -> LabeledData:
     """Drop the samples in which no entry was checked."""
-    keep = ~np.isnan(Targets.of(data).marks).all(axis=1)
+    keep = is_checked(data)
     if not keep.any():
         raise InputError(f"{data.origin.source}: no entry of the labels was checked.")
     return data if keep.all() else data[keep]

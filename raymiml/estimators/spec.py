@@ -95,10 +95,10 @@ class MethodSpec(ABC):
     ) -> FittedModel:
         """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
         self.check_data(data)
-        seed, describe = self.draw_seed(), partial(self.describe_samples, context=context)
+        seed, encode = self.draw_seed(), partial(self.encode_for_correction, context=context)
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         spec, is_split = self, self.may_train_on_validation
-        data, validation = correct_labels(data, validation, describe, seed, is_split)
+        data, validation = correct_labels(data, validation, encode, seed, is_split)
         validation = validation and drop_unchecked(validation)
         if validation and self.trains_on_validation:
             data = concatenate([data, validation])
@@ -187,7 +187,7 @@ class MethodSpec(ABC):
         """Compute features that many fits can take in place of `data`, with the same results."""
         return data
 
-    def describe_samples(self, data: LabeledData, context: FitContext) -> LabeledData:
+    def encode_for_correction(self, data: LabeledData, context: FitContext) -> LabeledData:
         """Give `data` as vectors or bags, by which its labels are corrected before the fit."""
         return data
 

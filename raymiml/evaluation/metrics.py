@@ -83,7 +83,7 @@ def expected_map(probabilities: np.ndarray, scores: np.ndarray) -> float | None:
     ranked = np.take_along_axis(probabilities, np.argsort(-scores, axis=0, kind="stable"), axis=0)
     ranks, present = np.cumsum(~np.isnan(ranked), axis=0), np.nan_to_num(ranked)
     precision = (1 + np.cumsum(present, axis=0) - present) / np.maximum(ranks, 1)
-    # A label that is expected less than once would add only noise.
+    # A label with under half an expected positive would add only noise.
     n_present = np.where(present.sum(axis=0) >= 0.5, present.sum(axis=0), 0)
     return _or_none(_nanmean(_ratio((present * precision).sum(axis=0), n_present)))
 

@@ -46,7 +46,7 @@ class CleanerInputs(NamedTuple):
         terms = 1, scores, prevalence - prevalence.mean(), n_others - n_others.mean()
         shared = np.dstack([term * mark for term in terms for mark in (given, 1 - given)])
         own = shared[..., : len(_OWN_PRIORS)] * np.array(_OWN_PRIORS, np.float32)
-        per_sample = np.hstack([_MARKS_PRIOR * _unit_variance(given), _describe(ridge, X)])
+        per_sample = np.hstack([_MARKS_PRIOR * _unit_variance(given), _sample_features(ridge, X)])
         return cls(np.zeros_like(given), _SHARED_PRIOR * shared, own, per_sample)
 
     @classmethod
@@ -55,9 +55,8 @@ class CleanerInputs(NamedTuple):
         offsets = score_logits(ridge)
         scores = _unit_variance(offsets.reshape(-1, 1)).reshape(offsets.shape)
         shared = np.dstack([np.ones_like(scores), scores])
-        return cls(
-            offsets, shared, shared * np.array(_OWN_PRIORS[::2], np.float32), _describe(ridge, X)
-        )
+        own = shared * np.array(_OWN_PRIORS[::2], np.float32)
+        return cls(offsets, shared, own, _sample_features(ridge, X))
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         n_shared, n_labels = self.shared.shape[2], self.shared.shape[1]
@@ -79,7 +78,7 @@ def score_logits(ridge: RidgeScores) -> np.ndarray:
     return np.asarray(logit(ridge.scores.clip(floor, 1 - _SCORE_CLIP)))
 
 
-def _describe(ridge: RidgeScores, X: np.ndarray) -> np.ndarray:
+def _sample_features(ridge: RidgeScores, X: np.ndarray) -> np.ndarray:
     scores = _SCORES_PRIOR * _unit_variance(ridge.scores)
     return np.hstack([scores, _FEATURES_PRIOR * _unit_variance(X)])
 

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
-from raymiml.data.targets import Targets, given_probabilities, with_probabilities
+from raymiml.data.targets import Targets, presence_probabilities, with_probabilities
 from raymiml.labels import cleaner
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.coverage import coverage
@@ -48,21 +48,24 @@ def correct_labels(
     if not any(part.weights is not None or Targets.of(part).is_trusted.any() for part in parts):
         return data, validation
     whole, n_train = concatenate(parts), len(data)
-    targets, estimates = Targets.of(whole), given_probabilities(whole)
+    targets = Targets.of(whole)
+    estimates = given = presence_probabilities(whole.Y, whole.weights)
     has_doubts = targets.is_trusted[:n_train].any() or (targets.weights[:n_train] < 1).any()
     if has_doubts and n_train >= _MIN_SAMPLES:
         with stage("Correcting labels"):
             encoded = concatenate([encode(part) for part in parts])
             features = kernel_features(encoded.X, n_train, seed)
-            estimates = _estimate(features, estimates, targets, n_train, is_same_source, seed)
+            estimates = _estimate_probabilities(
+                features, given, targets, n_train, is_same_source, seed
+            )
         # No method can learn from a bag without instances, nor can its features say anything.
-        estimates = np.where(is_nonempty(whole)[:, None], estimates, given_probabilities(whole))
+        estimates = np.where(is_nonempty(whole)[:, None], estimates, given)
     estimates = np.where(targets.is_trusted, targets.marks, estimates)
     corrected = with_probabilities(data, estimates[:n_train])
     return corrected, validation and with_probabilities(validation, estimates[n_train:])
 
 
-def _estimate(
+def _estimate_probabilities(
     features: np.ndarray,
     given: np.ndarray,
     targets: Targets,
@@ -73,9 +76,9 @@ def _estimate(
     """Estimate the probability that each entry with a given mark is present."""
     ridge = out_of_fold_scores(features, given[:n_train])
     truth = np.where(targets.is_trusted, targets.marks, np.nan)[:n_train]
-    voted = add_score_to_votes(given, ridge, n_train)
-    shifted = _shift_to_added_samples(voted, truth, ridge, features)
-    corrected = _clean(shifted, truth, ridge, features, seed)
+    voted = _add_score_to_votes(given, ridge, n_train)
+    shifted = _correct_by_added_samples(voted, truth, ridge, features)
+    corrected = _correct_by_cleaner(shifted, truth, ridge, features, seed)
     if not is_same_source and n_train < len(given):
         of_corrected = out_of_fold_scores(features, corrected[:n_train]).scores
         errors = [np.nansum((given - s)[n_train:] ** 2) for s in (ridge.scores, of_corrected)]
@@ -87,7 +90,7 @@ def _estimate(
     return corrected
 
 
-def add_score_to_votes(given: np.ndarray, ridge: RidgeScores, n_train: int) -> np.ndarray:
+def _add_score_to_votes(given: np.ndarray, ridge: RidgeScores, n_train: int) -> np.ndarray:
     """Update a consensus by the out-of-fold score, which takes the place of the prevalence.
 
     Marks that are certain stay as they are.
@@ -100,7 +103,7 @@ def add_score_to_votes(given: np.ndarray, ridge: RidgeScores, n_train: int) -> n
     return np.asarray(expit(logit(given) + min(slope, 1) * evidence))
 
 
-def _shift_to_added_samples(
+def _correct_by_added_samples(
     given: np.ndarray, truth: np.ndarray, ridge: RidgeScores, features: np.ndarray
 ) -> np.ndarray:
     """Learn from trusted samples that have no given mark, and so cannot show which marks err.
@@ -132,7 +135,7 @@ def _shift_to_added_samples(
     return np.asarray(given * (1 - false) + (1 - given) * missing)
 
 
-def _clean(
+def _correct_by_cleaner(
     given: np.ndarray, truth: np.ndarray, ridge: RidgeScores, features: np.ndarray, seed: int
 ) -> np.ndarray:
     """Correct the marks of each label that has trusted entries with a given mark."""

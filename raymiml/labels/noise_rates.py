@@ -125,7 +125,9 @@ def error_probabilities(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
     return np.abs(Y - fit_noise_model(scores, Y, rates).posterior(scores, Y))
 
 
-def top_suspects(p_error: np.ndarray, Y: np.ndarray, n_entries: int) -> tuple[np.ndarray, ...]:
-    """Return the sample and label indices of the checked entries likeliest to be wrong."""
-    order = np.argsort(-np.nan_to_num(p_error, nan=-1), axis=None, kind="stable")
-    return np.unravel_index(order[: min(n_entries, (~np.isnan(Y)).sum())], p_error.shape)
+def rank_suspects(p_wrong: np.ndarray, n_entries: int) -> list[tuple[int, int]]:
+    """List the sample and label of the likeliest errors. An entry whose chance is NaN is none."""
+    order = np.argsort(-np.nan_to_num(p_wrong, nan=-1), axis=None, kind="stable")
+    top = order[: min(n_entries, (~np.isnan(p_wrong)).sum())]
+    rows, labels = np.unravel_index(top, p_wrong.shape)
+    return list(zip(rows.tolist(), labels.tolist(), strict=True))

@@ -3,7 +3,7 @@
 import logging
 
 from raymiml.data.dataset import LabeledData
-from raymiml.data.targets import with_trusted_marks
+from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import metrics
 
@@ -12,9 +12,9 @@ log = logging.getLogger(__name__)
 _CHECKED = {"f1_micro": "Micro F1", "auc_macro": "Macro AUC"}
 
 
-def baseline_scores(scored: Evaluation, train: LabeledData) -> metrics.Scores:
-    """Score giving every sample the commonest labels of `train`."""
-    return metrics.frequency_baseline(with_trusted_marks(train).Y, scored.data.Y)
+def baseline_scores(data: LabeledData, train: LabeledData) -> metrics.Scores:
+    """Score giving every sample of `data` the commonest labels of `train`."""
+    return metrics.frequency_baseline(Targets.of(train).marks, Targets.of(data).marks)
 
 
 def baseline_cautions(scored: Evaluation, baseline: metrics.Scores) -> dict[str, str]:
@@ -28,7 +28,7 @@ def baseline_cautions(scored: Evaluation, baseline: metrics.Scores) -> dict[str,
 
 def log_baseline_cautions(scored: Evaluation, train: LabeledData, samples: str) -> None:
     """Log the report's cautions with their figures. `samples` is such as "118 test bags"."""
-    baseline = baseline_scores(scored, train)
+    baseline = baseline_scores(scored.data, train)
     for key, caution in baseline_cautions(scored, baseline).items():
         low, high = scored.intervals[key] or (0, 0)
         log.warning(

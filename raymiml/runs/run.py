@@ -9,11 +9,11 @@ from raymiml.cluster.connection import connect
 from raymiml.config.job import Job, JobFromFile
 from raymiml.config.job_paths import named_paths
 from raymiml.core.errors import InputError
-from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
+from raymiml.runs.baseline_check import baseline_scores
 from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.overwrite import refuse_replacing, sample_files
@@ -114,9 +114,7 @@ class Run:
 
     def read_metrics(self) -> RunMetrics:
         baseline = {
-            name: metrics.frequency_baseline(
-                Targets.of(self.splits.train).marks, Targets.of(data).marks
-            )
+            name: baseline_scores(data, self.splits.train)
             for name, data in self.splits.held_out().items()
         }
         return RunMetrics(self.directory.read_json("metrics.json"), baseline)

@@ -11,7 +11,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.sources import open_table
-from raymiml.labels.noise_rates import top_suspects
+from raymiml.labels.noise_rates import rank_suspects
 from raymiml.storage.location import Location
 from raymiml.storage.tables import csv_lines
 
@@ -25,12 +25,6 @@ _MIN_SUSPECTS = 1000
 def without_trusted(p_wrong: np.ndarray, data: LabeledData) -> np.ndarray:
     """Set the chances of the entries that an expert has checked to NaN."""
     return p_wrong if data.trusted is None else np.where(np.isnan(data.trusted), p_wrong, np.nan)
-
-
-def rank_suspects(p_wrong: np.ndarray, n_entries: int) -> list[tuple[int, int]]:
-    """List the sample and label of the likeliest errors. An entry whose chance is NaN is none."""
-    rows, labels = top_suspects(p_wrong, p_wrong, n_entries)
-    return list(zip(rows.tolist(), labels.tolist(), strict=True))
 
 
 def is_reviewed(file: Location) -> bool:

@@ -18,6 +18,7 @@ from raymiml.data.dataset import LabeledData, concatenate
 from raymiml.data.readers.options import Blank, ReadOptions, is_label_file
 from raymiml.data.readers.sample_names import SampleNames
 from raymiml.data.readers.trusted import TrustedRows, read_trusted
+from raymiml.data.targets import Targets
 from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merge_marks
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,7 @@ class TrustedCounts(NamedTuple):
 
     @classmethod
     def of(cls, data: LabeledData) -> "TrustedCounts":
-        is_trusted = (
-            np.zeros(data.Y.shape, bool) if data.trusted is None else ~np.isnan(data.trusted)
-        )
+        is_trusted = Targets.of(data).is_trusted
         masks = is_trusted, is_trusted & (data.trusted == 1 - data.Y), is_trusted & np.isnan(data.Y)
         return cls(*(int(mask.sum()) for mask in masks))
 

@@ -94,7 +94,7 @@ def read_trusted(
         table = read_label_folder(source) if source.is_dir() else open_table(source, own, ids)
     except InputError:
         # An export of pictures, or a data file that needs the reader's keywords.
-        if _can_read(read_data):
+        if _try_reading(read_data):
             return read_samples()
         raise
     if columns := entry_columns(table, data.label_names):
@@ -162,7 +162,7 @@ def _has_features(table: Table, data: LabeledData) -> bool:
     return n_numbers >= data.n_features and len(columns) != len(data.label_names) + 1
 
 
-def _can_read(read_data: DataReader) -> LabeledData | None:
+def _try_reading(read_data: DataReader) -> LabeledData | None:
     try:
         with silenced():
             return read_data("unchecked")
@@ -172,7 +172,7 @@ def _can_read(read_data: DataReader) -> LabeledData | None:
 
 def _has_own_files(read_data: DataReader, names: SampleNames) -> bool:
     """Tell whether a list names files that are there, and is more than ids of the data."""
-    if not (listed := _can_read(read_data)) or not is_from_files(listed):
+    if not (listed := _try_reading(read_data)) or not is_from_files(listed):
         return False
     is_known = [bool(rows) for rows in names.find(listed.ids, listed.origin.source)]
     if all(is_known) and (listed.origin.were_files_searched or "id" in listed.origin.columns):

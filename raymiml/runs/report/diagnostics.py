@@ -11,10 +11,11 @@ from raymiml.data.targets import Targets
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel, Predictor
+from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedImage, HighlightedCell, Section, Table, ThumbnailCard
-from raymiml.runs.suspects_file import rank_suspects, without_trusted
+from raymiml.runs.suspects_file import without_trusted
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
 _MIN_P_WRONG = 0.2

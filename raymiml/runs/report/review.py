@@ -9,9 +9,9 @@ from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.tables.cells import as_text
+from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.report.page import EmbeddedImage, ReviewForm, Section, Suspect
-from raymiml.runs.suspects_file import rank_suspects
 from raymiml.storage.tables import csv_lines
 
 _N_SUSPECTS = 200

@@ -7,7 +7,7 @@ import numpy as np
 
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
-from raymiml.data.targets import with_trusted_marks
+from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import uncertainty
 from raymiml.evaluation.splits import MIN_BOOTSTRAP_GROUPS, bootstrap_units
@@ -50,7 +50,7 @@ def scores_section(
 
     samples: what was scored, such as "118 test bags".
     """
-    data, intervals, baseline = scored.data, scored.intervals, baseline_scores(scored, train)
+    data, intervals, baseline = scored.data, scored.intervals, baseline_scores(scored.data, train)
     units = bootstrap_units(data)
     cautions = [*cautions, *few_groups_caution(data), *baseline_cautions(scored, baseline).values()]
     notes = [
@@ -104,7 +104,7 @@ def labels_section(
     extra: further columns by their titles, each with a value per label.
     tested: the scored samples once each, if `scored` repeats some.
     """
-    counts = (with_trusted_marks(train).Y == 1).sum(axis=0)
+    counts = (Targets.of(train).marks == 1).sum(axis=0)
     columns = {"Label": train.label_names, "Samples": counts.tolist()}
     cautions = []
     if scored:
