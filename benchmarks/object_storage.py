@@ -12,10 +12,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.output import print_header, print_machine, print_row
+from benchmarks.release import RELEASE, ROOT, unpack_release
 from tests.s3_mock import StrictS3
 
-ROOT = Path(__file__).parents[1]
-RELEASE = "7947f84"
 TASKS = {
     "training": "Batches of 32 for training",
     "prediction": "Batches of 32 for prediction",
@@ -61,8 +60,7 @@ def main() -> None:
     options = parser.parse_args()
     print_machine("pyarrow", "boto3", "moto")
     with StrictS3(latency=options.latency).serving() as s3, tempfile.TemporaryDirectory() as old:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "raymiml"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        unpack_release(Path(old))
         put_yolo_set(s3, options.pictures)
         before, now = (measure(code, s3, options.pictures) for code in (Path(old), ROOT))
     print_header(

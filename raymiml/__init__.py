@@ -11,8 +11,8 @@ from raymiml.core.version import VERSION
 
 if TYPE_CHECKING:
     from raymiml.cluster.resources import Resources as Resources
+    from raymiml.config.reading import read_dataset as read_dataset
     from raymiml.data.dataset import LabeledData as LabeledData
-    from raymiml.data.readers.dispatch import read_dataset as read_dataset
     from raymiml.estimators.coasl import CoASL as CoASL
     from raymiml.estimators.evaluation import evaluate as evaluate
     from raymiml.estimators.imimlc import IMIMLC as IMIMLC
@@ -28,7 +28,7 @@ _MODULE_OF = {
     "Resources": "cluster.resources",
     "evaluate": "estimators.evaluation",
     "load_model": "estimators.registry",
-    "read_dataset": "data.readers.dispatch",
+    "read_dataset": "config.reading",
     "run": "runs.dispatch",
 }
 __all__ = list(_MODULE_OF)

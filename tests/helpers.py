@@ -121,3 +121,26 @@ def trials(run):
     # Read in one piece, since a running sweep replaces the file.
     content = pa.BufferReader((run / "trials.parquet").read_bytes())
     return pq.read_table(content).drop_columns(["seconds", "ended"]).to_pylist()
+
+
+def write_shards(folder, data, n_shards=3, **columns):
+    """Cut a data set into shards of the native layout."""
+    folder.mkdir()
+    table = pq.read_table(write_native(folder / "whole", data, **columns))
+    (folder / "whole").unlink()
+    return cut_into_shards(folder, table, n_shards)
+
+
+def cut_into_shards(folder, table, n_shards=3):
+    folder.mkdir(exist_ok=True)
+    for number, rows in enumerate(np.array_split(np.arange(len(table)), n_shards)):
+        pq.write_table(table.take(rows), folder / f"part-{number:03}.parquet")
+    return folder
+
+
+def instance_table(data, **columns):
+    """A row per instance, with a 0/1 column per label. `columns` have a value per instance."""
+    bag_of = np.repeat(np.arange(len(data)), [len(bag) for bag in data.X])
+    features = dict(zip(data.feature_names, np.concatenate(data.X).T, strict=True))
+    marks = dict(zip(data.label_names, data.Y[bag_of].astype(int).T, strict=True))
+    return pa.table({"bag": [f"b{number}" for number in bag_of], **columns, **features, **marks})

@@ -13,7 +13,7 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity, gpus
-from raymiml.cluster.executor import get_result
+from raymiml.cluster.executor import RayExecutor, get_result
 from raymiml.cluster.resources import Resources
 from raymiml.core.executor import Item, Result
 from raymiml.core.progress import count_in_stage
@@ -38,7 +38,7 @@ class _PoolWorker:
             return ray.get_runtime_context().get_node_id(), self._function(self._shared, item)
 
 
-class ActorPoolExecutor:
+class ActorPoolExecutor(RayExecutor):
     """An `Executor` whose workers last for the whole of a `map`, and are replaced if lost."""
 
     def __init__(self, resources: Resources) -> None:

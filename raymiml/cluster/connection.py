@@ -101,7 +101,8 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
         return
     with ExitStack() as stack:
         if is_connected():
-            log.info("Running on the Ray that is already connected.")
+            if not is_running_on_ray():
+                log.info("Running on the Ray that is already connected.")
             stack.enter_context(working_directory_kept())
         else:
             stack.enter_context(_local_ray() if where == "local" else _joined_ray(where))

@@ -3,17 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import ray
-from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity, gpus
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
-from raymiml.core.executor import Item, Result, batch_slices
+from raymiml.core.executor import Handle, Item, Result, batch_slices, thread_limit
 from raymiml.core.progress import count_in_stage
 
 # Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
@@ -30,7 +29,7 @@ def _run_chunk(
 ) -> tuple[str, list[Any]]:
     """Apply `function` to each item, and return this node's id with the results."""
     gpus.hide_unreserved_gpus()
-    with threadpool_limits(n_threads):
+    with thread_limit(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
 
 
@@ -58,6 +57,16 @@ def get_result(reference: Any, may_retry: bool = False) -> Any:
             f"A Ray task could not be finished ({type(error).__name__}). If its workers ran out of "
             "memory, lower resources.n_workers or use larger nodes."
         ) from error
+
+
+@dataclass(frozen=True)
+class _ObjectHandle:
+    """Refers to what `_run_chunk` has returned for one item."""
+
+    reference: Any
+
+    def get(self) -> Any:
+        return get_result(self.reference)[1][0]
 
 
 class RayExecutor:
@@ -97,3 +106,36 @@ class RayExecutor:
                 results = finished.pop(n_yielded)
                 n_yielded += len(results)
                 yield from results
+
+    def map_stored(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Do as `map` does, with a Ray Data task for each item."""
+        from raymiml.cluster.stream import map_with_ray_data
+
+        return map_with_ray_data(function, shared, items, self._resources)
+
+    def map_to_handles(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> list[Handle[Result]]:
+        """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
+        n_threads, shared_ref = self._resources.cpus_per_worker, ray.put(shared)
+        task, waiter = (
+            _run_chunk.options(num_cpus=n_threads),
+            capacity.CapacityWaiter(self._resources, 1),
+        )
+        references, running = [], list[Any]()
+        for item in items:
+            while len(running) >= (self._resources.n_workers or len(items)):
+                ready, running = ray.wait(running, timeout=1, fetch_local=False)
+                if not ready:
+                    waiter.has_room()
+            references.append(task.remote(function, shared_ref, [item], n_threads))
+            running.append(references[-1])
+        while running:
+            ready, running = ray.wait(
+                running, num_returns=len(running), timeout=1, fetch_local=False
+            )
+            if not ready:
+                waiter.has_room()
+        return [_ObjectHandle(reference) for reference in references]

@@ -52,6 +52,6 @@ def require_shared(paths: Sequence[str], resources: Resources) -> None:
         addresses = listing(address for address, _ in failures)
         raise InputError(
             f"{counted(len(failures), 'node')} of the cluster ({addresses}) cannot read "
-            f"{failures[0][1]}. Workers open pictures themselves, so put them at a URI such as "
+            f"{failures[0][1]}. Workers open such files themselves, so put them at a URI such as "
             "s3://..., or in a folder that every node mounts at the same path."
         )

@@ -1,12 +1,12 @@
-"""Map a function over a long stream on Ray, in order and in bounded memory."""
+"""Map a function over a data set's parts with Ray Data, in order and in bounded memory."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 import ray
 import ray.data
 from threadpoolctl import threadpool_limits
@@ -16,6 +16,7 @@ from raymiml.cluster.actor_pool import ActorPoolExecutor
 from raymiml.cluster.executor import get_cached
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
+from raymiml.core.progress import count_in_stage
 
 _ITEMS_PER_WORKER = 8
 
@@ -23,7 +24,7 @@ _ITEMS_PER_WORKER = 8
 def stream_on_ray(
     function: Callable[[Any, Any], Any], shared: Any, items: Iterator[Any], resources: Resources
 ) -> Generator[Any, None, None]:
-    """Yield `function(shared, item)` for each item, in order.
+    """Yield `function(shared, item)` for each item of a stream that the driver reads, in order.
 
     Ray Data has no source that the driver feeds as it goes, and workers may not reach the driver's
     files, so the items go out a window at a time. Its actors would end with each window, so GPUs
@@ -32,32 +33,57 @@ def stream_on_ray(
     if resources.gpus_per_worker:
         yield from ActorPoolExecutor(resources).map(function, shared, items)
         return
+    shared_ref = ray.put(shared)
+    while window := list(
+        islice(items, _ITEMS_PER_WORKER * max(1, capacity.max_workers(resources)))
+    ):
+        yield from _map_items(function, shared_ref, window, resources)
+
+
+def map_with_ray_data(
+    function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], resources: Resources
+) -> Iterator[Any]:
+    """Yield `function(shared, item)` for each item, in order. The items are small references.
+
+    Ray Data holds the tasks back while their results wait, and repeats those of a lost node.
+    """
+    return _map_items(function, ray.put(shared), items, resources)
+
+
+def _map_items(
+    function: Callable[[Any, Any], Any], shared_ref: Any, items: Sequence[Any], resources: Resources
+) -> Iterator[Any]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    shared_ref, waiter = ray.put(shared), capacity.CapacityWaiter(resources, 1)
-    while True:
-        n_items = _ITEMS_PER_WORKER * max(1, capacity.max_workers(resources))
-        if not (item_refs := [ray.put(item) for item in islice(items, n_items)]):
-            return
-        waiter.wait()
-        dataset = ray.data.range(len(item_refs), override_num_blocks=len(item_refs))
-        dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        dataset = dataset.map(
-            partial(_apply, function, shared_ref, item_refs, resources.cpus_per_worker),
-            num_cpus=resources.cpus_per_worker,
-        )
-        for row in sorted(dataset.take_all(), key=lambda row: row["id"]):
-            result = ray.cloudpickle.loads(row["result"].tobytes())
-            if isinstance(result, Exception):
-                raise result
-            yield result
+    item_refs, n_threads = [ray.put(item) for item in items], resources.cpus_per_worker
+    capacity.CapacityWaiter(resources, 1).wait()
+    dataset = ray.data.from_blocks([pa.table({"number": [n]}) for n in range(len(items))])
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+    dataset = dataset.map_batches(
+        partial(_apply, function, shared_ref, item_refs, n_threads),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=resources.n_workers),
+        num_cpus=n_threads,
+    )
+    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+        node, result = ray.cloudpickle.loads(batch["result"][0].as_buffer())
+        if isinstance(result, Exception):
+            raise result
+        count_in_stage("tasks_by_node", node[:8])
+        yield result
 
 
-def _apply(function: Any, shared_ref: Any, item_refs: Any, n_threads: int, row: Any) -> Any:
-    """Apply `function` to the item that `row` numbers, and pickle the result or the error."""
+def _apply(function: Any, shared_ref: Any, item_refs: Any, n_threads: int, block: Any) -> pa.Table:
+    """Apply `function` to the item that `block` numbers, and pickle the result or the error."""
     gpus.hide_unreserved_gpus()
     try:
         with threadpool_limits(n_threads):
-            result = function(get_cached(shared_ref), ray.get(item_refs[row["id"]]))
-    except (InputError, RunError) as error:
+            result = function(
+                get_cached(shared_ref), ray.get(item_refs[block["number"][0].as_py()])
+            )
+    except (InputError, RunError, FileNotFoundError, MemoryError) as error:
         result = error
-    return {"id": row["id"], "result": np.frombuffer(ray.cloudpickle.dumps(result), np.uint8)}
+    content = ray.cloudpickle.dumps((ray.get_runtime_context().get_node_id(), result))
+    return pa.table({"result": pa.array([content], pa.large_binary())})

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import ray
 import torch
@@ -22,6 +22,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.cluster.torch_backend import CheckedTorchConfig
 from raymiml.coasl.config import ProgressCallback, TrainingInputs, TrainingProgress, TrainingResult
 from raymiml.core.errors import InputError, RunError
+from raymiml.data.targets import PackedMarks
 
 log = logging.getLogger(__name__)
 # Ray picks Train's classes at run time, and type checkers see those of its older API.
@@ -41,11 +42,16 @@ _TRAIN_ENVIRONMENT = {
 
 
 def train_on_ray(
-    inputs: TrainingInputs, resources: Resources, callback: ProgressCallback, saved: bytes | None
+    inputs: TrainingInputs,
+    resources: Resources,
+    callback: ProgressCallback,
+    saved: bytes | None,
+    passes_checkpoints: bool = True,
 ) -> TrainingResult:
     """Run Co-ASL's training loop on Ray Train's workers, from the checkpoint `saved` if given.
 
     `callback` is called in this process. An exception from it ends the workers and is raised.
+    It gets the checkpoints only if `passes_checkpoints`, since they grow with the data.
     """
     n_workers = resources.n_workers or 1
     waiter = capacity.CapacityWaiter(resources, n_workers)
@@ -58,7 +64,9 @@ def train_on_ray(
     }
     reports = Queue(actor_options=beside_driver)
     run_path = f"{capacity.session_dir()}/raymiml-coasl-{uuid.uuid4().hex[:8]}"
+    inputs = inputs._replace(train=inputs.train._replace(Y=cast(Any, PackedMarks(inputs.train.Y))))
     config = {"inputs": ray.put(inputs), "saved": ray.put(saved), "run_path": run_path}
+    config["passes_checkpoints"] = passes_checkpoints
     fit = _fit_trainer.options(**beside_driver).remote(config, resources, reports)
     is_running, n_failures = False, 0
     try:
@@ -135,7 +143,7 @@ def _fit_trainer(config: dict[str, Any], resources: Resources, reports: Queue) -
             storage_path=storage_path,
             failure_config=train.FailureConfig(MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
-            callbacks=[ReportToDriver(reports)],
+            callbacks=[ReportToDriver(reports, config["passes_checkpoints"])],
         ),
     )
     try:
@@ -202,8 +210,8 @@ def train_loop_per_worker(config: dict[str, Any]) -> Any:
 class ReportToDriver(train.UserCallback):
     """Puts each report on the driver's queue as a `TrainingProgress`, and None for a failure."""
 
-    def __init__(self, reports: Queue) -> None:
-        self._reports = reports
+    def __init__(self, reports: Queue, passes_checkpoints: bool) -> None:
+        self._reports, self._passes_checkpoints = reports, passes_checkpoints
         self._history: list[dict[str, Any]] = []
 
     def after_report(self, run_context: Any, metrics: list[Any], checkpoint: Any) -> None:
@@ -215,7 +223,8 @@ class ReportToDriver(train.UserCallback):
         if checkpoint:
             # Ray Train fails if a checkpoint that it wants to delete has no folder.
             os.makedirs(checkpoint.path, exist_ok=True)
-        self._reports.put(TrainingProgress(step, self._history, checkpoint and checkpoint.content))
+        content = checkpoint.content if checkpoint and self._passes_checkpoints else None
+        self._reports.put(TrainingProgress(step, self._history, content))
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         """End the run on an error that a restart would only meet again."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from raymiml.data.stored_samples import StoredSamples
 from raymiml.data.targets import presence_probabilities
 from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
@@ -89,9 +90,9 @@ class CoASLConfig:
 class LabeledSamples(NamedTuple):
     """Samples with their labels, for training or validation.
 
-    `X` is an (n_samples, n_features) array, or a list of bags or of picture files. `true_Y` is `Y`
-    from before noise was injected, if any was. `weights` and `is_trusted` are those of `Targets`,
-    or None if all marks are certain and none is trusted.
+    `X` is an (n_samples, n_features) array, a list of bags or of picture files, or `StoredSamples`.
+    `true_Y` is `Y` from before noise was injected, if any was. `weights` and `is_trusted` are those
+    of `Targets`, or None if all marks are certain and none is trusted.
     """
 
     X: Any
@@ -112,18 +113,24 @@ class LabeledSamples(NamedTuple):
         def join(a: Any, b: Any) -> Any:
             if a is None or b is None:
                 return None
+            if isinstance(a, StoredSamples) or isinstance(b, StoredSamples):
+                return StoredSamples.concatenate([a, b])
             return np.concatenate([a, b]) if isinstance(a, np.ndarray) else [*a, *b]
 
         return cls(*map(join, first, second))
 
 
 class TrainingInputs(NamedTuple):
-    """All that a worker needs to train. `pretrained` holds the backbone's initial weights."""
+    """All that a worker needs to train. `pretrained` holds the backbone's initial weights.
+
+    sample: if the training samples are on storage, some instances by which to standardise them.
+    """
 
     config: CoASLConfig
     train: LabeledSamples
     validation: LabeledSamples | None
     pretrained: Arrays | None = None
+    sample: np.ndarray | None = None
 
 
 class TrainingProgress(NamedTuple):

@@ -12,6 +12,8 @@ from raymiml.coasl.config import CoASLConfig
 from raymiml.coasl.devices import WorkerDevice
 from raymiml.coasl.networks import as_float_tensor
 from raymiml.coasl.picture_loader import PictureLoader
+from raymiml.coasl.stored_loader import StoredLoader
+from raymiml.data.stored_samples import StoredSamples
 
 BatchLoader = Callable[[list[np.ndarray], int | None], Iterator[Tensor | BagBatch]]
 
@@ -24,6 +26,8 @@ def make_loader(X: Any, config: CoASLConfig, worker: WorkerDevice) -> BatchLoade
     """
     if config.architecture.backbone:
         return PictureLoader(X, config, worker)
+    if isinstance(X, StoredSamples):
+        return StoredLoader(X, worker.device)
     if config.architecture.takes_bags:
         return lambda batches, _: (
             BagBatch.from_bags([X[i] for i in indices]).to(worker.device) for indices in batches

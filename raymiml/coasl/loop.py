@@ -18,6 +18,7 @@ from raymiml.coasl.devices import WorkerDevice
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.loaders import make_loader
+from raymiml.coasl.stored_loader import sample_order
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
@@ -105,7 +106,8 @@ class _Trainer:
         torch.default_generator.manual_seed(dropout_seed)
         if self._device.type == "cuda":
             torch.cuda.manual_seed(dropout_seed)
-        order = np.random.default_rng(config.seed_for("order", epoch)).permutation(len(state.Y))
+        rng = np.random.default_rng(config.seed_for("order", epoch))
+        order = sample_order(self._inputs.train.X, config.batch_size, rng)
         blocks = batch_slices(len(order), config.batch_size)
         shards = [group.shard_indices(order[block], order) for block in blocks]
         batches = torch.from_numpy(order).to(self._device).split(config.batch_size)
@@ -128,13 +130,13 @@ class _Trainer:
         if not self._inputs.validation:
             return None, {}
         Y, outputs = self._inputs.validation.probabilities, []
-        indices = np.arange(len(Y))
+        indices = sample_order(self._inputs.validation.X, 2 * self._config.batch_size)
         batches = [indices[block] for block in batch_slices(len(Y), 2 * self._config.batch_size)]
         shards = [self._group.shard_indices(batch, indices) for batch in batches]
         for shard, batch in zip(self._validation_loader(shards, None), batches, strict=True):
             with self._state.autocast():
                 outputs.append(self._group.all_gather(self._state.ema_model(shard), len(batch)))
-        logits = torch.cat(outputs, dim=1).cpu().numpy()
+        logits = torch.cat(outputs, dim=1).cpu().numpy()[:, np.argsort(indices)]
         self._require_finite(bool(np.isfinite(logits).all()))
         scores = {"map": logits.mean(axis=0)}
         if len(logits) > 1:

@@ -122,7 +122,8 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
     model, X = PeerEnsemble(inputs.config.architecture), inputs.train.X
     for module in model.modules():
         if isinstance(module, FeatureStandardizer):
-            module.fit(np.concatenate(X) if inputs.config.architecture.takes_bags else X)
+            rows = X if inputs.sample is None else inputs.sample
+            module.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
         elif isinstance(module, PictureEncoder) and inputs.pretrained:
             load_state_arrays(module.body, inputs.pretrained)
     return model

@@ -10,8 +10,10 @@ import numpy as np
 from pydantic import Field
 
 from raymiml.core.errors import InputError
+from raymiml.core.executor import SerialExecutor
 from raymiml.data.align import Schema
-from raymiml.data.dataset import LabeledData, Origin, kind_of
+from raymiml.data.dataset import LabeledData, Origin, is_on_storage, kind_of
+from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import (
@@ -97,6 +99,8 @@ class DataSection:
         """Read a further file, with the names and the medians of the training file."""
 
         def medians() -> np.ndarray:
+            if is_on_storage(train):
+                return OutlierCompressor.fit_sample(train.X, 0, SerialExecutor()).median
             return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
 
         data: LabeledData = self.read(path, if_present, Schema.of(train), training_medians=medians)

@@ -85,7 +85,8 @@ class Job:
 
     def resolve(self, kind: str) -> "Job":
         """Fill in the method that suits the kind of sample, its settings, and absolute paths."""
-        given = _check_model({"method": KINDS[kind].default_method} | self.model)
+        method = next(each.default_method for each in KINDS if each.name == kind)
+        given = _check_model({"method": method} | self.model)
         model = {"method": ""} | default_settings(METHODS[given["method"]].estimator) | given
         content = with_absolute_paths(asdict(self) | {"model": model})
         compare = self.compare and CompareSection(**content["compare"])

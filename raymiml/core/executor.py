@@ -1,12 +1,23 @@
 """The executor protocol, through which the mathematics runs in one process or on Ray."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Value = TypeVar("Value", covariant=True)
+
+
+class Handle(Protocol[Value]):
+    """Stands for a value that `Executor.map_to_handles` has left with the workers."""
+
+    def get(self) -> Value: ...
 
 
 class Executor(Protocol):
@@ -20,6 +31,24 @@ class Executor(Protocol):
         The function must be pure: it may run in another process, and more than once.
         """
 
+    def map_stored(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Do as `map` does, for items that each have the function read a part of a data set."""
+
+    def map_to_handles(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> list[Handle[Result]]:
+        """Do as `map` does, but leave the results with the workers, as items of later calls."""
+
+
+@dataclass(frozen=True)
+class _LocalHandle:
+    value: Any
+
+    def get(self) -> Any:
+        return self.value
+
 
 class SerialExecutor:
     """An `Executor` that loops in the calling process."""
@@ -29,10 +58,30 @@ class SerialExecutor:
     ) -> Iterator[Result]:
         return (function(shared, item) for item in items)
 
+    map_stored = map
+
+    def map_to_handles(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
+    ) -> list[Handle[Result]]:
+        return [_LocalHandle(result) for result in self.map(function, shared, items)]
+
 
 def batch_slices(n_rows: int, size: int) -> list[slice]:
     """Split `n_rows` rows into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def thread_limit(n_threads: int) -> AbstractContextManager[Any]:
+    """Limit the numerical libraries' threads within a block, as `threadpool_limits` does.
+
+    Finding the libraries takes longer than many a task, so it is repeated only after an import.
+    """
+    return _thread_controller(len(sys.modules)).limit(limits=n_threads)
+
+
+@lru_cache(maxsize=1)
+def _thread_controller(n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def single_threaded(shared: tuple[Callable[[Any, Any], Any], Any], item: Any) -> Any:
@@ -40,5 +89,5 @@ def single_threaded(shared: tuple[Callable[[Any, Any], Any], Any], item: Any) ->
 
     The number of threads changes the rounding, which later steps would magnify.
     """
-    with threadpool_limits(1):
+    with thread_limit(1):
         return shared[0](shared[1], item)

@@ -2,12 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import ENTRY_DEFAULTS, IN_MEMORY, LabeledData, is_nonempty, kind_of
+from raymiml.data.dataset import (
+    ENTRY_DEFAULTS,
+    IN_MEMORY,
+    LabeledData,
+    as_bags,
+    bag_sizes,
+    is_nonempty,
+    is_on_storage,
+    kind_of,
+)
 from raymiml.data.label_lists import numbered_labels, spelling_key
 
 
@@ -40,8 +50,10 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
                 "row belongs to. Name it with --id."
             )
         if data.kind == "vectors":
-            data = replace(data, X=list(data.X[:, None]))
-        elif all(len(bag) == 1 for bag in data.X):
+            data = replace(data, X=as_bags(data))
+        elif (bag_sizes(data) == 1).all() and is_on_storage(data):
+            data = replace(data, X=replace(data.X, has_instances=False))
+        elif (bag_sizes(data) == 1).all():
             data = replace(data, X=np.concatenate(data.X))
     if data.kind != schema.kind:
         is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
@@ -81,9 +93,19 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         message = f"{source} has values that training did not, so they count as none: "
         warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])
-    kind = kind_of(data)
-    X = [np.where(order < 0, 0, matrix[:, order]) for matrix in kind.matrices(data.X)]
-    return replace(data, X=X if kind.has_instances else X[0], feature_names=schema.feature_names)
+    kind, reorder = kind_of(data), partial(take_columns, order)
+    if is_on_storage(data):
+        X = data.X.map_rows(reorder, len(order))
+    else:
+        X = list(map(reorder, data.X)) if kind.has_instances else reorder(data.X)
+    return replace(data, X=X, feature_names=schema.feature_names)
+
+
+def take_columns(order: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Put a matrix's columns in this order, with zeros where it says -1."""
+    if not matrix.size:
+        return np.zeros((len(matrix), len(order)), matrix.dtype)
+    return np.where(order < 0, 0, matrix[:, order])
 
 
 def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:

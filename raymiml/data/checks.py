@@ -9,10 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.core.errors import GapError, InputError
+from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
 MAX_MAGNITUDE = 1e30
+_ROWS_PER_BLOCK = 8192
 
 SAMPLE_FORMS = (
     "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
@@ -95,7 +97,7 @@ def require_finite(X: Any, ids: list[str], feature_names: list[str] | None) -> N
         )
 
 
-def as_label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
+def as_label_matrix(Y: Any, ids: list[str], copy: bool = True) -> np.ndarray:
     """Convert 0/1, +1/-1, booleans or a sparse matrix to (n, L) float32 of 1, 0 and NaN."""
     matrix = as_floats(Y, "Y")
     if matrix.ndim == 1:
@@ -107,19 +109,24 @@ def as_label_matrix(Y: Any, ids: list[str]) -> np.ndarray:
             f"there are {counted(len(ids), 'sample')} but labels for {len(matrix):,}. "
             "Y needs a row for each sample."
         )
-    odd = ~((matrix == 0) | (abs(matrix) == 1) | np.isnan(matrix))
-    if odd.any():
-        row, column = np.argwhere(odd)[0]
-        raise InputError(
-            f'sample "{ids[row]}": label {column + 1} is {matrix[row, column]:g}. Use 1 for '
-            "present, 0 or -1 for absent, and NaN for not checked."
-        )
-    if (matrix == -1).any() and (matrix == 0).any():
+    has_zero = has_minus_one = False
+    for rows in batch_slices(len(matrix), _ROWS_PER_BLOCK):
+        block = matrix[rows]
+        is_zero, is_minus_one = block == 0, block == -1
+        if (odd := ~(is_zero | is_minus_one | (block == 1) | np.isnan(block))).any():
+            row, column = np.argwhere(odd)[0]
+            raise InputError(
+                f'sample "{ids[rows.start + row]}": label {column + 1} is {block[row, column]:g}. '
+                "Use 1 for present, 0 or -1 for absent, and NaN for not checked."
+            )
+        has_zero, has_minus_one = has_zero or is_zero.any(), has_minus_one or is_minus_one.any()
+    if has_minus_one and has_zero:
         raise InputError(
             "the labels hold both 0 and -1, so one of them may mean not checked. Use one of the "
             "two for absent, and NaN for not checked."
         )
-    return np.maximum(matrix, 0).astype(np.float32, copy=False)
+    matrix = np.maximum(matrix, 0) if copy or has_minus_one else matrix
+    return matrix.astype(np.float32, copy=False)
 
 
 def as_trusted(trusted: Any, shape: tuple[int, ...], ids: list[str]) -> np.ndarray:
@@ -154,11 +161,11 @@ def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = T
     """Convert `values` to texts, of which there must be one per sample, label or feature."""
     if isinstance(values, str):
         raise InputError(f'the {what} are the one text "{values}". Give a list.')
-    texts = []
-    for position, value in enumerate(values, start=1):
+    texts = list(values)
+    for position, value in enumerate(texts if set(map(type, texts)) != {str} else ()):
         if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT"):
-            raise InputError(f"the {what} have a gap at {per} {position}. Fill it in.")
-        texts.append(str(value))
+            raise InputError(f"the {what} have a gap at {per} {position + 1}. Fill it in.")
+        texts[position] = str(value)
     if len(texts) != n_needed:
         raise InputError(
             f"the number of {what} is {len(texts):,}, for {counted(n_needed, per)}. "
@@ -169,17 +176,17 @@ def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = T
     return texts
 
 
-def per_instance(values: Any, bags: Any, ids: list[str], what: str) -> list[Any] | None:
+def per_instance(values: Any, sizes: Any, ids: list[str], what: str) -> list[Any] | None:
     """Check that `values` holds a list for each bag, with an item for each instance."""
     if values is None:
         return None
     lists = list(values)
     if len(lists) != len(ids):
         raise InputError(f"there are {what} for {len(lists):,} of {counted(len(ids), 'bag')}.")
-    for items, bag, name in zip(lists, bags, ids, strict=True):
-        if isinstance(items, str) or not hasattr(items, "__len__") or len(items) != len(bag):
+    for items, size, name in zip(lists, sizes, ids, strict=True):
+        if isinstance(items, str) or not hasattr(items, "__len__") or len(items) != size:
             raise InputError(
-                f'bag "{name}" has {counted(len(bag), "instance")}, and its {what} are '
+                f'bag "{name}" has {counted(size, "instance")}, and its {what} are '
                 f"{items!r:.60}. Give a list with one for each instance."
             )
     return lists

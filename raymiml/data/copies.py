@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 from scipy.spatial import KDTree
 
-from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, kind_of
+from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, is_on_storage, kind_of, loaded
+from raymiml.data.passes import batch_rows
 
 # Copies may differ by this share of each feature's deviation, as after a save as text. Among
 # fewer features than `_MIN_FEATURES`, different samples would come that near by chance.
@@ -26,7 +27,7 @@ def rows_by_key(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
 def are_identical(data: LabeledData, rows: list[int]) -> bool:
     """Tell whether these rows all hold the same sample."""
     kind = kind_of(data)
-    return len(rows) < 2 or len(set(kind.duplicate_keys([data.X[row] for row in rows]))) == 1
+    return len(rows) < 2 or len(set(kind.duplicate_keys(kind.take(data.X, np.array(rows))))) == 1
 
 
 def find_copies(
@@ -38,6 +39,13 @@ def find_copies(
     """
     if kind_of(data).is_stored:
         return _find_files(samples, data, digests)
+    samples = loaded(samples)
+    if is_on_storage(data):
+        found: list[list[int]] = [[] for _ in samples.ids]
+        for rows in batch_rows(data.X):
+            for own, copies in zip(found, find_copies(samples, loaded(data[rows])), strict=True):
+                own += rows[copies].tolist()
+        return list(map(sorted, found))
     bags, filled = as_bags(data), np.flatnonzero(is_nonempty(data))
     if not len(filled):
         return [[] for _ in samples.ids]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
@@ -13,6 +14,8 @@ from raymiml.data import checks
 from raymiml.data.kinds import KINDS, check_samples
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
+from raymiml.data.passes import take as take_rows
+from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.data.votes import Annotators
 
 # The source of data that was made in Python.
@@ -129,6 +132,7 @@ class LabeledData:
 
     def _check(self) -> None:
         is_verified = self.X is self._verified is not None
+        is_verified |= isinstance(self.X, StoredSamples)
         self.X = self.X if is_verified else checks.as_sequence(self.X)
         if (n_samples := len(self.X)) == 0:
             raise InputError("there are no samples.")
@@ -149,9 +153,10 @@ class LabeledData:
                 self.trusted = checks.as_trusted(self.trusted, self.Y.shape, self.ids)
             if self.weights is not None:
                 self.weights = checks.as_weights(self.weights, self.Y.shape)
-        check = partial(checks.per_instance, bags=kind_of(self).as_bags(self.X), ids=self.ids)
-        self.instance_ids = check(self.instance_ids, what="instance ids")
-        self.instance_labels = check(self.instance_labels, what="instance labels")
+        if self.instance_ids is not None or self.instance_labels is not None:
+            check = partial(checks.per_instance, sizes=bag_sizes(self), ids=self.ids)
+            self.instance_ids = check(self.instance_ids, what="instance ids")
+            self.instance_labels = check(self.instance_labels, what="instance labels")
         # A caller may go on to change X in place, so later copies check it again.
         self._verified = None
 
@@ -160,7 +165,8 @@ class LabeledData:
             declared = () if self.label_names is None else list(self.label_names)
             self.Y, self.label_names, is_open, *_ = from_lists(lists, "Y", declared)
             self.origin = replace(self.origin, has_open_labels=is_open)
-        self.Y = checks.as_label_matrix(self.Y, self.ids)
+        # The labels of stored samples are most of what the driver holds, so copies share them.
+        self.Y = checks.as_label_matrix(self.Y, self.ids, copy=not is_on_storage(self))
         numbered = numbered_labels(self.Y.shape[1])
         if not numbered and not self.origin.has_open_labels:
             raise InputError("Y has no columns. It needs one for each label.")
@@ -189,8 +195,7 @@ class LabeledData:
     @property
     def n_features(self) -> int:
         """The width of an instance or a vector; 0 for pictures."""
-        matrices = kind_of(self).matrices(self.X)
-        return int(matrices[0].shape[1]) if matrices else 0
+        return kind_of(self).n_features(self.X)
 
     def __getitem__(self, rows: Any) -> "LabeledData":
         """Take the samples that a slice, an array of positions or a mask picks."""
@@ -199,7 +204,7 @@ class LabeledData:
         def take(values: Sequence[Any] | np.ndarray | None) -> Any:
             if values is None:
                 return None
-            return values[picked] if isinstance(values, np.ndarray) else [values[i] for i in picked]
+            return take_rows(values, picked)
 
         X, origin = kind_of(self).take(self.X, picked), self.origin
         origin = replace(origin, rows=take(origin.rows), clean_Y=take(origin.clean_Y))
@@ -209,7 +214,7 @@ class LabeledData:
 
 
 def kind_of(data: LabeledData) -> SampleKind:
-    return next(kind for kind in KINDS.values() if kind.matches(data.X))
+    return next(kind for kind in KINDS if kind.matches(data.X))
 
 
 def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
@@ -222,6 +227,8 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     def join(values: list[Any]) -> Any:
         if any(value is None for value in values):
             return None
+        if any(isinstance(value, StoredSamples) for value in values):
+            return StoredSamples.concatenate(values)
         is_array = isinstance(values[0], np.ndarray)
         return np.concatenate(values) if is_array else [item for part in values for item in part]
 
@@ -243,9 +250,32 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     return replace(parts[0], **joined, origin=origin)
 
 
-def as_bags(data: LabeledData) -> list[np.ndarray]:
-    """List the samples as bags. A vector is a bag of one."""
-    return list(kind_of(data).as_bags(data.X))
+def as_bags(data: LabeledData) -> Any:
+    """List the samples as bags. A vector is a bag of one. Those on storage stay there."""
+    bags = kind_of(data).as_bags(data.X)
+    return bags if is_on_storage(data) else list(bags)
+
+
+def is_on_storage(data: LabeledData) -> bool:
+    """Tell whether the samples are bags or vectors that are loaded only where work runs."""
+    return isinstance(data.X, StoredSamples)
+
+
+def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledData:
+    """Load stored bags or vectors, and if asked their instances' ids and carried columns."""
+    if not is_on_storage(data):
+        return data
+    X, changes = data.X.load(), dict[str, Any]()
+    if with_instance_columns and any(described := data.X.describe()):
+        pairs = list(zip(described, data.X.sizes, strict=True))
+        changes["instance_ids"] = [own.ids if own else np.arange(size) + 1 for own, size in pairs]
+        if all(own and own.carried is not None for own in described):
+            carried = pa.concat_tables(
+                [own.carried for own in described], promote_options="default"
+            )
+            rows = split_rows(np.arange(len(carried)) + 1, data.X.sizes)
+            changes["origin"] = replace(data.origin, carried=carried, rows=rows)
+    return replace(data, X=X, _verified=X, **changes)
 
 
 def is_from_files(data: LabeledData) -> bool:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.executor import batch_slices
+from raymiml.core.executor import Executor, batch_slices
 from raymiml.data.dataset import LabeledData
+from raymiml.data.passes import sample_instances, sizes_of
+from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 # A value is an outlier if it lies this many times as far from the median as the one before it.
@@ -16,6 +18,7 @@ _MAX_OFFSET = 1000
 # Values that differ by no more than this many units in the last place are one value.
 _ROUNDING_ULPS = 4
 _FEATURES_PER_BLOCK = 16
+N_SAMPLED_INSTANCES = 50_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,23 @@ class OutlierCompressor:
         offset = np.where(abs(median) > _MAX_OFFSET * radius, median, 0)
         return cls(median, radius, nearest, farthest, offset)
 
+    @classmethod
+    def fit_sample(cls, X: Any, seed: int, executor: Executor) -> "OutlierCompressor":
+        """Do as `fit` does, on a sample of at most `N_SAMPLED_INSTANCES` instances."""
+        if not isinstance(X, StoredSamples) and sizes_of(X).sum() <= N_SAMPLED_INSTANCES:
+            return cls.fit(X)
+        return cls.of_sample(sample_instances(X, N_SAMPLED_INSTANCES, seed, executor), X)
+
+    @classmethod
+    def of_sample(cls, sample: np.ndarray, X: Any) -> "OutlierCompressor":
+        """Fit to some instances of `X`. A feature that is constant only in those is left alone."""
+        fitted = cls.fit(sample)
+        if len(sample) < sizes_of(X).sum():
+            is_constant = fitted.radius == 0
+            for distances in (fitted.radius, fitted.nearest, fitted.farthest):
+                distances[is_constant] = np.inf
+        return fitted
+
     @property
     def has_outliers(self) -> np.ndarray:
         """Mark the features that had outliers in training."""
@@ -58,6 +78,8 @@ class OutlierCompressor:
         """Map vectors or a list of bags. If no value changes, the result is `X` itself."""
         if not np.isfinite(self.radius).any():
             return X
+        if isinstance(X, StoredSamples):
+            return X.map_rows(self.transform)
         values = _rows(X)
         limit = np.where(self.has_outliers, self.radius, self.nearest)
         is_far = (values < self.median - limit) | (values > self.median + limit)
@@ -76,7 +98,7 @@ class OutlierCompressor:
             values[:, feature] = mapped - self.offset[feature]
         if isinstance(X, np.ndarray):
             return values
-        return np.split(values, np.cumsum([len(bag) for bag in X])[:-1])
+        return split_rows(values, sizes_of(X))
 
     def apply(self, data: LabeledData) -> LabeledData:
         """Transform a data set's samples."""

@@ -1,7 +1,7 @@
 """`Targets`: the one form in which marks, votes and trusted labels reach a method."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Targets(NamedTuple):
 
     @classmethod
     def of(cls, data: LabeledData) -> "Targets":
+        """Give a data set's targets. Without trusted marks or weights it copies nothing."""
+        if data.trusted is None and data.weights is None:
+            constants = (np.broadcast_to(value, data.Y.shape) for value in (np.float32(1), False))
+            return cls(data.Y, *constants)
         trusted = np.full_like(data.Y, np.nan) if data.trusted is None else data.trusted
         is_trusted = ~np.isnan(trusted)
         weights = np.where(is_trusted, 1, 1 if data.weights is None else data.weights)
@@ -31,7 +35,11 @@ class Targets(NamedTuple):
     @property
     def probabilities(self) -> np.ndarray:
         """The probability that each entry is present, or NaN if it was not checked."""
-        return presence_probabilities(self.marks, self.weights)
+        return presence_probabilities(self.marks, None if self._is_certain else self.weights)
+
+    @property
+    def _is_certain(self) -> bool:
+        return bool(self.weights.min(initial=1) == 1)
 
     @property
     def sure_marks(self) -> np.ndarray:
@@ -40,7 +48,7 @@ class Targets(NamedTuple):
         A rare label may seldom reach a probability of one half. Its threshold is then lowered,
         until it has as many ones as are expected.
         """
-        if (self.weights == 1).all():
+        if self._is_certain:
             return self.marks
         probabilities = self.probabilities
         descending = -np.sort(-np.nan_to_num(probabilities), axis=0)
@@ -58,7 +66,7 @@ def presence_probabilities(marks: np.ndarray, weights: np.ndarray | None) -> np.
 
 def is_checked(data: LabeledData) -> np.ndarray:
     """Mark the samples that have a given or a trusted mark for any label."""
-    return np.asarray(~np.isnan(Targets.of(data).marks).all(axis=1))
+    return np.asarray(~np.isnan(np.fmax.reduce(Targets.of(data).marks, axis=1, initial=np.nan)))
 
 
 def with_probabilities(data: LabeledData, probabilities: np.ndarray) -> LabeledData:
@@ -71,3 +79,19 @@ def with_probabilities(data: LabeledData, probabilities: np.ndarray) -> LabeledD
 def with_trusted_marks(data: LabeledData) -> LabeledData:
     """Copy `data` with its trusted marks written into `Y`, which is what to score against."""
     return data if data.trusted is None else replace(data, Y=Targets.of(data).marks)
+
+
+class PackedMarks:
+    """Marks on their way to a worker, in two bits each. They arrive as the array that they were."""
+
+    def __init__(self, marks: np.ndarray) -> None:
+        self._state = np.packbits(marks == 1), np.packbits(np.isnan(marks)), marks.shape
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack_marks, self._state
+
+
+def _unpack_marks(present: np.ndarray, unchecked: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    marks = np.unpackbits(present, count=shape[0] * shape[1]).astype(np.float32)
+    marks[np.unpackbits(unchecked, count=len(marks)).view(bool)] = np.nan
+    return marks.reshape(shape)

@@ -195,7 +195,7 @@ def append_unmarked(data: LabeledData, samples: LabeledData) -> LabeledData:
     while not taken.isdisjoint(ids):
         ids = [f"trusted:{name}" for name in ids]
     X, Y = samples.X, np.full((len(ids), len(data.label_names)), np.nan, dtype=np.float32)
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) and isinstance(data.X, np.ndarray):
         X = X.astype(data.X.dtype)
     names = data.label_names, data.feature_names, ids, samples.instance_ids, samples.groups
     origin = Origin("trusted", clean_Y=Y)

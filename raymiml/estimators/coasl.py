@@ -26,7 +26,7 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
-from raymiml.labels.thresholds import Objective, tune_thresholds
+from raymiml.labels.thresholds import Objective, has_one_threshold, tune_thresholds
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
 _SECONDS_PER_VECTOR = 1e-4
 _SECONDS_PER_PICTURE = 0.05
+# One threshold and one calibration for all labels need no more validation entries than these.
+_MAX_POOLED_ENTRIES = 10**6
 
 
 class CoASL(Estimator):
@@ -349,6 +351,10 @@ def _fit_decision_rule(scores: np.ndarray, validation: LabeledData, aim: Objecti
     They are as noisy as the rest. Where a mark is in doubt by its own weight and by the noise that
     the scores show, the greater doubt counts.
     """
+    if has_one_threshold(aim) and scores.size > _MAX_POOLED_ENTRIES:
+        rows = np.random.default_rng(0).permutation(len(scores))
+        rows = rows[: 1 + _MAX_POOLED_ENTRIES // scores.shape[1]]
+        scores, validation = scores[rows], validation[rows]
     targets = Targets.of(validation)
     noise = fit_noise_model(scores, targets.marks, estimate_noise_rates(scores, targets.marks))
     truth, calibration = noise.posterior(scores, targets.marks), (noise.slope, noise.offset)

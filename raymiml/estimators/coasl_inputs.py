@@ -9,9 +9,10 @@ from raymiml.coasl import defaults
 from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.outliers import IDENTITY, OutlierCompressor
-from raymiml.data.targets import Targets
+from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.outliers import IDENTITY, N_SAMPLED_INSTANCES, OutlierCompressor
+from raymiml.data.passes import sample_instances
+from raymiml.data.targets import Targets, is_checked
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.picture_features import frozen_features, load_backbone
 from raymiml.estimators.settings import Settings
@@ -25,13 +26,16 @@ def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
 
     The split goes by the given marks, so that trusted ones do not redraw it, unless there are none.
     """
-    marks = Targets.of(data).marks if np.isnan(data.Y).all() else data.Y
-    rows, is_held_out = ~np.isnan(marks).all(axis=1), np.zeros(len(data), dtype=bool)
+    is_given = ~np.isnan(np.fmax.reduce(data.Y, axis=1))
+    rows, is_held_out = is_given if is_given.any() else is_checked(data), np.zeros(len(data), bool)
     if share == 0:
         return is_held_out
     try:
-        rng, groups = np.random.default_rng(seed), split_groups(data[rows])
-        is_held_out[rows] = stratified_split(marks[rows], [1 - share, share], rng, groups) == 1
+        part, rng = data if rows.all() else data[rows], np.random.default_rng(seed)
+        marks, groups = part.Y if is_given.any() else Targets.of(part).marks, split_groups(part)
+        is_held_out[rows] = (
+            stratified_split(marks, [1 - share, share], rng, groups, is_on_storage(data)) == 1
+        )
     except InputError:
         log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
     return is_held_out
@@ -57,12 +61,17 @@ def build_inputs(
         return LabeledSamples(X, marks, part.origin.clean_Y, weights, is_trusted)
 
     train, backbone = samples(data), tuned.backbone if tuned else None
-    compressor = IDENTITY if tuned else OutlierCompressor.fit(train.X)
+    if is_on_storage(data):
+        drawn = sample_instances(train.X, N_SAMPLED_INSTANCES, seed, context.executor)
+        compressor = OutlierCompressor.of_sample(drawn, train.X)
+        sample = compressor.transform(drawn)
+    else:
+        compressor, sample = IDENTITY if tuned else OutlierCompressor.fit(train.X), None
     train = train._replace(X=compressor.transform(train.X))
     settings = defaults.resolve_settings(settings, data.kind, len(data))
     architecture = Architecture(
         n_peers=1 if settings["selection"] == "none" else 2,
-        n_features=backbone.n_features if backbone else train.X[0].shape[-1],
+        n_features=encoder.backbone.n_features if encoder and encoder.backbone else data.n_features,
         n_labels=data.Y.shape[1],
         hidden_size=settings["hidden_size"],
         dropout=settings["dropout"],
@@ -74,4 +83,4 @@ def build_inputs(
     weights = tuned.weights if tuned and settings["pretrained"] else None
     held_out = samples(validation) if validation else None
     held_out = held_out and held_out._replace(X=compressor.transform(held_out.X))
-    return TrainingInputs(config, train, held_out, weights), frozen, compressor
+    return TrainingInputs(config, train, held_out, weights, sample), frozen, compressor

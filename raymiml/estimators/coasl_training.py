@@ -46,7 +46,9 @@ def train_peers(
                 resources = for_backbone(resources, config.batch_size)
                 if not resources.gpus_per_worker and not name:
                     log.info("The backbone trains on CPUs. For GPUs set resources.gpus_per_worker.")
-            return train_on_ray(inputs, resources, callback, checkpoint)
+            return train_on_ray(
+                inputs, resources, callback, checkpoint, bool(context.checkpoint_dir)
+            )
 
         from raymiml.coasl import devices, loop
 

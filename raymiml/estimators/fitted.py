@@ -7,7 +7,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align_features
-from raymiml.data.dataset import LabeledData, is_nonempty
+from raymiml.data.dataset import LabeledData, is_nonempty, is_on_storage, loaded
+from raymiml.data.passes import batch_rows, map_to_rows
 from raymiml.estimators.context import FitContext
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.storage.location import Location
@@ -54,14 +55,25 @@ class FittedModel:
     reader_options: dict[str, Any] = field(default_factory=dict)
 
     def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
-        data = align_features(data, self.schema)
-        raw_scores = self.predictor.raw_scores(data, context or FitContext())
+        data, context = align_features(data, self.schema), context or FitContext()
+        if is_on_storage(data):
+            executor = context.executor
+            raw_scores = map_to_rows("Predicting", _raw_scores, self.predictor, data.X, executor)
+        else:
+            raw_scores = self.predictor.raw_scores(data, context)
         return self.rule.predict(raw_scores, is_nonempty(data))
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
         data = align_features(data, self.schema)
         self.require_explanations()
-        return self.predictor.explain(data)
+        if not is_on_storage(data):
+            return self.predictor.explain(data)
+        by_row: dict[int, np.ndarray] = {}
+        for rows in batch_rows(data.X):
+            by_row.update(
+                zip(rows.tolist(), self.predictor.explain(loaded(data[rows])), strict=True)
+            )
+        return [by_row[row] for row in range(len(data))]
 
     def require_explanations(self) -> None:
         if not self.predictor.can_explain:
@@ -90,3 +102,7 @@ class FittedModel:
         return cls(
             method, parameters, schema, own.from_file(header, arrays), rule, header["reading"]
         )
+
+
+def _raw_scores(predictor: Predictor, X: Any) -> np.ndarray:
+    return predictor.raw_scores(LabeledData(X, _verified=X), FitContext())

@@ -11,7 +11,9 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.memory import gigabytes, require_memory
 from raymiml.core.messages import counted
+from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
+from raymiml.data.kinds.base import digest
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.targets import is_checked
 from raymiml.estimators.base import Estimator
@@ -20,8 +22,9 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
-from raymiml.imimlc import cost, recipes
+from raymiml.imimlc import cost, instance_selection, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
+from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
 from raymiml.imimlc.paper import PaperModel
 from raymiml.labels.decision_rule import DecisionRule, Predictions
@@ -44,7 +47,7 @@ class IMIMLC(Estimator):
     subset_size : int, default=3
         The paper's k, the number of labels in a subtask.
     n_subtasks : int or "auto", default="auto"
-        The paper's d. "auto" is twice the number of labels, or four times with "paper".
+        The paper's d. "auto" is the number of labels, or four times that with "paper".
     n_components : int or "auto", default="auto"
         The size of the Gaussian mixture. "auto" is 4, or with "paper" the best of 1, 2, 4, 8 and
         16 by micro F1 on the validation data, if there is any.
@@ -59,7 +62,7 @@ class IMIMLC(Estimator):
         or {"recall": r}.
     rank : int, "auto" or "exact", default="auto"
         "exact" uses whole kernel matrices. A number takes the large-data path, with so many
-        landmark bags. "auto" chooses from a memory estimate.
+        landmark bags. "auto" chooses from estimates of time and memory.
     random_state : int, optional
         The seed of all randomness.
     resources : Resources, optional
@@ -158,26 +161,40 @@ class IMIMLCSpec(MethodSpec):
     def trains_on_validation(self) -> bool:
         return self.may_train_on_validation and self.settings["recipe"] == "auto"
 
+    def joins(self, validation: LabeledData) -> bool:
+        """Leave out a validation part that is too large to be held out for the last stage."""
+        return self.trains_on_validation and len(validation) <= sampling.MAX_HELD_OUT
+
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[IMIMLCPredictor, DecisionRule]:
         settings, (size, rank) = self.settings, self.size_and_rank(data)
         config = IMIMLCConfig.of(settings, size.n_labels, validation is not None, seed)
-        if rank and settings["rank"] == "auto":
-            exact = gigabytes(cost.estimate_bytes(size, settings["recipe"], None))
-            log.info("Taking the large-data path at rank %d: exact kernels need %s.", rank, exact)
+        _record_path(size, rank, settings)
         _warn_of_caps(size.n_labels, config.subtasks, settings)
-        compressor = OutlierCompressor.fit(data.X)
+        config = replace(config, rank=rank)
+        key = digest([config.subtasks], [sorted(settings.items()), seed, rank, size])
+        checkpoints = StageCheckpoints(context.checkpoint_dir if rank else None, key)
+
+        def find_outliers() -> Arrays:
+            return OutlierCompressor.fit_sample(data.X, seed, context.executor).to_arrays()
+
+        found = checkpoints.restore_or_run("search for outliers", find_outliers)
+        compressor = OutlierCompressor.from_arrays(found)
         data, validation = compressor.apply(data), validation and compressor.apply(validation)
-        rest = replace(config, rank=rank), settings["threshold"], context.executor
+        rest = config, settings["threshold"], context.executor
         if settings["recipe"] == "paper":
-            stages, rule = recipes.fit_paper(data, validation, *rest, context.precomputed)
+            stages, rule = recipes.fit_paper(
+                data, validation, *rest, context.precomputed, checkpoints
+            )
             return IMIMLCPredictor(compressor, stages), rule
-        n_validation = len(validation) if validation and self.trains_on_validation else 0
+        n_validation = len(validation) if validation and self.joins(validation) else 0
         is_validation = np.arange(len(data)) >= len(data) - n_validation
         # What a sweep has precomputed is for the training bags alone.
         precomputed = {} if n_validation else context.precomputed
-        model, rule, out_of_fold = recipes.fit_auto(data, *rest, precomputed, is_validation)
+        model, rule, out_of_fold = recipes.fit_auto(
+            data, *rest, precomputed, checkpoints, is_validation
+        )
         return IMIMLCPredictor(compressor, model, out_of_fold), rule
 
     def predict_validation(
@@ -200,21 +217,20 @@ class IMIMLCSpec(MethodSpec):
         }
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        settings = self.effective_settings(data)
-        seconds = cost.estimate_svm_seconds(data.Y, settings["subset_size"], settings["n_subtasks"])
-        if settings["recipe"] == "paper":
-            return len(mixture_sizes(settings, has_validation)) * seconds
-        seconds += cost.estimate_auto_seconds(data.Y, int(bag_sizes(data).sum()))
-        return recipes.N_FOLDS * seconds
+        (size, rank), settings = self.size_and_rank(data), self.settings
+        n_mixtures = len(mixture_sizes(settings, has_validation))
+        return n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
 
     def effective_settings(self, data: LabeledData) -> Settings:
         return resolve_settings(self.settings, data.Y.shape[1])
 
     def size_and_rank(self, data: LabeledData) -> tuple[cost.ProblemSize, int | None]:
         """Measure the problem, and choose the large-data path's rank, or None for exact kernels."""
-        settings, n_instances = self.effective_settings(data), int(bag_sizes(data).sum())
-        n_columns = settings["subset_size"] * settings["n_subtasks"]
-        size = cost.ProblemSize(len(data), n_instances, data.n_features, data.Y.shape[1], n_columns)
+        settings, sizes = self.effective_settings(data), bag_sizes(data)
+        if settings["recipe"] == "auto":
+            sizes = np.minimum(sizes, instance_selection.n_kept(data.Y.shape[1]))
+        k, d = settings["subset_size"], settings["n_subtasks"]
+        size = cost.ProblemSize.of(data.Y, int(sizes.sum()), data.n_features, k, d)
         return size, cost.resolve_rank(size, settings["recipe"], settings["rank"])
 
     def check_data(self, data: LabeledData) -> None:
@@ -243,12 +259,32 @@ class IMIMLCSpec(MethodSpec):
         if self.size_and_rank(data)[1] or data.trusted is not None or data.weights is not None:
             return
         config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
-        data, validation = map(OutlierCompressor.fit(data.X).apply, (data, validation))
+        data, validation = map(
+            OutlierCompressor.fit_sample(data.X, config.seed, context.executor).apply,
+            (data, validation),
+        )
         gamma_varies, precomputed = "kernel_gamma" in searched, context.precomputed
         if self.settings["recipe"] == "paper":
             recipes.precompute_paper(data, validation, config, gamma_varies, precomputed)
         else:
             recipes.precompute_auto(data, config, gamma_varies, context.executor, precomputed)
+
+
+def _record_path(size: cost.ProblemSize, rank: int | None, settings: Settings) -> None:
+    """Put the path and the estimates behind it in the run's history, and say if it is not exact."""
+    details: dict[str, Any] = {"path": "large-data" if rank else "exact", "rank": rank}
+    for name, own in (("exact", None), ("large_data", rank or min(size.n_bags, cost.DEFAULT_RANK))):
+        details[f"{name}_seconds"] = round(cost.estimate_seconds(size, settings["recipe"], own))
+        details[f"{name}_bytes"] = round(cost.estimate_bytes(size, settings["recipe"], own))
+    with stage("Choosing the path", **details):
+        if rank and settings["rank"] == "auto":
+            log.info(
+                "Taking the large-data path at rank %d, for about %s s on one core. Exact kernels "
+                "would need about %s s and %s.",
+                rank,
+                *(f"{details[key]:,}" for key in ("large_data_seconds", "exact_seconds")),
+                gigabytes(details["exact_bytes"]),
+            )
 
 
 def _warn_of_caps(n_labels: int, subtasks: np.ndarray, settings: Settings) -> None:

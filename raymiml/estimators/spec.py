@@ -79,6 +79,10 @@ class MethodSpec(ABC):
         """Whether `fit_predictor` gets the validation samples at the end of its training data."""
         return False
 
+    def joins(self, validation: LabeledData) -> bool:
+        """Tell whether `trains_on_validation` holds for this validation data."""
+        return self.trains_on_validation
+
     def draw_seed(self) -> int:
         """Draw the integer from which all of a fit's randomness follows."""
         state = self.random_state
@@ -98,9 +102,11 @@ class MethodSpec(ABC):
         seed, encode = self.draw_seed(), partial(self.encode_for_correction, context=context)
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         spec, is_split = self, self.may_train_on_validation
-        data, validation = correct_labels(data, validation, encode, seed, is_split)
+        data, validation = correct_labels(
+            data, validation, encode, seed, is_split, context.executor
+        )
         validation = validation and drop_unchecked(validation)
-        if validation and self.trains_on_validation:
+        if validation and self.joins(validation):
             data = concatenate([data, validation])
         warn_of_rare_labels(data)
         if is_held_out.any():
@@ -150,7 +156,7 @@ class MethodSpec(ABC):
         require_labels(data)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")
-        if not (Targets.of(data).marks == 1).any():
+        if np.fmax.reduce(Targets.of(data).marks, axis=None, initial=0) < 1:
             raise InputError(f"{source}: no sample has a label, so there is nothing to learn.")
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
@@ -163,8 +169,7 @@ class MethodSpec(ABC):
             from raymiml.cluster import capacity, shared_files
 
             capacity.refuse_excess(resources)
-            if (kind := kind_of(parts[0])).is_stored:
-                paths = [path for part in parts for path in kind.for_workers(part.X)]
+            if paths := [path for part in parts for path in kind_of(part).files(part.X)]:
                 shared_files.require_shared(paths, resources)
 
     def worker_resources(self, data: LabeledData, resources: Resources) -> Resources:

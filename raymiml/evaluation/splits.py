@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
 
@@ -13,6 +14,9 @@ from raymiml.data.dataset import LabeledData
 _GROUP_ATTEMPTS = 8
 # With fewer groups than this, a bootstrap draws samples.
 MIN_BOOTSTRAP_GROUPS = 10
+MAX_GREEDY_UNITS = 10_000
+_ROWS_PER_BATCH = 8192
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def stratified_split(
@@ -20,12 +24,16 @@ def stratified_split(
     shares: Sequence[float],
     rng: np.random.Generator,
     groups: Sequence[str] | None = None,
+    may_deal: bool = False,
 ) -> np.ndarray:
     """Assign each sample to a part, as an index into `shares`. None with a share stays empty.
 
     A unit is a group, or a sample when there are none. Units are placed one by one, those with
     rare labels first, where they add least to the chi-square distance between the counts that
     the parts have and the counts that they should have.
+
+    may_deal: past `MAX_GREEDY_UNITS`, deal the units out by `_assign_in_turn`, which is quicker.
+        Leave it off for a split that an earlier release may have stored, which must not change.
     """
     wanted = np.flatnonzero(np.asarray(shares) > 0)
     share = np.asarray(shares, dtype=float)[wanted] / sum(shares)
@@ -37,6 +45,8 @@ def stratified_split(
             f"{len(share)} parts of a split. Give more data, or set split.validation or "
             "split.test to 0."
         )
+    if may_deal and len(sizes) > MAX_GREEDY_UNITS:
+        return np.asarray(wanted[_assign_in_turn(Y, unit_of, sizes, share, rng)][unit_of])
     membership = sparse.csr_array((np.ones(len(Y)), (unit_of, np.arange(len(Y)))))
     counts = (membership @ sparse.csr_array(Y == 1, dtype=float)).tocsr()
     n_attempts = 1 if len(sizes) == len(Y) or len(sizes) > 2000 else _GROUP_ATTEMPTS
@@ -80,8 +90,35 @@ def _assign_greedily(
     return parts, float(distance)
 
 
+def _assign_in_turn(
+    Y: np.ndarray,
+    unit_of: np.ndarray,
+    sizes: np.ndarray,
+    share: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Sort the units by their rarest label and their size, and deal them to the parts.
+
+    The multiples of the golden ratio fall evenly between 0 and 1, in every stretch of them.
+    """
+    batches = batch_slices(len(Y), _ROWS_PER_BATCH)
+    counts = sum((Y[rows] == 1).sum(axis=0) for rows in batches)
+    rarity = (1 + np.argsort(np.argsort(-np.asarray(counts)))).astype(np.int32)
+    rarest = np.zeros(len(sizes), dtype=np.int32)
+    for rows in batches:
+        np.maximum.at(rarest, unit_of[rows], ((Y[rows] == 1) * rarity).max(axis=1))
+    order, parts = np.lexsort((rng.random(len(sizes)), sizes, rarest)), np.empty(len(sizes), int)
+    points = (rng.random() + np.arange(len(sizes)) * _GOLDEN_RATIO) % 1
+    parts[order] = np.searchsorted(np.cumsum(share)[:-1], points)
+    return parts
+
+
 def stratified_folds(
-    Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
+    Y: np.ndarray,
+    n_folds: int,
+    rng: np.random.Generator,
+    groups: Sequence[str] | None,
+    may_deal: bool = False,
 ) -> np.ndarray:
     """Assign each sample to a fold. Fewer groups give fewer folds, and a lone sample gets -1."""
     if groups is not None and len(set(groups)) == 1 < len(Y):
@@ -89,7 +126,9 @@ def stratified_folds(
         warn_of_data(message)
         groups = None
     n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
-    return stratified_split(Y, [1] * n_folds, rng, groups) if n_folds > 1 else np.full(len(Y), -1)
+    if n_folds < 2:
+        return np.full(len(Y), -1)
+    return stratified_split(Y, [1] * n_folds, rng, groups, may_deal)
 
 
 def split_groups(data: LabeledData) -> list[str] | None:

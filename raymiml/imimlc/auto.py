@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from raymiml.core.executor import Executor, batch_slices
+from raymiml.core.executor import Executor, batch_slices, single_threaded, thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc import coding
 from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
 from raymiml.imimlc.fisher import DiagonalGMM
 from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
+from raymiml.imimlc.one_vs_rest import MAX_UNCHECKED_SHARE, fit_least_squares
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
 from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
@@ -47,29 +48,25 @@ class BaseLearners:
         embeddings, logits = self.featurizer.transform(bags)
         mean, match = self.combination.kernels(distances_per_embedding(embeddings, self._support64))
         margins = [self.mean_svms.margins(mean), self.match_svms.margins(match)]
-        return self.stack_scores(margins, logits)
-
-    def stack_scores(self, margins: list[np.ndarray], logits: np.ndarray) -> np.ndarray:
-        """Stack the base learners' scores as input to the meta-classifier.
-
-        `margins` are those of `mean_svms` and `match_svms`, and `logits` the instance models'.
-        The result is (n, L, len(META_FEATURES)):
-
-        coded: the mean margin of the coded columns in which the label is +1.
-        soft_label: the paper's soft label (equations 2 and 3).
-        one_vs_rest, best_match: the label's one-vs-rest margin on each kernel.
-        logit_1, logit_2, proba: each instance model's bag logit, and their mean probability.
-        """
-        code = coding.code_matrix(self.subtasks, logits.shape[1])
-        columns, one_vs_rest = np.split(margins[0], [code.shape[1]], axis=1)
-        coded = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
-        soft, proba = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
-        return np.dstack([coded, soft, one_vs_rest, margins[1], np.minimum(logits, 20), proba])
+        return stack_scores(self.subtasks, margins, logits)
 
 
-def base_targets(Y: np.ndarray, subtasks: np.ndarray) -> list[np.ndarray]:
-    """Build the (columns, n) targets of `BaseLearners.mean_svms` and of `match_svms`."""
-    return [np.vstack([coding.column_targets(Y, subtasks), signed_targets(Y)]), signed_targets(Y)]
+def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.ndarray) -> np.ndarray:
+    """Stack the base learners' scores as input to the meta-classifier.
+
+    `margins` are those of `mean_svms` and `match_svms`, and `logits` the instance models'.
+    The result is (n, L, len(META_FEATURES)):
+
+    coded: the mean margin of the coded columns in which the label is +1.
+    soft_label: the paper's soft label (equations 2 and 3).
+    one_vs_rest, best_match: the label's one-vs-rest margin on each kernel.
+    logit_1, logit_2, proba: each instance model's bag logit, and their mean probability.
+    """
+    code = coding.code_matrix(subtasks, logits.shape[1])
+    columns, one_vs_rest = np.split(margins[0], [code.shape[1]], axis=1)
+    coded = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
+    soft, proba = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
+    return np.dstack([coded, soft, one_vs_rest, margins[1], np.minimum(logits, 20), proba])
 
 
 def fit_base_learners(
@@ -86,20 +83,48 @@ def fit_base_learners(
     `combined` is the result of `kernels.fit_combination`. If no bag is in a fold (all are -1), the
     SVMs' scores are in-sample.
     """
-    (combination, kernels), all_targets = combined, base_targets(Y, subtasks)
+    combination, (mean, match) = combined
     held_out = [folds == fold for fold in np.unique(folds[folds >= 0])]
-    svms, margins = [], []
-    with stage("Base SVMs", total=(len(held_out) + 1) * sum(map(len, all_targets))) as progress:
-        for kernel, targets in zip(kernels, all_targets, strict=True):
-            by_fold = np.vstack([targets, *(targets * ~rows for rows in held_out)])
+    is_learned = [*(~rows for rows in held_out), np.ones(len(Y), dtype=bool)]
+    total = len(is_learned) * (subtasks.size + 2 * Y.shape[1])
+    with stage("Base SVMs", total=total) as progress:
+
+        def fit_hinge(kernel: np.ndarray, targets: np.ndarray) -> list[DualCoefficients]:
+            by_fold = np.vstack([targets * rows for rows in is_learned])
             duals = fit_svms(SVMProblem(kernel, by_fold, cost), executor, progress)
-            full, *per_fold = map(duals.select_columns, batch_slices(len(by_fold), len(targets)))
-            svms.append(full)
-            margins.append(np.zeros((len(Y), len(targets))) if per_fold else full.margins(kernel))
-            for rows, fold_svms in zip(held_out, per_fold, strict=True):
-                margins[-1][rows] = fold_svms.margins(kernel[rows])
+            return list(map(duals.select_columns, batch_slices(len(by_fold), len(targets))))
+
+        def fit_one_vs_rest(kernel: np.ndarray) -> list[DualCoefficients]:
+            if np.isnan(Y).mean(axis=0).max() > MAX_UNCHECKED_SHARE:
+                return fit_hinge(kernel, signed_targets(Y))
+            shared = fit_least_squares, (kernel, Y, cost)
+            fits = list(executor.map(single_threaded, shared, is_learned))
+            progress.advance(len(fits) * Y.shape[1])
+            return fits
+
+        coded = fit_hinge(mean, coding.column_targets(Y, subtasks))
+        on_mean = list(map(DualCoefficients.followed_by, coded, fit_one_vs_rest(mean)))
+        on_match = fit_one_vs_rest(match)
+        with thread_limit(1):
+            margins = [
+                _out_of_fold(on_mean, mean, held_out),
+                _out_of_fold(on_match, match, held_out),
+            ]
+    svms = on_mean[-1], on_match[-1]
     learners = BaseLearners(features.featurizer, features.embeddings, combination, subtasks, *svms)
-    return learners, learners.stack_scores(margins, features.logits)
+    return learners, stack_scores(subtasks, margins, features.logits)
+
+
+def _out_of_fold(
+    fits: list[DualCoefficients], kernel: np.ndarray, held_out: list[np.ndarray]
+) -> np.ndarray:
+    """Score each fold by the fit without it. With no folds, the one fit scores all bags."""
+    if not held_out:
+        return fits[0].margins(kernel)
+    margins = np.zeros((len(kernel), len(fits[0].svm_index)))
+    for rows, svms in zip(held_out, fits, strict=False):
+        margins[rows] = svms.margins(kernel[rows])
+    return margins
 
 
 @dataclass(frozen=True)
@@ -121,6 +146,8 @@ class AutoModel:
     def scores(self, bags: Bags) -> np.ndarray:
         """Compute (n, L) calibrated logits. A bag without instances gets `EMPTY_BAG_LOGIT`."""
         scores = np.full((len(bags), len(self.meta_classifier.prior)), EMPTY_BAG_LOGIT)
+        if selector := self.base_learners.featurizer.selector:
+            bags = [selector.reduce(bag) for bag in bags]
         for rows, batch in _nonempty_batches(bags):
             meta_features = self.base_learners.meta_features(batch)
             scores[rows] = self.threshold_svms(*self.meta_classifier(meta_features))
@@ -137,7 +164,7 @@ class AutoModel:
             proba = np.empty((len(batch.values), len(featurizer.is_modelled)))
             if not featurizer.is_modelled.all():
                 proba = expit(self.scores(list(batch.values[:, None])))
-            proba[:, featurizer.is_modelled] = featurizer.instance_probabilities(batch)
+            proba[:, featurizer.is_modelled] = featurizer.instance_probabilities(batch.values)
             for row, bag_proba in zip(rows, batch.with_values(proba).bags(), strict=True):
                 per_bag[row] = bag_proba
         return per_bag

@@ -9,7 +9,7 @@ from raymiml.imimlc import coding
 
 _CANDIDATE_SIZES = (1, 2, 4, 8, 16)
 _DEFAULT_SIZES = (4,)
-_SUBTASKS_PER_LABEL = {"auto": 2, "paper": 4}
+_SUBTASKS_PER_LABEL = {"auto": 1, "paper": 4}
 _THRESHOLD_COST = {"auto": 3.0, "paper": 1.0}
 
 

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import softmax
 
 from raymiml.core.executor import batch_slices
-from raymiml.imimlc.ragged import Bags
+from raymiml.imimlc.ragged import Bags, bag_batches
 from raymiml.storage.model_file import Arrays
 
 VARIANCE_FLOOR = 1e-3
 # A feature whose range is below this is constant: dividing by its deviation could overflow.
 MIN_RANGE = 1e-100
+# The instances that are taken at once, also of one large bag.
+_MAX_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,18 @@ def whitened_gradients(mixture: DiagonalGMM, bags: Bags) -> np.ndarray:
     The parameters are the weights' logits, then the means, then the standard deviations. The
     whitening is the diagonal closed form of the Fisher information (Sanchez et al. 2013).
     """
-    instances = (np.concatenate(bags, dtype=np.float64) - mixture.center) / mixture.scale
-    posterior = responsibilities(mixture, instances)
-    moments = np.hstack([np.ones((len(instances), 1)), instances, instances**2])
-    sizes = np.array([len(bag) for bag in bags])
-    bag_rows = (slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True))
-    sums = np.stack([posterior[rows].T @ moments[rows] for rows in bag_rows])
-    zeroth, first, second = np.split(sums, [1, 1 + instances.shape[1]], axis=2)
+    sizes, n_features = np.array([len(bag) for bag in bags]), len(mixture.center)
+    pieces = [(n, bag[s]) for n, bag in enumerate(bags) for s in batch_slices(len(bag), _MAX_ROWS)]
+    sums = np.zeros((len(bags), len(mixture.weights), 1 + 2 * n_features))
+    for batch in bag_batches([piece for _, piece in pieces], _MAX_ROWS):
+        owners, parts = zip(*pieces[batch], strict=True)
+        instances = (np.concatenate(parts, dtype=np.float64) - mixture.center) / mixture.scale
+        posterior, start = responsibilities(mixture, instances), 0
+        moments = np.hstack([np.ones((len(instances), 1)), instances, instances**2])
+        for owner, size in zip(owners, map(len, parts), strict=True):
+            sums[owner] += posterior[start : start + size].T @ moments[start : start + size]
+            start += size
+    zeroth, first, second = np.split(sums, [1, 1 + n_features], axis=2)
 
     weights, means, variances = mixture.weights[:, None], mixture.means, mixture.variances
     d_weights = (zeroth - sizes[:, None, None] * weights) / np.sqrt(weights)

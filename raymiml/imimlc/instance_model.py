@@ -2,6 +2,9 @@
 
 An instance is one of the labels or background, by a softmax. A bag has a label unless none of
 its instances does: the noisy-OR.
+
+The fits without each fold and the fit on all bags are one optimisation, of S sets of weights. They
+share each product with the features, and the loss is a sum over batches of bags, a task each.
 """
 
 from dataclasses import dataclass
@@ -10,12 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from raymiml.core.executor import Executor, Handle, single_threaded
+from raymiml.core.progress import Stage
 from raymiml.imimlc.nystroem import NystroemMap
 from raymiml.imimlc.ragged import RaggedBags
 
-_MAX_ITER = 40
+MAX_ITER = 20
 _CURVATURE = 0.02
 _MAX_PROBABILITY = 1 - 1e-6
+_MAX_LOGIT = 40
+_INSTANCES_PER_TASK = 6144
+_N_PRECONDITIONING_INSTANCES = 4000
 
 
 @dataclass(frozen=True)
@@ -29,94 +37,129 @@ class InstanceModel:
     weights: np.ndarray
 
     def probabilities(self, similarities: RaggedBags) -> RaggedBags:
-        """Compute each instance's K probabilities from `nystroem.similarities`."""
-        logits = similarities.values @ self.weights[:-1] + self.weights[-1]
-        return similarities.with_values(_softmax_with_background(logits))
-
-
-class InstanceProblem(NamedTuple):
-    """The training inputs of one instance model.
-
-    `features` are those of `precondition`, and `penalties` each one's weight in the L2 term.
-    """
-
-    features: RaggedBags
-    penalties: np.ndarray
-    Y: np.ndarray
-    folds: np.ndarray
-
-
-def precondition(features: np.ndarray, l2: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Change to coordinates in which the loss is about equally curved, so that L-BFGS is quick.
-
-    Returns the (N, R + 1) new features, whose last is constant, their L2 penalties, and the
-    (R + 1, R + 1) matrix that turns weights for them into weights and a bias for `features`.
-    `_CURVATURE` is about p(1 - p) for a typical entry, and only sets the optimiser's scale.
-    """
-    center = features.mean(axis=0, dtype=np.float64)
-    centered = features - center.astype(np.float32)
-    eigenvalues, axes = np.linalg.eigh((centered.T @ centered).astype(np.float64))
-    curvature = _CURVATURE * np.maximum(eigenvalues, 0) + l2
-    W, constant = axes / np.sqrt(curvature), 1 / np.sqrt(_CURVATURE * len(features))
-    preconditioner = np.block([[W, np.zeros((len(W), 1))], [-center @ W, constant]])
-    ones = np.full((len(features), 1), constant, dtype=np.float32)
-    transformed = np.hstack([centered @ W.astype(np.float32), ones])
-    return transformed, np.append(l2 / curvature, 0), preconditioner
+        """Compute each instance's K probabilities from `nystroem.similarities`, in their type."""
+        weights = self.weights.astype(similarities.values.dtype, copy=False)
+        logits = weights[:-1].T @ similarities.values.T + weights[-1][:, None]
+        logits -= np.maximum(logits.max(axis=0) - _MAX_LOGIT, 0)
+        return similarities.with_values(_softmax_with_background(logits).T)
 
 
 def _softmax_with_background(logits: np.ndarray) -> np.ndarray:
-    """Turn (N, K) logits into probabilities, beside a background class whose logit is 0."""
-    max_logit = np.maximum(logits.max(axis=1, keepdims=True), 0)
-    odds = np.exp(np.maximum(logits - max_logit, -40))
-    total = odds.sum(axis=1, keepdims=True) + np.exp(-max_logit)
-    return np.asarray(np.minimum(odds / total, _MAX_PROBABILITY))
+    """Turn (..., K, N) logits into probabilities in place, beside a background whose logit is 0."""
+    odds = np.exp(logits.clip(-_MAX_LOGIT, _MAX_LOGIT, out=logits), out=logits)
+    odds *= 1 / (1 + odds.sum(axis=-2, keepdims=True))
+    return np.asarray(np.minimum(odds, _MAX_PROBABILITY, out=odds))
 
 
-def _log_absent(probabilities: RaggedBags) -> np.ndarray:
+def log_absent(probabilities: RaggedBags) -> np.ndarray:
     """Compute the (n, K) log-probability that no instance of a bag has the label."""
-    logs = probabilities.with_values(np.log1p(-probabilities.values)).reduce(np.add)
-    return np.asarray(logs.astype(np.float64) - 1e-9)
+    return probabilities.with_values(np.log1p(-probabilities.values)).reduce(np.add)
 
 
-def bag_logits(probabilities: RaggedBags) -> np.ndarray:
-    """Pool the instances' probabilities into (n, K) bag logits by the noisy-OR."""
-    log_absent = _log_absent(probabilities)
-    return np.asarray(np.log(-np.expm1(log_absent)) - log_absent)
+def bag_logits(logs: np.ndarray) -> np.ndarray:
+    """Turn `log_absent` into the noisy-OR's bag logits."""
+    logs = logs.astype(np.float64) - 1e-9
+    return np.asarray(np.log(-np.expm1(logs)) - logs)
 
 
-def loss_and_gradient(
-    flat_weights: np.ndarray, features: RaggedBags, penalties: np.ndarray, Y: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Compute the checked entries' negative log-likelihood plus the L2 term, and its gradient."""
-    weights = flat_weights.reshape(-1, Y.shape[1])
-    p = _softmax_with_background(features.values @ weights.astype(features.values.dtype))
-    log_absent = _log_absent(features.with_values(p))
-    loss = -np.log(-np.expm1(log_absent[Y == 1])).sum() - log_absent[Y == 0].sum()
-    d_bags = np.where(Y == 1, -1 / np.expm1(np.minimum(-log_absent, 40)), Y == 0)
-    d_logits = np.repeat(d_bags.astype(p.dtype), features.sizes, axis=0) * p / (1 - p)
-    d_logits -= p * d_logits.sum(axis=1, keepdims=True)
-    decay = penalties[:, None] * weights
-    gradient = (d_logits.T @ features.values).T + decay
-    return float(loss + (decay * weights).sum() / 2), gradient.ravel()
+class TrainingBatch(NamedTuple):
+    """Some bags as the loss takes them.
 
-
-def fit_fold(
-    problems: list[InstanceProblem], task: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit an instance model outside one fold, and return its weights and that fold's bag logits.
-
-    `task` is the problem's index and the fold. A fold without bags gives the fit on all of them.
+    features: (N, R + 1), of which the last is constant. sizes: (n,).
+    targets: (S, K, n) of +1, -1, and 0 for an entry that is unchecked or held out.
     """
-    index, fold = task
-    problem = problems[index]
-    held_out = problem.folds == fold
-    features, Y = problem.features[~held_out], problem.Y[~held_out]
-    start = np.zeros((len(problem.penalties), Y.shape[1]))
-    start[-1] = np.log(((Y == 1).sum(axis=0) + 0.5) / len(features.values)) / features.values[0, -1]
-    args, options = (features, problem.penalties, Y), {"maxiter": _MAX_ITER, "ftol": 1e-5}
-    fitted = minimize(loss_and_gradient, start.ravel(), args, "L-BFGS-B", jac=True, options=options)
-    weights = fitted.x.reshape(start.shape)
-    if not held_out.any():
-        return weights, np.empty((0, Y.shape[1]))
-    test = problem.features[held_out]
-    return weights, bag_logits(test.with_values(_softmax_with_background(test.values @ weights)))
+
+    features: np.ndarray
+    sizes: np.ndarray
+    targets: np.ndarray
+
+
+def loss_and_gradient(weights: np.ndarray, batch: TrainingBatch) -> tuple[float, np.ndarray]:
+    """Compute a batch's negative log-likelihood, and its gradient by the (S, K, R + 1) weights."""
+    features, sizes, targets = batch
+    flat = weights.reshape(-1, weights.shape[2])
+    p = _softmax_with_background((flat @ features.T).reshape(*weights.shape[:2], -1))
+    work = np.negative(p)
+    logs = np.add.reduceat(np.log1p(work), np.cumsum(sizes) - sizes, axis=2) - 1e-9
+    is_present, is_absent = targets == 1, targets == -1
+    of_present = logs[is_present].astype(np.float64)
+    loss = -np.log(-np.expm1(of_present)).sum() - (logs * is_absent).sum(dtype=np.float64)
+    d_bags = is_absent.astype(p.dtype)
+    d_bags[is_present] = -1 / np.expm1(np.minimum(-of_present, _MAX_LOGIT))
+    work += 1
+    d_logits = np.divide(p, work, out=work)
+    d_logits *= np.repeat(d_bags, sizes, axis=2)
+    d_logits -= np.multiply(p, d_logits.sum(axis=1, keepdims=True), out=p)
+    return float(loss), (d_logits.reshape(len(flat), -1) @ features).reshape(weights.shape)
+
+
+def _batch_loss(weights: np.ndarray, batch: Handle[TrainingBatch]) -> tuple[float, np.ndarray]:
+    return loss_and_gradient(weights, batch.get())
+
+
+def _precondition(
+    nystroem: NystroemMap, instances: np.ndarray, l2: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find coordinates in which the loss is about equally curved, so that L-BFGS is quick.
+
+    Returns the (M + 1, R + 1) matrix that maps similarities and a 1 to them, and each one's weight
+    in the L2 term. `_CURVATURE` is about p(1 - p) for a typical entry. Like the sample that is
+    taken here, it changes only how fast the optimum is reached.
+    """
+    sample = instances[:: -(-len(instances) // _N_PRECONDITIONING_INSTANCES)]
+    similarities = nystroem.similarities(RaggedBags.of([sample]), np.float32).values
+    center = similarities.mean(axis=0)
+    features = (similarities - center) @ nystroem.basis
+    eigenvalues, axes = np.linalg.eigh((features.T @ features).astype(np.float64))
+    curvature = _CURVATURE * np.maximum(eigenvalues, 0) * len(instances) / len(sample) + l2
+    W, constant = nystroem.basis @ axes / np.sqrt(curvature), (_CURVATURE * len(instances)) ** -0.5
+    matrix = np.block([[W, np.zeros((len(W), 1))], [-center @ W, constant]])
+    return matrix, np.append(l2 / curvature, 0)
+
+
+def _training_batch(
+    shared: tuple[NystroemMap, np.ndarray], part: tuple[RaggedBags, np.ndarray]
+) -> TrainingBatch:
+    (nystroem, matrix), (bags, targets) = shared, part
+    features = nystroem.similarities(bags, np.float32).values @ matrix[:-1] + matrix[-1]
+    return TrainingBatch(features, bags.sizes, targets)
+
+
+def fit_instance_models(
+    nystroem: NystroemMap,
+    l2: float,
+    bags: RaggedBags,
+    targets: np.ndarray,
+    executor: Executor,
+    progress: Stage,
+) -> list[InstanceModel]:
+    """Fit a model to each of the S sets of `targets`, which are as in `TrainingBatch`."""
+    matrix, penalties = _precondition(nystroem, bags.values, l2)
+    parts = [(part, targets[..., rows].copy()) for rows, part in bags.batches(_INSTANCES_PER_TASK)]
+    prepare = _training_batch, (nystroem, matrix.astype(np.float32))
+    batches = executor.map_to_handles(single_threaded, prepare, parts)
+    start = np.zeros((*targets.shape[:2], len(penalties)))
+    n_instances = np.maximum(targets.any(axis=1) @ bags.sizes, 1)[:, None]
+    start[..., -1] = np.log(((targets == 1).sum(axis=2) + 0.5) / n_instances) / matrix[-1, -1]
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(start.shape)
+        gradient = penalties * weights
+        loss = float(gradient.ravel() @ flat) / 2
+        shared = _batch_loss, weights.astype(np.float32)
+        for batch_loss, batch_gradient in executor.map(single_threaded, shared, batches):
+            loss += batch_loss
+            gradient += batch_gradient
+        return loss, gradient.ravel()
+
+    n_done, options = progress.done + MAX_ITER, {"maxiter": MAX_ITER, "ftol": 1e-5}
+    fitted = minimize(
+        objective,
+        start.ravel(),
+        method="L-BFGS-B",
+        jac=True,
+        options=options,
+        callback=lambda _: progress.advance(),
+    )
+    progress.advance(n_done - progress.done)
+    return [InstanceModel(nystroem, matrix @ own.T) for own in fitted.x.reshape(start.shape)]

@@ -1,13 +1,13 @@
 """Nystroem features: approximate an RBF kernel through the similarities to some landmarks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from raymiml.core.executor import batch_slices
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.scalers import Scaler
-from raymiml.imimlc.svm import rbf_kernel
+from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 _MIN_EIGENVALUE = 1e-4
@@ -26,17 +26,14 @@ class NystroemMap:
     gamma: np.ndarray
     basis: np.ndarray
 
-    def similarities(self, bags: RaggedBags) -> RaggedBags:
-        """Replace each instance by its M float32 kernel values against the landmarks.
+    def similarities(self, bags: RaggedBags, dtype: Any = np.float64) -> RaggedBags:
+        """Replace each instance by its M kernel values against the landmarks."""
+        return self.scaled_similarities(bags.with_values(self.scaler(bags.values)), dtype)
 
-        Tiny values become 0. They would be denormal, which slows every product with them.
-        """
-        values = np.empty((len(bags.values), len(self.landmarks)), dtype=np.float32)
-        landmarks = self.landmarks.astype(np.float64)
-        for batch in batch_slices(len(values), 512):
-            kernel = rbf_kernel(self.scaler(bags.values[batch]), landmarks, float(self.gamma))
-            np.multiply(kernel, kernel > 1e-12, out=values[batch])
-        return bags.with_values(values)
+    def scaled_similarities(self, bags: RaggedBags, dtype: Any) -> RaggedBags:
+        """Compute `similarities` for instances that have been scaled already."""
+        kernel = rbf_kernel if dtype == np.float64 else rbf_kernel_float32
+        return bags.with_values(kernel(bags.values, self.landmarks, float(self.gamma)))
 
     def to_arrays(self) -> Arrays:
         arrays = {"landmarks": self.landmarks, "gamma": self.gamma, "basis": self.basis}
@@ -49,13 +46,12 @@ class NystroemMap:
 
 
 def fit_nystroem(
-    scaler: Scaler, sample: np.ndarray, n_landmarks: int, gamma_scale: float
+    scaler: Scaler, scaled: np.ndarray, n_landmarks: int, gamma_scale: float
 ) -> NystroemMap:
-    """Build a map whose landmarks are the first of `sample`, which is instances in random order.
+    """Build a map whose landmarks are the first of some `scaled` instances in random order.
 
     Gamma is `gamma_scale` over twice the scaled instances' total variance.
     """
-    scaled = scaler(sample)
     landmarks = scaled[:n_landmarks].astype(np.float32)
     gamma = gamma_scale / (2 * (float(scaled.var(axis=0).sum()) or 1))
     basis = nystroem_basis(rbf_kernel(landmarks, landmarks, gamma))

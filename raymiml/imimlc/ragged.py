@@ -1,13 +1,17 @@
 """Store the instances of many bags in one array, and cut lists of bags into batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
+from raymiml.data.stored_samples import split_rows
+
 _BAGS_PER_BATCH, _INSTANCES_PER_BATCH = 1024, 16_384
+# So many instances' similarities to the landmarks fit in a CPU's cache.
+_INSTANCES_PER_PIECE = 2048
 
 Bags = Sequence[np.ndarray]
 
@@ -39,7 +43,23 @@ class RaggedBags:
 
     def bags(self) -> list[np.ndarray]:
         """Split the values into one array per bag."""
-        return np.split(self.values, np.cumsum(self.sizes)[:-1])
+        return split_rows(self.values, self.sizes)
+
+    def cut(self) -> tuple["RaggedBags", np.ndarray]:
+        """Cut large bags into pieces, and give all pieces as bags, and their number per bag."""
+        n_pieces = -(-self.sizes // _INSTANCES_PER_PIECE)
+        sizes = np.full(n_pieces.sum(), _INSTANCES_PER_PIECE)
+        sizes[np.cumsum(n_pieces) - 1] = self.sizes - (n_pieces - 1) * _INSTANCES_PER_PIECE
+        return RaggedBags(self.values, sizes), n_pieces
+
+    def batches(
+        self, n_instances: int = _INSTANCES_PER_PIECE
+    ) -> Iterator[tuple[slice, "RaggedBags"]]:
+        """Yield consecutive slices of the bags, of about `n_instances` each, with those bags."""
+        offsets = np.append(0, np.cumsum(self.sizes))
+        for rows in _slices(self.sizes, n_instances):
+            values = self.values[offsets[rows.start] : offsets[rows.stop]]
+            yield rows, RaggedBags(values, self.sizes[rows])
 
     def reduce(self, operation: np.ufunc) -> np.ndarray:
         """Reduce each bag's instances to one row with a ufunc.
@@ -66,5 +86,9 @@ class RaggedBags:
 def bag_batches(bags: Bags, n_instances: int = _INSTANCES_PER_BATCH) -> list[slice]:
     """Cut the bags into consecutive slices of about `n_instances` instances or fewer."""
     weights = np.maximum([len(bag) for bag in bags], n_instances // _BAGS_PER_BATCH)
-    starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // n_instances, prepend=-1))
-    return [slice(*ends) for ends in pairwise([*starts.tolist(), len(bags)])]
+    return _slices(weights, n_instances)
+
+
+def _slices(weights: np.ndarray, limit: int) -> list[slice]:
+    starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // limit, prepend=-1))
+    return [slice(*ends) for ends in pairwise([*starts.tolist(), len(weights)])]

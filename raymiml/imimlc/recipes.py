@@ -12,21 +12,26 @@ import numpy as np
 from scipy.special import expit
 
 from raymiml.core.errors import InputError
-from raymiml.core.executor import Executor
+from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
+from raymiml.data.passes import map_to_rows
+from raymiml.data.stored_samples import in_memory
 from raymiml.data.targets import Targets
 from raymiml.evaluation import metrics
-from raymiml.evaluation.splits import split_groups, stratified_folds
-from raymiml.imimlc import auto, kernels, low_rank, paper, stacking
+from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
+from raymiml.imimlc import auto, kernels, paper, sampling, stacking
+from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.featurizer import BagFeatures, fit_bag_features
+from raymiml.imimlc.featurizer import BagFeatures, fit_featurizers, rounded
+from raymiml.imimlc.instance_selection import fit_selectors, load_reduced
+from raymiml.imimlc.low_rank import auto as low_rank_auto
+from raymiml.imimlc.low_rank import paper as low_rank_paper
 from raymiml.imimlc.ragged import RaggedBags
+from raymiml.imimlc.sampling import N_FOLDS
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule, Predictions
-from raymiml.labels.thresholds import Objective, tune_thresholds
-
-N_FOLDS = 5
+from raymiml.labels.thresholds import Objective, has_one_threshold, tune_thresholds
 
 
 def _always_label(Y: np.ndarray, objective: Objective) -> bool:
@@ -45,6 +50,7 @@ def fit_paper(
     objective: Objective,
     executor: Executor,
     precomputed: dict[Any, Any],
+    checkpoints: StageCheckpoints,
 ) -> tuple[paper.PaperModel, DecisionRule]:
     """Fit `recipe="paper"` once per mixture size, and keep the best by micro F1 on `validation`.
 
@@ -56,12 +62,14 @@ def fit_paper(
             f'recipe="paper" needs validation data to aim its threshold at {objective}.'
         )
     bags, held_out = as_bags(data), as_bags(validation) if validation else []
+    if not config.rank:
+        bags, held_out = in_memory(bags), in_memory(held_out)
     always_label, marks = _always_label(data.Y, objective), Targets.of(data).sure_marks
     default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
 
     def fit_and_score(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
         if config.rank:
-            model = low_rank.fit_paper(bags, marks, size, config, executor)
+            model = low_rank_paper.fit_paper(bags, marks, size, config, executor, checkpoints)
         else:
             args = bags, held_out, size, config.seed, config.kernel_gamma
             embedding = precomputed.get(("embedding", size)) or paper.embed_bags(*args)
@@ -70,7 +78,9 @@ def fit_paper(
             return 0, model, default_rule
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
             if config.rank:
-                scores = model.scores(held_out)
+                scores = map_to_rows(
+                    "Predicting", paper.PaperModel.scores, model, held_out, executor
+                )
             else:
                 scores = model.score_vectors(embedding.validation_vectors, held_out)
             predicted = default_rule.predict(scores, is_nonempty(validation)).labels
@@ -96,23 +106,34 @@ def precompute_paper(
     gamma = None if gamma_varies else config.kernel_gamma
     for size in config.mixture_sizes:
         if ("embedding", size) not in precomputed:
-            args = as_bags(data), as_bags(validation), size, config.seed, gamma
-            precomputed["embedding", size] = paper.embed_bags(*args)
+            bags, held_out = (in_memory(as_bags(part)) for part in (data, validation))
+            precomputed["embedding", size] = paper.embed_bags(
+                bags, held_out, size, config.seed, gamma
+            )
 
 
 def assign_folds(
-    data: LabeledData, seed: int, is_validation: np.ndarray | None = None
+    data: LabeledData, seed: int, is_validation: np.ndarray | None = None, n_held_out: int = 0
 ) -> tuple[LabeledData, np.ndarray]:
     """Drop the bags without instances, and return the rest with their inner folds.
 
     The bags in `is_validation` are fold 0, which others join if it would be less than half a fold.
+
+    n_held_out: make only that one fold, of about so many bags. The others get -1.
     """
     is_kept, rng = is_nonempty(data), np.random.default_rng(seed)
     is_fixed = np.zeros(len(data), dtype=bool) if is_validation is None else is_validation
-    data, is_fixed = data[is_kept], is_fixed[is_kept]
+    data, is_fixed = data if is_kept.all() else data[is_kept], is_fixed[is_kept]
+    rest, folds = data[~is_fixed] if is_fixed.any() else data, np.zeros(len(data), dtype=int)
+    groups = split_groups(rest)
+    if n_held_out:
+        share = max(0, n_held_out - is_fixed.sum()) / len(rest)
+        # A few large groups are better cut than left to fill the fold, or to leave it empty.
+        groups = groups if len(set(groups or ())) >= N_FOLDS else None
+        folds[~is_fixed] = stratified_split(rest.Y, [1 - share, share], rng, groups, True) - 1
+        return data, folds
     first = int(is_fixed.mean() >= 0.5 / N_FOLDS)
-    rest, folds = data[~is_fixed], np.zeros(len(data), dtype=int)
-    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, split_groups(rest))
+    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, groups, may_deal=True)
     folds[~is_fixed] = np.maximum(rest_folds, 0) + 1 if first else rest_folds
     return data, folds
 
@@ -120,16 +141,21 @@ def assign_folds(
 def featurize(
     data: LabeledData, folds: np.ndarray, config: IMIMLCConfig, executor: Executor, **options: Any
 ) -> BagFeatures:
-    """Fit the featurizer on the output of `assign_folds`. Keywords go to `fit_bag_features`."""
-    bags, n_components = RaggedBags.of(as_bags(data)), config.mixture_sizes[0]
-    marks = Targets.of(data).sure_marks
-    return fit_bag_features(bags, marks, folds, n_components, config.seed, executor, **options)
+    """Fit the featurizer on the output of `assign_folds`. Keywords go to `fit_featurizers`."""
+    marks, n_components = Targets.of(data).sure_marks, config.mixture_sizes[0]
+    selectors = fit_selectors(as_bags(data), marks, folds, config.seed, executor)
+    bags = RaggedBags.of(load_reduced(selectors, as_bags(data), folds, executor))
+    fitted = fit_featurizers(bags, marks, folds, n_components, config.seed, executor, **options)
+    featurizer = replace(fitted.featurizer, selector=selectors[-1] if selectors else None)
+    with stage("Embeddings"), thread_limit(1):
+        embeddings, logits = fitted.transform(bags, folds)
+    return BagFeatures(featurizer, rounded(embeddings), logits)
 
 
 def combine_kernels(features: BagFeatures, gamma: float, distances: Any = None) -> Any:
     """Run `kernels.fit_combination` on the training bags, from their `distances` if given."""
-    with stage("Kernels"):
-        distances = distances or kernels.distances_per_embedding(*[features.embeddings] * 2)
+    with stage("Kernels"), thread_limit(1):
+        distances = distances or kernels.training_distances(features.embeddings)
         return kernels.fit_combination(distances, gamma)
 
 
@@ -139,23 +165,25 @@ def fit_auto(
     objective: Objective,
     executor: Executor,
     precomputed: dict[Any, Any],
+    checkpoints: StageCheckpoints,
     is_validation: np.ndarray,
 ) -> tuple[auto.AutoModel, DecisionRule, Predictions | None]:
     """Fit `recipe="auto"`: the base learners, then each later part on out-of-fold scores.
 
     Also returns out-of-fold predictions for the bags in `is_validation` that have instances.
     """
-    train, folds = assign_folds(data, config.seed, is_validation)
+    n_in_fold = sampling.n_held_out(int(is_nonempty(data).sum())) if config.rank else 0
+    train, folds = assign_folds(data, config.seed, is_validation, n_in_fold)
     is_validation = is_validation[is_nonempty(data)]
     always_label, landmarks = _always_label(train.Y, objective), None
-    if config.rank and folds.max() > 0:
-        learners, held_out, meta_features = low_rank.fit_base_learners(
-            as_bags(train), Targets.of(train).sure_marks, folds, config, executor
+    if config.rank and folds.max() >= 0:
+        learners, meta_features = low_rank_auto.fit_base_learners(
+            as_bags(train), Targets.of(train).sure_marks, folds, config, executor, checkpoints
         )
-        if not held_out.all():
-            train, folds = assign_folds(train[held_out], config.seed)
-            is_validation = is_validation[held_out]
-        order = low_rank.shuffle_rare_first(train.Y, np.random.default_rng(config.seed))
+        if n_in_fold:
+            is_validation = is_validation[folds >= 0]
+            train, folds = assign_folds(train[folds >= 0], config.seed)
+        order = sampling.shuffle_rare_first(train.Y, np.random.default_rng(config.seed))
         landmarks = order[: 1 + config.rank // 4]
     else:
         sizes, gamma = config.mixture_sizes, config.kernel_gamma
@@ -170,7 +198,8 @@ def fit_auto(
         del combined
     targets = Targets.of(train)
     truth = targets.probabilities
-    meta_classifier = stacking.fit_meta_classifier(meta_features, truth)
+    with stage("Meta-classifier"):
+        meta_classifier = stacking.fit_meta_classifier(meta_features, truth)
     threshold_svms, logits = stacking.fit_threshold_svms(
         *meta_classifier(meta_features), targets, folds, config.threshold_cost, executor, landmarks
     )
@@ -193,7 +222,7 @@ def fit_decision_rule(logits: np.ndarray, Y: np.ndarray, objective: Objective) -
     Where all labels share one threshold, the targets are the mean of the labels and the
     probabilities, which steadies it.
     """
-    targets = (Y + expit(logits)) / 2 if objective in ("f1_micro", "hamming") else Y
+    targets = (Y + expit(logits)) / 2 if has_one_threshold(objective) else Y
     thresholds = tune_thresholds(logits, targets, objective)
     return DecisionRule(thresholds, always_label=_always_label(Y, objective))
 
@@ -212,7 +241,7 @@ def precompute_auto(
     features = featurize(*assign_folds(data, config.seed), config, executor)
     precomputed["features", sizes] = features
     if gamma_varies:
-        distances = kernels.distances_per_embedding(features.embeddings, features.embeddings)
-        precomputed["distances", sizes] = list(distances)
+        with thread_limit(1):
+            precomputed["distances", sizes] = list(kernels.training_distances(features.embeddings))
     else:
         precomputed["kernels", sizes, gamma] = combine_kernels(features, gamma)

@@ -56,11 +56,12 @@ def _nonlinear_map(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> 
     if not quantiles.size:
         return instances
     levels = np.linspace(0, 1, len(quantiles))
-    ranks = [
-        np.interp(values, steps, levels) - np.interp(-values, -steps[::-1], -levels[::-1])
-        for values, steps in zip(instances.T, quantiles.T, strict=True)
-    ]
-    return np.column_stack(ranks) / 2
+    ranks = np.empty(instances.shape[::-1])
+    for own, values, steps in zip(ranks, instances.T.copy(), quantiles.T, strict=True):
+        own[:] = np.interp(values, steps, levels)
+        if (steps[1:] == steps[:-1]).any():
+            own[:] = (own - np.interp(-values, -steps[::-1], -levels[::-1])) / 2
+    return ranks.T
 
 
 def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:

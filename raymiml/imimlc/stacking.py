@@ -17,13 +17,14 @@ from raymiml.core.progress import stage
 from raymiml.data.targets import Targets
 from raymiml.imimlc import linear, svm
 from raymiml.imimlc.nystroem import nystroem_basis
+from raymiml.imimlc.sampling import MIN_BAGS_FOR_THRESHOLD_SVM
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
 from raymiml.labels.calibration import fit_logistic, fit_platt
 from raymiml.storage.model_file import Arrays
 
 _GAMMA_SCALE = 2
 _LINEAR_KERNEL_WEIGHT = 0.1
-_N_BAGS_AT_HALF_WEIGHT, _MIN_BAGS = 5, 3
+_N_BAGS_AT_HALF_WEIGHT = 5
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _fit_label_low_rank(
     (rbf, features, targets, folds, cost), basis = shared
     scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
     X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
-    problem = linear.LinearProblem(X, targets[[label]], folds, cost)
+    problem = linear.HingeProblem(X, targets[label], folds, cost)
     weights, margins = linear.fit_squared_hinge(problem)
     return _ThresholdSVMSolution(
         basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
@@ -192,13 +193,15 @@ def fit_threshold_svms(
 
     These are equations 4 to 7, with the meta-classifier's probabilities in place of the soft
     labels. A label's correction counts half with `_N_BAGS_AT_HALF_WEIGHT` bags of its rarer class,
-    and not at all with fewer than `_MIN_BAGS`.
+    and not at all with fewer than `MIN_BAGS_FOR_THRESHOLD_SVM`.
 
     landmarks: the rows on which the large-data path builds Nystroem features.
     """
     Y, truth = entries.sure_marks, entries.probabilities
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
-    shrinkage = np.where(n_rarer >= _MIN_BAGS, n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT), 0)
+    shrinkage = np.where(
+        n_rarer >= MIN_BAGS_FOR_THRESHOLD_SVM, n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT), 0
+    )
     labels = np.flatnonzero(shrinkage).tolist()
     proba = expit(logits).astype(np.float32)
     support = proba if landmarks is None else proba[landmarks]

@@ -15,6 +15,7 @@ from raymiml.core.progress import Stage
 from raymiml.storage.model_file import Arrays
 
 _MIN_DENSITY = 0.02
+_MIN_EXPONENT = -28
 _CACHED_ENTRIES = 2**16
 _MIN_GROUP_SIZE, _N_TARGET_TASKS = 6, 256
 
@@ -39,6 +40,21 @@ def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
     kernel = neg_sq_distances(A, B)
     kernel *= gamma
     return np.exp(kernel, out=kernel)
+
+
+def rbf_kernel_float32(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
+    """Compute `rbf_kernel` three times as fast, to about five digits.
+
+    The rows are centred first, so that their norms do not dwarf their distances. Values below
+    exp(`_MIN_EXPONENT`) are raised to it, since denormal ones would slow every product with them.
+    """
+    B = B.astype(np.float32)
+    center = B.mean(axis=0)
+    A, B = np.subtract(A, center, dtype=np.float32), B - center
+    kernel = A @ (np.float32(2 * gamma) * B).T
+    kernel -= np.float32(gamma) * np.einsum("ij,ij->i", A, A)[:, None]
+    kernel -= np.float32(gamma) * np.einsum("ij,ij->i", B, B)
+    return np.asarray(np.exp(kernel.clip(_MIN_EXPONENT, 0, out=kernel), out=kernel))
 
 
 class SVMProblem(NamedTuple):
@@ -133,6 +149,14 @@ class DualCoefficients:
         """Keep a slice of the columns, and only the SVMs that serve them."""
         used, svm_index = np.unique(self.svm_index[columns], return_inverse=True)
         return DualCoefficients(self.coefficients[used], self.intercepts[used], svm_index)
+
+    def followed_by(self, other: "DualCoefficients") -> "DualCoefficients":
+        """Append the columns of other SVMs over the same samples."""
+        return DualCoefficients(
+            sparse.vstack([self.coefficients, other.coefficients], format="csr"),
+            np.append(self.intercepts, other.intercepts),
+            np.append(self.svm_index, other.svm_index + len(self.intercepts)),
+        )
 
     @cached_property
     def _transposed(self) -> np.ndarray | sparse.csc_array:

@@ -9,6 +9,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from raymiml.core.executor import thread_limit
+
+# With more entries, a fit starts from that to a part of them.
+_MAX_ENTRIES_AT_FIRST, _STRIDE = 100_000, 11
+
 
 def fit_logistic(
     features: np.ndarray, Y: np.ndarray, start: Sequence[float] | None = None
@@ -18,17 +23,30 @@ def fit_logistic(
     Returns the weights, then the intercept. A unit Gaussian prior holds them near `start`, or 0.
     """
     checked = ~np.isnan(Y)
-    X, y = features[checked], Y[checked]
-    prior_mean = np.zeros(X.shape[1] + 1) if start is None else np.array(start, dtype=float)
+    X, y = np.column_stack([features[checked], np.ones(checked.sum())]), Y[checked].astype(float)
+    prior_mean = np.zeros(X.shape[1]) if start is None else np.array(start, dtype=float)
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, deviation = X @ coefficients[:-1] + coefficients[-1], coefficients - prior_mean
-        error = expit(logits) - y
-        total = (np.logaddexp(0, logits) - y * logits).sum() + (deviation**2).sum() / 2
-        # einsum, since a threaded product would round differently on each machine.
-        return float(total), np.append(np.einsum("n,nf->f", error, X), error.sum()) + deviation
+        logits, deviation = X @ coefficients, coefficients - prior_mean
+        softplus = np.maximum(logits, 0) + np.log1p(np.exp(-abs(logits)))
+        total = softplus.sum() - y @ logits + deviation @ deviation / 2
+        return float(total), (expit(logits) - y) @ X + deviation
 
-    return np.asarray(minimize(loss, prior_mean, jac=True, method="L-BFGS-B", tol=1e-10).x)
+    def hessian(coefficients: np.ndarray) -> np.ndarray:
+        p = expit(X @ coefficients)
+        weighted = X * np.sqrt(p * (1 - p))[:, None]
+        return np.asarray(weighted.T @ weighted + np.eye(len(coefficients)))
+
+    first = prior_mean
+    if len(y) > _MAX_ENTRIES_AT_FIRST:
+        first = fit_logistic(X[::_STRIDE, :-1], y[::_STRIDE], start)
+    options = {"initial_trust_radius": 10, "gtol": 1e-7 * len(y) + 1e-6}
+    # On one thread, since a threaded product would round differently on each machine.
+    with thread_limit(1):
+        fitted = minimize(
+            loss, first, jac=True, hess=hessian, method="trust-exact", options=options
+        )
+    return np.asarray(fitted.x)
 
 
 def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[float, float]:

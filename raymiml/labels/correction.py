@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, logit
 
+from raymiml.core.executor import Executor
+from raymiml.core.memory import require_memory
 from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
@@ -18,6 +20,7 @@ from raymiml.labels.ridge import RidgeScores, kernel_features, out_of_fold_score
 log = logging.getLogger(__name__)
 
 _MIN_SAMPLES = 20
+_BYTES_PER_ENTRY = 200
 # Entries unlike the trusted ones count as confirmed, by a random draw with this many given labels.
 _N_ASSUMED_RIGHT = 50
 _MAX_ASSUMED_ROWS = 500
@@ -36,25 +39,31 @@ def correct_labels(
     encode: Callable[[LabeledData], LabeledData],
     seed: int,
     is_same_source: bool,
+    executor: Executor | None = None,
 ) -> tuple[LabeledData, LabeledData | None]:
     """Write the best estimate of each true label into `Y` and `weights`.
 
     Only `data` teaches. The validation data is corrected too if it `is_same_source`, or if its
     marks are more like the given marks than like the corrected ones.
 
-    encode: turns samples that stay on storage into vectors or bags.
+    encode: turns samples that are files into vectors or bags.
     """
     parts = [data, validation] if validation else [data]
-    if not any(part.weights is not None or Targets.of(part).is_trusted.any() for part in parts):
+    if not any(
+        p.weights is not None or (p.trusted is not None and Targets.of(p).is_trusted.any())
+        for p in parts
+    ):
         return data, validation
     whole, n_train = concatenate(parts), len(data)
     targets = Targets.of(whole)
     estimates = given = presence_probabilities(whole.Y, whole.weights)
     has_doubts = targets.is_trusted[:n_train].any() or (targets.weights[:n_train] < 1).any()
     if has_doubts and n_train >= _MIN_SAMPLES:
+        remedy = "Correcting labels takes that. Train on a part of the data with data.subsample."
+        require_memory(_BYTES_PER_ENTRY * whole.Y.size, remedy)
         with stage("Correcting labels"):
             encoded = concatenate([encode(part) for part in parts])
-            features = kernel_features(encoded.X, n_train, seed)
+            features = kernel_features(encoded.X, n_train, seed, executor)
             estimates = _estimate_probabilities(
                 features, given, targets, n_train, is_same_source, seed
             )

@@ -63,6 +63,11 @@ class _ThresholdCounts(NamedTuple):
         return float(self.thresholds[best])
 
 
+def has_one_threshold(objective: Objective) -> bool:
+    """Tell whether all labels share the threshold that is best for this objective."""
+    return objective in ("f1_micro", "hamming")
+
+
 def tune_thresholds(scores: np.ndarray, truth: np.ndarray, objective: Objective) -> np.ndarray:
     """Choose a threshold per label, as an array of shape (n_labels,).
 
@@ -74,7 +79,7 @@ def tune_thresholds(scores: np.ndarray, truth: np.ndarray, objective: Objective)
     if curve.n_present == 0:
         return np.zeros(scores.shape[1])
     pooled = curve.best_threshold(objective)
-    if objective in ("f1_micro", "hamming"):
+    if has_one_threshold(objective):
         return np.full(scores.shape[1], pooled)
     curves = [_ThresholdCounts.of(*column) for column in zip(scores.T, truth.T, strict=True)]
     if objective == "f1_macro":

@@ -12,7 +12,7 @@ from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.dataset import LabeledData, concatenate, is_on_storage
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
@@ -66,7 +66,8 @@ def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> 
     Samples that trusted files add are only trained on.
     """
     train = splits.given_train
-    folds = stratified_folds(train.Y, n_folds, np.random.default_rng(seed), split_groups(train))
+    rng = np.random.default_rng(seed)
+    folds = stratified_folds(train.Y, n_folds, rng, split_groups(train), is_on_storage(train))
     if len(np.unique(folds[(train.Y == 1).any(axis=1)])) < 2:
         source = train.origin.source
         raise InputError(f"{source}: too few samples have a label to check any by the rest.")

@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, loaded
 from raymiml.data.targets import with_trusted_marks
-from raymiml.estimators.baselines import Baseline
+from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
@@ -111,6 +111,8 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Pre
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None
     if isinstance(candidate, Baseline):
+        if isinstance(candidate, BagVectorBaseline):
+            train, test, validation = loaded(train), loaded(test), validation and loaded(validation)
         baseline = replace(candidate, random_state=split.seed)
         parts = with_trusted_marks(train), validation and with_trusted_marks(validation)
         return run_silently(lambda: baseline.fit(*parts).predict(test))

@@ -15,7 +15,14 @@ from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import LabeledData, concatenate, fingerprint, kind_of, require_loadable
+from raymiml.data.dataset import (
+    LabeledData,
+    concatenate,
+    fingerprint,
+    is_on_storage,
+    kind_of,
+    require_loadable,
+)
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.sample_names import SampleNames
 from raymiml.data.targets import Targets
@@ -103,7 +110,8 @@ def load_splits(job: Job) -> DataSplits:
         return _check_and_log(_with_added(files, added))
     whole, given = files.train, files.held_out()
     rng = np.random.default_rng(job.seed)
-    split_of = stratified_split(whole.Y, split_shares(job.split, given), rng, split_groups(whole))
+    shares, groups = split_shares(job.split, given), split_groups(whole)
+    split_of = stratified_split(whole.Y, shares, rng, groups, is_on_storage(whole))
     parts = {SPLIT_NAMES[n]: whole[split_of == n] for n in np.unique(split_of)}
     for number, name in enumerate(SPLIT_NAMES[:2]):
         if name in parts:

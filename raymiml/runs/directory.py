@@ -68,7 +68,11 @@ class RunDirectory:
 
     @property
     def checkpoints(self) -> list[Location]:
-        return [self.scratch / n for n in self.scratch.names() if fnmatch(n, "checkpoint*.pt")]
+        """Co-ASL's checkpoints, and the finished stages of IMIMLC's large-data path."""
+        names = self.scratch.names()
+        return [
+            self.scratch / n for n in names if fnmatch(n, "checkpoint*.pt") or fnmatch(n, "stage-*")
+        ]
 
     def read_record(self) -> dict[str, Any] | None:
         """Read run.json, if this is a run directory."""

@@ -2,7 +2,7 @@
 
 Such a run was begun by the first release. Since then:
 
-- IMIMLC's auto recipe also learns from a validation part that a run has split off.
+- IMIMLC's auto recipe and its large-data path are fitted otherwise.
 - A model's own splits keep repeated ids together, and keep the groups if a held-out file has none.
 - Co-ASL's small-loss rules rank samples by their loss per checked entry.
 - Metrics rank by calibrated scores, which no longer hold the thresholds or mark an empty bag.
@@ -23,6 +23,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.estimators.coasl import CoASLSpec
+from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.splits import split_groups
@@ -116,9 +117,8 @@ def _fit_differs(
     if _is_compressed(spec, train, train, validation):
         return True
     settings, splits_differ = spec.settings, lost_groups or split_groups(train) != train.groups
-    if spec.name == "imimlc":
-        learns_more = bool(validation) and spec.trains_on_validation
-        return settings["recipe"] == "auto" and (learns_more or splits_differ)
+    if isinstance(spec, IMIMLCSpec):
+        return settings["recipe"] == "auto" or bool(spec.size_and_rank(train)[1])
     # The samples that a fit holds out itself may have features beyond those of the rest.
     holds_out = not validation and settings["validation_fraction"] > 0
     if holds_out and (splits_differ or not kind_of(train).is_stored):

@@ -12,8 +12,10 @@ from raymiml.storage.location import Location, PathLike
 
 
 def sample_files(data: object) -> list[str]:
-    """List the files that a data set's samples are, if they are files."""
-    return data.X if isinstance(data, LabeledData) and kind_of(data).is_stored else []
+    """List the files that a data set's samples are, or in which they stay."""
+    if not isinstance(data, LabeledData):
+        return []
+    return data.X if kind_of(data).is_stored else kind_of(data).files(data.X)
 
 
 def refuse_replacing(

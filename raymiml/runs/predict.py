@@ -12,11 +12,12 @@ from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
+from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, warn_of_data
 from raymiml.core.messages import counted
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
-from raymiml.data.dataset import LabeledData, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
 from raymiml.data.outliers import IDENTITY
 from raymiml.data.readers import streaming
 from raymiml.data.readers.dispatch import read_with
@@ -81,7 +82,10 @@ def predict_file(
         refuse_replacing(targets, [*documents, *sample_files(data)], "a file of the data", remedy)
         return data
 
-    with connect(ray, start_local=False, quiet=True) as on_ray:
+    with (
+        connect(ray, start_local=False, quiet=True) as on_ray,
+        reading_with(Resources(None) if on_ray else None),
+    ):
         try:
             return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
         except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
@@ -116,6 +120,10 @@ def _write_predictions(
                 shared_files.require_shared(kind.for_workers(data.X), resources)
             else:
                 check_own_gpu()
+        elif on_ray and is_on_storage(data):
+            from raymiml.cluster.shared_files import require_shared
+
+            require_shared(data.X.files, resources)
         total = len(data)
         data = streaming.split_into_chunks(data)
     chunks = (streaming.drop_unused_rows(align_features(chunk, model.schema)) for chunk in data)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, loaded
 from raymiml.estimators.fitted import FittedModel
 
 _MAX_INSTANCES = 3
@@ -15,6 +15,7 @@ _TEXTS = pa.list_(pa.string())
 
 def prediction_tables(model: FittedModel, data: LabeledData, explain: bool) -> list[pa.Table]:
     """Make the table of predictions, and with `explain` that of their explanations too."""
+    data = loaded(data, with_instance_columns=explain)
     predictions, names = model.predict(data), model.schema.label_names
     predicted = predictions.labels
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
@@ -33,6 +34,7 @@ def find_key_instances(
     model: FittedModel, data: LabeledData, predicted: np.ndarray
 ) -> tuple[list[list[str]], pa.Table]:
     """Name each bag's top instance per predicted label, and tabulate those with the runners-up."""
+    data = loaded(data, with_instance_columns=True)
     keys: list[list[str]] = [[] for _ in predicted]
     rows, file_rows = [], []
     for bag, scores in enumerate(model.explain(data)):

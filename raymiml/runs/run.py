@@ -1,14 +1,16 @@
 """`Run`: what every task does before and around its own work."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from raymiml.cluster.connection import connect
+from raymiml.cluster.connection import connect, worth_starting
 from raymiml.config.job import Job, JobFromFile
 from raymiml.config.job_paths import named_paths
+from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
+from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
@@ -20,6 +22,9 @@ from raymiml.runs.overwrite import refuse_replacing, sample_files
 from raymiml.runs.result_files import file_names
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
+
+# What it takes to check a shard, and to make a few passes over it.
+_SECONDS_PER_SHARD_BYTE = 1e-7
 
 
 class RunMetrics(NamedTuple):
@@ -47,7 +52,12 @@ class Run:
     @contextmanager
     def open(cls, job: Job, output: PathLike, resume: bool) -> Iterator["Run"]:
         """Claim the folder until the block ends, and read the job's data."""
-        with RunDirectory(output).claim(resume) as directory:
+        with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
+            # Workers check the shards, so Ray is needed before the data's size is known.
+            if n_bytes := _shard_bytes(job):
+                gains = _asks_for_ray(job) or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
+                if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
+                    stack.enter_context(reading_with(job.resources))
             yield cls.read(job, directory)
 
     @classmethod
@@ -83,8 +93,7 @@ class Run:
         for spec in {spec.feature_key: spec for spec in specs}.values():
             spec.check_files(parts)
         scratch, digests = self.directory.scratch, self.splits.digests
-        asks_for_ray = (resources.n_workers or 1) > 1 or resources.gpus_per_worker > 0
-        with connect(self.job.ray, asks_for_ray or gains_from_ray) as on_ray:
+        with connect(self.job.ray, _asks_for_ray(self.job) or gains_from_ray) as on_ray:
             context = FitContext(resources if on_ray else None, scratch, digests=digests)
             # A check may start a node, which those that need all workers have to choose.
             for spec in sorted(specs, key=lambda spec: not spec.needs_all_workers(parts[0])):
@@ -118,3 +127,12 @@ class Run:
             for name, data in self.splits.held_out().items()
         }
         return RunMetrics(self.directory.read_json("metrics.json"), baseline)
+
+
+def _asks_for_ray(job: Job) -> bool:
+    return (job.resources.n_workers or 1) > 1 or job.resources.gpus_per_worker > 0
+
+
+def _shard_bytes(job: Job) -> int:
+    paths = filter(None, (job.data.train, job.data.validation, job.data.test))
+    return sum(size for path in paths for size in shard_sizes(Location.of(path)).values())

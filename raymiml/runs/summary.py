@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, kind_of
-from raymiml.data.outliers import OutlierCompressor
+from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded
+from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
+from raymiml.data.passes import map_samples
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
@@ -52,7 +54,7 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
     if constant := _find_constant_features(data):
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
     if data.n_features and is_nonempty(data).any():
-        yield from _describe_outliers(data)
+        yield from _describe_outliers(_loaded_sample(data))
     if copies := _find_duplicates(data):
         pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
         n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
@@ -67,12 +69,26 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
 
 
 def _find_constant_features(data: LabeledData) -> list[object]:
-    varies = np.zeros(data.n_features, dtype=bool)
-    bags = [matrix for matrix in kind_of(data).matrices(data.X) if len(matrix)]
-    for bag in bags:
-        varies |= (bag != bags[0][0]).any(axis=0)
+    if not data.n_features or not is_nonempty(data).any():
+        return []
+    ranges = map_samples("Ranges", _feature_ranges, None, data.X, SerialExecutor())
+    lowest, highest = np.array([own for _, own in ranges]).swapaxes(0, 1)
     names = data.feature_names or range(1, data.n_features + 1)
-    return [names[column] for column in np.flatnonzero(~varies)] if bags else []
+    return [names[n] for n in np.flatnonzero(lowest.min(axis=0) == highest.max(axis=0))]
+
+
+def _feature_ranges(_: None, X: Any) -> list[np.ndarray]:
+    values = np.vstack(X) if isinstance(X, list) else X
+    return [values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)]
+
+
+def _loaded_sample(data: LabeledData) -> LabeledData:
+    """Give all of a data set that is in memory, and load random samples of one on storage."""
+    if not is_on_storage(data):
+        return data
+    order = np.random.default_rng(0).permutation(np.flatnonzero(is_nonempty(data)))
+    n_samples = 1 + np.searchsorted(np.cumsum(bag_sizes(data)[order]), N_SAMPLED_INSTANCES)
+    return loaded(data[np.sort(order[:n_samples])])
 
 
 def _describe_outliers(data: LabeledData) -> Iterator[str]:

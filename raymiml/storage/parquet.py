@@ -31,9 +31,15 @@ def n_values(parquet: pq.ParquetFile) -> int:
     return sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
 
 
-def parquet_table(source: Location) -> pa.Table:
+def as_table(batch: pa.RecordBatch) -> pa.Table:
+    """Validate a batch of a file's rows, and give it as a table."""
+    batch.validate(full=True)
+    return pa.Table.from_batches([batch])
+
+
+def parquet_table(source: Location, use_threads: bool = True) -> pa.Table:
     """Read and validate a whole Parquet file."""
     with opened(source) as parquet:
-        table = parquet.read()
+        table = parquet.read(use_threads=use_threads)
         table.validate(full=True)
     return table

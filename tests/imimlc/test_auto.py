@@ -7,7 +7,7 @@ from scipy.optimize import approx_fprime
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core import progress
 from raymiml.imimlc import instance_model, recipes
-from raymiml.imimlc.ragged import RaggedBags
+from raymiml.imimlc.svm import signed_targets
 from tests.helpers import separable_bags, separable_vectors
 
 
@@ -19,16 +19,17 @@ def test_the_instance_models_loss_is_the_noisy_ors_and_its_gradient_is_right():
     rng = np.random.default_rng(0)
     bags, weights = [rng.normal(size=(n, 3)) for n in (1, 4, 2)], rng.normal(size=(3, 2))
     Y = np.array([[1, 0], [1, 1], [np.nan, 0]])
-    args = RaggedBags.of(bags), np.ones(3), Y
+    sizes, targets = np.array([1, 4, 2]), signed_targets(Y)[None]
+    batch = instance_model.TrainingBatch(np.concatenate(bags), sizes, targets)
     odds = [np.exp(bag @ weights) for bag in bags]
     absent = np.array([(1 - o / (1 + o.sum(1, keepdims=True))).prod(0) for o in odds])
-    expected = -np.nansum(np.log(abs(Y - absent))) + (weights**2).sum() / 2
-    loss, gradient = instance_model.loss_and_gradient(weights.ravel(), *args)
-    assert loss == pytest.approx(expected)
+    loss, gradient = instance_model.loss_and_gradient(weights.T[None], batch)
+    assert loss == pytest.approx(-np.nansum(np.log(abs(Y - absent))))
     numerical = approx_fprime(
-        weights.ravel(), lambda flat: instance_model.loss_and_gradient(flat, *args)[0]
+        weights.T.ravel(),
+        lambda flat: instance_model.loss_and_gradient(flat.reshape(1, 2, 3), batch)[0],
     )
-    np.testing.assert_allclose(gradient, numerical, atol=1e-4)
+    np.testing.assert_allclose(gradient.ravel(), numerical, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -2,41 +2,102 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import LinearSVC
 
 from raymiml import IMIMLC, CoASL, evaluate, load_model, read_dataset, run
 from raymiml.core.executor import SerialExecutor
-from raymiml.core.progress import Stage
-from raymiml.imimlc import cost, featurizer, linear, low_rank
-from tests.helpers import separable_bags, write_pictures
+from raymiml.core.progress import Stage, listening
+from raymiml.imimlc import cost, linear, one_vs_rest, sampling
+from raymiml.imimlc.checkpoints import StageCheckpoints
+from raymiml.storage.location import Location
+from tests.helpers import history, separable_bags, write_pictures
 
 
 @pytest.fixture
 def problem():
+    """Features, three columns of targets, and folds."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 6)).astype(np.float32)
-    targets = np.sign(X[:, :3] + rng.normal(size=(200, 3))).T.astype(np.int8)
-    targets[0, 50:100] = targets[1, 50:100] = targets[2, 150:] = 0
-    return linear.LinearProblem(X, targets, np.arange(200) % 3 - 1, linear.RIDGE_TIMES_COST)
+    return X, np.sign(X[:, :3] + rng.normal(size=(200, 3))).astype(np.int8), np.arange(200) % 3 - 1
 
 
 def test_each_column_and_fold_equals_a_ridge_regression_on_its_rows(problem):
-    weights = linear.fit_least_squares(problem, SerialExecutor(), Stage("test"))
-    for part, fold in enumerate((None, 0, 1)):
-        for target, actual in zip(problem.targets, weights[part].T, strict=True):
-            rows = (target != 0) & (problem.folds != fold)
-            reference = Ridge().fit(problem.features[rows], target[rows])
-            np.testing.assert_allclose(actual, [*reference.coef_, reference.intercept_], atol=1e-4)
+    X, targets, folds = problem
+    sums = [linear.normal_equations(X[folds == n], targets[folds == n]) for n in (0, 1, -1)]
+    cost = linear.RIDGE_TIMES_COST
+    weights = linear.fit_least_squares(sums, cost, SerialExecutor(), Stage("test"))
+    for own, fold in zip(weights, (0, 1, None), strict=True):
+        reference = Ridge().fit(X[folds != fold], targets[folds != fold])
+        np.testing.assert_allclose(own, [*reference.coef_.T, reference.intercept_], atol=1e-4)
 
 
 def test_newtons_method_reaches_liblinears_solution(problem):
-    rows = problem.targets[0] != 0
-    reference = LinearSVC(C=0.5, intercept_scaling=100).fit(
-        problem.features[rows], problem.targets[0, rows]
+    X, targets, folds = problem
+    target = targets[:, 0] * (np.arange(200) >= 50)
+    reference = LinearSVC(C=0.5, intercept_scaling=100).fit(X[50:], target[50:])
+    actual = linear.fit_squared_hinge(
+        linear.HingeProblem(X, target, folds, linear.RIDGE_TIMES_COST)
     )
-    actual = linear.fit_squared_hinge(problem)[0]
-    np.testing.assert_allclose(actual, [*reference.coef_[0], *reference.intercept_], atol=1e-2)
+    np.testing.assert_allclose(actual[0], [*reference.coef_[0], *reference.intercept_], atol=1e-2)
+
+
+def test_the_one_vs_rest_block_is_a_kernel_ridge_regression_about_the_mean(problem):
+    X, targets, folds = problem
+    kernel, rows = rbf_kernel(X, gamma=0.1).astype(float), folds != 0
+    svms = one_vs_rest.fit_least_squares((kernel, (targets > 0) * 1.0, 10), rows)
+    mean, reference = targets[rows].mean(axis=0), KernelRidge(alpha=0.5, kernel="precomputed")
+    reference.fit(kernel[rows][:, rows] + 1, targets[rows] - mean)
+    expected = reference.predict(kernel[:, rows] + 1) + mean
+    np.testing.assert_allclose(svms.margins(kernel), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("n_bags", "recipe", "rank"),
+    [(2000, "auto", None), (5000, "auto", 1024), (5000, "paper", None), (10**6, "paper", 1024)],
+)
+def test_the_path_goes_by_time_for_the_default_and_by_memory_for_both(n_bags, recipe, rank):
+    size = cost.ProblemSize(n_bags, 5 * n_bags, 64, 50, 150, 0.25, 50)
+    assert cost.resolve_rank(size, recipe, "auto") == rank
+
+
+@pytest.mark.parametrize("recipe", ["auto", "paper"])
+def test_a_killed_fit_goes_on_after_its_last_finished_stage(
+    recipe, bag_file, tmp_path, monkeypatch
+):
+    model = {"recipe": recipe, "rank": 32, "n_components": 2}
+    job = {"data": {"train": bag_file}, "model": model, "ray": "off"}
+    run(job, tmp_path / "whole")
+
+    def kill(stage):
+        if stage.name == "Base SVMs":
+            raise KeyboardInterrupt
+
+    with listening(kill), pytest.raises(KeyboardInterrupt):
+        run(job, tmp_path / "killed")
+    run(job, tmp_path / "killed", resume=True)
+    whole, resumed = (
+        {line["stage"]: line for line in history(tmp_path / n)} for n in ("whole", "killed")
+    )
+    assert {"Landmarks", "Kernel features"} <= whole.keys() - resumed.keys()
+    assert whole["Choosing the path"]["path"] == "large-data"
+    files = [tmp_path / name / "model.safetensors" for name in ("whole", "killed")]
+    assert files[0].read_bytes() == files[1].read_bytes()
+
+
+def test_a_stage_of_another_fit_or_a_damaged_one_is_run_again(tmp_path):
+    folder, values = Location.of(tmp_path), iter(range(9))
+
+    def result(key):
+        checkpoints = StageCheckpoints(folder, key)
+        return checkpoints.restore_or_run("stage", lambda: {"n": np.array(next(values))})["n"]
+
+    assert [result("a"), result("a"), result("b")] == [0, 0, 1]
+    [file] = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert result("b") == 2
 
 
 @pytest.mark.parametrize("n_sampled", [100_000, 400])
@@ -44,7 +105,8 @@ def test_newtons_method_reaches_liblinears_solution(problem):
 def test_low_rank_learns_with_unchecked_entries_and_empty_bags_and_is_saved(
     recipe, n_sampled, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(low_rank, "MAX_SAMPLED_INSTANCES", n_sampled)
+    monkeypatch.setattr(sampling, "MAX_SAMPLED_INSTANCES", n_sampled)
+    monkeypatch.setattr(sampling, "MAX_HELD_OUT", n_sampled // 4)
     train, test = (separable_bags(400, 6, seed, label_free=0.2) for seed in (0, 1))
     train.Y[::5, 0] = np.nan
     model = IMIMLC(recipe, rank=60, random_state=0).fit([[], *train.X[1:]], train.Y)
@@ -64,7 +126,7 @@ def test_low_rank_is_chosen_from_the_estimate_announced_and_not_quadratic(
     for owner, name, value in (
         (cost, "_MAX_EXACT_BYTES", 1e8),
         (cost, "DEFAULT_RANK", 32),
-        (low_rank, "MAX_SAMPLED_INSTANCES", 2000),
+        (sampling, "MAX_SAMPLED_INSTANCES", 2000),
     ):
         monkeypatch.setattr(owner, name, value)
     data = separable_bags(8000)
@@ -77,7 +139,7 @@ def test_low_rank_is_chosen_from_the_estimate_announced_and_not_quadratic(
 
 
 def test_labels_beyond_the_instance_models_are_still_predicted_and_explained(monkeypatch):
-    monkeypatch.setattr(featurizer, "MAX_MODELLED_LABELS", 2)
+    monkeypatch.setattr(sampling, "MAX_MODELLED_LABELS", 2)
     model, test = IMIMLC(random_state=0).fit(separable_bags(200)), separable_bags(seed=1)
     assert model.score(test) > 0.9
     tops = [s.argmax(axis=0)[y == 1] for s, y in zip(model.explain(test), test.Y, strict=True)]

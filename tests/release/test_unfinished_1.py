@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning
         ("train", "Going on after epoch 1", 0),
         ("tune", "Going on after 2 finished trials", 0),
         ("compare", "2 stored fits would differ now", 5),
-        ("audit", "", 2),
+        ("audit", "2 stored fits would differ now", 0),
     ],
 )
 def test_a_resumed_run_ends_as_a_new_one_does(task, said, n_fits_kept, tmp_path):

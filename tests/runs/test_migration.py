@@ -35,9 +35,9 @@ def resume(task, folder):
         ("compare", "auto", "plain", 2),
         ("compare", "paper", "repeated ids", 0),
         ("compare", "paper", "empty bags", 2),
-        ("audit", "auto", "plain", 0),
+        ("audit", "auto", "plain", 2),
         ("audit", "paper", "a marker", 2),
-        ("audit", "auto", "repeated ids", 2),
+        ("audit", "paper", "plain", 0),
     ],
 )
 @pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")

@@ -10,7 +10,7 @@ from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.imimlc import IMIMLCSpec
-from raymiml.imimlc import low_rank, recipes, stacking
+from raymiml.imimlc import recipes, sampling, stacking
 from raymiml.storage.location import Location
 from tests.helpers import history, read_json, separable_bags, write_native
 
@@ -144,12 +144,13 @@ def test_resuming_replaces_a_model_that_was_deleted(job, tmp_path):
     assert load_model(tmp_path / "run").n_components_ == 2
 
 
-@pytest.mark.parametrize(("rank", "n_sampled"), [("auto", 10**5), (60, 10**5), (60, 400)])
+@pytest.mark.parametrize(("rank", "n_sampled"), [("auto", 10**5), (60, 10**5), (60, 300)])
 def test_the_default_learns_from_validation_bags_and_scores_them_out_of_fold(
     job, bag_file, rank, n_sampled, tmp_path, monkeypatch
 ):
     """The labels are random, so scores that had trained on them would beat chance."""
-    monkeypatch.setattr(low_rank, "MAX_SAMPLED_INSTANCES", n_sampled)
+    monkeypatch.setattr(sampling, "MAX_SAMPLED_INSTANCES", n_sampled)
+    monkeypatch.setattr(sampling, "n_held_out", lambda _: 30 * (n_sampled < 600))
     rng = np.random.default_rng(0)
     data = LabeledData(list(rng.normal(size=(200, 3, 8))), rng.random((200, 4)) < 0.5)
     write_native(bag_file, replace(data, X=[np.empty((0, 8))] * 10 + data.X[10:]))
@@ -164,7 +165,7 @@ def test_the_default_learns_from_validation_bags_and_scores_them_out_of_fold(
     data = read_dataset(bag_file)
     is_validation = rows_of(data, tmp_path / "run", "validation")
     assert evaluate(load_model(tmp_path / "run"), data[is_validation]) != scores["validation"]
-    # The large-data path with sampled instances fits its last stage on one fold.
+    # The large-data path fits its last stage on one fold, if that is large enough.
     is_fitted = is_validation if n_sampled < 600 else ~rows_of(data, tmp_path / "run", "test")
     assert n_fitted == [is_fitted[10:].sum()]
 

@@ -7,7 +7,7 @@ from raymiml import load_model, run
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
-from raymiml.imimlc import featurizer, paper
+from raymiml.imimlc import featurizer, paper, scaler_choice
 from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,
@@ -168,7 +168,7 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refit(
     job, tmp_path, monkeypatch
 ):
-    calls = counted_calls(monkeypatch, featurizer, "score_scaler")
+    calls = counted_calls(monkeypatch, scaler_choice, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")

@@ -5,12 +5,13 @@ from typing import Any
 from raymiml.data.kinds.bags import Bags
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.kinds.pictures import Pictures
+from raymiml.data.kinds.stored_features import StoredBags, StoredVectors
 from raymiml.data.kinds.vectors import Vectors
 
 # A caller's samples are offered to the kinds in this order.
-KINDS: dict[str, SampleKind] = {kind.name: kind for kind in (Pictures(), Bags(), Vectors())}
+KINDS: tuple[SampleKind, ...] = (StoredBags(), StoredVectors(), Pictures(), Bags(), Vectors())
 
 
 def check_samples(X: Any, ids: list[str]) -> Any:
     """Convert a caller's samples to the form of the first kind that accepts them."""
-    return next(found for kind in KINDS.values() if (found := kind.check(X, ids)) is not None)
+    return next(found for kind in KINDS if (found := kind.check(X, ids)) is not None)

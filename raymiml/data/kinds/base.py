@@ -8,7 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from raymiml.core.executor import batch_slices
+from raymiml.data.stored_samples import content_keys
+
 _THUMBNAIL_SIDE, _THUMBNAIL_BYTES = 240, 50_000
+_ROWS_PER_UPDATE = 4096
 
 
 class LoadCheck(NamedTuple):
@@ -49,6 +53,10 @@ class SampleKind(ABC):
         """List the (rows, features) arrays that hold the samples' numbers, if they have any."""
         return []
 
+    def n_features(self, X: Any) -> int:
+        """Give the width of an instance or a vector, or 0 if the samples are no numbers."""
+        return next((int(matrix.shape[1]) for matrix in self.matrices(X)), 0)
+
     def as_bags(self, X: Any) -> Any:
         """View each sample as an (instances, features) array."""
         return X
@@ -66,7 +74,11 @@ class SampleKind(ABC):
 
     def duplicate_keys(self, X: Any) -> Sequence[Hashable | None]:
         """Give each sample a key that only its duplicates share, or None if it is empty."""
-        return [hashlib.sha256(sample.tobytes()).digest() if sample.size else None for sample in X]
+        return [key or None for key in content_keys(X).tolist()]
+
+    def files(self, X: Any) -> list[str]:
+        """List the absolute paths or URIs that are opened where the samples are loaded."""
+        return []
 
     def for_workers(self, X: Any) -> Any:
         """Give the samples in a form that a process with another working directory can load."""
@@ -90,5 +102,6 @@ def digest(arrays: Sequence[np.ndarray], names: object) -> str:
     hashed = hashlib.sha256(json.dumps(names).encode())
     for array in arrays:
         hashed.update(str(array.shape).encode())
-        hashed.update(np.ascontiguousarray(array, dtype=np.float64).tobytes())
+        for rows in batch_slices(len(array), _ROWS_PER_UPDATE):
+            hashed.update(np.ascontiguousarray(array[rows], dtype=np.float64).tobytes())
     return hashed.hexdigest()

@@ -56,6 +56,9 @@ class StoredKind(SampleKind):
     def for_workers(self, X: Any) -> list[str]:
         return [Location.of(path).absolute for path in X]
 
+    def files(self, X: Any) -> list[str]:
+        return self.for_workers(X)
+
     def check_loading(self, X: Any) -> LoadCheck:
         references, found = list(dict.fromkeys(X)), LoadCheck({}, [])
         n_threads = min(_MAX_CHECKING_THREADS, 2 * (os.cpu_count() or 1))

@@ -1,8 +1,7 @@
-"""`read_dataset`, and the steps that the reading of every format shares."""
+"""The steps that the reading of every format shares."""
 
 import logging
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,8 +14,9 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.formats import read_source
 from raymiml.data.readers.no_label import without_no_label
-from raymiml.data.readers.options import Blank, Gaps, MinusOne, ReadOptions, UnknownNameError
-from raymiml.storage.location import Location, PathLike
+from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.readers.shards.listing import shard_sizes
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -26,108 +26,6 @@ _GAP_READINGS = (
     Reading("each gap filled with its feature's median", {"gaps": "median"}),
     Reading("the rows with gaps left out", {"gaps": "drop"}),
 )
-
-
-def read_dataset(
-    path: Any,
-    labels: PathLike | Sequence[str] | None = None,
-    features: str | Sequence[str] | None = None,
-    id: str | None = None,
-    group: str | None = None,
-    *,
-    root: PathLike | None = None,
-    label_columns: str | Sequence[str] | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    separator: str | None = None,
-    no_label: str | Sequence[str] | None = None,
-    minus_one: MinusOne | None = None,
-    blank: Blank | None = None,
-    gaps: Gaps | None = None,
-    annotator: str | None = None,
-) -> LabeledData:
-    """Read bags, vectors or pictures, with their labels, from a file or a table.
-
-    Parameters
-    ----------
-    path : str, path-like, pandas.DataFrame, pyarrow.Table or dict of columns
-        A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
-        CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
-        holds pictures, with an export's file or a subfolder per class, Raven's tables, or a
-        file per bag.
-    labels : str, path-like or sequence of str, optional
-        A second file with the labels, a folder with a file per sample, or the names of the label
-        columns or variables.
-    features : str or sequence of str, optional
-        The columns or variables that hold the features, where that is not evident.
-    id : str, optional
-        The column or variable of sample ids. Rows of features with the same id form a bag.
-    group : str, optional
-        The column or variable of groups. A group's samples stay on one side of a split.
-    root : str or path-like, optional
-        The folder of the pictures or bags that a list names, if not in or below the list's own.
-    label_columns : str or sequence of str, optional
-        The label columns of the second file.
-    header : bool, optional
-        Whether the first row names the columns, where its cells do not show that.
-    sheet : str, optional
-        The sheet of a workbook that has several.
-    separator : str, optional
-        What separates the label names within a cell.
-    no_label : str or sequence of str, optional
-        A word that stands for no label, such as "No Finding".
-    minus_one : {"absent", "unchecked", "present"}, optional
-        What -1 means as a label's mark. By default it is absent, and refused beside 0.
-    blank : {"absent", "unchecked"}, optional
-        What an empty label cell means, and a row that the second file lacks.
-    gaps : {"refuse", "median", "drop"}, default="refuse"
-        What to do about missing features: fill in each one's median, or leave out the rows.
-    annotator : str, optional
-        The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
-        then the votes' consensus, and `weights` says how sure each of its marks is.
-
-    Returns
-    -------
-    LabeledData
-        The samples, their labels if the source has any, and the names of both.
-
-    Raises
-    ------
-    InputError
-        If the source is malformed, or can be read in more than one way.
-
-    Examples
-    --------
-    >>> from raymiml import read_dataset
-    >>> columns = {
-    ...     "bag": ["dawn", "dawn", "dusk"],
-    ...     "pitch": [0.5, 2.5, 1.5],
-    ...     "owl": [0, 0, 1],
-    ...     "wren": [1, 1, 0],
-    ... }
-    >>> data = read_dataset(columns, labels=["owl", "wren"])
-    >>> [bag.shape for bag in data.X]
-    [(2, 1), (1, 1)]
-    >>> data.Y.tolist()
-    [[0.0, 1.0], [1.0, 0.0]]
-    """
-    options = ReadOptions().with_keywords(
-        labels=labels,
-        features=features,
-        id=id,
-        group=group,
-        root=root,
-        label_columns=label_columns,
-        header=header,
-        sheet=sheet,
-        separator=separator,
-        no_label=no_label,
-        minus_one=minus_one,
-        blank=blank,
-        gaps=gaps,
-        annotator=annotator,
-    )
-    return read_with(path, options)
 
 
 def read_with(path: Any, options: ReadOptions) -> LabeledData:
@@ -187,7 +85,7 @@ def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
         return bool(source.nbytes <= _MAX_TRIED_BYTES)
     files = filter(None, [Location.of(source), options.label_file])
     sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
-    return bool(sum(sizes) <= _MAX_TRIED_BYTES)
+    return bool(sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES)
 
 
 def _as_table(table: Any) -> pa.Table:

@@ -23,6 +23,8 @@ from raymiml.data.readers.options import (
     WORKBOOK_SUFFIXES,
     ReadOptions,
 )
+from raymiml.data.readers.shards import listing as listing_of_shards
+from raymiml.data.readers.shards.reader import read_shards
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.reader import read_table
@@ -56,6 +58,10 @@ def read_source(source: str | pa.Table, options: ReadOptions) -> LabeledData:
 
 
 def _read_file(source: Location, options: ReadOptions) -> LabeledData:
+    if listing_of_shards.is_pattern(source):
+        if not (names := list(listing_of_shards.shard_sizes(source))):
+            raise InputError(f"{source}: no file fits this pattern.")
+        return _read_shards(source, source.parent, names, options)
     for suffix, reader in _READERS.items():
         if uncompressed_name(source.name).lower().endswith(suffix):
             return reader(source, options)
@@ -70,7 +76,7 @@ def _read_file(source: Location, options: ReadOptions) -> LabeledData:
 
 
 def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a folder as PASCAL VOC, YOLO, Raven's tables, an export, bags, or pictures."""
+    """Read a folder as PASCAL VOC, YOLO, Raven's tables, an export, shards, bags, or pictures."""
     if root := voc_root(source):
         return read_voc(source, root, options)
     if config := yolo.yolo_config(source):
@@ -82,12 +88,36 @@ def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
     if len(exports) == 1 and not options.samples_only:
         log.info("%s: its pictures and labels are those in %s.", source, exports[0])
         return _read_file(source / exports[0], options)
+    shards = [
+        n for n in listing_of_shards.shard_sizes(source) if not _is_label_file(source / n, options)
+    ]
+    if shards and listing_of_shards.holds_shards(source, shards, options):
+        listing_of_shards.require_complete(source, shards)
+        return _read_shards(source, source, shards, options)
     if files := list_bag_files(source, options):
         return read_bag_folder(source, files, options)
     return read_picture_folder(source, options)
 
 
+def _is_label_file(file: Location, options: ReadOptions) -> bool:
+    return bool(options.label_file and options.label_file.is_same(file))
+
+
+def _read_shards(
+    source: Location, folder: Location, names: list[str], options: ReadOptions
+) -> LabeledData:
+    read = read_shards(source, [folder / name for name in names], options)
+    # Arrow would keep the memory that the shards' ids and labels have passed through.
+    pa.default_memory_pool().release_unused()
+    return (
+        read if isinstance(read, LabeledData) else _read_arrow(read, options, str(source), folder)
+    )
+
+
 def _read_parquet(source: Location, options: ReadOptions) -> LabeledData:
+    # Spark and Dask give a folder of shards such a name.
+    if source.is_dir():
+        return _read_folder(source, options)
     return _read_arrow(parquet_table(source), options, str(source), source.parent)
 
 

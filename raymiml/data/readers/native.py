@@ -1,8 +1,9 @@
 """Read the native layout: a Parquet or Arrow table with a row per sample."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.data.checks import in_range
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.assembly import assemble
@@ -20,10 +22,12 @@ from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.column import is_list
 from raymiml.data.readers.tables.table import is_vector, refuse_duplicate_names
+from raymiml.data.stored_samples import split_rows
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
@@ -66,9 +70,14 @@ def from_table(
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
     search = FileSearch(folder, options)
     kind = BAG_FILES if paths and any(map(is_bag_name, paths)) else PICTURES
-    X = search.resolve(paths, source, kind) if paths else _read_features(table, name, ids, source)
+    X, is_finite = (
+        (search.resolve(paths, source, kind), False)
+        if paths
+        else _read_features(table, name, ids, source)
+    )
     fields: dict[str, Any] = {
         "X": X,
+        "_verified": X if is_finite else None,
         "feature_names": _metadata_names(table, "feature_names", source),
     }
     origin = Origin(source, has_open_labels=has_open_labels)
@@ -82,17 +91,7 @@ def from_table(
             given or [None] * len(np.atleast_2d(bag))
             for given, bag in zip(instance_labels, X, strict=True)
         ]
-    roles = {
-        "id": [options.id or "id"],
-        "group": [options.group or "group"],
-        "path" if paths else "features": [name],
-        "labels": [*(options.labels or ["labels"]), "unknown"],
-        "instance labels": ["instance_labels"],
-    }
-    roles["unused"] = [n for n in present if not any(n in names for names in roles.values())]
-    columns = {
-        role: own for role, names in roles.items() if (own := [n for n in names if n in present])
-    }
+    columns = _roles(present, name, bool(paths), options)
     return assemble(
         X,
         None,
@@ -104,6 +103,71 @@ def from_table(
         groups=column(options.group, "group"),
         instance_labels=instance_labels,
         **fields,
+    )
+
+
+def _roles(present: list[str], name: str, is_path: bool, options: ReadOptions) -> dict[str, Any]:
+    """List the columns by their roles. `name` is that of the samples."""
+    roles = {
+        "id": [options.id or "id"],
+        "group": [options.group or "group"],
+        "path" if is_path else "features": [name],
+        "labels": [*(options.labels or ["labels"]), "unknown"],
+        "instance labels": ["instance_labels"],
+    }
+    roles["unused"] = [n for n in present if not any(n in names for names in roles.values())]
+    return {
+        role: own for role, names in roles.items() if (own := [n for n in names if n in present])
+    }
+
+
+def has_features(table: pa.Table, options: ReadOptions, source: str) -> bool:
+    """Tell whether the samples are bags or vectors, and not the paths of files."""
+    named = [options.id, options.group, *(options.labels or ())]
+    require_names(filter(None, named), table.column_names, source, "column")
+    return not _picture_paths(table, _sample_column(table.column_names, options, source), source)
+
+
+def read_samples(table: pa.Table, options: ReadOptions, source: str, with_ids: bool) -> LabeledData:
+    """Read only the bags or vectors of a table. Without ids they are numbered from 1."""
+    key, name = options.id or "id", _sample_column(table.column_names, options, source)
+    has_ids = with_ids and key in table.column_names
+    ids = _column_values(table, key, source) if has_ids else list(range(1, len(table) + 1))
+    X, is_finite = _read_features(table, name, ids, source)
+    fields = {"ids": ids, "feature_names": _metadata_names(table, "feature_names", source)}
+    return assemble(X, None, Origin(source), options, **fields, _verified=X if is_finite else None)
+
+
+def label_columns(table: pa.Table, options: ReadOptions, source: str) -> pa.Table:
+    """Keep the ids, the groups and the labels of a table, after checking the labels."""
+    key = options.id or "id"
+    names = [key, options.group or "group", *(options.labels or ["labels"]), "unknown"]
+    kept = table.select([name for name in dict.fromkeys(names) if name in table.column_names])
+    ids = (
+        _column_values(table, key, source)
+        if key in table.column_names
+        else range(1, len(table) + 1)
+    )
+    _read_labels(kept, options, ids, source)
+    return kept
+
+
+def declared_labels(table: pa.Table) -> list[str] | None:
+    return _metadata_names(table, "label_names", "a shard")
+
+
+def with_stored_samples(
+    table: pa.Table, present: list[str], stored: dict[str, Any], options: ReadOptions, source: str
+) -> LabeledData:
+    """Join `label_columns` to `X` and `feature_names`. `present` names all columns of the files."""
+    key, group = options.id or "id", options.group or "group"
+    ids = _column_values(table, key, source) if key in present else range(1, len(stored["X"]) + 1)
+    Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
+    roles = _roles(present, _sample_column(present, options, source), False, options)
+    groups = _column_values(table, group, source) if group in present else None
+    origin = Origin(source, roles, has_open_labels=has_open_labels)
+    return LabeledData(
+        Y=Y, label_names=label_names, ids=ids, groups=groups, origin=origin, **stored
     )
 
 
@@ -133,7 +197,7 @@ def _sample_column(present: list[str], options: ReadOptions, source: str) -> str
 
 def _picture_paths(table: pa.Table, name: str, source: str) -> list[str] | None:
     """Return the column's paths, or None if it does not hold pictures."""
-    is_text = table[name].type in (pa.string(), pa.large_string(), pa.string_view())
+    is_text = table[name].type in _TEXT_TYPES
     if not is_text or name in _SAMPLE_COLUMNS[:-1]:
         return None
     paths = _column_values(table, name, source)
@@ -146,8 +210,8 @@ def _list_lengths(lists: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 
-def _read_features(table: pa.Table, name: str, ids: list[Any], source: str) -> Any:
-    """Read bags as views of one array, or vectors, with no Python object per number."""
+def _read_features(table: pa.Table, name: str, ids: list[Any], source: str) -> tuple[Any, bool]:
+    """Read bags as views of one array, or vectors, and tell whether they need no further check."""
     cells = table[name].combine_chunks()
     is_bags = is_list(cells.type) and is_list(cells.type.value_type)
     rows = cells.flatten() if is_bags else cells
@@ -179,11 +243,12 @@ def _read_features(table: pa.Table, name: str, ids: list[Any], source: str) -> A
     if values.type != pa.float32():
         values = values.cast(pa.float64(), safe=False)
     matrix = values.to_numpy(zero_copy_only=False).reshape(len(rows), width)
-    return np.split(matrix, ends[:-1]) if is_bags else matrix
+    X = split_rows(matrix, np.diff(ends, prepend=0)) if is_bags else matrix
+    return X, bool(matrix.size) and in_range(matrix)
 
 
 def _read_labels(
-    table: pa.Table, options: ReadOptions, ids: list[Any], source: str
+    table: pa.Table, options: ReadOptions, ids: Sequence[Any], source: str
 ) -> tuple[np.ndarray | None, list[str] | None, bool]:
     """Return Y, the label names, and whether those are merely the names that occur."""
     require_names(options.labels or [], table.column_names, source, "column")
@@ -192,41 +257,59 @@ def _read_labels(
     name = options.labels[0] if options.labels else "labels"
     if name not in table.column_names:
         return None, None, False
-    present = _label_lists(table, name, source)
-    unknown = _label_lists(table, "unknown", source) if "unknown" in table.column_names else []
+    present = _listed_names(table, name, source)
+    unknown = [_listed_names(table, "unknown", source)] if "unknown" in table.column_names else []
     declared = _metadata_names(table, "label_names", source)
-    names = declared or in_natural_order({name for row in present + unknown for name in row or ()})
-    if not names and None in present:
+    names = declared or in_natural_order({n for own in (present, *unknown) for n in own.names})
+    is_unchecked = np.asarray(table[name].is_null())
+    if not names and is_unchecked.any():
         return None, None, False
 
     position = {label: column for column, label in enumerate(names)}
-    limits.require_numbers(len(ids) * len(names), source)
+    limits.require_numbers(len(ids) * len(names), source, table.nbytes)
     Y = np.zeros((len(ids), len(names)), dtype=np.float32)
-    Y[[row is None for row in present]] = np.nan
-    for lists, value in ((present, 1.0), (unknown, np.nan)):
-        for row, labels in enumerate(lists):
-            for label in labels or ():
-                place = f'{source}: sample "{ids[row]}" has the label "{label}"'
-                if label not in position:
-                    raise InputError(
-                        f"{place}, which the file's label_names lack. {did_you_mean(label, names)}"
-                    )
-                if lists is unknown and Y[row, position[label]] == 1:
-                    raise InputError(f'{place} in both "{name}" and "unknown". Keep one.')
-                Y[row, position[label]] = value
+    Y[is_unchecked] = np.nan
+    for (rows, codes, own), value in zip((present, *unknown), (1.0, np.nan), strict=False):
+        columns = np.array([position.get(label, -1) for label in own], dtype=np.int32)[codes]
+        for first in np.flatnonzero(columns < 0)[:1]:
+            label = own[codes[first]]
+            raise InputError(
+                f'{source}: sample "{ids[rows[first]]}" has the label "{label}", which the '
+                f"file's label_names lack. {did_you_mean(label, names)}"
+            )
+        for first in np.flatnonzero(Y[rows, columns] == 1)[:1]:
+            raise InputError(
+                f'{source}: sample "{ids[rows[first]]}" has the label "{own[codes[first]]}" in '
+                f'both "{name}" and "unknown". Keep one.'
+            )
+        Y[rows, columns] = value
     return Y, names, not declared
 
 
-def _label_lists(table: pa.Table, name: str, source: str) -> list[list[str] | None]:
+class _ListedNames(NamedTuple):
+    """For each name in a column of lists: its row, and its place among the distinct `names`."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    names: list[str]
+
+
+def _listed_names(table: pa.Table, name: str, source: str) -> _ListedNames:
     """Read a column in which each cell is a list of label names, or null."""
-    cells = _column_values(table, name, source)
-    for number, cell in enumerate(cells, start=1):
+    cells = table[name].combine_chunks()
+    if is_list(cells.type) and not (flat := cells.flatten()).null_count:
+        flat = flat.dictionary_decode() if pa.types.is_dictionary(flat.type) else flat
+        if flat.type in _TEXT_TYPES:
+            rows = np.repeat(np.arange(len(cells), dtype=np.int32), _list_lengths(cells))
+            encoded = flat.cast(pa.large_string()).dictionary_encode()
+            return _ListedNames(rows, np.asarray(encoded.indices), encoded.dictionary.to_pylist())
+    for number, cell in enumerate(_column_values(table, name, source), start=1):
         if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
             raise InputError(
                 f'{source}, row {number}: column "{name}" holds {cell!r:.60}. It takes a list of '
                 'label names as text, such as ["owl", "wren"].'
             )
-    return cells
+    return _ListedNames(np.empty(0, int), np.empty(0, int), [])
 
 
 def _metadata_names(table: pa.Table, key: str, source: str) -> list[str] | None:

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.passes import batch_rows
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
 from raymiml.data.readers.options import ReadOptions
@@ -31,7 +32,9 @@ class NonContiguousBagError(Exception):
 
 
 def split_into_chunks(data: LabeledData) -> Iterator[LabeledData]:
-    """Split a data set that is already in memory into chunks of samples."""
+    """Split a data set that has just been read into chunks of samples, in their order."""
+    if is_on_storage(data):
+        return (data[rows] for rows in batch_rows(data.X))
     size = _PICTURES_PER_CHUNK if kind_of(data).is_stored else _MAX_SAMPLES
     return (data[block] for block in batch_slices(len(data), size))
 

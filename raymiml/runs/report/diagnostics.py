@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import counted, listing
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
@@ -36,7 +36,7 @@ def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Sectio
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
             mark = Targets.of(bag).marks[0, bag.label_names.index(row["label"])]
-            title = "" if place else f"{bag.ids[0]} ({counted(len(bag.X[0]), 'instance')})"
+            title = "" if place else f"{bag.ids[0]} ({counted(bag_sizes(bag)[0], 'instance')})"
             cells = [title, row["label"], _OUTCOMES.get(mark, "not checked"), row["instance"]]
             texts = ("" if row[name] is None else str(row[name]) for name in carried)
             rows.append([*cells, row["score"], *texts])
@@ -102,7 +102,7 @@ def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
-        if jpeg := kind_of(data).load_thumbnail(data.X[sample]):
+        if (kind := kind_of(data)).is_stored and (jpeg := kind.load_thumbnail(data.X[sample])):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             thumbnail = EmbeddedImage(jpeg, "image/jpeg", data.ids[sample])
             cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))

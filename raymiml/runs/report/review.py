@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raymiml.core.messages import counted, listing
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, loaded
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.labels.noise_rates import rank_suspects
@@ -28,12 +28,12 @@ def review_section(
     arguments: the audit's data and flags, for the commands that come next.
     """
     parts = list(splits.by_name().values())
-    places = [(part, row) for part in parts for row in range(len(part))]
     entries, kind = rank_suspects(p_wrong, _N_SUSPECTS), kind_of(splits.train)
     if not entries:
         return Section("suspects", "Suspect labels", [*notes, "Every entry has been checked."])
-    samples = {row: places[row][0][places[row][1]] for row, _ in entries}
-    jpegs = kind.load_thumbnails([s.X[0] for s in samples.values()], _PICTURE_SIDE, _PICTURE_BYTES)
+    samples = _take_samples(parts, sorted({row for row, _ in entries}))
+    shown = [sample.X[0] if kind.is_stored else None for sample in samples.values()]
+    jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES)
     pictures = dict(zip(samples, jpegs, strict=True))
     suspects, lines = [], []
     for row, label in entries:
@@ -54,12 +54,25 @@ def review_section(
     return Section("suspects", "Suspect labels", notes, review=form)
 
 
+def _take_samples(parts: list[LabeledData], rows: list[int]) -> dict[int, LabeledData]:
+    """Take samples by their rows through all parts, with the columns that shards carry."""
+    samples, start = dict[int, LabeledData](), 0
+    for part in parts:
+        if own := [row for row in rows if start <= row < start + len(part)]:
+            taken = part[np.array(own) - start]
+            if "carried" in part.origin.columns:
+                taken = loaded(taken, with_instance_columns=True)
+            samples |= {row: taken[number] for number, row in enumerate(own)}
+        start += len(part)
+    return samples
+
+
 def _describe(sample: LabeledData) -> list[tuple[str, str]]:
     """List what is known of one sample, as titles and texts."""
     given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
     facts = [("Labels given", listing(given) or "none")]
     facts += [("Group", sample.groups[0])] if sample.groups else []
-    facts += [("Size", counted(len(sample.X[0]), "instance"))] * kind_of(sample).has_instances
+    facts += [("Size", counted(bag_sizes(sample)[0], "instance"))] * kind_of(sample).has_instances
     origin = sample.origin
     if origin.carried and origin.rows and len(origin.rows[0]):
         carried = origin.carried.take(origin.rows[0] - 1)

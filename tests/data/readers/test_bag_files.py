@@ -241,7 +241,7 @@ def test_declared_sizes_are_checked_first(slides, monkeypatch):
     slides("{}.npy")
     monkeypatch.setattr(memory, "machine_bytes", lambda: 300)
     with pytest.raises(InputError, match="its bags take at least"):
-        read_dataset("d.csv")
+        read_dataset("d.csv", gaps="drop")
 
 
 def test_each_file_of_a_store_is_fetched_once(slides, strict_s3, tmp_path):

@@ -11,7 +11,7 @@ from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import LabelMatrix, spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
+from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping
@@ -36,6 +36,7 @@ from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
 from raymiml.data.readers.tables.vote_cells import VoteTable
 from raymiml.data.readers.tables.vote_roles import offering_votes
+from raymiml.data.stored_samples import StoredSamples
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +44,16 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _REPORTED_ROLES = ("id", "group", "instance", "path", "annotator", "features", "labels", "carried")
 
 
-def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = None) -> LabeledData:
-    """Build a data set from a table. The columns' roles are inferred unless they are given."""
+def read_table(
+    table: Table,
+    options: ReadOptions,
+    roles: ColumnRoles | None = None,
+    stored: dict[str, Any] | None = None,
+) -> LabeledData:
+    """Build a data set from a table. The columns' roles are inferred unless they are given.
+
+    stored: `X` and `feature_names` of samples that stay on storage, whose features the table lacks.
+    """
     if roles is None:
         if not (options.annotator or options.samples_only or options.label_file):
             table = table.take(counted_rows(table, options))
@@ -80,7 +89,11 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
             readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
             raise ambiguity(problem, readings, options)
         origin = replace(origin, were_files_searched=search.has_searched)
+    elif stored:
+        _require_whole_bags(stored["X"], grouping, table)
+        fields, origin = fields | stored, replace(origin, carried=None)
     else:
+        _refuse_names_as_features(table, roles, options)
         fields |= _read_features(table, roles, grouping, labels, options)
     if from_file and from_file.extra_ids:
         _refuse_totals(from_file.extra_ids[-1], lambda: options.label_file)
@@ -88,12 +101,57 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
             labels = without_extra_ids(from_file, options, table.source).labels
         else:
             _add_empty_bags(fields, from_file, table, options)
-    warn_of_doubts(table, roles, options, "labels")
+    if not stored:
+        warn_of_doubts(table, roles, options, "labels")
     origin = replace(origin, rows=fields.pop("rows", None))
     if roles.names_bags:
         bags, origin = load_bags(fields["X"], origin, labels.names if labels else (), options)
         fields |= bags
     return assemble(fields.pop("X"), labels, origin, options, **fields)
+
+
+def find_stored_roles(sample: Table, options: ReadOptions) -> ColumnRoles:
+    """Find the columns' roles from some rows of a table whose samples are to stay on storage."""
+    roles = find_roles(sample, options, lambda column: is_in_label_file(column, options))
+    if not (roles.path or roles.annotator):
+        if options.label_file and not options.samples_only:
+            with silenced():
+                _read_second_file(sample, roles, _group_rows(sample, roles, options), options)
+        _refuse_names_as_features(sample, roles, options)
+        warn_of_doubts(sample, roles, options, "labels")
+    return roles
+
+
+def read_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> LabeledData:
+    """Read only the bags or vectors of a table, with their ids and their instances' columns."""
+    named = [roles.id, roles.group, roles.instance, *roles.labels, *roles.features, *roles.carried]
+    if lacking := [name for name in named if name and name not in table.columns]:
+        raise InputError(f"{table.source}: it lacks the columns {quoted(lacking, 5)}.")
+    grouping = _group_rows(table, replace(roles, labels=[]), options)
+    fields = _read_features(table, roles, grouping, None, options)
+    carried = table.cells.select(roles.carried) if roles.carried else None
+    origin = Origin(table.source, {}, frozenset(roles.nominal), carried, rows=fields.pop("rows"))
+    return assemble(fields.pop("X"), None, origin, options, ids=grouping.ids, **fields)
+
+
+def _require_whole_bags(X: Any, grouping: RowGrouping, table: Table) -> None:
+    """Refuse an id that stands in several shards, other than across the end of one."""
+    if len(grouping.ids) == len(X):
+        return
+    highest = np.maximum.accumulate(grouping.sample_of_row)
+    late = np.flatnonzero(grouping.sample_of_row < highest).tolist()
+    places = ((row, grouping.order[grouping.starts[grouping.sample_of_row[row]]]) for row in late)
+    for row, first in places:
+        here, there = (table.place(n).rpartition(", row")[0] for n in (row, first))
+        if here != there:
+            raise InputError(
+                f'{table.place(row)}: "{grouping.ids[grouping.sample_of_row[row]]}" also has rows '
+                f"in {there}. Sort the rows by their id before they are cut into shards or, if "
+                "these are different samples, give each its own id."
+            )
+    raise InputError(
+        f"{table.source}: some ids stand in several shards. Sort the rows by their id."
+    )
 
 
 def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGrouping:
@@ -182,7 +240,6 @@ def _read_features(
     options: ReadOptions,
 ) -> dict[str, Any]:
     """Read the bags or vectors, as fields of `LabeledData` along with the samples' `rows`."""
-    _refuse_names_as_features(table, roles, options)
     columns = feature_columns(table, roles.features, roles.nominal)
     matrix, has_gaps = feature_matrix(columns, grouping, table)
     if roles.annotator:
@@ -255,7 +312,13 @@ def _require_no_labels(
 def _are_empty_bags(from_file: FileLabels, fields: dict[str, Any], options: ReadOptions) -> bool:
     """Tell whether the ids that only the label file has can all be bags without instances."""
     is_labelled = _is_labelled(from_file.labels, options)[-len(from_file.extra_ids) :]
-    return isinstance(fields["X"], list) and "rows" in fields and not is_labelled.any()
+    return _holds_bags(fields) and not is_labelled.any()
+
+
+def _holds_bags(fields: dict[str, Any]) -> bool:
+    if isinstance(X := fields["X"], StoredSamples):
+        return X.has_instances
+    return isinstance(X, list) and "rows" in fields
 
 
 def _add_empty_bags(
@@ -264,16 +327,20 @@ def _add_empty_bags(
     """Append the ids that only the label file has, as empty bags. They must have no labels."""
     ids, X = from_file.extra_ids, fields["X"]
     is_labelled = _is_labelled(from_file.labels, options)[-len(ids) :]
-    is_bags = isinstance(X, list) and "rows" in fields
+    is_bags = _holds_bags(fields)
     if is_labelled.any() or not is_bags:
         lost = [name for name, has in zip(ids, is_labelled, strict=True) if has or not is_bags]
         raise InputError(
             f"{table.source}: there is no row for {quoted(lost, 5)}, which {options.label_file} "
             "has. Check the ids, or remove the labels of samples that are not there."
         )
-    for name in ("X", "rows", "instance_ids"):
-        fields[name] = fields[name] + [fields[name][0][:0]] * len(ids)
-    fields["_verified"] = fields["_verified"] and fields["X"]
+    if isinstance(X, StoredSamples):
+        empty = [np.empty((0, X.n_features), np.float32)] * len(ids)
+        fields["X"] = StoredSamples.concatenate([X, empty])
+    else:
+        for name in ("X", "rows", "instance_ids"):
+            fields[name] = fields[name] + [fields[name][0][:0]] * len(ids)
+        fields["_verified"] = fields["_verified"] and fields["X"]
     fields |= {name: fields[name] + ids for name in ("ids", "groups") if name in fields}
     note = "%s: %s with no row and no label became empty bags: %s."
     log.info(note, table.source, counted(len(ids), "id"), quoted(ids, 5))

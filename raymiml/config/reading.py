@@ -1,0 +1,132 @@
+"""`read_dataset`, and the choice of the workers that check shards."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from raymiml.cluster.connection import require_connection
+from raymiml.cluster.resources import Resources
+from raymiml.core.errors import InputError
+from raymiml.data.dataset import LabeledData
+from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.options import Blank, Gaps, MinusOne, ReadOptions
+from raymiml.data.readers.shards.reader import reading_on
+from raymiml.storage.location import PathLike
+
+
+def read_dataset(
+    path: Any,
+    labels: PathLike | Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    *,
+    root: PathLike | None = None,
+    label_columns: str | Sequence[str] | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    separator: str | None = None,
+    no_label: str | Sequence[str] | None = None,
+    minus_one: MinusOne | None = None,
+    blank: Blank | None = None,
+    gaps: Gaps | None = None,
+    annotator: str | None = None,
+    resources: Resources | None = None,
+) -> LabeledData:
+    """Read bags, vectors or pictures, with their labels, from a file or a table.
+
+    Parameters
+    ----------
+    path : str, path-like, pandas.DataFrame, pyarrow.Table or dict of columns
+        A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
+        CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
+        holds pictures, with an export's file or a subfolder per class, Raven's tables, a file
+        per bag, or Parquet shards, whose samples stay on storage.
+    labels : str, path-like or sequence of str, optional
+        A second file with the labels, a folder with a file per sample, or the names of the label
+        columns or variables.
+    features : str or sequence of str, optional
+        The columns or variables that hold the features, where that is not evident.
+    id : str, optional
+        The column or variable of sample ids. Rows of features with the same id form a bag.
+    group : str, optional
+        The column or variable of groups. A group's samples stay on one side of a split.
+    root : str or path-like, optional
+        The folder of the pictures or bags that a list names, if not in or below the list's own.
+    label_columns : str or sequence of str, optional
+        The label columns of the second file.
+    header : bool, optional
+        Whether the first row names the columns, where its cells do not show that.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    separator : str, optional
+        What separates the label names within a cell.
+    no_label : str or sequence of str, optional
+        A word that stands for no label, such as "No Finding".
+    minus_one : {"absent", "unchecked", "present"}, optional
+        What -1 means as a label's mark. By default it is absent, and refused beside 0.
+    blank : {"absent", "unchecked"}, optional
+        What an empty label cell means, and a row that the second file lacks.
+    gaps : {"refuse", "median", "drop"}, default="refuse"
+        What to do about missing features: fill in each one's median, or leave out the rows.
+    annotator : str, optional
+        The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
+        then the votes' consensus, and `weights` says how sure each of its marks is.
+    resources : Resources, optional
+        The Ray workers that check a folder of shards. Without them this process does.
+
+    Returns
+    -------
+    LabeledData
+        The samples, their labels if the source has any, and the names of both.
+
+    Raises
+    ------
+    InputError
+        If the source is malformed, or can be read in more than one way.
+
+    Examples
+    --------
+    >>> from raymiml import read_dataset
+    >>> columns = {
+    ...     "bag": ["dawn", "dawn", "dusk"],
+    ...     "pitch": [0.5, 2.5, 1.5],
+    ...     "owl": [0, 0, 1],
+    ...     "wren": [1, 1, 0],
+    ... }
+    >>> data = read_dataset(columns, labels=["owl", "wren"])
+    >>> [bag.shape for bag in data.X]
+    [(2, 1), (1, 1)]
+    >>> data.Y.tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
+    options = ReadOptions().with_keywords(
+        labels=labels,
+        features=features,
+        id=id,
+        group=group,
+        root=root,
+        label_columns=label_columns,
+        header=header,
+        sheet=sheet,
+        separator=separator,
+        no_label=no_label,
+        minus_one=minus_one,
+        blank=blank,
+        gaps=gaps,
+        annotator=annotator,
+    )
+    with reading_with(resources):
+        return read_with(path, options)
+
+
+def reading_with(resources: Resources | None) -> AbstractContextManager[None]:
+    """Have these Ray workers, if there are any, check the shards that a block reads."""
+    if resources is None:
+        return nullcontext()
+    if not isinstance(resources, Resources):
+        raise InputError(f"resources is {resources!r}. Give a Resources, or None.")
+    require_connection()
+    from raymiml.cluster.executor import RayExecutor
+
+    return reading_on(RayExecutor(resources))

@@ -1,0 +1,1 @@
+"""Read a folder of Parquet shards, whose samples stay on storage."""

@@ -1,0 +1,234 @@
+"""One shard: how it is loaded, and the summary of it that the driver keeps."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymiml.core.errors import GapError, InputError
+from raymiml.data.align import take_columns
+from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, kind_of
+from raymiml.data.readers import native
+from raymiml.data.readers.ambiguity import silenced
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.reader import read_samples
+from raymiml.data.readers.tables.roles import ColumnRoles
+from raymiml.data.readers.tables.table import Table
+from raymiml.data.stored_samples import InstanceColumns, content_keys
+from raymiml.storage import parquet
+from raymiml.storage.location import Location
+from raymiml.storage.prefetch import in_memory
+
+
+class ShardFile(NamedTuple):
+    """A shard's absolute path or URI, and its name in messages."""
+
+    reference: str
+    shown: str
+
+    def read(self) -> tuple[Location, str]:
+        """Read the file with one request, and give it with the digest of its content."""
+        try:
+            content = Location.of(self.reference).read_bytes()
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.shown}: there is no such file where it is read. On a cluster, put the "
+                "shards at a URI such as s3://..., or in a folder that every node mounts."
+            ) from None
+        if not content:
+            raise InputError(f"{self.shown}: the file is empty.")
+        file = replace(in_memory(content, self.reference), shown=self.shown)
+        return file, hashlib.sha256(content).hexdigest()
+
+    def with_partitions(self, cells: pa.Table, options: ReadOptions) -> pa.Table:
+        """Add the columns that a keyword names, and that folders such as site=north stand for."""
+        named = {options.id, options.group, *(options.labels or ())}
+        for folder in self.reference.split("/")[:-1]:
+            name, has_value, value = unquote(folder).partition("=")
+            if has_value and name in named and name not in cells.column_names:
+                cells = cells.append_column(name, pa.repeat(value, len(cells)))
+        return cells
+
+
+@dataclass(frozen=True)
+class ShardLayout:
+    """How all shards of a data set are read. `roles` is None for the native layout."""
+
+    options: ReadOptions
+    roles: ColumnRoles | None
+
+    def cells(self, file: ShardFile, source: Location) -> pa.Table:
+        return file.with_partitions(parquet.parquet_table(source, use_threads=False), self.options)
+
+    def samples(self, cells: pa.Table, source: Location, with_ids: bool = True) -> LabeledData:
+        """Read a shard's samples, without their labels."""
+        if self.roles:
+            return read_samples(Table.of(cells, str(source), source), self.roles, self.options)
+        return native.read_samples(cells, self.options, str(source), with_ids)
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """A shard as a `SampleSource`.
+
+    order: its column for each of the data set's features, if they stand otherwise here.
+    continued: for its last bag, the later shards that each begin with more of that bag's rows.
+    """
+
+    file: ShardFile
+    digest: str
+    layout: ShardLayout
+    n_samples: int
+    order: np.ndarray | None = None
+    continued: list["Shard"] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file.reference, *(shard.file.reference for shard in self.continued)]
+
+    def load(self, rows: np.ndarray) -> np.ndarray:
+        parts = self._parts(rows)
+        if len(parts) == 1 and not kind_of(parts[0]).has_instances:
+            return np.asarray(parts[0].X[rows])
+        return _take([as_bags(part) for part in parts], rows)
+
+    def describe(self, rows: np.ndarray) -> InstanceColumns | None:
+        parts = self._parts(rows)
+        if parts[0].instance_ids is None:
+            return None
+        ids = _take([part.instance_ids for part in parts], rows)
+        if parts[0].origin.carried is None:
+            return InstanceColumns(ids, None)
+        tables = [part.origin.carried for part in parts]
+        starts = zip(parts, accumulate(map(len, tables), initial=-1), strict=False)
+        taken = _take([[own + start for own in part.origin.rows] for part, start in starts], rows)
+        return InstanceColumns(
+            ids, pa.concat_tables(tables, promote_options="permissive").take(taken)
+        )
+
+    def read(self) -> LabeledData:
+        """Read this file's own rows, with the features in the data set's order."""
+        source, digest = self.file.read()
+        if digest != self.digest:
+            raise InputError(f"{source}: this shard has changed since it was first read.")
+        with silenced():
+            data = self.layout.samples(self.layout.cells(self.file, source), source)
+        if self.order is None:
+            return data
+        matrices = [take_columns(self.order, matrix) for matrix in kind_of(data).matrices(data.X)]
+        X = matrices if kind_of(data).has_instances else matrices[0]
+        return replace(data, X=X, feature_names=None, _verified=X)
+
+    def _parts(self, rows: np.ndarray) -> list[LabeledData]:
+        later = self.continued if self.n_samples - 1 in rows else []
+        return [shard.read() for shard in (self, *later)]
+
+
+def _take(by_shard: list[list[np.ndarray]], rows: np.ndarray) -> np.ndarray:
+    """Join some bags of the first shard, whose last goes on with the first of each other shard."""
+    own, *later = by_shard
+    bags = [*own[:-1], np.concatenate([own[-1], *(other[0] for other in later)])]
+    return np.concatenate([bags[row] for row in rows.tolist()])
+
+
+class ShardSummary(NamedTuple):
+    """What the driver keeps of a shard.
+
+    columns: the names of all its columns.
+    cells: those of the ids, groups and labels, less rows that repeat the one before.
+    rows: the number in the shard of each row of `cells`.
+    end_ids: those of the first and the last sample, if a bag may go on in the next shard.
+    medians: of the features, if gaps may be filled. has_gaps: whether any were filled or dropped.
+    """
+
+    digest: str
+    columns: list[str]
+    cells: pa.Table
+    rows: np.ndarray
+    end_ids: tuple[str, str] | None
+    sizes: np.ndarray
+    keys: np.ndarray
+    has_instances: bool
+    n_features: int
+    feature_names: list[str] | None
+    nominal: frozenset[str]
+    medians: np.ndarray | None
+    has_gaps: bool
+
+
+def summarise_shard(layout: ShardLayout, file: ShardFile) -> ShardSummary | InputError | None:
+    """Read and check a whole shard. The result is its fault if it has one, or None if no rows."""
+    try:
+        with silenced():
+            return _summarise(layout, file)
+    except InputError as error:
+        # A subclass may take other arguments, and then does not survive the way from a worker.
+        return (GapError if isinstance(error, GapError) else InputError)(str(error))
+
+
+def _summarise(layout: ShardLayout, file: ShardFile) -> ShardSummary | None:
+    source, digest = file.read()
+    if not len(cells := layout.cells(file, source)):
+        return None
+    has_gaps, strict = False, replace(layout, options=replace(layout.options, gaps=None))
+    try:
+        data = strict.samples(cells, source)
+    except GapError:
+        if not layout.options.accepts_gaps:
+            raise
+        data, has_gaps = layout.samples(cells, source, with_ids=False), True
+    if layout.roles:
+        kept, rows = _label_rows(Table.of(cells, str(source), source), layout.roles, data)
+    else:
+        rows = np.array(data.ids, dtype=int) - 1 if has_gaps else np.arange(len(data))
+        kept = native.label_columns(cells, layout.options, str(source)).take(rows)
+    medians = None
+    if layout.options.gaps == "median" and bag_sizes(data).any():
+        medians = np.median(np.concatenate(kind_of(data).matrices(data.X)), axis=0)
+    return ShardSummary(
+        digest=digest,
+        columns=cells.column_names,
+        cells=kept,
+        rows=rows.astype(np.int32),
+        end_ids=(data.ids[0], data.ids[-1]) if layout.roles and layout.roles.id else None,
+        sizes=bag_sizes(data).astype(np.int32),
+        keys=content_keys(data.X),
+        has_instances=kind_of(data).has_instances,
+        n_features=data.n_features,
+        feature_names=data.feature_names,
+        nominal=data.origin.nominal,
+        medians=medians,
+        has_gaps=has_gaps,
+    )
+
+
+def _label_rows(table: Table, roles: ColumnRoles, data: LabeledData) -> tuple[pa.Table, np.ndarray]:
+    """Keep the cells of the ids, groups and labels, in as few rows and bytes as say the same."""
+    names = list(dict.fromkeys(filter(None, [roles.id, roles.group, *roles.labels])))
+    if roles.id:
+        codes, ids = table.factorize_nonempty(roles.id)
+    else:
+        codes, ids = np.arange(len(table.cells)), [str(n + 1) for n in range(len(table.cells))]
+    number_of = {name: number for number, name in enumerate(data.ids)}
+    sample_of_row = np.array([number_of.get(name, -1) for name in ids])[codes]
+    is_new = np.diff(sample_of_row, prepend=-1) != 0
+    for name in names:
+        is_new[1:] |= np.diff(table[name].factorized[0]) != 0
+    rows = np.flatnonzero(is_new & (sample_of_row >= 0))
+    cells = {name: _narrowed(table.cells[name].take(rows)) for name in names}
+    return pa.table(cells), rows
+
+
+def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Store a column of small whole numbers, as marks are, in a byte each."""
+    if pa.types.is_integer(column.type):
+        bounds: Mapping[str, Any] = pc.min_max(column).as_py()
+        if (bounds["min"] or 0) >= -128 and (bounds["max"] or 0) < 128:
+            return column.cast(pa.int8())
+    return column

@@ -1,0 +1,151 @@
+"""`recipe="paper"` on the large-data path.
+
+A column's direction is the linear discriminant of its positive and negative bags, under the
+covariance of all bags. Its slope and intercept are then fitted on those of its own bags that the
+pass has kept.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from raymiml.core.executor import Executor, batch_slices, thread_limit
+from raymiml.core.progress import stage
+from raymiml.data.passes import map_to_rows, sample_instances, take
+from raymiml.imimlc import coding, linear, sampling
+from raymiml.imimlc.checkpoints import StageCheckpoints
+from raymiml.imimlc.config import IMIMLCConfig
+from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
+from raymiml.imimlc.low_rank.sums import (
+    ROWS_PER_TASK,
+    equations_by_fold,
+    sum_over_bags,
+)
+from raymiml.imimlc.nystroem import nystroem_basis
+from raymiml.imimlc.one_vs_rest import OneVsRestTargets
+from raymiml.imimlc.paper import CodedEnsemble, PaperModel
+from raymiml.imimlc.ragged import Bags
+from raymiml.imimlc.sampling import shuffle_rare_first
+from raymiml.imimlc.svm import KernelSVMs, rbf_kernel, rbf_kernel_float32
+from raymiml.storage.model_file import Arrays
+
+
+@dataclass(frozen=True)
+class _PaperFeatureMap:
+    """The Nystroem features of Fisher vectors, as a `FeatureMap`."""
+
+    mixture: DiagonalGMM
+    support: np.ndarray
+    gamma: float
+    basis: np.ndarray
+
+    def __call__(self, bags: Bags, folds: np.ndarray) -> tuple[list[np.ndarray], Arrays]:
+        kernel = rbf_kernel_float32(fisher_vectors(self.mixture, bags), self.support, self.gamma)
+        return [kernel @ self.basis], {}
+
+
+def _paper_targets(subtasks: np.ndarray, Y: np.ndarray) -> list[np.ndarray]:
+    """Mark each column's positive bags, and then each one's negative bags."""
+    targets = coding.column_targets(Y, subtasks).T
+    return [np.hstack([targets == 1, targets == -1])]
+
+
+def _with_mean_differences(equations: np.ndarray) -> np.ndarray:
+    """Turn the sums for `_paper_targets` into the difference of each column's two class means."""
+    gram, sums = np.split(equations, [len(equations)], axis=1)
+    positives, negatives = np.split(sums / np.maximum(sums[-1], 1), 2, axis=1)
+    return np.hstack([gram, positives - negatives])
+
+
+def _rescaled(weights: np.ndarray, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Fit each column's slope and intercept by least squares, on its own bags alone.
+
+    As with an SVM, a column without bags predicts absent.
+    """
+    sums = np.zeros((5, weights.shape[1]))
+    for rows in batch_slices(len(features), ROWS_PER_TASK):
+        t = targets[rows]
+        m = linear.margins(features[rows], weights).astype(np.float64) * (t != 0)
+        sums += [term.sum(axis=0) for term in (t != 0, m, t, m * m, m * t)]
+    _, m, t, mm, mt = sums / np.maximum(sums[0], 1)
+    slopes = (mt - m * t) / np.maximum(mm - m * m, 1e-30)
+    rescaled = weights * slopes
+    rescaled[-1] += np.where(sums[0], t - slopes * m, -1)
+    return np.asarray(rescaled)
+
+
+def fit_paper(
+    bags: Bags,
+    Y: np.ndarray,
+    n_components: int,
+    config: IMIMLCConfig,
+    executor: Executor,
+    checkpoints: StageCheckpoints,
+) -> PaperModel:
+    """Fit `recipe="paper"` with least-squares SVMs on Nystroem features in stages 2 and 3.
+
+    This departs from equation 4, whose hinge loss becomes a squared loss.
+    """
+    rng, subtasks, gamma = (
+        np.random.default_rng([config.seed, 1]),
+        config.subtasks,
+        config.kernel_gamma,
+    )
+    landmarks = shuffle_rare_first(Y, rng)[: config.rank]
+    folds = np.where(rng.permutation(len(Y)) < sampling.MAX_HELD_OUT, 0, -1)
+
+    def embed() -> Arrays:
+        sample = sample_instances(bags, sampling.MAX_SAMPLED_INSTANCES, config.seed, executor)
+        with stage("Fisher vectors", n_components=n_components), thread_limit(1):
+            mixture = fit_mixture([sample], n_components, config.seed)
+        support = map_to_rows("Landmarks", fisher_vectors, mixture, take(bags, landmarks), executor)
+        with thread_limit(1):
+            basis = nystroem_basis(rbf_kernel(support, support, gamma))
+        return mixture.to_arrays() | {"support": support, "basis": basis}
+
+    embedded = checkpoints.restore_or_run(f"mixture of {n_components}", embed)
+    mixture, support, basis = (
+        DiagonalGMM.from_arrays(embedded),
+        embedded["support"],
+        embedded["basis"],
+    )
+    maps = _PaperFeatureMap(mixture, support, gamma, basis), partial(_paper_targets, subtasks)
+    summed = checkpoints.restore_or_run(
+        f"kernel features of mixture {n_components}",
+        partial(sum_over_bags, maps, bags, Y, folds, executor),
+    )
+    features, Y = summed["features.0"], Y[folds == 0]
+    with stage("Base SVMs", total=subtasks.size) as progress, thread_limit(1):
+        [kept] = equations_by_fold(features, maps[1](Y)[0], folds[folds == 0], executor)
+        total = [_with_mean_differences(summed["equations.0"] + kept)]
+        [weights] = linear.fit_least_squares(total, config.base_cost, executor, progress)
+        weights = _rescaled(weights, features, coding.column_targets(Y, subtasks).T)
+        ensemble = CodedEnsemble(
+            subtasks, KernelSVMs(support, gamma, linear.to_duals(weights, basis))
+        )
+        margins = (
+            linear.margins(features[rows], weights) for rows in batch_slices(len(Y), ROWS_PER_TASK)
+        )
+        soft = np.concatenate([coding.soft_labels(batch, ensemble.code) for batch in margins])
+    with thread_limit(1):
+        return PaperModel(mixture, ensemble, _fit_threshold_svms(soft, Y, config, rng, executor))
+
+
+def _fit_threshold_svms(
+    soft: np.ndarray,
+    Y: np.ndarray,
+    config: IMIMLCConfig,
+    rng: np.random.Generator,
+    executor: Executor,
+) -> KernelSVMs:
+    """Fit the paper's threshold SVMs on Nystroem features of the soft labels."""
+    with stage("Threshold SVMs", total=Y.shape[1]) as progress:
+        support = soft[shuffle_rare_first(Y, rng)[: config.rank]]
+        gamma = 1 / (soft.shape[1] * (float(soft.var()) or 1))
+        basis = nystroem_basis(rbf_kernel(support, support, gamma))
+        features = rbf_kernel_float32(soft, support, gamma) @ basis
+        targets = OneVsRestTargets.of(Y)(Y)
+        equations = equations_by_fold(features, targets, np.zeros(len(Y), int), executor)
+        [weights] = linear.fit_least_squares(equations, config.threshold_cost, executor, progress)
+        return KernelSVMs(support, gamma, linear.to_duals(weights, basis))
