@@ -44,7 +44,7 @@ def measure(data: Path, n_splits: int, job: tuple[str, Path]) -> np.ndarray:
 @click.command(help=__doc__)
 @click.option("--data", type=Path, required=True, help="The folder with bags/ and binary_bags/.")
 @click.option("--set", "names", multiple=True, default=list(dict.fromkeys([*N_SPLITS, *REAL])))
-@click.option("--splits", default=5, show_default=True)
+@click.option("--splits", default=4, show_default=True)
 def main(data: Path, names: tuple[str, ...], splits: int) -> None:
     output.print_machine("scikit-learn")
     with tempfile.TemporaryDirectory() as old, ThreadPoolExecutor(2) as pool:

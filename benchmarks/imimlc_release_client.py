@@ -19,7 +19,7 @@ def splits(folder: Path, name: str, n_splits: int) -> Iterator[tuple[LabeledData
         train, test = (synthetic.long_tailed(synthetic.WIDE, 5000, seed) for seed in (0, 1))
         yield train, test
     elif binary := list(folder.glob(f"binary_bags/{name}.*")):
-        data = read_dataset(binary[0])
+        data = read_dataset(binary[0], labels="label")
         for rows, others in StratifiedKFold(10, shuffle=True, random_state=0).split(data.Y, data.Y):
             yield data[rows], data[others]
     else:

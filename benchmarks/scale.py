@@ -1,7 +1,8 @@
 """Both methods on generated shards, each fit in a driver of its own on a local Ray.
 
-A fit's time includes checking the shards. Its score is on 5,000 other samples. The driver's CPU
-time is the work that more workers would not take over, although some of it runs beside theirs.
+A fit's time includes checking the shards. Its score is on 5,000 other samples. What does not
+spread is the time outside the stages that run as tasks. The driver's CPU time also has what it does
+while they run.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ from raymiml.cluster.connection import connect
 from raymiml.core import progress
 
 SAMPLES_PER_SHARD = 10_000
+_IN_THE_DRIVER = ("Choosing the path", "Fisher vectors", "Landmarks", "Meta-classifier", "Epoch")
 
 
 def generate(method: str, n_samples: int, seed: int) -> LabeledData:
@@ -68,6 +70,7 @@ def fit(method: str, folder: Path, n_workers: int) -> dict[str, Any]:
     model.set_params(resources=None)
     return {
         "seconds": cost.seconds,
+        "serial": cost.seconds - sum(s for n, s in cost.stages.items() if n not in _IN_THE_DRIVER),
         "driver": driver_seconds,
         "peak": peak,
         "auc": evaluate(model, test)["auc_macro"],
@@ -123,7 +126,16 @@ def main(
     method: str, sizes: tuple[int, ...], one_worker: bool, lose_node: bool, keep: Path | None
 ) -> None:
     output.print_machine("scikit-learn", "ray", "torch")
-    titles = ["Samples", "Workers", "Time", "Driver's CPU", "Driver's peak", "Macro AUC", "Model"]
+    titles = [
+        "Samples",
+        "Workers",
+        "Time",
+        "Does not spread",
+        "Driver's CPU",
+        "Driver's peak",
+        "Macro AUC",
+        "Model",
+    ]
     output.print_header([*titles, "Seconds per stage"])
     seconds = {}
     with tempfile.TemporaryDirectory() as temporary:
@@ -132,8 +144,10 @@ def main(
             in_new_process(write_shards, folder, method, n_samples)
             found = in_new_process(fit, method, folder, n_workers)
             seconds[n_workers] = found["seconds"]
-            driver = f"{found['driver']:.0f} s, {found['driver'] / found['seconds']:.1%}"
-            times = f"{found['seconds']:.0f} s", driver
+            shares = (
+                f"{found[k]:.0f} s, {found[k] / found['seconds']:.1%}" for k in ("serial", "driver")
+            )
+            times = f"{found['seconds']:.0f} s", *shares
             rest = (
                 f"{found['peak'] / 1e9:.2f} GB",
                 f"{found['auc']:.3f}",

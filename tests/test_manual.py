@@ -6,6 +6,7 @@ tests/cluster runs the README's `raymiml demo` and `ray job submit`.
 import re
 import shlex
 
+import h5py
 import numpy as np
 import pytest
 import yaml
@@ -42,6 +43,17 @@ def write_calls(folder):
     (folder / "next-season.csv").write_text("\n".join(row.rpartition(",")[0] for row in rows))
 
 
+def write_slides(folder):
+    rows, data = code_blocks("docs/walk-slides.md", "csv")[0][1].splitlines(), separable_bags(40, 2)
+    rows += [f"case_{n},slide_{n + 1:03},{a:g},{b:g}" for n, (a, b) in enumerate(data.Y) if n > 2]
+    (folder / "slides.csv").write_text("\n".join(rows))
+    for name in ("features", "new-features"):
+        (folder / name).mkdir()
+        for number, bag in enumerate(data.X, start=1):
+            with h5py.File(folder / name / f"slide_{number:03}.h5", "w") as file:
+                file["features"], file["coords"] = bag, 256 * np.ones((len(bag), 2), dtype=int)
+
+
 def write_tags(folder):
     listed = write_pictures(folder / "new-pictures", n_pictures=60).read_text().splitlines()[1:]
     rows, names = [], np.array(["cat", "sofa", "dog"])
@@ -64,6 +76,7 @@ def write_tags(folder):
     [
         ("README.md", write_birds, "predictions.csv"),
         ("docs/walk-bags.md", write_calls, "found.explained.csv"),
+        ("docs/walk-slides.md", write_slides, "found.explained.csv"),
         ("docs/walk-pictures.md", write_tags, "found.csv"),
     ],
 )

@@ -21,7 +21,7 @@ from raymiml.storage.prefetch import map_on_threads
 # Up to so many numbers, a worker keeps what it has read, and all samples are shuffled together.
 MAX_KEPT_NUMBERS = 2**24
 # The shards that all streams have open may hold about so many.
-_MAX_OPEN_NUMBERS, _MAX_STREAMS = 2**29, 16
+_MAX_OPEN_NUMBERS, _MAX_STREAMS = 2**28, 16
 _N_READING_THREADS = 2
 
 

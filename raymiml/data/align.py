@@ -44,7 +44,9 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     source = data.origin.source
     if source != IN_MEMORY and {data.kind, schema.kind} == {"bags", "vectors"}:
         # A file with a row per sample does not say which of the two it holds.
-        if data.kind == "vectors" and data.origin.rows and "id" not in data.origin.columns:
+        roles = data.origin.columns
+        is_table = data.origin.rows or (is_on_storage(data) and len(roles.get("features", ())) > 1)
+        if data.kind == "vectors" and is_table and "id" not in roles:
             raise InputError(
                 f"{source}: the model takes bags, and no column is known to say which bag a "
                 "row belongs to. Name it with --id."

@@ -271,7 +271,7 @@ def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledDat
         changes["instance_ids"] = [own.ids if own else np.arange(size) + 1 for own, size in pairs]
         if all(own and own.carried is not None for own in described):
             carried = pa.concat_tables(
-                [own.carried for own in described], promote_options="default"
+                [own.carried for own in described], promote_options="permissive"
             )
             rows = split_rows(np.arange(len(carried)) + 1, data.X.sizes)
             changes["origin"] = replace(data.origin, carried=carried, rows=rows)

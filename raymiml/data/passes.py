@@ -8,7 +8,7 @@ import numpy as np
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
-from raymiml.data.stored_samples import StoredSamples, in_memory
+from raymiml.data.stored_samples import StoredSamples, load_if_stored
 
 # A batch has at least so many instances, or more if there would be too many batches. Neither
 # depends on the workers, so sums over the batches round alike however many there are.
@@ -59,7 +59,7 @@ class _Batches(Sequence[Any]):
 
 
 def _load_and_apply(shared: tuple[Callable[..., Any], Any], batch: tuple[Any, list[Any]]) -> Any:
-    return shared[0](shared[1], in_memory(batch[0]), *batch[1])
+    return shared[0](shared[1], load_if_stored(batch[0]), *batch[1])
 
 
 def map_samples(

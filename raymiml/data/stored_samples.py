@@ -171,7 +171,7 @@ class StoredSamples(Sequence[Any]):
         return found
 
 
-def in_memory(X: Any) -> Any:
+def load_if_stored(X: Any) -> Any:
     """Load samples if they are on storage."""
     return X.load() if isinstance(X, StoredSamples) else X
 

@@ -13,7 +13,7 @@ from raymiml.imimlc import coding
 from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
 from raymiml.imimlc.fisher import DiagonalGMM
 from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
-from raymiml.imimlc.one_vs_rest import MAX_UNCHECKED_SHARE, fit_least_squares
+from raymiml.imimlc.one_vs_rest import MAX_UNCHECKED_SHARE, fit_kernel_least_squares
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
 from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
@@ -97,7 +97,7 @@ def fit_base_learners(
         def fit_one_vs_rest(kernel: np.ndarray) -> list[DualCoefficients]:
             if np.isnan(Y).mean(axis=0).max() > MAX_UNCHECKED_SHARE:
                 return fit_hinge(kernel, signed_targets(Y))
-            shared = fit_least_squares, (kernel, Y, cost)
+            shared = fit_kernel_least_squares, (kernel, Y, cost)
             fits = list(executor.map(single_threaded, shared, is_learned))
             progress.advance(len(fits) * Y.shape[1])
             return fits

@@ -37,7 +37,7 @@ class OneVsRestTargets(NamedTuple):
         return np.asarray(targets, dtype=np.float32)
 
 
-def fit_least_squares(
+def fit_kernel_least_squares(
     problem: tuple[np.ndarray, np.ndarray, float], is_learned: np.ndarray
 ) -> DualCoefficients:
     """Fit every label on the marked rows of `problem`: a kernel, the marks and the cost."""

@@ -16,7 +16,7 @@ from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.data.passes import map_to_rows
-from raymiml.data.stored_samples import in_memory
+from raymiml.data.stored_samples import load_if_stored
 from raymiml.data.targets import Targets
 from raymiml.evaluation import metrics
 from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
@@ -63,7 +63,7 @@ def fit_paper(
         )
     bags, held_out = as_bags(data), as_bags(validation) if validation else []
     if not config.rank:
-        bags, held_out = in_memory(bags), in_memory(held_out)
+        bags, held_out = load_if_stored(bags), load_if_stored(held_out)
     always_label, marks = _always_label(data.Y, objective), Targets.of(data).sure_marks
     default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
 
@@ -106,7 +106,7 @@ def precompute_paper(
     gamma = None if gamma_varies else config.kernel_gamma
     for size in config.mixture_sizes:
         if ("embedding", size) not in precomputed:
-            bags, held_out = (in_memory(as_bags(part)) for part in (data, validation))
+            bags, held_out = (load_if_stored(as_bags(part)) for part in (data, validation))
             precomputed["embedding", size] = paper.embed_bags(
                 bags, held_out, size, config.seed, gamma
             )

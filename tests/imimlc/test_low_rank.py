@@ -47,7 +47,7 @@ def test_newtons_method_reaches_liblinears_solution(problem):
 def test_the_one_vs_rest_block_is_a_kernel_ridge_regression_about_the_mean(problem):
     X, targets, folds = problem
     kernel, rows = rbf_kernel(X, gamma=0.1).astype(float), folds != 0
-    svms = one_vs_rest.fit_least_squares((kernel, (targets > 0) * 1.0, 10), rows)
+    svms = one_vs_rest.fit_kernel_least_squares((kernel, (targets > 0) * 1.0, 10), rows)
     mean, reference = targets[rows].mean(axis=0), KernelRidge(alpha=0.5, kernel="precomputed")
     reference.fit(kernel[rows][:, rows] + 1, targets[rows] - mean)
     expected = reference.predict(kernel[:, rows] + 1) + mean
@@ -167,3 +167,12 @@ def test_a_sweep_checks_the_memory_of_its_refit_on_the_validation_bags_too(
     job = {"data": {"train": bag_file}, "search": {"space": {"k": [2]}}, "ray": "off"}
     with pytest.raises(ValueError, match="This fit needs"):
         run(job, tmp_path / "run")
+
+
+def test_the_papers_recipe_keeps_bags_of_labels_that_a_random_draw_would_miss(monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_HELD_OUT", 50)
+    rng = np.random.default_rng(0)
+    Y = np.eye(8)[np.append(np.repeat(np.arange(2, 8), 5), rng.integers(2, size=970))]
+    bags = list(6 * Y[:, None] + 0.1 * rng.normal(size=(1000, 2, 8)))
+    model = IMIMLC("paper", rank=60, n_components=1, random_state=0).fit(bags, Y)
+    assert (model.predict(bags[:30]) * Y[:30]).any(axis=0)[2:].all()

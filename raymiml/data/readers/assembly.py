@@ -73,29 +73,31 @@ def with_gaps_mended(X: Any, origin: Origin, options: ReadOptions, **fields: Any
     if options.gaps == "drop":
         n_rows = counted(is_gap.any(axis=1).sum(), "row")
         warn_of_data(f"{origin.source}: {n_rows} left out, for {found}.")
-        return _keep_rows(data, [~mask.any(axis=1) for mask in masks])
-    medians = _medians(np.where(is_gap, np.nan, np.concatenate(matrices)), data, options)
+        return keep_rows(data, [~mask.any(axis=1) for mask in masks])
+    medians = fill_values(
+        np.where(is_gap, np.nan, np.concatenate(matrices)), data.feature_names, options
+    )
     for matrix, mask in zip(matrices, masks, strict=True):
         np.copyto(matrix, medians, casting="same_kind", where=mask)
     log.info("%s: %s filled with the feature's median.", origin.source, found)
     return data
 
 
-def _medians(values: np.ndarray, data: LabeledData, options: ReadOptions) -> np.ndarray:
+def fill_values(values: np.ndarray, names: list[str] | None, options: ReadOptions) -> np.ndarray:
     """Give each feature's median in training, or else among these values, or else 0."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         medians = np.nan_to_num(np.nanmedian(values, axis=0))
     if not options.training_medians:
         return np.asarray(medians)
     trained = options.training_medians()
-    if not (data.feature_names and options.expected_features):
+    if not (names and options.expected_features):
         return trained if len(trained) == len(medians) else np.asarray(medians)
     by_name = dict(zip(map(str.lower, options.expected_features), trained, strict=True))
-    pairs = zip(data.feature_names, medians, strict=True)
+    pairs = zip(names, medians, strict=True)
     return np.array([by_name.get(name.lower(), own) for name, own in pairs])
 
 
-def _keep_rows(data: LabeledData, keep: list[np.ndarray]) -> LabeledData:
+def keep_rows(data: LabeledData, keep: list[np.ndarray]) -> LabeledData:
     """Keep the marked vectors, or the marked instances of each bag."""
     if not kind_of(data).has_instances:
         return data[keep[0]]

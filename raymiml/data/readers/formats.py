@@ -92,7 +92,7 @@ def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
         n for n in listing_of_shards.shard_sizes(source) if not _is_label_file(source / n, options)
     ]
     if shards and listing_of_shards.holds_shards(source, shards, options):
-        listing_of_shards.require_complete(source, shards)
+        listing_of_shards.require_one_set(source, shards)
         return _read_shards(source, source, shards, options)
     if files := list_bag_files(source, options):
         return read_bag_folder(source, files, options)
@@ -106,7 +106,8 @@ def _is_label_file(file: Location, options: ReadOptions) -> bool:
 def _read_shards(
     source: Location, folder: Location, names: list[str], options: ReadOptions
 ) -> LabeledData:
-    read = read_shards(source, [folder / name for name in names], options)
+    listing_of_shards.check_complete(folder, names, is_chosen=source != folder)
+    read = read_shards(source, folder, names, options)
     # Arrow would keep the memory that the shards' ids and labels have passed through.
     pa.default_memory_pool().release_unused()
     return (

@@ -128,14 +128,20 @@ def has_features(table: pa.Table, options: ReadOptions, source: str) -> bool:
     return not _picture_paths(table, _sample_column(table.column_names, options, source), source)
 
 
-def read_samples(table: pa.Table, options: ReadOptions, source: str, with_ids: bool) -> LabeledData:
-    """Read only the bags or vectors of a table. Without ids they are numbered from 1."""
+def read_samples(table: pa.Table, options: ReadOptions, source: str) -> LabeledData:
+    """Read only the bags or vectors of a table. Gaps that the options accept are left as NaN."""
     key, name = options.id or "id", _sample_column(table.column_names, options, source)
-    has_ids = with_ids and key in table.column_names
-    ids = _column_values(table, key, source) if has_ids else list(range(1, len(table) + 1))
+    ids = (
+        _column_values(table, key, source)
+        if key in table.column_names
+        else range(1, len(table) + 1)
+    )
     X, is_finite = _read_features(table, name, ids, source)
-    fields = {"ids": ids, "feature_names": _metadata_names(table, "feature_names", source)}
-    return assemble(X, None, Origin(source), options, **fields, _verified=X if is_finite else None)
+    names = _metadata_names(table, "feature_names", source) if X[0].shape[-1] else None
+    fields: dict[str, Any] = {"ids": ids, "feature_names": names, "origin": Origin(source)}
+    if not is_finite:
+        LabeledData([np.where(np.isnan(x) & options.accepts_gaps, 0, x) for x in X], **fields)
+    return LabeledData(X, **fields, _verified=X)
 
 
 def label_columns(table: pa.Table, options: ReadOptions, source: str) -> pa.Table:
@@ -164,6 +170,8 @@ def with_stored_samples(
     ids = _column_values(table, key, source) if key in present else range(1, len(stored["X"]) + 1)
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
     roles = _roles(present, _sample_column(present, options, source), False, options)
+    if "instance labels" in roles:
+        roles["unused"] = [*roles.get("unused", []), *roles.pop("instance labels")]
     groups = _column_values(table, group, source) if group in present else None
     origin = Origin(source, roles, has_open_labels=has_open_labels)
     return LabeledData(
@@ -210,7 +218,7 @@ def _list_lengths(lists: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 
-def _read_features(table: pa.Table, name: str, ids: list[Any], source: str) -> tuple[Any, bool]:
+def _read_features(table: pa.Table, name: str, ids: Sequence[Any], source: str) -> tuple[Any, bool]:
     """Read bags as views of one array, or vectors, and tell whether they need no further check."""
     cells = table[name].combine_chunks()
     is_bags = is_list(cells.type) and is_list(cells.type.value_type)

@@ -97,7 +97,7 @@ def _fit_auto_feature_map(
     fitted = fit_featurizers(
         RaggedBags.of(sample), Y[rows], folds[rows], n_components, seed, executor
     )
-    with stage("Landmarks", rank=config.rank), thread_limit(1):
+    with stage("Landmarks", rank=len(sample[: config.rank])), thread_limit(1):
         landmarks = RaggedBags.of(sample[: config.rank])
         support = rounded(fitted.featurizer.transform(landmarks, np.float32)[0])
         combination, kernels = fit_combination(training_distances(support), config.kernel_gamma)

@@ -30,6 +30,8 @@ from raymiml.imimlc.sampling import shuffle_rare_first
 from raymiml.imimlc.svm import KernelSVMs, rbf_kernel, rbf_kernel_float32
 from raymiml.storage.model_file import Arrays
 
+_MIN_KEPT_PER_LABEL = 20
+
 
 @dataclass(frozen=True)
 class _PaperFeatureMap:
@@ -75,6 +77,16 @@ def _rescaled(weights: np.ndarray, features: np.ndarray, targets: np.ndarray) ->
     return np.asarray(rescaled)
 
 
+def _draw_kept(Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Mark `MAX_HELD_OUT` random bags, and more of any label that those have too few of."""
+    is_kept = rng.permutation(len(Y)) < sampling.MAX_HELD_OUT
+    for marks in () if is_kept.all() else Y.T:
+        rows = np.flatnonzero(marks == 1)
+        n_lacking = max(0, _MIN_KEPT_PER_LABEL - int(is_kept[rows].sum()))
+        is_kept[rng.permutation(rows[~is_kept[rows]])[:n_lacking]] = True
+    return is_kept
+
+
 def fit_paper(
     bags: Bags,
     Y: np.ndarray,
@@ -93,7 +105,7 @@ def fit_paper(
         config.kernel_gamma,
     )
     landmarks = shuffle_rare_first(Y, rng)[: config.rank]
-    folds = np.where(rng.permutation(len(Y)) < sampling.MAX_HELD_OUT, 0, -1)
+    folds = np.where(_draw_kept(Y, rng), 0, -1)
 
     def embed() -> Arrays:
         sample = sample_instances(bags, sampling.MAX_SAMPLED_INSTANCES, config.seed, executor)

@@ -82,7 +82,8 @@ def _make_baseline(job: Job, data: LabeledData, name: str) -> Candidate:
     if isinstance(baseline := _BASELINE_CLASSES[name](), baselines.BagVectorBaseline):
         if kind_of(data).is_stored:
             raise InputError(f'The rival "{name}" cannot learn from {data.kind}. Leave it out.')
-        require_memory(_BYTES_PER_PAIR * len(data) ** 2, f'Leave "{name}" out of compare.rivals.')
+        n_bytes = _BYTES_PER_PAIR * (len(data) ** 2 + int(bag_sizes(data).sum()) * data.n_features)
+        require_memory(n_bytes, f'Leave "{name}" out of compare.rivals.')
     return baseline
 
 

@@ -162,3 +162,10 @@ def test_an_embedding_in_one_cell(write, cell, keywords):
 def test_a_column_that_is_no_feature_is_not_one_hot_encoded(cells, message):
     with pytest.raises(ValueError, match=message):
         read_dataset({"v": cells, "owl": [1, 0, 1, 0]}, features="v")
+
+
+def test_features_that_are_zero_throughout_are_no_labels():
+    a, b, c = [[0.5, 1.5, 2.5, 3.5]] * 3
+    columns = {"bag": [1, 1, 2, 2], "label": [0, 0, 1, 1], "f0": a, "f1": [0] * 4, "f2": b}
+    data = read_dataset(columns | {"f3": [0] * 4, "f4": c})
+    assert (data.label_names, data.n_features) == (["label"], 5)

@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import read_dataset
+from raymiml.config.data_section import DataSection
 from raymiml.core.errors import DataWarning, InputError
+from raymiml.data.align import Schema, align_features
 from raymiml.data.dataset import concatenate, is_on_storage, loaded
 from tests.helpers import (
     cut_into_shards,
@@ -151,7 +153,8 @@ def test_a_missing_shard_is_named_and_a_pattern_reads_the_rest(pattern, gone, tm
         file.unlink() if number == gone else file.rename(folder / pattern.format(number))
     with pytest.raises(InputError, match=pattern.format(gone)) as caught:
         read_dataset(folder)
-    assert len(read_dataset(str(caught.value).split('"')[-2])) == 27
+    with pytest.warns(DataWarning, match=pattern.format(gone)):
+        assert len(read_dataset(str(caught.value).split('"')[-2])) == 27
 
 
 def test_a_gap_among_sparks_parts_is_only_a_warning(tmp_path):
@@ -218,3 +221,97 @@ def test_shards_at_a_uri(strict_s3, tmp_path):
     for file in write_shards(tmp_path / "shards", BAGS).iterdir():
         strict_s3.put(f"shards/{file.name}", file.read_bytes())
     assert_same(read_dataset(strict_s3.uri("shards")), BAGS)
+
+
+def put(file, table):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, file)
+    return file
+
+
+def vectors(**columns):
+    """Thirty rows of two features and two labels, with further or other columns."""
+    (a, b), rows = np.random.default_rng(0).normal(size=(2, 30)), np.arange(30)
+    return pa.table({"a": a, "b": b, **columns, "owl": rows % 2, "wren": rows // 2 % 2})
+
+
+def with_any_names(folder):
+    for number, file in enumerate(sorted(folder.iterdir())):
+        file.rename(folder / f"{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize("n_first", [2, 5000])
+def test_a_model_of_bags_does_not_take_shards_for_a_file_per_bag(n_first, tmp_path):
+    table = instance_table(replace(BAGS, X=[np.resize(BAGS.X[0], (n_first, 6)), *BAGS.X[1:]]))
+    table = table.rename_columns(["recording", *table.column_names[1:]])
+    folder = with_any_names(cut_into_shards(tmp_path, table))
+    assert len(DataSection().read(str(folder), {}, Schema.of(BAGS))) == 40
+
+
+def test_a_model_of_bags_asks_for_the_ids_of_instances(tmp_path):
+    data = read_dataset(cut_into_shards(tmp_path, instance_table(BAGS).select(BAGS.feature_names)))
+    with pytest.raises(InputError, match="--id"):
+        align_features(data, Schema.of(BAGS))
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+@pytest.mark.parametrize("has_label_file", [False, True])
+def test_dropped_vectors_leave_the_others_their_ids(has_label_file, tmp_path):
+    table = vectors(a=[np.nan if n == 3 or n >= 20 else n + 0.5 for n in range(30)])
+    options = {"gaps": "drop"}
+    if has_label_file:
+        table = table.add_column(0, "id", [[f"v{n}" for n in range(30)]])
+        options["labels"] = put(tmp_path / "labels.parquet", table.drop_columns(["a", "b"]))
+        table = table.drop_columns(["owl", "wren"])
+    whole = both(tmp_path, table, **options)[1]
+    assert_same(read_dataset(with_any_names(tmp_path / "shards"), **options), whole)
+
+
+def test_a_feature_that_whole_shards_lack_is_filled_from_the_others(tmp_path):
+    table = vectors(a=[100.5 + n if n < 10 else np.nan for n in range(30)])
+    assert_same(*both(tmp_path, table, gaps="median"))
+
+
+@pytest.mark.parametrize("name", ["test.parquet", "validation/part-0.parquet", "eval0.parquet"])
+def test_a_held_out_file_among_shards_is_not_trained_on(name, tmp_path):
+    put(cut_into_shards(tmp_path, vectors()) / name, vectors())
+    with pytest.raises(InputError, match="several splits") as caught:
+        read_dataset(tmp_path)
+    assert len(read_dataset(str(caught.value).split('"')[-2])) == 30
+
+
+@pytest.mark.parametrize("index", ["__null_dask_index__", "__index_level_0__"])
+def test_a_row_counter_that_starts_anew_in_each_shard_is_no_column(index, tmp_path):
+    data = read_dataset(cut_into_shards(tmp_path, vectors(**{index: np.arange(30) % 10})))
+    assert (len(data), data.feature_names) == (30, ["a", "b"])
+
+
+def test_partitions_by_bag_or_by_group_need_no_keyword(tmp_path):
+    table = instance_table(BAGS)
+    table = table.append_column("group", [[name[:2] for name in table["bag"].to_pylist()]])
+    pq.write_to_dataset(table, tmp_path, ["group", "bag"], basename_template="part-{i}.parquet")
+    data = read_dataset(tmp_path)
+    assert (data.kind, len(data), len(set(data.groups))) == ("bags", 40, 10)
+
+
+def test_the_checks_of_one_file_hold_for_shards(tmp_path):
+    table, status = instance_table(BAGS), ["Rejected"] + ["Approved"] * 29
+    row = {"bag": "lost", **dict.fromkeys(BAGS.label_names, 1)}
+    table = pa.concat_tables([table, pa.Table.from_pylist([row], table.schema)])
+    with pytest.raises(InputError, match=r"part-002.* has labels but no features"):
+        read_dataset(cut_into_shards(tmp_path / "blank", table))
+    assert (
+        len(read_dataset(cut_into_shards(tmp_path / "s", vectors(AssignmentStatus=status)))) == 29
+    )
+
+
+def test_a_delta_table_is_refused_since_its_files_may_hold_deleted_rows(tmp_path):
+    (cut_into_shards(tmp_path, vectors()) / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="plain Parquet"):
+        read_dataset(tmp_path)
+
+
+def test_a_shard_of_empty_bags_has_the_features_of_the_others(tmp_path):
+    data = replace(BAGS[:12], X=[*BAGS.X[:8], *[np.empty((0, 6))] * 4])
+    assert_same(read_dataset(write_shards(tmp_path / "s", data)), data)

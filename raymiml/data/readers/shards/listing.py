@@ -9,11 +9,12 @@ from fnmatch import fnmatchcase
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers import native
 from raymiml.data.readers.file_kinds import is_sample_name
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.label_file import is_in_label_file
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.usual_names import BAG_NAMES
+from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
@@ -21,11 +22,13 @@ _ENDING = ".parquet"
 # As Hugging Face and Beam name their shards.
 _ONE_OF = re.compile(r"(.*?)(\d+)(-of-(\d{1,6})\D.*)")
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
-# Spark writes no file for an empty partition, so a gap in its numbers proves nothing.
+# Spark writes no file for an empty part, nor does Dask below key=value: gaps there prove nothing.
 _OF_SPARK = re.compile(r"(.*part-)(\d+)(-.*-c\d+\..*)")
 _SHARD_NAME = re.compile(r"(.*[/_.-])?(part|shard|chunk)[_.-]?\d.*|.*\d-of-\d.*")
-_SPLIT_NAME = re.compile(r"(?:^|[/=_.-])(train|val|valid|validation|dev|test)(?=[/_.-])")
-_ROWS_TO_TELL = 4096
+_SPLIT_NAME = re.compile(
+    r"(?:^|[/=_.-])(train(ing)?|val(id(ation)?)?|dev|eval(uation)?|test(ing)?|hold_?out)(?=[/_.\d-])"
+)
+_TABLE_LOGS = frozenset({"_delta_log", ".hoodie"})
 
 
 def is_pattern(source: Location) -> bool:
@@ -50,45 +53,69 @@ def shard_sizes(source: Location) -> dict[str, int]:
 
 
 def holds_shards(folder: Location, names: list[str], options: ReadOptions) -> bool:
-    """Tell shards from a file per bag, which a model of bags or a label file may ask for."""
+    """Tell shards from a file per bag, which a model of bags or a label file may ask for.
+
+    The files of bags have no ids, one id each, or ids that only number their instances.
+    """
     takes_bag_files = options.schema.kind == "bags" if options.schema else bool(options.label_file)
     if not takes_bag_files or all(map(_SHARD_NAME.fullmatch, names)):
         return True
-    with suppress(InputError, StopIteration), parquet.opened(folder / names[0]) as file:
-        if native.is_native(file.schema_arrow, options) and "instances" in file.schema_arrow.names:
-            return True
-        batch = next(file.iter_batches(_ROWS_TO_TELL))
-        table = Table.of(parquet.as_table(batch), names[0], folder)
-        if key := table.find(*filter(None, [options.id]), *BAG_NAMES):
-            return len(table[key].distinct) > 1
-        return bool((key := table.find("id")) and 1 < len(table[key].distinct) < len(batch))
-    return False
+    ids = []
+    with suppress(InputError):
+        for name in names[:2]:
+            with parquet.opened(folder / name) as file:
+                if "instances" in file.schema_arrow.names:
+                    return True
+                header = Table(name, folder, file.schema_arrow.empty_table(), str)
+                if not (key := header.find(*filter(None, [options.id]), *ID_NAMES)):
+                    return False
+                ids.append(Column(key, file.read([key])[key], name))
+    if any(1 < len(own.distinct) < len(own.cells) for own in ids):
+        return True
+    if several := [own for own in ids if len(own.distinct) > 1]:
+        is_named = several[0].name == options.id or normalize_name(several[0].name) in BAG_NAMES
+        return is_named or is_in_label_file(several[0], options)
+    return len(ids) == 2 and ids[0].distinct == ids[1].distinct
 
 
-def require_complete(folder: Location, names: list[str]) -> None:
-    """Refuse a folder whose names show that it mixes splits, or that a shard is missing."""
-    first_of = {m[1]: name for name in reversed(names) if (m := _SPLIT_NAME.search(name.lower()))}
-    if len(first_of) > 1:
-        word = "train" if "train" in first_of else min(first_of)
-        end = _SPLIT_NAME.search(first_of[word].lower()).end()  # type: ignore[union-attr]
-        own = first_of[word][:end] + ("" if first_of[word][end] == "/" else f"*{_ENDING}")
+def require_one_set(folder: Location, names: list[str]) -> None:
+    """Refuse a folder whose files are not simply the parts of one data set."""
+    if logs := _TABLE_LOGS.intersection(folder.names()):
         raise InputError(
-            f"{folder}: its files belong to several splits: {listing(sorted(first_of.values()))}. "
-            f'Name one split, as in "{folder / own}".'
+            f"{folder}: this is a table with a log ({min(logs)}), whose files may include rows "
+            "that were deleted. Export it as plain Parquet."
         )
+    found = {name: _SPLIT_NAME.search(name.lower()) for name in reversed(names)}
+    first_of = {split[1] if split else "": name for name, split in found.items()}
+    if len(first_of) < 2:
+        return
+    name = first_of[min(first_of, key=lambda word: (not word.startswith("train"), word))]
+    start = name[: split.end()] if (split := found[name]) else re.split(r"[\d/]|\.parq", name)[0]
+    own = start if name[len(start)] == "/" else f"{start}*{_ENDING}"
+    raise InputError(
+        f"{folder}: its files belong to several splits: {listing(sorted(first_of.values()))}. "
+        f'Name one split, as in "{folder / own}".'
+    )
+
+
+def check_complete(folder: Location, names: list[str], is_chosen: bool) -> None:
+    """Name the shards that the numbers of the others show to be missing.
+
+    That is an error, unless a pattern has chosen the files or their writer is known to leave gaps.
+    """
     missing, doubtful = _find_gaps(names)
-    if missing:
+    if missing and not is_chosen:
         pattern = folder / posixpath.join(posixpath.dirname(missing[0]), f"*{_ENDING}")
         raise InputError(
             f"{folder}: by the numbers of the others, {counted(len(missing), 'shard')} should be "
             f'there too: {listing(missing)}. To read those that are, name "{pattern}".'
         )
-    if doubtful:
-        warn_of_data(f"{folder} lacks {listing(doubtful)}. Spark leaves out only empty parts.")
+    if missing or doubtful:
+        warn_of_data(f"{folder} lacks {listing(missing + doubtful)}, by the numbers of the others.")
 
 
 def _find_gaps(names: list[str]) -> tuple[list[str], list[str]]:
-    """Name the files that a series of numbered names lacks, and apart those that Spark's lacks."""
+    """Name the files that a series of numbered names lacks, and apart those that may be empty."""
     series: dict[tuple[str, str, int], dict[int, int]] = defaultdict(dict)
     for name in names:
         if found := _ONE_OF.fullmatch(name):
@@ -108,5 +135,7 @@ def _find_gaps(names: list[str]) -> tuple[list[str], list[str]]:
             gaps = [
                 f"{before}{n:0{width}}{after}" for n in range(first, last + 1) if n not in digits
             ]
-            (doubtful if _OF_SPARK.fullmatch(f"{before}0{after}") else missing).extend(gaps)
+            (
+                doubtful if "=" in before or _OF_SPARK.fullmatch(f"{before}0{after}") else missing
+            ).extend(gaps)
     return missing, doubtful

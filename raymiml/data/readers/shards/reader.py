@@ -1,12 +1,11 @@
 """Check all shards where the workers are, and gather their ids, labels and groups in the driver."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from raymiml.core.errors import GapError, InputError, warn_of_data
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
-from raymiml.data.align import Schema
+from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers import native
+from raymiml.data.readers.assembly import fill_values
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.shard import (
     Shard,
@@ -28,7 +28,8 @@ from raymiml.data.readers.shards.shard import (
     summarise_shard,
 )
 from raymiml.data.readers.tables.reader import find_stored_roles, read_table
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.rejected_rows import may_reject_rows
+from raymiml.data.readers.tables.table import Table, is_id_index, is_index
 from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples
 from raymiml.storage import parquet
 from raymiml.storage.documents import record_documents
@@ -53,51 +54,46 @@ def reading_on(executor: Executor) -> Iterator[None]:
 
 
 def read_shards(
-    source: Location, shards: Sequence[Location], options: ReadOptions
+    source: Location, folder: Location, names: list[str], options: ReadOptions
 ) -> LabeledData | pa.Table:
     """Read shards as the one table that they make, with its bags or vectors left on storage.
 
     A list of files, or a table with a row per ballot, is given whole, for its own reader.
     """
-    record_documents(shards)
-    files = [ShardFile(shard.absolute, str(shard)) for shard in shards]
+    record_documents(folder / name for name in names)
+    files = [ShardFile.of(folder, name) for name in names]
     sample, roles = _first_rows(source, files, options), None
-    if is_native := native.is_native(sample.schema, options):
+    if native.is_native(sample.schema, options):
         options.refuse_label_file(source, "a table in the native layout")
-        is_list = not native.has_features(sample, options, str(source)) or bool(options.annotator)
+        is_whole = not native.has_features(sample, options, str(source)) or bool(options.annotator)
     else:
-        roles = find_stored_roles(Table.of(sample, str(source), source), options)
-        is_list = bool(roles.path or roles.annotator)
-    if is_list:
+        roles = find_stored_roles(table := Table.of(sample, str(source), source), options)
+        is_whole = bool(roles.path or roles.annotator) or may_reject_rows(table, options)
+    if is_whole:
+        log.info(
+            "%s: its shards are read whole, since a row is not just a sample's features.", source
+        )
         tables = [f.with_partitions(parquet.parquet_table(f.read()[0]), options) for f in files]
         return _joined(source, files, tables)
 
-    medians = (
-        options.training_medians()
-        if options.gaps == "median" and options.training_medians
-        else None
-    )
-    own = replace(options, label_file=None, training_medians=_constant(medians), inferred={})
-    layout = ShardLayout(own, roles)
+    layout = ShardLayout(replace(options, label_file=None, training_medians=None), roles)
     files, summaries = _check_all(source, files, layout)
     cells = _joined(source, files, [summary.cells for summary in summaries])
-    samples = _gather(source, files, summaries, layout)
+    samples = _gather(files, summaries, layout, options)
     ends = np.cumsum([len(summary.rows) for summary in summaries])
     rows = np.concatenate([summary.rows for summary in summaries])
 
     def place(row: int) -> str:
         return f"{files[np.searchsorted(ends, row, side='right')].shown}, row {rows[row] + 1}"
 
-    if is_native:
-        return native.with_stored_samples(cells, sample.column_names, samples, options, str(source))
-    assert roles
-    blank = {name: pa.nulls(len(rows)) for name in [*roles.carried, roles.features[0]]}
-    cells = pa.table(blank | dict(zip(cells.column_names, cells.columns, strict=True)))
-    return read_table(Table(str(source), source, cells, place), options, roles, samples)
-
-
-def _constant(values: np.ndarray | None) -> Any:
-    return None if values is None else partial(np.asarray, values)
+    if roles:
+        blank = {name: pa.nulls(len(rows)) for name in [*roles.carried, roles.features[0]]}
+        cells = pa.table(blank | dict(zip(cells.column_names, cells.columns, strict=True)))
+        data = read_table(Table(str(source), source, cells, place), options, roles, samples)
+    else:
+        data = native.with_stored_samples(cells, sample.column_names, samples, options, str(source))
+    is_dropped = (data.X.sizes == 0) & (not data.X.has_instances)
+    return data[~is_dropped] if is_dropped.any() else data
 
 
 def _first_rows(source: Location, files: list[ShardFile], options: ReadOptions) -> pa.Table:
@@ -111,7 +107,7 @@ def _first_rows(source: Location, files: list[ShardFile], options: ReadOptions) 
             tables += [file.with_partitions(t, options) for t in _head(Location.of(file.reference))]
     if not tables:
         _check_all(source, files, ShardLayout(ReadOptions(), None))
-    usual = _commonest([frozenset(table.column_names) for table in tables])
+    usual = mode([frozenset(table.column_names) for table in tables])
     alike = [table for table in tables if set(table.column_names) == usual]
     with suppress(pa.ArrowException):
         return pa.concat_tables(alike, promote_options="permissive")
@@ -122,11 +118,14 @@ def _head(shard: Location) -> list[pa.Table]:
     with parquet.opened(shard, buffer_size=2**20, pre_buffer=False) as file:
         n_rows = file.metadata.num_rows
         size = max(1, min(_N_SAMPLED_ROWS, 2**18 * n_rows // max(1, parquet.n_values(file))))
-        return [parquet.as_table(next(file.iter_batches(size)))] if n_rows else []
-
-
-def _commonest(values: list[Any]) -> Any:
-    return Counter(values).most_common(1)[0][0]
+        if not n_rows:
+            return []
+        rows = parquet.as_table(next(file.iter_batches(size)))
+    # A row counter may start anew in each shard, and would then look like ids.
+    counters = [
+        name for name in rows.column_names if is_index(name) and not is_id_index(rows[name])
+    ]
+    return [rows.drop_columns(counters)]
 
 
 def _check_all(
@@ -166,9 +165,7 @@ def _find_differences(
     """Say how each shard differs from most others, if it does."""
 
     def shape(summary: ShardSummary) -> dict[str, Any]:
-        columns = frozenset(
-            name for name in summary.columns if not name.startswith("__index_level")
-        )
+        columns = frozenset(name for name in summary.columns if not is_index(name))
         declared = native.declared_labels(summary.cells) if is_native else None
         is_filled = summary.sizes.any()
         return {
@@ -184,7 +181,7 @@ def _find_differences(
     shapes, faults = {file: shape(summary) for file, summary in found.items()}, {}
     for what in ("feature names", "features", "samples", "declared labels", "columns"):
         known = {file: own[what] for file, own in shapes.items() if own[what] is not None}
-        usual = _commonest([*known.values()] or [None])
+        usual = mode([*known.values()] or [None])
         for file, own in known.items():
             if own != usual:
                 faults[file] = f"{file.shown}: {_describe_difference(what, own, usual)}."
@@ -206,7 +203,7 @@ def _joined(source: Location, files: list[ShardFile], tables: list[pa.Table]) ->
     filled = {file: table for file, table in zip(files, tables, strict=True) if table.num_rows}
     if not filled:
         return tables[0]
-    usual = _commonest([table.schema.remove_metadata() for table in filled.values()])
+    usual = mode([table.schema.remove_metadata() for table in filled.values()])
     for file, table in filled.items():
         problem = f"{file.shown}: its columns do not go with those of most shards of {source}"
         if differing := sorted(set(table.column_names) ^ set(usual.names)):
@@ -221,24 +218,23 @@ def _joined(source: Location, files: list[ShardFile], tables: list[pa.Table]) ->
 
 
 def _gather(
-    source: Location, files: list[ShardFile], summaries: list[ShardSummary], layout: ShardLayout
+    files: list[ShardFile], summaries: list[ShardSummary], layout: ShardLayout, options: ReadOptions
 ) -> dict[str, Any]:
     """Give `X` and `feature_names` of all shards. A bag that a shard's end cuts becomes one."""
-    filled = [summary for summary in summaries if summary.sizes.any()] or summaries
-    names = list(dict.fromkeys(name for own in filled for name in own.feature_names or ()))
-    n_features = len(names) or filled[0].n_features
-    if layout.options.gaps == "median" and not layout.options.training_medians:
-        layout = replace(layout, options=_with_common_medians(layout.options, filled, names))
-    shards, entries = list[Shard](), list[np.ndarray]()
-    last_id = None
-    for file, summary in zip(files, summaries, strict=True):
-        order = None
-        if names and summary.feature_names != names and summary.feature_names:
-            place = {name: column for column, name in enumerate(summary.feature_names)}
-            order = np.array([place.get(name, -1) for name in names])
-        elif not summary.sizes.any():
-            order = np.full(n_features, -1)
-        shard = Shard(file, summary.digest, layout, len(summary.sizes), order)
+    names = list(dict.fromkeys(name for own in summaries for name in own.feature_names or ()))
+    n_features = len(names) or max(summary.n_features for summary in summaries)
+    orders = [_column_order(summary, names, n_features) for summary in summaries]
+    fill = None
+    if any(summary.has_gaps for summary in summaries) and options.gaps == "median":
+        medians = [
+            own.medians[None] if order is None else take_columns(order, own.medians[None])
+            for own, order in zip(summaries, orders, strict=True)
+            if own.medians is not None
+        ]
+        fill = fill_values(np.concatenate(medians), names, options)
+    shards, entries, last_id = list[Shard](), list[np.ndarray](), None
+    for file, summary, order in zip(files, summaries, orders, strict=True):
+        shard = Shard(file, summary.digest, layout, len(summary.sizes), order, fill)
         own = np.zeros(len(summary.sizes), INDEX_TYPE)
         own["row"], own["size"], own["key"] = np.arange(len(own)), summary.sizes, summary.keys
         first_id, following = summary.end_ids or (None, None)
@@ -257,16 +253,9 @@ def _gather(
     return {"X": X, "feature_names": names or None}
 
 
-def _with_common_medians(
-    options: ReadOptions, summaries: list[ShardSummary], names: list[str]
-) -> ReadOptions:
-    """Have every shard fill its gaps alike: with the median of the shards' medians."""
-    alike = [
-        s.medians for s in summaries if s.medians is not None and (s.feature_names or []) == names
-    ]
-    if not alike:
-        return options
-    schema = Schema(
-        "bags" if summaries[0].has_instances else "vectors", len(alike[0]), names or None, []
-    )
-    return replace(options, schema=schema, training_medians=_constant(np.median(alike, axis=0)))
+def _column_order(summary: ShardSummary, names: list[str], n_features: int) -> np.ndarray | None:
+    """Give a shard's column for each feature, or -1 if it has none. None means in order."""
+    if summary.feature_names and summary.feature_names != names:
+        place = {name: column for column, name in enumerate(summary.feature_names)}
+        return np.array([place.get(name, -1) for name in names])
+    return None if summary.n_features == n_features else np.full(n_features, -1)

@@ -1,6 +1,7 @@
 """One shard: how it is loaded, and the summary of it that the driver keeps."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -16,10 +17,12 @@ from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, kind_of
 from raymiml.data.readers import native
 from raymiml.data.readers.ambiguity import silenced
+from raymiml.data.readers.assembly import keep_rows
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.reader import read_samples
 from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES, normalize_name
 from raymiml.data.stored_samples import InstanceColumns, content_keys
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
@@ -27,10 +30,16 @@ from raymiml.storage.prefetch import in_memory
 
 
 class ShardFile(NamedTuple):
-    """A shard's absolute path or URI, and its name in messages."""
+    """A shard's absolute path or URI, its name in messages, and its folders' keys and values."""
 
     reference: str
     shown: str
+    partitions: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, folder: Location, name: str) -> "ShardFile":
+        pairs = (unquote(part).partition("=")[::2] for part in name.split("/")[:-1] if "=" in part)
+        return cls((folder / name).absolute, str(folder / name), tuple(pairs))
 
     def read(self) -> tuple[Location, str]:
         """Read the file with one request, and give it with the digest of its content."""
@@ -47,11 +56,11 @@ class ShardFile(NamedTuple):
         return file, hashlib.sha256(content).hexdigest()
 
     def with_partitions(self, cells: pa.Table, options: ReadOptions) -> pa.Table:
-        """Add the columns that a keyword names, and that folders such as site=north stand for."""
+        """Add the columns of ids, groups or labels that folders such as site=north stand for."""
         named = {options.id, options.group, *(options.labels or ())}
-        for folder in self.reference.split("/")[:-1]:
-            name, has_value, value = unquote(folder).partition("=")
-            if has_value and name in named and name not in cells.column_names:
+        for name, value in self.partitions:
+            is_usual = normalize_name(name) in ("group", *ID_NAMES, *LABEL_NAMES)
+            if (is_usual or name in named) and name not in cells.column_names:
                 cells = cells.append_column(name, pa.repeat(value, len(cells)))
         return cells
 
@@ -66,11 +75,24 @@ class ShardLayout:
     def cells(self, file: ShardFile, source: Location) -> pa.Table:
         return file.with_partitions(parquet.parquet_table(source, use_threads=False), self.options)
 
-    def samples(self, cells: pa.Table, source: Location, with_ids: bool = True) -> LabeledData:
-        """Read a shard's samples, without their labels."""
+    def samples(self, cells: pa.Table, source: Location) -> LabeledData:
+        """Read a shard's samples, without their labels and with their gaps."""
         if self.roles:
             return read_samples(Table.of(cells, str(source), source), self.roles, self.options)
-        return native.read_samples(cells, self.options, str(source), with_ids)
+        return native.read_samples(cells, self.options, str(source))
+
+    def without_dropped(self, data: LabeledData) -> LabeledData:
+        """Leave out the rows with gaps, if the options say so. Such a vector is an empty bag."""
+        if self.options.gaps != "drop" or not _has_gaps(data):
+            return data
+        bags = as_bags(data)
+        return keep_rows(
+            replace(data, X=bags, _verified=bags), [~np.isnan(bag).any(axis=1) for bag in bags]
+        )
+
+
+def _has_gaps(data: LabeledData) -> bool:
+    return bool(np.isnan(np.concatenate(kind_of(data).matrices(data.X))).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +100,7 @@ class Shard:
     """A shard as a `SampleSource`.
 
     order: its column for each of the data set's features, if they stand otherwise here.
+    fill: the value for a gap in each of those features, if gaps are filled.
     continued: for its last bag, the later shards that each begin with more of that bag's rows.
     """
 
@@ -85,7 +108,8 @@ class Shard:
     digest: str
     layout: ShardLayout
     n_samples: int
-    order: np.ndarray | None = None
+    order: np.ndarray | None
+    fill: np.ndarray | None
     continued: list["Shard"] = field(default_factory=list)
 
     @property
@@ -119,9 +143,12 @@ class Shard:
             raise InputError(f"{source}: this shard has changed since it was first read.")
         with silenced():
             data = self.layout.samples(self.layout.cells(self.file, source), source)
-        if self.order is None:
-            return data
-        matrices = [take_columns(self.order, matrix) for matrix in kind_of(data).matrices(data.X)]
+        data = self.layout.without_dropped(data)
+        matrices = kind_of(data).matrices(data.X)
+        if self.order is not None:
+            matrices = [take_columns(self.order, matrix) for matrix in matrices]
+        if self.fill is not None:
+            matrices = [np.where(np.isnan(m), self.fill.astype(m.dtype), m) for m in matrices]
         X = matrices if kind_of(data).has_instances else matrices[0]
         return replace(data, X=X, feature_names=None, _verified=X)
 
@@ -144,7 +171,7 @@ class ShardSummary(NamedTuple):
     cells: those of the ids, groups and labels, less rows that repeat the one before.
     rows: the number in the shard of each row of `cells`.
     end_ids: those of the first and the last sample, if a bag may go on in the next shard.
-    medians: of the features, if gaps may be filled. has_gaps: whether any were filled or dropped.
+    medians: of the features, or NaN for one without values, if gaps are filled.
     """
 
     digest: str
@@ -176,21 +203,15 @@ def _summarise(layout: ShardLayout, file: ShardFile) -> ShardSummary | None:
     source, digest = file.read()
     if not len(cells := layout.cells(file, source)):
         return None
-    has_gaps, strict = False, replace(layout, options=replace(layout.options, gaps=None))
-    try:
-        data = strict.samples(cells, source)
-    except GapError:
-        if not layout.options.accepts_gaps:
-            raise
-        data, has_gaps = layout.samples(cells, source, with_ids=False), True
+    given = layout.samples(cells, source)
     if layout.roles:
-        kept, rows = _label_rows(Table.of(cells, str(source), source), layout.roles, data)
+        kept, rows = _label_rows(Table.of(cells, str(source), source), layout.roles)
     else:
-        rows = np.array(data.ids, dtype=int) - 1 if has_gaps else np.arange(len(data))
-        kept = native.label_columns(cells, layout.options, str(source)).take(rows)
-    medians = None
+        kept, rows = native.label_columns(cells, layout.options, str(source)), np.arange(len(cells))
+    data, medians = layout.without_dropped(given), None
     if layout.options.gaps == "median" and bag_sizes(data).any():
-        medians = np.median(np.concatenate(kind_of(data).matrices(data.X)), axis=0)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            medians = np.nanmedian(np.concatenate(kind_of(data).matrices(data.X)), axis=0)
     return ShardSummary(
         digest=digest,
         columns=cells.column_names,
@@ -199,28 +220,22 @@ def _summarise(layout: ShardLayout, file: ShardFile) -> ShardSummary | None:
         end_ids=(data.ids[0], data.ids[-1]) if layout.roles and layout.roles.id else None,
         sizes=bag_sizes(data).astype(np.int32),
         keys=content_keys(data.X),
-        has_instances=kind_of(data).has_instances,
-        n_features=data.n_features,
+        has_instances=kind_of(given).has_instances,
+        n_features=given.n_features,
         feature_names=data.feature_names,
         nominal=data.origin.nominal,
         medians=medians,
-        has_gaps=has_gaps,
+        has_gaps=layout.options.accepts_gaps and _has_gaps(given),
     )
 
 
-def _label_rows(table: Table, roles: ColumnRoles, data: LabeledData) -> tuple[pa.Table, np.ndarray]:
+def _label_rows(table: Table, roles: ColumnRoles) -> tuple[pa.Table, np.ndarray]:
     """Keep the cells of the ids, groups and labels, in as few rows and bytes as say the same."""
     names = list(dict.fromkeys(filter(None, [roles.id, roles.group, *roles.labels])))
-    if roles.id:
-        codes, ids = table.factorize_nonempty(roles.id)
-    else:
-        codes, ids = np.arange(len(table.cells)), [str(n + 1) for n in range(len(table.cells))]
-    number_of = {name: number for number, name in enumerate(data.ids)}
-    sample_of_row = np.array([number_of.get(name, -1) for name in ids])[codes]
-    is_new = np.diff(sample_of_row, prepend=-1) != 0
+    is_new = np.full(len(table.cells), not roles.id)
     for name in names:
-        is_new[1:] |= np.diff(table[name].factorized[0]) != 0
-    rows = np.flatnonzero(is_new & (sample_of_row >= 0))
+        is_new |= np.diff(table[name].factorized[0], prepend=-1) != 0
+    rows = np.flatnonzero(is_new)
     cells = {name: _narrowed(table.cells[name].take(rows)) for name in names}
     return pa.table(cells), rows
 

@@ -85,6 +85,10 @@ def _find_marks(
     groups = groupby(numbers, lambda c: c.is_marks or (are_typos and c.is_mostly_marks))
     runs = [list(run) for is_marks, run in groups if is_marks]
     filled = [run for run in runs if any(any(column.sample) for column in run)]
+    if not has_samples and any(len(column.distinct) > 1 for run in filled for column in run):
+        # A feature that is always 0 looks like a label that never occurs, but for its place.
+        ends = {numbers[0], numbers[-1]}
+        filled = [run for run in filled if any(c in ends or len(c.distinct) > 1 for c in run)]
     found = [column for run in (runs if has_samples and filled else filled) for column in run]
     if has_names and all(len(column.distinct) == 1 for column in found):
         return [], True

@@ -91,6 +91,9 @@ def read_table(
         origin = replace(origin, were_files_searched=search.has_searched)
     elif stored:
         _require_whole_bags(stored["X"], grouping, table)
+        if options.gaps != "drop" and not stored["X"].sizes.all():
+            is_blank = stored["X"].sizes == 0
+            _require_no_labels(is_blank, _is_labelled(labels, options), grouping, table)
         fields, origin = fields | stored, replace(origin, carried=None)
     else:
         _refuse_names_as_features(table, roles, options)
@@ -123,7 +126,10 @@ def find_stored_roles(sample: Table, options: ReadOptions) -> ColumnRoles:
 
 
 def read_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> LabeledData:
-    """Read only the bags or vectors of a table, with their ids and their instances' columns."""
+    """Read only the bags or vectors of a table, with their ids and their instances' columns.
+
+    Gaps that the options accept are left as NaN.
+    """
     named = [roles.id, roles.group, roles.instance, *roles.labels, *roles.features, *roles.carried]
     if lacking := [name for name in named if name and name not in table.columns]:
         raise InputError(f"{table.source}: it lacks the columns {quoted(lacking, 5)}.")
@@ -131,7 +137,8 @@ def read_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> Labe
     fields = _read_features(table, roles, grouping, None, options)
     carried = table.cells.select(roles.carried) if roles.carried else None
     origin = Origin(table.source, {}, frozenset(roles.nominal), carried, rows=fields.pop("rows"))
-    return assemble(fields.pop("X"), None, origin, options, ids=grouping.ids, **fields)
+    fields["_verified"] = fields["X"]
+    return LabeledData(ids=grouping.ids, origin=origin, **fields)
 
 
 def _require_whole_bags(X: Any, grouping: RowGrouping, table: Table) -> None:

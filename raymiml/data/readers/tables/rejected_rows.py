@@ -43,3 +43,8 @@ def _word_for_rejected(table: Table, name: str, options: ReadOptions) -> str | N
     if options.annotator and usual.is_named(name, _STATUS):
         return "rejected" if _STATES.issuperset(map(str.lower, table[name].distinct)) else None
     return "rejected" if usual.is_named(name, _ASSIGNMENT_STATUS) else None
+
+
+def may_reject_rows(table: Table, options: ReadOptions) -> bool:
+    """Tell whether the table has a column by which a platform rejects rows."""
+    return any(_word_for_rejected(table, name, options) for name in table.names)

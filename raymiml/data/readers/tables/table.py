@@ -59,7 +59,7 @@ class Table:
         for name, column in zip(names, cells.columns, strict=True):
             if is_vector(column.type):
                 columns |= expand_vectors(name, column, source)
-            elif not name.startswith("__index_level_"):
+            elif not is_index(name):
                 columns[name] = column
             elif is_id_index(column):
                 columns[ROW_NAMES] = column
@@ -147,6 +147,11 @@ class Table:
         """Return all cells of a column as text, refusing an empty one."""
         codes, texts = self.factorize_nonempty(name)
         return [texts[code] for code in codes.tolist()]
+
+
+def is_index(name: str) -> bool:
+    """Tell whether a column is the unnamed index that pandas or Dask has stored."""
+    return name.startswith(("__index_level_", "__null_dask_index__"))
 
 
 def is_id_index(index: pa.ChunkedArray) -> bool:
