@@ -301,9 +301,8 @@ def test_the_checks_of_one_file_hold_for_shards(tmp_path):
     table = pa.concat_tables([table, pa.Table.from_pylist([row], table.schema)])
     with pytest.raises(InputError, match=r"part-002.* has labels but no features"):
         read_dataset(cut_into_shards(tmp_path / "blank", table))
-    assert (
-        len(read_dataset(cut_into_shards(tmp_path / "s", vectors(AssignmentStatus=status)))) == 29
-    )
+    table = vectors(id=[f"s{n}" for n in range(30)], AssignmentStatus=status)
+    assert len(read_dataset(cut_into_shards(tmp_path / "s", table))) == 29
 
 
 def test_a_delta_table_is_refused_since_its_files_may_hold_deleted_rows(tmp_path):
