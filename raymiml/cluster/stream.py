@@ -18,7 +18,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.progress import count_in_stage
 
-_ITEMS_PER_WORKER = 8
+_ITEMS_PER_WORKER, _MAX_ITEMS_PER_TASK = 8, 4
 
 
 def stream_on_ray(
@@ -56,7 +56,8 @@ def _map_items(
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     item_refs, n_threads = [ray.put(item) for item in items], resources.cpus_per_worker
     capacity.CapacityWaiter(resources, 1).wait()
-    dataset = ray.data.from_blocks([pa.table({"number": [n]}) for n in range(len(items))])
+    n_workers = resources.n_workers or capacity.max_workers(resources)
+    dataset = ray.data.from_blocks(list(_numbered_blocks(len(items), max(1, n_workers))))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
@@ -68,22 +69,35 @@ def _map_items(
         num_cpus=n_threads,
     )
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-        node, result = ray.cloudpickle.loads(batch["result"][0].as_buffer())
-        if isinstance(result, Exception):
-            raise result
-        count_in_stage("tasks_by_node", node[:8])
-        yield result
+        for cell in batch["result"]:
+            node, result = ray.cloudpickle.loads(cell.as_buffer())
+            if isinstance(result, Exception):
+                raise result
+            count_in_stage("tasks_by_node", node[:8])
+            yield result
+
+
+def _numbered_blocks(n_items: int, n_workers: int) -> Iterator[pa.Table]:
+    """Give each task some items' numbers, and the last tasks one each, so that all end together.
+
+    Ray Data leaves a worker idle for about a tenth of a second between two tasks.
+    """
+    start = 0
+    while start < n_items:
+        size = min(_MAX_ITEMS_PER_TASK, max(1, (n_items - start) // (4 * n_workers)))
+        yield pa.table({"number": range(start, start + size)})
+        start += size
 
 
 def _apply(function: Any, shared_ref: Any, item_refs: Any, n_threads: int, block: Any) -> pa.Table:
-    """Apply `function` to the item that `block` numbers, and pickle the result or the error."""
+    """Apply `function` to the items that `block` numbers, and pickle each result or error."""
     gpus.hide_unreserved_gpus()
-    try:
-        with threadpool_limits(n_threads):
-            result = function(
-                get_cached(shared_ref), ray.get(item_refs[block["number"][0].as_py()])
-            )
-    except (InputError, RunError, FileNotFoundError, MemoryError) as error:
-        result = error
-    content = ray.cloudpickle.dumps((ray.get_runtime_context().get_node_id(), result))
-    return pa.table({"result": pa.array([content], pa.large_binary())})
+    node, contents = ray.get_runtime_context().get_node_id(), []
+    for number in block["number"].to_pylist():
+        try:
+            with threadpool_limits(n_threads):
+                result = function(get_cached(shared_ref), ray.get(item_refs[number]))
+        except (InputError, RunError, FileNotFoundError, MemoryError) as error:
+            result = error
+        contents.append(ray.cloudpickle.dumps((node, result)))
+    return pa.table({"result": pa.array(contents, pa.large_binary())})
