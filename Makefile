@@ -13,8 +13,8 @@ install: .venv/installed
 demo: install
 	$(BIN)/raymiml demo
 
-test: install
-	$(BIN)/python -m pytest
+test: test-quick
+	$(BIN)/python -m pytest -m "ray or browser"
 
 # All but the tests that start Ray or a browser, in a process per core.
 test-quick: install

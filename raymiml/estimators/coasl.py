@@ -36,7 +36,7 @@ ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 _SECONDS_PER_VECTOR = 1e-4
 _SECONDS_PER_PICTURE = 0.05
 # One threshold and one calibration for all labels need no more validation entries than these.
-_MAX_POOLED_ENTRIES = 10**6
+_MAX_POOLED_ENTRIES = 500_000
 
 
 class CoASL(Estimator):
