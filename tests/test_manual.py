@@ -5,13 +5,17 @@ tests/cluster runs the README's `raymiml demo` and `ray job submit`.
 
 import re
 import shlex
+from functools import partial
 
 import h5py
 import numpy as np
 import pytest
+import soundfile
 import yaml
 
 from raymiml.config.job import load_job
+from raymiml.encoders.backbones import create_backbone
+from tests import media
 from tests.helpers import ROOT, cli, separable_bags, write_pictures
 
 
@@ -19,28 +23,21 @@ def code_blocks(page, language=r"\w+"):
     return re.findall(rf"^```({language})\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def write_birds(folder):
-    for name, seed in (("80train", 0), ("20test", 1)):
-        data = separable_bags(n_bags=60, seed=seed)
-        lines = ["@relation birds", "@attribute bag relational"]
-        lines += [*(f"@attribute {feature} numeric" for feature in data.feature_names), "@end bag"]
-        lines += [*(f"@attribute {label} {{0,1}}" for label in data.label_names), "@data"]
-        for bag, marks in zip(data.X, data.Y.astype(int), strict=True):
-            instances = "\\n".join(",".join(map(str, instance)) for instance in bag)
-            lines.append(",".join([f'"{instances}"', *map(str, marks)]))
-        (folder / f"miml_birds_random_{name}.arff").write_text("\n".join(lines))
-
-
-def write_calls(folder):
+def write_birds(folder, page="README.md"):
     """The page's own rows, and more like them."""
-    rows = code_blocks("docs/walk-bags.md", "csv")[0][1].splitlines()
-    data, names = separable_bags(60, n_labels=3, width=3), np.array(["owl", "wren", "jay"])
-    for number, (bag, marks) in enumerate(zip(data.X, data.Y, strict=True), start=3):
-        for start, call in enumerate(1000 * bag):
-            cells = f"r{number}", f"site{number % 9}", start, *call, ";".join(names[marks == 1])
-            rows.append(",".join(map(str, cells)))
-    (folder / "calls.csv").write_text("\n".join(rows))
-    (folder / "next-season.csv").write_text("\n".join(row.rpartition(",")[0] for row in rows))
+    rows = code_blocks(page, "csv")[0][1].splitlines()
+    for number in range(3, 31):
+        species = ";".join(name for bit, name in enumerate(media.PITCHES) if number >> bit & 1)
+        site = [f"site{number % 5}"] * ("site" in rows[0])
+        rows.append(",".join([f"r{number}.wav", *site, species]))
+    for seed, row in enumerate(rows[1:]):
+        file, *_, species = row.split(",")
+        calls = [(name, 0.5) for name in species.split(";") if name]
+        soundfile.write(folder / file, media.sound(calls, 1.5, seed=seed), 8000)
+    (folder / "species.csv").write_text("\n".join(rows))
+    for name in ("new_recordings", "next-season"):
+        (folder / name).mkdir()
+        soundfile.write(folder / name / "night.flac", media.sound([("owl", 3)], 8, seed=99), 8000)
 
 
 def write_slides(folder):
@@ -66,21 +63,23 @@ def write_tags(folder):
     (folder / "tags.csv").write_text("\n".join(shown + rows[3:45]))
     (folder / "checked.csv").write_text("\n".join(shown[:1] + rows[45:]))
     job = yaml.safe_load(code_blocks("docs/walk-pictures.md", "yaml")[0][1])
-    # The tests download no weights.
-    job["model"] |= {"pretrained": False, "image_size": 32, "n_epochs": 3}
+    job["model"] |= {"image_size": 32, "n_epochs": 3}
     (folder / "tags.yaml").write_text(yaml.safe_dump(job))
 
 
 @pytest.mark.parametrize(
     ("page", "prepare", "made"),
     [
-        ("README.md", write_birds, "predictions.csv"),
-        ("docs/walk-bags.md", write_calls, "found.explained.csv"),
-        ("docs/walk-slides.md", write_slides, "found.explained.csv"),
+        ("README.md", write_birds, "calls.txt"),
+        ("docs/walk-bags.md", partial(write_birds, page="docs/walk-bags.md"), "calls.txt"),
+        ("docs/walk-slides.md", write_slides, "patches.parquet"),
         ("docs/walk-pictures.md", write_tags, "found.csv"),
     ],
 )
 def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
+    # The tests download no weights.
+    monkeypatch.setattr("raymiml.encoders.backbones._download_backbone", create_backbone)
+    monkeypatch.setattr("raymiml.encoders.recording_encoder.DEFAULT_BACKBONE", "test_resnet")
     prepare(tmp_path)
     monkeypatch.chdir(tmp_path)
     for language, code in code_blocks(page):

@@ -200,12 +200,36 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
+@click.option("--instances", metavar="FILE", help="Also write every instance's probabilities.")
+@click.option("--events", metavar="FILE", help="Also write timed detections; for Raven as .txt.")
 @flags.ray_option(default="auto")
 @flags.reader_options
 @_with_reporter
-def predict(model: str, data: str, output: str, explain: bool, ray: str, **reader: Any) -> None:
+def predict(
+    model: str,
+    data: str,
+    output: str,
+    explain: bool,
+    instances: str | None,
+    events: str | None,
+    ray: str,
+    **reader: Any,
+) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.predict import predict_file
 
-    n, files = predict_file(model, data, flags.make_data_section(reader), output, explain, ray)
+    section = flags.make_data_section(reader)
+    n, files = predict_file(model, data, section, output, explain, ray, instances, events)
     click.echo(f"Wrote the predictions for {n:,} samples to {' and '.join(map(str, files))}.")
+
+
+@main.command()
+@flags.embed_options
+@_with_reporter
+def embed(output: str, **options: Any) -> None:
+    """Write the pictures, recordings or texts in DATA as Parquet shards of features."""
+    from raymiml.core.messages import counted
+    from raymiml.runs.embed import embed
+
+    n_samples, n_shards = embed(flags.make_job(method=None, trusted=(), **options), output)
+    click.echo(f"Wrote {counted(n_samples, 'sample')} to {counted(n_shards, 'shard')} in {output}.")

@@ -31,7 +31,7 @@ reader_options = _combine(
     ),
     click.option("--id", metavar="NAME", help="The column or variable that names each sample."),
     click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
-    click.option("--root", metavar="FOLDER", help="Where the pictures, or the bags' files, are."),
+    click.option("--root", metavar="FOLDER", help="Where the files that a list names are."),
     click.option(
         "--label-columns", multiple=True, metavar="NAMES", help="Those of the file of labels."
     ),
@@ -57,10 +57,21 @@ reader_options = _combine(
         help="What to do about missing features.  [default: refuse]",
     ),
     click.option("--annotator", metavar="NAME", help="The column that says who cast each vote."),
+    click.option("--text", metavar="NAME", help="The column whose cells are texts to learn from."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 ray_option = functools.partial(
     click.option, "--ray", metavar="auto|off|local|ADDRESS", help="Where the work runs."
+)
+embed_options = _combine(
+    click.argument("data", required=False),
+    click.option("-o", "--output", required=True, metavar="FOLDER", help="A new folder or URI."),
+    click.option("--job", metavar="FILE", help="A YAML job file. Flags override it."),
+    click.option(
+        "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.hop=1."
+    ),
+    ray_option(),
+    reader_options,
 )
 job_options = _combine(
     click.argument("data", required=False),

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 # The others, such as `root`, speak of one file and not of its kind.
 _LASTING_KEYWORDS = (
     *("labels", "features", "id", "label_columns"),
-    *("separator", "no_label", "minus_one", "blank", "gaps", "annotator"),
+    *("separator", "no_label", "minus_one", "blank", "gaps", "annotator", "text"),
 )
 
 
@@ -60,6 +60,7 @@ class DataSection:
     gaps: Gaps | None = None
     annotator: str | None = None
     trusted: str | list[str] | None = None
+    text: str | None = None
 
     @property
     def trusted_paths(self) -> list[str]:

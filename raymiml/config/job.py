@@ -72,6 +72,10 @@ class Job:
     search: SearchSection | None = None
     compare: CompareSection | None = None
 
+    @property
+    def asks_for_ray(self) -> bool:
+        return (self.resources.n_workers or 1) > 1 or self.resources.gpus_per_worker > 0
+
     def for_task(self, task: Task) -> "Job":
         """Set the task, and drop the sections that only other tasks read."""
         unused: dict[str, Any] = {}

@@ -45,6 +45,9 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
     def is_path(key: str, value: Any) -> bool:
         if not isinstance(value, str) or value.startswith(DEMO_PREFIX):
             return False
+        if key == "encoder":
+            # A name on the hub has a slash too.
+            return value.startswith((".", "/", "~"))
         if key == "pretrained":
             return isinstance(check_settings(CoASL, {key: value})[key], str)
         return "/" in value or is_label_file(value) if key == "labels" else key in _PATH_KEYS
@@ -54,7 +57,7 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return {name: visit(name, values) for name, values in value.items()}
         if key == "models" and isinstance(value, Mapping):
             return {name: visit("space", model) for name, model in value.items()}
-        if key in ("pretrained", "trusted") and isinstance(value, list):
+        if key in ("pretrained", "encoder", "trusted") and isinstance(value, list):
             return [visit(key, item) for item in value]
         if not is_path(key, value):
             return value

@@ -31,17 +31,18 @@ def read_dataset(
     blank: Blank | None = None,
     gaps: Gaps | None = None,
     annotator: str | None = None,
+    text: str | None = None,
     resources: Resources | None = None,
 ) -> LabeledData:
-    """Read bags, vectors or pictures, with their labels, from a file or a table.
+    """Read bags, vectors, pictures, recordings or texts, with their labels.
 
     Parameters
     ----------
     path : str, path-like, pandas.DataFrame, pyarrow.Table or dict of columns
         A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
         CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
-        holds pictures, with an export's file or a subfolder per class, Raven's tables, a file
-        per bag, or Parquet shards, whose samples stay on storage.
+        holds pictures, with an export's file or a subfolder per class; recordings, with Raven's
+        tables or Audacity's tracks; a file per bag; or Parquet shards, which stay on storage.
     labels : str, path-like or sequence of str, optional
         A second file with the labels, a folder with a file per sample, or the names of the label
         columns or variables.
@@ -52,7 +53,7 @@ def read_dataset(
     group : str, optional
         The column or variable of groups. A group's samples stay on one side of a split.
     root : str or path-like, optional
-        The folder of the pictures or bags that a list names, if not in or below the list's own.
+        The folder of the files that a list names, if not in or below the list's own.
     label_columns : str or sequence of str, optional
         The label columns of the second file.
     header : bool, optional
@@ -72,6 +73,8 @@ def read_dataset(
     annotator : str, optional
         The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
         then the votes' consensus, and `weights` says how sure each of its marks is.
+    text : str, optional
+        The column whose cells are texts. Each becomes a bag of sentences.
     resources : Resources, optional
         The Ray workers that check a folder of shards. Without them this process does.
 
@@ -115,6 +118,7 @@ def read_dataset(
         blank=blank,
         gaps=gaps,
         annotator=annotator,
+        text=text,
     )
     with reading_with(resources):
         return read_with(path, options)

@@ -12,6 +12,10 @@ class GapError(InputError):
     """A feature's value is missing."""
 
 
+class MissingExtraError(InputError):
+    """A package of one of raymiml's extras is not installed."""
+
+
 class RunError(RuntimeError):
     """Work that started and could not finish, for a known cause. Exit status 1."""
 

@@ -60,7 +60,11 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.kind != schema.kind:
         is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
         hint = " Put a single bag in a list." if is_lone_bag else ""
+        if (data.kind, schema.kind, source) == ("pictures", "texts", IN_MEMORY):
+            hint = " A list of strings means paths: give texts as Texts([...])."
         raise InputError(f"{source} holds {data.kind}, but training used {schema.kind}.{hint}")
+    if kind_of(data).is_encoded_as_bags:
+        return data
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return replace(data, X=empty, feature_names=schema.feature_names)

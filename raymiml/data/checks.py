@@ -18,7 +18,7 @@ _ROWS_PER_BLOCK = 8192
 
 SAMPLE_FORMS = (
     "Give bags as a list of (instances, features) arrays, vectors as one (samples, features) "
-    "array, or pictures as a list of paths."
+    "array, pictures or recordings as a list of paths, or texts as Texts([...])."
 )
 
 

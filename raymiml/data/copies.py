@@ -37,8 +37,13 @@ def find_copies(
 
     digests: those of stored samples' contents, by reference, if they are known already.
     """
-    if kind_of(data).is_stored:
+    if kind_of(data).is_file:
         return _find_files(samples, data, digests)
+    if data.kind == "texts":
+        by_text = rows_by_key(kind_of(data).duplicate_keys(data.X))
+        return [
+            by_text.get(key, []) if key else [] for key in kind_of(data).duplicate_keys(samples.X)
+        ]
     samples = loaded(samples)
     if is_on_storage(data):
         found: list[list[int]] = [[] for _ in samples.ids]

@@ -1,5 +1,6 @@
 """`LabeledData`: samples, their labels and their names, whatever file they came from."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -46,6 +47,7 @@ class Origin:
     has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
     rows: per sample, its rows in a table or in `carried`, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
+    encoder_key: of the encoder whose bags these are, if they were recordings or texts.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     """
 
@@ -66,6 +68,7 @@ class Origin:
     rows: Any = None
     clean_Y: Any = None
     annotators: Annotators | None = None
+    encoder_key: str | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -74,8 +77,8 @@ class LabeledData:
 
     Parameters
     ----------
-    X : list of arrays, array of shape (n_samples, n_features), or list of paths
-        Bags, each of shape (n_instances, n_features); vectors; or pictures.
+    X : list of arrays, array of shape (n_samples, n_features), list of paths, or Texts
+        Bags, each of shape (n_instances, n_features); vectors; pictures or recordings; or texts.
     Y : array of shape (n_samples, n_labels), or list of lists of str, optional
         1 for present, 0 or -1 for absent, and NaN for not checked. Or the names of each sample's
         labels, with None for a sample that was not checked.
@@ -189,12 +192,12 @@ class LabeledData:
 
     @property
     def kind(self) -> str:
-        """The kind of the samples: "bags", "vectors" or "pictures"."""
+        """The kind of the samples: "bags", "vectors", "pictures", "recordings" or "texts"."""
         return kind_of(self).name
 
     @property
     def n_features(self) -> int:
-        """The width of an instance or a vector; 0 for pictures."""
+        """The width of an instance or a vector; 0 for the other kinds."""
         return kind_of(self).n_features(self.X)
 
     def __getitem__(self, rows: Any) -> "LabeledData":
@@ -280,7 +283,7 @@ def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledDat
 
 def is_from_files(data: LabeledData) -> bool:
     """Tell whether each sample is a file, or was read from one of its own."""
-    return kind_of(data).is_stored or "path" in data.origin.columns
+    return kind_of(data).is_file or "path" in data.origin.columns
 
 
 def bag_sizes(data: LabeledData) -> np.ndarray:
@@ -299,17 +302,21 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
     Returns the digest of each file's content, by its reference.
     """
     kind = kind_of(parts[0])
-    files = {file: None for part in parts for file in part.X} if kind.is_stored else {}
+    files = {file: None for part in parts for file in part.X} if kind.is_file else {}
     digests, errors = kind.check_loading(list(files))
+    are_sentences = errors and all(
+        " " in file and not os.path.splitext(file)[1][1:].isalnum() for file in files
+    )
+    hint = "\nA list of strings means paths. Give texts as Texts([...])." if are_sentences else ""
     if len(errors) == len(files) > 10:
         raise InputError(
             f"None of the {len(files):,} {kind.name} can be read. If they are not in or below the "
-            f"list's own folder, name theirs with --root. The first is {errors[0]}"
+            f"list's own folder, name theirs with --root. The first is {errors[0]}{hint}"
         )
     if errors:
         raise InputError(
             f"{len(errors):,} of {counted(len(files), kind.noun)} cannot be read. Replace them, "
-            "or take them off the list:\n  " + "\n  ".join(errors)
+            "or take them off the list:\n  " + "\n  ".join(errors) + hint
         )
     return digests
 

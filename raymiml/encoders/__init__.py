@@ -1,1 +1,1 @@
-"""Encode pictures as feature vectors with a timm backbone."""
+"""Encode pictures as vectors, and recordings and texts as bags, with pretrained networks."""

@@ -27,7 +27,7 @@ class PictureEncoder(nn.Module):
 
     def __init__(self, backbone: BackboneConfig) -> None:
         super().__init__()
-        self.body = _create_backbone(backbone.name, backbone.image_size, pretrained=False)
+        self.body = create_backbone(backbone.name, backbone.image_size, pretrained=False)
         for name in ("mean", "std"):
             values = 255 * torch.tensor(getattr(backbone, name)).view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
@@ -46,19 +46,25 @@ def load_state_arrays(module: nn.Module, arrays: Arrays) -> None:
     module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
-def open_backbone(
-    name: str, image_size: int, pretrained: bool | str, seed: int
-) -> tuple[BackboneConfig, Arrays]:
-    """Return the config and the initial weights of a timm backbone.
+def initial_backbone(name: str, image_size: int, pretrained: bool | str, seed: int) -> Any:
+    """Create a timm backbone with its initial weights.
 
     `pretrained` is True to download the weights, a path to read them from, or False to draw them
     from `seed`.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        body = (_download_backbone if pretrained is True else _create_backbone)(name, image_size)
+        body = (_download_backbone if pretrained is True else create_backbone)(name, image_size)
     if isinstance(pretrained, str):
         _load_weights_file(body, name, Location.of(pretrained))
+    return body
+
+
+def open_backbone(
+    name: str, image_size: int, pretrained: bool | str, seed: int
+) -> tuple[BackboneConfig, Arrays]:
+    """Return the config and the weights of `initial_backbone`."""
+    body = initial_backbone(name, image_size, pretrained, seed)
     try:
         with torch.no_grad():
             n_features = body.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
@@ -78,13 +84,13 @@ def activation_bytes(name: str, image_size: int) -> int:
         return tensor
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        body = _create_backbone(name, image_size)
+        body = create_backbone(name, image_size)
         with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
             body(torch.zeros(2, 3, image_size, image_size))
     return sum(saved_bytes.values()) // 2
 
 
-def _create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any:
+def create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any:
     """Create a timm network without its classifier.
 
     Only names in timm's registry are taken. timm would fetch the configuration of a name such as
@@ -113,7 +119,7 @@ def _image_size_error(name: str, image_size: int, error: Exception) -> InputErro
 def _download_backbone(name: str, image_size: int) -> Any:
     """Create a timm network with its pretrained weights from the hub."""
     try:
-        return _create_backbone(name, image_size, pretrained=True)
+        return create_backbone(name, image_size, pretrained=True)
     except InputError:
         raise
     except Exception as error:  # The hub's client and its HTTP library each have their own kinds.

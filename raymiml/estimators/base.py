@@ -52,8 +52,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : LabeledData, list of arrays, array of shape (n_samples, n_features), or list of paths
-            A data set with its labels; or bags, vectors or pictures.
+        X : LabeledData, list of arrays, array of shape (n_samples, n_features), paths, or Texts
+            A data set with its labels; or bags, vectors, pictures, recordings or texts.
         Y, y : array of shape (n_samples, n_labels), optional
             1 for present, 0 or -1 for absent, and NaN for not checked. Give it by either name.
         label_names, feature_names : list of str, optional
@@ -143,7 +143,23 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         list of ndarrays of shape (n_instances, n_labels)
             From 0 to 1. They rank the instances within one bag.
         """
-        return fitted_model(self).explain(as_data(X))
+        return fitted_model(self).explain(as_data(X), FitContext(self.resources))
+
+    def predict_instances(self, X: Any) -> list[np.ndarray]:
+        """Estimate the probability that each instance of each bag shows each label.
+
+        Unlike the scores of `explain`, these can be compared between bags.
+
+        Parameters
+        ----------
+        X : LabeledData, or bags, recordings or texts as for `fit`
+
+        Returns
+        -------
+        list of ndarrays of shape (n_instances, n_labels)
+            A recording's instances are its windows, and a text's its sentences, in their order.
+        """
+        return fitted_model(self).predict_instances(as_data(X), FitContext(self.resources))
 
     def score(self, X: Any, y: Any = None, *, Y: Any = None) -> float:
         """Compute micro F1, which `GridSearchCV` maximises when it is given no other score.

@@ -17,3 +17,9 @@ BoolOrPath = Annotated[
     Field(union_mode="left_to_right"),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
+NameOrPath = Annotated[
+    str,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+# A list, since a job file and a model's header have no tuples.
+Band = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]

@@ -15,14 +15,24 @@ from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.bounds import Auto, BoolOrPath, Count, NonNegative, Positive, Share, Whole
+from raymiml.estimators.bounds import (
+    Auto,
+    Band,
+    BoolOrPath,
+    Count,
+    NameOrPath,
+    NonNegative,
+    Positive,
+    Share,
+    Whole,
+)
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.coasl_training import train_blend, train_peers
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
-from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec, encoding_seconds
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
@@ -33,6 +43,7 @@ log = logging.getLogger(__name__)
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
 ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
+_PICTURE_SETTINGS = ("backbone", "image_size", "freeze_backbone")
 _SECONDS_PER_VECTOR = 1e-4
 _SECONDS_PER_PICTURE = 0.05
 # One threshold and one calibration for all labels need no more validation entries than these.
@@ -43,8 +54,8 @@ class CoASL(Estimator):
     """Two networks with the asymmetric loss, each of which selects what the other learns from.
 
     It learns from pictures through a timm backbone, from vectors through an MLP, and from bags
-    through an MLP with attention over the instances. A setting of "auto" follows from the kind
-    and the number of training samples.
+    through an MLP with attention over the instances. Recordings and texts become bags first. A
+    setting of "auto" follows from the kind and the number of training samples.
 
     Parameters
     ----------
@@ -100,6 +111,14 @@ class CoASL(Estimator):
         Run the networks through `torch.compile`.
     sync_batch_norm : bool, default=False
         Share batch statistics between GPUs.
+    encoder : str or path, default="auto"
+        For recordings a timm network, and for texts a Hugging Face model or its folder. "auto" is
+        ResNet-18, or all-MiniLM-L6-v2.
+    window, hop : float, default=1.0 and "auto"
+        The seconds in each window of a recording, and between windows. "auto" is half a window.
+    band : pair of floats or "auto", default="auto"
+        The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
+        or as far as the training recordings' sample rate allows.
     random_state : int, optional
         The seed of all randomness.
     resources : Resources, optional
@@ -156,6 +175,10 @@ class CoASL(Estimator):
         mixed_precision: bool = True,
         compile: bool = False,
         sync_batch_norm: bool = False,
+        encoder: NameOrPath = "auto",
+        window: Positive = 1.0,
+        hop: Positive | Auto = "auto",
+        band: Band | Auto = "auto",
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -184,6 +207,10 @@ class CoASL(Estimator):
         self.mixed_precision = mixed_precision
         self.compile = compile
         self.sync_batch_norm = sync_batch_norm
+        self.encoder = encoder
+        self.window = window
+        self.hop = hop
+        self.band = band
         self.random_state = random_state
         self.resources = resources
 
@@ -195,11 +222,11 @@ class CoASLSpec(MethodSpec):
     """How Co-ASL is fitted, searched and placed on workers."""
 
     name, title, estimator, predictor = "coasl", "Co-ASL", CoASL, CoASLPredictor
-    kinds = ("vectors", "pictures", "bags")
+    kinds = ("vectors", "pictures", "bags", "recordings", "texts")
     short_names: ClassVar = {"m": "margin"}
     search_metric, has_epochs = "map", True
     can_use_gpu = True
-    feature_settings = ("backbone", "image_size", "pretrained", "freeze_backbone")
+    feature_settings = (*_PICTURE_SETTINGS, *ENCODER_SETTINGS)
     ranking_settings: ClassVar = {"blend": False}
 
     @property
@@ -258,19 +285,23 @@ class CoASLSpec(MethodSpec):
         seconds = per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"]
         if self.blends:
             seconds *= 1.5 if self._trains_backbone(data) else 2.5
-        return float(seconds)
+        return float(seconds) + encoding_seconds(data)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        settings = defaults.resolve_settings(self.settings, data.kind, len(data))
+        kind = "bags" if kind_of(data).has_instances else data.kind
+        settings = defaults.resolve_settings(
+            self.without_unused_encoder_settings(data), kind, len(data)
+        )
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}
         unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
-        unused |= set() if kind_of(data).is_stored else set(self.feature_settings)
+        unused |= set() if data.kind == "pictures" else set(_PICTURE_SETTINGS)
         return {name: value for name, value in settings.items() if name not in unused}
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
-        if kind_of(parts[0]).is_stored:
+        super().check_files(parts)
+        if parts[0].kind == "pictures":
             from raymiml.estimators.picture_features import load_backbone
 
             load_backbone(self.settings, 0, FitContext())
@@ -308,18 +339,19 @@ class CoASLSpec(MethodSpec):
     def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         import torch
 
-        return kind_of(data).is_stored and torch.cuda.device_count() > 1
+        has_gpus = kind_of(data).is_file and torch.cuda.device_count() > 1
+        return has_gpus or self.encoding_gains_from_ray(data)
 
     def needs_all_workers(self, data: LabeledData) -> bool:
         return self._trains_backbone(data)
 
     def for_many_fits(self, data: LabeledData) -> Settings:
         """Freeze the backbone: fine-tuning it for each fit takes hours, and this minutes."""
-        return {"freeze_backbone": True} if kind_of(data).is_stored else {}
+        return {"freeze_backbone": True} if data.kind == "pictures" else {}
 
     def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
-        if not kind_of(data).is_stored or self._trains_backbone(data):
-            return data
+        if data.kind != "pictures" or self._trains_backbone(data):
+            return super().encode(data, context)
         from raymiml.estimators.picture_features import frozen_features, load_backbone
 
         backbone = load_backbone(self.settings, self.draw_seed(), context)
@@ -331,8 +363,8 @@ class CoASLSpec(MethodSpec):
     def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
-        if not kind_of(data).is_stored:
-            return
+        if data.kind != "pictures":
+            return super().precompute(data, validation, searched, context)
         from raymiml.estimators.picture_features import backbone_key, frozen_features, load_backbone
 
         backbone = load_backbone(self.settings, self.draw_seed(), context)
@@ -342,7 +374,7 @@ class CoASLSpec(MethodSpec):
             context.precomputed.setdefault("features", []).append((backbone, part.X, X))
 
     def _trains_backbone(self, data: LabeledData) -> bool:
-        return kind_of(data).is_stored and not self.settings["freeze_backbone"]
+        return data.kind == "pictures" and not self.settings["freeze_backbone"]
 
 
 def _fit_decision_rule(scores: np.ndarray, validation: LabeledData, aim: Objective) -> DecisionRule:

@@ -50,7 +50,7 @@ def build_inputs(
 ) -> tuple[TrainingInputs, InferenceNetwork | None, OutlierCompressor]:
     """Build the loop's inputs, with the frozen backbone and the compressor that made them."""
     kind = kind_of(data)
-    encoder = load_backbone(settings, seed, context) if kind.is_stored else None
+    encoder = load_backbone(settings, seed, context) if kind.is_file else None
     frozen, tuned = (encoder, None) if settings["freeze_backbone"] else (None, encoder)
 
     def samples(part: LabeledData) -> LabeledSamples:

@@ -78,14 +78,14 @@ class CoASLPredictor:
 
         kind = kind_of(data)
         X = kind.for_workers(data.X)
-        if kind.is_stored and self.frozen:
+        if kind.is_file and self.frozen:
             features = precomputed_features(self.frozen, data, context)
             X = (
                 network_outputs(self.frozen, X, "Predicting", context)
                 if features is None
                 else features
             )
-        takes_files = kind.is_stored and not self.frozen
+        takes_files = kind.is_file and not self.frozen
         X = X if takes_files else self.compressor.transform(X)
 
         def logits(network: "InferenceNetwork") -> np.ndarray:
@@ -101,6 +101,9 @@ class CoASLPredictor:
         weights, networks = zip(*self._weighted_networks(FitContext()), strict=True)
         by_bag = zip(*(network.explain(bags) for network in networks), strict=True)
         return [np.tensordot(weights, scores, axes=1).clip(0, 1) for scores in by_bag]
+
+    def instance_shares(self, data: LabeledData) -> list[np.ndarray]:
+        return self.explain(data)
 
     def fitted_attributes(self) -> dict[str, Any]:
         rates = {"forget_rate_": self.forget_rate, "missing_rate_": self.missing_rate}

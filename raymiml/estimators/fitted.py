@@ -1,42 +1,35 @@
 """`FittedModel`: what a fit of any method returns, predicts with and saves."""
 
-from dataclasses import astuple, dataclass, field
-from typing import Any, Protocol, Self
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
-from raymiml.data.dataset import LabeledData, is_nonempty, is_on_storage, loaded
+from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
 from raymiml.data.passes import batch_rows, map_to_rows
+from raymiml.encoders.bag_encoder import BagEncoder, encoder_class
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoded_bags import (
+    encode_for_prediction,
+    warn_of_low_rates,
+    without_silence,
+)
+from raymiml.estimators.instance_scores import (
+    InstanceScores,
+    raw_scores_in_batches,
+    score_instances,
+)
+from raymiml.estimators.predictor import Predictor
+from raymiml.estimators.stretches import BagSizes, Stretches
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
 
 _SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names")
-
-
-class Predictor(Protocol):
-    """A method's own part of a fitted model, which turns samples into raw scores."""
-
-    @property
-    def can_explain(self) -> bool: ...
-
-    def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        """Score (n, L) entries, before thresholds and calibration."""
-
-    def explain(self, data: LabeledData) -> list[np.ndarray]:
-        """Score each bag's (n_i, L) instances from 0 to 1."""
-
-    def fitted_attributes(self) -> dict[str, Any]:
-        """Give the attributes that the estimator shows after a fit, such as `epoch_`."""
-
-    def to_file(self) -> tuple[dict[str, Any], Arrays]:
-        """Give the method's own header entries and arrays of the model file."""
-
-    @classmethod
-    def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self: ...
 
 
 @dataclass(frozen=True)
@@ -45,6 +38,8 @@ class FittedModel:
 
     parameters: the estimator's, without `resources`.
     reader_options: the keywords that the training file was read with. Later files get them too.
+    encoder: turns the recordings or texts of `schema` into the bags that the predictor takes.
+    bag_sizes: those of training. A model of format 1 does not know them.
     """
 
     method: str
@@ -53,32 +48,75 @@ class FittedModel:
     predictor: Predictor
     rule: DecisionRule
     reader_options: dict[str, Any] = field(default_factory=dict)
+    encoder: BagEncoder | None = None
+    bag_sizes: BagSizes | None = None
+
+    def encode(self, data: LabeledData, context: FitContext | None = None) -> LabeledData:
+        """Give the samples as the predictor takes them. The other methods accept the result too."""
+        if not self.encoder:
+            return align_features(data, self.schema)
+        if data.origin.encoder_key == self.encoder.key:
+            return data
+        self.warn_if_unlike_training(data := align_features(data, self.schema))
+        return encode_for_prediction(self.encoder, data, context or FitContext())
 
     def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
-        data, context = align_features(data, self.schema), context or FitContext()
+        data, context = self.encode(data, context), context or FitContext()
+        self.warn_if_unlike_training(data)
         if is_on_storage(data):
             executor = context.executor
             raw_scores = map_to_rows("Predicting", _raw_scores, self.predictor, data.X, executor)
+        elif self.encoder:
+            stretches = self._stretches(data := without_silence(data))
+            raw_scores = stretches.highest(
+                raw_scores_in_batches(self.predictor, stretches.data.X, context)
+            )
         else:
             raw_scores = self.predictor.raw_scores(data, context)
         return self.rule.predict(raw_scores, is_nonempty(data))
 
-    def explain(self, data: LabeledData) -> list[np.ndarray]:
-        data = align_features(data, self.schema)
+    def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
+        data = self.encode(data, context)
         self.require_explanations()
-        if not is_on_storage(data):
-            return self.predictor.explain(data)
-        by_row: dict[int, np.ndarray] = {}
-        for rows in batch_rows(data.X):
-            by_row.update(
-                zip(rows.tolist(), self.predictor.explain(loaded(data[rows])), strict=True)
+        return _by_bag(data, self.predictor.explain)
+
+    def predict_instances(
+        self, data: LabeledData, context: FitContext | None = None
+    ) -> list[np.ndarray]:
+        data = self.encode(data, context)
+        self.require_explanations()
+        self.warn_if_unlike_training(data)
+        return _by_bag(data, lambda bags: self.score_instances(bags).probabilities)
+
+    def score_instances(self, bags: LabeledData) -> InstanceScores:
+        """Score the instances of encoded bags that are in memory."""
+        if not self.encoder:
+            return score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
+        audible = without_silence(bags)
+        found = score_instances(self.predictor, self.rule, audible, self._stretches(audible), True)
+        return InstanceScores(*(list(map(_with_silence, bags.X, own)) for own in found))
+
+    def _stretches(self, bags: LabeledData) -> Stretches:
+        return Stretches.of(bags, self.bag_sizes) if self.bag_sizes else Stretches.whole(bags)
+
+    def warn_if_unlike_training(self, data: LabeledData) -> None:
+        if self.encoder:
+            return warn_of_low_rates(self.encoder, data)
+        if not self.bag_sizes:
+            return
+        if len(rows := np.flatnonzero(self.bag_sizes.is_far_exceeded(bag_sizes(data)))):
+            warn_of_data(
+                f"{data.origin.source} has {counted(len(rows), 'bag')} far larger than any in "
+                f"training, which had up to {counted(self.bag_sizes.largest, 'instance')}: "
+                f"{quoted((data.ids[row] for row in rows), 3)}. Labels may be missed there. "
+                "Cut such a bag into several of the size of training's."
             )
-        return [by_row[row] for row in range(len(data))]
 
     def require_explanations(self) -> None:
         if not self.predictor.can_explain:
             raise InputError(
-                f"An explanation names a bag's instances, and this model takes {self.schema.kind}."
+                "Only bags have instances to explain or to score, and this model takes "
+                f"{self.schema.kind}."
             )
 
     def save(self, target: Location) -> None:
@@ -90,7 +128,12 @@ class FittedModel:
             **dict(zip(_SCHEMA_KEYS, astuple(self.schema), strict=True)),
             **own_header,
             "reading": self.reader_options,
+            "bag_sizes": self.bag_sizes,
+            "encoder": self.encoder and self.encoder.config,
         }
+        own_arrays = own_arrays | add_prefix(
+            "encoder", self.encoder.weights if self.encoder else {}
+        )
         write_model(target, header, own_arrays | add_prefix("verdict", self.rule.to_arrays()))
 
     @classmethod
@@ -98,11 +141,35 @@ class FittedModel:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
         schema = Schema(*(header[key] for key in _SCHEMA_KEYS))
         rule = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
-        method, parameters = header["method"], header["parameters"]
-        return cls(
-            method, parameters, schema, own.from_file(header, arrays), rule, header["reading"]
+        model = cls(
+            header["method"], header["parameters"], schema, own.from_file(header, arrays), rule
         )
+        sizes, encoder = header.get("bag_sizes"), None
+        if config := header.get("encoder"):
+            encoder = encoder_class(schema.kind)(config, strip_prefix("encoder", arrays))
+            encoder.check_size()
+        sizes = sizes and BagSizes(*map(int, sizes))
+        return replace(model, reader_options=header["reading"], encoder=encoder, bag_sizes=sizes)
+
+
+def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Put the scores of a bag's audible instances in their places, with 0 for the others."""
+    placed = np.zeros((len(bag), scores.shape[1]), scores.dtype)
+    placed[bag.any(axis=1)] = scores
+    return placed
 
 
 def _raw_scores(predictor: Predictor, X: Any) -> np.ndarray:
     return predictor.raw_scores(LabeledData(X, _verified=X), FitContext())
+
+
+def _by_bag(
+    data: LabeledData, score: Callable[[LabeledData], list[np.ndarray]]
+) -> list[np.ndarray]:
+    """Give `score(data)`, a batch at a time if the bags are on storage."""
+    if not is_on_storage(data):
+        return score(data)
+    by_row: dict[int, np.ndarray] = {}
+    for rows in batch_rows(data.X):
+        by_row.update(zip(rows.tolist(), score(loaded(data[rows])), strict=True))
+    return [by_row[row] for row in range(len(data))]

@@ -17,11 +17,12 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.targets import is_checked
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.bounds import Auto, Count, Positive
+from raymiml.estimators.bounds import Auto, Band, BoolOrPath, Count, NameOrPath, Positive
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.instance_scores import given_any
 from raymiml.estimators.settings import Settings
-from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec, encoding_seconds
 from raymiml.imimlc import cost, instance_selection, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.checkpoints import StageCheckpoints
@@ -37,7 +38,8 @@ log = logging.getLogger(__name__)
 class IMIMLC(Estimator):
     """Imbalanced multi-instance multi-label learning with a coded ensemble of SVMs.
 
-    It learns from bags, and treats plain vectors as bags of one.
+    It learns from bags, and treats plain vectors as bags of one. A frozen encoder turns recordings
+    into bags of windows, and texts into bags of sentences.
 
     Parameters
     ----------
@@ -63,6 +65,16 @@ class IMIMLC(Estimator):
     rank : int, "auto" or "exact", default="auto"
         "exact" uses whole kernel matrices. A number takes the large-data path, with so many
         landmark bags. "auto" chooses from estimates of time and memory.
+    encoder : str or path, default="auto"
+        For recordings a timm network, and for texts a Hugging Face model or its folder. "auto" is
+        ResNet-18, or all-MiniLM-L6-v2.
+    window, hop : float, default=1.0 and "auto"
+        The seconds in each window of a recording, and between windows. "auto" is half a window.
+    band : pair of floats or "auto", default="auto"
+        The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
+        or as far as the training recordings' sample rate allows.
+    pretrained : bool or path, default=True
+        True fetches the weights of a recording's encoder by name. A path reads them from a file.
     random_state : int, optional
         The seed of all randomness.
     resources : Resources, optional
@@ -98,6 +110,11 @@ class IMIMLC(Estimator):
         threshold_cost: Positive | Auto = "auto",
         threshold: Objective = "f1_micro",
         rank: Count | Literal["auto", "exact"] = "auto",
+        encoder: NameOrPath = "auto",
+        window: Positive = 1.0,
+        hop: Positive | Auto = "auto",
+        band: Band | Auto = "auto",
+        pretrained: BoolOrPath = True,
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -110,6 +127,11 @@ class IMIMLC(Estimator):
         self.threshold_cost = threshold_cost
         self.threshold = threshold
         self.rank = rank
+        self.encoder = encoder
+        self.window = window
+        self.hop = hop
+        self.band = band
+        self.pretrained = pretrained
         self.random_state = random_state
         self.resources = resources
 
@@ -135,6 +157,9 @@ class IMIMLCPredictor:
     def explain(self, data: LabeledData) -> list[np.ndarray]:
         return self.stages.explain(as_bags(self.compressor.apply(data)))
 
+    def instance_shares(self, data: LabeledData) -> list[np.ndarray]:
+        return list(map(given_any, self.explain(data)))
+
     def fitted_attributes(self) -> dict[str, Any]:
         (d, k), n_components = self.stages.subtasks.shape, len(self.stages.mixture.weights)
         return {"n_components_": n_components, "n_subtasks_": d, "subset_size_": k}
@@ -153,9 +178,9 @@ class IMIMLCSpec(MethodSpec):
     """How IMIMLC is fitted, searched and placed on workers."""
 
     name, title, estimator, predictor = "imimlc", "IMIMLC", IMIMLC, IMIMLCPredictor
-    kinds = ("bags", "vectors")
+    kinds = ("bags", "vectors", "recordings", "texts")
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
-    feature_settings = ("recipe", "n_components", "rank")
+    feature_settings = ("recipe", "n_components", "rank", *ENCODER_SETTINGS)
 
     @property
     def trains_on_validation(self) -> bool:
@@ -219,10 +244,11 @@ class IMIMLCSpec(MethodSpec):
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         (size, rank), settings = self.size_and_rank(data), self.settings
         n_mixtures = len(mixture_sizes(settings, has_validation))
-        return n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
+        seconds = n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
+        return seconds + encoding_seconds(data)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        return resolve_settings(self.settings, data.Y.shape[1])
+        return resolve_settings(self.without_unused_encoder_settings(data), data.Y.shape[1])
 
     def size_and_rank(self, data: LabeledData) -> tuple[cost.ProblemSize, int | None]:
         """Measure the problem, and choose the large-data path's rank, or None for exact kernels."""
@@ -255,6 +281,7 @@ class IMIMLCSpec(MethodSpec):
     def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
+        data, validation = self.encode(data, context), self.encode(validation, context)
         # The features depend on the labels, which each fit corrects for itself.
         if self.size_and_rank(data)[1] or data.trusted is not None or data.weights is not None:
             return

@@ -1,6 +1,6 @@
 """The registry of methods, and `load_model`. A new method is one module and one entry here."""
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.estimators.base import Estimator, as_estimator
 from raymiml.estimators.coasl import CoASLSpec
 from raymiml.estimators.fitted import FittedModel
@@ -44,6 +44,8 @@ def load_model(path: PathLike) -> Estimator:
     try:
         spec = METHODS[header["method"]]
         return as_estimator(FittedModel.from_file(header, arrays, spec.predictor), spec.estimator)
+    except MissingExtraError:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{source}: this raymiml cannot rebuild the model, which version "

@@ -13,14 +13,27 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
-from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
+from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
+from raymiml.data.pictures import is_picture_name
 from raymiml.data.targets import Targets
+from raymiml.encoders.bag_encoder import SETTINGS
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.fitted import FittedModel, Predictor
+from raymiml.estimators.encoded_bags import (
+    encode_for_training,
+    load_encoder,
+    warn_of_low_rates,
+    without_silence,
+)
+from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
+from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
+from raymiml.estimators.stretches import BagSizes
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions
+
+ENCODER_SETTINGS = SETTINGS["recordings"]
+_SECONDS_PER_SAMPLE = {"recordings": 0.1, "texts": 0.05}
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,10 @@ class MethodSpec(ABC):
     ) -> FittedModel:
         """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
         self.check_data(data)
+        if kind_of(data).is_encoded_as_bags:
+            bags = self.encode(data, context), validation and self.encode(validation, context)
+            warn_of_low_rates(encoder := load_encoder(data, self.settings, context), data)
+            return replace(self.fit(*bags, context), schema=Schema.of(data), encoder=encoder)
         seed, encode = self.draw_seed(), partial(self.encode_for_correction, context=context)
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         spec, is_split = self, self.may_train_on_validation
@@ -115,7 +132,8 @@ class MethodSpec(ABC):
         predictor, rule = spec.fit_predictor(drop_unchecked(data), validation, seed, context)
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
-        return FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
+        sizes = BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None
+        return FittedModel(self.name, parameters, Schema.of(data), predictor, rule, bag_sizes=sizes)
 
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         """Mark the samples to validate on, when a fit gets no validation data."""
@@ -145,14 +163,22 @@ class MethodSpec(ABC):
         """Resolve the settings, so that they are equal for specs that would fit the same model."""
         return self.settings
 
+    def without_unused_encoder_settings(self, data: LabeledData) -> Settings:
+        used = {"pictures": ("pretrained",), **SETTINGS}.get(data.kind, ())
+        return {k: v for k, v in self.settings.items() if k in used or k not in ENCODER_SETTINGS}
+
+    def check_kind(self, data: LabeledData) -> None:
+        if data.kind not in self.kinds:
+            kinds = " or ".join(filter(None, [", ".join(self.kinds[:-1]), self.kinds[-1]]))
+            raise InputError(
+                f"{data.origin.source} holds {data.kind}, and {self.estimator.__name__} learns "
+                f"from {kinds}.{_hint_at_texts(data)}"
+            )
+
     def check_data(self, data: LabeledData) -> None:
         """Refuse data that the method cannot learn from. This check is quick."""
         source = data.origin.source
-        if data.kind not in self.kinds:
-            raise InputError(
-                f"{source} holds {data.kind}, and {self.estimator.__name__} learns from "
-                f"{' or '.join(self.kinds)}."
-            )
+        self.check_kind(data)
         require_labels(data)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")
@@ -161,7 +187,8 @@ class MethodSpec(ABC):
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
         """Refuse files that the settings name for this data, if they cannot be loaded."""
-        return
+        if kind_of(parts[0]).is_encoded_as_bags:
+            load_encoder(parts[0], self.settings, FitContext())
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         """Refuse a fit on `parts[0]` that this machine or the connected Ray cannot do."""
@@ -180,6 +207,9 @@ class MethodSpec(ABC):
         """Tell whether a local Ray would save one fit more time than it takes to start."""
         return worth_starting(self.estimate_seconds(data, has_validation))
 
+    def encoding_gains_from_ray(self, data: LabeledData) -> bool:
+        return worth_starting(encoding_seconds(data))
+
     def needs_all_workers(self, data: LabeledData) -> bool:
         """Tell whether each of many fits should have all workers in turn, and not one each."""
         return False
@@ -190,13 +220,28 @@ class MethodSpec(ABC):
 
     def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
         """Compute features that many fits can take in place of `data`, with the same results."""
-        return data
+        if not kind_of(data).is_encoded_as_bags:
+            return data
+        encoder = load_encoder(data, self.settings, context)
+        return without_silence(encode_for_training(encoder, data, context))
 
     def encode_for_correction(self, data: LabeledData, context: FitContext) -> LabeledData:
         """Give `data` as vectors or bags, by which its labels are corrected before the fit."""
         return data
 
-    def precompute(  # noqa: B027
+    def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
         """Add to `context.precomputed` the work that a sweep's trials have in common."""
+        for part in (data, validation):
+            self.encode(part, context)
+
+
+def _hint_at_texts(data: LabeledData) -> str:
+    is_prose = data.kind == "pictures" and not any(map(is_picture_name, data.X[:100]))
+    return " A list of strings means paths: give texts as Texts([...])." if is_prose else ""
+
+
+def encoding_seconds(data: LabeledData) -> float:
+    """Estimate the time to encode recordings or texts, by their number alone."""
+    return _SECONDS_PER_SAMPLE.get(data.kind, 0) * len(data)

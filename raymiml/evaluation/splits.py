@@ -9,6 +9,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
+from raymiml.data.recordings import Part
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8
@@ -132,8 +133,9 @@ def stratified_folds(
 
 
 def split_groups(data: LabeledData) -> list[str] | None:
-    """Name what a split must keep together: the groups, or else samples that share an id."""
-    return data.groups or (data.ids if len(set(data.ids)) < len(data) else None)
+    """Name what a split must keep together: the groups, or else samples of one id or file."""
+    files = [Part.of(reference).file for reference in data.X] if data.kind == "recordings" else []
+    return data.groups or next((k for k in (files, data.ids) if len(set(k)) < len(k)), None)
 
 
 def bootstrap_units(data: LabeledData) -> list[str]:

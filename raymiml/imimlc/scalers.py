@@ -7,7 +7,7 @@ import numpy as np
 from raymiml.imimlc.fisher import MIN_RANGE
 from raymiml.storage.model_file import Arrays
 
-SCALERS = ("standard", "half_white", "white", "root", "rank")
+SCALERS = ("standard", "half_white", "white", "root", "rank", "common")
 
 _N_QUANTILES = 65
 _MIN_VARIANCE = 0.01
@@ -68,13 +68,17 @@ def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
     """Fit the scaler of `SCALERS` called `name`, or return None if it does not suit the data.
 
     With `_MIN_VARIANCE` added, whitening stretches no direction by more than 10. "root" is not
-    standardised, which would give rare words the weight of common ones.
+    standardised, which would give rare words the weight of common ones. "common" gives all features
+    one scale. It takes whitening's place among very many, where standardising lets the many that
+    hold noise drown the few that vary.
     """
     power = {"half_white": 0.25, "white": 0.5}.get(name)
     n_features, empty = instances.shape[1], np.empty((0, 0))
     if name == "root" and (instances.min() < 0 or n_features < 2):
         return None
     if power and not 1 < n_features <= _MAX_FEATURES_TO_WHITEN:
+        return None
+    if name == "common" and n_features <= _MAX_FEATURES_TO_WHITEN:
         return None
     quantiles = empty
     if name == "rank":
@@ -89,4 +93,6 @@ def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
         rotation = axes / (np.maximum(variances, 0) + _MIN_VARIANCE) ** power
     if name == "root":
         scale = np.ones(n_features)
+    if name == "common":
+        scale = np.full(n_features, np.sqrt(mapped.var(axis=0).mean()) or 1)
     return Scaler(np.array(name == "root"), quantiles, center, scale, rotation)

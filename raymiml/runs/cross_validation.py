@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
-from raymiml.data.dataset import LabeledData, loaded
+from raymiml.data.dataset import LabeledData, kind_of, loaded
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
@@ -98,7 +98,9 @@ def _prepare(
     encoded: dict[object, LabeledData] = {}
     for candidate in candidates:
         if isinstance(candidate, Baseline):
-            yield candidate, data, FitContext()
+            # A baseline learns from the bags of the job's own model.
+            bags = next(iter(encoded.values())) if kind_of(data).is_encoded_as_bags else data
+            yield candidate, bags, FitContext()
             continue
         if (key := candidate.feature_key) not in encoded:
             encoded[key] = candidate.encode(data, context)

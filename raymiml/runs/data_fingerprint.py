@@ -43,7 +43,7 @@ def require_same_contents(recorded: Mapping[str, Any], splits: DataSplits, run: 
 
 
 def _contents(splits: DataSplits) -> str | None:
-    if not kind_of(splits.train).is_stored:
+    if not kind_of(splits.train).is_file:
         return None
     references = (reference for data in splits.by_name().values() for reference in data.X)
     return digest([], [splits.digests[reference] for reference in references])

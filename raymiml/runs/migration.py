@@ -121,14 +121,14 @@ def _fit_differs(
         return settings["recipe"] == "auto" or bool(spec.size_and_rank(train)[1])
     # The samples that a fit holds out itself may have features beyond those of the rest.
     holds_out = not validation and settings["validation_fraction"] > 0
-    if holds_out and (splits_differ or not kind_of(train).is_stored):
+    if holds_out and (splits_differ or not kind_of(train).is_file):
         return True
     return settings["selection"] in ("sample", "coteaching_plus") and bool(np.isnan(train.Y).any())
 
 
 def _is_compressed(spec: MethodSpec, train: LabeledData, *parts: LabeledData | None) -> bool:
     """Tell whether a model of `train` may change a feature of `parts` before it scales it."""
-    if kind_of(train).is_stored:
+    if kind_of(train).is_file:
         # A frozen backbone's features are not known yet.
         return bool(spec.settings["freeze_backbone"])
     compressor = OutlierCompressor.fit(drop_unchecked(train).X)

@@ -15,7 +15,7 @@ def sample_files(data: object) -> list[str]:
     """List the files that a data set's samples are, or in which they stay."""
     if not isinstance(data, LabeledData):
         return []
-    return data.X if kind_of(data).is_stored else kind_of(data).files(data.X)
+    return data.X if data.kind == "pictures" else kind_of(data).files(data.X)
 
 
 def refuse_replacing(

@@ -13,7 +13,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
-from raymiml.core.errors import GapError, warn_of_data
+from raymiml.core.errors import GapError, InputError, warn_of_data
 from raymiml.core.messages import counted
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
@@ -30,8 +30,9 @@ from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
 from raymiml.runs.baseline_check import log_baseline_cautions
 from raymiml.runs.directory import RunDirectory
+from raymiml.runs.events import events_writer, is_raven_name, refuse_replacing_annotations
 from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
-from raymiml.runs.prediction_tables import prediction_tables
+from raymiml.runs.prediction_tables import Wanted, prediction_tables
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import FILE_NAME
@@ -39,13 +40,16 @@ from raymiml.storage.tables import check_table_name, table_writer
 
 log = logging.getLogger(__name__)
 
+# The frequencies of a Raven selection, where the model does not know what it heard.
+_ANY_BAND = (0, 22_050)
+
 
 def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evaluation:
     model = fitted_model(load_model(model_path))
     data = _read_for(model, data_path, reader, read_with)
     if data.kind == model.schema.kind:
         require_loadable([data])
-        if kind_of(data).is_stored:
+        if kind_of(data).is_file:
             check_own_gpu()
     evaluation = Evaluation.of(model, data, FitContext())
     _warn_if_trained_on(model_path, data)
@@ -55,15 +59,30 @@ def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evalu
 
 
 def predict_file(
-    model_path: str, data_path: str, reader: DataSection, output: str, explain: bool, ray: str
+    model_path: str,
+    data_path: str,
+    reader: DataSection,
+    output: str,
+    explain: bool,
+    ray: str,
+    instances: str | None = None,
+    events: str | None = None,
 ) -> tuple[int, list[Location]]:
     """Write a model's predictions for a file, and give the number of samples and the new files."""
     targets = [Location.of(output)]
-    check_table_name(targets[0])
-    refuse_temporary(targets[0])
     if explain:
         stem, _, ending = targets[0].name.rpartition(".")
         targets.append(targets[0].parent / f"{stem}.explained.{ending}")
+    targets += [Location.of(name) for name in (instances, events) if name]
+    wanted = Wanted(
+        explain, bool(instances), bool(events), bool(events) and is_raven_name(targets[-1])
+    )
+    for number, target in enumerate(targets):
+        if not (wanted.for_raven and target is targets[-1]):
+            check_table_name(target)
+        refuse_temporary(target)
+        if any(map(target.is_same, targets[:number])):
+            raise InputError(f"{target}: two outputs have this name. Give each its own.")
     remedy = "Name another file to write."
     model_files = [Location.of(model_path), Location.of(model_path) / FILE_NAME]
     refuse_replacing(targets, [data_path], "the data itself", remedy)
@@ -72,9 +91,13 @@ def predict_file(
     refuse_replacing(targets[1:], targets[:1], "the file of the predictions", remedy)
     for target in targets:
         refuse_run_file(target)
+    if wanted.for_raven:
+        refuse_replacing_annotations(targets[-1])
     model = fitted_model(load_model(model_path))
-    if explain:
+    if any(wanted):
         model.require_explanations()
+    if wanted.for_raven and model.schema.kind == "texts":
+        raise InputError(f"{events}: Raven's tables are for sound. Name a .csv or .parquet file.")
 
     def read(read_file: Callable[..., Any]) -> Any:
         with recording_documents() as documents:
@@ -87,10 +110,14 @@ def predict_file(
         reading_with(Resources(None) if on_ray else None),
     ):
         try:
-            return _write_predictions(model, read(streaming.read_lazily), targets, on_ray), targets
+            return _write_predictions(
+                model, read(streaming.read_lazily), wanted, targets, on_ray
+            ), targets
         except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
             log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
-            return _write_predictions(model, read(streaming.read_samples), targets, on_ray), targets
+            return _write_predictions(
+                model, read(streaming.read_samples), wanted, targets, on_ray
+            ), targets
 
 
 def _read_for(
@@ -105,29 +132,39 @@ def _read_for(
 def _write_predictions(
     model: FittedModel,
     data: LabeledData | Iterator[LabeledData],
+    wanted: Wanted,
     targets: list[Location],
     on_ray: bool,
 ) -> int:
     """Predict a chunk at a time, here or on Ray, and count the samples."""
     resources, total = Resources(None), None
     if isinstance(data, LabeledData):
-        if data.kind == model.schema.kind and (kind := kind_of(data)).is_stored:
+        if data.kind == model.schema.kind and (kind := kind_of(data)).is_file:
             require_loadable([data])
             if on_ray:
                 from raymiml.cluster import capacity, shared_files
 
                 resources = capacity.with_gpu(resources)
-                shared_files.require_shared(kind.for_workers(data.X), resources)
+                shared_files.require_shared(kind.files(data.X), resources)
             else:
                 check_own_gpu()
+        elif on_ray and model.encoder:
+            from raymiml.cluster.capacity import with_gpu
+
+            resources = with_gpu(resources)
         elif on_ray and is_on_storage(data):
             from raymiml.cluster.shared_files import require_shared
 
             require_shared(data.X.files, resources)
         total = len(data)
         data = streaming.split_into_chunks(data)
-    chunks = (streaming.drop_unused_rows(align_features(chunk, model.schema)) for chunk in data)
-    shared = model, len(targets) > 1
+
+    def prepare(chunk: LabeledData) -> LabeledData:
+        model.warn_if_unlike_training(chunk := align_features(chunk, model.schema))
+        return streaming.drop_unused_rows(chunk)
+
+    chunks, shared = map(prepare, data), (model, wanted)
+    band = model.encoder.config.get("band") if model.encoder else _ANY_BAND
     results: Generator[list[pa.Table], None, None]
     results = (_predict_chunk(shared, chunk) for chunk in chunks)
     if on_ray:
@@ -135,7 +172,10 @@ def _write_predictions(
 
         results = stream_on_ray(_predict_chunk, shared, chunks, resources)
     with stage("Predictions", total=total) as progress, closing(results), ExitStack() as files:
-        writers = [files.enter_context(table_writer(target)) for target in targets]
+        writers = [
+            files.enter_context(table_writer(t)) for t in targets[: len(targets) - wanted.events]
+        ]
+        writers += [files.enter_context(events_writer(targets[-1], band))] if wanted.events else []
         for tables in results:
             for write, table in zip(writers, tables, strict=True):
                 write(table)
@@ -143,7 +183,7 @@ def _write_predictions(
     return progress.done
 
 
-def _predict_chunk(shared: tuple[FittedModel, bool], chunk: LabeledData) -> list[pa.Table]:
+def _predict_chunk(shared: tuple[FittedModel, Wanted], chunk: LabeledData) -> list[pa.Table]:
     return run_silently(prediction_tables, shared[0], chunk, shared[1])
 
 

@@ -1,4 +1,7 @@
-"""A model's predictions as tables: a row per sample, and a row per instance behind a label."""
+"""A model's predictions as tables: a row per sample, key instance, instance or event."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -6,6 +9,7 @@ from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, loaded
 from raymiml.estimators.fitted import FittedModel
+from raymiml.runs import events
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
@@ -13,28 +17,79 @@ _MIN_SHARE_OF_TOP = 0.5
 _TEXTS = pa.list_(pa.string())
 
 
-def prediction_tables(model: FittedModel, data: LabeledData, explain: bool) -> list[pa.Table]:
-    """Make the table of predictions, and with `explain` that of their explanations too."""
-    data = loaded(data, with_instance_columns=explain)
+class Wanted(NamedTuple):
+    """Which tables to make beside the predictions. `for_raven` says what form the events take."""
+
+    explanations: bool = False
+    instances: bool = False
+    events: bool = False
+    for_raven: bool = False
+
+
+def prediction_tables(model: FittedModel, samples: LabeledData, wanted: Wanted) -> list[pa.Table]:
+    """Make the table of predictions, and then those that are wanted, in the order of its fields."""
+    data = model.encode(loaded(samples, with_instance_columns=any(wanted)))
     predictions, names = model.predict(data), model.schema.label_names
     predicted = predictions.labels
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
     columns = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}
-    explained = []
-    if explain:
+    others = []
+    if wanted.explanations:
         keys, table = find_key_instances(model, data, predicted)
         columns["key_instances"] = pa.array(keys, _TEXTS)
-        explained = [table]
-    probabilities = expit(predictions.logits).round(6)
-    columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
-    return [pa.table(columns), *explained]
+        others.append(table)
+    if wanted.instances or wanted.events:
+        scored = model.score_instances(data)
+    if wanted.instances:
+        others.append(_instances_table(data, scored.probabilities, names))
+    if wanted.events:
+        table = events.events_table(data, scored, names, samples.kind == "texts")
+        others.append(events.with_sequence(table, samples, data) if wanted.for_raven else table)
+    return [pa.table(columns | _probability_columns(expit(predictions.logits), names)), *others]
+
+
+def _probability_columns(probabilities: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
+    return {
+        f"p_{name}": column for name, column in zip(names, probabilities.round(6).T, strict=True)
+    }
+
+
+def _instances_table(
+    data: LabeledData, probabilities: list[np.ndarray], names: list[str]
+) -> pa.Table:
+    """Tabulate every instance, with the columns that it carries and its probabilities."""
+    sizes = list(map(len, probabilities))
+    instances = data.instance_ids or [range(1, size + 1) for size in sizes]
+    table = pa.table(
+        {
+            "id": pa.array(data.ids).take(np.repeat(np.arange(len(data)), sizes)),
+            "instance": pa.array([str(name) for own in instances for name in own], pa.string()),
+        }
+    )
+    scores = _probability_columns(np.concatenate(probabilities), names)
+    if data.origin.carried is not None:
+        table = _with_carried(table, data, np.concatenate(data.origin.rows) - 1, scores)
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | scores)
+
+
+def _with_carried(
+    table: pa.Table, data: LabeledData, rows: Any, later: Collection[str] = ()
+) -> pa.Table:
+    """Append these rows of the carried columns. One whose name is taken is marked as given."""
+    taken, names = (
+        data.origin.carried.take(pa.array(rows, pa.int64())),
+        {*table.column_names, *later},
+    )
+    for name, column in zip(taken.column_names, taken.columns, strict=True):
+        table = table.append_column(f"{name} (given)" if name in names else name, column)
+    return table
 
 
 def find_key_instances(
     model: FittedModel, data: LabeledData, predicted: np.ndarray
 ) -> tuple[list[list[str]], pa.Table]:
     """Name each bag's top instance per predicted label, and tabulate those with the runners-up."""
-    data = loaded(data, with_instance_columns=True)
+    data = model.encode(loaded(data, with_instance_columns=True))
     keys: list[list[str]] = [[] for _ in predicted]
     rows, file_rows = [], []
     for bag, scores in enumerate(model.explain(data)):
@@ -51,8 +106,4 @@ def find_key_instances(
         {"id": "str", "label": "str", "rank": "int64", "instance": "str", "score": "float64"}
     )
     table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
-    if carried := data.origin.carried:
-        taken = carried.take(pa.array(file_rows, pa.int64()))
-        for name, column in zip(taken.column_names, taken.columns, strict=True):
-            table = table.append_column(f"{name} (given)" if name in schema.names else name, column)
-    return keys, table
+    return keys, table if data.origin.carried is None else _with_carried(table, data, file_rows)

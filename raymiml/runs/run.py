@@ -55,7 +55,7 @@ class Run:
         with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
             # Workers check the shards, so Ray is needed before the data's size is known.
             if n_bytes := _shard_bytes(job):
-                gains = _asks_for_ray(job) or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
+                gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
                 if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
                     stack.enter_context(reading_with(job.resources))
             yield cls.read(job, directory)
@@ -93,7 +93,7 @@ class Run:
         for spec in {spec.feature_key: spec for spec in specs}.values():
             spec.check_files(parts)
         scratch, digests = self.directory.scratch, self.splits.digests
-        with connect(self.job.ray, _asks_for_ray(self.job) or gains_from_ray) as on_ray:
+        with connect(self.job.ray, self.job.asks_for_ray or gains_from_ray) as on_ray:
             context = FitContext(resources if on_ray else None, scratch, digests=digests)
             # A check may start a node, which those that need all workers have to choose.
             for spec in sorted(specs, key=lambda spec: not spec.needs_all_workers(parts[0])):
@@ -127,10 +127,6 @@ class Run:
             for name, data in self.splits.held_out().items()
         }
         return RunMetrics(self.directory.read_json("metrics.json"), baseline)
-
-
-def _asks_for_ray(job: Job) -> bool:
-    return (job.resources.n_workers or 1) > 1 or job.resources.gpus_per_worker > 0
 
 
 def _shard_bytes(job: Job) -> int:

@@ -30,7 +30,7 @@ def summarise(data: LabeledData) -> dict[str, Any]:
         "columns": data.origin.columns,
         "warnings": list(_find_problems(data)),
     }
-    if kind_of(data).has_instances:
+    if kind_of(data).has_instances and not kind_of(data).is_file:
         median = float(np.median(sizes))
         summary["bag_sizes"] = {"min": min(sizes), "median": median, "max": max(sizes)}
     if data.Y is not None:

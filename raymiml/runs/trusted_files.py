@@ -24,7 +24,7 @@ from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merg
 log = logging.getLogger(__name__)
 
 # These keywords speak of the data's own columns, which a trusted file need not have.
-_OPTIONAL_KEYWORDS = ("labels", "features", "id", "group", "label_columns", "annotator")
+_OPTIONAL_KEYWORDS = ("labels", "features", "id", "group", "label_columns", "annotator", "text")
 _SHARED_KEYWORDS = (
     *("label_columns", "annotator", "sheet"),
     *("separator", "no_label", "minus_one", "blank"),

@@ -50,10 +50,12 @@ def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
         yield write
 
 
-def csv_lines(rows: Any) -> bytes:
+def csv_lines(rows: Any, delimiter: str = ",") -> bytes:
     """Format rows as CSV, with a guard before text that a spreadsheet would run."""
     text = io.StringIO()
-    csv.writer(text).writerows([_escape_cell(value) for value in row] for row in rows)
+    csv.writer(text, delimiter=delimiter).writerows(
+        [_escape_cell(value) for value in row] for row in rows
+    )
     return text.getvalue().encode()
 
 

@@ -21,6 +21,8 @@ STORED_AS = {
     "entry, pictures": "coasl-pictures",
     "entry, frozen": "coasl-frozen",
 }
+_SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained")
+FROM_FORMAT_2 = {"bag_sizes", "encoder", *(f"parameters.{name}" for name in _SETTINGS)}
 
 
 def header_keys(header):
@@ -36,7 +38,7 @@ def file_keys(path):
         arrays = {
             (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
         }
-    return header_keys(header) - {"parameters.blend"}, arrays
+    return header_keys(header) - FROM_FORMAT_2, arrays
 
 
 @pytest.mark.parametrize("name", FITS)

@@ -5,11 +5,21 @@ from typing import Any
 from raymiml.data.kinds.bags import Bags
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.kinds.pictures import Pictures
+from raymiml.data.kinds.recordings import Recordings
 from raymiml.data.kinds.stored_features import StoredBags, StoredVectors
+from raymiml.data.kinds.texts import TextKind
 from raymiml.data.kinds.vectors import Vectors
 
 # A caller's samples are offered to the kinds in this order.
-KINDS: tuple[SampleKind, ...] = (StoredBags(), StoredVectors(), Pictures(), Bags(), Vectors())
+KINDS: tuple[SampleKind, ...] = (
+    StoredBags(),
+    StoredVectors(),
+    TextKind(),
+    Recordings(),
+    Pictures(),
+    Bags(),
+    Vectors(),
+)
 
 
 def check_samples(X: Any, ids: list[str]) -> Any:

@@ -32,14 +32,16 @@ class SampleKind(ABC):
     name, noun: what `LabeledData.kind` gives, and its singular.
     default_method: the method that a job uses if it names none.
     has_instances: whether a sample is a bag, of any number of instances.
-    is_stored: whether samples are files, which an encoder loads where the work runs.
+    is_file: whether each sample is a file, which an encoder loads where the work runs.
+    is_encoded_as_bags: whether a `BagEncoder` turns it into the bag that a method learns from.
     """
 
     name: ClassVar[str]
     noun: ClassVar[str]
     default_method: ClassVar[str] = "coasl"
     has_instances: ClassVar[bool] = False
-    is_stored: ClassVar[bool] = False
+    is_file: ClassVar[bool] = False
+    is_encoded_as_bags: ClassVar[bool] = False
 
     @abstractmethod
     def check(self, X: Any, ids: list[str]) -> Any:

@@ -34,10 +34,14 @@ def _read(file: Location) -> bytes:
         raise InputError(str(error)) from error
 
 
+def names_from_first_folder(references: list[str]) -> list[str]:
+    return [os.path.relpath(path, os.path.dirname(references[0]) or ".") for path in references]
+
+
 class StoredKind(SampleKind):
     """A kind whose samples are a list of references, each the path or URI of a file."""
 
-    is_stored = True
+    is_file = True
 
     @abstractmethod
     def check_content(self, content: bytes, reference: str) -> None:
@@ -48,7 +52,7 @@ class StoredKind(SampleKind):
 
         Their content is digested by `check_loading`, which has to read it anyway.
         """
-        return digest([], [os.path.relpath(path, os.path.dirname(X[0]) or ".") for path in X])
+        return digest([], names_from_first_folder(X))
 
     def duplicate_keys(self, X: Any) -> list[str]:
         return X

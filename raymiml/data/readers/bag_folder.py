@@ -10,7 +10,12 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.data.dataset import LabeledData
 from raymiml.data.pictures import is_picture_name
-from raymiml.data.readers.file_kinds import is_array_name, is_bag_name, without_clam_copies
+from raymiml.data.readers.file_kinds import (
+    BAG_FILES,
+    is_array_name,
+    is_bag_name,
+    without_clam_copies,
+)
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.tables.reader import read_table
@@ -44,7 +49,7 @@ def read_bag_folder(folder: Location, names: list[str], options: ReadOptions) ->
         files = listing(name for name, id in zip(names, ids, strict=True) if id == repeated)
         raise InputError(f'{folder}: "{repeated}" could be any of {files}. List the files to read.')
     cells = pa.table({"id": ids, "file": [(folder / name).absolute for name in names]})
-    roles = ColumnRoles(id="id", path="file", names_bags=True)
+    roles = ColumnRoles(id="id", path="file", file_kind=BAG_FILES)
     data = read_table(Table.of(cells, str(folder), folder), options, roles)
     hint = " A folder with a file per bag takes them from a table with the files' names."
     data.origin = replace(data.origin, labels_hint=hint)

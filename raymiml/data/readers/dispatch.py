@@ -70,6 +70,12 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
         if list(options.labels or ()) != [error.name] or not Location.of(error.name).is_dir():
             raise
         return _read(source, options.with_keywords(labels=f"{error.name}/"))
+    if options.text and data.kind != "texts":
+        unknown = UnknownNameError(
+            f"{data.origin.source}: this is no table with a column of texts. Leave out --text."
+        )
+        unknown.name = options.text
+        raise unknown
     if options.annotator and not (data.origin.annotators or options.samples_only):
         if "annotator" in data.origin.columns:
             raise InputError(

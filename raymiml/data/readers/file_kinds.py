@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from raymiml.data.kinds.texts import is_text_name
 from raymiml.data.pictures import is_picture_name
+from raymiml.data.recordings import is_recording_name
 from raymiml.storage.uri import is_uri
 
 _SLIDE_ENDING = re.compile(r"\.(svs|ndpi|mrxs|scn|vsi|bif|czi)\Z", re.IGNORECASE)
@@ -57,7 +59,19 @@ class FileKind(NamedTuple):
     plural: str
     has_name: Callable[[str], bool]
 
+    @property
+    def noun(self) -> str:
+        return re.sub(r"s\b", "", self.plural, count=1)
+
 
 PICTURES = FileKind("pictures", is_picture_name)
 BAG_FILES = FileKind("files of features", is_bag_name)
+RECORDINGS = FileKind("recordings", is_recording_name)
+TEXT_FILES = FileKind("text files", is_text_name)
 PICTURES_OR_ARRAYS = FileKind("files", is_sample_name)
+
+
+def kind_of_files(names: list[str]) -> FileKind:
+    """Tell from the endings what some listed files are. Without a known one they are pictures."""
+    kinds = BAG_FILES, RECORDINGS, TEXT_FILES
+    return next((kind for kind in kinds if any(map(kind.has_name, names))), PICTURES)

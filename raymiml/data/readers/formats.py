@@ -7,15 +7,21 @@ import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.kinds.texts import is_text_name
 from raymiml.data.readers import libsvm, native, native_votes
 from raymiml.data.readers.annotations import coco, fiftyone, yolo
+from raymiml.data.readers.annotations.annotated_recordings import (
+    list_recordings,
+    read_recording_folder,
+)
 from raymiml.data.readers.annotations.class_folders import read_picture_folder
 from raymiml.data.readers.annotations.cvat import read_cvat
 from raymiml.data.readers.annotations.voc import read_voc, voc_root
 from raymiml.data.readers.arff.reader import read_arff
 from raymiml.data.readers.bag_folder import list_bag_files, read_bag_folder
 from raymiml.data.readers.digits import DEMO_PREFIX, read_demo
+from raymiml.data.readers.file_kinds import TEXT_FILES
 from raymiml.data.readers.matlab.reader import read_mat
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
@@ -23,15 +29,18 @@ from raymiml.data.readers.options import (
     WORKBOOK_SUFFIXES,
     ReadOptions,
 )
+from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.shards import listing as listing_of_shards
 from raymiml.data.readers.shards.reader import read_shards
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.data.readers.tables.records import load_json, records_table
+from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.sources import open_table, recognise_export
 from raymiml.data.readers.tables.table import Table
-from raymiml.storage.documents import uncompressed_name
+from raymiml.data.recordings import is_recording_name
+from raymiml.storage.documents import read_text, uncompressed_name
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 
@@ -62,6 +71,10 @@ def _read_file(source: Location, options: ReadOptions) -> LabeledData:
         if not (names := list(listing_of_shards.shard_sizes(source))):
             raise InputError(f"{source}: no file fits this pattern.")
         return _read_shards(source, source.parent, names, options)
+    if is_recording_name(source.name) and not source.is_dir():
+        return LabeledData([source.absolute], ids=[source.name], origin=Origin(str(source)))
+    if _is_one_text(source, options):
+        return LabeledData([source.absolute], ids=[source.name], origin=Origin(str(source)))
     for suffix, reader in _READERS.items():
         if uncompressed_name(source.name).lower().endswith(suffix):
             return reader(source, options)
@@ -76,11 +89,19 @@ def _read_file(source: Location, options: ReadOptions) -> LabeledData:
 
 
 def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a folder as PASCAL VOC, YOLO, Raven's tables, an export, shards, bags, or pictures."""
+    """Read a folder as VOC, YOLO, recordings, tables, an export, shards, bags or pictures."""
     if root := voc_root(source):
         return read_voc(source, root, options)
     if config := yolo.yolo_config(source):
         return yolo.read_yolo(config, options, source)
+    if sounds := list_recordings(source, options):
+        return read_recording_folder(source, sounds, options)
+    if (
+        options.schema
+        and options.schema.kind == "texts"
+        and not listing_of_shards.shard_sizes(source)
+    ):
+        return _read_text_folder(source, options)
     names = source.names()
     if any(map(raven.is_table_name, names)):
         return read_table(read_label_folder(source), options)
@@ -97,6 +118,25 @@ def _read_folder(source: Location, options: ReadOptions) -> LabeledData:
     if files := list_bag_files(source, options):
         return read_bag_folder(source, files, options)
     return read_picture_folder(source, options)
+
+
+def _is_one_text(file: Location, options: ReadOptions) -> bool:
+    """Tell whether a model of texts is to predict a .txt file that is no table and no list."""
+    if not (options.samples_only and options.schema and options.schema.kind == "texts"):
+        return False
+    if not (is_text_name(file.name) and file.is_file()):
+        return False
+    lines = read_text(file).strip().splitlines()[:2]
+    return not any("\t" in line.strip() or ".txt" in line or line == options.text for line in lines)
+
+
+def _read_text_folder(folder: Location, options: ReadOptions) -> LabeledData:
+    """Read a folder's .txt files for a model of texts, with any labels from a second file."""
+    if not (names := list(filter(is_text_name, list_files(folder)))):
+        raise InputError(f"{folder}: this folder holds no .txt files. Name a file.")
+    cells = pa.table({"id": names, "file": [(folder / name).absolute for name in names]})
+    roles = ColumnRoles(id="id", path="file", file_kind=TEXT_FILES)
+    return read_table(Table.of(cells, str(folder), folder), options, roles)
 
 
 def _is_label_file(file: Location, options: ReadOptions) -> bool:

@@ -17,7 +17,7 @@ from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_list import load_bags
-from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, is_bag_name
+from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.column import is_list
@@ -27,6 +27,7 @@ from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
+_CARRIED = ("start", "end", "x", "y")
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -35,6 +36,8 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
 
     It then has a column of lists of numbers, or one of paths beside lists of label names.
     """
+    if options.text:
+        return False
     lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
     has_other_columns = not {"id", "group", *_SAMPLE_COLUMNS}.issuperset(schema.names)
     has_list_of_labels = not lists.keys().isdisjoint(options.labels or ["labels"])
@@ -69,7 +72,7 @@ def from_table(
     ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
     search = FileSearch(folder, options)
-    kind = BAG_FILES if paths and any(map(is_bag_name, paths)) else PICTURES
+    kind = kind_of_files(paths or [])
     X, is_finite = (
         (search.resolve(paths, source, kind), False)
         if paths
@@ -85,13 +88,15 @@ def from_table(
         bags, origin = load_bags(X, origin, label_names or (), options)
         fields |= {key: value for key, value in bags.items() if value is not None}
     X = fields.pop("X")
+    if not paths:
+        origin = _with_carried(origin, table, X)
     instance_labels = column(None, "instance_labels")
     if instance_labels:
         instance_labels = [
             given or [None] * len(np.atleast_2d(bag))
             for given, bag in zip(instance_labels, X, strict=True)
         ]
-    columns = _roles(present, name, bool(paths), options)
+    columns = _roles(present, name, bool(paths), options, _carried_names(table))
     return assemble(
         X,
         None,
@@ -106,7 +111,9 @@ def from_table(
     )
 
 
-def _roles(present: list[str], name: str, is_path: bool, options: ReadOptions) -> dict[str, Any]:
+def _roles(
+    present: list[str], name: str, is_path: bool, options: ReadOptions, carried: list[str]
+) -> dict[str, Any]:
     """List the columns by their roles. `name` is that of the samples."""
     roles = {
         "id": [options.id or "id"],
@@ -114,11 +121,29 @@ def _roles(present: list[str], name: str, is_path: bool, options: ReadOptions) -
         "path" if is_path else "features": [name],
         "labels": [*(options.labels or ["labels"]), "unknown"],
         "instance labels": ["instance_labels"],
+        "carried": carried,
     }
     roles["unused"] = [n for n in present if not any(n in names for names in roles.values())]
     return {
         role: own for role, names in roles.items() if (own := [n for n in names if n in present])
     }
+
+
+def _carried_names(table: pa.Table) -> list[str]:
+    """List the columns that have a number for each instance of a bag."""
+    if "instances" not in table.column_names or not is_list(table["instances"].type):
+        return []
+    sizes = _list_lengths(table["instances"])
+    lists = (name for name in _CARRIED if name in table.column_names and is_list(table[name].type))
+    return [name for name in lists if np.array_equal(_list_lengths(table[name]), sizes)]
+
+
+def _with_carried(origin: Origin, table: pa.Table, X: Any) -> Origin:
+    if not isinstance(X, list) or not (names := _carried_names(table)):
+        return origin
+    carried = pa.table({name: pc.list_flatten(table[name]) for name in names})
+    rows = split_rows(np.arange(len(carried)) + 1, _list_lengths(table["instances"]))
+    return replace(origin, carried=carried, rows=rows)
 
 
 def has_features(table: pa.Table, options: ReadOptions, source: str) -> bool:
@@ -138,7 +163,11 @@ def read_samples(table: pa.Table, options: ReadOptions, source: str) -> LabeledD
     )
     X, is_finite = _read_features(table, name, ids, source)
     names = _metadata_names(table, "feature_names", source) if X[0].shape[-1] else None
-    fields: dict[str, Any] = {"ids": ids, "feature_names": names, "origin": Origin(source)}
+    fields: dict[str, Any] = {
+        "ids": ids,
+        "feature_names": names,
+        "origin": _with_carried(Origin(source), table, X),
+    }
     if not is_finite:
         LabeledData([np.where(np.isnan(x) & options.accepts_gaps, 0, x) for x in X], **fields)
     return LabeledData(X, **fields, _verified=X)
@@ -163,13 +192,15 @@ def declared_labels(table: pa.Table) -> list[str] | None:
 
 
 def with_stored_samples(
-    table: pa.Table, present: list[str], stored: dict[str, Any], options: ReadOptions, source: str
+    table: pa.Table, sample: pa.Table, stored: dict[str, Any], options: ReadOptions, source: str
 ) -> LabeledData:
-    """Join `label_columns` to `X` and `feature_names`. `present` names all columns of the files."""
-    key, group = options.id or "id", options.group or "group"
+    """Join `label_columns` to `X` and `feature_names`. `sample` has some whole rows."""
+    key, group, present = options.id or "id", options.group or "group", sample.column_names
     ids = _column_values(table, key, source) if key in present else range(1, len(stored["X"]) + 1)
     Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
-    roles = _roles(present, _sample_column(present, options, source), False, options)
+    roles = _roles(
+        present, _sample_column(present, options, source), False, options, _carried_names(sample)
+    )
     if "instance labels" in roles:
         roles["unused"] = [*roles.get("unused", []), *roles.pop("instance labels")]
     groups = _column_values(table, group, source) if group in present else None

@@ -56,6 +56,7 @@ class ReadOptions:
     blank: Blank | None = None
     gaps: Gaps | None = None
     annotator: str | None = None
+    text: str | None = None
     path: str | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)

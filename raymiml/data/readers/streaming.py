@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.dataset import LabeledData, is_on_storage
 from raymiml.data.passes import batch_rows
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
@@ -24,7 +24,8 @@ from raymiml.storage.location import Location
 MIN_BYTES = 2**22
 _NUMBERS_PER_CHUNK = 2**20
 _MAX_SAMPLES = 4096
-_PICTURES_PER_CHUNK = 256
+# A recording may be hours long, and its windows are all held until it has been scored.
+_SAMPLES_PER_CHUNK = {"pictures": 256, "recordings": 8, "texts": 256}
 
 
 class NonContiguousBagError(Exception):
@@ -35,7 +36,7 @@ def split_into_chunks(data: LabeledData) -> Iterator[LabeledData]:
     """Split a data set that has just been read into chunks of samples, in their order."""
     if is_on_storage(data):
         return (data[rows] for rows in batch_rows(data.X))
-    size = _PICTURES_PER_CHUNK if kind_of(data).is_stored else _MAX_SAMPLES
+    size = _SAMPLES_PER_CHUNK.get(data.kind, _MAX_SAMPLES)
     return (data[block] for block in batch_slices(len(data), size))
 
 
@@ -64,7 +65,7 @@ def read_lazily(path: str, options: ReadOptions) -> LabeledData | Iterator[Label
     needs_all_rows = options.accepts_gaps and not (
         options.gaps == "median" and options.training_medians
     )
-    if n_bytes < MIN_BYTES or suffix not in _CHUNK_READERS or needs_all_rows:
+    if options.text or n_bytes < MIN_BYTES or suffix not in _CHUNK_READERS or needs_all_rows:
         return read_with(path, options)
     chunks = _CHUNK_READERS[suffix](source, options)
     # The first is read now, so that a wrong keyword is noticed where it can be dropped.
@@ -124,7 +125,7 @@ def _chunks_of_whole_bags(tables: Iterator[Table], options: ReadOptions) -> Iter
         if roles is None and (raven.is_selection_table(table) or "annotation_id" in table.columns):
             return
         roles = roles or find_roles(table, options)
-        if roles.path or roles.annotator:
+        if roles.path or roles.text or roles.annotator:
             return
         cells = table.cells if pending is None else pa.concat_tables([pending, table.cells])
         part = table.part(cells, n_before)

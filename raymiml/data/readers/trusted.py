@@ -100,7 +100,8 @@ def read_trusted(
     if columns := entry_columns(table, data.label_names):
         entries = read_entries(table, _find_ids(table, key, names, columns), *columns, data)
         return TrustedRows(table.source, *entries)
-    has_features = not kind_of(data).is_stored and _has_features(table, data)
+    has_features = bool(data.n_features) and _has_features(table, data)
+    has_features |= "text" in data.origin.columns and bool(table.find(data.origin.columns["text"]))
     if has_features or (is_from_files(data) and _has_own_files(read_data, names)):
         return read_samples()
     try:
@@ -178,7 +179,9 @@ def _has_own_files(read_data: DataReader, names: SampleNames) -> bool:
     if all(is_known) and (listed.origin.were_files_searched or "id" in listed.origin.columns):
         return False
     # A known id without its file is only an id, and an unknown one is named as that.
-    return not kind_of(listed).is_stored or all(Location.of(file).is_file() for file in listed.X)
+    return not kind_of(listed).is_file or all(
+        Location.of(file).is_file() for file in kind_of(listed).files(listed.X)
+    )
 
 
 def _read_samples(read_data: DataReader, data: LabeledData, options: ReadOptions) -> LabeledData:

@@ -10,11 +10,13 @@ from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.fitted import FittedModel, Predictor
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.predictor import Predictor
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
-from raymiml.runs.report.page import EmbeddedImage, HighlightedCell, Section, Table, ThumbnailCard
+from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard
+from raymiml.runs.report.previews import preview
 from raymiml.runs.suspects_file import without_trusted
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
@@ -55,7 +57,7 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
     if not isinstance(model, CoASLPredictor):
         return []
 
-    def plot(title: str, **names: str) -> list[EmbeddedImage]:
+    def plot(title: str, **names: str) -> list[EmbeddedMedia]:
         lines: Any = {name: [r.get(key) for r in model.history] for key, name in names.items()}
         lines = {name: values for name, values in lines.items() if any(values)}
         return [plots.curves(lines, title, model.epoch)] if lines else []
@@ -102,12 +104,19 @@ def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
-        if (kind := kind_of(data)).is_stored and (jpeg := kind.load_thumbnail(data.X[sample])):
+        if kind_of(data).is_encoded_as_bags:
+            rows[-1].insert(1, preview(data[sample], _N_SUSPECTS))
+        if (kind := kind_of(data)).is_file and (jpeg := kind.load_thumbnail(data.X[sample])):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
-            thumbnail = EmbeddedImage(jpeg, "image/jpeg", data.ids[sample])
+            thumbnail = EmbeddedMedia(jpeg, "image/jpeg", data.ids[sample])
             cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
-    tables = [Table(header, rows, bars=["Chance"], n_texts=4)] if rows and not cards else []
+    header[1:1] = [kind_of(data).noun.capitalize()] * kind_of(data).is_encoded_as_bags
+    tables = (
+        [Table(header, rows, bars=["Chance"], n_texts=len(header) - 1)]
+        if rows and not cards
+        else []
+    )
     if not rows:
         notes = [*notes, f"No entry has a chance of {_MIN_P_WRONG:.0%} or more to be wrong."]
     return Section("suspects", "Suspect labels", notes, tables, cards=cards)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from raymiml.core.messages import format_value, printable
 
 
-class EmbeddedImage(NamedTuple):
-    """An image that is embedded in the page as a data URI. `description` is its alt text."""
+class EmbeddedMedia(NamedTuple):
+    """An image or a sound that is embedded in the page as a data URI, and its alt text."""
 
     content: bytes
     media_type: str
@@ -32,8 +32,8 @@ class HighlightedCell(NamedTuple):
 class Table:
     """A table of the report.
 
-    A cell is a text, a number, None for undefined, or a `HighlightedCell`. `bars` names the
-    columns of shares, which get a bar. The first `n_texts` columns are aligned left.
+    A cell is a text, a number, None for undefined, a sound, or a `HighlightedCell`. `bars` names
+    the columns of shares, which get a bar. The first `n_texts` columns are aligned left.
     """
 
     header: Sequence[str]
@@ -46,9 +46,26 @@ class Table:
 class ThumbnailCard(NamedTuple):
     """A sample's thumbnail, with a title and some lines of text."""
 
-    picture: EmbeddedImage
+    picture: EmbeddedMedia
     title: str
     lines: Sequence[str]
+
+
+class Passage(NamedTuple):
+    """A stretch of a text, and the labels that were found in it."""
+
+    text: str
+    labels: Sequence[str]
+
+
+class Example(NamedTuple):
+    """A sample with its detections: a spectrogram and its sound, or the passages of a text."""
+
+    title: str
+    note: str
+    picture: EmbeddedMedia | None = None
+    sound: EmbeddedMedia | None = None
+    passages: Sequence[Passage] = ()
 
 
 class Suspect(NamedTuple):
@@ -59,7 +76,8 @@ class Suspect(NamedTuple):
     is_given: bool
     chance: float
     facts: Sequence[tuple[str, str]]
-    picture: EmbeddedImage | None
+    picture: EmbeddedMedia | None
+    preview: EmbeddedMedia | str | None = None
 
 
 class ReviewForm(NamedTuple):
@@ -86,10 +104,11 @@ class Section:
     title: str
     notes: Sequence[str] = ()
     tables: Sequence[Table] = ()
-    plots: Sequence[EmbeddedImage] = ()
+    plots: Sequence[EmbeddedMedia] = ()
     cards: Sequence[ThumbnailCard] = ()
     cautions: Sequence[str] = ()
     review: ReviewForm | None = None
+    examples: Sequence[Example] = ()
 
 
 def render(title: str, lead: str, sections: Sequence[Section]) -> str:
@@ -112,4 +131,5 @@ def _template() -> Any:
     )
     environment.filters["shown"] = format_value
     environment.tests["highlighted"] = lambda value: isinstance(value, HighlightedCell)
+    environment.tests["sound"] = lambda value: isinstance(value, EmbeddedMedia)
     return environment.get_template("page.html")

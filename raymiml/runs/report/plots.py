@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import printable
-from raymiml.runs.report.page import EmbeddedImage
+from raymiml.runs.report.page import EmbeddedMedia
 
 Values = Sequence[float | None]
 
@@ -40,11 +40,11 @@ def _new_axes(width: float = _WIDTH, height: float = _HEIGHT) -> Iterator[Any]:
         yield Figure((width, height), layout="constrained").subplots()
 
 
-def _to_svg(axes: Any, description: str) -> EmbeddedImage:
+def _to_svg(axes: Any, description: str) -> EmbeddedMedia:
     """Render the axes' figure. Call it inside `_new_axes`, whose style the output needs."""
     content = io.BytesIO()
     axes.figure.savefig(content, format="svg", metadata={"Date": None})
-    return EmbeddedImage(content.getvalue(), "image/svg+xml", description)
+    return EmbeddedMedia(content.getvalue(), "image/svg+xml", description)
 
 
 def _tick_labels(values: Sequence[object]) -> list[str]:
@@ -63,7 +63,7 @@ def _format_log_axis(axis: Any) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def label_counts(names: Sequence[str], counts: np.ndarray) -> EmbeddedImage:
+def label_counts(names: Sequence[str], counts: np.ndarray) -> EmbeddedMedia:
     """Plot the number of samples per label. Both arguments are sorted, commonest first."""
     with _new_axes(min(10, 3 + 0.4 * len(counts)), 2.8) as axes:
         positions = np.arange(1, len(counts) + 1)
@@ -80,7 +80,7 @@ def label_counts(names: Sequence[str], counts: np.ndarray) -> EmbeddedImage:
         return _to_svg(axes, "Samples per label")
 
 
-def curves(lines: Mapping[str, Values], title: str, kept_epoch: int) -> EmbeddedImage:
+def curves(lines: Mapping[str, Values], title: str, kept_epoch: int) -> EmbeddedMedia:
     """Plot values per epoch, with a vertical line at the epoch that was kept."""
     with _new_axes() as axes:
         for (name, values), colour in zip(lines.items(), (_BLUE, _ORANGE, _GREY), strict=False):
@@ -96,7 +96,7 @@ def curves(lines: Mapping[str, Values], title: str, kept_epoch: int) -> Embedded
 
 def heat_map(
     cells: Mapping[tuple[int, int], float], axis_names: Sequence[str], title: str, is_loss: bool
-) -> EmbeddedImage:
+) -> EmbeddedMedia:
     """Plot scores that are keyed by row and column as a heat map. Darker is better."""
     rows, columns = (sorted(set(side)) for side in zip(*cells, strict=True))
     grid = np.array([[cells.get((row, column), np.nan) for column in columns] for row in rows])
@@ -115,7 +115,7 @@ def heat_map(
 
 def against_setting(
     setting: str, values: Sequence[Any], metric: str, scores: Values, best: int, scale: str | None
-) -> EmbeddedImage:
+) -> EmbeddedMedia:
     """Plot each trial's score against one setting, with a star for the trial at `best`.
 
     A range of values has a `scale`, and a list has none.
@@ -139,7 +139,7 @@ def against_setting(
         return _to_svg(axes, f"{metric} by {setting}")
 
 
-def by_model(scores: Mapping[str, Values], title: str) -> EmbeddedImage:
+def by_model(scores: Mapping[str, Values], title: str) -> EmbeddedMedia:
     """Plot each model's score on every split, and its mean. The first model is highlighted."""
     with _new_axes(5, 0.8 + 0.28 * len(scores)) as axes:
         for position, values in enumerate(scores.values()):
@@ -150,3 +150,42 @@ def by_model(scores: Mapping[str, Values], title: str) -> EmbeddedImage:
         axes.set_yticks(range(len(scores)), _tick_labels(list(scores)))
         axes.set(title=title, ylim=(len(scores) - 0.5, -0.5))
         return _to_svg(axes, f"{title} of each model on each split")
+
+
+def spectrogram(
+    pieces: Sequence[tuple[float, float, np.ndarray]],
+    shown: tuple[float, float],
+    frequencies: np.ndarray,
+    events: Sequence[Mapping[str, Any]],
+    given: Sequence[str],
+) -> EmbeddedMedia:
+    """Draw pieces of (bands, frames) decibels from their starts to their ends, and events above."""
+    events = [event for event in events if event["start"] < shown[1]]
+    labels = list(dict.fromkeys(event["label"] for event in events))[:_MAX_CATEGORIES]
+    n_bands = len(frequencies)
+    lane = n_bands / 8
+    low, high = np.quantile(np.hstack([decibels for _, _, decibels in pieces]), [0.25, 0.999])
+    with _new_axes(9, 0.55 + 0.22 * (8 + len(labels))) as axes:
+        for start, end, decibels in pieces:
+            place = {"extent": (start, end, 0, n_bands), "origin": "lower", "aspect": "auto"}
+            axes.imshow(decibels, cmap="Greys", vmin=low, vmax=max(high, low + 1), **place)
+        for event in (event for event in events if event["label"] in labels):
+            height = n_bands + lane * (labels.index(event["label"]) + 0.5)
+            start, end = event["start"], min(event["end"], shown[1])
+            colour = _BLUE if event["label"] in given else _ORANGE
+            axes.barh(height, end - start, 0.8 * lane, start, color=colour)
+            axes.text(
+                (start + end) / 2,
+                height,
+                f"{event['score']:.2f}",
+                color="white",
+                size=8,
+                **_CENTRED,
+            )
+        bands = np.linspace(0, n_bands - 1, 6).astype(int)[:-1]
+        ticks = [f"{frequencies[band] / 1000:.2g} kHz" for band in bands]
+        heights = n_bands + lane * (np.arange(len(labels)) + 0.5)
+        axes.set_yticks([*bands, *heights], ticks + _tick_labels(labels))
+        axes.set(xlim=shown, ylim=(0, n_bands + lane * len(labels)), xlabel="Seconds")
+        axes.figure.savefig(content := io.BytesIO(), format="jpeg", dpi=110)
+    return EmbeddedMedia(content.getvalue(), "image/jpeg", "A spectrogram with its detections")

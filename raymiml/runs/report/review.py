@@ -11,7 +11,8 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.data_splits import DataSplits
-from raymiml.runs.report.page import EmbeddedImage, ReviewForm, Section, Suspect
+from raymiml.runs.report.page import EmbeddedMedia, ReviewForm, Section, Suspect
+from raymiml.runs.report.previews import preview
 from raymiml.storage.tables import csv_lines
 
 _N_SUSPECTS = 200
@@ -32,16 +33,19 @@ def review_section(
     if not entries:
         return Section("suspects", "Suspect labels", [*notes, "Every entry has been checked."])
     samples = _take_samples(parts, sorted({row for row, _ in entries}))
-    shown = [sample.X[0] if kind.is_stored else None for sample in samples.values()]
+    shown = [sample.X[0] if kind.is_file else None for sample in samples.values()]
     jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES)
     pictures = dict(zip(samples, jpegs, strict=True))
+    previews = {row: preview(sample, len(entries)) for row, sample in samples.items()}
     suspects, lines = [], []
     for row, label in entries:
         sample, name, jpeg = samples[row], splits.entry_ids[row], pictures[row]
         cells = name, sample.label_names[label], int(sample.Y[0, label])
-        picture = EmbeddedImage(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
+        picture = EmbeddedMedia(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
         texts, chance = (_shortened(name), _shortened(cells[1])), float(p_wrong[row, label])
-        suspects.append(Suspect(*texts, bool(cells[2]), chance, _describe(sample), picture))
+        suspects.append(
+            Suspect(*texts, bool(cells[2]), chance, _describe(sample), picture, previews[row])
+        )
         lines.append([csv_lines([[*cells, mark]]).decode() for mark in (0, 1)])
     key = digest([], [splits.fingerprints, lines])
     file_name = f"checked-{key[:6]}.csv"
@@ -72,7 +76,7 @@ def _describe(sample: LabeledData) -> list[tuple[str, str]]:
     given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
     facts = [("Labels given", listing(given) or "none")]
     facts += [("Group", sample.groups[0])] if sample.groups else []
-    facts += [("Size", counted(bag_sizes(sample)[0], "instance"))] * kind_of(sample).has_instances
+    facts += [("Size", counted(bag_sizes(sample)[0], "instance"))] * (sample.kind == "bags")
     origin = sample.origin
     if origin.carried and origin.rows and len(origin.rows[0]):
         carried = origin.carried.take(origin.rows[0] - 1)

@@ -15,6 +15,7 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import diagnostics
+from raymiml.runs.report.detections import detection_sections
 from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.report.review import review_section
@@ -63,7 +64,8 @@ def report_model(
         scores_section(held_out, samples, train, cautions),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
-        *(diagnostics.key_instance_sections(model, held_out) if kind.has_instances else []),
+        *(diagnostics.key_instance_sections(model, held_out) if train.kind == "bags" else []),
+        *detection_sections(model, held_out),
         *curves,
     ]
     if curves:

@@ -83,7 +83,7 @@ def test_pictures_beside_numbers(write):
     [
         (["x/a_red.png", "x/a_blue.png"], "a picture per channel"),
         (["h5/a_1.h5"], "files of features with a suffix"),
-        (["a.wav"], "a recording"),
+        (["a_left.wav"], "recordings with a suffix"),
     ],
 )
 def test_samples_of_a_kind_that_is_not_read_are_named(write, files, cause):

@@ -20,12 +20,16 @@ log = logging.getLogger(__name__)
 _PART = re.compile(r"(?i)(train(ing)?|val(id(ation)?)?|test(ing)?)[-_ ]?(\d*|im\w+|set|data|jpg)")
 
 
+def is_part_name(name: str) -> bool:
+    return _PART.fullmatch(name) is not None
+
+
 def read_picture_folder(folder: Location, options: ReadOptions) -> LabeledData:
     """Read all pictures in and below a folder, with the first subfolder of each as its label."""
     options.refuse_columns(folder, "a folder of pictures")
     names = list_pictures(folder)
     classes = {name.rpartition("/")[0].partition("/")[0] for name in names}
-    parts = sorted(name for name in classes if _PART.fullmatch(name))
+    parts = sorted(name for name in classes if is_part_name(name))
     has_classes = "" not in classes and (len(classes) > 1 or classes <= {*options.expected_labels})
     lists_beside = [n for n in folder.names() if n.lower().endswith((".csv", ".xlsx", ".jsonl"))]
     if options.samples_only or not has_classes or parts:

@@ -68,7 +68,9 @@ def read_shards(
         is_whole = not native.has_features(sample, options, str(source)) or bool(options.annotator)
     else:
         roles = find_stored_roles(table := Table.of(sample, str(source), source), options)
-        is_whole = bool(roles.path or roles.annotator) or may_reject_rows(table, options)
+        is_whole = bool(roles.path or roles.text or roles.annotator) or may_reject_rows(
+            table, options
+        )
     if is_whole:
         log.info(
             "%s: its shards are read whole, since a row is not just a sample's features.", source
@@ -91,7 +93,7 @@ def read_shards(
         cells = pa.table(blank | dict(zip(cells.column_names, cells.columns, strict=True)))
         data = read_table(Table(str(source), source, cells, place), options, roles, samples)
     else:
-        data = native.with_stored_samples(cells, sample.column_names, samples, options, str(source))
+        data = native.with_stored_samples(cells, sample, samples, options, str(source))
     is_dropped = (data.X.sizes == 0) & (not data.X.has_instances)
     return data[~is_dropped] if is_dropped.any() else data
 

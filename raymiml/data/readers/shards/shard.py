@@ -124,9 +124,10 @@ class Shard:
 
     def describe(self, rows: np.ndarray) -> InstanceColumns | None:
         parts = self._parts(rows)
-        if parts[0].instance_ids is None:
+        if parts[0].instance_ids is None and parts[0].origin.carried is None:
             return None
-        ids = _take([part.instance_ids for part in parts], rows)
+        numbers = [[np.arange(size) + 1 for size in bag_sizes(parts[0])]]
+        ids = _take([p.instance_ids for p in parts] if parts[0].instance_ids else numbers, rows)
         if parts[0].origin.carried is None:
             return InstanceColumns(ids, None)
         tables = [part.origin.carried for part in parts]

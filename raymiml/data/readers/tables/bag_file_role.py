@@ -34,11 +34,11 @@ def find_bag_file_column(
     keys = [c for c in own if not (c.is_nested or c.is_marks or c.is_fractional)]
     if not schema and any(is_picture_name(c) for key in keys if key.is_text for c in key.sample):
         return None
-    marks = [] if given else _marks_beside_labels(free, options)
-    numbers = [] if given else _own_features(table, free, marks, options)
+    marks = [] if given else marks_beside_labels(free, options)
+    numbers = [] if given else own_features(table, free, marks, options)
     if numbers and not options.root and (schema or is_vector(numbers) or not options.path):
         return None
-    keys = [c for c in keys if (c.is_unique or not numbers) and (given or _may_name(table, c))]
+    keys = [c for c in keys if (c.is_unique or not numbers) and (given or may_name(table, c))]
     search = FileSearch(table.folder, options, FEW_FOLDERS if numbers else MAX_FOLDERS)
     if numbers and not options.root:
         for key in keys:
@@ -60,14 +60,14 @@ def _reading(column: Column) -> Reading:
     return Reading(f'the files of features named in "{column.name}"', {"features": [column.name]})
 
 
-def _marks_beside_labels(free: list[Column], options: ReadOptions) -> list[Column]:
+def marks_beside_labels(free: list[Column], options: ReadOptions) -> list[Column]:
     """List the 0/1 columns that may be features, since the labels stand elsewhere."""
     has_names = any(column.name.lower() in usual.LABEL_NAMES for column in free)
     has_labels = has_names or options.labels or options.label_file
     return [column for column in free if column.is_marks] if has_labels else []
 
 
-def _own_features(
+def own_features(
     table: Table, free: list[Column], marks: list[Column], options: ReadOptions
 ) -> list[Column]:
     """List the columns that the table could be learned from without any file."""
@@ -77,7 +77,7 @@ def _own_features(
     return [] if is_too_few and not any(column.is_vectors for column in numbers) else numbers
 
 
-def _may_name(table: Table, column: Column) -> bool:
+def may_name(table: Table, column: Column) -> bool:
     """Tell ids from a column such as "split", whose words may be names of other files."""
     if column.name.lower() in usual.LABEL_NAMES or column.name.lower() in ("split", "fold"):
         return False

@@ -20,13 +20,19 @@ from raymiml.storage.prefetch import prefetch
 FILE_COLUMN = "label file"
 
 
-def read_label_folder(folder: Location) -> Table:
+def sample_of_file(name: str) -> str:
+    """Give the name of the sample that a label file is called after."""
+    return re.sub(r"(\.Table\.\d+)?(\.selections?)?\.\w+$", "", name, flags=re.IGNORECASE)
+
+
+def read_label_folder(folder: Location, names: list[str] | None = None) -> Table:
     """Join the files' rows: Raven tables, Audacity tracks, other tables, or plain lists of names.
 
-    A file without rows gets a blank one.
+    A file without rows gets a blank one. Without `names`, all of the folder's are read.
     """
-    names = [name for name in list_files(folder) if name.lower().endswith(TEXT_SUFFIXES)]
-    names = [name for name in names if raven.is_table_name(name)] or names
+    if names is None:
+        names = [name for name in list_files(folder) if name.lower().endswith(TEXT_SUFFIXES)]
+        names = [name for name in names if raven.is_table_name(name)] or names
     if not names:
         raise InputError(f"{folder}: this folder holds no .txt, .csv or .tsv file of labels.")
     files = dict(zip(names, map(_read_rows, prefetch(folder / n for n in names)), strict=True))
@@ -43,7 +49,7 @@ def read_label_folder(folder: Location) -> Table:
             refuse_duplicate_names(keys, folder / name)
         elif not has_numbers:
             rows = [row._replace(cells=[cell]) for row in rows for cell in row.cells]
-        sample = re.sub(r"(\.Table\.\d+)?(\.selections?)?\.\w+$", "", name, flags=re.IGNORECASE)
+        sample = sample_of_file(name)
         for row in rows or [CsvRow(1, 0, [])]:
             if keys and any(row.cells[len(keys) :]):
                 raise InputError(f"{folder / name}, line {row.line}: it is longer than the header.")

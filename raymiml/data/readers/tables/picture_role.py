@@ -19,7 +19,11 @@ def find_picture_column(
     table: Table, options: ReadOptions, free: list[Column], features: list[str], id: str | None
 ) -> str | None:
     """Find the column of pictures, by their endings or because the files are there."""
-    if len(features) > 1 or table.is_events or (options.schema and options.schema.n_features):
+    if (
+        len(features) > 1
+        or table.is_events
+        or (options.schema and options.schema.kind != "pictures")
+    ):
         return None
     given = [table[name] for name in features or table.known_as("path")]
     own = given or [*free, *([table[id]] if id else [])]

@@ -15,10 +15,11 @@ from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_co
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping
-from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES
+from raymiml.data.readers.file_kinds import BAG_FILES
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import label_cells
+from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.doubts import warn_of_doubts
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.label_file import (
@@ -37,11 +38,22 @@ from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
 from raymiml.data.readers.tables.vote_cells import VoteTable
 from raymiml.data.readers.tables.vote_roles import offering_votes
 from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.texts import Text
 
 log = logging.getLogger(__name__)
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-_REPORTED_ROLES = ("id", "group", "instance", "path", "annotator", "features", "labels", "carried")
+_REPORTED_ROLES = (
+    "id",
+    "group",
+    "instance",
+    "path",
+    "text",
+    "annotator",
+    "features",
+    "labels",
+    "carried",
+)
 
 
 def read_table(
@@ -76,7 +88,7 @@ def read_table(
         first_rows = grouping.order[grouping.starts].tolist()
         paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
         search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
-        kind = BAG_FILES if roles.names_bags else PICTURES
+        kind = roles.file_kind
         fields["X"] = search.resolve([paths[row] for row in first_rows], table.source, kind)
         fields["ids"] = [ids[row] for row in first_rows]
         if (
@@ -84,11 +96,14 @@ def read_table(
             and options.header is None
             and search.share_found([roles.path], kind)
         ):
-            noun = "file of features" if roles.names_bags else "picture"
-            problem = f'{table.source}: "{roles.path}" in the first row is the name of a {noun}.'
+            problem = (
+                f'{table.source}: "{roles.path}" in the first row is the name of a {kind.noun}.'
+            )
             readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
             raise ambiguity(problem, readings, options)
         origin = replace(origin, were_files_searched=search.has_searched)
+    elif roles.text:
+        fields["X"] = _read_texts(table, roles.text, grouping, is_votes=bool(roles.annotator))
     elif stored:
         _require_whole_bags(stored["X"], grouping, table)
         if options.gaps != "drop" and not stored["X"].sizes.all():
@@ -107,7 +122,7 @@ def read_table(
     if not stored:
         warn_of_doubts(table, roles, options, "labels")
     origin = replace(origin, rows=fields.pop("rows", None))
-    if roles.names_bags:
+    if roles.path and roles.file_kind == BAG_FILES:
         bags, origin = load_bags(fields["X"], origin, labels.names if labels else (), options)
         fields |= bags
     return assemble(fields.pop("X"), labels, origin, options, **fields)
@@ -116,7 +131,7 @@ def read_table(
 def find_stored_roles(sample: Table, options: ReadOptions) -> ColumnRoles:
     """Find the columns' roles from some rows of a table whose samples are to stay on storage."""
     roles = find_roles(sample, options, lambda column: is_in_label_file(column, options))
-    if not (roles.path or roles.annotator):
+    if not (roles.path or roles.text or roles.annotator):
         if options.label_file and not options.samples_only:
             with silenced():
                 _read_second_file(sample, roles, _group_rows(sample, roles, options), options)
@@ -168,6 +183,9 @@ def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGr
     joins = roles.annotator or is_own_label_file or label_cells.name_columns(table, roles.labels)
     if roles.path and not joins:
         grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
+    elif roles.text and roles.annotator and not roles.id:
+        codes, texts = table[roles.text].factorized
+        grouping = RowGrouping.of(codes, [str(number + 1) for number in range(len(texts))])
     elif key := roles.path or roles.id:
         grouping = RowGrouping.of(*table.factorize_nonempty(key))
     else:
@@ -230,13 +248,26 @@ def _origin(
         columns["unused"] = ["the nameless row counter"]
     if from_file:
         columns |= from_file.roles
-    carried = table.cells.select(roles.carried) if roles.carried and not roles.path else None
+    carried = (
+        table.cells.select(roles.carried)
+        if roles.carried and not (roles.path or roles.text)
+        else None
+    )
     origin = Origin(table.source, columns, frozenset(roles.nominal), carried)
     if roles.labels or options.label_file or options.samples_only:
         return origin
     names = [name for name in roles.carried if table[name].is_text or not table[name].is_fractional]
     readings = [Reading(f'the labels in "{name}"', {"labels": [name]}) for name in names[:4]]
     return replace(origin, labels_hint=with_commands("", readings, options))
+
+
+def _read_texts(table: Table, name: str, grouping: RowGrouping, is_votes: bool) -> list[Text]:
+    """Read each sample's text. Rows with one id are its paragraphs, or ballots that repeat it."""
+    cells = [
+        cell if isinstance(cell, str) else as_text(cell) for cell in table.cells[name].to_pylist()
+    ]
+    paragraphs = ([cells[row] for row in rows] for rows in grouping.split(grouping.order))
+    return [Text("\n\n".join(dict.fromkeys(own) if is_votes else own)) for own in paragraphs]
 
 
 def _read_features(

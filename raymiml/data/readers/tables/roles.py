@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
+from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.bag_file_role import find_bag_file_column
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, runs_of_marks
+from raymiml.data.readers.tables.media_role import find_media_column
 from raymiml.data.readers.tables.picture_role import find_picture_column
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.vote_roles import vote_readings, with_vote_column
@@ -20,7 +24,7 @@ from raymiml.data.readers.tables.vote_roles import vote_readings, with_vote_colu
 class ColumnRoles:
     """The names of a table's columns, by what each is used for.
 
-    names_bags: the files in `path` hold a bag each, and are no pictures.
+    file_kind: what the files in `path` are. text: the column whose cells are the samples.
     nominal: those of the features that are one-hot encoded.
     carried: the columns that are kept with the samples, but not learned from.
     """
@@ -34,7 +38,8 @@ class ColumnRoles:
     features: list[str] = field(default_factory=list)
     nominal: set[str] = field(default_factory=set)
     carried: list[str] = field(default_factory=list)
-    names_bags: bool = False
+    file_kind: FileKind = PICTURES
+    text: str | None = None
 
 
 def find_roles(
@@ -44,14 +49,17 @@ def find_roles(
     roles = _given_roles(table, options)
 
     def free() -> list[Column]:
-        used = {roles.id, roles.group, roles.instance, roles.path, roles.annotator}
+        used = {roles.id, roles.group, roles.instance, roles.path, roles.text, roles.annotator}
         used.update(roles.labels, roles.features)
         return [column for name, column in table.columns.items() if name not in used]
 
-    roles.path = find_bag_file_column(table, options, free(), roles.features, roles.id)
-    roles.names_bags = bool(roles.path)
-    roles.path = roles.path or find_picture_column(table, options, free(), roles.features, roles.id)
-    if roles.path:
+    if not roles.text:
+        roles.path, roles.file_kind = _find_files(table, options, free(), roles.features, roles.id)
+    if roles.text:
+        roles.features = []
+        if options.id != usual.ROW_NUMBER:
+            roles.id = roles.id or _find_text_id(table, options, free(), is_in_label_file)
+    elif roles.path:
         roles.features, roles.id = [], roles.id or table.find("id")
     elif options.id != usual.ROW_NUMBER:
         roles.id = roles.id or _find_id(table, options, free(), is_in_label_file)
@@ -59,7 +67,7 @@ def find_roles(
         named = _named(table, usual.INSTANCE_NAMES, free())
         roles.instance = next((c.name for c in named if not _is_label(c, key)), None)
     numbers = (c for c in free() if c.is_numeric and not c.is_marks and not is_metadata(table, c))
-    has_samples = bool(roles.path or roles.features)
+    has_samples = bool(roles.path or roles.text or roles.features)
     has_samples |= not any(numbers) and any(column.is_vectors for column in free())
     if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
         roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
@@ -67,7 +75,7 @@ def find_roles(
         roles.labels = with_vote_column(table, roles.labels)
     if not roles.group and (group := table.find("group")) in {c.name for c in free()}:
         roles.group = group
-    if not roles.path and not roles.features:
+    if not (roles.path or roles.text or roles.features):
         roles.features = _find_features(table, free(), roles.labels)
     roles.nominal |= {
         name for name in roles.features if not (_is_feature(table[name]) or table[name].is_blank)
@@ -79,12 +87,37 @@ def find_roles(
     return roles
 
 
+def _find_files(
+    table: Table, options: ReadOptions, free: list[Column], features: list[str], id: str | None
+) -> tuple[str | None, FileKind]:
+    """Find the column that names a file for each sample, if there is one, and what those are."""
+    if name := find_bag_file_column(table, options, free, features, id):
+        return name, BAG_FILES
+    names_pictures = any(is_picture_name(cell) for c in free if c.is_text for cell in c.sample)
+    if (options.schema or features or not names_pictures) and (
+        found := find_media_column(table, options, free, features, id)
+    ):
+        return found
+    return find_picture_column(table, options, free, features, id), PICTURES
+
+
+def _find_text_id(
+    table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
+) -> str | None:
+    """Find the ids of texts: by their name, or by a label file's. A title is no id."""
+    named = _named(table, usual.ID_NAMES, free)
+    keys = [c for c in free if usual.normalize_name(c.name).endswith("_id") and c.is_unique]
+    matched = (c for c in free if options.label_file and not c.is_nested and is_matched(c))
+    return next((column.name for column in chain(named, keys, matched)), None)
+
+
 def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     """Assign the columns that the keywords name, or the file's format, or a model's own names."""
     given_id = options.id or next(iter(table.known_as("id")), None)
     roles = ColumnRoles(labels=table.matching(options.labels or ()))
     if given_id:
         roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
+    roles.text = options.text and table.require(options.text)
     roles.group = options.group and table.require(options.group)
     if options.annotator:
         is_optional = options.label_file or options.samples_only
@@ -173,8 +206,8 @@ def _find_features(table: Table, free: list[Column], labels: list[str]) -> list[
     if not kept:
         raise InputError(
             f"{table.source}: none of the columns {quoted(table.names)} is left for features, "
-            "or names pictures or files of features in or below the file's folder. Say where they "
-            "are with --root."
+            "or names pictures, recordings or files of features in or below the file's folder. Say "
+            "where they are with --root, or name a column of texts with --text."
         )
     return [column.name for column in free if column in kept]
 

@@ -8,6 +8,7 @@ from raymiml.data.readers.file_kinds import is_array_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.recordings import is_recording_name
 
 
 def refuse_unread_samples(
@@ -21,8 +22,8 @@ def refuse_unread_samples(
         kind, mend = "a picture per channel", "Join each sample's channels into one picture"
     elif not numbers and any(map(is_array_name, files)):
         kind, mend = "files of features with a suffix", "List them by their whole names"
-    elif not numbers and any(f.lower().endswith((".wav", ".flac", ".ogg", ".mp3")) for f in files):
-        kind, mend = "a recording", "Give a table of features, with this file as --labels"
+    elif not numbers and any(map(is_recording_name, files)) and not _are_whole(key):
+        kind, mend = "recordings with a suffix", "List them by their whole names"
     else:
         return
     problem = (
@@ -34,3 +35,7 @@ def refuse_unread_samples(
     names = [column.name for column in numbers]
     reading = Reading(f"only the numbers {quoted(names, 3)}", {"id": key.name, "features": names})
     raise ambiguity(problem, [reading], options)
+
+
+def _are_whole(key: Column) -> bool:
+    return any(map(is_recording_name, key.sample))

@@ -18,6 +18,10 @@ TIMES = re.compile(
     r"((start|begin|end|stop|onset|offset)_?(time)?|t_?(start|end)|time(stamp)?)"
     r"(_?\(?(s|ms|secs?|seconds)\)?)?|date|night"
 )
+_SECONDS = r"(_?time)?(_?\(?(s|secs?|seconds)\)?)?"
+START_TIMES, END_TIMES = (
+    re.compile(rf"(t_?)?({words}){_SECONDS}") for words in ("start|begin|onset", "end|stop|offset")
+)
 GROUPS = re.compile("group|patient")
 BOOKKEEPING = re.compile(
     r"site|fold|split|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"

@@ -1,0 +1,62 @@
+"""`IMIMLC()` on the abstracts of Hallmarks of Cancer, scored by abstract and by sentence."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import click
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks import output, protocol
+from raymiml import IMIMLC, LabeledData, read_dataset
+from raymiml.estimators.base import fitted_model
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoded_bags import encode_for_training
+from raymiml.evaluation import metrics
+
+Sentences = dict[str, list[tuple[str, list[str]]]]
+
+
+def score_sentences(test: LabeledData, scores: list[np.ndarray], known: Sentences) -> float | None:
+    """Give each annotated sentence the scores of our sentence that overlaps it most."""
+    marks, own_scores = [], []
+    for name, text, own in zip(test.ids, test.X, scores, strict=True):
+        spans, end = np.array(text.spans), 0
+        for sentence, labels in known[name]:
+            end = (start := text.index(sentence, end)) + len(sentence)
+            overlaps = np.minimum(spans[:, 1], end) - np.maximum(spans[:, 0], start)
+            marks.append([label in labels for label in test.label_names])
+            own_scores.append(own[overlaps.argmax()])
+    return metrics.mean_average_precision(np.array(marks, dtype=float), np.array(own_scores))
+
+
+@click.command(help=__doc__)
+@click.option("--data", type=Path, required=True, help="The folder with the two Parquet files.")
+@click.option("--splits", default=5, show_default=True)
+@click.option("--first-seed", default=0, show_default=True)
+def main(data: Path, splits: int, first_seed: int) -> None:
+    abstracts, known = read_dataset(data / "abstracts.parquet", text="text"), defaultdict(list)
+    for row in pq.read_table(data / "sentences.parquet").sort_by("position").to_pylist():
+        known[row["id"]].append((row["text"].strip(), row["labels"]))
+    rows = []
+    for seed in range(first_seed, first_seed + splits):
+        train, test = protocol.fit_and_test(abstracts, seed, 0.8)
+        model = fitted_model(IMIMLC(random_state=seed).fit(train))
+        assert model.encoder
+        bags = encode_for_training(model.encoder, test, FitContext())
+        scores = model.predict(bags).metrics(test.Y)
+        by_sentence = model.predict_instances(bags), model.explain(bags)
+        rows.append(
+            [
+                scores["map"],
+                scores["f1_micro"],
+                *(score_sentences(test, s, known) for s in by_sentence),
+            ]
+        )
+    output.print_machine("torch", "transformers")
+    output.print_header(["mAP", "Micro F1", "Sentences: `predict_instances`", "`explain`"])
+    output.print_row(output.mean_and_deviation(column) for column in zip(*rows, strict=True))
+
+
+if __name__ == "__main__":
+    main()

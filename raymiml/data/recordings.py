@@ -1,0 +1,188 @@
+"""Open recordings, and read them a window at a time, so that their length takes no memory.
+
+A reference is a path or URI. With `#t=START,END` after it, in seconds, it is that part of the file.
+"""
+
+import hashlib
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raymiml.core import limits
+from raymiml.core.errors import InputError
+from raymiml.storage.location import Location
+from raymiml.storage.uri import is_uri
+
+SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+_PART = re.compile(r"(.*)#t=([\d.]+),([\d.]+)", re.DOTALL)
+_NUMBERS_PER_BLOCK, _BYTES_PER_REQUEST = 2**19, 2**22
+# A last window, which ends with the recording, is added if this share of one is left over.
+_MIN_REMAINDER = 0.1
+# One value for this share of a window is digital silence.
+_MIN_DROPOUT, _N_SAMPLED_FILES = 0.05, 20
+
+
+class Part(NamedTuple):
+    """A file, and the seconds at which to start and to end. Without an end, all the rest."""
+
+    file: str
+    start: float = 0.0
+    end: float | None = None
+
+    @classmethod
+    def of(cls, reference: str) -> "Part":
+        found = _PART.fullmatch(reference)
+        return cls(found[1], float(found[2]), float(found[3])) if found else cls(reference)
+
+    @property
+    def reference(self) -> str:
+        if self.end is None:
+            return self.file
+        start, end = (np.format_float_positional(t, 3, trim="-") for t in (self.start, self.end))
+        return f"{self.file}#t={start},{end}"
+
+
+class Window(NamedTuple):
+    """Some (samples, channels) of sound, with their place in the file in seconds."""
+
+    start: float
+    end: float
+    samples: np.ndarray
+    rate: int
+
+
+def is_recording_name(name: str) -> bool:
+    file = Part.of(name).file
+    return (file.partition("?")[0] if is_uri(file) else file).lower().endswith(SUFFIXES)
+
+
+@contextmanager
+def opened(file: str) -> Iterator[Any]:
+    """Open a `soundfile.SoundFile`. A file that cannot be decoded raises an `InputError`."""
+    import soundfile
+
+    source = Location.of(file)
+    try:
+        with ExitStack() as stack:
+            stream = stack.enter_context(source.open())
+            content = (
+                source.path if source.is_local else io.BufferedReader(stream, _BYTES_PER_REQUEST)
+            )
+            yield stack.enter_context(soundfile.SoundFile(content))
+    except FileNotFoundError as error:
+        raise InputError(str(error)) from error
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"{source}: this is no WAV, FLAC, Ogg or MP3 file, or it is damaged: "
+            f"{error.error_string}"
+        ) from error
+
+
+def _blocks(sound: Any, part: Part) -> Iterator[np.ndarray]:
+    """Read a part in blocks. An MP3's header need not have its length, so that is not asked."""
+    n_left = np.inf if part.end is None else round((part.end - part.start) * sound.samplerate)
+    if part.end is not None and not part.start < part.end:
+        raise InputError(f"{part.reference}: the part does not end after its start.")
+    if part.start * sound.samplerate > sound.frames:
+        raise InputError(f"{part.reference}: the part starts after the end of the recording.")
+    if part.start:
+        sound.seek(round(part.start * sound.samplerate))
+    size, n_read = max(1, _NUMBERS_PER_BLOCK // sound.channels), 0
+    while len(block := sound.read(int(min(size, n_left - n_read)), "float32", always_2d=True)):
+        n_read += len(block)
+        seconds = n_read // sound.samplerate
+        limits.require_within(seconds, limits.MAX_RECORDING_SECONDS, "seconds", part.file)
+        if not np.isfinite(block).all():
+            raise InputError(f"{part.file}: some of its samples are NaN or infinite.")
+        yield block
+
+
+def iter_windows(reference: str, window: float, hop: float) -> Iterator[Window]:
+    """Yield windows of `window` seconds, one every `hop`. A shorter recording is repeated."""
+    part = Part.of(reference)
+    with opened(part.file) as sound:
+        rate = sound.samplerate
+        size, buffer = max(1, round(window * rate)), np.empty((0, sound.channels), np.float32)
+        limits.require_numbers(size * sound.channels, part.file)
+        offset = n_windows = n_covered = 0
+
+        def cut(start: int) -> Window:
+            samples = buffer[start - offset : start - offset + size]
+            seconds = (round(part.start + n / rate, 4) for n in (start, start + len(samples)))
+            return Window(*seconds, np.resize(samples, (size, sound.channels)), rate)  # type: ignore[call-arg]
+
+        for block in _blocks(sound, part):
+            offset += max(0, len(buffer) - size)
+            buffer = np.concatenate([buffer[-size:], block])
+            while (start := round(n_windows * hop * rate)) + size <= offset + len(buffer):
+                yield cut(start)
+                n_windows, n_covered = n_windows + 1, start + size
+        n_samples = offset + len(buffer)
+        if not n_windows or n_samples - n_covered > _MIN_REMAINDER * size:
+            yield cut(max(0, n_samples - size))
+
+
+def without_dropouts(samples: np.ndarray) -> np.ndarray:
+    """Cut digital silence out of a window, and repeat the rest to fill it. With none left it is 0.
+
+    Against silence, the faintest noise would look like the loudest call.
+    """
+    starts = np.flatnonzero(np.append(True, (samples[1:] != samples[:-1]).any(axis=1)))
+    lengths = np.diff(starts, append=len(samples))
+    is_kept = np.repeat(lengths < _MIN_DROPOUT * len(samples), lengths)
+    if is_kept.all():
+        return samples
+    return np.resize(samples[is_kept], samples.shape) * (is_kept.mean() >= _MIN_DROPOUT)
+
+
+def sampled_rates(references: Sequence[str]) -> dict[str, int]:
+    """Give the sample rates of a few of these recordings. Unreadable ones are named elsewhere."""
+    rates = {}
+    for reference in references[:: 1 + len(references) // _N_SAMPLED_FILES]:
+        with suppress(InputError), opened(file := Part.of(reference).file) as sound:
+            rates[file] = sound.samplerate
+    return rates
+
+
+class Checked(NamedTuple):
+    """The SHA-256 of a recording's file, its sample rate and its length."""
+
+    digest: str
+    rate: int
+    seconds: float
+
+
+def check_recording(file: str) -> Checked:
+    """Decode a whole file and digest it, a block at a time."""
+    with opened(file) as sound:
+        rate = sound.samplerate
+        seconds = sum(map(len, _blocks(sound, Part(file)))) / rate
+    digest = hashlib.sha256()
+    with Location.of(file).open() as stream:
+        while content := stream.read(_BYTES_PER_REQUEST):
+            digest.update(content)
+    return Checked(digest.hexdigest(), rate, seconds)
+
+
+def duration(file: str) -> float:
+    with opened(file) as sound:
+        return float(sound.frames / sound.samplerate)
+
+
+def as_mp3(reference: str, max_seconds: float) -> bytes:
+    """Encode a recording's start for a browser: in mono at 32 kHz, and nearly at full scale."""
+    import soundfile
+    from scipy.signal import resample_poly
+
+    part = Part.of(reference)
+    part = part._replace(end=min(part.start + max_seconds, part.end or np.inf))
+    with opened(part.file) as sound:
+        samples = np.concatenate([np.zeros(1), *(block[:, 0] for block in _blocks(sound, part))])
+        samples = resample_poly(samples, 32_000, sound.samplerate)
+    samples *= 0.9 / max(abs(samples).max(), 1e-3)
+    soundfile.write(content := io.BytesIO(), samples, 32_000, format="MP3", compression_level=0.6)
+    return content.getvalue()

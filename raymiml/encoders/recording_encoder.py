@@ -1,0 +1,138 @@
+"""Encode each window of a recording: a picture backbone on its spectrogram, and its bands' levels.
+
+A window's features depend on nothing outside it, so they are the same in a clip and in an hour.
+Those of digital silence are all 0.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raymiml.core import limits
+from raymiml.core.errors import InputError
+from raymiml.data.recordings import iter_windows, without_dropouts
+from raymiml.encoders.backbones import (
+    create_backbone,
+    initial_backbone,
+    load_state_arrays,
+    state_arrays,
+)
+from raymiml.encoders.bag_encoder import DEFAULT_BAND, BagEncoder, EncodedBag
+from raymiml.encoders.spectrograms import N_BANDS, N_FRAMES, log_spectrogram
+
+DEFAULT_BACKBONE = "resnet18.a1_in1k"
+# The backbone's stage whose cells cover so many pixels, and the ranges of pitch kept apart.
+_REDUCTION, _N_PITCH_RANGES = 8, 12
+_BACKGROUND_QUANTILE = 0.3
+_SHOWN_DECIBELS = (4, 30)
+# So that, on one scale, a clear call outweighs what noise does to the backbone's features.
+_DECIBELS_PER_UNIT = 3
+_WINDOWS_PER_BATCH = 8
+
+
+class RecordingEncoder(BagEncoder):
+    """Its config has `backbone`, `stage`, `mean`, `std`, `window`, `hop`, `band`, `n_features`."""
+
+    @classmethod
+    def open(
+        cls, encoder: str, pretrained: bool | str, window: float, hop: Any, band: Any
+    ) -> "RecordingEncoder":
+        name = DEFAULT_BACKBONE if encoder == "auto" else encoder
+        hop = window / 2 if hop == "auto" else hop
+        config = {
+            "backbone": name,
+            "window": window,
+            "hop": hop,
+            "band": list(DEFAULT_BAND if band == "auto" else band),
+        }
+        _check_windows(config)
+        body = initial_backbone(name, N_BANDS, pretrained, seed=0).eval()
+        config |= {key: list(body.pretrained_cfg[key]) for key in ("mean", "std")}
+        try:
+            stages = [stage["reduction"] for stage in body.feature_info]
+            config["stage"] = max(n for n, each in enumerate(stages) if each <= _REDUCTION)
+            body.prune_intermediate_layers([config["stage"]])
+            with torch.no_grad():
+                features = _features(body, config, torch.zeros(1, N_BANDS, N_FRAMES))
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f'"{name}" cannot encode spectrograms ({error}). Set encoder to a convolutional '
+                'network of timm, such as "resnet34".'
+            ) from error
+        return cls(config | {"n_features": features.shape[1]}, state_arrays(body))
+
+    def check_size(self) -> None:
+        _check_windows(self.config)
+        with torch.device("meta"):
+            n_declared = sum(parameter.numel() for parameter in self._build().parameters())
+        if n_declared > sum(array.size for array in self.weights.values()):
+            raise ValueError("its header declares a larger encoder than it has weights for")
+
+    def _build(self) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            body = create_backbone(self.config["backbone"], N_BANDS)
+        body.prune_intermediate_layers([self.config["stage"]])
+        return body
+
+    @cached_property
+    def _body(self) -> nn.Module:
+        load_state_arrays(body := self._build(), self.weights)
+        return body.to(self.torch_device, memory_format=torch.channels_last).eval()
+
+    @torch.no_grad()
+    def encode(self, samples: Sequence[str]) -> list[EncodedBag]:
+        return [self._encode(reference) for reference in samples]
+
+    def _encode(self, reference: str) -> EncodedBag:
+        config, features, spans = self.config, [], list[tuple[float, float]]()
+        windows = iter_windows(reference, config["window"], config["hop"])
+        while batch := list(islice(windows, _WINDOWS_PER_BATCH)):
+            sounds = [(without_dropouts(window.samples), window.rate) for window in batch]
+            spectrograms = [log_spectrogram(*own, tuple(config["band"])) for own in sounds]
+            outputs = _features(self._body, config, torch.stack(spectrograms).to(self.torch_device))
+            is_audible = np.array([samples.any() for samples, _ in sounds])
+            features.append(outputs.cpu().numpy() * is_audible[:, None])
+            spans += [(window.start, window.end) for window in batch]
+        return EncodedBag(np.concatenate(features), np.array(spans))
+
+
+def _check_windows(config: dict[str, Any]) -> None:
+    window, hop, (low, high) = config["window"], config["hop"], config["band"]
+    if not limits.MIN_WINDOW_SECONDS <= window <= limits.MAX_WINDOW_SECONDS:
+        span = f"{limits.MIN_WINDOW_SECONDS} to {limits.MAX_WINDOW_SECONDS}"
+        raise InputError(f"window is {window:g}. Give {span} seconds.")
+    if not window / limits.MAX_WINDOW_OVERLAP <= hop <= window:
+        raise InputError(
+            f"hop is {hop:g}. Give from {window / limits.MAX_WINDOW_OVERLAP:g} seconds to the "
+            f"window's {window:g}."
+        )
+    if not 0 <= low < high:
+        raise InputError(f"band is {low:g} to {high:g} Hz. Give the lower frequency first.")
+
+
+def _features(body: Any, config: dict[str, Any], decibels: Tensor) -> Tensor:
+    """Compute the features of (n, N_BANDS, N_FRAMES) spectrograms. Loudness changes none of them.
+
+    The backbone sees each band's level above its background. Its cells are averaged over time, but
+    not over all pitch, which tells species apart. A steady sound shows only in the levels.
+    """
+    background = decibels.quantile(_BACKGROUND_QUANTILE, dim=2, keepdim=True)
+    above, (low, high) = decibels - background, _SHOWN_DECIBELS
+    mean, std = (decibels.new_tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
+    pictures = (((above - low) / (high - low)).clamp(0, 1).flip(1)[:, None] - mean) / std
+    [cells] = body.forward_intermediates(
+        pictures.contiguous(memory_format=torch.channels_last),
+        indices=[config["stage"]],
+        stop_early=True,
+        intermediates_only=True,
+    )
+    means = nn.functional.adaptive_avg_pool2d(cells, (_N_PITCH_RANGES, 1))
+    spectrum = background[..., 0] - background.mean(dim=(1, 2))[:, None]
+    changes = above.diff(dim=2).abs().mean(dim=2)
+    levels = [above.mean(dim=2), above.amax(dim=2), above.std(dim=2), changes, spectrum]
+    return torch.cat([means.flatten(1), torch.cat(levels, dim=1) / _DECIBELS_PER_UNIT], dim=1)

@@ -1,0 +1,154 @@
+"""Encode each sentence of a text as the mean of a Hugging Face model's token vectors.
+
+The model file holds the network's config, its weights and its tokenizer's JSON. Only classes that
+come with transformers are built from those, so nothing is fetched and no hub's code runs.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.executor import batch_slices
+from raymiml.data.stored_samples import split_rows
+from raymiml.data.texts import Text
+from raymiml.encoders.backbones import load_state_arrays
+from raymiml.encoders.bag_encoder import BagEncoder, EncodedBag
+from raymiml.storage.model_file import strip_prefix
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_MAX_TOKENS, _MAX_LAYERS = 512, 128
+_SENTENCES_PER_BATCH = 16
+# These keys of a config, and these kinds of network, have transformers fetch code from a hub.
+_FETCHING_KEYS = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
+_FETCHING_TYPES = ("mra", "yoso")
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise MissingExtraError(
+            'Texts need the extra "text". In raymiml\'s folder, run: pip install ".[text]"'
+        ) from None
+    return transformers
+
+
+def _checked_config(values: dict[str, Any]) -> Any:
+    """Build the config of a plain text encoder, such as BERT, and refuse any other."""
+    library, kind = _transformers(), values.get("model_type")
+    config_class = library.CONFIG_MAPPING[kind] if kind in library.CONFIG_MAPPING else None  # noqa: SIM401
+    is_known = config_class in library.MODEL_FOR_MASKED_LM_MAPPING and kind not in _FETCHING_TYPES
+    if (
+        not (config_class and is_known)
+        or config_class.sub_configs
+        or values.get("is_encoder_decoder")
+    ):
+        raise InputError(
+            f'A network of the type "{kind}" cannot encode sentences here. Set encoder to one of '
+            f'BERT\'s kind, such as "{DEFAULT_MODEL}".'
+        )
+    config = config_class(**{k: v for k, v in values.items() if not k.startswith(_FETCHING_KEYS)})
+    if getattr(config, "num_hidden_layers", 0) > _MAX_LAYERS:
+        raise InputError(f"The text encoder is past the limit of {_MAX_LAYERS} layers.")
+    return config
+
+
+class TextEncoder(BagEncoder):
+    """Its config has `name`, `network`, `max_tokens` and `n_features`."""
+
+    @classmethod
+    def open(cls, encoder: str) -> "TextEncoder":
+        library, name = _transformers(), DEFAULT_MODEL if encoder == "auto" else encoder
+        library.logging.disable_progress_bar()
+        try:
+            values = library.PreTrainedConfig.get_config_dict(name)[0]
+            with torch.random.fork_rng(devices=[]):
+                # A pooler that the weights lack is drawn at random. It is not used, but is stored.
+                torch.manual_seed(0)
+                network = library.AutoModel.from_pretrained(
+                    name,
+                    config=_checked_config(values),
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                )
+            tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            description = tokenizer.backend_tokenizer.to_str()
+        except InputError:
+            raise
+        except Exception as error:  # The hub's client and each format fail in ways of their own.
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(
+                f'The text encoder "{name}" could not be opened ({cause}). '
+                "Set encoder to a model on the Hugging Face hub, or to a folder that holds one."
+            ) from error
+        values = json.loads(network.config.to_json_string())
+        n_positions = getattr(network.config, "max_position_embeddings", _MAX_TOKENS)
+        config = {
+            "name": name,
+            "network": {k: v for k, v in values.items() if not k.startswith(_FETCHING_KEYS)},
+            # RoBERTa's first two positions are not for tokens.
+            "max_tokens": min(_MAX_TOKENS, n_positions - 2),
+            "n_features": network.config.hidden_size,
+        }
+        weights = {f"network.{k}": v.numpy() for k, v in network.float().state_dict().items()}
+        return cls(config, weights | {"tokenizer": np.frombuffer(description.encode(), np.uint8)})
+
+    def check_size(self) -> None:
+        with torch.device("meta"):
+            n_declared = sum(parameter.numel() for parameter in self._build().parameters())
+        if n_declared > sum(array.size for array in self.weights.values()):
+            raise ValueError("its header declares a larger encoder than it has weights for")
+
+    def _build(self) -> Any:
+        config = _checked_config(self.config["network"])
+        with torch.random.fork_rng(devices=[]):
+            return _transformers().AutoModel.from_config(config, trust_remote_code=False).float()
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        network, weights = self._build(), strip_prefix("network", self.weights)
+        load_state_arrays(network, weights)
+        return network.to(self.torch_device).eval()
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.weights["tokenizer"].tobytes().decode())
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(min(self.config["max_tokens"], _MAX_TOKENS))
+        return tokenizer
+
+    @torch.no_grad()
+    def encode(self, samples: Sequence[str]) -> list[EncodedBag]:
+        spans = [Text(text).spans for text in samples]
+        sentences = [text[a:b] for text, own in zip(samples, spans, strict=True) for a, b in own]
+        # A lone surrogate is no UTF-8, which the tokenizer takes.
+        tokens = [
+            self._tokenizer.encode(s.encode(errors="replace").decode()).ids for s in sentences
+        ]
+        vectors = np.empty((len(tokens), self.config["n_features"]), dtype=np.float32)
+        by_length = np.argsort([len(ids) for ids in tokens], kind="stable")
+        for batch in batch_slices(len(tokens), _SENTENCES_PER_BATCH):
+            vectors[by_length[batch]] = self._mean_vectors([tokens[n] for n in by_length[batch]])
+        features = split_rows(vectors, np.array([len(own) for own in spans]))
+        return [
+            EncodedBag(own, np.array(ends, dtype=float).reshape(-1, 2))
+            for own, ends in zip(features, spans, strict=True)
+        ]
+
+    def _mean_vectors(self, tokens: list[list[int]]) -> np.ndarray:
+        """Average each sentence's token vectors, and scale that to unit length."""
+        padding = self.config["network"].get("pad_token_id") or 0
+        rows = [torch.tensor(ids or [padding]) for ids in tokens]
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
+        mask = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+        ids, mask = ids.to(self.torch_device), mask.to(self.torch_device)
+        hidden = self._network(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return nn.functional.normalize((hidden * mask[..., None]).sum(dim=1)).cpu().numpy()

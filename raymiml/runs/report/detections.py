@@ -1,0 +1,86 @@
+"""The report's section that draws some samples' detections on their spectrograms or texts."""
+
+from collections.abc import Sequence
+from itertools import islice, pairwise
+
+import numpy as np
+
+from raymiml.core.messages import listing
+from raymiml.data import recordings
+from raymiml.data.dataset import LabeledData
+from raymiml.data.targets import Targets
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
+from raymiml.runs.events import events_table
+from raymiml.runs.report import plots
+from raymiml.runs.report.page import EmbeddedMedia, Example, Passage, Section
+from raymiml.runs.report.previews import sound_of
+
+_N_EXAMPLES, _MAX_SECONDS, _MAX_CHARACTERS = 6, 20, 3000
+
+
+def detection_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
+    """Show samples with a predicted label, taken at even steps so as not to pick the best."""
+    labelled = np.flatnonzero(scored.predictions.labels.any(axis=1))
+    if not (model.encoder and len(labelled)):
+        return []
+    data = scored.data[labelled[:: -(-len(labelled) // _N_EXAMPLES)]]
+    bags, are_texts, examples = model.encode(data), data.kind == "texts", []
+    for row, sample in enumerate(data.X):
+        bag = bags[row]
+        events = events_table(
+            bag, model.score_instances(bag), data.label_names, are_texts
+        ).to_pylist()
+        given = _given_labels(data[row])
+        found = dict.fromkeys(event["label"] for event in events)
+        note = f"Given: {listing(given) or 'none'}. Found: {listing(found)}."
+        if are_texts:
+            examples.append(Example(data.ids[row], note, passages=_passages(sample, events)))
+        else:
+            picture = _spectrogram(sample, events, given, model.encoder.config)
+            examples.append(Example(data.ids[row], note, picture, sound_of(sample, _MAX_SECONDS)))
+    marking = (
+        "The marked sentences are those in which a label was found."
+        if are_texts
+        else "Each bar is a detection and its score: blue if the label was given, orange if not."
+    )
+    note = f"{marking} “raymiml predict --events” lists them for any file."
+    return [Section("detections", "Detections", [note], examples=examples)]
+
+
+def _given_labels(sample: LabeledData) -> list[str]:
+    return [sample.label_names[n] for n in np.flatnonzero(Targets.of(sample).marks[0] == 1)]
+
+
+def _passages(text: str, events: Sequence[dict]) -> list[Passage]:
+    """Cut a text wherever a detection starts or ends. Of a long one, show the first detection."""
+    first = (
+        0 if len(text) <= _MAX_CHARACTERS or not events else max(0, int(events[0]["start"]) - 300)
+    )
+    last = min(len(text), first + _MAX_CHARACTERS)
+    cuts = {int(event[key]) for event in events for key in ("start", "end")}
+    edges = [first, *sorted(cut for cut in cuts if first < cut < last), last]
+    passages = [
+        Passage(text[a:b], [e["label"] for e in events if e["start"] <= a < e["end"]])
+        for a, b in pairwise(edges)
+    ]
+    more = [Passage(" … ", [])]
+    return more * (first > 0) + passages + more * (last < len(text))
+
+
+def _spectrogram(
+    reference: str, events: Sequence[dict], given: list[str], config: dict
+) -> EmbeddedMedia:
+    """Draw the first `_MAX_SECONDS` of a recording, from windows as the model sees them."""
+    from raymiml.encoders.spectrograms import band_edges, log_spectrogram
+
+    window, band = config["window"], tuple(config["band"])
+    windows = islice(
+        recordings.iter_windows(reference, window, window), int(_MAX_SECONDS / window) + 1
+    )
+    pieces = [
+        (w.start, w.start + window, log_spectrogram(w.samples, w.rate, band).numpy(), w.end)
+        for w in windows
+    ]
+    shown = pieces[0][0], max(pieces[-1][3], pieces[0][0] + window / 10)
+    return plots.spectrogram([p[:3] for p in pieces], shown, band_edges(band)[1:-1], events, given)
