@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo docs test test-quick lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,onnx,serve,text]'
 	touch $@
 
 demo: install
 	$(BIN)/raymiml demo
+
+docs: install
+	$(BIN)/python -m tests.api_reference
 
 test: test-quick
 	$(BIN)/python -m pytest -m "ray or browser"

@@ -88,7 +88,7 @@ class Ablations:
                 SerialExecutor(),
             )
             scores = threshold_svms(*meta_classifier(test))
-        rule = recipes.fit_decision_rule(logits, Y, "f1_micro")
+        rule = recipes.fit_decision_rule(logits, Y, "f1_micro", bool(Y.any(axis=1).all()))
         predicted = rule.predict(scores, np.ones(len(scores), dtype=bool)).labels
         return metrics.overall(self._test.Y, scores, predicted)
 

@@ -6,6 +6,7 @@ import inspect
 import pytest
 
 import raymiml
+from tests import api_reference
 
 
 def public_callables():
@@ -33,3 +34,7 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     results = doctest.DocTestRunner().run(example)
     assert results.attempted
     assert not results.failed
+
+
+def test_the_api_reference_is_what_make_docs_writes():
+    assert api_reference.PAGE.read_text() == api_reference.render()

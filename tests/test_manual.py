@@ -13,6 +13,7 @@ import pytest
 import soundfile
 import yaml
 
+from raymiml import load_model
 from raymiml.config.job import load_job
 from raymiml.encoders.backbones import create_backbone
 from tests import media
@@ -73,7 +74,7 @@ def write_tags(folder):
         ("README.md", write_birds, "calls.txt"),
         ("docs/walk-bags.md", partial(write_birds, page="docs/walk-bags.md"), "calls.txt"),
         ("docs/walk-slides.md", write_slides, "patches.parquet"),
-        ("docs/walk-pictures.md", write_tags, "found.csv"),
+        ("docs/walk-pictures.md", write_tags, "tags.onnx"),
     ],
 )
 def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
@@ -90,6 +91,10 @@ def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
                 cli(*shlex.split(line, comments=True)[1:])
     assert re.search(r"\d\.\d", capsys.readouterr().out)
     assert (tmp_path / made).is_file()
+    if made.endswith(".onnx"):
+        exec(code_blocks("docs/deployment.md", "python")[0][1], own := {})
+        expected = load_model("runs/tuned").predict_proba(["img/0001.jpg"])
+        np.testing.assert_allclose(own["probabilities"], expected, atol=1e-4)
     assert all((run / "report.html").is_file() for run in (tmp_path / "runs").iterdir())
 
 

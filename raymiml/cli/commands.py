@@ -21,8 +21,6 @@ from raymiml.core.version import VERSION
 if TYPE_CHECKING:
     from raymiml.runs.run import RunMetrics
 
-_BASELINE = "commonest labels"
-
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="raymiml")
@@ -61,11 +59,13 @@ def _with_reporter(command: flags.Command) -> flags.Command:
 
 
 def _show_metrics(metrics: "RunMetrics") -> None:
-    from raymiml.cli.tables import show_scores
+    from raymiml.cli.tables import show_confusion, show_scores
 
     if metrics.model:
-        last = list(metrics.model)[-1]
-        show_scores(metrics.model | {f"{_BASELINE} ({last})": metrics.baseline[last]})
+        last, scorer = list(metrics.model)[-1], metrics.scorer
+        baseline = {f"{scorer.baseline_name} ({last})": metrics.baseline[last]}
+        show_scores(metrics.model | baseline, scorer)
+        show_confusion(metrics.confusion.get(last, {}), f" ({last})")
 
 
 def _show_where(output: str, what: str) -> None:
@@ -90,7 +90,8 @@ def demo(output: str | None, ray: str) -> None:
     about_pictures = "pictures of digits, after training on tags of which a third are false"
     for method, metrics, data in ("IMIMLC", bags, about_bags), ("Co-ASL", pictures, about_pictures):
         click.echo(f"\nTest scores on {data}:")
-        show_scores({method: metrics.model["test"], _BASELINE: metrics.baseline["test"]}, headline)
+        baseline = {metrics.scorer.baseline_name: metrics.baseline["test"]}
+        show_scores({method: metrics.model["test"]} | baseline, metrics.scorer, headline)
     command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
     _show_where(output, "The two runs, one of them in the folder coasl, are")
     click.echo(f"Try next:\n  {command}")
@@ -148,13 +149,15 @@ def tune(output: str, resume: bool, **options: Any) -> None:
 @_with_reporter
 def compare(output: str, resume: bool, **options: Any) -> None:
     """Score the model beside simpler ones, on the same repeated splits."""
-    from raymiml.cli.tables import show_comparison
+    from raymiml.cli.tables import show_comparison, show_confusion
     from raymiml.runs.comparison.compare import compare
     from raymiml.runs.comparison.results import ComparisonResults
     from raymiml.storage.location import Location
 
-    compare(flags.make_job(**options), output, resume)
-    show_comparison(ComparisonResults.read(Location.of(output)))
+    metrics = compare(job := flags.make_job(**options), output, resume)
+    exclusive = bool(job.model.get("exclusive") and metrics.scorer.classes)
+    show_comparison(ComparisonResults.read(Location.of(output)), exclusive)
+    show_confusion(metrics.confusion.get("test", {}), " (all splits)")
     _show_where(output, "All metrics and tests (comparison.csv) are")
 
 
@@ -180,19 +183,23 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 @click.argument("model")
 @click.argument("data")
 @flags.json_option
+@flags.threshold_option
 @flags.reader_options
 @_with_reporter
-def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
+def evaluate(model: str, data: str, as_json: bool, threshold: str | None, **reader: Any) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
-    from raymiml.cli.tables import show_labels, show_scores
+    from raymiml.cli.tables import show_confusion, show_labels, show_scores
     from raymiml.runs.predict import evaluate_file
 
-    evaluation = evaluate_file(model, data, flags.make_data_section(reader))
+    evaluation = evaluate_file(model, data, flags.make_data_section(reader), threshold)
     if as_json:
-        click.echo(json.dumps({**evaluation.overall, "labels": evaluation.by_label}, indent=2))
+        confusion = {"confusion": evaluation.confusion} if evaluation.confusion else {}
+        content = {**evaluation.overall, "labels": evaluation.by_label, **confusion}
+        click.echo(json.dumps(content, indent=2))
     else:
         show_labels(evaluation.by_label)
-        show_scores({"score": evaluation.overall})
+        show_scores({"score": evaluation.overall}, evaluation.scorer)
+        show_confusion(evaluation.confusion, "")
 
 
 @main.command()
@@ -202,6 +209,7 @@ def evaluate(model: str, data: str, as_json: bool, **reader: Any) -> None:
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
 @click.option("--instances", metavar="FILE", help="Also write every instance's probabilities.")
 @click.option("--events", metavar="FILE", help="Also write timed detections; for Raven as .txt.")
+@flags.threshold_option
 @flags.ray_option(default="auto")
 @flags.reader_options
 @_with_reporter
@@ -212,6 +220,7 @@ def predict(
     explain: bool,
     instances: str | None,
     events: str | None,
+    threshold: str | None,
     ray: str,
     **reader: Any,
 ) -> None:
@@ -219,7 +228,9 @@ def predict(
     from raymiml.runs.predict import predict_file
 
     section = flags.make_data_section(reader)
-    n, files = predict_file(model, data, section, output, explain, ray, instances, events)
+    n, files = predict_file(
+        model, data, section, output, explain, ray, instances, events, threshold
+    )
     click.echo(f"Wrote the predictions for {n:,} samples to {' and '.join(map(str, files))}.")
 
 
@@ -233,3 +244,29 @@ def embed(output: str, **options: Any) -> None:
 
     n_samples, n_shards = embed(flags.make_job(method=None, trusted=(), **options), output)
     click.echo(f"Wrote {counted(n_samples, 'sample')} to {counted(n_shards, 'shard')} in {output}.")
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help="An .onnx file.")
+@flags.threshold_option
+@_with_reporter
+def export(model: str, output: str, threshold: str | None) -> None:
+    """Write a Co-ASL model as ONNX, with its scaling, calibration and thresholds."""
+    from raymiml.runs.export import export_model
+
+    export_model(model, output, threshold)
+    click.echo(f'Wrote {output}. Its outputs are "probabilities" and "decisions".')
+
+
+@main.command()
+@click.argument("model")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
+@flags.threshold_option
+@_with_reporter
+def serve(model: str, host: str, port: int, threshold: str | None) -> None:
+    """Answer HTTP requests with MODEL's predictions, until Ctrl-C."""
+    from raymiml.serving.server import serve_model
+
+    serve_model(model, host, port, threshold)

@@ -60,6 +60,11 @@ reader_options = _combine(
     click.option("--text", metavar="NAME", help="The column whose cells are texts to learn from."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+threshold_option = click.option(
+    "--threshold",
+    metavar="AIM",
+    help="Decide otherwise: precision=0.9, recall=0.9, f1_macro, or a probability such as 0.8.",
+)
 ray_option = functools.partial(
     click.option, "--ray", metavar="auto|off|local|ADDRESS", help="Where the work runs."
 )

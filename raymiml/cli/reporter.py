@@ -1,6 +1,7 @@
 """Show progress, notes and warnings on stderr: bars on a terminal, plain lines in a log."""
 
 import logging
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from raymiml.core import progress
-from raymiml.core.messages import printable
+from raymiml.core.messages import format_duration, printable
 
 _LOG_EVERY_SECONDS = 30
 
@@ -20,6 +21,21 @@ _LOG_EVERY_SECONDS = 30
 def as_text(value: object, style: str = "") -> Text:
     """Make rich text that is never read as markup, with control characters escaped."""
     return Text(printable(str(value)), style)
+
+
+class _Pace:
+    """Measures how fast a stage advances, from its first advance on: that may be a resume's."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+        self.seconds_left: float | None = None
+
+    def update(self, stage: progress.Stage) -> None:
+        if stage.done and stage.total:
+            began, n_before = self._first = self._first or (time.monotonic(), stage.done)
+            if stage.done > n_before:
+                each = (time.monotonic() - began) / (stage.done - n_before)
+                self.seconds_left = each * (stage.total - stage.done)
 
 
 class ConsoleReporter(logging.Handler):
@@ -33,12 +49,14 @@ class ConsoleReporter(logging.Handler):
             rich.progress.BarColumn(),
             rich.progress.TaskProgressColumn(),
             rich.progress.TimeElapsedColumn(),
+            rich.progress.TimeRemainingColumn(),
             console=self._console,
             transient=True,
             redirect_stdout=False,
         )
         self._bar_of: dict[progress.Stage, rich.progress.TaskID] = {}
         self._logged_at = time.monotonic()
+        self._running: dict[progress.Stage, _Pace] = {}
 
     def print_message(self, message: object, style: str = "") -> None:
         """Print one message above any progress bars."""
@@ -56,18 +74,25 @@ class ConsoleReporter(logging.Handler):
         """Show a stage's progress, and its summary once it has ended."""
         if self._console.is_terminal:
             self._update_bar(stage)
-        is_due = time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS
-        if stage.seconds is not None:
+        if stage.seconds is None:
+            self._running.setdefault(stage, _Pace()).update(stage)
+        else:
+            self._running.pop(stage, None)
             self.print_message(_format_summary(stage), "dim")
-        elif stage.done and stage.total and not self._console.is_terminal and is_due:
-            self.print_message(f"{stage.name}: {stage.done:,} of {stage.total:,}")
+
+    def _log_while_silent(self, has_ended: threading.Event) -> None:
+        """Say what is running whenever a log has long been silent, also within one slow step."""
+        while not has_ended.wait(_LOG_EVERY_SECONDS / 10):
+            if time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS:
+                for stage, pace in list(self._running.items())[-1:]:
+                    self.print_message(_format_progress(stage, pace.seconds_left))
 
     def _update_bar(self, stage: progress.Stage) -> None:
         """Add, advance or remove a stage's progress bar."""
         if stage not in self._bar_of:
             self._bars.start()
             self._bar_of[stage] = self._bars.add_task(stage.name, total=stage.total)
-        self._bars.update(self._bar_of[stage], completed=stage.done)
+        self._bars.update(self._bar_of[stage], completed=stage.done, description=_title(stage))
         if stage.seconds is not None:
             self._bars.remove_task(self._bar_of.pop(stage))
         if not self._bar_of:
@@ -79,20 +104,41 @@ class ConsoleReporter(logging.Handler):
         logger = logging.getLogger("raymiml")
         logger.setLevel(logging.INFO)
         logger.addHandler(self)
+        has_ended = threading.Event()
+        if not self._console.is_terminal:
+            threading.Thread(target=self._log_while_silent, args=[has_ended], daemon=True).start()
         try:
             with warnings.catch_warnings(), progress.listening(self.on_stage):
                 warnings.showwarning = self.warn
                 yield
         finally:
+            has_ended.set()
             logger.removeHandler(self)
             if self._bar_of:
                 self._bars.stop()
 
 
+def _title(stage: progress.Stage) -> str:
+    """Name a running stage, with its epoch if it has any."""
+    if not (stage.total and (n_epochs := stage.details.get("n_epochs"))):
+        return stage.name
+    epoch = min(n_epochs, 1 + stage.done * n_epochs // stage.total)
+    return f"{stage.name}, epoch {epoch} of {n_epochs}"
+
+
+def _format_progress(stage: progress.Stage, seconds_left: float | None) -> str:
+    unit = "step " if "n_epochs" in stage.details else ""
+    count = f"{unit}{stage.done:,} of {stage.total:,}" if stage.total else "running"
+    rest = f", about {format_duration(seconds_left)} left" if seconds_left else ""
+    return f"{_title(stage)}: {count}{rest}"
+
+
 def _format_summary(stage: progress.Stage) -> str:
     """Format a finished stage's name, duration and details as one line."""
     details = {name: value for name, value in stage.details.items() if value is not None}
-    title = f"{stage.name} {details.pop(stage.name.lower(), '')}".strip()
+    title = stage.name
+    if number := details.pop(stage.name.lower(), None):
+        title += f" {number} of {stage.total}" if stage.total else f" {number}"
     listed = ", ".join(_format_detail(*item) for item in details.items())
     return f"{title}: {stage.seconds:.1f} s" + (f" ({listed})" if listed else "")
 

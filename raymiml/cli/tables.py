@@ -9,30 +9,46 @@ from rich.table import Table
 
 from raymiml.cli.reporter import as_text
 from raymiml.core.messages import first_and_last, format_value, listing
-from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scores
+from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 
-_MAX_LABELS = 40
+_MAX_LABELS, _MAX_CLASSES = 40, 15
+_TITLES = {"class_accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}
 _COMPARED = ("f1_micro", "f1_macro", "auc_macro")
 _MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
 
 
-def show_scores(columns: Mapping[str, Scores], names: Sequence[str] = METRICS) -> None:
+def show_scores(columns: Mapping[str, Scores], scorer: Scorer, names: Sequence[str] = ()) -> None:
+    """Print the metrics that suit the task. An older run may lack some."""
     rows = (
-        [f"{name} (lower is better)" if name in LOWER_IS_BETTER else name]
+        [
+            _TITLES.get(name, name)
+            + scorer.note(name)
+            + " (lower is better)" * (name in LOWER_IS_BETTER)
+        ]
         + [scores[name] for scores in columns.values()]
-        for name in names
+        for name in names or scorer.shown
+        if all(name in scores for scores in columns.values())
     )
     _show_table(["metric", *columns], rows)
 
 
-def show_comparison(results: ComparisonResults) -> None:
+def show_confusion(counts: Mapping[str, Mapping[str, int]], samples: str) -> None:
+    """Print a confusion matrix, unless it would be too wide to read."""
+    if 0 < len(counts) <= _MAX_CLASSES:
+        rows = ([name, *row.values()] for name, row in counts.items())
+        _show_table([f"true \\ predicted{samples}", *counts], rows)
+
+
+def show_comparison(results: ComparisonResults, exclusive: bool) -> None:
     def cell(row: ComparisonRow) -> str | None:
         return row.mean_and_deviation and row.mean_and_deviation + _MARKS.get(row.verdict, "  ")
 
     rows = ([model, *map(cell, own)] for model, own in results.by_model(_COMPARED).items())
-    _show_table(["model", *_COMPARED], rows)
+    # With one class to each sample, micro F1 is the accuracy.
+    _show_table(["model", "accuracy" if exclusive else _COMPARED[0], *_COMPARED[1:]], rows)
     note = f"< is worse than {results.reference}, and > better, by {results.test_name}."
     Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
 

@@ -31,10 +31,14 @@ def max_workers(resources: Resources) -> int:
     return sum(min(int(node.get(k, 0) // need) for k, need in bundle.items()) for node in nodes)
 
 
+def has_gpus() -> bool:
+    return bool(ray.cluster_resources().get("GPU"))
+
+
 def with_gpu(resources: Resources) -> Resources:
     """Give each worker a GPU and CPUs to load its data, if `n_workers` is open and GPUs exist."""
     is_open = resources.n_workers is None and not resources.gpus_per_worker
-    if not is_open or not ray.cluster_resources().get("GPU"):
+    if not is_open or not has_gpus():
         return resources
     resources = replace(resources, gpus_per_worker=1)
     n_gpus = max_workers(resources)

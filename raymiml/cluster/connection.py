@@ -96,7 +96,8 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
             return
         where = address or "local"
     if where == "off":
-        log.info("Running in this process.")
+        if not quiet:
+            log.info("Running in this process.")
         yield False
         return
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_EMPTY_BAG_LOGIT = -10.0
+EMPTY_BAG_LOGIT = -10.0
 
 
 class BagBatch(NamedTuple):
@@ -51,4 +51,4 @@ def attention_pool(logits: Tensor, attention: Tensor, bags: BagBatch) -> Tensor:
     weights = attention_weights(attention, bags)
     zeros = logits.new_zeros((bags.n_bags, logits.shape[1]))
     total, mass = (zeros.index_add(0, bags.bag_indices, x) for x in (weights * logits, weights))
-    return torch.where(mass > 0, total / mass.clamp(min=1), _EMPTY_BAG_LOGIT)
+    return torch.where(mass > 0, total / mass.clamp(min=1), EMPTY_BAG_LOGIT)

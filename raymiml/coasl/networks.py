@@ -63,16 +63,16 @@ class AttentionPoolingPeerNetwork(PeerNetwork):
         self.attention = nn.Linear(architecture.hidden_size, architecture.n_labels, bias=False)
 
     def forward(self, inputs: Any) -> Tensor:
-        return attention_pool(*self._score_instances(inputs), inputs)
+        return attention_pool(*self.score_instances(inputs.instances), inputs)
 
     def explain(self, bags: BagBatch) -> Tensor:
         """Return each instance's probabilities times its attention weights: (n_instances, L)."""
-        logits, attention = self._score_instances(bags)
+        logits, attention = self.score_instances(bags.instances)
         return logits.sigmoid() * attention_weights(attention, bags)
 
-    def _score_instances(self, bags: BagBatch) -> tuple[Tensor, Tensor]:
+    def score_instances(self, instances: Tensor) -> tuple[Tensor, Tensor]:
         """Return the label logits and the attention logits, both (n_instances, L)."""
-        hidden = self.encoder(bags.instances)
+        hidden = self.encoder(instances)
         return self.head(self.dropout(hidden)).float(), self.attention(hidden).float()
 
 

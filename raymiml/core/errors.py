@@ -15,6 +15,11 @@ class GapError(InputError):
 class MissingExtraError(InputError):
     """A package of one of raymiml's extras is not installed."""
 
+    @classmethod
+    def of(cls, work: str, extra: str) -> "MissingExtraError":
+        command = f'pip install ".[{extra}]"'
+        return cls(f'{work} needs the extra "{extra}". In raymiml\'s folder, run: {command}')
+
 
 class RunError(RuntimeError):
     """Work that started and could not finish, for a known cause. Exit status 1."""

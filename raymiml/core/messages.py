@@ -31,6 +31,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def format_duration(seconds: float) -> str:
+    """Round a time to what an estimate can bear, as in "40 seconds" or "3 hours"."""
+    units = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
+    unit, length = next((pair for pair in units if seconds >= 1.5 * pair[1]), units[-1])
+    number = max(1, round(seconds / length))
+    return counted(number if number < 20 else 5 * round(number / 5), unit)
+
+
 def printable(text: str) -> str:
     """Escape control characters, and those that no encoding can hold. Newlines stay."""
     if text.isprintable():

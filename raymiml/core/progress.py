@@ -16,7 +16,8 @@ Result = TypeVar("Result")
 class Stage:
     """The progress of one step of a job.
 
-    `seconds` is set when it ends without an error. `details` go to the run's history.
+    `seconds` is set when it ends without an error. `details` go to the run's history, and
+    `scores` only to TensorBoard.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Stage:
     done: int = 0
     details: dict[str, Any] = field(default_factory=dict)
     seconds: float | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
 
     def advance(self, amount: int = 1) -> None:
         """Count `amount` more units as done, and notify the listeners."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data import checks
+from raymiml.data.classes import as_classes
 from raymiml.data.kinds import KINDS, check_samples
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
@@ -48,6 +49,7 @@ class Origin:
     rows: per sample, its rows in a table or in `carried`, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
     encoder_key: of the encoder whose bags these are, if they were recordings or texts.
+    classes: the value that each label stands for, if Y was given as a class per sample.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     """
 
@@ -69,6 +71,7 @@ class Origin:
     clean_Y: Any = None
     annotators: Annotators | None = None
     encoder_key: str | None = None
+    classes: list[Any] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -79,9 +82,10 @@ class LabeledData:
     ----------
     X : list of arrays, array of shape (n_samples, n_features), list of paths, or Texts
         Bags, each of shape (n_instances, n_features); vectors; pictures or recordings; or texts.
+        A picture may also be a PIL image, a (height, width, 3) uint8 array, or a file's bytes.
     Y : array of shape (n_samples, n_labels), or list of lists of str, optional
         1 for present, 0 or -1 for absent, and NaN for not checked. Or the names of each sample's
-        labels, with None for a sample that was not checked.
+        labels, or its one class, with None for a sample that was not checked.
     label_names, feature_names : list of str, optional
         Columns are matched by these wherever both sides have them.
     ids : list of str, optional
@@ -164,7 +168,10 @@ class LabeledData:
         self._verified = None
 
     def _check_labels(self) -> None:
-        if (lists := as_name_lists(self.Y)) is not None and any(lists):
+        if found := as_classes(self.Y):
+            self.Y, self.origin = found.Y, replace(self.origin, classes=found.classes)
+            self.label_names = found.names if self.label_names is None else self.label_names
+        elif (lists := as_name_lists(self.Y)) is not None and any(lists):
             declared = () if self.label_names is None else list(self.label_names)
             self.Y, self.label_names, is_open, *_ = from_lists(lists, "Y", declared)
             self.origin = replace(self.origin, has_open_labels=is_open)
@@ -179,7 +186,7 @@ class LabeledData:
             raise InputError(f"label {names.index('') + 1} has an empty name.")
         unnamed = self.label_names is None or (self.origin.has_unnamed_labels and names == numbered)
         self.label_names, self.origin = names, replace(self.origin, has_unnamed_labels=unnamed)
-        if self.origin.has_open_labels and not self.origin.spellings:
+        if self.origin.has_open_labels and not (self.origin.spellings or self.origin.classes):
             self.Y, self.label_names, spellings = join_spellings(self.Y, names, self.origin.source)
             self.origin = replace(self.origin, spellings=spellings)
 
@@ -305,7 +312,8 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
     files = {file: None for part in parts for file in part.X} if kind.is_file else {}
     digests, errors = kind.check_loading(list(files))
     are_sentences = errors and all(
-        " " in file and not os.path.splitext(file)[1][1:].isalnum() for file in files
+        isinstance(file, str) and " " in file and not os.path.splitext(file)[1][1:].isalnum()
+        for file in files
     )
     hint = "\nA list of strings means paths. Give texts as Texts([...])." if are_sentences else ""
     if len(errors) == len(files) > 10:

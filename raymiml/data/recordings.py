@@ -173,6 +173,12 @@ def duration(file: str) -> float:
         return float(sound.frames / sound.samplerate)
 
 
+def decoded_seconds(file: str, most: float) -> float:
+    """Decode a recording up to `most` seconds, and give how many it had. A header may be wrong."""
+    with opened(file) as sound:
+        return float(sum(map(len, _blocks(sound, Part(file, 0, most)))) / sound.samplerate)
+
+
 def as_mp3(reference: str, max_seconds: float) -> bytes:
     """Encode a recording's start for a browser: in mono at 32 kHz, and nearly at full scale."""
     import soundfile

@@ -2,12 +2,14 @@
 
 import io
 import sys
+from functools import cache
 from typing import Any
 
 import safetensors.torch
 import timm
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
@@ -88,6 +90,19 @@ def activation_bytes(name: str, image_size: int) -> int:
         with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
             body(torch.zeros(2, 3, image_size, image_size))
     return sum(saved_bytes.values()) // 2
+
+
+@cache
+def forward_flops(name: str, image_size: int) -> int:
+    """Count the floating-point operations of one picture's forward pass."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        body = create_backbone(name, image_size).eval().requires_grad_(False)
+        try:
+            with FlopCounterMode(display=False) as counter:
+                body(torch.zeros(1, 3, image_size, image_size))
+        except (AssertionError, RuntimeError) as error:
+            raise _image_size_error(name, image_size, error) from error
+    return counter.get_total_flops()
 
 
 def create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any:

@@ -33,9 +33,7 @@ def _transformers() -> Any:
     try:
         import transformers
     except ImportError:
-        raise MissingExtraError(
-            'Texts need the extra "text". In raymiml\'s folder, run: pip install ".[text]"'
-        ) from None
+        raise MissingExtraError.of("Encoding texts", "text") from None
     return transformers
 
 

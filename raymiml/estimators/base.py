@@ -1,6 +1,7 @@
 """The scikit-learn interface that both estimators share."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,15 +15,23 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align
-from raymiml.data.dataset import require_loadable
+from raymiml.data.dataset import LabeledData, require_loadable
 from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import as_data, as_validation, keep_validation_apart, with_trusted
+from raymiml.estimators.inputs import (
+    Known,
+    as_data,
+    as_validation,
+    keep_validation_apart,
+    with_trusted,
+)
+from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 from raymiml.labels.decision_rule import Predictions
+from raymiml.labels.thresholds import Objective
 from raymiml.storage.location import Location, PathLike
 
 
@@ -55,7 +64,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         X : LabeledData, list of arrays, array of shape (n_samples, n_features), paths, or Texts
             A data set with its labels; or bags, vectors, pictures, recordings or texts.
         Y, y : array of shape (n_samples, n_labels), optional
-            1 for present, 0 or -1 for absent, and NaN for not checked. Give it by either name.
+            1 for present, 0 or -1 for absent, and NaN for not checked. Or, of shape (n_samples,), a
+            class for each sample, as text or whole numbers. A flat `y` of 0 and 1, or of -1 and 1,
+            is one label unless `exclusive` is set. Give it by either name.
         label_names, feature_names : list of str, optional
             By default those of a `LabeledData`, or of a data frame's columns.
         groups : list of str, optional
@@ -70,13 +81,16 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         -------
         self
         """
-        data = as_data(X, Y, y, label_names=label_names, feature_names=feature_names, groups=groups)
-        n_given, data = len(data), with_trusted(data, trusted)
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
         spec = self._spec_class()(check_settings(type(self), given), self.random_state)
+        names = {"label_names": label_names, "feature_names": feature_names, "groups": groups}
+        data = as_data(X, Y, y, Known({} if spec.settings.get("exclusive") else None), **names)
+        n_given, data = len(data), with_trusted(data, trusted)
+        spec = spec.with_settings({"exclusive": True}) if data.origin.classes else spec
         spec.check_data(data)
         if validation is not None:
-            validation = align(as_validation(validation), Schema.of(data))
+            known = Known.of(Schema.of(data), data.origin.classes, spec.is_exclusive(data))
+            validation = align(as_validation(validation, known), Schema.of(data))
             data, validation = keep_validation_apart(data, n_given, validation)
         if self.resources is not None:
             if not isinstance(self.resources, Resources):
@@ -101,8 +115,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_labels)
+            After a fit on two classes, of shape (n_samples,): the scores of the second.
         """
-        return self._predict(X).margins
+        margins = self._predict(X).margins
+        return margins[:, 1] if len(fitted_model(self).classes or ()) == 2 else margins
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each sample's labels.
@@ -114,12 +130,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_labels)
-            1 for present and 0 for absent, in the order of `label_names_`.
+            1 for present and 0 for absent, in the order of `label_names_`. After a fit on classes,
+            of shape (n_samples,): each sample's class.
         """
-        return self._predict(X).labels.astype(int)
+        labels = self._predict(X).labels
+        return self.classes_[labels.argmax(axis=1)] if self._model.classes else labels.astype(int)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Estimate the probability that each label is present.
+        """Estimate the probability that each label is present. Those of classes sum to 1.
 
         Parameters
         ----------
@@ -164,6 +182,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
     def score(self, X: Any, y: Any = None, *, Y: Any = None) -> float:
         """Compute micro F1, which `GridSearchCV` maximises when it is given no other score.
 
+        For exclusive classes, that is the accuracy.
+
         Parameters
         ----------
         X, y, Y : LabeledData, or samples and labels as for `fit`
@@ -172,8 +192,31 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         -------
         float
         """
-        data = align(as_data(X, Y, y), fitted_model(self).schema)
-        return float(metrics.f1(Targets.of(data).marks, self.predict(data)))
+        model = fitted_model(self)
+        data = align(as_data_for(model, X, Y, y), model.schema)
+        marks, predictions = Targets.of(data).marks, self._predict(data)
+        if model.rule.exclusive:
+            return model.scorer(marks, *predictions[1:])["class_accuracy"] or 0.0
+        return float(metrics.f1(marks, predictions.labels))
+
+    def with_threshold(self, threshold: Objective) -> Self:
+        """Copy the fitted model with other thresholds, without fitting it again.
+
+        They are tuned on the held-out scores that the model keeps. No probability changes.
+
+        Parameters
+        ----------
+        threshold : str, dict or float
+            "f1_micro", "f1_macro", "hamming", {"precision": p}, {"recall": r}, or the probability
+            from which a label is predicted. A model without held-out scores takes only the last.
+
+        Returns
+        -------
+        A fitted estimator
+        """
+        checked = check_settings(type(self), {"threshold": threshold})
+        model = fitted_model(self).with_threshold(checked["threshold"])
+        return copy(self).set_params(threshold=threshold)._set_model(model)  # noqa: SLF001
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, which every later release can load.
@@ -181,12 +224,16 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         Parameters
         ----------
         path : str or path
-            A local path, or a URI such as `s3://bucket/model.safetensors`.
+            A local path, or a URI such as `s3://bucket/model.safetensors`. A name that ends in
+            `.onnx` exports the model as `raymiml export` does. raymiml cannot load that file.
         """
-        fitted_model(self).save(Location.of(path))
+        if is_onnx_name(target := Location.of(path)):
+            return export_onnx(fitted_model(self), target)
+        fitted_model(self).save(target)
 
     def _predict(self, X: Any) -> Predictions:
-        return fitted_model(self).predict(as_data(X), FitContext(self.resources))
+        model = fitted_model(self)
+        return model.predict(as_data_for(model, X), FitContext(self.resources))
 
     def _set_model(self, model: FittedModel) -> Self:
         self._model = model
@@ -194,7 +241,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         self.feature_names_ = model.schema.feature_names
         self.n_features_in_ = model.schema.n_features
         # A pair of classes per label. With a flat array, scorers take two labels for two classes.
-        self.classes_ = np.tile([0, 1], (len(self.label_names_), 1))
+        self.classes_ = np.array(model.classes or [[0, 1]] * len(self.label_names_))
         for name, value in model.predictor.fitted_attributes().items():
             setattr(self, name, value)
         return self
@@ -206,13 +253,18 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         return tags
 
 
-# These two are functions, since a method of the estimator would be public for good.
+# These are functions, since a method of the estimator would be public for good.
 
 
 def fitted_model(estimator: Estimator) -> FittedModel:
     """Give the model that an estimator holds, or raise `NotFittedError`."""
     check_is_fitted(estimator)
     return estimator._model  # noqa: SLF001
+
+
+def as_data_for(model: FittedModel, X: Any, Y: Any = None, y: Any = None) -> LabeledData:
+    """Read a method's arguments as the samples and the classes that a model knows."""
+    return as_data(X, Y, y, Known.of(model.schema, model.classes, model.rule.exclusive))
 
 
 def as_estimator(model: FittedModel, estimator_class: type) -> Estimator:

@@ -43,7 +43,7 @@ class CheckpointCallback:
         # After a restart, epochs since the checkpoint come again, with the same results.
         for record in update.history[self._n_epochs_seen :]:
             details = {key: value for key, value in record.items() if key != "seconds"}
-            progress.publish(progress.Stage("Epoch", details=details, seconds=record["seconds"]))
+            progress.publish(progress.Stage("Epoch", self._n_epochs, 0, details, record["seconds"]))
             self._n_epochs_seen += 1
             for callback in self._callbacks:
                 callback(details, self._n_epochs)

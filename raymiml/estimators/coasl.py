@@ -32,11 +32,11 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
-from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec, encoding_seconds
+from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
 from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.decision_rule import DecisionRule, HeldOutScores, Predictions
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
-from raymiml.labels.thresholds import Objective, has_one_threshold, tune_thresholds
+from raymiml.labels.thresholds import Objective, has_one_threshold
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
 _PICTURE_SETTINGS = ("backbone", "image_size", "freeze_backbone")
 _SECONDS_PER_VECTOR = 1e-4
-_SECONDS_PER_PICTURE = 0.05
+_FLOPS_PER_CORE, _SECONDS_TO_DECODE = 3e10, 0.005
 # One threshold and one calibration for all labels need no more validation entries than these.
 _MAX_POOLED_ENTRIES = 500_000
 
@@ -102,9 +102,9 @@ class CoASL(Estimator):
         The epoch whose weights become the model. The best is chosen by validation mAP.
     validation_fraction : float, default=0.1
         Held out for the thresholds and the best epoch, if `fit` gets no validation data.
-    threshold : str or dict, default="f1_micro"
+    threshold : str, dict or float, default="f1_micro"
         What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
-        or {"recall": r}.
+        or {"recall": r}. A number is the probability from which a label is predicted.
     mixed_precision : bool, default=True
         Use bfloat16 or float16 on a GPU.
     compile : bool, default=False
@@ -119,6 +119,9 @@ class CoASL(Estimator):
     band : pair of floats or "auto", default="auto"
         The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
         or as far as the training recordings' sample rate allows.
+    exclusive : bool, default=False
+        Each sample has exactly one of the labels, and exactly one is predicted. A `y` of classes
+        implies it.
     random_state : int, optional
         The seed of all randomness.
     resources : Resources, optional
@@ -179,6 +182,7 @@ class CoASL(Estimator):
         window: Positive = 1.0,
         hop: Positive | Auto = "auto",
         band: Band | Auto = "auto",
+        exclusive: bool = False,
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -211,6 +215,7 @@ class CoASL(Estimator):
         self.window = window
         self.hop = hop
         self.band = band
+        self.exclusive = exclusive
         self.random_state = random_state
         self.resources = resources
 
@@ -245,7 +250,7 @@ class CoASLSpec(MethodSpec):
         from raymiml.estimators.coasl_inputs import build_inputs
 
         settings = self.settings
-        refit = self.may_train_on_validation and not self._trains_backbone(data)
+        refit = self.may_train_on_validation and not self.trains_backbone(data)
         inputs, frozen, compressor = build_inputs(data, validation, settings, seed, context)
         result = train_peers(inputs, context)
         kept, last = getattr(result, settings["keep"]), result.history[-1]
@@ -281,11 +286,23 @@ class CoASLSpec(MethodSpec):
         return space if self.settings["selection"] in ("none", "decoupling") else space | rates
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        per_input = _SECONDS_PER_PICTURE if self._trains_backbone(data) else _SECONDS_PER_VECTOR
+        # Each of two peers makes a forward pass, and a backward pass that costs twice as much.
+        per_input = self._picture_seconds(6) if self.trains_backbone(data) else _SECONDS_PER_VECTOR
         seconds = per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"]
         if self.blends:
-            seconds *= 1.5 if self._trains_backbone(data) else 2.5
-        return float(seconds) + encoding_seconds(data)
+            seconds *= 1.5 if self.trains_backbone(data) else 2.5
+        return float(seconds)
+
+    def encoding_seconds(self, data: LabeledData) -> float:
+        if data.kind == "pictures" and self.settings["freeze_backbone"]:
+            return len(data) * self._picture_seconds(1)
+        return super().encoding_seconds(data)
+
+    def _picture_seconds(self, n_passes: int) -> float:
+        from raymiml.encoders.backbones import forward_flops
+
+        flops = forward_flops(self.settings["backbone"], self.settings["image_size"])
+        return n_passes * flops / _FLOPS_PER_CORE + _SECONDS_TO_DECODE
 
     def effective_settings(self, data: LabeledData) -> Settings:
         kind = "bags" if kind_of(data).has_instances else data.kind
@@ -295,7 +312,7 @@ class CoASLSpec(MethodSpec):
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}
-        unused |= {"hidden_size"} if self._trains_backbone(data) else {"augment"}
+        unused |= {"hidden_size"} if self.trains_backbone(data) else {"augment"}
         unused |= set() if data.kind == "pictures" else set(_PICTURE_SETTINGS)
         return {name: value for name, value in settings.items() if name not in unused}
 
@@ -321,7 +338,7 @@ class CoASLSpec(MethodSpec):
             resources = self.worker_resources(parts[0], resources)
             is_on_local_cpus = is_local() and not resources.gpus_per_worker
         super().check_resources(parts, resources)
-        if is_on_local_cpus and self._trains_backbone(parts[0]):
+        if is_on_local_cpus and self.trains_backbone(parts[0]):
             from raymiml.encoders.backbones import activation_bytes
 
             settings = self.effective_settings(parts[0])
@@ -334,7 +351,7 @@ class CoASLSpec(MethodSpec):
         from raymiml.cluster.capacity import for_backbone
 
         size = self.effective_settings(data)["batch_size"]
-        return for_backbone(resources, size) if self._trains_backbone(data) else resources
+        return for_backbone(resources, size) if self.trains_backbone(data) else resources
 
     def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         import torch
@@ -343,14 +360,14 @@ class CoASLSpec(MethodSpec):
         return has_gpus or self.encoding_gains_from_ray(data)
 
     def needs_all_workers(self, data: LabeledData) -> bool:
-        return self._trains_backbone(data)
+        return self.trains_backbone(data)
 
     def for_many_fits(self, data: LabeledData) -> Settings:
         """Freeze the backbone: fine-tuning it for each fit takes hours, and this minutes."""
         return {"freeze_backbone": True} if data.kind == "pictures" else {}
 
     def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
-        if data.kind != "pictures" or self._trains_backbone(data):
+        if data.kind != "pictures" or self.trains_backbone(data):
             return super().encode(data, context)
         from raymiml.estimators.picture_features import frozen_features, load_backbone
 
@@ -373,7 +390,7 @@ class CoASLSpec(MethodSpec):
             X = frozen_features(backbone, part, context)
             context.precomputed.setdefault("features", []).append((backbone, part.X, X))
 
-    def _trains_backbone(self, data: LabeledData) -> bool:
+    def trains_backbone(self, data: LabeledData) -> bool:
         return data.kind == "pictures" and not self.settings["freeze_backbone"]
 
 
@@ -394,4 +411,7 @@ def _fit_decision_rule(scores: np.ndarray, validation: LabeledData, aim: Objecti
         weights = np.minimum(targets.weights, 1 - 2 * abs(truth - targets.marks))
         truth = targets._replace(weights=np.where(targets.is_trusted, 1, weights)).probabilities
         calibration = fit_platt(scores, truth)
-    return DecisionRule(tune_thresholds(scores, truth, aim), calibration)
+    rule = DecisionRule(
+        np.zeros(scores.shape[1]), calibration, held_out=HeldOutScores(scores, truth)
+    )
+    return rule.tuned(aim)

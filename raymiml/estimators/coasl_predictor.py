@@ -64,27 +64,22 @@ class CoASLPredictor:
         held_out = (m._replace(weight=m.held_out_weight) for m in self.blended)
         return replace(self, blended=tuple(member for member in held_out if member.weight))
 
-    def _weighted_networks(self, context: FitContext) -> list[tuple[float, "InferenceNetwork"]]:
+    def weighted_networks(self, may_use_gpu: bool) -> list[tuple[float, "InferenceNetwork"]]:
         own = 1 - sum(member.weight for member in self.blended)
         pairs = [(own, self.peers), *((m.weight, m.network) for m in self.blended)]
-        return [(weight, network.placed(context.may_use_gpu)) for weight, network in pairs]
+        return [(weight, network.placed(may_use_gpu)) for weight, network in pairs]
 
     @property
     def can_explain(self) -> bool:
         return isinstance(self.peers.shape, Architecture) and self.peers.shape.takes_bags
 
     def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        from raymiml.estimators.picture_features import network_outputs, precomputed_features
+        from raymiml.estimators.picture_features import features_to_score, network_outputs
 
         kind = kind_of(data)
         X = kind.for_workers(data.X)
         if kind.is_file and self.frozen:
-            features = precomputed_features(self.frozen, data, context)
-            X = (
-                network_outputs(self.frozen, X, "Predicting", context)
-                if features is None
-                else features
-            )
+            X = features_to_score(self.frozen, data, context)
         takes_files = kind.is_file and not self.frozen
         X = X if takes_files else self.compressor.transform(X)
 
@@ -93,12 +88,12 @@ class CoASLPredictor:
                 return network_outputs(network, X, "Predicting", context)
             return network.outputs(X)
 
-        networks = self._weighted_networks(context)
+        networks = self.weighted_networks(context.may_use_gpu)
         return np.sum([w * logits(n).mean(axis=0, dtype=np.float64) for w, n in networks], axis=0)
 
     def explain(self, data: LabeledData) -> list[np.ndarray]:
         bags = self.compressor.transform(data.X)
-        weights, networks = zip(*self._weighted_networks(FitContext()), strict=True)
+        weights, networks = zip(*self.weighted_networks(FitContext().may_use_gpu), strict=True)
         by_bag = zip(*(network.explain(bags) for network in networks), strict=True)
         return [np.tensordot(weights, scores, axes=1).clip(0, 1) for scores in by_bag]
 

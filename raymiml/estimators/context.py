@@ -30,6 +30,9 @@ class FitContext:
     callbacks: Sequence[EpochCallback] = ()
     digests: dict[str, str] = field(default_factory=dict)
 
+    def has_checked(self, references: Sequence[str]) -> bool:
+        return self.digests.keys() >= set(references)
+
     @property
     def executor(self) -> Executor:
         """The executor for work on CPUs: Ray tasks if there are resources, or else a loop."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from statistics import median_low
 from typing import Any
@@ -10,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.cluster.connection import is_connected
-from raymiml.core.errors import warn_of_data
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import batch_slices
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, kind_of, require_loadable
-from raymiml.data.recordings import sampled_rates
+from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, require_loadable
+from raymiml.data.recordings import Part, duration, sampled_rates
 from raymiml.data.stored_samples import split_rows
 from raymiml.encoders.bag_encoder import (
     DEFAULT_BAND,
@@ -30,6 +31,8 @@ from raymiml.estimators.settings import Settings
 _SAMPLES_PER_TASK = 32
 # Of the sample rate. Above it, recorders and codecs filter the sound away.
 _USABLE_SHARE = 0.45
+# On one core, with the default encoders.
+_SECONDS_PER_WINDOW, _SECONDS_PER_SENTENCE, _N_TIMED_RECORDINGS = 0.025, 0.015, 20
 
 
 def load_encoder(data: LabeledData, settings: Settings, context: FitContext) -> BagEncoder:
@@ -67,6 +70,19 @@ def without_silence(bags: LabeledData) -> LabeledData:
     return replace(bags, X=X, origin=replace(bags.origin, carried=None, rows=None), _verified=X)
 
 
+def estimate_encoding_seconds(data: LabeledData, settings: Settings) -> float:
+    """Estimate the time to encode recordings, from the lengths of a few, or to encode texts."""
+    if data.kind != "recordings":
+        return _SECONDS_PER_SENTENCE * float(bag_sizes(data).sum()) * (data.kind == "texts")
+    lengths = []
+    for part in map(Part.of, data.X[:: 1 + len(data) // _N_TIMED_RECORDINGS]):
+        # The check of all files names those that cannot be read.
+        with suppress(InputError):
+            lengths.append((part.end or duration(part.file)) - part.start)
+    hop = settings["window"] / 2 if settings["hop"] == "auto" else settings["hop"]
+    return _SECONDS_PER_WINDOW * len(data) * float(np.mean(lengths or [0])) / hop
+
+
 def encode_for_training(encoder: BagEncoder, data: LabeledData, context: FitContext) -> LabeledData:
     """Encode samples through the cache on disk, and keep the bags in the context too.
 
@@ -90,8 +106,8 @@ def cached_encoding(
 def encode_for_prediction(
     encoder: BagEncoder, data: LabeledData, context: FitContext
 ) -> LabeledData:
-    """Encode samples. Only a run's own go through the cache, which a season of sound would fill."""
-    if ("bags", encoder.key) in context.precomputed:
+    """Encode samples. Only scored ones are cached, since a season of sound is too much."""
+    if ("bags", encoder.key) in context.precomputed or context.has_checked(data.X):
         return encode_for_training(encoder, data, context)
     return with_bags(
         encoder, data, list(run_encoder(encoder, kind_of(data).for_workers(data.X), context))
@@ -101,7 +117,7 @@ def encode_for_prediction(
 def _digests(data: LabeledData, context: FitContext) -> list[str]:
     if not kind_of(data).is_file:
         return [hashlib.sha256(text.encode(errors="replace")).hexdigest() for text in data.X]
-    digests = context.digests if context.digests.keys() >= set(data.X) else require_loadable([data])
+    digests = context.digests if context.has_checked(data.X) else require_loadable([data])
     return [digests[reference] for reference in data.X]
 
 

@@ -9,11 +9,11 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import with_trusted_marks
-from raymiml.estimators.base import Estimator, fitted_model
+from raymiml.estimators.base import Estimator, as_data_for, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import as_data
 from raymiml.evaluation import metrics, uncertainty
+from raymiml.evaluation.scorer import Scorer
 from raymiml.evaluation.splits import bootstrap_units
 from raymiml.labels.decision_rule import Predictions
 
@@ -27,6 +27,7 @@ class Evaluation:
 
     data: LabeledData
     predictions: Predictions
+    scorer: Scorer
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", with_trusted_marks(self.data))
@@ -34,17 +35,27 @@ class Evaluation:
     @classmethod
     def of(cls, model: FittedModel, data: LabeledData, context: FitContext) -> "Evaluation":
         data = align(data, model.schema)
-        return cls(data, model.predict(data, context))
+        return cls(data, model.predict(data, context), model.scorer)
 
     @cached_property
     def overall(self) -> metrics.Scores:
-        return self.predictions.metrics(self.data.Y)
+        return self.scorer(self.data.Y, self.predictions.logits, self.predictions.labels)
+
+    @cached_property
+    def confusion(self) -> dict[str, dict[str, int]]:
+        """For each true class, the samples by their predicted class. Empty without classes."""
+        names = self.scorer.classes
+        counts = self.scorer.confusion(self.data.Y, self.predictions.labels) if names else ()
+        return {
+            name: dict(zip(names, row.tolist(), strict=True))
+            for name, row in zip(names, counts, strict=True)
+        }
 
     @cached_property
     def intervals(self) -> dict[str, uncertainty.Interval | None]:
         _, logits, labels = self.predictions
         return uncertainty.bootstrap_intervals(
-            self.data.Y, logits, labels, bootstrap_units(self.data)
+            self.data.Y, logits, labels, bootstrap_units(self.data), self.scorer
         )
 
     @cached_property
@@ -90,7 +101,8 @@ def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metri
             f"evaluate takes a fitted raymiml model, not a {type(model).__name__}. "
             "Open a saved one with load_model."
         )
-    evaluation = Evaluation.of(fitted_model(model), as_data(X, Y, y), FitContext(model.resources))
+    data = as_data_for(fitted_model(model), X, Y, y)
+    evaluation = Evaluation.of(fitted_model(model), data, FitContext(model.resources))
     if undefined := evaluation.describe_undefined():
         warn_of_data(undefined)
     return evaluation.overall

@@ -9,7 +9,9 @@ import numpy as np
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
+from raymiml.data.classes import positive_class
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
+from raymiml.data.outliers import IDENTITY
 from raymiml.data.passes import batch_rows, map_to_rows
 from raymiml.encoders.bag_encoder import BagEncoder, encoder_class
 from raymiml.estimators.context import FitContext
@@ -25,7 +27,9 @@ from raymiml.estimators.instance_scores import (
 )
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.stretches import BagSizes, Stretches
+from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.thresholds import Objective
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
 
@@ -40,6 +44,7 @@ class FittedModel:
     reader_options: the keywords that the training file was read with. Later files get them too.
     encoder: turns the recordings or texts of `schema` into the bags that the predictor takes.
     bag_sizes: those of training. A model of format 1 does not know them.
+    classes: the value that each label stands for, if training had a flat `y` of classes.
     """
 
     method: str
@@ -50,6 +55,28 @@ class FittedModel:
     reader_options: dict[str, Any] = field(default_factory=dict)
     encoder: BagEncoder | None = None
     bag_sizes: BagSizes | None = None
+    classes: list[Any] | None = None
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer.of(self.parameters, self.schema.label_names)
+
+    @property
+    def medians(self) -> np.ndarray | None:
+        """Each feature's median in training. A model of format 1 does not know them."""
+        compressor = getattr(self.predictor, "compressor", IDENTITY)
+        return None if compressor is IDENTITY else compressor.median
+
+    def with_threshold(self, objective: Objective) -> Self:
+        """Copy the model with thresholds that are tuned for a checked objective."""
+        if not self.rule.can_tune(objective):
+            raise InputError(
+                f"This model cannot aim at {objective}, since it holds no scores of held-out "
+                "samples: it comes from an older raymiml, or had no validation data. Train it "
+                "again, or give the threshold as a probability, such as 0.8."
+            )
+        rule = self.rule.tuned(objective, positive_class(self.schema.label_names))
+        return replace(self, rule=rule, parameters=self.parameters | {"threshold": objective})
 
     def encode(self, data: LabeledData, context: FitContext | None = None) -> LabeledData:
         """Give the samples as the predictor takes them. The other methods accept the result too."""
@@ -129,6 +156,7 @@ class FittedModel:
             **own_header,
             "reading": self.reader_options,
             "bag_sizes": self.bag_sizes,
+            "classes": self.classes,
             "encoder": self.encoder and self.encoder.config,
         }
         own_arrays = own_arrays | add_prefix(
@@ -149,7 +177,8 @@ class FittedModel:
             encoder = encoder_class(schema.kind)(config, strip_prefix("encoder", arrays))
             encoder.check_size()
         sizes = sizes and BagSizes(*map(int, sizes))
-        return replace(model, reader_options=header["reading"], encoder=encoder, bag_sizes=sizes)
+        model = replace(model, reader_options=header["reading"], classes=header.get("classes"))
+        return replace(model, encoder=encoder, bag_sizes=sizes)
 
 
 def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:

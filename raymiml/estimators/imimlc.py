@@ -21,8 +21,8 @@ from raymiml.estimators.bounds import Auto, Band, BoolOrPath, Count, NameOrPath,
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import given_any
-from raymiml.estimators.settings import Settings
-from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec, encoding_seconds
+from raymiml.estimators.settings import Settings, default_settings
+from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
 from raymiml.imimlc import cost, instance_selection, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.checkpoints import StageCheckpoints
@@ -59,9 +59,9 @@ class IMIMLC(Estimator):
         The base SVMs' penalty for violating the margin.
     threshold_cost : float or "auto", default="auto"
         The same for the threshold SVMs. "auto" is 3, or 1 with "paper".
-    threshold : str or dict, default="f1_micro"
+    threshold : str, dict or float, default="f1_micro"
         What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
-        or {"recall": r}.
+        or {"recall": r}. A number is the probability from which a label is predicted.
     rank : int, "auto" or "exact", default="auto"
         "exact" uses whole kernel matrices. A number takes the large-data path, with so many
         landmark bags. "auto" chooses from estimates of time and memory.
@@ -75,6 +75,9 @@ class IMIMLC(Estimator):
         or as far as the training recordings' sample rate allows.
     pretrained : bool or path, default=True
         True fetches the weights of a recording's encoder by name. A path reads them from a file.
+    exclusive : bool, default=False
+        Each sample has exactly one of the labels, and exactly one is predicted. A `y` of classes
+        implies it.
     random_state : int, optional
         The seed of all randomness.
     resources : Resources, optional
@@ -115,6 +118,7 @@ class IMIMLC(Estimator):
         hop: Positive | Auto = "auto",
         band: Band | Auto = "auto",
         pretrained: BoolOrPath = True,
+        exclusive: bool = False,
         random_state: Any = None,
         resources: Resources | None = None,
     ) -> None:
@@ -132,6 +136,7 @@ class IMIMLC(Estimator):
         self.hop = hop
         self.band = band
         self.pretrained = pretrained
+        self.exclusive = exclusive
         self.random_state = random_state
         self.resources = resources
 
@@ -226,10 +231,12 @@ class IMIMLCSpec(MethodSpec):
         self, model: FittedModel, validation: LabeledData, context: FitContext
     ) -> Predictions:
         assert isinstance(model.predictor, IMIMLCPredictor)
-        predictions = model.predict(validation, context)
+        predictions, out_of_fold = model.predict(validation, context), model.predictor.out_of_fold
+        if out_of_fold and model.rule.exclusive:
+            out_of_fold = model.rule.predict(out_of_fold.logits, np.array([True]))
         was_trained_on = is_nonempty(validation) & is_checked(validation)
-        for array, out_of_fold in zip(predictions, model.predictor.out_of_fold or (), strict=False):
-            array[was_trained_on] = out_of_fold
+        for array, own in zip(predictions, out_of_fold or (), strict=False):
+            array[was_trained_on] = own
         return predictions
 
     def search_space(self, data: LabeledData) -> Settings:
@@ -244,8 +251,7 @@ class IMIMLCSpec(MethodSpec):
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         (size, rank), settings = self.size_and_rank(data), self.settings
         n_mixtures = len(mixture_sizes(settings, has_validation))
-        seconds = n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
-        return seconds + encoding_seconds(data)
+        return n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
 
     def effective_settings(self, data: LabeledData) -> Settings:
         return resolve_settings(self.without_unused_encoder_settings(data), data.Y.shape[1])
@@ -315,10 +321,10 @@ def _record_path(size: cost.ProblemSize, rank: int | None, settings: Settings) -
 
 
 def _warn_of_caps(n_labels: int, subtasks: np.ndarray, settings: Settings) -> None:
-    """Warn if the number of labels has changed the k or the d that was asked for."""
+    """Warn if the number of labels has changed the k or the d that the user has set."""
     (d, k), changes = subtasks.shape, []
     asked_k, asked_d = settings["subset_size"], settings["n_subtasks"]
-    if k != asked_k:
+    if asked_k not in (k, default_settings(IMIMLC)["subset_size"]):
         changes.append(f"subset_size is capped at {k}, from {asked_k}")
     if asked_d != "auto" and d < asked_d:
         changes.append(f"n_subtasks is capped at {d}, from {asked_d}")

@@ -1,15 +1,18 @@
 """Convert an estimator's arguments to a `LabeledData`, and check its labels."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
+from raymiml.data.align import Schema
 from raymiml.data.checks import as_trusted
+from raymiml.data.classes import as_classes, not_one_class
 from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.kinds.pictures_in_memory import as_picture_files
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.targets import is_checked
 from raymiml.data.trusted import (
@@ -21,11 +24,38 @@ from raymiml.data.trusted import (
 )
 
 
-def as_data(X: Any, Y: Any = None, y: Any = None, **given: Any) -> LabeledData:
+class Known(NamedTuple):
+    """What a model, or its training data, says about how to read further arguments.
+
+    classes: the label's name for each value of a flat `y`, if the classes are exclusive.
+    """
+
+    classes: dict[Any, str] | None = None
+    takes_pictures: bool = False
+
+    @classmethod
+    def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "Known":
+        names = dict(zip(classes or (), schema.label_names, strict=False))
+        return cls(names if exclusive else None, schema.kind == "pictures")
+
+
+def as_data(
+    X: Any, Y: Any = None, y: Any = None, known: Known | None = None, **given: Any
+) -> LabeledData:
     """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
     Y = y if Y is None else Y
+    known, given = known or Known(), {k: v for k, v in given.items() if v is not None}
+    origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
+    if known.classes is not None and (found := as_classes(Y, includes_marks=True)):
+        names = [known.classes.get(*pair) for pair in zip(found.classes, found.names, strict=True)]
+        Y, origin = found.Y, replace(origin, classes=found.classes, has_open_labels=True)
+        given = {"label_names": names} | given | {"origin": origin}
+    elif Y is not None and origin.classes:
+        given["origin"] = replace(origin, classes=None)
+    if known.takes_pictures and not isinstance(X, LabeledData):
+        X = as_picture_files(X)
     first = X[0] if isinstance(X, list | tuple) and X else X
     columns, is_numbered = _column_names(first), _is_numbered(first)
     if first is not X and (columns or is_numbered):
@@ -56,7 +86,12 @@ def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
                 "from them. In cross-validation those are the test fold: give an array instead."
             )
         return joined
-    if names := _column_names(trusted):
+    if data.origin.classes and (found := as_classes(trusted, includes_marks=True)):
+        name_of = dict(zip(data.origin.classes, data.label_names, strict=True))
+        names = [name_of.get(*pair) for pair in zip(found.classes, found.names, strict=True)]
+        marks = as_trusted(found.Y, (len(data), len(names)), data.ids)
+        trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
+    elif names := _column_names(trusted) or []:
         marks = as_trusted(trusted, (len(data), len(names)), data.ids)
         if np.isnan(marks).all():
             return data
@@ -115,7 +150,7 @@ def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
     return bag[[key_of[name] for name in columns]]
 
 
-def as_validation(validation: Any) -> LabeledData:
+def as_validation(validation: Any, known: Known) -> LabeledData:
     """Make a `LabeledData` of the `validation` argument."""
     if isinstance(validation, LabeledData):
         return validation
@@ -123,7 +158,21 @@ def as_validation(validation: Any) -> LabeledData:
         raise InputError("validation must be a LabeledData or a pair (X, Y).")
     X, Y = validation
     origin = X.origin if isinstance(X, LabeledData) else Origin()
-    return as_data(X, Y, origin=replace(origin, source="the validation data"))
+    return as_data(X, Y, known=known, origin=replace(origin, source="the validation data"))
+
+
+def require_one_class(data: LabeledData) -> None:
+    """Refuse given labels that are not exclusive. Votes and injected noise may be in doubt."""
+    is_in_doubt = data.weights is not None or data.origin.clean_Y is not None
+    if is_in_doubt or not len(rows := not_one_class(data.Y)):
+        return
+    present = [data.label_names[label] for label in np.flatnonzero(data.Y[rows[0]] == 1)]
+    mend = "Keep one" if present else "Give it one, or mark it as not checked (--blank unchecked)"
+    raise InputError(
+        f"{data.origin.source}: the classes are exclusive, but it has "
+        f'{counted(len(rows), "sample")} without exactly one: "{data.ids[rows[0]]}" has '
+        f"{quoted(present) or 'none'}. {mend}, or leave exclusive out."
+    )
 
 
 def drop_unchecked(data: LabeledData) -> LabeledData:

@@ -50,7 +50,7 @@ def score_instances(
     pairs = list(zip(expit(rule.logits(raw_scores)), shares, strict=True))
     relative = (p * (own / own.max(axis=0, initial=1e-300)) ** 2 for p, own in pairs)
     predicted = rule.predict(stretches.highest(raw_scores), sizes > 0).labels
-    thresholds = expit(rule.logits(rule.thresholds))
+    thresholds = rule.threshold_probabilities
     # A predicted label has at least one event.
     is_detected = [
         labels & (own >= np.minimum(thresholds, own.max(axis=0, initial=0)))

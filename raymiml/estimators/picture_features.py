@@ -40,7 +40,7 @@ def frozen_features(
     if (X := precomputed_features(backbone, data, context)) is not None:
         return X
     assert backbone.backbone
-    digests = context.digests if context.digests.keys() >= set(data.X) else require_loadable([data])
+    digests = context.digests if context.has_checked(data.X) else require_loadable([data])
     return cached_features(
         backbone.backbone,
         backbone.weights,
@@ -48,6 +48,18 @@ def frozen_features(
         [digests[path] for path in data.X],
         lambda paths: network_outputs(backbone, paths, "Frozen features", context),
     )
+
+
+def features_to_score(
+    backbone: InferenceNetwork, data: LabeledData, context: FitContext
+) -> np.ndarray:
+    """Compute features through the cache if the pictures were checked, as scored ones are.
+
+    Plain predictions would only fill it.
+    """
+    if precomputed_features(backbone, data, context) is not None or context.has_checked(data.X):
+        return frozen_features(backbone, data, context)
+    return network_outputs(backbone, kind_of(data).for_workers(data.X), "Predicting", context)
 
 
 def network_outputs(

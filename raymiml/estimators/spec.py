@@ -13,6 +13,7 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
+from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.targets import Targets
@@ -20,20 +21,25 @@ from raymiml.encoders.bag_encoder import SETTINGS
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoded_bags import (
     encode_for_training,
+    estimate_encoding_seconds,
     load_encoder,
     warn_of_low_rates,
     without_silence,
 )
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import drop_unchecked, require_labels, warn_of_rare_labels
+from raymiml.estimators.inputs import (
+    drop_unchecked,
+    require_labels,
+    require_one_class,
+    warn_of_rare_labels,
+)
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
 from raymiml.estimators.stretches import BagSizes
 from raymiml.labels.correction import correct_labels
-from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
 
 ENCODER_SETTINGS = SETTINGS["recordings"]
-_SECONDS_PER_SAMPLE = {"recordings": 0.1, "texts": 0.05}
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,11 @@ class MethodSpec(ABC):
             bags = self.encode(data, context), validation and self.encode(validation, context)
             warn_of_low_rates(encoder := load_encoder(data, self.settings, context), data)
             return replace(self.fit(*bags, context), schema=Schema.of(data), encoder=encoder)
+        if self.is_exclusive(data):
+            data, validation = (
+                _trusted_as_classes(data),
+                validation and _trusted_as_classes(validation),
+            )
         seed, encode = self.draw_seed(), partial(self.encode_for_correction, context=context)
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         spec, is_split = self, self.may_train_on_validation
@@ -130,10 +141,25 @@ class MethodSpec(ABC):
             data, validation = data[~is_held_out], data[is_held_out]
             spec = replace(self, may_train_on_validation=True)
         predictor, rule = spec.fit_predictor(drop_unchecked(data), validation, seed, context)
+        rule = self._finished_rule(rule, data)
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
         sizes = BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None
-        return FittedModel(self.name, parameters, Schema.of(data), predictor, rule, bag_sizes=sizes)
+        model = FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
+        return replace(model, bag_sizes=sizes, classes=data.origin.classes)
+
+    def is_exclusive(self, data: LabeledData) -> bool:
+        """Tell whether each sample has one class. A lone label is present or absent anyway."""
+        return bool(self.settings.get("exclusive")) and data.Y.shape[1] > 1
+
+    def _finished_rule(self, rule: DecisionRule, data: LabeledData) -> DecisionRule:
+        """Apply what is the same for all methods: exclusive classes, and a fixed probability."""
+        objective = self.settings.get("threshold", "f1_micro")
+        if self.is_exclusive(data):
+            rule = replace(rule, thresholds=0 * rule.thresholds, exclusive=True)
+        if (rule.exclusive or not rule.held_out) and rule.can_tune(objective):
+            rule = rule.tuned(objective, positive_class(data.label_names))
+        return replace(rule, held_out=rule.held_out and rule.held_out.for_storing())
 
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         """Mark the samples to validate on, when a fit gets no validation data."""
@@ -158,6 +184,13 @@ class MethodSpec(ABC):
     @abstractmethod
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         """Estimate a fit's time on one core, closely enough to tell seconds from minutes."""
+
+    def encoding_seconds(self, data: LabeledData) -> float:
+        """Estimate the same for `encode`, which all of a run's fits share."""
+        return estimate_encoding_seconds(data, self.settings)
+
+    def trains_backbone(self, data: LabeledData) -> bool:
+        return False
 
     def effective_settings(self, data: LabeledData) -> Settings:
         """Resolve the settings, so that they are equal for specs that would fit the same model."""
@@ -184,6 +217,11 @@ class MethodSpec(ABC):
             raise InputError(f"{source}: no bag has an instance.")
         if np.fmax.reduce(Targets.of(data).marks, axis=None, initial=0) < 1:
             raise InputError(f"{source}: no sample has a label, so there is nothing to learn.")
+        if data.origin.classes and data.Y.shape[1] == 1:
+            raise InputError(f'{source}: all samples are of the one class "{data.label_names[0]}".')
+        if self.is_exclusive(data):
+            require_one_class(data)
+            check_class_objective(self.settings["threshold"], data.Y.shape[1])
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
         """Refuse files that the settings name for this data, if they cannot be loaded."""
@@ -205,10 +243,12 @@ class MethodSpec(ABC):
 
     def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
         """Tell whether a local Ray would save one fit more time than it takes to start."""
-        return worth_starting(self.estimate_seconds(data, has_validation))
+        return worth_starting(
+            self.estimate_seconds(data, has_validation) + self.encoding_seconds(data)
+        )
 
     def encoding_gains_from_ray(self, data: LabeledData) -> bool:
-        return worth_starting(encoding_seconds(data))
+        return kind_of(data).is_encoded_as_bags and worth_starting(self.encoding_seconds(data))
 
     def needs_all_workers(self, data: LabeledData) -> bool:
         """Tell whether each of many fits should have all workers in turn, and not one each."""
@@ -237,11 +277,10 @@ class MethodSpec(ABC):
             self.encode(part, context)
 
 
+def _trusted_as_classes(data: LabeledData) -> LabeledData:
+    return data if data.trusted is None else replace(data, trusted=with_others_absent(data.trusted))
+
+
 def _hint_at_texts(data: LabeledData) -> str:
-    is_prose = data.kind == "pictures" and not any(map(is_picture_name, data.X[:100]))
+    is_prose = isinstance(data.X[0], str) and not any(map(is_picture_name, data.X[:100]))
     return " A list of strings means paths: give texts as Texts([...])." if is_prose else ""
-
-
-def encoding_seconds(data: LabeledData) -> float:
-    """Estimate the time to encode recordings or texts, by their number alone."""
-    return _SECONDS_PER_SAMPLE.get(data.kind, 0) * len(data)

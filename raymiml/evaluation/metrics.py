@@ -106,11 +106,6 @@ def commonest_labels(Y_train: np.ndarray, n_samples: int) -> tuple[np.ndarray, n
     return np.broadcast_to(frequency, predicted.shape), predicted
 
 
-def frequency_baseline(Y_train: np.ndarray, Y: np.ndarray) -> Scores:
-    """Compute the metrics of `commonest_labels` on `Y`."""
-    return overall(Y, *commonest_labels(Y_train, len(Y)))
-
-
 def _positives(Y: np.ndarray, predicted: np.ndarray, axis: int | None) -> tuple[Any, Any, Any]:
     """Count the true, the actual and the predicted positives among checked entries."""
     true, positive = Y == 1, (predicted == 1) & ~np.isnan(Y)

@@ -1,6 +1,6 @@
 """Confidence intervals of scores, and significance tests between models on the same splits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,13 +68,17 @@ def bootstrap_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarra
 
 
 def bootstrap_intervals(
-    Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray, units: Sequence[object]
+    Y: np.ndarray,
+    scores: np.ndarray,
+    predicted: np.ndarray,
+    units: Sequence[object],
+    score: Callable[..., metrics.Scores] = metrics.overall,
 ) -> dict[str, Interval | None]:
     """Compute a confidence interval for each metric, by resampling whole units."""
     resamples = bootstrap_rows(units, Y.shape[1])
-    draws = [metrics.overall(Y[rows], scores[rows], predicted[rows]) for rows in resamples]
+    draws = [score(Y[rows], scores[rows], predicted[rows]) for rows in resamples]
     intervals: dict[str, Interval | None] = {}
-    for name, value in metrics.overall(Y, scores, predicted).items():
+    for name, value in score(Y, scores, predicted).items():
         error = bootstrap_error([draw[name] for draw in draws], len(set(units)))
         intervals[name] = error.confidence_interval(value) if error and value is not None else None
     return intervals

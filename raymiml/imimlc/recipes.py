@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, thread_limit
@@ -30,17 +29,17 @@ from raymiml.imimlc.low_rank import paper as low_rank_paper
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.sampling import N_FOLDS
 from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import DecisionRule, Predictions
-from raymiml.labels.thresholds import Objective, has_one_threshold, tune_thresholds
+from raymiml.labels.decision_rule import (
+    DecisionRule,
+    HeldOutScores,
+    Predictions,
+    suits_nearest_label,
+)
+from raymiml.labels.thresholds import Objective, aim_name
 
 
-def _always_label(Y: np.ndarray, objective: Objective) -> bool:
-    """Decide whether a bag with no positive score gets its best label: our reading of section 3.4.
-
-    It does not if a training bag is free of labels, or if that would hurt the objective.
-    """
-    suits_objective = objective != "hamming" and "precision" not in objective
-    return suits_objective and bool((Y == 1).any(axis=1).all())
+def _all_have_labels(Y: np.ndarray) -> bool:
+    return bool((Y == 1).any(axis=1).all())
 
 
 def fit_paper(
@@ -57,14 +56,15 @@ def fit_paper(
     F1 is undefined only when nothing is present and nothing is predicted. That is no mistake, and
     counts as 1. The calibration has no offset, so that 0.5 stays the paper's threshold.
     """
-    if validation is None and objective != "f1_micro":
+    if validation is None and aim_name(objective) not in ("f1_micro", "probability"):
         raise InputError(
             f'recipe="paper" needs validation data to aim its threshold at {objective}.'
         )
     bags, held_out = as_bags(data), as_bags(validation) if validation else []
     if not config.rank:
         bags, held_out = load_if_stored(bags), load_if_stored(held_out)
-    always_label, marks = _always_label(data.Y, objective), Targets.of(data).sure_marks
+    all_have_labels, marks = _all_have_labels(data.Y), Targets.of(data).sure_marks
+    always_label = all_have_labels and suits_nearest_label(objective)
     default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
 
     def fit_and_score(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
@@ -87,10 +87,12 @@ def fit_paper(
             f1 = metrics.f1(validation.Y, predicted)
             progress.details["f1_micro"] = f1_micro = float(np.nan_to_num(f1, nan=1))
         truth = Targets.of(validation).probabilities
-        rule = replace(default_rule, calibration=fit_platt(scores, truth, offset=False))
-        if objective != "f1_micro":
-            rule = replace(rule, thresholds=tune_thresholds(scores, truth, objective))
-        return f1_micro, model, rule
+        rule = replace(
+            default_rule,
+            calibration=fit_platt(scores, truth, offset=False),
+            held_out=HeldOutScores(scores, truth, all_have_labels, keeps_zero=True),
+        )
+        return f1_micro, model, rule.tuned(objective)
 
     return max(map(fit_and_score, config.mixture_sizes), key=lambda fit: fit[0])[1:]
 
@@ -175,7 +177,7 @@ def fit_auto(
     n_in_fold = sampling.n_held_out(int(is_nonempty(data).sum())) if config.rank else 0
     train, folds = assign_folds(data, config.seed, is_validation, n_in_fold)
     is_validation = is_validation[is_nonempty(data)]
-    always_label, landmarks = _always_label(train.Y, objective), None
+    all_have_labels, landmarks = _all_have_labels(train.Y), None
     if config.rank and folds.max() >= 0:
         learners, meta_features = low_rank_auto.fit_base_learners(
             as_bags(train), Targets.of(train).sure_marks, folds, config, executor, checkpoints
@@ -203,7 +205,7 @@ def fit_auto(
     threshold_svms, logits = stacking.fit_threshold_svms(
         *meta_classifier(meta_features), targets, folds, config.threshold_cost, executor, landmarks
     )
-    rule = replace(fit_decision_rule(logits, truth, objective), always_label=always_label)
+    rule = fit_decision_rule(logits, truth, objective, all_have_labels)
     model = auto.AutoModel(learners, meta_classifier, threshold_svms)
     if not is_validation.any():
         return model, rule, None
@@ -216,15 +218,12 @@ def fit_auto(
     return model, rule, out_of_fold.take(is_validation)
 
 
-def fit_decision_rule(logits: np.ndarray, Y: np.ndarray, objective: Objective) -> DecisionRule:
-    """Tune the thresholds for `objective` on out-of-fold logits.
-
-    Where all labels share one threshold, the targets are the mean of the labels and the
-    probabilities, which steadies it.
-    """
-    targets = (Y + expit(logits)) / 2 if has_one_threshold(objective) else Y
-    thresholds = tune_thresholds(logits, targets, objective)
-    return DecisionRule(thresholds, always_label=_always_label(Y, objective))
+def fit_decision_rule(
+    logits: np.ndarray, Y: np.ndarray, objective: Objective, all_have_labels: bool = False
+) -> DecisionRule:
+    """Tune the thresholds for `objective` on out-of-fold logits."""
+    held_out = HeldOutScores(logits, Y, all_have_labels, are_logits=True)
+    return DecisionRule(np.zeros(Y.shape[1]), held_out=held_out).tuned(objective)
 
 
 def precompute_auto(

@@ -13,6 +13,7 @@ PrecisionOrRecallTarget = dict[Literal["precision", "recall"], Annotated[float, 
 Objective = (
     Literal["f1_micro", "f1_macro", "hamming"]
     | Annotated[PrecisionOrRecallTarget, Field(min_length=1, max_length=1)]
+    | Annotated[float, Field(gt=0, lt=1)]
 )
 
 _PRIOR_POSITIVES = 10
@@ -51,6 +52,7 @@ class _ThresholdCounts(NamedTuple):
 
         For a precision, it is the highest that has the most true positives of those precise enough.
         """
+        assert not isinstance(objective, float)
         if objective == "hamming":
             best = np.argmin(self.n_predicted - 2 * self.n_true_positives)
         elif isinstance(objective, str):
@@ -61,6 +63,13 @@ class _ThresholdCounts(NamedTuple):
             is_precise = self.n_true_positives >= objective["precision"] * self.n_predicted - 1e-9
             best = np.argmax(np.where(is_precise, self.n_true_positives, -1))
         return float(self.thresholds[best])
+
+
+def aim_name(objective: Objective) -> str:
+    """Name what an objective is about. A number is a "probability" from which to predict."""
+    if isinstance(objective, float):
+        return "probability"
+    return objective if isinstance(objective, str) else next(iter(objective))
 
 
 def has_one_threshold(objective: Objective) -> bool:

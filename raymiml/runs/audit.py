@@ -45,11 +45,13 @@ def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
     if not run.is_done():
         spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
         folds = _make_folds(run.splits, len(data), n_folds, run.job.seed)
-        gains = worth_starting(len(folds) * spec.estimate_seconds(run.splits.train, False))
+        seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
+        gains = worth_starting(seconds)
         prepare = partial(migrate_fits, run, [spec], folds)
-        with run.connect([spec], gains) as context, run.running(prepare):
+        with run.connect([spec], seconds, gains) as context, run.running(prepare):
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
+            predictions = predictions.with_one_label() if spec.is_exclusive(data) else predictions
             p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
             run.directory.confirm()
             write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
@@ -112,6 +114,6 @@ def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation
     start, scored = 0, {}
     for name, part in run.splits.by_name().items():
         key, own = ("out_of_fold", run.splits.given_train) if name == "train" else (name, part)
-        scored[key] = Evaluation(own, predictions.take(slice(start, start + len(own))))
+        scored[key] = Evaluation(own, predictions.take(slice(start, start + len(own))), run.scorer)
         start += len(part)
     return scored

@@ -19,7 +19,7 @@ from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
-from raymiml.runs import data_fingerprint, result_files
+from raymiml.runs import data_fingerprint, result_files, tensorboard
 from raymiml.runs.annotators import annotators_table
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
@@ -178,7 +178,7 @@ class RunDirectory:
 
     def _checksums_if_well_formed(self, job: Job, splits: DataSplits) -> dict[str, str | None]:
         """Stand in for checksums that a run lacks. A result that is missing or broken gets None."""
-        names = _result_names(job, splits)
+        names = [n for n in _result_names(job, splits) if n not in result_files.LATER_RESULTS]
         found = result_files.checksums(self.location, names)
         optional = {"report.html"} if splits.test else {"report.html", "draws.parquet"}
         whole = {name: found[name] for name in found if result_files.is_well_formed(self / name)}
@@ -186,12 +186,15 @@ class RunDirectory:
 
     def _set_damaged_aside(self, results: Iterable[str]) -> None:
         """Rename a finished run's changed results, since a change may be somebody's own edit."""
-        names = [name for name in results if name not in self.intact]
+        self.set_aside(name for name in results if name not in self.intact)
+        log.info("Making the results again, from what the run has stored.")
+
+    def set_aside(self, names: Iterable[str]) -> None:
+        """Rename these files after their checksums, and say so."""
         for name, digest in result_files.checksums(self.location, names).items():
             (copy := self / f"old-{digest[:8]}-{name}").write((self / name).read_bytes())
             self.discard([self / name])
             log.info("The %s that was found is kept as %s.", name, copy.name)
-        log.info("Making the results again, from what the run has stored.")
 
     def discard(self, files: Iterable[Location]) -> int:
         """Delete those of the files that exist, and count them."""
@@ -243,8 +246,10 @@ class RunDirectory:
             write_table(self / "split.parquet", splits.to_table())
             if annotators := annotators_table(splits):
                 write_table(self / result_files.ANNOTATORS, annotators)
-            with progress.listening(add_history):
+            events = tensorboard.EventWriter(self / tensorboard.FOLDER_NAME)
+            with progress.listening(add_history), events.recording(FILE_NAME in self.intact):
                 yield
+                events.add_scores(self.read_json("metrics.json"))
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError, InputError, RunError):
@@ -281,7 +286,7 @@ class RunDirectory:
 
 def _result_names(job: Job, splits: DataSplits) -> list[str]:
     of_votes = [result_files.ANNOTATORS] if annotators_table(splits) else []
-    return [*result_files.RESULTS[str(job.task)], *of_votes]
+    return [*result_files.RESULTS[str(job.task)], *of_votes, *result_files.LATER_RESULTS]
 
 
 def _result_settings(job: Job) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
 
 import logging
+import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -18,7 +19,6 @@ from raymiml.core.messages import counted
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
-from raymiml.data.outliers import IDENTITY
 from raymiml.data.readers import streaming
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
@@ -31,6 +31,7 @@ from raymiml.estimators.registry import load_model
 from raymiml.runs.baseline_check import log_baseline_cautions
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.events import events_writer, is_raven_name, refuse_replacing_annotations
+from raymiml.runs.held_out_files import keep_held_out
 from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
 from raymiml.runs.prediction_tables import Wanted, prediction_tables
 from raymiml.storage.documents import recording_documents
@@ -44,14 +45,26 @@ log = logging.getLogger(__name__)
 _ANY_BAND = (0, 22_050)
 
 
-def evaluate_file(model_path: str, data_path: str, reader: DataSection) -> Evaluation:
-    model = fitted_model(load_model(model_path))
+def open_model(path: str, threshold: str | None = None) -> FittedModel:
+    """Load a model, with the aim of `--threshold`: a name, a number, or such as "recall=0.9"."""
+    model = load_model(path)
+    if threshold is not None:
+        pair = re.fullmatch(r"[{\s\"']*(\w+)[\"']?\s*[=: ]\s*(.*?)[}\s]*", threshold)
+        aim: Any = {pair[1]: pair[2]} if pair else threshold
+        model = model.with_threshold(aim)
+    return fitted_model(model)
+
+
+def evaluate_file(
+    model_path: str, data_path: str, reader: DataSection, threshold: str | None = None
+) -> Evaluation:
+    model, digests = open_model(model_path, threshold), {}
     data = _read_for(model, data_path, reader, read_with)
     if data.kind == model.schema.kind:
-        require_loadable([data])
+        digests = require_loadable([data])
         if kind_of(data).is_file:
             check_own_gpu()
-    evaluation = Evaluation.of(model, data, FitContext())
+    evaluation = Evaluation.of(model, data, FitContext(digests=digests))
     _warn_if_trained_on(model_path, data)
     # A model does not keep its training labels, so the commonest are those of this file.
     log_baseline_cautions(evaluation, evaluation.data, counted(len(data), kind_of(data).noun))
@@ -67,6 +80,7 @@ def predict_file(
     ray: str,
     instances: str | None = None,
     events: str | None = None,
+    threshold: str | None = None,
 ) -> tuple[int, list[Location]]:
     """Write a model's predictions for a file, and give the number of samples and the new files."""
     targets = [Location.of(output)]
@@ -93,7 +107,7 @@ def predict_file(
         refuse_run_file(target)
     if wanted.for_raven:
         refuse_replacing_annotations(targets[-1])
-    model = fitted_model(load_model(model_path))
+    model = open_model(model_path, threshold)
     if any(wanted):
         model.require_explanations()
     if wanted.for_raven and model.schema.kind == "texts":
@@ -124,8 +138,8 @@ def _read_for(
     model: FittedModel, path: str, reader: DataSection, read_file: Callable[..., Any]
 ) -> Any:
     """Read a file as the model's own was read. Its medians fill gaps, if it has stored them."""
-    compressor = getattr(model.predictor, "compressor", IDENTITY)
-    medians = None if compressor is IDENTITY else lambda: compressor.median
+    known = model.medians
+    medians = None if known is None else lambda: known
     return reader.read(path, model.reader_options, model.schema, read_file, medians)
 
 
@@ -180,6 +194,8 @@ def _write_predictions(
             for write, table in zip(writers, tables, strict=True):
                 write(table)
             progress.advance(len(tables[0]))
+        for target in targets:
+            keep_held_out(target)
     return progress.done
 
 

@@ -45,10 +45,10 @@ def prediction_tables(model: FittedModel, samples: LabeledData, wanted: Wanted) 
     if wanted.events:
         table = events.events_table(data, scored, names, samples.kind == "texts")
         others.append(events.with_sequence(table, samples, data) if wanted.for_raven else table)
-    return [pa.table(columns | _probability_columns(expit(predictions.logits), names)), *others]
+    return [pa.table(columns | probability_columns(expit(predictions.logits), names)), *others]
 
 
-def _probability_columns(probabilities: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
+def probability_columns(probabilities: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
     return {
         f"p_{name}": column for name, column in zip(names, probabilities.round(6).T, strict=True)
     }
@@ -66,7 +66,7 @@ def _instances_table(
             "instance": pa.array([str(name) for own in instances for name in own], pa.string()),
         }
     )
-    scores = _probability_columns(np.concatenate(probabilities), names)
+    scores = probability_columns(np.concatenate(probabilities), names)
     if data.origin.carried is not None:
         table = _with_carried(table, data, np.concatenate(data.origin.rows) - 1, scores)
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | scores)

@@ -18,6 +18,9 @@ RESULTS = {
 }
 # Only a run on votes writes it.
 ANNOTATORS = "annotators.csv"
+# Runs of the first release lack these, and a user's own file may have such a name there.
+PREDICTIONS, CONFUSION = "predictions.parquet", "confusion.json"
+LATER_RESULTS = (PREDICTIONS, CONFUSION)
 
 
 def file_names(task: object) -> set[str]:

@@ -1,5 +1,6 @@
 """`Run`: what every task does before and around its own work."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -10,18 +11,24 @@ from raymiml.config.job import Job, JobFromFile
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
+from raymiml.data.classes import not_one_class
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
+from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.baseline_check import baseline_scores
 from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.directory import RunDirectory
+from raymiml.runs.duration import log_estimate, should_freeze
+from raymiml.runs.held_out_files import Confusion, read_confusion, write_held_out
 from raymiml.runs.overwrite import refuse_replacing, sample_files
-from raymiml.runs.result_files import file_names
+from raymiml.runs.result_files import LATER_RESULTS, file_names
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
+
+log = logging.getLogger(__name__)
 
 # What it takes to check a shard, and to make a few passes over it.
 _SECONDS_PER_SHARD_BYTE = 1e-7
@@ -32,6 +39,8 @@ class RunMetrics(NamedTuple):
 
     model: dict[str, metrics.Scores]
     baseline: dict[str, metrics.Scores]
+    scorer: Scorer
+    confusion: dict[str, Confusion]
 
 
 @dataclass
@@ -67,7 +76,17 @@ class Run:
             splits = load_splits(job)
         run = cls(job.resolve(splits.train.kind), job.model, splits, directory, documents)
         run.job.spec.check_data(splits.train)
+        Y = splits.train.Y
+        if "exclusive" not in job.model and Y.shape[1] > 1 and not len(not_one_class(Y)):
+            log.info(
+                "Every sample has exactly one label. If that is a rule, add --set "
+                "model.exclusive=true: the model then predicts exactly one class."
+            )
         return run
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer.of(self.job.model, self.splits.train.label_names)
 
     def use_defaults_for_many_fits(self) -> None:
         """Apply the method's cheaper defaults, to the settings that the user has not set."""
@@ -76,6 +95,17 @@ class Run:
             cheaper |= self.job.spec.ranking_settings
         changes = {key: value for key, value in cheaper.items() if key not in self.given_settings}
         self.job = replace(self.job, model=self.job.model | changes)
+
+    def freeze_if_slow(self, n_fits: float = 1) -> None:
+        """Freeze a backbone that the job says nothing of, if `should_freeze`, or as before."""
+        key = "freeze_backbone"
+        if key in self.given_settings or not self.job.spec.trains_backbone(self.splits.train):
+            return
+        if record := self.directory.read_record():
+            is_frozen = record["settings"].get(f"model.{key}") is True
+        else:
+            is_frozen = should_freeze(self.job, self.splits.train, n_fits)
+        self.job = replace(self.job, model=self.job.model | {key: is_frozen})
 
     def is_done(self) -> bool:
         record, trusted = self.directory.read_record(), self.splits.fingerprints.get("trusted")
@@ -87,24 +117,33 @@ class Run:
         return self.directory.is_done(self.job, self.splits)
 
     @contextmanager
-    def connect(self, specs: Sequence[MethodSpec], gains_from_ray: bool) -> Iterator[FitContext]:
-        """Connect to the Ray that the job asks for, and make the slow checks for these fits."""
+    def connect(
+        self, specs: Sequence[MethodSpec], seconds: float, gains_from_ray: bool
+    ) -> Iterator[FitContext]:
+        """Connect to the Ray that the job asks for, and make the slow checks for these fits.
+
+        seconds: the fits' estimate for one core, without encoding.
+        """
         parts, resources = list(self.splits.by_name().values()), self.job.resources
         for spec in {spec.feature_key: spec for spec in specs}.values():
             spec.check_files(parts)
         scratch, digests = self.directory.scratch, self.splits.digests
-        with connect(self.job.ray, self.job.asks_for_ray or gains_from_ray) as on_ray:
+        gains_from_ray |= self.job.asks_for_ray or specs[0].encoding_gains_from_ray(parts[0])
+        with connect(self.job.ray, gains_from_ray) as on_ray:
             context = FitContext(resources if on_ray else None, scratch, digests=digests)
             # A check may start a node, which those that need all workers have to choose.
             for spec in sorted(specs, key=lambda spec: not spec.needs_all_workers(parts[0])):
                 spec.check_resources(parts, context.resources)
+            seconds += sum(map(specs[0].encoding_seconds, parts))
+            spreads = self.job.task != "train" or not specs[0].has_epochs
+            log_estimate(seconds, specs[0], parts[0], context, spreads)
             yield context
 
     @contextmanager
     def running(self, prepare: Callable[[], None]) -> Iterator[None]:
         """Refuse to write over an input, and then enter `RunDirectory.running`."""
         job, scratch = self.job, self.directory.scratch
-        targets = [self.directory / name for name in file_names(job.task)]
+        targets = [self.directory / name for name in (*file_names(job.task), *LATER_RESULTS)]
         targets += [scratch / name for name in scratch.names()]
         samples = (file for part in self.splits.by_name().values() for file in sample_files(part))
         inputs: list[str | Location] = [*named_paths(asdict(job)), *self.documents, *samples]
@@ -120,13 +159,20 @@ class Run:
     def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:
         self.directory.write_json("labels.json", {name: e.by_label for name, e in by_split.items()})
         self.directory.write_json("metrics.json", {name: e.overall for name, e in by_split.items()})
+        table, ids, names = self.splits.to_table().to_pydict(), [], []
+        for name, scored in by_split.items():
+            start = table["split"].index("train" if name == "out_of_fold" else name)
+            ids += table["id"][start : start + len(scored.data)]
+            names += [name] * len(scored.data)
+        write_held_out(self.directory, by_split, ids, names)
 
     def read_metrics(self) -> RunMetrics:
         baseline = {
-            name: baseline_scores(data, self.splits.train)
+            name: baseline_scores(data, self.splits.train, self.scorer)
             for name, data in self.splits.held_out().items()
         }
-        return RunMetrics(self.directory.read_json("metrics.json"), baseline)
+        scores = self.directory.read_json("metrics.json")
+        return RunMetrics(scores, baseline, self.scorer, read_confusion(self.directory))
 
 
 def _shard_bytes(job: Job) -> int:

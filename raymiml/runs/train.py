@@ -34,12 +34,14 @@ def train(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
 
 def train_run(run: Run) -> RunMetrics:
     """Do the work of `train` in a folder that has been claimed."""
+    run.freeze_if_slow()
     if not run.is_done():
         splits = run.splits
         spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
+        seconds = spec.estimate_seconds(splits.train, bool(splits.validation))
         prepare = partial(migrate_checkpoint, run, spec)
-        with run.connect([spec], gains) as context, run.running(prepare):
+        with run.connect([spec], seconds, gains) as context, run.running(prepare):
             fit_and_score(run, spec, context)
     return run.read_metrics()
 
@@ -61,7 +63,7 @@ def fit_and_score(
         scored = {}
         if validation:
             predictions = spec.predict_validation(model, validation, context)
-            scored["validation"] = Evaluation(validation, predictions)
+            scored["validation"] = Evaluation(validation, predictions, model.scorer)
         if test:
             scored["test"] = Evaluation.of(model, test, context)
         run.write_metrics(scored)

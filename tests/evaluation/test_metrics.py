@@ -3,6 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from raymiml.evaluation import metrics
+from raymiml.evaluation.scorer import Scorer
 
 
 def case(seed):
@@ -67,5 +68,5 @@ def test_imbalance_ratio_is_equation_9():
 
 def test_the_baseline_names_the_commonest_training_label():
     train = np.array([[0.0, 1], [0, 1], [1, 0]])
-    scores = metrics.frequency_baseline(train, np.array([[1.0, 0], [1, 0], [1, 0], [0, 1]]))
+    scores = Scorer().baseline(train, np.array([[1.0, 0], [1, 0], [1, 0], [0, 1]]))
     assert (scores["auc_macro"], scores["f1_micro"]) == (0.5, 0.25)

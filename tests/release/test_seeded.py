@@ -21,8 +21,9 @@ STORED_AS = {
     "entry, pictures": "coasl-pictures",
     "entry, frozen": "coasl-frozen",
 }
-_SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained")
-FROM_FORMAT_2 = {"bag_sizes", "encoder", *(f"parameters.{name}" for name in _SETTINGS)}
+_SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained", "exclusive")
+FROM_FORMAT_2 = {"bag_sizes", "classes", "encoder", *(f"parameters.{name}" for name in _SETTINGS)}
+ARRAYS_FROM_FORMAT_2 = ("outliers.", "verdict.held_out.")
 
 
 def header_keys(header):
@@ -34,7 +35,7 @@ def file_keys(path):
     """The header's keys, and the arrays' names and types. Names inside a backbone are timm's."""
     with safe_open(path, "numpy") as file:
         names, header = file.keys(), json.loads(file.metadata()["raymiml"])
-        names = [name for name in names if not name.startswith("outliers.")]  # From format 2.
+        names = [name for name in names if not name.startswith(ARRAYS_FROM_FORMAT_2)]
         arrays = {
             (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
         }

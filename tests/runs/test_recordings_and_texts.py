@@ -162,7 +162,7 @@ def test_without_the_extra_the_message_gives_the_command(text_encoder, tmp_path,
     IMIMLC("paper", encoder=text_encoder).fit(media.texts(12)).save(tmp_path / "model")
     monkeypatch.setitem(sys.modules, "transformers", None)
     for action in (lambda: IMIMLC().fit(media.texts()), lambda: load_model(tmp_path / "model")):
-        with pytest.raises(InputError, match=r'^Texts need .* pip install ".\[text\]"$'):
+        with pytest.raises(InputError, match=r'^Encoding texts needs .* pip install ".\[text\]"$'):
             action()
 
 

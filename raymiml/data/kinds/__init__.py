@@ -5,6 +5,7 @@ from typing import Any
 from raymiml.data.kinds.bags import Bags
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.kinds.pictures import Pictures
+from raymiml.data.kinds.pictures_in_memory import PicturesInMemory
 from raymiml.data.kinds.recordings import Recordings
 from raymiml.data.kinds.stored_features import StoredBags, StoredVectors
 from raymiml.data.kinds.texts import TextKind
@@ -17,6 +18,7 @@ KINDS: tuple[SampleKind, ...] = (
     TextKind(),
     Recordings(),
     Pictures(),
+    PicturesInMemory(),
     Bags(),
     Vectors(),
 )

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from raymiml.core.errors import InputError
@@ -18,12 +18,15 @@ _MAX_CHECKING_THREADS = 32
 
 
 def load_samples(
-    references: Iterable[str], decode: Callable[[bytes, str], Decoded], n_threads: int = 1
+    references: Sequence[Any], decode: Callable[[bytes, str], Decoded], n_threads: int = 1
 ) -> Iterator[Decoded]:
     """Yield `decode(content, reference)` for each sample, in order.
 
     Each file costs one request, and the requests overlap. `n_threads` of them are decoded at once.
+    A sample that is in memory is its content.
     """
+    if len(references) and isinstance(references[0], bytes):
+        return map_on_threads(lambda own: decode(own, "a picture"), references, n_threads)
     return map_on_threads(lambda f: decode(_read(f), f.shown), prefetch(references), n_threads)
 
 

@@ -1,6 +1,7 @@
 """Fit every candidate on every split, and write what tells them apart."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -23,6 +24,7 @@ from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import with_job_noise
+from raymiml.runs.held_out_files import write_held_out
 from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
@@ -49,7 +51,7 @@ def _compare(run: Run) -> RunMetrics:
         seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
         gains = worth_starting(len(splits) * seconds)
         prepare = partial(migrate_fits, run, list(candidates.values()), splits)
-        with run.connect(specs, gains) as context, run.running(prepare):
+        with run.connect(specs, len(splits) * seconds, gains) as context, run.running(prepare):
             log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels without it.
@@ -61,7 +63,7 @@ def _compare(run: Run) -> RunMetrics:
             _write_results(
                 run, with_trusted_marks(concatenate([train, *held_out])), splits, by_name
             )
-    return RunMetrics(run.directory.read_json("metrics.json"), {})
+    return run.read_metrics()
 
 
 def _resolve_job(run: Run) -> CompareSection:
@@ -91,13 +93,21 @@ def _write_results(
     run: Run, data: LabeledData, splits: list[CVSplit], files: dict[str, list[Location]]
 ) -> None:
     """Score each candidate's predictions, and write the tables, the metrics and the report."""
+
+    def read(file: Location) -> Predictions:
+        found = read_predictions(file)
+        return found.with_one_label() if run.job.spec.is_exclusive(data) else found
+
     truths = [data.Y[split.test] for split in splits]
     scores = {
-        name: [read_predictions(file).metrics(Y) for file, Y in zip(own, truths, strict=True)]
+        name: [read(file).metrics(Y) for file, Y in zip(own, truths, strict=True)]
         for name, own in files.items()
     }
     if test := run.splits.test:
-        draws = {name: _bootstrap(with_trusted_marks(test), own) for name, own in files.items()}
+        draws = {
+            name: _bootstrap(with_trusted_marks(test), map(read, own))
+            for name, own in files.items()
+        }
         results = ComparisonResults(scores, len(set(bootstrap_units(test))), draws=draws)
     else:
         n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.given_train)
@@ -107,19 +117,21 @@ def _write_results(
     results.write(run.directory.location)
 
     tested = np.concatenate([split.test for split in splits])
-    by_field = zip(*map(read_predictions, files[results.reference]), strict=True)
-    pooled = Evaluation(data[tested], Predictions(*map(np.concatenate, by_field)))
-    means = {metric: results.rows_for(metric)[0].mean for metric in METRICS}
+    by_field = zip(*map(read, files[results.reference]), strict=True)
+    pooled = Evaluation(data[tested], Predictions(*map(np.concatenate, by_field)), run.scorer)
+    means = pooled.overall | {metric: results.rows_for(metric)[0].mean for metric in METRICS}
     run.directory.write_json("labels.json", {"test": pooled.by_label})
     run.directory.write_json("metrics.json", {"test": means})
+    names = [f"test_{n}" if n > 1 else "test" for n, s in enumerate(splits, 1) for _ in s.test]
+    write_held_out(run.directory, {"test": pooled}, pooled.data.ids, names)
     report_comparison(run, results, pooled, data[np.unique(tested)])
 
 
-def _bootstrap(test: LabeledData, files: list[Location]) -> list[Scores]:
+def _bootstrap(test: LabeledData, fits: Iterable[Predictions]) -> list[Scores]:
     """Score bootstrap draws of the test file.
 
     Each draw takes the next split's fit, so that the luck of training counts too.
     """
     draws = bootstrap_rows(bootstrap_units(test), test.Y.shape[1])
-    pairs = zip(cycle(map(read_predictions, files)), draws)
+    pairs = zip(cycle(fits), draws)
     return [predictions.take(rows).metrics(test.Y[rows]) for predictions, rows in pairs]

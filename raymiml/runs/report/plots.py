@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import precision_recall_curve
 
 from raymiml.core.messages import printable
 from raymiml.runs.report.page import EmbeddedMedia
@@ -92,6 +93,25 @@ def curves(lines: Mapping[str, Values], title: str, kept_epoch: int) -> Embedded
         if len(lines) > 1:
             axes.legend()
         return _to_svg(axes, title)
+
+
+def precision_recall(entries: Mapping[str, Sequence[np.ndarray]], title: str) -> EmbeddedMedia:
+    """Plot a curve for each name's marks, scores and decisions, with a dot at the decisions."""
+    with _new_axes(_WIDTH + 1.6 * (len(entries) > 1), 3) as axes:
+        lines = []
+        for marks, scores, decisions in entries.values():
+            is_checked = ~np.isnan(marks)
+            is_present, is_named = marks[is_checked] == 1, decisions[is_checked]
+            precision, recall, _ = precision_recall_curve(is_present, scores[is_checked])
+            lines += axes.plot(recall, precision, lw=1.2, drawstyle="steps-post")
+            if is_named.any():
+                point = is_named[is_present].mean(), is_present[is_named].mean()
+                axes.plot(*point, "o", color=lines[-1].get_color(), mec="white", ms=7, zorder=3)
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.03), ylim=(0, 1.03))
+        axes.set_title(_tick_labels([title])[0])
+        if len(entries) > 1:
+            axes.figure.legend(lines, _tick_labels(list(entries)), loc="outside right center")
+        return _to_svg(axes, f"Precision against recall: {title}")
 
 
 def heat_map(

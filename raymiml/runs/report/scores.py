@@ -30,6 +30,15 @@ METRIC_TITLES = {
     "one_error": ("One-error", "How often the top label is wrong. Lower is better"),
     "ranking_loss": ("Ranking loss", "Pairs of labels in the wrong order. Lower is better"),
 }
+_ADDED_TITLES = {
+    "precision": ("Precision", "How many of the labels that it names are right?"),
+    "recall": ("Recall", "How many of the true labels does it name?"),
+    "class_accuracy": ("Accuracy", "How many samples get their class?"),
+    "balanced_accuracy": ("Balanced accuracy", "The same, with each class counting equally"),
+    "sensitivity": ("Sensitivity", "How many samples of that class are found?"),
+    "specificity": ("Specificity", "How many of the others are left alone?"),
+}
+_MAX_CLASSES, _MAX_CURVES = 40, 6
 _LABEL_COLUMNS = {
     "precision": "Precision",
     "recall": "Recall",
@@ -50,21 +59,59 @@ def scores_section(
 
     samples: what was scored, such as "118 test bags".
     """
-    data, intervals, baseline = scored.data, scored.intervals, baseline_scores(scored.data, train)
-    units = bootstrap_units(data)
+    data, intervals, scorer = scored.data, scored.intervals, scored.scorer
+    baseline, units = baseline_scores(data, train, scorer), bootstrap_units(data)
+    titles = _ADDED_TITLES | METRIC_TITLES
     cautions = [*cautions, *few_groups_caution(data), *baseline_cautions(scored, baseline).values()]
     notes = [
         f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
-        "commonest training labels. An interval says how much the score would vary with other "
-        f"{'samples' if units == data.ids else 'groups'} of this kind."
+        f"{scorer.baseline_name} of training. An interval says how much the score would vary with "
+        f"other {'samples' if units == data.ids else 'groups'} of this kind."
     ]
     rows = [
-        [*titles, scored.overall[name], format_interval(intervals[name]), baseline[name]]
-        for name, titles in METRIC_TITLES.items()
+        [
+            title + scorer.note(key),
+            asks,
+            scored.overall[key],
+            format_interval(intervals[key]),
+            baseline[key],
+        ]
+        for key, (title, asks) in titles.items()
+        if key in scorer.shown
     ]
-    header = ["Metric", "Asks", "Model", "95% interval", "Commonest labels"]
-    table = Table(header, rows, bars=["Model", "Commonest labels"], n_texts=2)
+    header = ["Metric", "Asks", "Model", "95% interval", scorer.baseline_name.capitalize()]
+    table = Table(header, rows, bars=["Model", header[-1]], n_texts=2)
     return Section("scores", "Scores", notes, [table], cautions=cautions)
+
+
+def decision_sections(scored: Evaluation) -> list[Section]:
+    """Show the confusion matrix, if there are classes, and draw precision against recall."""
+    sections, scorer, names = [], scored.scorer, scored.data.label_names
+    if 0 < len(scorer.classes) <= _MAX_CLASSES:
+        rows = [[name, *row.values()] for name, row in scored.confusion.items()]
+        note = "A row per true class, with its samples counted by the class that was predicted."
+        table = Table(["True class", *scorer.classes], rows)
+        sections.append(Section("confusion", "Confusion matrix", [note], [table]))
+    Y, (_, logits, labels) = scored.data.Y, scored.predictions
+    counts = (Y == 1).sum(axis=0)
+    commonest = np.argsort(-counts, kind="stable")[:_MAX_CURVES]
+    shown = [scorer.positive] if len(scorer.classes) == len(names) == 2 else commonest
+    by_label = {names[n]: (Y[:, n], logits[:, n], labels[:, n]) for n in shown if counts[n]}
+    if not by_label:
+        return sections
+    title = "The commonest labels" if len(names) > _MAX_CURVES else "By label"
+    pictures = [
+        plots.precision_recall(by_label, title if len(by_label) > 1 else next(iter(by_label)))
+    ]
+    if len(shown) > 1:
+        pooled = {"all": (Y.ravel(), logits.ravel(), labels.ravel())}
+        pictures.insert(0, plots.precision_recall(pooled, "All labels together"))
+    note = (
+        "A curve shows what other thresholds would give, and a dot what the model does now. "
+        "“--threshold recall=0.9” moves it when you predict, without training again."
+    )
+    notes = [note.partition(" “")[0] if len(scorer.classes) > 2 else note]
+    return [*sections, Section("tradeoff", "Precision and recall", notes, plots=pictures)]
 
 
 def trusted_sections(splits: DataSplits) -> list[Section]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
@@ -20,6 +19,7 @@ from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.report.review import review_section
 from raymiml.runs.report.scores import (
+    decision_sections,
     few_groups_caution,
     labels_section,
     scores_section,
@@ -46,9 +46,11 @@ def report_model(
 ) -> None:
     """Report a model's scores on the test data or, for want of any, on the validation data."""
     train, kind = run.splits.train, kind_of(run.splits.train)
-    thresholds = {"Threshold": expit(model.rule.logits(model.rule.thresholds)).tolist()}
+    thresholds = {"Threshold": model.rule.threshold_probabilities.tolist()}
     rule = "A label is predicted where its probability reaches the threshold."
     rule += " A sample that reaches none gets the nearest." if model.rule.always_label else ""
+    if model.rule.exclusive:
+        rule = "Each sample gets the class whose odds lie farthest above those of its threshold."
     curves = diagnostics.training_sections(model.predictor, spec.settings)
     title = f"{spec.title} {'sweep ' if sweep else ''}on"
     if not scored:
@@ -62,6 +64,7 @@ def report_model(
     samples = counted(len(held_out.data), f"{part} {kind.noun}")
     sections = [
         scores_section(held_out, samples, train, cautions),
+        *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
         *(diagnostics.key_instance_sections(model, held_out) if train.kind == "bags" else []),
@@ -106,6 +109,7 @@ def report_audit(
     sections = [
         review_section(run.splits, p_wrong, notes, arguments),
         scores_section(out_of_fold, samples, train, []),
+        *decision_sections(out_of_fold),
         labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),
     ]
     _write(run, run.job.spec, "Audit of", sections)
@@ -122,8 +126,12 @@ def report_comparison(
         "sample once for each split that tests it, and every split sets its own thresholds."
     )
     cautions = [*run.splits.overlaps, *(few_groups_caution(tested) if run.splits.test else [])]
+    protocol = f"All models were fitted on the same {splits}."
+    if run.job.spec.is_exclusive(tested):
+        protocol += " Each names one class for a sample, so micro F1 is its accuracy."
     sections = [
-        *comparison_sections(results, f"All models were fitted on the same {splits}.", cautions),
+        *comparison_sections(results, protocol, cautions),
+        *decision_sections(pooled),
         labels_section(run.splits.train, pooled, {}, note, tested),
     ]
     _write(run, run.job.spec, "Comparison on", sections)

@@ -109,7 +109,10 @@ class Sweep:
         details = {"trial": trial.number, **trial.settings, metric: trial.scores.get(metric)}
         details |= {"status": trial.status, "same_as": trial.same_as, "error": trial.error}
         details = {name: value for name, value in details.items() if value is not None}
-        progress.publish(progress.Stage("Trial", details=details, seconds=trial.seconds))
+        scores = {metric: None, **trial.scores, "rungs": trial.rungs}
+        progress.publish(
+            progress.Stage("Trial", self._stage.total, 0, details, trial.seconds, scores)
+        )
         self._stage.advance()
 
     def _model_key(self, point: Point) -> str:

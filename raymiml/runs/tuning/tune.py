@@ -39,6 +39,8 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
 
 
 def _tune(run: Run) -> RunMetrics:
+    if "freeze_backbone" not in (planned := _resolve_search(run)).space:
+        run.freeze_if_slow(1 if planned.seconds else planned.max_trials)
     search, train = _resolve_search(run), run.splits.train
     run.job = replace(run.job, search=search)
     if run.is_done():
@@ -47,12 +49,15 @@ def _tune(run: Run) -> RunMetrics:
     # The checks should open a backbone that is searched, and not fetch the default one.
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
     spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
-    spec = spec.with_settings({n: v[0] for n, v in lists.items() if n in spec.feature_settings})
+    features = {name: values[0] for name, values in lists.items() if name in spec.feature_settings}
+    spec = spec.with_settings(features)
     seconds = search.max_trials * spec.estimate_seconds(train, True)
     seconds = min(seconds, search.seconds or math.inf)
     # The refit may have more samples than a trial, so it is the one to check.
     refit = replace(spec, may_train_on_validation=run.splits.has_split_validation)
-    with run.connect([refit], worth_starting(seconds / _START_UP_FACTOR)) as context:
+    gains = worth_starting(seconds / _START_UP_FACTOR)
+    seconds += run.job.spec.with_settings(features).estimate_seconds(train, True)
+    with run.connect([refit], seconds, gains) as context:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)

@@ -1,0 +1,86 @@
+"""`raymiml serve` under 16 clients on loopback, beside `predict` on the same model and bags."""
+
+import http.client
+import json
+import signal
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+
+from benchmarks import output
+from raymiml import IMIMLC, read_dataset
+
+N_CLIENTS = 16
+
+
+def ask(port: int, bodies: list[str]) -> list[list[float]]:
+    """Send the bodies over one connection, and give the probabilities of all their samples."""
+    found = []
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        for body in bodies:
+            connection.request("POST", "/predict", body, {"Content-Type": "application/json"})
+            answers = json.load(connection.getresponse())["predictions"]
+            found += [list(answer["probabilities"].values()) for answer in answers]
+    return found
+
+
+def memory_of(server: psutil.Process) -> int:
+    return sum(p.memory_full_info().pss for p in (server, *server.children(recursive=True)))
+
+
+@click.command(help=__doc__)
+@click.option("--port", default=8123, show_default=True)
+def main(port: int) -> None:
+    data = read_dataset("demo:bags")
+    model = IMIMLC(random_state=0).fit(data[:500])
+    output.print_machine("ray")
+    output.print_header(["Way", "Bags a second", "Largest difference", "Server's memory"])
+    started = time.perf_counter()
+    expected = model.predict_proba(data)
+    output.print_row(
+        ["Python, all at once", f"{len(data) / (time.perf_counter() - started):,.0f}", "", ""]
+    )
+    started = time.perf_counter()
+    for bag in data.X:
+        model.predict_proba([bag])
+    output.print_row(
+        ["Python, a bag a call", f"{len(data) / (time.perf_counter() - started):,.0f}", "", ""]
+    )
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(N_CLIENTS) as pool:
+        model.save(file := Path(folder) / "model")
+        server = psutil.Popen([sys.executable, "-m", "raymiml", "serve", file, "--port", str(port)])
+        try:
+            while server.poll() is None:
+                with suppress(OSError, ValueError):
+                    ask(port, [json.dumps({"samples": [[]]})])
+                    break
+                time.sleep(0.5)
+            for size in (1, 1, 1, 25):
+                parts = np.arange(len(data)).reshape(N_CLIENTS, -1, size)
+                bodies = [
+                    [json.dumps({"samples": [data.X[n].tolist() for n in rows]}) for rows in own]
+                    for own in parts
+                ]
+                started = time.perf_counter()
+                found = np.concatenate(list(pool.map(partial(ask, port), bodies)))
+                rate = len(data) / (time.perf_counter() - started)
+                cells = f"{abs(found - expected).max():.0e}", f"{memory_of(server) / 1e6:,.0f} MB"
+                output.print_row(
+                    [f"{len(data) // size:,} requests of {size}", f"{rate:,.0f}", *cells]
+                )
+        finally:
+            server.send_signal(signal.SIGINT)
+            server.wait()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""A whole Co-ASL model as one torch module of plain tensor operations, which ONNX can hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raymiml.coasl.attention import EMPTY_BAG_LOGIT
+from raymiml.data.outliers import OutlierCompressor
+from raymiml.labels.decision_rule import DecisionRule
+
+
+class _Compressor(nn.Module):
+    """`OutlierCompressor.transform`, as two ramps beyond each feature's limit."""
+
+    def __init__(self, fitted: OutlierCompressor, dtype: torch.dtype) -> None:
+        super().__init__()
+        is_bounded = np.isfinite(fitted.radius)
+        radius, nearest, farthest = (
+            np.where(is_bounded, distances, 0)
+            for distances in (fitted.radius, fitted.nearest, fitted.farthest)
+        )
+        limit = np.where(fitted.has_outliers, radius, nearest)
+        widths = np.array([nearest - radius, farthest - nearest])
+        slopes = np.divide(radius, widths, out=np.zeros_like(widths), where=widths > 0)
+        limit = np.where(is_bounded, limit, torch.finfo(torch.float32).max)
+        constants = fitted.median, fitted.offset, limit, radius, nearest, farthest, *slopes
+        self.constants = nn.ParameterList(torch.tensor(row, dtype=dtype) for row in constants)
+
+    def forward(self, values: Tensor) -> Tensor:
+        median, offset, limit, radius, nearest, farthest, first_slope, second_slope = self.constants
+        distances = (values - median).abs()
+        moved = radius + first_slope * (distances.minimum(nearest) - radius)
+        moved = moved + second_slope * (distances.minimum(farthest).maximum(nearest) - nearest)
+        mapped = torch.where(distances > limit, median + (values - median).sign() * moved, values)
+        return (mapped - offset).float()
+
+
+class OnnxNetwork(nn.Module):
+    """Maps one input to `probabilities` and `decisions`, both (n, L).
+
+    The input is (n, size, size, 3) uint8 pictures, (n, D) vectors, or one bag's (instances, D).
+
+    networks: each `PeerEnsemble` with its share of the blend. frozen: the backbone before them.
+    """
+
+    def __init__(
+        self,
+        networks: Sequence[tuple[float, nn.Module]],
+        frozen: nn.Module | None,
+        compressor: OutlierCompressor,
+        rule: DecisionRule,
+        kind: str,
+    ) -> None:
+        super().__init__()
+        self.shares, modules = zip(*networks, strict=True)
+        self.networks, self.frozen = nn.ModuleList(modules), frozen
+        self.rule, self.kind = rule, kind
+        # float32 has too few digits for a feature with a large offset, such as a timestamp.
+        needs_double = kind != "pictures" and (compressor.offset != 0)[compressor.radius > 0].any()
+        self.feature_type = torch.float64 if needs_double else torch.float32
+        takes_features = frozen is not None or kind != "pictures"
+        self.compress = _Compressor(compressor, self.feature_type) if takes_features else None
+        self.thresholds = nn.Parameter(torch.tensor(rule.thresholds, dtype=torch.float32))
+        self.requires_grad_(False).eval()
+
+    def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        if self.kind == "pictures":
+            samples = samples.float().permute(0, 3, 1, 2)
+        samples = samples if self.frozen is None else self.frozen(samples)
+        samples = samples if self.compress is None else self.compress(samples)
+        scores = [
+            _bag_logits(n, samples) if self.kind == "bags" else n(samples) for n in self.networks
+        ]
+        raw = torch.stack(
+            [w * s.mean(dim=0) for w, s in zip(self.shares, scores, strict=True)]
+        ).sum(0)
+        slope, offset = self.rule.calibration
+        logits = slope * raw + offset
+        if self.rule.exclusive:
+            shares = (logits.clamp(max=0) - (-logits.abs()).exp().log1p()).softmax(dim=1)
+            odds = shares / (1 - shares).clamp(min=1e-12) * (-self.thresholds).exp()
+            return shares, (odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])).long()
+        decisions = raw >= self.thresholds
+        if self.kind == "bags":
+            decisions = decisions & _has_instances(samples)
+        return logits.sigmoid(), decisions.long()
+
+
+def _has_instances(instances: Tensor) -> Tensor:
+    return torch.ones_like(instances[:, :1]).sum(dim=0, keepdim=True) > 0
+
+
+def _bag_logits(ensemble: Any, instances: Tensor) -> Tensor:
+    """Compute `attention_pool` for a single bag, as (n_peers, 1, L)."""
+    scored = (peer.score_instances(ensemble.prepare(instances)) for peer in ensemble.peers)
+    pooled = [(logits * a.softmax(dim=0)).sum(dim=0, keepdim=True) for logits, a in scored]
+    return torch.where(_has_instances(instances), torch.stack(pooled), EMPTY_BAG_LOGIT)
