@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raymiml.core.errors import InputError
+from raymiml.core.messages import quoted
 from raymiml.data.label_lists import spelling_key
 
 _NEGATIVE_WORDS = frozenset(
@@ -16,7 +17,7 @@ _NEGATIVE_WORDS = frozenset(
 
 
 class ClassLabels(NamedTuple):
-    """An (n_samples, n_classes) label matrix, and the sorted values that its columns stand for."""
+    """An (n_samples, n_classes) label matrix, and the values that its columns stand for."""
 
     Y: np.ndarray
     classes: list[Any]
@@ -24,6 +25,20 @@ class ClassLabels(NamedTuple):
     @property
     def names(self) -> list[str]:
         return [str(int(c)) if isinstance(c, float) else str(c) for c in self.classes]
+
+    def in_order_of(self, label_names: Sequence[str] | None) -> "ClassLabels":
+        """Give classes that are texts a column per name. Numbers take the names in their order."""
+        if label_names is None or not isinstance(self.classes[0], str):
+            return self
+        names = [str(name) for name in label_names]
+        if unknown := [value for value in self.classes if value not in names]:
+            raise InputError(
+                f"y has classes that label_names lacks: {quoted(unknown)}. Add them, or leave "
+                "label_names out."
+            )
+        never = np.where(np.isnan(self.Y[:, 0]), self.Y[:, 0], 0)
+        columns = dict(zip(self.classes, self.Y.T, strict=True))
+        return ClassLabels(np.column_stack([columns.get(name, never) for name in names]), names)
 
 
 def as_classes(y: Any, includes_marks: bool = False) -> ClassLabels | None:

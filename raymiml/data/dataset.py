@@ -169,7 +169,9 @@ class LabeledData:
 
     def _check_labels(self) -> None:
         if found := as_classes(self.Y):
-            self.Y, self.origin = found.Y, replace(self.origin, classes=found.classes)
+            found = found.in_order_of(self.label_names)
+            self.Y = found.Y
+            self.origin = replace(self.origin, classes=found.classes, has_open_labels=True)
             self.label_names = found.names if self.label_names is None else self.label_names
         elif (lists := as_name_lists(self.Y)) is not None and any(lists):
             declared = () if self.label_names is None else list(self.label_names)

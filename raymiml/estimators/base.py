@@ -21,6 +21,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
     Known,
+    align_for_scoring,
     as_data,
     as_validation,
     keep_validation_apart,
@@ -193,7 +194,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         float
         """
         model = fitted_model(self)
-        data = align(as_data_for(model, X, Y, y), model.schema)
+        data = align_for_scoring(as_data_for(model, X, Y, y), model.schema, model.rule.exclusive)
         marks, predictions = Targets.of(data).marks, self._predict(data)
         if model.rule.exclusive:
             return model.scorer(marks, *predictions[1:])["class_accuracy"] or 0.0

@@ -6,12 +6,12 @@ from typing import Any
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.align import align
 from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.base import Estimator, as_data_for, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.inputs import align_for_scoring
 from raymiml.evaluation import metrics, uncertainty
 from raymiml.evaluation.scorer import Scorer
 from raymiml.evaluation.splits import bootstrap_units
@@ -34,7 +34,7 @@ class Evaluation:
 
     @classmethod
     def of(cls, model: FittedModel, data: LabeledData, context: FitContext) -> "Evaluation":
-        data = align(data, model.schema)
+        data = align_for_scoring(data, model.schema, model.rule.exclusive)
         return cls(data, model.predict(data, context), model.scorer)
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.align import Schema
+from raymiml.data.align import Schema, align
 from raymiml.data.checks import as_trusted
 from raymiml.data.classes import as_classes, not_one_class
 from raymiml.data.copies import find_copies
@@ -49,6 +49,7 @@ def as_data(
     known, given = known or Known(), {k: v for k, v in given.items() if v is not None}
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
     if known.classes is not None and (found := as_classes(Y, includes_marks=True)):
+        found = found.in_order_of(given.get("label_names"))
         names = [known.classes.get(*pair) for pair in zip(found.classes, found.names, strict=True)]
         Y, origin = found.Y, replace(origin, classes=found.classes, has_open_labels=True)
         given = {"label_names": names} | given | {"origin": origin}
@@ -173,6 +174,19 @@ def require_one_class(data: LabeledData) -> None:
         f'{counted(len(rows), "sample")} without exactly one: "{data.ids[rows[0]]}" has '
         f"{quoted(present) or 'none'}. {mend}, or leave exclusive out."
     )
+
+
+def align_for_scoring(data: LabeledData, schema: Schema, exclusive: bool) -> LabeledData:
+    """Align data. Of exclusive classes, a sample with none or several counts as not checked."""
+    if not exclusive or data.Y is None or not len(rows := not_one_class(data.Y)):
+        return align(data, schema)
+    warn_of_data(
+        f"{data.origin.source}: the scores leave out {counted(len(rows), 'sample')} without "
+        f"exactly one class: {quoted(data.ids[row] for row in rows)}."
+    )
+    Y = data.Y.copy()
+    Y[rows] = np.nan
+    return align(replace(data, Y=Y), schema)
 
 
 def drop_unchecked(data: LabeledData) -> LabeledData:

@@ -10,6 +10,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data import checks, recordings
 from raymiml.data.kinds.pictures_in_memory import as_picture_files
+from raymiml.data.label_lists import spelling_key
 from raymiml.data.pictures import decode_picture
 from raymiml.data.texts import Text
 from raymiml.estimators.fitted import FittedModel
@@ -119,4 +120,22 @@ def _in_order(row: list[Any] | dict[str, Any], features: list[str] | None, name:
     parts = {feature: feature.partition("=") for feature in features if feature not in row}
     if missing := [column for column, _, _ in parts.values() if column not in row]:
         raise InputError(f"{name} lacks the features {quoted(dict.fromkeys(missing))}.")
-    return [row[f] if f in row else str(row[parts[f][0]]) == parts[f][2] for f in features]
+    values: dict[str, list[str]] = {}
+    for column, _, value in parts.values():
+        values.setdefault(column, []).append(value)
+    chosen = {c: _nominal_value(row[c], own, f'{name}: "{c}"') for c, own in values.items()}
+    marks = {f: chosen[c] and chosen[c] == value for f, (c, _, value) in parts.items()}
+    return [row[feature] if feature in row else marks[feature] for feature in features]
+
+
+def _nominal_value(given: Any, values: list[str], place: str) -> str | None:
+    """Find which of training's values is meant. JSON's 1.0 is "1", and null is a gap."""
+    if given is None:
+        return None
+    text = str(int(given)) if isinstance(given, float) and given.is_integer() else str(given)
+    if text in values:
+        return text
+    found = [value for value in values if spelling_key(value) == spelling_key(text)]
+    if len(found) != 1:
+        raise InputError(f"{place} is {given!r:.40}, and training had only {quoted(values)}.")
+    return found[0]

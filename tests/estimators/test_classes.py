@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
 
-from raymiml import IMIMLC, CoASL, evaluate, load_model
+from raymiml import IMIMLC, CoASL, LabeledData, evaluate, load_model
 from raymiml.core.errors import InputError
 from raymiml.data.classes import positive_class
 
@@ -67,6 +67,26 @@ def test_named_classes_are_matched_by_value_and_an_unknown_one_is_wrong():
     assert model.score(X[:10], NUMBERS[:10]) == 1
     with pytest.warns(UserWarning, match='"7"'):
         assert model.score(X[:10], [0] * 8 + [7, 7]) == 0.8
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_classes_that_are_texts_follow_the_order_of_label_names(exclusive):
+    order = ["virginica", "setosa", "versicolor"]
+    model = IMIMLC("paper", exclusive=exclusive, random_state=0).fit(X, NAMES, label_names=order)
+    assert model.classes_.tolist() == model.label_names_ == order
+    assert model.predict_proba(X[:1]).argmax() == 1
+    assert model.predict(X[:1]).tolist() == ["setosa"]
+    with pytest.raises(InputError, match='label_names lacks: "setosa"'):
+        model.fit(X, NAMES, label_names=["a", "versicolor", "virginica"])
+
+
+def test_scored_data_may_lack_a_class_and_a_sample_without_one_is_left_out():
+    model = QUICK.fit(X, NAMES)
+    assert model.score(LabeledData(X[:20], NAMES[:20])) == 1
+    Y = np.eye(3)[NUMBERS[:20]]
+    Y[3], Y[4] = 0, 1
+    with pytest.warns(UserWarning, match='leave out 2 samples without exactly one class: "4"'):
+        assert model.score(X[:20], Y) == 1
 
 
 def test_a_gap_is_not_checked_and_trusted_classes_override():

@@ -33,6 +33,18 @@ def test_a_run_mentions_labels_that_look_exclusive(flowers, bag_file, tmp_path):
     assert "without exactly one" in refused("train", bag_file, "-o", tmp_path / "c", *EXCLUSIVE)
 
 
+def test_numbered_classes_are_read_by_the_command_that_their_refusal_prints(flowers, tmp_path):
+    table = pd.read_csv(flowers).drop(columns="species").assign(grade=load_iris().target)
+    table.to_csv(flowers, index=False)
+    train = ["train", flowers, "-o", tmp_path / "run", *QUICK, *EXCLUSIVE]
+    for given in ([], ["--labels", "grade"]):
+        assert "--labels grade --separator ';'" in refused(*train, *given)
+    cli(*train, "--labels", "grade", "--separator", ";")
+    assert load_model(tmp_path / "run").label_names_ == ["0", "1", "2"]
+    table[:100].to_csv(flowers, index=False)
+    assert re.search(r"^0 +(4\d|50) ", cli("evaluate", tmp_path / "run", flowers).stdout, re.M)
+
+
 @pytest.mark.parametrize("recipe", ["auto", "paper"])
 def test_a_run_on_classes_shows_accuracies_and_a_confusion_matrix(recipe, flowers, tmp_path):
     run, options = tmp_path / "run", [*QUICK, *EXCLUSIVE, "--set", f"model.recipe={recipe}"]

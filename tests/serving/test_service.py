@@ -108,6 +108,11 @@ def test_vectors_with_a_nominal_feature_and_a_gap_are_read_as_their_table_is(tmp
     expected = np.loadtxt(tmp_path / "p.csv", delimiter=",", skiprows=1, usecols=(2, 3))
     found = [list(answer["probabilities"].values()) for answer in answers["predictions"]]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+    for habitat, status in {"Wood": 200, None: 200, "marsh": 422, 3: 422}.items():
+        body = {"samples": [{"a": 1, "b": 2, "habitat": habitat}]}
+        answer = client_of(tmp_path / "run").post("/predict", json=body)
+        assert answer.status_code == status
+    assert '"habitat" is 3, and training had only "fen"' in answer.json()["detail"]
     assert "habitat=wood" in load_model(tmp_path / "run").feature_names_
 
 

@@ -70,7 +70,7 @@ def read_labels(
 
     joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
     """
-    listing = name_columns(table, names)
+    listing = list(names) if _are_classes(table, names, options) else name_columns(table, names)
     if len(listing) == 1 and len(names) == 2 and joins:
         marks = next(name for name in names if name not in listing)
         return _from_entries(table, listing[0], marks, grouping, options)
@@ -102,6 +102,19 @@ def read_labels(
     used, codes = np.unique(codes, return_inverse=True)
     labels = from_lists([lists[code] for code in used], table.source)
     return labels._replace(Y=labels.Y[codes])
+
+
+def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bool:
+    """Tell whether a lone column's numbers are names, though most are 0 or 1.
+
+    A 2 among marks may be a slip, so it takes a `separator`, which only names have. A later file
+    need not hold more than 0 and 1.
+    """
+    if len(names) > 1 or not options.separator:
+        return False
+    texts = set(table[names[0]].factorized[1]) - {""}
+    is_known = bool(texts) and texts <= set(options.expected_labels)
+    return is_known or any(parse_mark(text) is None for text in texts)
 
 
 def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
@@ -148,6 +161,9 @@ def _not_a_mark(
     readings = [Reading("only the columns of 0 and 1 as labels", {keyword: others})]
     texts = [c.name for c in table.columns.values() if c.is_text and not c.is_unique]
     more = [Reading(f'the names in "{text}"', {keyword: [text]}) for text in texts[:3]]
+    if len(names) == 1 and table[name].is_numeric:
+        classes = {keyword: [name], "separator": ";"}
+        more.insert(0, Reading(f'the numbers in "{name}" as classes', classes))
     return ambiguity(problem, readings * bool(others) + more, options)
 
 
