@@ -62,7 +62,7 @@ def write_tags(folder):
         rows.append(f"img/{number:04}.jpg,{';'.join(names[np.array(marks) == '1'])}")
     shown = code_blocks("docs/walk-pictures.md", "csv")[0][1].splitlines()
     (folder / "tags.csv").write_text("\n".join(shown + rows[3:45]))
-    (folder / "checked.csv").write_text("\n".join(shown[:1] + rows[45:]))
+    (folder / "test.csv").write_text("\n".join(shown[:1] + rows[45:]))
     job = yaml.safe_load(code_blocks("docs/walk-pictures.md", "yaml")[0][1])
     job["model"] |= {"image_size": 32, "n_epochs": 3}
     (folder / "tags.yaml").write_text(yaml.safe_dump(job))

@@ -16,6 +16,7 @@ from raymiml.core import progress
 from raymiml.core.messages import format_duration, printable
 
 _LOG_EVERY_SECONDS = 30
+_MAX_EPOCH_LINES = 20
 
 
 def as_text(value: object, style: str = "") -> Text:
@@ -78,7 +79,8 @@ class ConsoleReporter(logging.Handler):
             self._running.setdefault(stage, _Pace()).update(stage)
         else:
             self._running.pop(stage, None)
-            self.print_message(_format_summary(stage), "dim")
+            if _is_worth_a_line(stage):
+                self.print_message(_format_summary(stage), "dim")
 
     def _log_while_silent(self, has_ended: threading.Event) -> None:
         """Say what is running whenever a log has long been silent, also within one slow step."""
@@ -131,6 +133,14 @@ def _format_progress(stage: progress.Stage, seconds_left: float | None) -> str:
     count = f"{unit}{stage.done:,} of {stage.total:,}" if stage.total else "running"
     rest = f", about {format_duration(seconds_left)} left" if seconds_left else ""
     return f"{_title(stage)}: {count}{rest}"
+
+
+def _is_worth_a_line(stage: progress.Stage) -> bool:
+    """Leave the path's estimates, and most of many quick epochs, to the run's history."""
+    if (epoch := stage.details.get("epoch")) and stage.total and (stage.seconds or 0) < 1:
+        step = -(-stage.total // _MAX_EPOCH_LINES)
+        return epoch in (1, stage.total) or epoch % step == 0
+    return stage.name != "Choosing the path"
 
 
 def _format_summary(stage: progress.Stage) -> str:

@@ -49,7 +49,7 @@ def show_comparison(results: ComparisonResults, exclusive: bool) -> None:
     rows = ([model, *map(cell, own)] for model, own in results.by_model(_COMPARED).items())
     # With one class to each sample, micro F1 is the accuracy.
     _show_table(["model", "accuracy" if exclusive else _COMPARED[0], *_COMPARED[1:]], rows)
-    note = f"< is worse than {results.reference}, and > better, by {results.test_name}."
+    note = f"By {results.test_name}, < marks a score worse than {results.reference}'s, > a better."
     Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
 
 
@@ -68,7 +68,12 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     for role, names in summary["columns"].items():
         facts[f"{role} read from"] = first_and_last(names)
     facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
-    if "bag_sizes" in facts:
+    if not facts["n_features"]:
+        # Files and texts have features, and recordings their windows, only once they are encoded.
+        del facts["n_features"], facts["feature_names"]
+    if "bag_sizes" not in facts:
+        del facts["n_instances"]
+    else:
         facts["bag_sizes"] = "{min:,} to {max:,}, median {median:g}".format(**facts["bag_sizes"])
     rows = ([key.removeprefix("n_").replace("_", " "), value] for key, value in facts.items())
     _show_table(["data", ""], rows)

@@ -17,7 +17,7 @@ class Resources:
     cpus_per_worker : int, default=1
         The CPUs that each worker reserves. Its numerical libraries get as many threads.
     gpus_per_worker : int, default=0
-        The GPUs that each worker reserves. IMIMLC uses none.
+        The GPUs that each worker reserves. IMIMLC uses them only to encode recordings or texts.
     wait_seconds : float, default=1200
         How long a cluster may lack the nodes for these workers before the fit gives up.
 

@@ -52,6 +52,10 @@ def open_model(path: str, threshold: str | None = None) -> FittedModel:
         pair = re.fullmatch(r"[{\s\"']*(\w+)[\"']?\s*[=: ]\s*(.*?)[}\s]*", threshold)
         aim: Any = {pair[1]: pair[2]} if pair else threshold
         model = model.with_threshold(aim)
+        chances = fitted_model(model).rule.threshold_probabilities
+        span = dict.fromkeys(f"{chance:.2f}" for chance in (chances.min(), chances.max()))
+        if not fitted_model(model).rule.exclusive:
+            log.info("A label is now predicted from a probability of %s.", " to ".join(span))
     return fitted_model(model)
 
 

@@ -92,7 +92,7 @@ class FileSearch:
         for name, found in zip(names, matches, strict=True):
             if len(found) > 1:
                 raise self._two_matches(name, found, source, kind)
-        folders = sorted({found[0][0] or "./" for found in matches if found})
+        folders = sorted({found[0][0] or str(self._base) for found in matches if found})
         if folders and not is_quiet:
             log.info("%s: the %s are found in %s.", source, kind.plural, listing(folders, 5))
             self.has_searched = True

@@ -49,7 +49,7 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
                 train = np.append(train, files.added_rows(np.append(validation, test)))
                 splits.append(CVSplit(train, validation, test, seed, not files.validation))
     if len(splits) < n_repeats * (job.split.n_folds or 1):
-        log.info("The data gave only %s that differ.", counted(len(splits), "test part"))
+        log.info("The data can be split in only %s.", counted(len(splits), "different way"))
     return splits
 
 

@@ -97,6 +97,10 @@ class Sweep:
             raise RunError(f"No trial gave a score: {cause}")
         return max(scored, key=lambda trial: self._objective(trial) or 0)
 
+    def count_ties(self, best: Trial) -> int:
+        """Count the other trials that score the same."""
+        return sum(self._objective(trial) == self._objective(best) for trial in self.trials) - 1
+
     def _objective(self, trial: Trial) -> float | None:
         """Give the trial's score, with the sign for which more is better."""
         value = trial.scores.get(str(self._search.metric))

@@ -12,7 +12,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
-from raymiml.core.messages import listing
+from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import drop_unchecked
@@ -66,6 +66,8 @@ def _tune(run: Run) -> RunMetrics:
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
             log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
+            if n_ties := sweep.count_ties(best):
+                log.info("It ties with %s on the validation part.", counted(n_ties, "later trial"))
             settings = run.job.model | best.settings
             winner = replace(run.job, task="train", search=None, model=settings)
             run.directory.write_job("best.yaml", winner)
