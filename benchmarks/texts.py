@@ -1,4 +1,4 @@
-"""`IMIMLC()` on the abstracts of Hallmarks of Cancer, scored by abstract and by sentence."""
+"""Either method on the abstracts of Hallmarks of Cancer, scored by abstract and by sentence."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks import output, protocol
-from raymiml import IMIMLC, LabeledData, read_dataset
+from raymiml import IMIMLC, CoASL, LabeledData, read_dataset
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoded_bags import encode_for_training
@@ -32,20 +32,24 @@ def score_sentences(test: LabeledData, scores: list[np.ndarray], known: Sentence
 
 @click.command(help=__doc__)
 @click.option("--data", type=Path, required=True, help="The folder with the two Parquet files.")
+@click.option("--method", type=click.Choice(["imimlc", "coasl"]), default="imimlc")
 @click.option("--splits", default=5, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
-def main(data: Path, splits: int, first_seed: int) -> None:
+def main(data: Path, method: str, splits: int, first_seed: int) -> None:
     abstracts, known = read_dataset(data / "abstracts.parquet", text="text"), defaultdict(list)
     for row in pq.read_table(data / "sentences.parquet").sort_by("position").to_pylist():
         known[row["id"]].append((row["text"].strip(), row["labels"]))
     rows = []
     for seed in range(first_seed, first_seed + splits):
         train, test = protocol.fit_and_test(abstracts, seed, 0.8)
-        model = fitted_model(IMIMLC(random_state=seed).fit(train))
+        estimator = IMIMLC if method == "imimlc" else CoASL
+        model = fitted_model(estimator(random_state=seed).fit(train))
         assert model.encoder
         bags = encode_for_training(model.encoder, test, FitContext())
         scores = model.predict(bags).metrics(test.Y)
-        by_sentence = model.predict_instances(bags), model.explain(bags)
+        instances = model.predict_instances(bags)
+        if_known = [own * marks for own, marks in zip(instances, test.Y, strict=True)]
+        by_sentence = instances, model.explain(bags), if_known
         rows.append(
             [
                 scores["map"],
@@ -54,7 +58,8 @@ def main(data: Path, splits: int, first_seed: int) -> None:
             ]
         )
     output.print_machine("torch", "transformers")
-    output.print_header(["mAP", "Micro F1", "Sentences: `predict_instances`", "`explain`"])
+    by_sentence_titles = "Sentences: `predict_instances`", "`explain`", "In the right abstracts"
+    output.print_header(["mAP", "Micro F1", *by_sentence_titles])
     output.print_row(output.mean_and_deviation(column) for column in zip(*rows, strict=True))
 
 

@@ -83,10 +83,11 @@ def test_calls_in_long_recordings_are_found_at_their_times(sound_run, tmp_path):
 
 
 def test_a_model_hears_the_same_at_another_loudness(sound_run, tmp_path):
-    soundfile.write(
-        path := tmp_path / "a.wav", media.sound([("owl", 1)], seed=7) / 20, 8000, "FLOAT"
-    )
-    assert load_model(sound_run).predict([path]).tolist() == [[1, 0]]
+    paths, model = [tmp_path / "loud.wav", tmp_path / "quiet.wav"], load_model(sound_run)
+    for path, gain in zip(paths, (1, 0.01), strict=True):
+        soundfile.write(path, media.sound([("owl", 1)], seed=99) * gain, 8000, "FLOAT")
+    assert model.predict(paths).tolist() == [[1, 0], [1, 0]]
+    np.testing.assert_allclose(*model.decision_function(paths), atol=1e-3)
 
 
 def test_the_report_draws_and_plays_detections(sound_run):

@@ -30,6 +30,7 @@ from raymiml.data.readers.tables.table import Table, first_row
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"""\w[^;|,'"\]]*""")
+_CLASS_NUMBER = re.compile(r"\d*(\.0+)?")
 
 
 def lists_names(column: Column) -> bool:
@@ -114,7 +115,8 @@ def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bo
         return False
     texts = set(table[names[0]].factorized[1]) - {""}
     is_known = bool(texts) and texts <= set(options.expected_labels)
-    return is_known or any(parse_mark(text) is None for text in texts)
+    are_numbers = all(map(_CLASS_NUMBER.fullmatch, texts))
+    return are_numbers and (is_known or any(parse_mark(text) is None for text in texts))
 
 
 def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
@@ -161,7 +163,7 @@ def _not_a_mark(
     readings = [Reading("only the columns of 0 and 1 as labels", {keyword: others})]
     texts = [c.name for c in table.columns.values() if c.is_text and not c.is_unique]
     more = [Reading(f'the names in "{text}"', {keyword: [text]}) for text in texts[:3]]
-    if len(names) == 1 and table[name].is_numeric:
+    if len(names) == 1 and all(map(_CLASS_NUMBER.fullmatch, table[name].factorized[1])):
         classes = {keyword: [name], "separator": ";"}
         more.insert(0, Reading(f'the numbers in "{name}" as classes', classes))
     return ambiguity(problem, readings * bool(others) + more, options)
