@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import signal
 import sys
 import tempfile
 import time
@@ -78,7 +77,7 @@ def main(port: int) -> None:
                     [f"{len(data) // size:,} requests of {size}", f"{rate:,.0f}", *cells]
                 )
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
             server.wait()
 
 

@@ -225,13 +225,15 @@ def predict(
     **reader: Any,
 ) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
+    from raymiml.core.messages import counted
     from raymiml.runs.predict import predict_file
 
     section = flags.make_data_section(reader)
     n, files = predict_file(
         model, data, section, output, explain, ray, instances, events, threshold
     )
-    click.echo(f"Wrote the predictions for {n:,} samples to {' and '.join(map(str, files))}.")
+    names = " and ".join(map(str, files))
+    click.echo(f"Wrote the predictions for {counted(n, 'sample')} to {names}.")
 
 
 @main.command()

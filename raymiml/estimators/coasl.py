@@ -101,7 +101,8 @@ class CoASL(Estimator):
     keep : {"best", "last"}, default="best"
         The epoch whose weights become the model. The best is chosen by validation mAP.
     validation_fraction : float, default=0.1
-        Held out for the thresholds and the best epoch, if `fit` gets no validation data.
+        Held out for the thresholds and the best epoch, if `fit` gets no validation data. Of
+        shards, it is at most 20,000 samples.
     threshold : str, dict or float, default="f1_micro"
         What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
         or {"recall": r}. A number is the probability from which a label is predicted.

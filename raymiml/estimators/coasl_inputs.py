@@ -20,6 +20,9 @@ from raymiml.evaluation.splits import split_groups, stratified_split
 
 log = logging.getLogger(__name__)
 
+# The driver keeps every network's scores of these.
+_MAX_HELD_OUT_OF_STORED = 20_000
+
 
 def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
     """Mark `share` of the samples for validation, if there are enough to split.
@@ -30,6 +33,8 @@ def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
     rows, is_held_out = is_given if is_given.any() else is_checked(data), np.zeros(len(data), bool)
     if share == 0:
         return is_held_out
+    if is_on_storage(data):
+        share = min(share, _MAX_HELD_OUT_OF_STORED / max(1, rows.sum()))
     try:
         part, rng = data if rows.all() else data[rows], np.random.default_rng(seed)
         marks, groups = part.Y if is_given.any() else Targets.of(part).marks, split_groups(part)

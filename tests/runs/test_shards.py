@@ -15,6 +15,7 @@ from raymiml.data import passes
 from raymiml.data.dataset import is_on_storage
 from raymiml.data.readers import bag_list
 from raymiml.data.readers.shards.shard import Shard
+from raymiml.estimators import coasl_inputs
 from raymiml.evaluation import splits
 from raymiml.imimlc import sampling
 from tests.helpers import (
@@ -191,3 +192,11 @@ def test_a_quick_split_gives_each_part_its_share_of_a_rare_label(monkeypatch):
     assert not np.ptp(
         splits.stratified_split(Y, [1, 1], rng, groups, True).reshape(-1, 5), axis=1
     ).any()
+
+
+def test_coasl_holds_out_a_limited_number_of_stored_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr(coasl_inputs, "_MAX_HELD_OUT_OF_STORED", 12)
+    data = separable_vectors()
+    stored = read_dataset(write_shards(tmp_path / "shards", data))
+    held_out = [coasl_inputs.held_out_rows(own, 0.5, 0).sum() for own in (data, stored)]
+    assert held_out == pytest.approx([len(data) / 2, 12], abs=2)
