@@ -1,14 +1,11 @@
 """Export a Co-ASL model as one ONNX file. docs/deployment.md describes its input and outputs."""
 
 import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from importlib.util import find_spec
 
 from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.silence import silenced
 from raymiml.core.version import VERSION
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.fitted import FittedModel
@@ -50,7 +47,8 @@ def export_onnx(model: FittedModel, target: Location) -> None:
     else:
         example = torch.zeros(2, schema.n_features, dtype=network.feature_type)
         metadata["feature_names"] = json.dumps(schema.feature_names)
-    with _exporter_silenced():
+    # A user cannot act on the exporter's notes about its own workings.
+    with silenced("torch.onnx"):
         program = torch.onnx.export(
             network,
             (example,),
@@ -66,16 +64,3 @@ def export_onnx(model: FittedModel, target: Location) -> None:
         node.metadata_props.clear()
     program.model.metadata_props.update(metadata)
     target.write(program.model_proto.SerializeToString())
-
-
-@contextmanager
-def _exporter_silenced() -> Iterator[None]:
-    """Hide the exporter's notes on its own workings, on which a user cannot act."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -41,7 +41,7 @@ def test_numbered_classes_are_read_by_the_command_that_their_refusal_prints(flow
         assert "--labels grade --separator ';'" in refused(*train, *given)
     cli(*train, "--labels", "grade", "--separator", ";")
     assert load_model(tmp_path / "run").label_names_ == ["0", "1", "2"]
-    table[:100].to_csv(flowers, index=False)
+    table[:100].astype(float).to_csv(flowers, index=False)
     assert re.search(r"^0 +(4\d|50) ", cli("evaluate", tmp_path / "run", flowers).stdout, re.M)
 
 

@@ -1,13 +1,12 @@
 """Refuse, or warn of, a file that has several readings, with the command that picks each."""
 
-import logging
 import shlex
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from raymiml.core import silence
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.readers.options import ReadOptions
 
@@ -118,14 +117,6 @@ def _join(first: Reading, second: Reading) -> Reading:
     return Reading(description if is_kept else second.description, keywords)
 
 
-@contextmanager
-def silenced() -> Iterator[None]:
+def silenced() -> AbstractContextManager[None]:
     """Keep back the notes and warnings of a reading that is only tried."""
-    logger = logging.getLogger("raymiml.data")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    return silence.silenced("raymiml.data")

@@ -64,6 +64,8 @@ def _passages(text: str, events: Sequence[dict]) -> list[Passage]:
         Passage(text[a:b], [e["label"] for e in events if e["start"] <= a < e["end"]])
         for a, b in pairwise(edges)
     ]
+    # The space between two sentences lies inside any detection that goes on.
+    passages = [own if own.text.strip() else Passage(own.text, []) for own in passages]
     more = [Passage(" … ", [])]
     return more * (first > 0) + passages + more * (last < len(text))
 

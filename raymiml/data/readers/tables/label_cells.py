@@ -71,7 +71,8 @@ def read_labels(
 
     joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
     """
-    listing = list(names) if _are_classes(table, names, options) else name_columns(table, names)
+    are_classes = _are_classes(table, names, options)
+    listing = list(names) if are_classes else name_columns(table, names)
     if len(listing) == 1 and len(names) == 2 and joins:
         marks = next(name for name in names if name not in listing)
         return _from_entries(table, listing[0], marks, grouping, options)
@@ -82,7 +83,9 @@ def read_labels(
             grouping.per_sample(Y, list(names), table.place), [*names], False, is_unnamed
         )
     codes, lists = parse_together(table, names, options)
-    if (in_cells := marks_in_cells(lists, table)) is not None:
+    if are_classes:
+        lists = [row and list(map(_class_name, row)) for row in lists]
+    elif (in_cells := marks_in_cells(lists, table)) is not None:
         Y = grouping.per_sample(in_cells[codes], list(names) * len(lists[0] or ()), table.place)
         return LabelMatrix(Y, numbered_labels(Y.shape[1]), is_unnamed=True)
     if joins:
@@ -111,12 +114,17 @@ def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bo
     A 2 among marks may be a slip, so it takes a `separator`, which only names have. A later file
     need not hold more than 0 and 1.
     """
-    if len(names) > 1 or not options.separator:
+    if len(names) > 1 or not options.separator or lists_names(table[names[0]]):
         return False
     texts = set(table[names[0]].factorized[1]) - {""}
-    is_known = bool(texts) and texts <= set(options.expected_labels)
+    is_known = bool(texts) and set(map(_class_name, texts)) <= set(options.expected_labels)
     are_numbers = all(map(_CLASS_NUMBER.fullmatch, texts))
     return are_numbers and (is_known or any(parse_mark(text) is None for text in texts))
+
+
+def _class_name(text: str) -> str:
+    """Drop the decimals that pandas gives the whole numbers of a column with a gap."""
+    return text.partition(".")[0]
 
 
 def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
