@@ -186,15 +186,17 @@ def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):
 @pytest.mark.parametrize("kind", ["bags", "pictures"])
 def test_predictions_through_ray_data_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "_MAX_SAMPLES", 7)
-    monkeypatch.setattr(streaming, "_PICTURES_PER_CHUNK", 20)
+    monkeypatch.setitem(streaming._SAMPLES_PER_CHUNK, "pictures", 20)
     path = bag_file if kind == "bags" else write_pictures(tmp_path)
     model = IMIMLC("paper") if kind == "bags" else CoASL(**TINY | {"n_epochs": 1})
     model.fit(read_dataset(path)).save(tmp_path / "model")
-    datasets, make = [], ray.data.range
-    monkeypatch.setattr(ray.data, "range", lambda *a, **k: datasets.append(a) or make(*a, **k))
+    n_chunks, make = [], ray.data.from_blocks
+    monkeypatch.setattr(
+        ray.data, "from_blocks", lambda own: n_chunks.append(sum(map(len, own))) or make(own)
+    )
     for where in ("auto", "off"):
         cli("predict", tmp_path / "model", path, "-o", tmp_path / f"{where}.csv", "--ray", where)
-    assert datasets == ([(16,), (2,)] if kind == "bags" else [(3,)])
+    assert n_chunks == ([16, 2] if kind == "bags" else [3])
     pd.testing.assert_frame_equal(
         *(pd.read_csv(tmp_path / f"{n}.csv") for n in ("auto", "off")), atol=1e-5
     )

@@ -118,7 +118,7 @@ def test_a_sweeps_driver_leaves_the_gpu_alone_and_a_plain_fit_takes_it(events, t
 
 
 def test_pictures_load_the_model_once_on_each_gpu(events, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_PICTURES_PER_CHUNK", 2)
+    monkeypatch.setitem(streaming._SAMPLES_PER_CHUNK, "pictures", 2)
     monkeypatch.setattr(inference, "_PICTURES_PER_TASK", 2)
     data = read_dataset(path := write_pictures(tmp_path))
     model = CoASL(**TINY | {"n_epochs": 1}).fit(data)

@@ -39,7 +39,13 @@ def request(port, path, body=None, **headers):
 @contextmanager
 def running(port, *command):
     """Start a server, and afterwards end it as Ctrl-C does. None of its processes may stay."""
-    process = psutil.Popen([str(word) for word in command], cwd=ROOT, stderr=subprocess.STDOUT)
+    process = psutil.Popen(
+        [str(word) for word in command],
+        cwd=ROOT,
+        stderr=subprocess.STDOUT,
+        # A shell's background jobs inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         for _ in range(1200):
             assert process.poll() is None
