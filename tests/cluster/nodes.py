@@ -25,6 +25,8 @@ class Nodes:
         self.port, dashboard = free_port(), free_port()
         self.environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            # The tests read what `ray job submit` prints while it runs.
+            "PYTHONUNBUFFERED": "1",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "a-token-for-this-test",
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
