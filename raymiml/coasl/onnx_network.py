@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from raymiml.coasl.attention import EMPTY_BAG_LOGIT
 from raymiml.data.outliers import OutlierCompressor
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import MIN_CLASS_PROBABILITY, DecisionRule
 
 
 class _Compressor(nn.Module):
@@ -81,7 +81,7 @@ class OnnxNetwork(nn.Module):
         logits = slope * raw + offset
         if self.rule.exclusive:
             shares = (logits.clamp(max=0) - (-logits.abs()).exp().log1p()).softmax(dim=1)
-            odds = shares / (1 - shares).clamp(min=1e-12) * (-self.thresholds).exp()
+            odds = shares / (1 - shares).clamp(min=MIN_CLASS_PROBABILITY) * (-self.thresholds).exp()
             return shares, (odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])).long()
         decisions = raw >= self.thresholds
         if self.kind == "bags":

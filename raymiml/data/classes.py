@@ -1,6 +1,6 @@
 """Read a class per sample as a label matrix with one label present in each row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from raymiml.data.label_lists import spelling_key
 
 _NEGATIVE_WORDS = frozenset(
     {"absent", "background", "benign", "control", "false", "healthy", "negative", "neg"}
-    | {"no", "none", "normal", "other"}
+    | {"no", "non", "none", "normal", "not", "other"}
 )
 
 
@@ -25,6 +25,10 @@ class ClassLabels(NamedTuple):
     @property
     def names(self) -> list[str]:
         return [str(int(c)) if isinstance(c, float) else str(c) for c in self.classes]
+
+    def names_from(self, name_of: Mapping[Any, str]) -> list[str]:
+        """Give each class the label's name that training gave it, or else its own."""
+        return [name_of.get(*pair) for pair in zip(self.classes, self.names, strict=True)]
 
     def in_order_of(self, label_names: Sequence[str] | None) -> "ClassLabels":
         """Give classes that are texts a column per name. Numbers take the names in their order."""
@@ -83,7 +87,7 @@ def _are_marks(values: set[Any]) -> bool:
 def positive_class(names: Sequence[str]) -> int:
     """Pick the class that sensitivity is about: the last, unless only it has a negative's name."""
     keys = [spelling_key(name).replace("-", " ").replace("_", " ").split() for name in names]
-    is_negative = [bool(words) and words[0] in {*_NEGATIVE_WORDS, "non", "not"} for words in keys]
+    is_negative = [bool(words) and words[0] in _NEGATIVE_WORDS for words in keys]
     return 0 if is_negative == [False, True] else len(names) - 1
 
 

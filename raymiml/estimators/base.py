@@ -20,7 +20,7 @@ from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
-    Known,
+    KnownInputs,
     align_for_scoring,
     as_data,
     as_validation,
@@ -85,12 +85,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
         spec = self._spec_class()(check_settings(type(self), given), self.random_state)
         names = {"label_names": label_names, "feature_names": feature_names, "groups": groups}
-        data = as_data(X, Y, y, Known({} if spec.settings.get("exclusive") else None), **names)
+        data = as_data(
+            X, Y, y, KnownInputs({} if spec.settings.get("exclusive") else None), **names
+        )
         n_given, data = len(data), with_trusted(data, trusted)
         spec = spec.with_settings({"exclusive": True}) if data.origin.classes else spec
         spec.check_data(data)
         if validation is not None:
-            known = Known.of(Schema.of(data), data.origin.classes, spec.is_exclusive(data))
+            known = KnownInputs.of(Schema.of(data), data.origin.classes, spec.is_exclusive(data))
             validation = align(as_validation(validation, known), Schema.of(data))
             data, validation = keep_validation_apart(data, n_given, validation)
         if self.resources is not None:
@@ -265,7 +267,7 @@ def fitted_model(estimator: Estimator) -> FittedModel:
 
 def as_data_for(model: FittedModel, X: Any, Y: Any = None, y: Any = None) -> LabeledData:
     """Read a method's arguments as the samples and the classes that a model knows."""
-    return as_data(X, Y, y, Known.of(model.schema, model.classes, model.rule.exclusive))
+    return as_data(X, Y, y, KnownInputs.of(model.schema, model.classes, model.rule.exclusive))
 
 
 def as_estimator(model: FittedModel, estimator_class: type) -> Estimator:

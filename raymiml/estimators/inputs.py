@@ -24,7 +24,7 @@ from raymiml.data.trusted import (
 )
 
 
-class Known(NamedTuple):
+class KnownInputs(NamedTuple):
     """What a model, or its training data, says about how to read further arguments.
 
     classes: the label's name for each value of a flat `y`, if the classes are exclusive.
@@ -34,25 +34,24 @@ class Known(NamedTuple):
     takes_pictures: bool = False
 
     @classmethod
-    def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "Known":
+    def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "KnownInputs":
         names = dict(zip(classes or (), schema.label_names, strict=False))
         return cls(names if exclusive else None, schema.kind == "pictures")
 
 
 def as_data(
-    X: Any, Y: Any = None, y: Any = None, known: Known | None = None, **given: Any
+    X: Any, Y: Any = None, y: Any = None, known: KnownInputs | None = None, **given: Any
 ) -> LabeledData:
     """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
     Y = y if Y is None else Y
-    known, given = known or Known(), {k: v for k, v in given.items() if v is not None}
+    known, given = known or KnownInputs(), {k: v for k, v in given.items() if v is not None}
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
     if known.classes is not None and (found := as_classes(Y, includes_marks=True)):
         found = found.in_order_of(given.get("label_names"))
-        names = [known.classes.get(*pair) for pair in zip(found.classes, found.names, strict=True)]
         Y, origin = found.Y, replace(origin, classes=found.classes, has_open_labels=True)
-        given = {"label_names": names} | given | {"origin": origin}
+        given = {"label_names": found.names_from(known.classes)} | given | {"origin": origin}
     elif Y is not None and origin.classes:
         given["origin"] = replace(origin, classes=None)
     if known.takes_pictures and not isinstance(X, LabeledData):
@@ -88,15 +87,14 @@ def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
             )
         return joined
     if data.origin.classes and (found := as_classes(trusted, includes_marks=True)):
-        name_of = dict(zip(data.origin.classes, data.label_names, strict=True))
-        names = [name_of.get(*pair) for pair in zip(found.classes, found.names, strict=True)]
+        names = found.names_from(dict(zip(data.origin.classes, data.label_names, strict=True)))
         marks = as_trusted(found.Y, (len(data), len(names)), data.ids)
         trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
-    elif names := _column_names(trusted) or []:
-        marks = as_trusted(trusted, (len(data), len(names)), data.ids)
+    elif columns := _column_names(trusted):
+        marks = as_trusted(trusted, (len(data), len(columns)), data.ids)
         if np.isnan(marks).all():
             return data
-        trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
+        trusted = align_marks(LabelMatrix(marks, columns), data, "trusted")
     marks = as_trusted(trusted, data.Y.shape, data.ids)
     if np.isnan(marks).all():
         return data
@@ -151,7 +149,7 @@ def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
     return bag[[key_of[name] for name in columns]]
 
 
-def as_validation(validation: Any, known: Known) -> LabeledData:
+def as_validation(validation: Any, known: KnownInputs) -> LabeledData:
     """Make a `LabeledData` of the `validation` argument."""
     if isinstance(validation, LabeledData):
         return validation

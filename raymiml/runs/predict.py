@@ -47,16 +47,17 @@ _ANY_BAND = (0, 22_050)
 
 def open_model(path: str, threshold: str | None = None) -> FittedModel:
     """Load a model, with the aim of `--threshold`: a name, a number, or such as "recall=0.9"."""
-    model = load_model(path)
-    if threshold is not None:
-        pair = re.fullmatch(r"[{\s\"']*(\w+)[\"']?\s*[=: ]\s*(.*?)[}\s]*", threshold)
-        aim: Any = {pair[1]: pair[2]} if pair else threshold
-        model = model.with_threshold(aim)
-        chances = fitted_model(model).rule.threshold_probabilities
+    estimator = load_model(path)
+    if threshold is None:
+        return fitted_model(estimator)
+    pair = re.fullmatch(r"[{\s\"']*(\w+)[\"']?\s*[=: ]\s*(.*?)[}\s]*", threshold)
+    aim: Any = {pair[1]: pair[2]} if pair else threshold
+    model = fitted_model(estimator.with_threshold(aim))
+    if not model.rule.exclusive:
+        chances = model.rule.threshold_probabilities
         span = dict.fromkeys(f"{chance:.2f}" for chance in (chances.min(), chances.max()))
-        if not fitted_model(model).rule.exclusive:
-            log.info("A label is now predicted from a probability of %s.", " to ".join(span))
-    return fitted_model(model)
+        log.info("A label is now predicted from a probability of %s.", " to ".join(span))
+    return model
 
 
 def evaluate_file(

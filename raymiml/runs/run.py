@@ -97,7 +97,7 @@ class Run:
         self.job = replace(self.job, model=self.job.model | changes)
 
     def freeze_if_slow(self, n_fits: float = 1) -> None:
-        """Freeze a backbone that the job says nothing of, if `should_freeze`, or as before."""
+        """Freeze a slow backbone unless the job says otherwise. A resumed run keeps its choice."""
         key = "freeze_backbone"
         if key in self.given_settings or not self.job.spec.trains_backbone(self.splits.train):
             return

@@ -106,12 +106,10 @@ def decision_sections(scored: Evaluation) -> list[Section]:
     if len(shown) > 1:
         pooled = {"all": (Y.ravel(), logits.ravel(), labels.ravel())}
         pictures.insert(0, plots.precision_recall(pooled, "All labels together"))
-    note = (
-        "A curve shows what other thresholds would give, and a dot what the model does now. "
-        "“--threshold recall=0.9” moves it when you predict, without training again."
-    )
-    notes = [note.partition(" “")[0] if len(scorer.classes) > 2 else note]
-    return [*sections, Section("tradeoff", "Precision and recall", notes, plots=pictures)]
+    note = "A curve shows what other thresholds would give, and a dot what the model does now."
+    if len(scorer.classes) <= 2:
+        note += " “--threshold recall=0.9” moves it when you predict, without training again."
+    return [*sections, Section("tradeoff", "Precision and recall", [note], plots=pictures)]
 
 
 def trusted_sections(splits: DataSplits) -> list[Section]:
