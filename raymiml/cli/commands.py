@@ -189,7 +189,7 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 def evaluate(model: str, data: str, as_json: bool, threshold: str | None, **reader: Any) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
     from raymiml.cli.tables import show_confusion, show_labels, show_scores
-    from raymiml.runs.predict import evaluate_file
+    from raymiml.runs.evaluate import evaluate_file
 
     evaluation = evaluate_file(model, data, flags.make_data_section(reader), threshold)
     if as_json:

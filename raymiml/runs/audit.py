@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import DataSplits
-from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.suspects_file import without_trusted, write_suspects
@@ -47,8 +45,7 @@ def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
         folds = _make_folds(run.splits, len(data), n_folds, run.job.seed)
         seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
         gains = worth_starting(seconds)
-        prepare = partial(migrate_fits, run, [spec], folds)
-        with run.connect([spec], seconds, gains) as context, run.running(prepare):
+        with run.connect([spec], seconds, gains) as context, run.running():
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
             predictions = predictions.with_one_label() if spec.is_exclusive(data) else predictions

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from fnmatch import fnmatch
@@ -32,8 +32,8 @@ from raymiml.storage.tables import write_table
 log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
-# It rises when stored partial work may come out otherwise. `migration` then says which.
-FIT_VERSION = 2
+# It rises when stored partial work may come out otherwise. `--resume` then does that work again.
+FIT_VERSION = 3
 
 # The keys of run.json that are read. The first release did not write `_LATER_KEYS`.
 _LATER_KEYS = {"fit_version": int, "checksums": dict}
@@ -48,7 +48,7 @@ class RunDirectory:
 
     `is_done` fills in what it finds of an earlier attempt:
 
-    is_outdated: it has an older `FIT_VERSION`.
+    is_outdated: it has another `FIT_VERSION`.
     has_finished: it ran to the end.
     intact: the checksum of each of its results that is whole.
     """
@@ -149,7 +149,7 @@ class RunDirectory:
             )
         data_fingerprint.require_same_contents(record["data_fingerprint"], splits, self.location)
         names = _result_names(job, splits)
-        self.is_outdated = record.get("fit_version", 1) < FIT_VERSION
+        self.is_outdated = record.get("fit_version", 1) != FIT_VERSION
         self.has_finished = record["status"] == "done"
         if not self.has_finished:
             # An attempt that was making damaged results again has listed the others.
@@ -189,6 +189,12 @@ class RunDirectory:
         self.set_aside(name for name in results if name not in self.intact)
         log.info("Making the results again, from what the run has stored.")
 
+    def _set_partial_work_aside(self) -> None:
+        """Keep checkpoints, fits and trials of another `FIT_VERSION` out of this attempt."""
+        log.info("Another version of raymiml began this run, so its work is done again.")
+        self.set_aside(name for name in ["trials.parquet"] if name not in self.intact)
+        self.discard(self.scratch / name for name in self.scratch.names())
+
     def set_aside(self, names: Iterable[str]) -> None:
         """Rename these files after their checksums, and say so."""
         for name, digest in result_files.checksums(self.location, names).items():
@@ -204,15 +210,13 @@ class RunDirectory:
         return len(existing)
 
     @contextmanager
-    def running(self, job: Job, splits: DataSplits, prepare: Callable[[], None]) -> Iterator[None]:
-        """Keep run.json and history.jsonl true while the block does the work.
-
-        prepare: discards stored work that cannot be used, before run.json says that all can.
-        """
+    def running(self, job: Job, splits: DataSplits) -> Iterator[None]:
+        """Keep run.json and history.jsonl true while the block does the work."""
         self.confirm()
         if self.has_finished:
             self._set_damaged_aside(_result_names(job, splits))
-        prepare()
+        if self.is_outdated:
+            self._set_partial_work_aside()
         record = {
             "layout_version": LAYOUT_VERSION,
             "fit_version": FIT_VERSION,

@@ -1,4 +1,4 @@
-"""`raymiml evaluate` and `raymiml predict`: use a saved model on a file."""
+"""`raymiml predict`: use a saved model on a file."""
 
 import logging
 import re
@@ -14,8 +14,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
-from raymiml.core.errors import GapError, InputError, warn_of_data
-from raymiml.core.messages import counted
+from raymiml.core.errors import GapError, InputError
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
@@ -23,13 +22,9 @@ from raymiml.data.readers import streaming
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
-from raymiml.estimators.context import FitContext
-from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
-from raymiml.runs.baseline_check import log_baseline_cautions
-from raymiml.runs.directory import RunDirectory
 from raymiml.runs.events import events_writer, is_raven_name, refuse_replacing_annotations
 from raymiml.runs.held_out_files import keep_held_out
 from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
@@ -58,22 +53,6 @@ def open_model(path: str, threshold: str | None = None) -> FittedModel:
         span = dict.fromkeys(f"{chance:.2f}" for chance in (chances.min(), chances.max()))
         log.info("A label is now predicted from a probability of %s.", " to ".join(span))
     return model
-
-
-def evaluate_file(
-    model_path: str, data_path: str, reader: DataSection, threshold: str | None = None
-) -> Evaluation:
-    model, digests = open_model(model_path, threshold), {}
-    data = _read_for(model, data_path, reader, read_with)
-    if data.kind == model.schema.kind:
-        digests = require_loadable([data])
-        if kind_of(data).is_file:
-            check_own_gpu()
-    evaluation = Evaluation.of(model, data, FitContext(digests=digests))
-    _warn_if_trained_on(model_path, data)
-    # A model does not keep its training labels, so the commonest are those of this file.
-    log_baseline_cautions(evaluation, evaluation.data, counted(len(data), kind_of(data).noun))
-    return evaluation
 
 
 def predict_file(
@@ -120,7 +99,7 @@ def predict_file(
 
     def read(read_file: Callable[..., Any]) -> Any:
         with recording_documents() as documents:
-            data = _read_for(model, data_path, reader, read_file)
+            data = read_for(model, data_path, reader, read_file)
         refuse_replacing(targets, [*documents, *sample_files(data)], "a file of the data", remedy)
         return data
 
@@ -139,7 +118,7 @@ def predict_file(
             ), targets
 
 
-def _read_for(
+def read_for(
     model: FittedModel, path: str, reader: DataSection, read_file: Callable[..., Any]
 ) -> Any:
     """Read a file as the model's own was read. Its medians fill gaps, if it has stored them."""
@@ -206,14 +185,3 @@ def _write_predictions(
 
 def _predict_chunk(shared: tuple[FittedModel, Wanted], chunk: LabeledData) -> list[pa.Table]:
     return run_silently(prediction_tables, shared[0], chunk, shared[1])
-
-
-def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
-    directory = RunDirectory(model_path)
-    record = directory.read_record() if directory.location.is_dir() else None
-    trained_on = record and record.get("data_fingerprint", {}).get("samples")
-    if trained_on and trained_on == kind_of(data).fingerprint(data.X):
-        warn_of_data(
-            f"The model was trained on {data.origin.source}, so these scores flatter it. Its "
-            f"scores on held-out samples are in {directory / 'metrics.json'}."
-        )

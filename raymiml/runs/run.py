@@ -1,7 +1,7 @@
 """`Run`: what every task does before and around its own work."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -140,7 +140,7 @@ class Run:
             yield context
 
     @contextmanager
-    def running(self, prepare: Callable[[], None]) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Refuse to write over an input, and then enter `RunDirectory.running`."""
         job, scratch = self.job, self.directory.scratch
         targets = [self.directory / name for name in (*file_names(job.task), *LATER_RESULTS)]
@@ -153,7 +153,7 @@ class Run:
             # The run's own job.yaml is only replaced by the job that it describes.
             others = [target for target in targets if target.name != "job.yaml"]
             refuse_replacing(others, [job.source], "the job file", remedy)
-        with self.directory.running(job, self.splits, prepare):
+        with self.directory.running(job, self.splits):
             yield
 
     def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from raymiml.config.job import Job
 from raymiml.core.messages import counted
@@ -17,7 +16,6 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.baseline_check import log_baseline_cautions
-from raymiml.runs.migration import migrate_checkpoint
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
 from raymiml.runs.run import Run, RunMetrics
@@ -40,8 +38,7 @@ def train_run(run: Run) -> RunMetrics:
         spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
         gains = spec.gains_from_ray(splits.train, bool(splits.validation))
         seconds = spec.estimate_seconds(splits.train, bool(splits.validation))
-        prepare = partial(migrate_checkpoint, run, spec)
-        with run.connect([spec], seconds, gains) as context, run.running(prepare):
+        with run.connect([spec], seconds, gains) as context, run.running():
             fit_and_score(run, spec, context)
     return run.read_metrics()
 

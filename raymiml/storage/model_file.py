@@ -15,7 +15,7 @@ from raymiml.core.version import VERSION
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "model.safetensors"
 _KEY = "raymiml"
 _PARSING_ERRORS = (KeyError, TypeError, ValueError, OverflowError)

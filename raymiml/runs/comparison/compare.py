@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -25,7 +24,6 @@ from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.data_splits import with_job_noise
 from raymiml.runs.held_out_files import write_held_out
-from raymiml.runs.migration import migrate_fits
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import Location, PathLike
@@ -50,8 +48,7 @@ def _compare(run: Run) -> RunMetrics:
         specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
         seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
         gains = worth_starting(len(splits) * seconds)
-        prepare = partial(migrate_fits, run, list(candidates.values()), splits)
-        with run.connect(specs, len(splits) * seconds, gains) as context, run.running(prepare):
+        with run.connect(specs, len(splits) * seconds, gains) as context, run.running():
             log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
             write_table(run.directory / "split.parquet", split_table(run.splits, splits))
             # Models learn from the injected noise, and are scored against the labels without it.

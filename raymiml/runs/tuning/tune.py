@@ -4,7 +4,6 @@ import logging
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
@@ -17,7 +16,6 @@ from raymiml.core.progress import stage
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.migration import migrate_trials
 from raymiml.runs.report.model_selection import sweep_section
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.train import fit_and_score
@@ -61,7 +59,8 @@ def _tune(run: Run) -> RunMetrics:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
-        with run.running(partial(_prepare, run, spec)):
+        with run.running():
+            _discard_refit_without_trials(run)
             sweep = _run_sweep(run, spec, search, context, each)
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
@@ -80,9 +79,8 @@ def _tune(run: Run) -> RunMetrics:
     return run.read_metrics()
 
 
-def _prepare(run: Run, spec: MethodSpec) -> None:
-    """Discard outdated trials. Without trials a refit is not used, since another may now win."""
-    migrate_trials(run, spec)
+def _discard_refit_without_trials(run: Run) -> None:
+    """Keep no refit of a winner whose trials are gone, since another may now win."""
     if not (run.directory / "trials.parquet").is_file():
         run.directory.discard(run.directory.checkpoints)
         run.directory.intact.pop(FILE_NAME, None)
