@@ -1,5 +1,6 @@
 """Files and folders, local or at a URI, with atomic writes."""
 
+import hashlib
 import io
 import os
 import posixpath
@@ -9,8 +10,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -26,6 +28,8 @@ PathLike = str | os.PathLike[str]
 
 # These have no folders to make, and a rename there is a copy.
 _OBJECT_STORES = ("s3", "gcs", "abfs")
+RECEIPT_ENDING = ".raymiml"
+_PARTIAL_FILE = re.compile(r"\..+\.[0-9a-f]{8}\.part")
 
 
 def _open_uri(uri: Uri) -> tuple[fs.FileSystem, str]:
@@ -42,6 +46,31 @@ def _file_system(root: str, process_id: int) -> tuple[fs.FileSystem, str]:
     """Make a bucket's file system, once per process: a connection does not survive a fork."""
     filesystem, root_path = fs.FileSystem.from_uri(root)
     return filesystem, root_path
+
+
+class Sink(io.RawIOBase):
+    """A stream that is being written. Its failures, such as a full disk, name the file."""
+
+    def __init__(self, stream: pa.NativeFile, name: str) -> None:
+        self._stream, self._name = stream, name
+        self.checksum = hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return int(self._stream.tell())
+
+    def write(self, content: Any) -> int:
+        self.checksum.update(content)
+        with _naming_failure(self._name):
+            return int(self._stream.write(content))
+
+    def close(self) -> None:
+        super().close()
+        # A network's file system may report a full disk only now.
+        with _naming_failure(self._name):
+            self._stream.close()
 
 
 @dataclass(frozen=True)
@@ -107,6 +136,10 @@ class Location:
     def is_file(self) -> bool:
         return bool(self._file_type() == fs.FileType.File)
 
+    def size(self) -> int:
+        """Count the file's bytes, which are none if it is not there."""
+        return int(self.filesystem.get_file_info(self.path).size) if self.is_file() else 0
+
     def is_dir(self) -> bool:
         if (file_type := self._file_type()) is not None:
             return bool(file_type == fs.FileType.Directory)
@@ -137,9 +170,19 @@ class Location:
             ) from error
 
     def names(self) -> list[str]:
-        """List the folder's entries, apart from temporary files left by interrupted writes."""
+        """List the folder's entries, apart from receipts and what interrupted writes have left."""
         names = (info.base_name for info in self.entries())
-        return sorted(name for name in names if not re.fullmatch(r"\..+\.[0-9a-f]{8}\.part", name))
+        return sorted(
+            name
+            for name in names
+            if not (_PARTIAL_FILE.fullmatch(name) or fnmatchcase(name, f".*{RECEIPT_ENDING}"))
+        )
+
+    def remove_partial_files(self) -> None:
+        """Delete what killed writes have left in this folder. The caller must hold its lock."""
+        for info in self.entries():
+            if info.is_file and _PARTIAL_FILE.fullmatch(info.base_name):
+                self.filesystem.delete_file(info.path)
 
     def open(self) -> pa.NativeFile:
         """Open the file for reading bytes."""
@@ -179,7 +222,7 @@ class Location:
             raise InputError(f"{self}: this folder cannot be made: {error}") from error
 
     @contextmanager
-    def writing(self) -> Iterator[pa.NativeFile]:
+    def writing(self) -> Iterator[Sink]:
         """Open a temporary file, which replaces this one only if the block does not raise."""
         self._refuse_folder()
         is_object = self.filesystem.type_name in _OBJECT_STORES
@@ -198,33 +241,35 @@ class Location:
                 stream.write(content)
 
     @contextmanager
-    def _renaming(self) -> Iterator[pa.NativeFile]:
+    def _renaming(self) -> Iterator[Sink]:
         """Write beside this file, and rename at the end."""
         self.parent.make_dir()
         temporary = (self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.part").path
         with self._explaining_write_errors():
             stream = self.filesystem.open_output_stream(temporary, compression=None)
         try:
-            with stream:
+            with Sink(stream, str(self)) as sink:
                 if self.is_local:
                     _copy_permissions(self.path, temporary)
-                yield stream
-            self.filesystem.move(temporary, self.path)
+                yield sink
+            with _naming_failure(str(self)):
+                self.filesystem.move(temporary, self.path)
         except BaseException:
             with suppress(OSError):
                 self.filesystem.delete_file(temporary)
             raise
 
     @contextmanager
-    def _uploading(self) -> Iterator[pa.NativeFile]:
+    def _uploading(self) -> Iterator[Sink]:
         """Write to the local disk, and upload at the end. A store shows only whole uploads."""
         if s3_object := self._s3_object():
             # The block may work for hours.
             with self._explaining_write_errors():
                 s3_object.check_writable()
         with tempfile.NamedTemporaryFile(prefix="raymiml-") as spool:
-            with pa.OSFile(spool.name, "wb") as stream:
-                yield stream
+            name = f"{self} (on its way through {tempfile.gettempdir()})"
+            with Sink(pa.OSFile(spool.name, "wb"), name) as sink:
+                yield sink
             with self._explaining_write_errors():
                 if s3_object:
                     s3_object.put(spool)
@@ -248,6 +293,18 @@ class Location:
         from raymiml.storage.s3 import S3Object
 
         return S3Object(Uri.parse(self.shown).root, self.filesystem.region, self.path)
+
+
+@contextmanager
+def _naming_failure(name: str) -> Iterator[None]:
+    """Add the file's name to the failure of a write, which neither Arrow nor the system does."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        named = OSError(f"{name}: this file cannot be written: {cause}")
+        named.errno = error.errno
+        raise named from error
 
 
 @contextmanager

@@ -32,6 +32,19 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
     target.write(safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(full)}))
 
 
+def require_model_or_nothing(target: Location) -> None:
+    """Refuse to replace a file that is neither empty nor starts as a model of raymiml does."""
+    if not target.size():
+        return
+    with target.open() as file:
+        start = file.read(64)
+    if not start[8:].startswith(b'{"__metadata__":{"%b":' % _KEY.encode()):
+        raise InputError(
+            f"{target}: this file is not a raymiml model, so it is not replaced. Name another "
+            "file, or delete this one."
+        )
+
+
 def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
     """Read the header and the arrays, after checking the format version and the checksum."""
     content = source.read_bytes()

@@ -1,0 +1,71 @@
+"""How `embed` made a data set's features. Shards record it, and so do models trained on them.
+
+An encoding is a dict with the `kind` of the samples, the `network`'s name, a digest of its
+`weights`, and the settings that the features depend on, such as `band`. docs/shards.md lists them.
+"""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from raymiml.core.errors import InputError, warn_of_data
+from raymiml.storage.documents import parse_json
+
+Encoding = dict[str, Any]
+
+_METADATA_KEY = b"raymiml.encoding"
+
+
+def read_encoding(schema: pa.Schema, source: object) -> Encoding | None:
+    """Read the encoding in a table's metadata, if `embed` has put one there."""
+    text = (schema.metadata or {}).get(_METADATA_KEY)
+    if text is None:
+        return None
+    encoding = parse_json(text, source)
+    if not isinstance(encoding, dict) or not {"kind", "network", "weights"} <= encoding.keys():
+        raise InputError(f"{source}: its record of the encoder is damaged. Embed the data again.")
+    return encoding
+
+
+def as_metadata(encoding: Encoding) -> dict[str, str]:
+    return {_METADATA_KEY.decode(): json.dumps(encoding)}
+
+
+def describe_difference(own: Encoding, usual: Encoding) -> str:
+    """Say what one encoding has in place of another's, or nothing if their features are alike.
+
+    A network is known by its weights, since a folder that holds it may have any name.
+    """
+    if own["kind"] != usual["kind"]:
+        return f"{own['kind']} and not {usual['kind']}"
+    keys = [key for key in usual if key not in ("network", "weights")]
+    differences = [
+        f"{key} {own.get(key)} and not {usual[key]}" for key in keys if own.get(key) != usual[key]
+    ]
+    if own["weights"] != usual["weights"]:
+        is_namesake = own["network"] == usual["network"]
+        network = f'the network "{own["network"]}" and not "{usual["network"]}"'
+        differences.append(f'other weights of "{own["network"]}"' if is_namesake else network)
+    return ", and ".join(differences)
+
+
+def require_same_encoding(own: Encoding | None, trained: Encoding | None, source: str) -> None:
+    """Refuse a file whose features were made otherwise than those of training."""
+    if trained and not own:
+        warn_of_data(
+            f"{source} does not say how it was embedded, so it cannot be checked against the "
+            "shards of training. To be sure, embed it again."
+        )
+    elif own and trained and (difference := describe_difference(own, trained)):
+        raise InputError(
+            f"{source} was embedded otherwise than the shards of training, with {difference}. "
+            "Embed it again with the settings of those."
+        )
+
+
+def embedding_hint(trained: Encoding | None, kind: str) -> str:
+    """Tell how samples of this kind get to a model that was trained on their shards."""
+    if not trained or trained["kind"] != kind:
+        return ""
+    return " Those came from `raymiml embed`, so embed these with the same settings first."
