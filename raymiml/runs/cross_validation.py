@@ -15,7 +15,9 @@ from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
+from raymiml.runs.best_instances import best_instances
 from raymiml.storage.location import Location
+from raymiml.storage.model_file import Arrays
 
 Candidate = MethodSpec | Baseline
 
@@ -25,13 +27,17 @@ _KEYS = ("scores", "logits", "predicted")
 
 
 class CVSplit(NamedTuple):
-    """The rows to train on, validate on and predict, with that fit's seed and use of validation."""
+    """The rows to train on, validate on and predict, with that fit's seed and use of validation.
+
+    finds_best_instances: the fit also stores what `read_best_instances` gives.
+    """
 
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
     seed: int
     may_train_on_validation: bool = False
+    finds_best_instances: bool = False
 
 
 def cross_validate(
@@ -65,9 +71,8 @@ def cross_validate(
         for executor, todo in zip(executors, (on_cpus, on_gpus, heavy), strict=True):
             items = [(c, splits[s]) for c, s in todo]
             results = progress.track(executor.map(_fit_and_predict, inputs, items)) if todo else ()
-            for (c, s), predictions in zip(todo, results, strict=True):
-                arrays = zip(_KEYS, map(np.ascontiguousarray, predictions), strict=True)
-                files[c][s].write(safetensors.numpy.save(dict(arrays)))
+            for (c, s), arrays in zip(todo, results, strict=True):
+                files[c][s].write(safetensors.numpy.save(arrays))
     return files
 
 
@@ -85,6 +90,11 @@ def _is_stored(file: Location) -> bool:
 def read_predictions(file: Location) -> Predictions:
     arrays = safetensors.numpy.load(file.read_bytes())
     return Predictions(*(arrays[key] for key in _KEYS))
+
+
+def read_best_instances(file: Location) -> np.ndarray:
+    """Give the place of the instance that scores highest, for each test bag and label."""
+    return safetensors.numpy.load(file.read_bytes())["best_instances"]
 
 
 def _can_use_gpu(candidate: Candidate) -> bool:
@@ -108,7 +118,7 @@ def _prepare(
         yield candidate, encoded[key], FitContext(resources)
 
 
-def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Predictions:
+def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arrays:
     (candidate, data, context), split = inputs[item[0]], item[1]
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None
@@ -117,6 +127,14 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Pre
             train, test, validation = loaded(train), loaded(test), validation and loaded(validation)
         baseline = replace(candidate, random_state=split.seed)
         parts = with_trusted_marks(train), validation and with_trusted_marks(validation)
-        return run_silently(lambda: baseline.fit(*parts).predict(test))
+        return _to_arrays(run_silently(lambda: baseline.fit(*parts).predict(test)))
     spec = type(candidate)(candidate.settings, split.seed, split.may_train_on_validation)
-    return run_silently(lambda: spec.fit(train, validation, context).predict(test, context))
+    model = run_silently(lambda: spec.fit(train, validation, context))
+    arrays = _to_arrays(run_silently(lambda: model.predict(test, context)))
+    if split.finds_best_instances:
+        arrays["best_instances"] = run_silently(lambda: best_instances(model, test))
+    return arrays
+
+
+def _to_arrays(predictions: Predictions) -> Arrays:
+    return dict(zip(_KEYS, map(np.ascontiguousarray, predictions), strict=True))
