@@ -18,6 +18,7 @@ from raymiml.data.dataset import (
     is_on_storage,
     kind_of,
 )
+from raymiml.data.encoding import Encoding, embedding_hint, require_same_encoding
 from raymiml.data.label_lists import numbered_labels, spelling_key
 
 
@@ -29,10 +30,12 @@ class Schema:
     n_features: int
     feature_names: list[str] | None
     label_names: list[str]
+    encoding: Encoding | None = None
 
     @classmethod
     def of(cls, data: LabeledData) -> "Schema":
-        return cls(data.kind, data.n_features, data.feature_names, data.label_names)
+        names = data.feature_names, data.label_names
+        return cls(data.kind, data.n_features, *names, data.origin.encoding)
 
 
 def align(data: LabeledData, schema: Schema) -> LabeledData:
@@ -60,11 +63,14 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.kind != schema.kind:
         is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
         hint = " Put a single bag in a list." if is_lone_bag else ""
+        hint += embedding_hint(schema.encoding, data.kind)
         if (data.kind, schema.kind, source) == ("pictures", "texts", IN_MEMORY):
             hint = " A list of strings means paths: give texts as Texts([...])."
         raise InputError(f"{source} holds {data.kind}, but training used {schema.kind}.{hint}")
     if kind_of(data).is_encoded_as_bags:
         return data
+    if data.origin.encoding or source != IN_MEMORY:
+        require_same_encoding(data.origin.encoding, schema.encoding, source)
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return replace(data, X=empty, feature_names=schema.feature_names)

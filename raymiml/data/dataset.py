@@ -13,6 +13,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.classes import as_classes
+from raymiml.data.encoding import Encoding
 from raymiml.data.kinds import KINDS, check_samples
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
@@ -49,6 +50,7 @@ class Origin:
     rows: per sample, its rows in a table or in `carried`, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
     encoder_key: of the encoder whose bags these are, if they were recordings or texts.
+    encoding: how `embed` made these features, if the file says so.
     classes: the value that each label stands for, if Y was given as a class per sample.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     """
@@ -71,6 +73,7 @@ class Origin:
     clean_Y: Any = None
     annotators: Annotators | None = None
     encoder_key: str | None = None
+    encoding: Encoding | None = None
     classes: list[Any] | None = None
 
 

@@ -34,6 +34,8 @@ from raymiml.evaluation import metrics
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.thresholds import Objective
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.model_file import require_model_or_nothing
+from raymiml.storage.outputs import Output
 
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):
@@ -229,9 +231,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         path : str or path
             A local path, or a URI such as `s3://bucket/model.safetensors`. A name that ends in
             `.onnx` exports the model as `raymiml export` does. raymiml cannot load that file.
+            An earlier model is replaced, and any other file is refused.
         """
         if is_onnx_name(target := Location.of(path)):
-            return export_onnx(fitted_model(self), target)
+            return export_onnx(fitted_model(self), Output.checked(target, "export"))
+        require_model_or_nothing(target)
         fitted_model(self).save(target)
 
     def _predict(self, X: Any) -> Predictions:

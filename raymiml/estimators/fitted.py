@@ -33,7 +33,7 @@ from raymiml.labels.thresholds import Objective
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
 
-_SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names")
+_SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names", "encoding")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,15 @@ class FittedModel:
     @property
     def scorer(self) -> Scorer:
         return Scorer.of(self.parameters, self.schema.label_names)
+
+    @property
+    def source_kind(self) -> str:
+        """The kind of sample that training had or, if it had shards, that they were made from."""
+        return str(self.schema.encoding["kind"]) if self.schema.encoding else self.schema.kind
+
+    @property
+    def _has_ordered_instances(self) -> bool:
+        return self.source_kind in ("recordings", "texts")
 
     @property
     def medians(self) -> np.ndarray | None:
@@ -92,15 +101,22 @@ class FittedModel:
         self.warn_if_unlike_training(data)
         if is_on_storage(data):
             executor = context.executor
-            raw_scores = map_to_rows("Predicting", _raw_scores, self.predictor, data.X, executor)
-        elif self.encoder:
-            stretches = self._stretches(data := without_silence(data))
-            raw_scores = stretches.highest(
-                raw_scores_in_batches(self.predictor, stretches.data.X, context)
+            raw_scores = map_to_rows(
+                "Predicting", FittedModel._batch_scores, self, data.X, executor
             )
         else:
-            raw_scores = self.predictor.raw_scores(data, context)
+            data = without_silence(data) if self._has_ordered_instances else data
+            raw_scores = self._raw_scores(data, context)
         return self.rule.predict(raw_scores, is_nonempty(data))
+
+    def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
+        if not self._has_ordered_instances:
+            return self.predictor.raw_scores(data, context)
+        stretches = self._stretches(data)
+        return stretches.highest(raw_scores_in_batches(self.predictor, stretches.data.X, context))
+
+    def _batch_scores(self, X: Any) -> np.ndarray:
+        return self._raw_scores(LabeledData(X, _verified=X), FitContext())
 
     def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
         data = self.encode(data, context)
@@ -117,7 +133,7 @@ class FittedModel:
 
     def score_instances(self, bags: LabeledData) -> InstanceScores:
         """Score the instances of encoded bags that are in memory."""
-        if not self.encoder:
+        if not self._has_ordered_instances:
             return score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
         audible = without_silence(bags)
         found = score_instances(self.predictor, self.rule, audible, self._stretches(audible), True)
@@ -129,7 +145,7 @@ class FittedModel:
     def warn_if_unlike_training(self, data: LabeledData) -> None:
         if self.encoder:
             return warn_of_low_rates(self.encoder, data)
-        if not self.bag_sizes:
+        if not self.bag_sizes or self._has_ordered_instances:
             return
         if len(rows := np.flatnonzero(self.bag_sizes.is_far_exceeded(bag_sizes(data)))):
             warn_of_data(
@@ -167,6 +183,7 @@ class FittedModel:
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
+        header = {"encoding": None} | header
         schema = Schema(*(header[key] for key in _SCHEMA_KEYS))
         rule = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
         model = cls(
@@ -186,10 +203,6 @@ def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:
     placed = np.zeros((len(bag), scores.shape[1]), scores.dtype)
     placed[bag.any(axis=1)] = scores
     return placed
-
-
-def _raw_scores(predictor: Predictor, X: Any) -> np.ndarray:
-    return predictor.raw_scores(LabeledData(X, _verified=X), FitContext())
 
 
 def _by_bag(

@@ -14,6 +14,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.checks import in_range
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.encoding import read_encoding
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_list import load_bags
@@ -39,6 +40,9 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
     if options.text:
         return False
     lists = {field.name: field.type.value_type for field in schema if is_list(field.type)}
+    # Beside its bags, a table may have lists of numbers such as the instances' starts.
+    if read_encoding(schema, "a shard") or is_list(lists.get("instances", pa.null())):
+        return True
     has_other_columns = not {"id", "group", *_SAMPLE_COLUMNS}.issuperset(schema.names)
     has_list_of_labels = not lists.keys().isdisjoint(options.labels or ["labels"])
     if has_other_columns and not has_list_of_labels and any(map(is_vector, schema.types)):
@@ -83,7 +87,8 @@ def from_table(
         "_verified": X if is_finite else None,
         "feature_names": _metadata_names(table, "feature_names", source),
     }
-    origin = Origin(source, has_open_labels=has_open_labels)
+    encoding = read_encoding(table.schema, source)
+    origin = Origin(source, has_open_labels=has_open_labels, encoding=encoding)
     if kind == BAG_FILES:
         bags, origin = load_bags(X, origin, label_names or (), options)
         fields |= {key: value for key, value in bags.items() if value is not None}
