@@ -12,7 +12,7 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, listing, quoted
-from raymiml.data.votes import Annotators
+from raymiml.data.votes import Annotators, SampleVotes
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,8 @@ class LabelMatrix(NamedTuple):
     is_open: the names were not declared, and are merely those that occur.
     is_unnamed: the names are made up.
     unlisted: the mark of a label that the file does not name.
-    weights, annotators: how sure each mark is and who voted, if Y is the consensus of votes.
+    weights, annotators, votes: how sure each mark is, who voted, and each row's votes, if Y is
+        their consensus.
     """
 
     Y: np.ndarray
@@ -36,6 +37,7 @@ class LabelMatrix(NamedTuple):
     unlisted: float = 0
     weights: np.ndarray | None = None
     annotators: Annotators | None = None
+    votes: Sequence[SampleVotes | None] | None = None
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

@@ -1,7 +1,15 @@
+import tracemalloc
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from raymiml.data.votes import Votes, consensus
+from raymiml import read_dataset
+from raymiml.data import vote_layout
+from raymiml.data.targets import presence_probabilities
+from raymiml.data.vote_layout import Votes
+from raymiml.data.votes import consensus
 
 
 def draw_crowd(sensitivity, specificity, n_samples=600, prevalence=(0.3, 0.15), seed=0):
@@ -15,7 +23,8 @@ def draw_crowd(sensitivity, specificity, n_samples=600, prevalence=(0.3, 0.15), 
 def weigh(marks):
     index = np.nonzero(~np.isnan(marks))
     names = [f"w{n}" for n in range(marks.shape[1])]
-    return consensus(Votes.of_marks(index, marks[index], marks.shape), names)
+    Y, weights, annotators = consensus(Votes.of_marks(index, marks[index], marks.shape, names))
+    return presence_probabilities(Y, weights), annotators
 
 
 def test_reliabilities_are_recovered_and_beat_the_majority():
@@ -66,5 +75,75 @@ def test_ballots_equal_their_single_votes():
     _, marks = draw_crowd([0.9, 0.6, 0.5], [0.99, 0.9, 0.8])
     marks[::3, 1] = np.nan
     ballots = np.nonzero(~np.isnan(marks[:, :, 0]))
-    votes = Votes.of_ballots(ballots, np.nonzero(marks == 1), marks.shape)
-    assert consensus(votes, list("abc"))[0] == pytest.approx(weigh(marks)[0])
+    votes = Votes.of_ballots(ballots, np.nonzero(marks == 1), marks.shape, list("abc"))
+    assert presence_probabilities(*consensus(votes)[:2]) == pytest.approx(weigh(marks)[0])
+
+
+def draw_long_tail(n_samples, n_annotators, n_labels, seed):
+    """Three ballots a sample on ever rarer labels, by a crowd with a third of spammers."""
+    rng = np.random.default_rng(seed)
+    truth = rng.random((n_samples, n_labels)) < 0.4 / np.arange(1, n_labels + 1)
+    samples = np.repeat(np.arange(n_samples), 3)
+    annotators = rng.random((n_samples, n_annotators)).argsort(axis=1)[:, :3].ravel()
+    chance = np.where(truth[samples], 0.85, 0.3 / n_labels)
+    chance[annotators % 3 == 0] = 3 / n_labels
+    rows, labels = np.nonzero(marks := rng.random(chance.shape) < chance)
+    ticks, shape = (samples[rows], annotators[rows], labels), (n_samples, n_annotators, n_labels)
+    votes = Votes.of_ballots((samples, annotators), ticks, shape, [""] * n_annotators)
+    return truth, marks.reshape(n_samples, 3, n_labels), votes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_share_tiers_are_decided_as_well(seed, monkeypatch):
+    truth, marks, votes = draw_long_tail(500, 15, 80, seed)
+    apart = consensus(votes)
+    monkeypatch.setattr(vote_layout, "_MAX_RATERS", 0)
+    in_tiers = consensus(votes)
+    assert not np.array_equal(in_tiers.weights, apart.weights)
+    n_wrong = [np.sum(truth != Y) for Y in (in_tiers.Y, apart.Y, marks.sum(axis=1) > 1)]
+    assert n_wrong[0] < min(1.15 * n_wrong[1], 0.85 * n_wrong[2])
+    assert np.array_equal(in_tiers.annotators.n_votes, apart.annotators.n_votes)
+
+
+def test_ballots_equal_their_single_votes_in_tiers_too(monkeypatch):
+    monkeypatch.setattr(vote_layout, "_MAX_RATERS", 0)
+    _, marks = draw_crowd([0.9, 0.6, 0.5], [0.99, 0.9, 0.8], 100, np.linspace(0.02, 0.3, 40))
+    votes = Votes.of_ballots(
+        np.nonzero(marks[:, :, 0] >= 0), np.nonzero(marks), marks.shape, list("abc")
+    )
+    assert presence_probabilities(*consensus(votes)[:2]) == pytest.approx(weigh(marks)[0])
+
+
+def test_samples_without_any_vote_have_no_consensus():
+    nowhere = np.zeros((3, 0), int)
+    for votes in (
+        Votes.of_ballots(tuple(nowhere[:2]), tuple(nowhere), (2, 1, 3), ["a"], averages=True),
+        Votes.of_marks(tuple(nowhere), np.zeros(0), (2, 1, 3), ["a"]),
+    ):
+        assert np.isnan(consensus(votes).Y).all()
+
+
+@pytest.mark.parametrize("n_samples", [3, 1000])
+@pytest.mark.parametrize("form", ["names", "ticks", "single votes", "native"])
+def test_the_memory_follows_the_ballots(form, n_samples, tmp_path):
+    """One float for each of these annotators and labels would take 40 MB."""
+    ids, tags = np.arange(6000) % n_samples, [f"tag{n % 1000}" for n in range(6000)]
+    columns = {
+        "names": {"x": ids + 0.5, "labels": [f"{tag};tag0" for tag in tags]},
+        "ticks": {"x": ids + 0.5, "label": tags},
+        "single votes": {"x": ids + 0.5, "label": tags, "vote": np.arange(6000) % 7 > 0},
+        "native": {"features": [[n + 0.5] for n in ids], "labels": [[tag] for tag in tags]},
+    }
+    workers = [f"w{n % 4999}" for n in range(6000)]
+    pq.write_table(
+        pa.table({"id": ids, "worker": workers, **columns[form]}), tmp_path / "v.parquet"
+    )
+    read_dataset({"x": [0.5, 1.5], "labels": ["a", "b"]})  # What it imports is not to be counted.
+    tracemalloc.start()
+    try:
+        data = read_dataset(tmp_path / "v.parquet", annotator="worker")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert data.Y.shape == (n_samples, 1000)
+    assert peak < 20e6 + 6 * data.Y.nbytes

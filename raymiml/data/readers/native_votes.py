@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.label_lists import LabelMatrix, NameLists
 from raymiml.data.readers import native
 from raymiml.data.readers.assembly import labels_as_fields
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
@@ -27,7 +27,15 @@ def from_table(cells: pa.Table, options: ReadOptions, source: str, folder: Locat
         n in cells.column_names and n not in plain for n in options.labels or ["labels"]
     )
     own = replace(options, label_file=None, labels=options.labels if has_lists else None)
-    rows = native.from_table(cells, own, source, folder)
+    name = (own.labels or ["labels"])[0]
+    ballots = _ballots(cells, name) if has_lists and len(own.labels or [name]) == 1 else None
+    if ballots:
+        # As a matrix, they would take memory for every label that a ballot does not tick.
+        rows = native.from_table(
+            cells.drop_columns(name), replace(own, labels=None), source, folder
+        )
+    else:
+        rows = native.from_table(cells, own, source, folder)
     if options.samples_only and not table.find(str(options.annotator)):
         return rows
     keys = factorize(list(kind_of(rows).duplicate_keys(rows.X)))[0]
@@ -46,7 +54,11 @@ def from_table(cells: pa.Table, options: ReadOptions, source: str, folder: Locat
         columns.pop("labels", None)
         columns |= found.roles
     else:
-        if rows.Y is None:
+        if ballots:
+            votes = VoteTable(table, grouping, options)
+            lists = [ballots[row] for row in votes.rows]
+            labels, columns["labels"] = votes.of_lists(lists, native.declared_labels(cells)), [name]
+        elif rows.Y is None:
             key, named = table.require(options.id or "id"), options.labels or options.label_columns
             keyed = replace(options, label_columns=named)
             _, labels, roles = label_file.read_keyed_labels(table, key, keyed)
@@ -61,3 +73,12 @@ def from_table(cells: pa.Table, options: ReadOptions, source: str, folder: Locat
         columns["unused"] = unused
     origin, fields = labels_as_fields(labels, replace(data.origin, columns=columns), options)
     return replace(data, **fields, origin=origin)
+
+
+def _ballots(cells: pa.Table, name: str) -> NameLists | None:
+    """Give a column's lists of names, if each is a sound ballot on all the labels."""
+    lists: NameLists = cells[name].to_pylist()
+    listed = [label for row in lists for label in row or ()]
+    if "unknown" in cells.column_names or set(map(type, listed)) != {str} or "" in listed:
+        return None
+    return lists if set(listed) <= set(native.declared_labels(cells) or listed) else None

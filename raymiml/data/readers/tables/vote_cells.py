@@ -25,7 +25,8 @@ from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.rejected_rows import counted_rows
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.vote_roles import is_vote_column
-from raymiml.data.votes import Votes, consensus
+from raymiml.data.vote_layout import Votes
+from raymiml.data.votes import FileVotes, SampleVotes, consensus
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +71,23 @@ class VoteTable:
         """Find the consensus of a row of marks for each of `rows`. NaN is no vote."""
         self._require_annotators((marks.Y == 1).any(axis=1))
         kept = true_labels(marks.names, self.table.source, self.options)
-        rows, labels = np.nonzero(~np.isnan(Y := marks.Y[:, kept]))
-        found = self._of_votes(rows, labels, Y[rows, labels], [marks.names[n] for n in kept])
+        Y, names = marks.Y[:, kept], [marks.names[n] for n in kept]
+        is_cast = ~np.isnan(Y)
+        if (is_cast == is_cast.any(axis=1, keepdims=True)).all():
+            rows, labels = np.nonzero(Y == 1)
+            found = self._of_ballots(is_cast.any(axis=1), rows, labels, names, averages=True)
+        else:
+            rows, labels = np.nonzero(is_cast)
+            found = self._of_votes(rows, labels, Y[rows, labels], names)
         return found._replace(is_open=marks.is_open, is_unnamed=marks.is_unnamed)
+
+    def of_lists(self, lists: NameLists, declared: list[str] | None) -> LabelMatrix:
+        """Find the consensus of a ballot for each of `rows`, as the native layout lists it."""
+        self._require_annotators(np.array(list(map(bool, lists))))
+        ticks, names = self._ticks(np.arange(len(lists)), lists, declared)
+        is_cast = np.array([row is not None for row in lists])
+        found = self._of_ballots(is_cast, ticks.row, ticks.col, names, averages=True)
+        return found._replace(is_open=not declared)
 
     def _read_single_votes(self, label: str, vote: str) -> LabelMatrix:
         """Read rows that each vote on one label.
@@ -95,20 +110,23 @@ class VoteTable:
         is_yes = marks[rows] == 1
         return self._of_ballots(is_cast, rows[is_yes], labels[is_yes], names)
 
-    def _ticks(self, codes: np.ndarray, lists: NameLists) -> tuple[sparse.coo_array, list[str]]:
+    def _ticks(
+        self, codes: np.ndarray, lists: NameLists, declared: list[str] | None = None
+    ) -> tuple[sparse.coo_array, list[str]]:
         """Mark the labels that each row names. A label is called by its commonest spelling."""
         counts: Counter[str] = Counter()
         for row, n_rows in zip(lists, np.bincount(codes, minlength=len(lists)), strict=True):
             counts.update(dict.fromkeys(row or (), n_rows))
         spellings = sorted(counts, key=lambda name: (counts[name], -len(name), name))
-        names = in_natural_order({spelling_key(name): name for name in spellings}.values())
+        key_of = str if declared else spelling_key
+        names = declared or in_natural_order({key_of(name): name for name in spellings}.values())
         names = [names[n] for n in true_labels(names, self.table.source, self.options)]
-        place = {spelling_key(name): column for column, name in enumerate(names)}
-        columns = {name: place[key] for name in counts if (key := spelling_key(name)) in place}
+        place = {key_of(name): column for column, name in enumerate(names)}
+        columns = {name: place[key] for name in counts if (key := key_of(name)) in place}
         pairs = [(n, columns[x]) for n, row in enumerate(lists) for x in row or () if x in columns]
         index = tuple(np.array(pairs, dtype=int).reshape(-1, 2).T)
         ticks = sparse.csr_array((np.ones(len(pairs)), index), shape=(len(lists), len(names)))
-        return ticks[codes].tocoo(), names
+        return ticks.sign()[codes].tocoo(), names
 
     @property
     def _has_annotator(self) -> np.ndarray:
@@ -138,40 +156,42 @@ class VoteTable:
     def _shape(self, names: list[str]) -> tuple[int, int, int]:
         if not names:
             raise InputError(f"{self.table.source}: no vote names a label. Check --labels.")
-        shape = len(self.ids), len(self.annotator_names), len(names)
-        limits.require_numbers(8 * max(shape[:2]) * len(names), self.table.source)
-        return shape
+        limits.require_numbers(8 * len(self.ids) * len(names), self.table.source)
+        return len(self.ids), len(self.annotator_names), len(names)
 
     def _of_votes(
         self, rows: np.ndarray, labels: np.ndarray, marks: np.ndarray, names: list[str]
     ) -> LabelMatrix:
         kept = self._has_annotator[rows]
         index = self.samples[rows[kept]], self.annotators[rows[kept]], labels[kept]
-        votes = Votes.of_marks(index, marks[kept], self._shape(names))
-        present = votes.present.tocoo()
-        if len(split := np.flatnonzero((present.data > 0) & (present.data < 1))):
-            sample, annotator = (int(n[split[0]]) // len(names) for n in present.coords)
-            self._warn_of_change(sample, annotator, len(split), "They share one vote.")
+        votes = Votes.of_marks(index, marks[kept], self._shape(names), self.annotator_names)
         return self._consensus(votes, names)
 
     def _of_ballots(
-        self, is_cast: np.ndarray, rows: np.ndarray, labels: np.ndarray, names: list[str]
+        self,
+        is_cast: np.ndarray,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        names: list[str],
+        averages: bool = False,
     ) -> LabelMatrix:
         is_cast = is_cast & self._has_annotator
         ballots = self.samples[is_cast], self.annotators[is_cast]
         ticks = self.samples[rows], self.annotators[rows], labels
-        votes = Votes.of_ballots(ballots, ticks, self._shape(names))
+        votes = Votes.of_ballots(ballots, ticks, self._shape(names), self.annotator_names, averages)
         return self._consensus(votes, names)._replace(is_open=True)
 
     def _consensus(self, votes: Votes, names: list[str]) -> LabelMatrix:
-        probabilities, annotators = consensus(votes, self.annotator_names)
+        if len(split := np.flatnonzero(votes.present.data < 1)):
+            sample, annotator, _ = (codes[split[0]] for codes in votes.index_of(votes.present))
+            self._warn_of_change(sample, annotator, len(split), "They share one vote.")
+        file = FileVotes(votes, names, consensus(votes))
+        Y, weights, annotators = file.consensus
         if np.isnan(annotators.sensitivity).all() and not self.options.schema:
             warn_of_data(
                 f"{self.table.source}: no entry has the votes of two annotators, so each vote is "
                 f"taken as it is. If there should be, check --annotator and --id: the ids are such "
                 f"as {quoted(self.ids[:3])}."
             )
-        # Rounded, so that a run resumes on a machine whose last digits differ.
-        weights = np.nan_to_num(abs(2 * probabilities - 1), nan=1).round(4)
-        Y = np.where(np.isnan(probabilities), np.nan, (probabilities > 0.5) & (weights > 0))
-        return LabelMatrix(Y.astype(np.float32), names, weights=weights, annotators=annotators)
+        own = [SampleVotes(file, row) for row in range(len(Y))]
+        return LabelMatrix(Y, names, weights=weights.copy(), annotators=annotators, votes=own)
