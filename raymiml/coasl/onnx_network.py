@@ -82,11 +82,13 @@ class OnnxNetwork(nn.Module):
         if self.rule.exclusive:
             shares = (logits.clamp(max=0) - (-logits.abs()).exp().log1p()).softmax(dim=1)
             odds = shares / (1 - shares).clamp(min=MIN_CLASS_PROBABILITY) * (-self.thresholds).exp()
-            return shares, (odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])).long()
-        decisions = raw >= self.thresholds
+            probabilities = shares
+            decisions = odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])
+        else:
+            probabilities, decisions = logits.sigmoid(), raw >= self.thresholds
         if self.kind == "bags":
             decisions = decisions & _has_instances(samples)
-        return logits.sigmoid(), decisions.long()
+        return probabilities, decisions.long()
 
 
 def _has_instances(instances: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from raymiml.labels.thresholds import Objective, aim_name, has_one_threshold, tu
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 MIN_CLASS_PROBABILITY = 1e-12
+# Below this probability, the nearest label is no better than none.
+MIN_NEAREST_PROBABILITY = 0.25
 _MAX_KEPT_ENTRIES = 2**22
 
 
@@ -33,10 +35,10 @@ class Predictions(NamedTuple):
     def metrics(self, Y: np.ndarray) -> Scores:
         return overall(Y, self.logits, self.labels)
 
-    def with_one_label(self) -> "Predictions":
-        """Give each sample only the label with the largest margin."""
-        best = self.margins.argmax(axis=1)[:, None]
-        return self._replace(labels=best == np.arange(self.margins.shape[1]))
+    def with_one_label(self, is_nonempty: np.ndarray | bool = True) -> "Predictions":
+        """Give each sample only the label with the largest margin, and an empty bag none."""
+        best = np.where(is_nonempty, self.margins.argmax(axis=1), -1)
+        return self._replace(labels=best[:, None] == np.arange(self.margins.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class DecisionRule:
 
     thresholds: (L,) the raw score from which each label is predicted.
     calibration: the slope and the offset that make a raw score a logit.
-    always_label: whether a sample that reaches no threshold gets the label that comes nearest.
+    always_label: whether a sample that reaches no threshold gets the label that comes nearest,
+        if that has a probability of `MIN_NEAREST_PROBABILITY`.
     held_out: what other thresholds can be tuned on. A model of format 1 has none.
     exclusive: whether each sample has one class. The probabilities are then divided by their sum,
         the thresholds are on the logits of those, and the class that lies farthest above wins.
@@ -102,16 +105,18 @@ class DecisionRule:
     def predict(self, raw_scores: np.ndarray, is_nonempty: np.ndarray) -> Predictions:
         """Apply the rule to (n, L) raw scores. A bag without instances gets no label."""
         logits = self.logits(raw_scores)
+        margins = (logits if self.exclusive else raw_scores) - self.thresholds
         if self.exclusive:
-            margins = logits - self.thresholds
             margins -= np.sort(margins, axis=1)[:, -2:].mean(axis=1, keepdims=True)
-            return Predictions(margins, logits, margins >= 0).with_one_label()
-        margins = raw_scores - self.thresholds
-        labels = margins >= 0
-        if self.always_label:
-            labels[np.arange(len(margins)), margins.argmax(axis=1)] = True
         margins = np.where(is_nonempty[:, None], margins, np.minimum(margins, -1))
-        return Predictions(margins, logits, labels & is_nonempty[:, None])
+        reached = Predictions(margins, logits, margins >= 0)
+        if self.exclusive:
+            return reached.with_one_label(is_nonempty)
+        if not self.always_label:
+            return reached
+        is_plausible = logits >= logit(MIN_NEAREST_PROBABILITY)
+        nearest = reached.with_one_label(is_nonempty).labels & is_plausible
+        return reached._replace(labels=reached.labels | nearest)
 
     def logits(self, raw_scores: np.ndarray) -> np.ndarray:
         slope, offset = self.calibration

@@ -4,7 +4,6 @@ from scipy.special import expit
 
 from raymiml.evaluation.metrics import by_label, f1
 from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import DecisionRule
 from raymiml.labels.noise_rates import (
     NoiseRates,
     error_probabilities,
@@ -60,14 +59,6 @@ def test_tuning_for_macro_f1_raises_it():
         scores >= tune_thresholds(scores, Y, objective) for objective in ("f1_micro", "f1_macro")
     )
     assert f1(Y, macro, axis=0).mean() > f1(Y, micro, axis=0).mean() + 0.05
-
-
-def test_only_a_filled_bag_gets_its_best_negative_label():
-    rule = DecisionRule(np.zeros(2), always_label=True)
-    decided = rule.predict(
-        np.array([[-2, -1], [-2, -1], [1, 2]]), np.array([True, False, True])
-    ).labels
-    assert decided.tolist() == [[False, True], [False, False], [True, True]]
 
 
 def test_platt_recovers_a_line():

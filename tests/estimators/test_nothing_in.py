@@ -1,0 +1,47 @@
+"""Background gets no forced label, and an empty bag no class."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from raymiml import IMIMLC, CoASL
+from raymiml.labels.decision_rule import DecisionRule
+from tests.helpers import separable_bags
+
+
+def bags_of_classes():
+    data = separable_bags(n_bags=300, n_labels=3)
+    data = data[data.Y.sum(axis=1) == 1]
+    return [bag.astype(np.float32) for bag in data.X], data.Y
+
+
+@pytest.mark.parametrize("recipe", ["auto", "paper"])
+def test_background_stays_unlabelled_though_every_training_bag_had_a_label(recipe):
+    data = separable_bags(n_bags=260, n_labels=6)
+    model = IMIMLC(recipe, random_state=0).fit(data[:160])
+    background = [bag[-1:] for bag in data.X[160:]]
+    assert model.predict(background).any(axis=1).sum() <= 30
+    assert model.predict(data.X[160:]).any(axis=1).all()
+
+
+def test_the_nearest_label_is_given_only_at_a_fair_probability_and_to_a_filled_bag():
+    rule = DecisionRule(np.zeros(2), always_label=True)
+    scores = np.array([[-2, -0.5], [-2, -0.5], [-9, -3], [1, 2]])
+    labels = rule.predict(scores, np.array([True, False, True, True])).labels
+    assert labels.tolist() == [[False, True], [False, False], [False, False], [True, True]]
+
+
+@pytest.mark.parametrize(
+    "model", [IMIMLC(), IMIMLC("paper"), CoASL(n_epochs=5, blend=False)], ids=str
+)
+def test_an_empty_bag_gets_no_class(model, tmp_path):
+    bags, Y = bags_of_classes()
+    model.set_params(exclusive=True, random_state=0).fit(bags, Y)
+    new = [bags[0][:0], bags[0]]
+    assert model.predict(new).sum(axis=1).tolist() == [0, 1]
+    assert (model.decision_function(new)[0] < 0).all()
+    if isinstance(model, CoASL):
+        model.save(tmp_path / "m.onnx")
+        session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+        decisions = [session.run(["decisions"], {"instances": bag})[0][0] for bag in new]
+        np.testing.assert_array_equal(decisions, model.predict(new))
