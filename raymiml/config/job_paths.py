@@ -22,7 +22,7 @@ def with_paths_beside(content: Mapping[str, Any], file: Location) -> dict[str, A
     """Start each relative path at the folder of the job file."""
 
     def beside(path: str) -> str:
-        return path if is_uri(path) or path.startswith(("/", "~")) else str(file.parent / path)
+        return path if is_uri(path) or path.startswith(("/", "~")) else (file.parent / path).shown
 
     return _map_paths(content, beside)
 
