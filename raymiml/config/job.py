@@ -26,7 +26,7 @@ from raymiml.storage.location import Location, PathLike
 log = logging.getLogger(__name__)
 
 Task = Literal["train", "tune", "compare", "audit"]
-_TOP_KEYS = ("task", "seed", "ray")
+_TOP_KEYS = ("task", "seed", "ray", "report_details")
 
 _SHORT_NAMES = dict(item for spec in METHODS.values() for item in spec.short_names.items())
 
@@ -64,6 +64,7 @@ class Job:
     task: Task | None = None
     seed: Whole = 0
     ray: str = "auto"
+    report_details: bool = False
     data: DataSection = field(default_factory=DataSection)
     split: SplitSection = SplitSection()
     noise: NoiseSection = NoiseSection()

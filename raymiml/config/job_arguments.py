@@ -44,4 +44,4 @@ def as_arguments(job: Job, method: str) -> list[str]:
 def _flatten(content: dict[str, Any]) -> dict[str, Any]:
     sections = ("data", "split", "noise", "model", "resources")
     flat = {f"{name}.{key}": value for name in sections for key, value in content[name].items()}
-    return flat | {key: content[key] for key in ("seed", "ray")}
+    return flat | {key: content[key] for key in ("seed", "ray", "report_details")}
