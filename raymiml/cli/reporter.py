@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from raymiml.core import progress
+from raymiml.core.credentials import without_credentials
 from raymiml.core.messages import format_duration, printable
 
 _LOG_EVERY_SECONDS = 30
@@ -21,7 +22,7 @@ _MAX_EPOCH_LINES = 20
 
 def as_text(value: object, style: str = "") -> Text:
     """Make rich text that is never read as markup, with control characters escaped."""
-    return Text(printable(str(value)), style)
+    return Text(printable(without_credentials(str(value))), style)
 
 
 class _Pace:

@@ -3,8 +3,17 @@
 import inspect
 import warnings
 
+from raymiml.core.credentials import without_credentials
 
-class InputError(ValueError):
+
+class _KnownError(Exception):
+    """An error whose message holds no credentials, whatever it quotes."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_credentials(a) if isinstance(a, str) else a for a in args))
+
+
+class InputError(_KnownError, ValueError):
     """A mistake in data, settings or a file. The command line exits with status 2."""
 
 
@@ -21,7 +30,7 @@ class MissingExtraError(InputError):
         return cls(f'{work} needs the extra "{extra}". In raymiml\'s folder, run: {command}')
 
 
-class RunError(RuntimeError):
+class RunError(_KnownError, RuntimeError):
     """Work that started and could not finish, for a known cause. Exit status 1."""
 
 
@@ -34,4 +43,4 @@ def warn_of_data(message: str) -> None:
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("raymiml."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(without_credentials(message), DataWarning, stacklevel=level)

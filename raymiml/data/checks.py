@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted, quoted
@@ -166,6 +167,8 @@ def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = T
         if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT"):
             raise InputError(f"the {what} have a gap at {per} {position + 1}. Fill it in.")
         texts[position] = str(value)
+    if "://" in "".join(texts):
+        texts = list(map(without_credentials, texts))
     if len(texts) != n_needed:
         raise InputError(
             f"the number of {what} is {len(texts):,}, for {counted(n_needed, per)}. "

@@ -13,6 +13,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
 from raymiml.storage.location import Location
@@ -68,7 +69,7 @@ class EventWriter:
         from tensorboardX.summary import hparams
 
         settings = {
-            key: value if isinstance(value, Real) else str(value)
+            key: value if isinstance(value, Real) else without_credentials(str(value))
             for key, value in details.items()
             if key not in (*scores, "error", "same_as")
         }

@@ -18,6 +18,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
+from raymiml.core.credentials import with_escaped_credentials, without_credentials
 from raymiml.core.errors import InputError
 from raymiml.storage.uri import Uri, is_uri, normalize
 
@@ -48,6 +49,11 @@ def _file_system(root: str, process_id: int) -> tuple[fs.FileSystem, str]:
     return filesystem, root_path
 
 
+def as_bytes(content: bytes | str) -> bytes:
+    """Give what a file is to hold. Text is stored without credentials."""
+    return without_credentials(content).encode() if isinstance(content, str) else content
+
+
 class Sink(io.RawIOBase):
     """A stream that is being written. Its failures, such as a full disk, name the file."""
 
@@ -73,11 +79,12 @@ class Sink(io.RawIOBase):
             self._stream.close()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     """A file or folder on a pyarrow file system.
 
-    `shown` is how the user spelled `path`, for messages.
+    `shown` is how the user spelled `path`. It and `absolute` can be opened again, so they keep a
+    URI's credentials. `str` leaves those out, for messages.
     """
 
     filesystem: fs.FileSystem
@@ -92,14 +99,19 @@ class Location:
         shown = os.fspath(path)
         if not is_uri(shown):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
+        shown = with_escaped_credentials(shown)
         try:
             filesystem, inner_path = _open_uri(Uri.parse(shown))
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise InputError(f"{shown}: this URI cannot be opened: {error}") from error
+            # A traceback would show Arrow's own error, which quotes the credentials.
+            raise InputError(f"{shown}: this URI cannot be opened: {error}") from None
         return cls(filesystem, inner_path, shown)
 
     def __str__(self) -> str:
-        return self.shown
+        return without_credentials(self.shown)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def __truediv__(self, name: str) -> "Location":
         if is_uri(self.shown):
@@ -231,7 +243,7 @@ class Location:
 
     def write(self, content: bytes | str) -> None:
         """Replace the file's content atomically."""
-        content = content.encode() if isinstance(content, str) else content
+        content = as_bytes(content)
         if s3_object := self._s3_object():
             self._refuse_folder()
             with self._explaining_write_errors():

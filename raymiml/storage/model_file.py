@@ -10,6 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from raymiml.core import limits
+from raymiml.core.credentials import values_without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.version import VERSION
 from raymiml.storage.documents import parse_json
@@ -28,6 +29,7 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
     # safetensors writes an array's memory as it lies, which is wrong for a strided view.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     full = {"format_version": FORMAT_VERSION, "raymiml_version": VERSION, **header}
+    full = values_without_credentials(full)
     full["checksum"] = checksum(full, arrays)
     target.write(safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(full)}))
 

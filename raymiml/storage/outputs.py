@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from raymiml.core.errors import InputError
-from raymiml.storage.location import RECEIPT_ENDING, Location, PathLike, Sink
+from raymiml.storage.location import RECEIPT_ENDING, Location, PathLike, Sink, as_bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +50,7 @@ class Output(Location):
 
     def write(self, content: bytes | str) -> None:
         with self.writing() as sink:
-            sink.write(content.encode() if isinstance(content, str) else content)
+            sink.write(as_bytes(content))
 
     @property
     def _receipt(self) -> Location:

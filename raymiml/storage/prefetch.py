@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 N_IN_FLIGHT = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _FetchedFile(Location):
     """A file that has been requested already. It answers from its content, or from the error."""
 

@@ -8,8 +8,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.storage.location import Location
 
@@ -40,7 +42,7 @@ def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
             nonlocal parquet
             if target.name.lower().endswith(".parquet"):
                 parquet = parquet or stack.enter_context(pq.ParquetWriter(stream, table.schema))
-                parquet.write_table(table)
+                parquet.write_table(table_without_credentials(table))
                 return
             if not stream.tell():
                 stream.write(csv_lines([table.column_names]))
@@ -48,6 +50,17 @@ def table_writer(target: Location) -> Iterator[Callable[[pa.Table], None]]:
                 stream.write(csv_lines(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
 
         yield write
+
+
+def table_without_credentials(table: pa.Table) -> pa.Table:
+    """Remove the credentials of the URIs in a table's columns of text."""
+    for number, field in enumerate(table.schema):
+        if field.type not in (pa.string(), pa.large_string()):
+            continue
+        if pc.any(pc.match_substring(table[number], "://")).as_py():
+            cells = [cell and without_credentials(cell) for cell in table[number].to_pylist()]
+            table = table.set_column(number, field, pa.array(cells, field.type))
+    return table
 
 
 def csv_lines(rows: Any, delimiter: str = ",") -> bytes:
@@ -71,6 +84,7 @@ def _escape_cell(value: Any) -> Any:
         joined = io.StringIO()
         csv.writer(joined, delimiter=";", lineterminator="").writerow(map(_escape_cell, value))
         return joined.getvalue()
-    if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
-        return "'" + value
-    return value
+    if not isinstance(value, str):
+        return value
+    is_formula = _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value)
+    return ("'" if is_formula else "") + without_credentials(value)

@@ -180,7 +180,7 @@ class FileSearch:
         folders = sorted({folder for folder, _ in found})
         if len(folders) == 1:
             return InputError(f"{problem} Write the names with their endings.")
-        roots = (str(self._base / (folder[:-1] or ".")) for folder in folders)
+        roots = ((self._base / (folder[:-1] or ".")).shown for folder in folders)
         readings = [Reading(f"the {kind.plural} in {root}", {"root": root}) for root in roots]
         return ambiguity(problem, readings, self._options)
 

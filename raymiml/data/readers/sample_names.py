@@ -6,6 +6,7 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.copies import are_identical, rows_by_key
@@ -20,7 +21,8 @@ _MAX_SUGGESTED_FROM = 20_000
 
 def cell_key(text: str) -> str:
     """Give what is left of a text after it was written to a table, and read again."""
-    return unicodedata.normalize("NFC", without_guard(text).strip(PADDING).strip())
+    text = without_credentials(without_guard(text))
+    return unicodedata.normalize("NFC", text.strip(PADDING).strip())
 
 
 class SampleNames:

@@ -64,7 +64,7 @@ def find_header(
     elif is_data is None:
         problem = f"{source}, line {rows[index].line}: numbers stand where a header should."
         readings = [Reading("a header", {"header": True}), Reading("data", {"header": False})]
-        raise ambiguity(problem, readings if options.path == str(source) else [], options)
+        raise ambiguity(problem, readings if options.path == source.shown else [], options)
     # Rows with few cells filled in are not titles if they look like data.
     while is_data and index and _is_data(rows[index - 1].cells, rows[index:], ids):
         index -= 1

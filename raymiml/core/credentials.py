@@ -1,0 +1,49 @@
+"""Take the credentials out of the URIs in a text.
+
+A URI keeps them in memory, since workers open it too. They go where text leaves the program: in a
+`Location`'s name, an error, a printed line, an id, and a file of text, a table or a model.
+"""
+
+import json
+import re
+from typing import Any
+
+# A secret key may hold a slash, so only digits tell a port from one. A bucket has no port.
+_USER_INFO = re.compile(
+    r"""(?<=://)(?<!file://)(?:
+        (?<=s3://)[^\s"<>/:]+:[^\s"<>@]{1,1024}@
+        | [^\s"<>/:\[]*:(?!\d*[/?])[^\s"<>@]{1,1024}@
+        | (?<=https://)[^\s"<>/@]+@
+    )(?:[^\s"<>/@]*@)*""",
+    re.VERBOSE,
+)
+_AND = r"(?:&amp;|&|\\u0026)"
+_SECRET_OPTION = r"""
+    (?:[\w-]{0,32}(?:secret|token|passw|signature|(?:access|account|api)[_-]?key)[\w-]{0,32}
+        | [\w-]{0,32}credentials? | sig)
+    =[^\s"'<>&\#\\]*?(?=[:,.]?(?:[\s"'<>&\#\\]|$))
+"""
+_LATER_OPTION = re.compile(_AND + _SECRET_OPTION, re.VERBOSE | re.IGNORECASE)
+_FIRST_OPTION = re.compile(rf"\?{_SECRET_OPTION}({_AND})?", re.VERBOSE | re.IGNORECASE)
+
+
+def without_credentials(text: str) -> str:
+    """Remove each `KEY:SECRET@`, and options such as `sig=`. What is left is still a URI."""
+    if "://" not in text:
+        return text
+    text = _LATER_OPTION.sub("", _USER_INFO.sub("", text))
+    return _FIRST_OPTION.sub(lambda found: "?" if found[1] else "", text)
+
+
+def values_without_credentials(content: Any) -> Any:
+    """Do the same for each text in content that JSON can hold."""
+    return json.loads(without_credentials(json.dumps(content)))
+
+
+def with_escaped_credentials(uri: str) -> str:
+    """Escape the characters in a secret that would end it early, as a slash would."""
+
+    def escape(user_info: re.Match[str]) -> str:
+        return re.sub("[/?#@]", lambda found: f"%{ord(found[0]):02X}", user_info[0][:-1]) + "@"
+
+    return _USER_INFO.sub(escape, uri, count=1) if "@" in uri else uri
