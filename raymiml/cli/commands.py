@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from raymiml.cli import flags
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.version import VERSION
 
@@ -71,7 +72,8 @@ def _show_metrics(metrics: "RunMetrics") -> None:
 def _show_where(output: str, what: str) -> None:
     from raymiml.storage.location import Location
 
-    click.echo(f"\n{what} in {output}.\nOpen {Location.of(output) / 'report.html'} in a browser.")
+    folder = Location.of(output)
+    click.echo(f"\n{what} in {folder}.\nOpen {folder / 'report.html'} in a browser.")
 
 
 @main.command()
@@ -92,7 +94,9 @@ def demo(output: str | None, ray: str) -> None:
         click.echo(f"\nTest scores on {data}:")
         baseline = {metrics.scorer.baseline_name: metrics.baseline["test"]}
         show_scores({method: metrics.model["test"]} | baseline, metrics.scorer, headline)
-    command = shlex.join([*_program(), "predict", output, BAGS, "-o", "predictions.csv"])
+    command = shlex.join(
+        [*_program(), "predict", without_credentials(output), BAGS, "-o", "predictions.csv"]
+    )
     _show_where(output, "The two runs, one of them in the folder coasl, are")
     click.echo(f"Try next:\n  {command}")
 
@@ -183,15 +187,24 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 @click.argument("model")
 @click.argument("data")
 @flags.json_option
+@click.option("--include-training", is_flag=True, help="Also score what MODEL was trained on.")
 @flags.threshold_option
 @flags.reader_options
 @_with_reporter
-def evaluate(model: str, data: str, as_json: bool, threshold: str | None, **reader: Any) -> None:
+def evaluate(
+    model: str,
+    data: str,
+    as_json: bool,
+    include_training: bool,
+    threshold: str | None,
+    **reader: Any,
+) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
     from raymiml.cli.tables import show_confusion, show_labels, show_scores
     from raymiml.runs.evaluate import evaluate_file
 
-    evaluation = evaluate_file(model, data, flags.make_data_section(reader), threshold)
+    section = flags.make_data_section(reader)
+    evaluation = evaluate_file(model, data, section, threshold, include_training)
     if as_json:
         confusion = {"confusion": evaluation.confusion} if evaluation.confusion else {}
         content = {**evaluation.overall, "labels": evaluation.by_label, **confusion}
@@ -245,7 +258,8 @@ def embed(output: str, **options: Any) -> None:
     from raymiml.runs.embed import embed
 
     n_samples, n_shards = embed(flags.make_job(method=None, trusted=(), **options), output)
-    click.echo(f"Wrote {counted(n_samples, 'sample')} to {counted(n_shards, 'shard')} in {output}.")
+    written = f"{counted(n_samples, 'sample')} to {counted(n_shards, 'shard')}"
+    click.echo(f"Wrote {written} in {without_credentials(output)}.")
 
 
 @main.command()
@@ -258,7 +272,8 @@ def export(model: str, output: str, threshold: str | None) -> None:
     from raymiml.runs.export import export_model
 
     export_model(model, output, threshold)
-    click.echo(f'Wrote {output}. Its outputs are "probabilities" and "decisions".')
+    shown = without_credentials(output)
+    click.echo(f'Wrote {shown}. Its outputs are "probabilities" and "decisions".')
 
 
 @main.command()

@@ -30,7 +30,11 @@ reader_options = _combine(
         "--features", multiple=True, metavar="NAMES", help="The feature columns or variable."
     ),
     click.option("--id", metavar="NAME", help="The column or variable that names each sample."),
-    click.option("--group", metavar="NAME", help="Samples that share it stay together in a split."),
+    click.option(
+        "--group",
+        metavar="NAME|none",
+        help="Samples that share it stay together in a split. By default, their person or site.",
+    ),
     click.option("--root", metavar="FOLDER", help="Where the files that a list names are."),
     click.option(
         "--label-columns", multiple=True, metavar="NAMES", help="Those of the file of labels."

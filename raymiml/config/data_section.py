@@ -9,10 +9,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.executor import SerialExecutor
 from raymiml.data.align import Schema
 from raymiml.data.dataset import LabeledData, Origin, is_on_storage, kind_of
+from raymiml.data.groups import grouped_by
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
@@ -93,11 +95,12 @@ class DataSection:
                 if not lacking:
                     raise
                 if lacking[0] == "features":
-                    log.info('%s has no "%s", which training used as features.', path, error.name)
+                    note = '%s has no "%s", which training used as features.'
+                    log.info(note, without_credentials(str(path)), error.name)
                 del optional[lacking[0]]
 
     def read_like(self, path: str, train: LabeledData, if_present: dict[str, Any]) -> LabeledData:
-        """Read a further file, with the names and the medians of the training file."""
+        """Read a further file, with the names, medians and groups of the training file."""
 
         def medians() -> np.ndarray:
             if is_on_storage(train):
@@ -105,7 +108,8 @@ class DataSection:
             return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
 
         data: LabeledData = self.read(path, if_present, Schema.of(train), training_medians=medians)
-        return data
+        role = train.origin.group_role
+        return grouped_by(data, role) if role and role in data.origin.split_columns else data
 
     def _read_among_votes(
         self, path: str, if_present: dict[str, Any], schema: Schema | None, *rest: Any

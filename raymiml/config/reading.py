@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from raymiml.cluster.connection import require_connection
@@ -51,7 +52,9 @@ def read_dataset(
     id : str, optional
         The column or variable of sample ids. Rows of features with the same id form a bag.
     group : str, optional
-        The column or variable of groups. A group's samples stay on one side of a split.
+        The column or variable of groups. A group's samples stay on one side of a split. By
+        default it is `group`, or a column of people or sites such as `patient`. "none" says that
+        the samples are independent.
     root : str or path-like, optional
         The folder of the files that a list names, if not in or below the list's own.
     label_columns : str or sequence of str, optional
@@ -121,7 +124,10 @@ def read_dataset(
         text=text,
     )
     with reading_with(resources):
-        return read_with(path, options)
+        data = read_with(path, options)
+    # It would not follow a caller's changes to X.
+    data.origin = replace(data.origin, with_gaps=None)
+    return data
 
 
 def reading_with(resources: Resources | None) -> AbstractContextManager[None]:

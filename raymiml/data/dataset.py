@@ -1,10 +1,10 @@
 """`LabeledData`: samples, their labels and their names, whatever file they came from."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
 from raymiml.data.passes import take as take_rows
 from raymiml.data.stored_samples import StoredSamples, split_rows
-from raymiml.data.votes import Annotators
+from raymiml.data.votes import Annotators, SampleVotes
 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"
@@ -27,6 +27,22 @@ IN_MEMORY = "the data"
 # The (n_samples, n_labels) arrays beside Y, with the value that stands for a missing one.
 ENTRY_DEFAULTS = {"trusted": np.nan, "weights": 1.0}
 _PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels", *ENTRY_DEFAULTS)
+_PER_SAMPLE_OF_ORIGIN = ("rows", "clean_Y", "copy_keys", "with_gaps", "votes")
+
+
+class SplitColumn(NamedTuple):
+    """A column that bears on a split, with its text for each sample, which may be empty."""
+
+    name: str
+    values: np.ndarray
+
+    @property
+    def distinct(self) -> set[str]:
+        return set(self.values) - {""}
+
+    @property
+    def repeats(self) -> bool:
+        return bool(len(self.distinct) < np.count_nonzero(self.values))
 
 
 @dataclass(frozen=True)
@@ -49,10 +65,15 @@ class Origin:
     has_numbered_features: the features are a data frame's columns 0, 1, 2 and so on.
     rows: per sample, its rows in a table or in `carried`, counted from 1.
     clean_Y: the labels from before noise was injected. They only measure a selection's purity.
+    split_columns: those that give each sample's person, site or part, by these roles.
+    group_role: the one of those that is the groups, if no option or column `group` gave any.
+    copy_keys: per sample, a number that only its copies share. A run or a fit sets them.
+    with_gaps: the samples with NaN where a gap was filled, so that a run can fill it otherwise.
     encoder_key: of the encoder whose bags these are, if they were recordings or texts.
     encoding: how `embed` made these features, if the file says so.
     classes: the value that each label stands for, if Y was given as a class per sample.
     annotators: who cast the whole file's votes, if its labels are their consensus.
+    votes: per sample, its votes or None. A fit finds their consensus again, without held-out ones.
     """
 
     source: str = IN_MEMORY
@@ -71,7 +92,12 @@ class Origin:
     has_numbered_features: bool = False
     rows: Any = None
     clean_Y: Any = None
+    split_columns: dict[str, SplitColumn] = field(default_factory=dict)
+    group_role: str | None = None
+    copy_keys: Any = None
+    with_gaps: Any = None
     annotators: Annotators | None = None
+    votes: Sequence[SampleVotes | None] | None = field(default=None, repr=False)
     encoder_key: str | None = None
     encoding: Encoding | None = None
     classes: list[Any] | None = None
@@ -222,8 +248,15 @@ class LabeledData:
             return take_rows(values, picked)
 
         X, origin = kind_of(self).take(self.X, picked), self.origin
-        origin = replace(origin, rows=take(origin.rows), clean_Y=take(origin.clean_Y))
-        origin = replace(origin, spellings={name: take(y) for name, y in origin.spellings.items()})
+        origin = replace(
+            origin,
+            **{name: take(getattr(origin, name)) for name in _PER_SAMPLE_OF_ORIGIN},
+            spellings={name: take(y) for name, y in origin.spellings.items()},
+            split_columns={
+                role: column._replace(values=take(column.values))
+                for role, column in origin.split_columns.items()
+            },
+        )
         taken = {name: take(getattr(self, name)) for name in _PER_SAMPLE}
         return replace(self, X=X, **taken, origin=origin, _verified=X)
 
@@ -258,11 +291,29 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     if parts[0].groups:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)
-    clean_Y = join([part.origin.clean_Y for part in parts])
+    origins = [part.origin for part in parts]
+    own = {name: join([getattr(o, name) for o in origins]) for name in ("clean_Y", "copy_keys")}
+    if any(origin.with_gaps is not None for origin in origins):
+        own["with_gaps"] = join([as_read(part) for part in parts])
     origin = replace(
-        parts[0].origin, rows=None, clean_Y=clean_Y, has_open_labels=False, spellings={}
+        origins[0], **own, rows=None, has_open_labels=False, spellings={}, split_columns={}
     )
+    if any(part.origin.votes for part in parts):
+        origin = replace(origin, votes=join([p.origin.votes or [None] * len(p) for p in parts]))
     return replace(parts[0], **joined, origin=origin)
+
+
+def as_read(data: LabeledData) -> Any:
+    """Give the samples with their gaps, if they had any."""
+    return data.X if data.origin.with_gaps is None else data.origin.with_gaps
+
+
+def with_samples(data: LabeledData, convert: Callable[[Any], Any], **changes: Any) -> LabeledData:
+    """Rearrange the samples, and likewise their copy with gaps."""
+    origin = data.origin
+    if origin.with_gaps is not None:
+        origin = replace(origin, with_gaps=convert(origin.with_gaps))
+    return replace(data, X=convert(data.X), origin=origin, **changes)
 
 
 def as_bags(data: LabeledData) -> Any:

@@ -198,7 +198,8 @@ def append_unmarked(data: LabeledData, samples: LabeledData) -> LabeledData:
     if isinstance(X, np.ndarray) and isinstance(data.X, np.ndarray):
         X = X.astype(data.X.dtype)
     names = data.label_names, data.feature_names, ids, samples.instance_ids, samples.groups
-    origin = Origin("trusted", clean_Y=Y)
+    own = samples.origin
+    origin = Origin("trusted", clean_Y=Y, copy_keys=own.copy_keys, with_gaps=own.with_gaps)
     joined = concatenate([data, LabeledData(X, Y, *names, origin=origin)])
     if data.origin.rows:
         rows = [*data.origin.rows, *[np.empty(0, dtype=int)] * len(ids)]

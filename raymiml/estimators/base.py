@@ -30,6 +30,7 @@ from raymiml.estimators.inputs import (
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
 from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.training_samples import without_copies
 from raymiml.evaluation import metrics
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.thresholds import Objective
@@ -75,7 +76,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         groups : list of str, optional
             A name per sample. The model's own splits keep samples that share one together.
         validation : LabeledData or tuple (X, Y), optional
-            Held-out data for the model's own choices. It is never trained on.
+            Held-out data for the model's own choices. It is never trained on, nor are its copies.
         trusted : array of shape (n_samples, n_labels) or LabeledData, optional
             An expert's marks, with NaN where no expert looked. They override `Y`, and teach how to
             correct the rest of it. A `LabeledData` is matched by id, and may add samples.
@@ -105,7 +106,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         spec.check_files(parts)
         digests = require_loadable(parts)
         spec.check_resources(parts, self.resources)
-        model = spec.fit(data, validation, FitContext(self.resources, digests=digests))
+        context = FitContext(self.resources, digests=digests)
+        if validation:
+            data = without_copies(data, validation, context)
+        model = spec.fit(data, validation, context)
         if hasattr(self, "_model"):
             model = replace(model, reader_options=self._model.reader_options)
         return self._set_model(model)

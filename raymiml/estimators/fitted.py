@@ -45,6 +45,7 @@ class FittedModel:
     encoder: turns the recordings or texts of `schema` into the bags that the predictor takes.
     bag_sizes: those of training. A model of format 1 does not know them.
     classes: the value that each label stands for, if training had a flat `y` of classes.
+    trained_on: a digest of each training sample. A model of format 1 or 2 has none.
     """
 
     method: str
@@ -56,6 +57,7 @@ class FittedModel:
     encoder: BagEncoder | None = None
     bag_sizes: BagSizes | None = None
     classes: list[Any] | None = None
+    trained_on: np.ndarray | None = None
 
     @property
     def scorer(self) -> Scorer:
@@ -178,6 +180,7 @@ class FittedModel:
         own_arrays = own_arrays | add_prefix(
             "encoder", self.encoder.weights if self.encoder else {}
         )
+        own_arrays |= {} if self.trained_on is None else {"trained_on": self.trained_on}
         write_model(target, header, own_arrays | add_prefix("verdict", self.rule.to_arrays()))
 
     @classmethod
@@ -195,7 +198,7 @@ class FittedModel:
             encoder.check_size()
         sizes = sizes and BagSizes(*map(int, sizes))
         model = replace(model, reader_options=header["reading"], classes=header.get("classes"))
-        return replace(model, encoder=encoder, bag_sizes=sizes)
+        return replace(model, encoder=encoder, bag_sizes=sizes, trained_on=arrays.get("trained_on"))
 
 
 def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -14,7 +14,9 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema
 from raymiml.data.classes import positive_class, with_others_absent
+from raymiml.data.copy_keys import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
+from raymiml.data.own_consensus import with_own_consensus
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.targets import Targets
 from raymiml.encoders.bag_encoder import SETTINGS
@@ -36,6 +38,7 @@ from raymiml.estimators.inputs import (
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
 from raymiml.estimators.stretches import BagSizes
+from raymiml.estimators.training_samples import digest_samples
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
 
@@ -117,7 +120,12 @@ class MethodSpec(ABC):
         self, data: LabeledData, validation: LabeledData | None, context: FitContext
     ) -> FittedModel:
         """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
+        data, validation = with_own_consensus(data, validation)
         self.check_data(data)
+        learned = [data, validation] if validation and self.may_train_on_validation else [data]
+        if any(part.origin.copy_keys is None for part in learned):
+            data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
+            validation = rest[0] if rest else validation
         if kind_of(data).is_encoded_as_bags:
             bags = self.encode(data, context), validation and self.encode(validation, context)
             warn_of_low_rates(encoder := load_encoder(data, self.settings, context), data)
@@ -146,7 +154,8 @@ class MethodSpec(ABC):
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
         sizes = BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None
         model = FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
-        return replace(model, bag_sizes=sizes, classes=data.origin.classes)
+        trained_on = digest_samples(learned)
+        return replace(model, bag_sizes=sizes, classes=data.origin.classes, trained_on=trained_on)
 
     def is_exclusive(self, data: LabeledData) -> bool:
         """Tell whether each sample has one class. A lone label is present or absent anyway."""

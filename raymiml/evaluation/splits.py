@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import batch_slices
@@ -133,9 +134,24 @@ def stratified_folds(
 
 
 def split_groups(data: LabeledData) -> list[str] | None:
-    """Name what a split must keep together: the groups, or else samples of one id or file."""
+    """Name what a split must keep together, or give None if each sample stands alone.
+
+    That is the groups, or else the samples of one id or file. Copies join theirs.
+    """
     files = [Part.of(reference).file for reference in data.X] if data.kind == "recordings" else []
-    return data.groups or next((k for k in (files, data.ids) if len(set(k)) < len(k)), None)
+    groups = data.groups or next((k for k in (files, data.ids) if len(set(k)) < len(k)), None)
+    if (keys := data.origin.copy_keys) is None:
+        return groups
+    order = np.argsort(keys, kind="stable")
+    is_copy = (keys[order[1:]] == keys[order[:-1]]) & (keys[order[1:]] != 0)
+    if not is_copy.any():
+        return groups
+    names, group_of = np.unique(groups or data.ids, return_inverse=True)
+    pairs = group_of[order[:-1][is_copy]], group_of[order[1:][is_copy]]
+    links = sparse.coo_array((np.ones(len(pairs[0])), pairs), shape=(len(names), len(names)))
+    unit_of = connected_components(links, directed=False)[1]
+    first_of_unit = np.unique(unit_of, return_index=True)[1]
+    return list(names[first_of_unit[unit_of]][group_of].tolist())
 
 
 def bootstrap_units(data: LabeledData) -> list[str]:

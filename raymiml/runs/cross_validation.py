@@ -10,6 +10,8 @@ import safetensors.numpy
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData, kind_of, loaded
+from raymiml.data.gaps import filled_from_first
+from raymiml.data.own_consensus import with_own_consensus
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
@@ -122,7 +124,11 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arr
     (candidate, data, context), split = inputs[item[0]], item[1]
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None
+    train, validation, test = run_silently(
+        filled_from_first, [train, validation, test], context.executor
+    )
     if isinstance(candidate, Baseline):
+        train, validation = with_own_consensus(train, validation)
         if isinstance(candidate, BagVectorBaseline):
             train, test, validation = loaded(train), loaded(test), validation and loaded(validation)
         baseline = replace(candidate, random_state=split.seed)

@@ -19,12 +19,10 @@ def to_record(splits: DataSplits) -> dict[str, Any]:
     return {"version": VERSION, **splits.fingerprints, "contents": _contents(splits)}
 
 
-def has_same_files(recorded: Any, splits: DataSplits) -> bool:
+def has_same_files(recorded: Mapping[str, Any], fingerprints: Mapping[str, str]) -> bool:
     """Compare what was read from the job's own files, which loads no stored sample."""
-    if not isinstance(recorded, Mapping):
-        return False
     files = {key: value for key, value in recorded.items() if key not in ("version", "contents")}
-    return files == splits.fingerprints
+    return files == fingerprints
 
 
 def require_same_contents(recorded: Mapping[str, Any], splits: DataSplits, run: object) -> None:

@@ -1,11 +1,10 @@
-"""Read a job's files, and split them into training, validation and test data."""
+"""Split a job's files into training, validation and test data."""
 
 import logging
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, combinations, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -13,29 +12,30 @@ import pyarrow as pa
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.align import Schema, align
-from raymiml.data.dataset import (
-    LabeledData,
-    concatenate,
-    fingerprint,
-    is_on_storage,
-    kind_of,
-    require_loadable,
-)
-from raymiml.data.kinds.base import digest
-from raymiml.data.readers.sample_names import SampleNames
+from raymiml.data.copy_keys import with_copy_keys
+from raymiml.data.dataset import LabeledData, concatenate, is_on_storage, require_loadable
+from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
-from raymiml.estimators.inputs import require_labels
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
-from raymiml.runs.trusted_files import apply_trusted, log_trusted, may_teach
+from raymiml.runs.data_files import DataFiles, read_files
+from raymiml.runs.given_parts import (
+    GivenParts,
+    Part,
+    given_parts,
+    note_shared_sites,
+    require_enough_units,
+    whole_files,
+)
+from raymiml.runs.trusted_files import log_trusted, may_teach
 
 log = logging.getLogger(__name__)
 
 # Each use of the seed has a random stream of its own.
-_NOISE_STREAM, _SUBSAMPLE_STREAM = 1, 2
+_NOISE_STREAM = 1
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,26 @@ class DataSplits:
     """A run's training, validation and test data.
 
     fingerprints: a digest of each file, and one of the training file's `samples` alone.
-    overlaps: a warning for each pair of files that share groups or samples.
+    notes: what a reader of the scores should know of the split.
     n_added: how many samples at the end of `train` come from trusted files.
     entry_ids: of an audit, the name that a trusted file has for each sample of all parts.
+    shared_rows: of an audit, the training rows that it checks but does not learn from.
+    has_split_validation: the validation part was drawn from the training file.
+    digests: that of each stored sample's content.
+    stored: the split.parquet of a finished run, if these are its parts.
     """
 
     train: LabeledData
     validation: LabeledData | None
     test: LabeledData | None
     fingerprints: dict[str, str]
-    overlaps: list[str]
+    notes: list[str] = field(default_factory=list)
     n_added: int = 0
     entry_ids: list[str] = field(default_factory=list)
+    shared_rows: Sequence[int] = ()
+    has_split_validation: bool = False
+    digests: dict[str, str] = field(default_factory=dict)
+    stored: pa.Table | None = None
 
     @cached_property
     def given_train(self) -> LabeledData:
@@ -80,14 +88,14 @@ class DataSplits:
         return {name: data for name, data in self.by_name().items() if name != "train"}
 
     @property
-    def has_split_validation(self) -> bool:
-        """Whether the validation data was split from the training file, and is no named file."""
-        return bool(self.validation) and "validation" not in self.fingerprints
+    def overlaps(self) -> list[str]:
+        return self.notes
 
-    @cached_property
-    def digests(self) -> dict[str, str]:
-        """The digest of each stored sample's content. The first use loads and checks them all."""
-        return require_loadable(list(self.by_name().values()))
+    def follows(self, stored: pa.Table | None) -> bool:
+        """Tell whether split.parquet lists these parts. A comparison's divides the first again."""
+        if not stored or not stored["id"].equals((table := self.to_table())["id"]):
+            return False
+        return bool(stored["split"][len(self.train) :].equals(table["split"][len(self.train) :]))
 
     def to_table(self) -> pa.Table:
         """Make split.parquet's table. If files reuse ids, a later split's get its name in front."""
@@ -101,27 +109,96 @@ class DataSplits:
 
 
 def load_splits(job: Job) -> DataSplits:
-    """Read the job's files, and split from the training file what they do not give.
+    """Read and split a job's files in this process."""
+    return split_files(job, read_files(job), SerialExecutor())
 
-    A comparison draws its own splits, so it gets the files as they are.
+
+def split_files(
+    job: Job, files: DataFiles, executor: Executor, stored: pa.Table | None = None
+) -> DataSplits:
+    """Make the parts that the files give, and draw the others from the training file.
+
+    A comparison draws its own splits, so it gets only the former.
+
+    stored: the split.parquet of a finished run, which is followed if it fits the files.
     """
-    files, added = _read_files(job)
+    digests = require_loadable([*files.by_name.values(), *filter(None, [files.added])])
+    every = files.by_name | ({"added": files.added} if files.added else {})
+    keyed = dict(zip(every, with_copy_keys(list(every.values()), digests, executor), strict=True))
+    files = replace(files, added=keyed.pop("added", None), by_name=keyed)
+    if stored:
+        # An earlier release read no column of parts, and left no sample out.
+        for find_given in (given_parts, whole_files):
+            with suppress(InputError):
+                given = find_given(job, files.by_name)
+                splits = _assemble(job, files, given, stored, digests, executor)
+                if splits.follows(stored):
+                    return _check_and_log(replace(splits, stored=stored))
+    splits = _assemble(job, files, given_parts(job, files.by_name), None, digests, executor)
+    # Ids that repeat across parts do not tell the rows, but the same draw may.
+    return _check_and_log(replace(splits, stored=stored if splits.follows(stored) else None))
+
+
+def _drawn_parts(job: Job, given: GivenParts, stored: pa.Table | None) -> dict[str, Part]:
+    """Divide the rows that are left of the training file: at random, or as a run has stored."""
+    rows, data = given.parts["train"].rows, given.parts["train"].of(given.files)
+    if not stored:
+        require_enough_units(job, data, given.parts)
     if job.task == "compare":
-        return _check_and_log(_with_added(files, added))
-    whole, given = files.train, files.held_out()
-    rng = np.random.default_rng(job.seed)
-    shares, groups = split_shares(job.split, given), split_groups(whole)
-    split_of = stratified_split(whole.Y, shares, rng, groups, is_on_storage(whole))
-    parts = {SPLIT_NAMES[n]: whole[split_of == n] for n in np.unique(split_of)}
+        return {}
+    shares = split_shares(job.split, given.parts)
+    if stored:
+        pairs = zip(stored["id"].to_pylist(), stored["split"].to_pylist(), strict=True)
+        number_of = {name: SPLIT_NAMES.index(part) for name, part in pairs}
+        split_of = np.array([number_of.get(name, 0) for name in data.ids])
+    else:
+        rng = np.random.default_rng(job.seed)
+        split_of = stratified_split(data.Y, shares, rng, split_groups(data), is_on_storage(data))
+    return {SPLIT_NAMES[n]: Part("train", rows[split_of == n], True) for n in np.unique(split_of)}
+
+
+def _assemble(
+    job: Job,
+    files: DataFiles,
+    given: GivenParts,
+    stored: pa.Table | None,
+    digests: dict[str, str],
+    executor: Executor,
+) -> DataSplits:
+    """Take each part's samples, with the job's noise, the trusted samples and filled gaps."""
+    parts = given.parts | _drawn_parts(job, given, stored)
+    parts = {name: parts[name] for name in SPLIT_NAMES if name in parts}
+    data = {name: part.of(given.files) for name, part in parts.items()}
+    drawn = [name for name, part in parts.items() if part.is_drawn]
     for number, name in enumerate(SPLIT_NAMES[:2]):
-        if name in parts:
-            parts[name] = with_job_noise(parts[name], job, number)
-    splits = replace(files, **parts)  # type: ignore[arg-type]
-    return _check_and_log(_with_added(splits, added))
+        if name in drawn:
+            data[name] = with_job_noise(data[name], job, number)
+    entry_ids = [
+        files.entry_ids[part.file][row]
+        for part in (parts.values() if files.entry_ids else ())
+        for row in part.rows
+    ]
+    splits = DataSplits(
+        data["train"],
+        data.get("validation"),
+        data.get("test"),
+        files.fingerprints,
+        [*given.notes, *note_shared_sites(job, given.files, parts)],
+        entry_ids=entry_ids,
+        shared_rows=given.shared_rows,
+        has_split_validation="validation" in drawn,
+        digests=digests,
+    )
+    splits = _with_added(splits, files.added)
+    if job.task in ("compare", "audit"):
+        # Each of their fits has a training part of its own.
+        return splits
+    filled = filled_from_first([splits.train, splits.validation, splits.test], executor)
+    return replace(splits, **dict(zip(SPLIT_NAMES, filled, strict=True)))
 
 
 def split_shares(split: SplitSection, given: Collection[str]) -> list[float]:
-    """List each split's share of the training file. One whose file is `given` takes none."""
+    """List each split's share of the training file. One that is `given` takes none."""
     shares = [0 if name in given else getattr(split, name) for name in SPLIT_NAMES[1:]]
     if sum(shares) >= 1:
         raise InputError(
@@ -137,46 +214,10 @@ def with_job_noise(data: LabeledData, job: Job, split_number: int) -> LabeledDat
     return with_noise(data, job.noise.kind, job.noise.rate, rng) if job.noise.rate else data
 
 
-def _read_files(job: Job) -> tuple[DataSplits, LabeledData | None]:
-    """Read the data files with their trusted marks, and the trusted files' own samples."""
-    if job.data.train is None:
-        raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
-    whole = job.data.read(job.data.train)
-    require_labels(whole)
-    paths = {n: getattr(job.data, n) or whole.origin.other_parts.get(n) for n in SPLIT_NAMES[1:]}
-    given = {name: _read_held_out(job, path, whole) for name, path in paths.items() if path}
-    fingerprints = {name: fingerprint(data) for name, data in {"train": whole, **given}.items()}
-    fingerprints["samples"] = kind_of(whole).fingerprint(whole.X)
-    # A trusted file may name any sample, also one that the job leaves out.
-    files = {"train": whole, **given}
-    kept = {name: _rows_with_min_labels(data, job.data.min_labels) for name, data in files.items()}
-    kept["train"] = _subsample(kept["train"], job)
-    files |= {name: align(data, Schema.of(whole)) for name, data in given.items()}
-    entry_ids = _entry_ids(files, kept) if job.task == "audit" else []
-    added = None
-    if job.data.trusted_paths:
-        files, added = apply_trusted(job, files)
-        marks = [data.trusted for data in files.values()]
-        fingerprints["trusted"] = digest(marks, added and fingerprint(added))
-    files = {n: data if len(kept[n]) == len(data) else data[kept[n]] for n, data in files.items()}
-    _warn_of_repeated_ids(files["train"])
-    overlaps = [*filter(None, starmap(_describe_overlap, combinations(files.values(), 2)))]
-    for overlap in overlaps:
-        warn_of_data(overlap)
-    parts = files["train"], files.get("validation"), files.get("test")
-    return DataSplits(*parts, fingerprints, overlaps, entry_ids=entry_ids), added
-
-
-def _entry_ids(files: dict[str, LabeledData], kept: dict[str, np.ndarray]) -> list[str]:
-    """Name the kept samples by their places in the whole files, which no job setting changes."""
-    names, starts = SampleNames(files).names, accumulate(map(len, files.values()), initial=0)
-    return [names[start + row] for start, n in zip(starts, files, strict=False) for row in kept[n]]
-
-
 def _with_added(splits: DataSplits, added: LabeledData | None) -> DataSplits:
     """Append the trusted files' own samples to the training data, unless they are held out."""
     if added and (held_out := list(splits.held_out().values())):
-        teaches = np.logical_and.reduce([may_teach(added, part) for part in held_out])
+        teaches = np.logical_and.reduce([may_teach(added, p, splits.digests) for p in held_out])
         if left_out := [added.ids[row] for row in np.flatnonzero(~teaches)]:
             warn_of_data(
                 f"Training leaves out {counted(len(left_out), 'trusted sample')} with the group or "
@@ -199,51 +240,8 @@ def _check_and_log(splits: DataSplits) -> DataSplits:
     sizes = listing(f"{len(data):,} {name}" for name, data in splits.by_name().items())
     labels = counted(splits.train.Y.shape[1], "label")
     log.info("Read %s with %s: %s.", splits.train.kind, labels, sizes)
+    for note in splits.notes:
+        log.info("%s", note)
     if splits.train.trusted is not None:
         log_trusted(splits.by_name())
     return splits
-
-
-def _rows_with_min_labels(data: LabeledData, min_labels: int) -> np.ndarray:
-    """List the samples that are given at least `min_labels` labels."""
-    if not min_labels or data.Y is None:
-        return np.arange(len(data))
-    enough, source = (data.Y == 1).sum(axis=1) >= min_labels, data.origin.source
-    if not enough.any():
-        raise InputError(
-            f"{source}: no sample has {counted(min_labels, 'label')}. Lower data.min_labels."
-        )
-    log.info("%s: %d of %d samples have enough labels.", source, enough.sum(), len(data))
-    return np.flatnonzero(enough)
-
-
-def _subsample(rows: np.ndarray, job: Job) -> np.ndarray:
-    order = np.random.default_rng([job.seed, _SUBSAMPLE_STREAM]).permutation(len(rows))
-    return np.asarray(rows[np.sort(order[: max(1, round(job.data.subsample * len(rows)))])])
-
-
-def _read_held_out(job: Job, path: str, train: LabeledData) -> LabeledData:
-    """Read a validation or test file. It is not split, so it may lack the group column."""
-    optional = train.origin.inferred_options | ({"group": job.data.group} if job.data.group else {})
-    return replace(job.data, group=None).read_like(path, train, optional)
-
-
-def _warn_of_repeated_ids(data: LabeledData) -> None:
-    if repeated := [name for name, count in Counter(data.ids).items() if count > 1]:
-        kept = "" if data.groups else " Samples with one id stay in one part of the split."
-        warn_of_data(f"{data.origin.source} repeats the ids {quoted(repeated, 5)}.{kept}")
-
-
-def _describe_overlap(train: LabeledData, held_out: LabeledData) -> str | None:
-    """Say which groups or how many identical samples two files share, if any."""
-    keys = (set(kind_of(data).duplicate_keys(data.X)) for data in (train, held_out))
-    if shared := sorted(set(train.groups or ()) & set(held_out.groups or ())):
-        overlap = f"the groups {quoted(shared)}"
-    elif n_copies := len(set.intersection(*keys) - {None}):
-        overlap = counted(n_copies, "identical sample")
-    else:
-        return None
-    return (
-        f"{held_out.origin.source} shares {overlap} with {train.origin.source}, so its scores may "
-        "flatter the model."
-    )

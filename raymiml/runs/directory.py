@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import platform
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -11,11 +12,13 @@ from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Self
 
+import pyarrow as pa
 import yaml
 
 from raymiml.cluster.connection import refuse_temporary
 from raymiml.config.job import Job
 from raymiml.core import progress
+from raymiml.core.credentials import values_without_credentials
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
@@ -27,6 +30,7 @@ from raymiml.runs.suspects_file import is_reviewed
 from raymiml.storage.documents import parse_json, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
+from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
@@ -48,7 +52,7 @@ class RunDirectory:
 
     `is_done` fills in what it finds of an earlier attempt:
 
-    is_outdated: it has another `FIT_VERSION`.
+    earlier_version: its `FIT_VERSION`.
     has_finished: it ran to the end.
     intact: the checksum of each of its results that is whole.
     """
@@ -56,11 +60,15 @@ class RunDirectory:
     def __init__(self, path: PathLike | Location) -> None:
         self.location = Location.of(path)
         self.confirm: Confirm = lambda: None
-        self.is_outdated = self.has_finished = False
+        self.earlier_version, self.has_finished = FIT_VERSION, False
         self.intact: dict[str, str] = {}
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.earlier_version != FIT_VERSION
 
     @property
     def scratch(self) -> Location:
@@ -129,18 +137,47 @@ class RunDirectory:
                 "add --resume to continue it."
             )
 
+    def must_start_again(self, record: Mapping[str, Any]) -> bool:
+        """Tell whether this run is unfinished, and its partial work of another `FIT_VERSION`."""
+        return bool(record["status"] != "done" and record.get("fit_version", 1) != FIT_VERSION)
+
+    def has_other_files(self, fingerprints: Mapping[str, str]) -> bool:
+        """Tell whether the attempt that is to be continued has read other data."""
+        record = self.read_record()
+        if not record or self.must_start_again(record):
+            return False
+        if record.get("fit_version", 1) < 3 and (self / result_files.ANNOTATORS).is_file():
+            # The digest of its labels is of a consensus that may now come out otherwise.
+            return bool(record["data_fingerprint"].get("samples") != fingerprints["samples"])
+        return not data_fingerprint.has_same_files(record["data_fingerprint"], fingerprints)
+
+    def read_split(self) -> pa.Table | None:
+        """Read split.parquet if it is whole, and a finished attempt has written it."""
+        record, name = self.read_record(), "split.parquet"
+        if not record or self.must_start_again(record):
+            return None
+        if "checksums" not in record:
+            is_whole = (self / name).is_file() and result_files.is_well_formed(self / name)
+        else:
+            found = result_files.checksums(self.location, [name])
+            is_whole = name in found and found[name] == record["checksums"].get(name)
+        return parquet_table(self / name) if is_whole else None
+
     def is_done(self, job: Job, splits: DataSplits) -> bool:
         """Tell whether this job has finished here. Another job or other data is refused."""
         record = self.read_record()
         if record is None:
             return False
-        if not data_fingerprint.has_same_files(record.get("data_fingerprint"), splits):
+        self.earlier_version = record.get("fit_version", 1)
+        if self.must_start_again(record):
+            return False
+        if self.has_other_files(splits.fingerprints):
             raise InputError(
                 f"{self.location}: the data has changed since this run began, or is read with "
                 "other --labels, --features, --id, --group or --annotator, so it cannot be "
                 f"resumed. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
-        before, now = record.get("settings", {}), _result_settings(job)
+        before, now = map(values_without_credentials, (record["settings"], _result_settings(job)))
         if changed := [key for key in before if before[key] != now.get(key)]:
             changes = listing(f"{key} was {before[key]} and is {now.get(key)}" for key in changed)
             raise InputError(
@@ -149,7 +186,6 @@ class RunDirectory:
             )
         data_fingerprint.require_same_contents(record["data_fingerprint"], splits, self.location)
         names = _result_names(job, splits)
-        self.is_outdated = record.get("fit_version", 1) != FIT_VERSION
         self.has_finished = record["status"] == "done"
         if not self.has_finished:
             # An attempt that was making damaged results again has listed the others.
@@ -189,11 +225,26 @@ class RunDirectory:
         self.set_aside(name for name in results if name not in self.intact)
         log.info("Making the results again, from what the run has stored.")
 
-    def _set_partial_work_aside(self) -> None:
-        """Keep checkpoints, fits and trials of another `FIT_VERSION` out of this attempt."""
-        log.info("Another version of raymiml began this run, so its work is done again.")
-        self.set_aside(name for name in ["trials.parquet"] if name not in self.intact)
-        self.discard(self.scratch / name for name in self.scratch.names())
+    def _set_outdated_work_aside(self, job: Job, splits: DataSplits) -> None:
+        """Move what another `FIT_VERSION` has written to a folder of its own.
+
+        A finished run keeps its model, trials and reviewed suspects, if it has kept its split.
+        """
+        kept = [FILE_NAME, "trials.parquet", "split.parquet"] if splits.stored else []
+        self.intact = {n: d for n, d in self.intact.items() if n in kept or is_reviewed(self / n)}
+        names = [name for name in _result_names(job, splits) if name not in self.intact]
+        names += ["job.yaml", "run.json", *([] if FILE_NAME in self.intact else ["history.jsonl"])]
+        work = [e for n in ("ray", tensorboard.FOLDER_NAME) for e in (self / n).entries(True)]
+        names += [posixpath.relpath(e.path, self.location.path) for e in work if e.is_file]
+        folder = f"old-fit-{self.earlier_version}"
+        log.info(
+            "Another version of raymiml %s this run. Its work is set aside in %s, and done again.",
+            "made" if self.has_finished else "began",
+            folder,
+        )
+        for name in filter(lambda name: (self / name).is_file(), names):
+            (self / folder / name).write((self / name).read_bytes())
+        self.discard(self / name for name in names if name not in ("job.yaml", "run.json"))
 
     def set_aside(self, names: Iterable[str]) -> None:
         """Rename these files after their checksums, and say so."""
@@ -213,10 +264,10 @@ class RunDirectory:
     def running(self, job: Job, splits: DataSplits) -> Iterator[None]:
         """Keep run.json and history.jsonl true while the block does the work."""
         self.confirm()
-        if self.has_finished:
-            self._set_damaged_aside(_result_names(job, splits))
         if self.is_outdated:
-            self._set_partial_work_aside()
+            self._set_outdated_work_aside(job, splits)
+        elif self.has_finished:
+            self._set_damaged_aside(_result_names(job, splits))
         record = {
             "layout_version": LAYOUT_VERSION,
             "fit_version": FIT_VERSION,

@@ -1,40 +1,59 @@
 """`raymiml evaluate`: score a saved model on a labelled file."""
 
+import logging
+
+import numpy as np
+
 from raymiml.config.data_section import DataSection
-from raymiml.core.errors import warn_of_data
 from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.readers.dispatch import read_with
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.inputs import align_for_scoring
 from raymiml.estimators.own_gpu import check_own_gpu
+from raymiml.estimators.training_samples import recognise, without_training
 from raymiml.runs.baseline_check import log_baseline_cautions
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.predict import open_model, read_for
 
+log = logging.getLogger(__name__)
+
 
 def evaluate_file(
-    model_path: str, data_path: str, reader: DataSection, threshold: str | None = None
+    model_path: str,
+    data_path: str,
+    reader: DataSection,
+    threshold: str | None = None,
+    include_training: bool = False,
 ) -> Evaluation:
-    model, digests = open_model(model_path, threshold), {}
-    data = read_for(model, data_path, reader, read_with)
-    if data.kind == model.schema.kind:
-        digests = require_loadable([data])
-        if kind_of(data).is_file:
-            check_own_gpu()
-    evaluation = Evaluation.of(model, data, FitContext(digests=digests))
-    _warn_if_trained_on(model_path, data)
+    model = open_model(model_path, threshold)
+    read = read_for(model, data_path, reader, read_with)
+    data = align_for_scoring(read, model.schema, model.rule.exclusive)
+    context = FitContext(digests=require_loadable([data]))
+    if kind_of(data).is_file:
+        check_own_gpu()
+    if not include_training:
+        if model.trained_on is None:
+            was_trained_on = _find_in_split(RunDirectory(model_path), read)
+        else:
+            was_trained_on = recognise(data, model.trained_on, context)
+        data = without_training(data, was_trained_on, "--include-training")
+    evaluation = Evaluation(data, model.predict(data, context), model.scorer)
     # A model does not keep its training labels, so the commonest are those of this file.
     log_baseline_cautions(evaluation, evaluation.data, counted(len(data), kind_of(data).noun))
     return evaluation
 
 
-def _warn_if_trained_on(model_path: str, data: LabeledData) -> None:
-    directory = RunDirectory(model_path)
+def _find_in_split(directory: RunDirectory, data: LabeledData) -> np.ndarray:
+    """Mark the training samples of a model of format 1 or 2, which only its run's files know."""
     record = directory.read_record() if directory.location.is_dir() else None
-    trained_on = record and record.get("data_fingerprint", {}).get("samples")
-    if trained_on and trained_on == kind_of(data).fingerprint(data.X):
-        warn_of_data(
-            f"The model was trained on {data.origin.source}, so these scores flatter it. Its "
-            f"scores on held-out samples are in {directory / 'metrics.json'}."
-        )
+    is_own_file = record and (
+        record["data_fingerprint"].get("samples") == kind_of(data).fingerprint(data.X)
+    )
+    if not is_own_file:
+        log.info("This model is too old to recognise its training samples. All are scored.")
+        return np.zeros(len(data), bool)
+    split = directory.read_split()
+    rows = split.to_pylist() if split else []
+    return ~np.isin(data.ids, [row["id"] for row in rows if row["split"] == "test"])

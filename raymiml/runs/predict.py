@@ -19,7 +19,6 @@ from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
 from raymiml.data.readers import streaming
-from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.fitted import FittedModel

@@ -11,7 +11,10 @@ from raymiml.config.job import Job, JobFromFile
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
+from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.data.classes import not_one_class
+from raymiml.data.groups import NO_GROUP
+from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
@@ -19,7 +22,8 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.baseline_check import baseline_scores
-from raymiml.runs.data_splits import DataSplits, load_splits
+from raymiml.runs.data_files import read_files
+from raymiml.runs.data_splits import DataSplits, split_files
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.duration import log_estimate, should_freeze
 from raymiml.runs.held_out_files import Confusion, read_confusion, write_held_out
@@ -62,19 +66,30 @@ class Run:
     def open(cls, job: Job, output: PathLike, resume: bool) -> Iterator["Run"]:
         """Claim the folder until the block ends, and read the job's data."""
         with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
+            executor = None
             # Workers check the shards, so Ray is needed before the data's size is known.
             if n_bytes := _shard_bytes(job):
                 gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
                 if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
                     stack.enter_context(reading_with(job.resources))
-            yield cls.read(job, directory)
+                    executor = FitContext(job.resources).executor
+            yield cls.read(job, directory, executor)
 
     @classmethod
-    def read(cls, job: Job, directory: RunDirectory) -> "Run":
-        """Read the job's data and make the quick checks. Nothing is written."""
+    def read(cls, job: Job, directory: RunDirectory, executor: Executor | None = None) -> "Run":
+        """Read and check the job's data. Nothing is written."""
         with recording_documents() as documents:
-            splits = load_splits(job)
-        run = cls(job.resolve(splits.train.kind), job.model, splits, directory, documents)
+            files = read_files(job)
+        if job.data.group is None and directory.has_other_files(files.fingerprints):
+            # An earlier release took no column of people or sites for the groups.
+            job = replace(job, data=replace(job.data, group=NO_GROUP))
+            with silenced():
+                files = read_files(job)
+        resolved = job.resolve(files.by_name["train"].kind)
+        # Splitting loads all files, which may take long.
+        resolved.spec.check_kind(files.by_name["train"])
+        splits = split_files(job, files, executor or SerialExecutor(), directory.read_split())
+        run = cls(resolved, job.model, splits, directory, documents)
         run.job.spec.check_data(splits.train)
         Y = splits.train.Y
         if "exclusive" not in job.model and Y.shape[1] > 1 and not len(not_one_class(Y)):
@@ -109,7 +124,8 @@ class Run:
 
     def is_done(self) -> bool:
         record, trusted = self.directory.read_record(), self.splits.fingerprints.get("trusted")
-        if record and record["data_fingerprint"].get("trusted") != trusted:
+        is_continued = record and not self.directory.must_start_again(record)
+        if record and is_continued and record["data_fingerprint"].get("trusted") != trusted:
             raise InputError(
                 f"{self.directory.location}: the trusted labels are not those that this run began "
                 "with, so it cannot be resumed. Name a new folder for the next round."

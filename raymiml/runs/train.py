@@ -56,6 +56,9 @@ def fit_and_score(
         run.directory.confirm()
         options = run.job.data.lasting_options(run.splits.train.origin)
         replace(model, reader_options=options).save(run.directory / FILE_NAME)
+    elif spec.trains_on_validation:
+        # Its out-of-fold scores are not stored, and any others would flatter it.
+        validation = None
     with stage("Scoring"):
         scored = {}
         if validation:
@@ -75,7 +78,8 @@ def fit_and_score(
 def _stored_model(run: Run, spec: MethodSpec) -> FittedModel | None:
     """Load the intact model of a run whose other results are being made again.
 
-    One that has learned from the validation part is fitted again, for its out-of-fold scores.
+    One that has learned from the validation part is fitted again, for its out-of-fold scores,
+    unless this version would fit another.
     """
     directory = run.directory
     if FILE_NAME not in directory.intact or (

@@ -1,39 +1,28 @@
-"""unfinished-1/ holds runs that were interrupted under the first release. Never write it again."""
+"""unfinished-1/ holds a run that was interrupted under the first release. Never write it again."""
 
 import shutil
 from pathlib import Path
 
 import pytest
-import safetensors.numpy
 
 from raymiml import run
-from tests.helpers import cli, read_json
+from raymiml.runs.directory import FIT_VERSION
+from tests.helpers import cli, read_json, trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 
 
-@pytest.mark.parametrize(
-    ("task", "said", "n_fits_kept"),
-    [
-        ("train", "Going on after epoch 1", 0),
-        ("tune", "Going on after 2 finished trials", 0),
-        ("compare", "2 stored fits would differ now", 5),
-        ("audit", "2 stored fits would differ now", 0),
-    ],
-)
-def test_a_resumed_run_ends_as_a_new_one_does(task, said, n_fits_kept, tmp_path):
+def test_the_partial_work_of_another_version_is_set_aside_and_done_again(tmp_path):
     for name in ("format-1", "unfinished-1"):
         shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
-    folder, new = tmp_path / "unfinished-1" / task, tmp_path / "new"
+    folder, new = tmp_path / "unfinished-1" / "tune", tmp_path / "new"
+    (folder / "ray").mkdir()
+    (folder / "ray" / "checkpoint.pt").write_text("of another layout")
+    before = {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
     scores = run(folder / "job.yaml", new)
-    written = {file: file.stat().st_mtime for file in folder.glob("ray/model*")}
-    assert said in cli(task, "--job", folder / "job.yaml", "-o", folder, "--resume").stderr
-    kept = [f for f, time in written.items() if f.stat().st_mtime == time]
-    assert len(kept) == n_fits_kept
-    for file in new.glob("ray/model*"):
-        resumed = safetensors.numpy.load_file(folder / "ray" / file.name)
-        for key, array in safetensors.numpy.load_file(file).items():
-            assert resumed[key] * 1.0 == pytest.approx(array * 1.0, abs=1e-3), file.name
-    for part, resumed in read_json(folder / "metrics.json").items():
-        assert resumed == pytest.approx(scores[part], abs=1e-3)
-    assert read_json(folder / "run.json")["fit_version"] == 2
+    said = cli("tune", "--job", folder / "job.yaml", "-o", folder, "--resume").stderr
+    assert "Its work is set aside in old-fit-1, and done again" in said
+    assert {name: (folder / "old-fit-1" / name).read_bytes() for name in before} == before
+    assert trials(folder) == trials(new)
+    assert read_json(folder / "metrics.json") == scores
+    assert read_json(folder / "run.json")["fit_version"] == FIT_VERSION

@@ -52,7 +52,7 @@ def test_a_second_run_is_refused_at_any_time(task, quick_job, tmp_path, monkeypa
                 run(quick_job(task), output, resume)
             n_refused.append(1)
 
-    before_first_call(monkeypatch, run_module, "load_splits", intrude)
+    before_first_call(monkeypatch, run_module, "read_files", intrude)
     before_first_call(monkeypatch, run_module, "connect", intrude)
     before_first_call(monkeypatch, IMIMLCSpec, "fit_predictor", intrude)
     scores = run(quick_job(task), output)
@@ -77,13 +77,13 @@ _FORKS_WHILE_READING = """
 import os, sys
 from raymiml.runs import dispatch, run
 
-def load_splits(job):
+def read_files(job):
     if os.fork() == 0:
         print("reading", flush=True)
     sys.stdin.read()
     os._exit(0)
 
-run.load_splits = load_splits
+run.read_files = read_files
 dispatch.run({}, sys.argv[1])
 """
 
@@ -114,7 +114,7 @@ def test_on_s3_a_refused_run_blocks_none_and_a_living_one_does(uri, quick_job, m
             run(quick_job("train"), uri, resume=True)
 
     refused("train", "absent.csv", "-o", uri)
-    before_first_call(monkeypatch, run_module, "load_splits", intrude)
+    before_first_call(monkeypatch, run_module, "read_files", intrude)
     assert run(quick_job("train"), uri)
 
 

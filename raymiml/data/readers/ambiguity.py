@@ -61,6 +61,11 @@ def called_as(arguments: Sequence[str], keywords: Mapping[str, Any]) -> Iterator
         _command.reset(token)
 
 
+def running_command(keywords: Mapping[str, Any]) -> str | None:
+    """Give the user's own command with these reader's keywords, or None in a Python program."""
+    return _command_for(keywords, ReadOptions(path="")) if _command.get(None) else None
+
+
 def _command_for(keywords: Mapping[str, Any], options: ReadOptions) -> str:
     if options.path is None:
         return ", ".join(f"{name}={value!r}" for name, value in keywords.items())

@@ -1,7 +1,6 @@
 """Put what a reader found together as `LabeledData`, with the keywords that all formats share."""
 
 import logging
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from raymiml.core.errors import GapError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data import checks
 from raymiml.data.dataset import LabeledData, Origin, kind_of
+from raymiml.data.gaps import filled, medians_of
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import MARK_OF, ReadOptions
@@ -43,7 +43,7 @@ def labels_as_fields(
         "weights": labels.weights,
     }
     origin = replace(origin, has_open_labels=labels.is_open, unlisted=labels.unlisted)
-    return replace(origin, annotators=labels.annotators), fields
+    return replace(origin, annotators=labels.annotators, votes=labels.votes), fields
 
 
 def without_minus_one(Y: np.ndarray, source: object, options: ReadOptions) -> np.ndarray:
@@ -74,24 +74,22 @@ def with_gaps_mended(X: Any, origin: Origin, options: ReadOptions, **fields: Any
         n_rows = counted(is_gap.any(axis=1).sum(), "row")
         warn_of_data(f"{origin.source}: {n_rows} left out, for {found}.")
         return keep_rows(data, [~mask.any(axis=1) for mask in masks])
-    medians = fill_values(
-        np.where(is_gap, np.nan, np.concatenate(matrices)), data.feature_names, options
-    )
-    for matrix, mask in zip(matrices, masks, strict=True):
-        np.copyto(matrix, medians, casting="same_kind", where=mask)
+    matrices = [np.where(mask, np.nan, own) for own, mask in zip(matrices, masks, strict=True)]
+    medians = fill_values(np.concatenate(matrices), data.feature_names, options)
     log.info("%s: %s filled with the feature's median.", origin.source, found)
-    return data
+    with_gaps = matrices if kind_of(data).has_instances else matrices[0]
+    origin = replace(data.origin, with_gaps=None if options.samples_only else with_gaps)
+    return replace(data, X=filled(medians, with_gaps), origin=origin)
 
 
 def fill_values(values: np.ndarray, names: list[str] | None, options: ReadOptions) -> np.ndarray:
     """Give each feature's median in training, or else among these values, or else 0."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        medians = np.nan_to_num(np.nanmedian(values, axis=0))
+    medians = medians_of(values)
     if not options.training_medians:
-        return np.asarray(medians)
+        return medians
     trained = options.training_medians()
     if not (names and options.expected_features):
-        return trained if len(trained) == len(medians) else np.asarray(medians)
+        return trained if len(trained) == len(medians) else medians
     by_name = dict(zip(map(str.lower, options.expected_features), trained, strict=True))
     pairs = zip(names, medians, strict=True)
     return np.array([by_name.get(name.lower(), own) for name, own in pairs])

@@ -11,6 +11,7 @@ import pyarrow as pa
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, first_and_last
 from raymiml.data.dataset import LabeledData
+from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.formats import read_source
 from raymiml.data.readers.no_label import without_no_label
@@ -41,7 +42,23 @@ def read_with(path: Any, options: ReadOptions) -> LabeledData:
         raise with_tried_readings(error, partial(_read, source), options) from None
     data.origin = replace(data.origin, inferred_options=options.inferred)
     log_roles(data, options)
-    return data
+    return data if options.samples_only else _with_groups(data, options)
+
+
+def _with_groups(data: LabeledData, options: ReadOptions) -> LabeledData:
+    """Take the people or the sites for the groups, unless the groups are settled."""
+    if not options.has_groups:
+        data.origin.split_columns.pop(PERSON, None)
+        return without_groups(data)
+    if options.group or "group" in data.origin.columns or not (role := inferred_role(data)):
+        return data
+    column = data.origin.split_columns[role]
+    log.info(
+        '%s: "%s" is the group, so the samples of each of its %s stay on one side of every split. '
+        "--group names another column, or %s.",
+        *(data.origin.source, column.name, counted(len(column.distinct), "value"), NO_GROUP),
+    )
+    return grouped_by(data, role)
 
 
 def log_roles(data: LabeledData, options: ReadOptions) -> None:

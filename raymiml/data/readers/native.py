@@ -13,7 +13,7 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.checks import in_range
-from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.dataset import LabeledData, Origin, SplitColumn
 from raymiml.data.encoding import read_encoding
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.assembly import assemble
@@ -21,7 +21,8 @@ from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.tables.column import is_list
+from raymiml.data.readers.split_columns import may_bear_on_split, read_split_columns
+from raymiml.data.readers.tables.column import Column, is_list
 from raymiml.data.readers.tables.table import is_vector, refuse_duplicate_names
 from raymiml.data.stored_samples import split_rows
 from raymiml.storage.documents import parse_json
@@ -87,8 +88,10 @@ def from_table(
         "_verified": X if is_finite else None,
         "feature_names": _metadata_names(table, "feature_names", source),
     }
-    encoding = read_encoding(table.schema, source)
-    origin = Origin(source, has_open_labels=has_open_labels, encoding=encoding)
+    encoding, split_columns = read_encoding(table.schema, source), _split_columns(table, source)
+    origin = Origin(
+        source, has_open_labels=has_open_labels, split_columns=split_columns, encoding=encoding
+    )
     if kind == BAG_FILES:
         bags, origin = load_bags(X, origin, label_names or (), options)
         fields |= {key: value for key, value in bags.items() if value is not None}
@@ -110,7 +113,7 @@ def from_table(
         Y=Y,
         label_names=label_names,
         ids=ids,
-        groups=column(options.group, "group"),
+        groups=column(options.group, "group") if options.has_groups else None,
         instance_labels=instance_labels,
         **fields,
     )
@@ -132,6 +135,11 @@ def _roles(
     return {
         role: own for role, names in roles.items() if (own := [n for n in names if n in present])
     }
+
+
+def _split_columns(table: pa.Table, source: str) -> dict[str, SplitColumn]:
+    names = filter(may_bear_on_split, table.column_names)
+    return read_split_columns(Column(name, table[name], source) for name in names)
 
 
 def _carried_names(table: pa.Table) -> list[str]:
@@ -182,6 +190,7 @@ def label_columns(table: pa.Table, options: ReadOptions, source: str) -> pa.Tabl
     """Keep the ids, the groups and the labels of a table, after checking the labels."""
     key = options.id or "id"
     names = [key, options.group or "group", *(options.labels or ["labels"]), "unknown"]
+    names += filter(may_bear_on_split, table.column_names)
     kept = table.select([name for name in dict.fromkeys(names) if name in table.column_names])
     ids = (
         _column_values(table, key, source)
@@ -208,8 +217,11 @@ def with_stored_samples(
     )
     if "instance labels" in roles:
         roles["unused"] = [*roles.get("unused", []), *roles.pop("instance labels")]
-    groups = _column_values(table, group, source) if group in present else None
+    groups = (
+        _column_values(table, group, source) if group in present and options.has_groups else None
+    )
     origin = Origin(source, roles, has_open_labels=has_open_labels)
+    origin = replace(origin, split_columns=_split_columns(table, source))
     return LabeledData(
         Y=Y, label_names=label_names, ids=ids, groups=groups, origin=origin, **stored
     )

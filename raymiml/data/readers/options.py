@@ -10,6 +10,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.align import Schema
+from raymiml.data.groups import NO_GROUP
 from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
@@ -34,6 +35,7 @@ class ReadOptions:
     """The keywords of `read_dataset`, and what a fitted model expects of a file.
 
     label_file, labels: the `labels` keyword, which is either a file or folder, or names.
+    has_groups: false if the `group` keyword says that there are none.
     path: the data's, for the commands that a message prints. A table in memory has none.
     schema: what training read, whose names settle what would be ambiguous.
     training_medians: gives the median of each of the schema's features, which then fills gaps.
@@ -57,6 +59,7 @@ class ReadOptions:
     gaps: Gaps | None = None
     annotator: str | None = None
     text: str | None = None
+    has_groups: bool = field(default=True, compare=False)
     path: str | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)
@@ -75,10 +78,15 @@ class ReadOptions:
     def accepts_gaps(self) -> bool:
         return self.gaps in ("median", "drop")
 
+    @property
+    def infers_group(self) -> bool:
+        return self.has_groups and not self.group
+
     def keywords(self) -> dict[str, Any]:
         """Give the keywords that are set, as `read_dataset` takes them."""
         values = {name: getattr(self, name) for name in KEYWORDS}
         values["labels"] = self.label_file or self.labels
+        values["group"] = self.group if self.has_groups else NO_GROUP
         return {
             name: str(value) if isinstance(value, Location) else value
             for name, value in values.items()
@@ -92,6 +100,9 @@ class ReadOptions:
             is_file = is_label_file(values["labels"])
             values["label_file"] = Location.of(values["labels"]) if is_file else None
             values["labels"] = None if is_file else values["labels"]
+        if "group" in values:
+            values["has_groups"] = str(values["group"]).lower() != NO_GROUP
+            values["group"] = values["group"] if values["has_groups"] else None
         if "root" in values:
             values["root"] = Location.of(values["root"])
         for name in _NAME_LISTS:

@@ -26,6 +26,8 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
     A validation or test file is that part in every split. Without a test file no test part comes
     twice, since it would count as new evidence. Samples that trusted files add are only trained on.
     """
+    if files.stored:
+        return _stored_splits(files.stored, job.seed, not files.validation)
     if files.test and job.split.n_folds:
         raise InputError("With split.n_folds, the folds are the test parts. Give no test file.")
     if not (files.test or job.split.n_folds or job.split.test):
@@ -50,6 +52,15 @@ def draw_splits(job: Job, files: DataSplits, n_repeats: int) -> list[CVSplit]:
                 splits.append(CVSplit(train, validation, test, seed, not files.validation))
     if len(splits) < n_repeats * (job.split.n_folds or 1):
         log.info("The data can be split in only %s.", counted(len(splits), "different way"))
+    return splits
+
+
+def _stored_splits(table: pa.Table, seed: int, may_train_on_validation: bool) -> list[CVSplit]:
+    """Read what `split_table` has made."""
+    splits = []
+    for number, column in enumerate(table.columns[1:]):
+        train, validation, test = (np.flatnonzero(column.to_numpy() == n) for n in SPLIT_NAMES)
+        splits.append(CVSplit(train, validation, test, seed + number, may_train_on_validation))
     return splits
 
 

@@ -73,7 +73,7 @@ class Sweep:
                 self.trials.append(trial)
                 first = self._first_with_key.setdefault(self._model_key(trial.settings), number)
                 if number in self._finished:
-                    self._publish(self._finished[number])
+                    self._publish(replace(self._finished[number], settings=trial.settings))
                 elif first != number:
                     self.finish(replace(trial, status="same", same_as=first))
                 else:

@@ -10,9 +10,11 @@ from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
+from raymiml.data.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
@@ -64,7 +66,11 @@ def _tune(run: Run) -> RunMetrics:
             sweep = _run_sweep(run, spec, search, context, each)
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
-            log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
+            log.info(
+                "Trial %d is the best, and is refitted: %s.",
+                best.number,
+                without_credentials(shown),
+            )
             if n_ties := sweep.count_ties(best):
                 log.info("It ties with %s on the validation part.", counted(n_ties, "later trial"))
             settings = run.job.model | best.settings
@@ -123,10 +129,12 @@ def _run_sweep(
     run: Run, spec: MethodSpec, search: SearchSection, context: FitContext, each: Resources | None
 ) -> Sweep:
     """Run all trials: on Ray Tune with the resources `each`, or else one after another."""
-    assert run.splits.validation
+    # Trials are ranked by the validation labels, which the test samples' votes must not shape.
+    train, validation = with_own_consensus(run.splits.train, run.splits.validation)
+    assert validation
     resources = each if each and each.n_workers != 1 else None
     trial_context = FitContext(resources, precomputed=context.precomputed)
-    inputs = TrialInputs(spec, run.splits.train, run.splits.validation, trial_context)
+    inputs = TrialInputs(spec, train, validation, trial_context)
     _precompute(inputs, search, context)
     total = int(search.max_trials) if math.isfinite(search.max_trials) else None
     with stage("Sweep", total=total) as progress:

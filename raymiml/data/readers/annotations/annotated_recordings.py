@@ -18,7 +18,7 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data import recordings
-from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.dataset import LabeledData, Origin, SplitColumn
 from raymiml.data.label_lists import LabelMatrix, from_lists
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.annotations.class_folders import is_part_name
@@ -26,6 +26,7 @@ from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.file_kinds import RECORDINGS, is_sample_name
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.picture_paths import list_files
+from raymiml.data.readers.split_columns import read_split_columns
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.label_cells import parse_together
 from raymiml.data.readers.tables.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
@@ -72,8 +73,9 @@ def read_recording_folder(folder: Location, names: list[str], options: ReadOptio
     paths = [(folder / name).absolute for name in names]
     table = None if options.samples_only else _open_annotations(folder, names, options)
     if table and (times := _times(table)):
-        found, groups = _by_recording(table, times, names, options)
-        return _cut_into_bags(folder, names, found, groups, options)
+        found, groups, recording_of_row = _by_recording(table, times, names, options)
+        split_columns = read_split_columns(table.columns.values(), recording_of_row, len(names))
+        return _cut_into_bags(folder, names, found, groups, split_columns, options)
     if not (options.label_file or table or options.group == _FOLDER):
         options.refuse_columns(folder, "a folder of recordings")
     if table:
@@ -158,10 +160,10 @@ def _times(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
 
 def _by_recording(
     table: Table, times: tuple[np.ndarray, np.ndarray], names: list[str], options: ReadOptions
-) -> tuple[dict[str, list[_Annotation]], dict[str, str]]:
+) -> tuple[dict[str, list[_Annotation]], dict[str, str], np.ndarray]:
     """Sort the annotations by recording, and give the recordings' groups if a keyword names any.
 
-    A recording with an empty label file has an empty list.
+    A recording with an empty label file has an empty list. The last result is each row's recording.
     """
     columns = table.matching(options.labels or options.label_columns or ())
     columns = columns or table.known_as("labels") or [*filter(None, [table.find(*LABEL_NAMES)])]
@@ -189,6 +191,7 @@ def _by_recording(
     by_group = table[table.require(options.group)] if options.group and not groups else None
     has_label = _is_filled(table, columns)
     has_cells = _is_filled(table, [name for name in table.names if name != FILE_COLUMN])
+    number_of, recording_of_row = {name: number for number, name in enumerate(names)}, []
     for row, (start, end) in enumerate(zip(*times, strict=True)):
         cells = [texts[own[row]].replace("\\", "/") for own, texts in keys if texts[own[row]]]
         spellings = [key for cell in cells for key in (cell, posixpath.basename(cell))]
@@ -199,6 +202,7 @@ def _by_recording(
                 "exactly one of the recordings. Rename the file, or move its labels elsewhere."
             )
         own = found.setdefault(matches[0], [])
+        recording_of_row.append(number_of[matches[0]])
         group = by_group.distinct[by_group.factorized[0][row]] if by_group else ""
         if group and groups.setdefault(matches[0], group) != group:
             raise InputError(f'{table.place(row)}: "{options.group}" changes within a recording.')
@@ -223,7 +227,7 @@ def _by_recording(
             f'{table.source}: no "{by_group.name}" is given for {quoted(lacking, 5)}. Put each '
             f"group's recordings in a subfolder, and use --group {_FOLDER}."
         )
-    return found, groups
+    return found, groups, np.array(recording_of_row, dtype=int)
 
 
 def _is_filled(table: Table, names: Sequence[str]) -> np.ndarray:
@@ -237,6 +241,7 @@ def _cut_into_bags(
     names: list[str],
     found: dict[str, list[_Annotation]],
     group_of: dict[str, str],
+    split_columns: dict[str, SplitColumn],
     options: ReadOptions,
 ) -> LabeledData:
     if (lacking := [name for name in names if name not in found]) and not options.blank:
@@ -265,22 +270,24 @@ def _cut_into_bags(
         if name in lacking:
             marks[-1][:] = MARK_OF[options.blank or "absent"]
     if is_cut := len(parts) > len(names):
-        sizes = counted(len(names), "recording"), counted(len(parts), "bag")
-        log.info("%s: %s are cut into %s of about %g s.", folder, *sizes, round(length, 1))
+        counts = counted(len(names), "recording"), counted(len(parts), "bag")
+        log.info("%s: %s are cut into %s of about %g s.", folder, *counts, round(length, 1))
     X = [part._replace(file=(folder / part.file).absolute).reference for part in parts]
     fields = {
         "ids": [part.reference for part in parts],
         "groups": groups if is_cut or group_of else None,
     }
     labels = LabelMatrix(np.concatenate(marks), label_names, True)
-    return assemble(X, labels, Origin(str(folder)), options, **fields)
+    sizes = [len(own) for own in marks]
+    by_bag = {role: c._replace(values=c.values.repeat(sizes)) for role, c in split_columns.items()}
+    return assemble(X, labels, Origin(str(folder), split_columns=by_bag), options, **fields)
 
 
 def _durations(folder: Location, names: list[str]) -> list[float]:
     seconds, errors = [], []
     for name in names:
         try:
-            seconds.append(recordings.duration(str(folder / name)))
+            seconds.append(recordings.duration((folder / name).absolute))
         except InputError as error:
             errors.append(str(error))
     if errors:

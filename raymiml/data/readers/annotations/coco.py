@@ -54,7 +54,8 @@ def read_coco(content: dict[str, Any], source: Location, options: ReadOptions) -
     ids = field(options.id) if options.id else [_normalize_id(image["id"]) for image in images]
     groups = field(options.group) if options.group else None
     folder = _picture_folder(source, files)
-    return listed_pictures(files, labels, source, options, folder, ids=ids, groups=groups)
+    metadata = {key: field(key) for key in images[0]}
+    return listed_pictures(files, labels, source, options, folder, metadata, ids=ids, groups=groups)
 
 
 def _without_root(

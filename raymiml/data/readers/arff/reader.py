@@ -14,6 +14,12 @@ from raymiml.data.readers.arff.syntax import ArffAttribute, ArffFile, parse_arff
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.split_columns import (
+    as_columns,
+    may_bear_on_split,
+    read_split_columns,
+    role_of,
+)
 from raymiml.data.readers.tables.cells import parse_mark
 from raymiml.data.readers.tables.usual_names import BAG_NAMES
 from raymiml.storage.documents import read_text
@@ -33,6 +39,11 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
     bag, labels = next(iter(arff.relational), None), find_label_names(arff, options, source)
     taken = {options.id, options.group, *labels}
     rest = [attribute for attribute in arff.attributes if attribute.name not in taken]
+    split_cells = _split_cells(arff, labels)
+    if options.infers_group:
+        used = {name.partition("=")[0] for name in options.expected_features}
+        unlearned = {c.name for c in as_columns(split_cells, source) if role_of(c)} - used
+        rest = [attribute for attribute in rest if attribute.name not in unlearned]
     encoder, features = _make_encoder(arff, rest, options, source)
     others = [name for name in by_name if name not in labels and (bag or name not in features)]
     limits.require_numbers(len(arff.rows) * (len(encoder.names) + len(by_name)), source, len(text))
@@ -47,15 +58,29 @@ def read_arff(source: Location, options: ReadOptions) -> LabeledData:
     unused += [child.name for child in bag.children if child.name not in features] if bag else []
     found: dict[str, Any] = {"X": X, "Y": Y, "ids": columns.get(id_name)}
     found["groups"] = columns.get(options.group)
+    sample_of_row = None
     if not bag and id_name and None not in found["ids"] and len(set(found["ids"])) < len(X):
+        sample_of_row = factorize(found["ids"])[0]
         found = _as_bags(arff, found, labels, options.group)
     roles: dict[str, Any] = {"id": id_name, "group": options.group, "bag": bag and bag.name}
     roles["features"] = [a.name for a in (bag.children if bag else rest) if a.name in features]
     roles |= {"labels": labels, "unused": unused}
     roles = {role: names for role, names in roles.items() if names}
-    origin = Origin(str(source), roles, frozenset(encoder.nominal))
+    split_columns = read_split_columns(as_columns(split_cells, source), sample_of_row)
+    origin = Origin(str(source), roles, frozenset(encoder.nominal), split_columns=split_columns)
     marks = LabelMatrix(found.pop("Y"), labels)
     return assemble(found.pop("X"), marks, origin, options, feature_names=encoder.names, **found)
+
+
+def _split_cells(arff: ArffFile, labels: list[str]) -> dict[str, list[str | None]]:
+    """Read the attributes that may name people, sites or parts.
+
+    A sparse file's are counts of words, such as "patient".
+    """
+    names = [a.name for a in arff.attributes if a.name not in labels and may_bear_on_split(a.name)]
+    if not names or arff.rows[0][1].lstrip().startswith("{"):
+        return {}
+    return _read_rows(arff, None, [], names)[2]
 
 
 def _make_encoder(

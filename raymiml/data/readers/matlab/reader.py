@@ -15,6 +15,7 @@ from raymiml.data.readers.assembly import assemble, without_minus_one
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.matlab.variables import Variables, load_variables
 from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.split_columns import as_columns, may_bear_on_split, read_split_columns
 from raymiml.storage.location import Location
 
 _NAME_VARIABLES = ("label_names", "class_names", "class_name")
@@ -95,10 +96,18 @@ def _read_variables(variables: Variables, options: ReadOptions, source: Location
     listed = (_as_texts(variables, n, source) for n in _NAME_VARIABLES if n in variables)
     label_names = next(listed, None)
     columns = {"features": name, "labels": label_name, "id": options.id, "group": options.group}
+    origin = Origin(str(source), {role: name for role, name in columns.items() if name})
+    sample_of_row = grouping.sample_of_row if grouping else np.arange(len(X))
+    cells = {
+        key: _as_texts(variables, key, source)
+        for key, value in others.items()
+        if may_bear_on_split(key) and key != label_name and _is_column(value, len(sample_of_row))
+    }
+    split_columns = read_split_columns(as_columns(cells, source), sample_of_row)
     return assemble(
         X,
         None,
-        Origin(str(source), {role: name for role, name in columns.items() if name}),
+        replace(origin, split_columns=split_columns),
         options,
         Y=None if Y is None else without_minus_one(Y, source, options),
         label_names=None if Y is None else label_names,
@@ -132,6 +141,12 @@ def _refuse_possible_bag_index(others: Variables, n_rows: int, name: str, source
                 f'"{key}" numbers. For bags, give --id {key}'
                 f"{f' --labels {by_bag[0]}' if by_bag else ''}. For samples, remove that variable."
             )
+
+
+def _is_column(value: Any, n_rows: int) -> bool:
+    """Tell whether this variable has one number or text for each row."""
+    is_vector = isinstance(value, np.ndarray) and value.size == n_rows in value.shape
+    return is_vector and all(np.size(item) <= 1 for item in value.flat)
 
 
 def _is_binary(value: Any) -> bool:

@@ -9,10 +9,12 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
+from raymiml.data.dataset import SplitColumn
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.options import MARK_OF, ReadOptions
+from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.doubts import warn_of_doubts
@@ -35,11 +37,21 @@ class FileLabels(NamedTuple):
 
     extra_ids: those that only the label file has.
     columns: its columns' roles.
+    others, sample_of_row: its columns that are no labels, and the sample of each of their rows.
     """
 
     labels: LabelMatrix
     extra_ids: list[str]
     columns: dict[str, Any]
+    others: Sequence[Column] = ()
+    sample_of_row: Any = None
+
+    def split_columns(self, n_samples: int) -> dict[str, SplitColumn]:
+        """Read the people, sites and parts that this file gives the first `n_samples`."""
+        if not self.others:
+            return {}
+        samples = np.where(self.sample_of_row < n_samples, self.sample_of_row, -1)
+        return read_split_columns(self.others, samples, n_samples)
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -64,11 +76,13 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     """
     source, columns = options.label_file, dict[str, Any](labels=[])
     assert source
+    table = None
     if ragged := read_ragged_labels(source, with_stems(ids)):
         options.refuse_annotator(source)
         file_ids, labels = ragged
     else:
-        file_ids, labels, columns = _read_table(_open(options, ids, key), key, ids, options)
+        table = _open(options, ids, key)
+        file_ids, labels, columns = _read_table(table, key, ids, options)
     row_of = {name: row for row, name in enumerate(in_spelling_of(ids, file_ids))}
     blank = options.blank or ("unchecked" if options.annotator else "absent")
     if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
@@ -90,10 +104,17 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     blank_row = np.full((1, len(labels.names)), MARK_OF[blank], np.float32)
     rows = [row_of.get(name, -1) for name in ids + extra_ids]
     labels = labels._replace(Y=np.concatenate([labels.Y, blank_row])[rows])
-    if labels.weights is not None:
+    if labels.weights is not None and labels.votes:
         weights = np.concatenate([labels.weights, np.ones_like(blank_row)])
-        labels = labels._replace(weights=weights[rows])
-    return FileLabels(labels, extra_ids, columns)
+        votes = [*labels.votes, None]
+        labels = labels._replace(weights=weights[rows], votes=[votes[row] for row in rows])
+    found = FileLabels(labels, extra_ids, columns)
+    if not table or not (others := [table[n] for n in columns["unused"] if role_of(table[n])]):
+        return found
+    sample_of = {name: number for number, name in enumerate(ids + extra_ids)}
+    codes, texts = table[columns["id"]].factorized
+    samples = np.array([sample_of.get(name, -1) for name in in_spelling_of(ids, texts)])
+    return found._replace(others=others, sample_of_row=samples[codes])
 
 
 def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -> FileLabels:
@@ -106,10 +127,9 @@ def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -
         quoted(found.extra_ids, 3),
     )
     labels, own = found.labels, slice(-len(found.extra_ids))
-    assert labels.weights is not None
-    return FileLabels(
-        labels._replace(Y=labels.Y[own], weights=labels.weights[own]), [], found.columns
-    )
+    assert labels.weights is not None and labels.votes
+    labels = labels._replace(Y=labels.Y[own], weights=labels.weights[own], votes=labels.votes[own])
+    return found._replace(labels=labels, extra_ids=[])
 
 
 def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:
@@ -117,7 +137,7 @@ def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) ->
     assert options.label_file
     if options.label_file.is_dir():
         return read_label_folder(options.label_file)
-    is_data = str(options.label_file) == options.path
+    is_data = options.path in (options.label_file.shown, str(options.label_file))
     own = ReadOptions(
         id=key,
         labels=options.label_columns,
@@ -173,7 +193,8 @@ def _find_label_columns(
 
     Among 0/1 columns, one of other numbers is a label too, and is refused when it is read.
     """
-    plain = [column for column in free if not is_metadata(table, column)]
+    plain = [column for column in free if not (is_metadata(table, column) or role_of(column))]
+    plain = plain or [column for column in free if not is_metadata(table, column)]
     names = find_labels(table, options, free, key, has_samples=True)
     if names and not label_cells.name_columns(table, names):
         found = set(names)

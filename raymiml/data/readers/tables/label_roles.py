@@ -3,8 +3,10 @@
 from itertools import groupby
 
 from raymiml.core.messages import quoted
+from raymiml.data.groups import SPLIT
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_cells import complement_each_other, lists_names
@@ -13,7 +15,7 @@ from raymiml.data.readers.tables.vote_roles import find_single_votes, vote_readi
 
 
 def is_metadata(table: Table, column: Column) -> bool:
-    is_known = table.known.get(column.name) == "carried"
+    is_known = table.known.get(column.name) == "carried" or role_of(column) == SPLIT
     return is_known or usual.is_named(column.name, usual.TIMES, usual.GROUPS, usual.BOOKKEEPING)
 
 

@@ -18,6 +18,7 @@ from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.file_kinds import BAG_FILES
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.split_columns import read_split_columns
 from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.doubts import warn_of_doubts
@@ -121,7 +122,10 @@ def read_table(
             _add_empty_bags(fields, from_file, table, options)
     if not stored:
         warn_of_doubts(table, roles, options, "labels")
-    origin = replace(origin, rows=fields.pop("rows", None))
+    columns, n_samples = [table[name] for name in roles.split_columns], len(fields["ids"])
+    split_columns = read_split_columns(columns, grouping.sample_of_row, n_samples)
+    split_columns = (from_file.split_columns(n_samples) if from_file else {}) | split_columns
+    origin = replace(origin, rows=fields.pop("rows", None), split_columns=split_columns)
     if roles.path and roles.file_kind == BAG_FILES:
         bags, origin = load_bags(fields["X"], origin, labels.names if labels else (), options)
         fields |= bags

@@ -10,6 +10,7 @@ from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.bag_file_role import find_bag_file_column
 from raymiml.data.readers.tables.column import Column
@@ -27,6 +28,7 @@ class ColumnRoles:
     file_kind: what the files in `path` are. text: the column whose cells are the samples.
     nominal: those of the features that are one-hot encoded.
     carried: the columns that are kept with the samples, but not learned from.
+    split_columns: those that name people, sites or parts. They may have another role too.
     """
 
     id: str | None = None
@@ -40,6 +42,7 @@ class ColumnRoles:
     carried: list[str] = field(default_factory=list)
     file_kind: FileKind = PICTURES
     text: str | None = None
+    split_columns: list[str] = field(default_factory=list)
 
 
 def find_roles(
@@ -73,15 +76,20 @@ def find_roles(
         roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
     if roles.annotator:
         roles.labels = with_vote_column(table, roles.labels)
-    if not roles.group and (group := table.find("group")) in {c.name for c in free()}:
+    if options.infers_group and (group := table.find("group")) in {c.name for c in free()}:
         roles.group = group
+    others = {*roles.labels, roles.annotator, roles.path, roles.text}
+    roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
     if not (roles.path or roles.text or roles.features):
-        roles.features = _find_features(table, free(), roles.labels)
+        may_be_groups = roles.split_columns if options.infers_group and not roles.group else []
+        measures = [column for column in free() if column.name not in may_be_groups]
+        roles.features = _find_features(table, measures, roles.labels)
     roles.nominal |= {
         name for name in roles.features if not (_is_feature(table[name]) or table[name].is_blank)
     }
     roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
     roles.group = None if options.samples_only else roles.group
+    roles.split_columns = [] if options.samples_only else roles.split_columns
     roles.carried = [column.name for column in free()]
     roles.labels = [] if options.samples_only else roles.labels
     return roles

@@ -1,0 +1,106 @@
+"""Give each sample a number that only its copies share, whatever file or form they come in.
+
+Models keep digests of these keys, so no release may change how they are computed.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from raymiml.core.executor import Executor, batch_slices
+from raymiml.data.dataset import (
+    LabeledData,
+    as_read,
+    bag_sizes,
+    is_on_storage,
+    kind_of,
+    require_loadable,
+)
+from raymiml.data.passes import batch_rows, map_to_rows, sample_instances, sizes_of, take
+from raymiml.data.trusted import has_row_numbers
+
+_NUMBERS_PER_BLOCK, _N_SAMPLED_INSTANCES = 2**20, 2000
+
+
+def with_copy_keys(
+    parts: Sequence[LabeledData], digests: Mapping[str, str], executor: Executor
+) -> list[LabeledData]:
+    """Set `origin.copy_keys` of aligned data sets, the first of which is for training."""
+    keys = [content_keys(part, digests, executor) for part in parts]
+    if _repeat_by_chance(parts[0], keys[0], executor):
+        keys = list(map(with_ids, keys, parts))
+    return [
+        replace(part, origin=replace(part.origin, copy_keys=own), _verified=part.X)
+        for part, own in zip(parts, keys, strict=True)
+    ]
+
+
+def content_keys(data: LabeledData, digests: Mapping[str, str], executor: Executor) -> np.ndarray:
+    """Hash each sample's content to 64 bits. An empty sample gets 0, and is no copy of another.
+
+    digests: those of the samples' files, if they are known already.
+    """
+    if kind_of(data).is_file:
+        digests = digests if digests.keys() >= set(data.X) else require_loadable([data])
+        return hashed(digests[reference].encode() for reference in data.X)
+    if not data.n_features:
+        texts = (unicodedata.normalize("NFC", " ".join(str(text).split())) for text in data.X)
+        return hashed(text.encode(errors="replace") for text in texts) * (bag_sizes(data) > 0)
+    X = as_read(data)
+    if is_on_storage(data):
+        return map_to_rows("Looking for copies", _hash_numbers, None, X, executor)
+    return np.concatenate([_hash_numbers(None, take(X, rows)) for rows in batch_rows(X)])
+
+
+def with_ids(keys: np.ndarray, data: LabeledData) -> np.ndarray:
+    """Make keys that are equal only if the ids are too. Row numbers hold within one file."""
+    file = hashlib.sha256(keys.tobytes()).digest() if has_row_numbers(data) else b""
+    return keys ^ hashed(file + name.encode(errors="replace") for name in data.ids)
+
+
+def hashed(contents: Iterable[bytes]) -> np.ndarray:
+    """Hash each of these to 64 bits."""
+    return np.frombuffer(b"".join(hashlib.sha256(own).digest()[:8] for own in contents), "<u8")
+
+
+def _hash_numbers(_: None, X: Any) -> np.ndarray:
+    """Hash vectors, or bags as the sum of their instances' hashes, which has no order.
+
+    Numbers count as float32, since a copy may have been saved with that precision.
+    """
+    values, sizes = np.concatenate(X) if isinstance(X, list) else X, sizes_of(X)
+    factors = np.frombuffer(hashlib.shake_128(b"raymiml").digest(8 * values.shape[1]), "<u8") | 1
+    sums = np.zeros(len(values) + 1, np.uint64)
+    for rows in batch_slices(len(values), 1 + _NUMBERS_PER_BLOCK // values.shape[1]):
+        # Adding zero turns -0.0 into 0.0.
+        block = values[rows].astype(np.float32) + np.float32(0)
+        block[np.isnan(block)] = np.nan
+        sums[1:][rows] = _scrambled(block.view(np.uint32) @ factors + 1)
+    ends, sums = np.cumsum(sizes), np.cumsum(sums)
+    return np.asarray(sums[ends] - sums[ends - sizes])
+
+
+def _scrambled(keys: np.ndarray) -> np.ndarray:
+    """Spread each bit over all others, or sums of keys would be keys of sums."""
+    for _ in range(3):
+        keys = (keys ^ (keys >> 32)) * np.uint64(0x9E3779B97F4A7C15)
+    return keys
+
+
+def _repeat_by_chance(data: LabeledData, keys: np.ndarray, executor: Executor) -> bool:
+    """Tell whether the features have so few values that a sample is expected to have a twin.
+
+    Equal rows of a few ticks or grades are different samples, and new data will repeat them too.
+    """
+    counts = np.unique(keys[keys != 0], return_counts=True)[1]
+    if not data.n_features or counts[counts > 1].sum() <= len(data) / 2:
+        return False
+    instances = sample_instances(as_read(data), _N_SAMPLED_INSTANCES, 0, executor)
+    shares = (np.unique(column, return_counts=True)[1] / len(instances) for column in instances.T)
+    chance = np.prod([own @ own for own in shares])
+    sizes = bag_sizes(data)
+    return bool((chance ** sizes[sizes > 0]).sum() > 1)
