@@ -197,8 +197,7 @@ def _refusal(
     """
     choices: list[tuple[str, str | None, list[str]]] = []
     person = data.origin.split_columns.get(PERSON)
-    own_columns = [*data.origin.columns.get("carried", ()), *data.origin.columns.get("unused", ())]
-    if person and person.name in own_columns and len(person.distinct) > max(n_units, 2) and drawn:
+    if drawn and person and len(person.distinct) > max(n_units, 2):
         choices.append((f'a score on others of "{person.name}"', person.name, []))
     if drawn and len(drawn) == n_units and job.task != "tune":
         choices.append(("a score on one group, without validation", None, drawn[:1]))

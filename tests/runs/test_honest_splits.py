@@ -165,6 +165,16 @@ def test_every_format_gives_its_people_and_its_parts(write, tmp_path):
     assert splits.train.n_features in (0, 4)
 
 
+def test_the_group_may_be_a_column_of_the_label_file(tmp_path):
+    frame = noise(patient=np.arange(120) % 24, night="first")
+    saved(frame[["id", "f0", "f1"]], tmp_path / "data.csv")
+    saved(frame[["id", "patient", "night", "owl", "wren"]][::-1], tmp_path / "labels.csv")
+    files = tmp_path / "data.csv", tmp_path / "labels.csv"
+    assert read_dataset(*files, group="Patient").groups == frame.patient.astype(str).tolist()
+    with pytest.raises(InputError, match=r'no column "nigt"\. Did you mean "night"'):
+        read_dataset(*files, group="nigt")
+
+
 def test_a_person_goes_before_a_site_and_an_empty_cell_is_nobody(tmp_path):
     patients = [f"P{n // 4}" if n % 2 else f"p{n // 4} " for n in range(116)] + ["", "NA", "", ""]
     frame = noise(site=np.arange(120) // 12, patient=patients)

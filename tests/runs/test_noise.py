@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from raymiml import read_dataset
 from raymiml.config.job import load_job
 from raymiml.labels.noise_injection import noisy_labels
 from raymiml.runs.data_splits import load_splits
-from tests.helpers import ROOT
+from tests.helpers import ROOT, separable_bags, write_native
 
 
 @pytest.mark.parametrize(
@@ -22,24 +24,32 @@ def test_each_kind_strikes_at_its_rate(kind, lost, gained):
 
 
 def test_noise_reaches_only_the_training_and_split_validation_labels(bag_file):
+    others = {
+        name: write_native(bag_file.with_name(f"{name}.parquet"), separable_bags(seed=seed))
+        for seed, name in enumerate(["validation", "test"], start=1)
+    }
+
     def parts(**data):
         return load_splits(load_job({"data": {"train": bag_file, **data}, "noise": {"rate": 1}}))
 
     def is_clean(part):
-        return np.array_equal(part.Y, read_dataset(bag_file).Y[np.array(part.ids, int) - 1])
+        return np.array_equal(
+            part.Y, read_dataset(part.origin.source).Y[np.array(part.ids, int) - 1]
+        )
 
     assert [is_clean(part) for part in parts().by_name().values()] == [False, False, True]
     np.testing.assert_array_equal(parts().train.Y, parts().train.Y)
-    with pytest.warns(UserWarning, match="identical"):
-        given = parts(validation=bag_file, test=bag_file)
+    given = parts(**others)
     assert [is_clean(part) for part in given.by_name().values()] == [False, True, True]
 
 
 def test_the_filter_reaches_every_file_and_the_subsample_only_the_training_one(bag_file):
     n_kept = (read_dataset(bag_file).Y.sum(axis=1) >= 2).sum()
-    data = {"train": bag_file, "test": bag_file, "min_labels": 2, "subsample": 0.5}
-    with pytest.warns(UserWarning, match="identical"):
-        parts = load_splits(load_job({"data": data}))
+    data = separable_bags()
+    shifted = replace(data, X=[bag + 1 for bag in data.X])
+    test = write_native(bag_file.with_name("test.parquet"), shifted)
+    data = {"train": bag_file, "test": test, "min_labels": 2, "subsample": 0.5}
+    parts = load_splits(load_job({"data": data}))
     assert (len(parts.train) + len(parts.validation), len(parts.test)) == (
         round(n_kept / 2),
         n_kept,

@@ -39,20 +39,20 @@ _ANY = re.compile(
 )
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def may_bear_on_split(name: str) -> bool:
     """Tell by its name alone whether a column is worth a look."""
-    return bool(_ANY.fullmatch(_bare(name)))
+    return bool(_ANY.fullmatch(bare_name(name)))
 
 
 def role_of(column: Column) -> str | None:
     """Tell whether a column names people, sites or the parts of a split."""
     if not may_bear_on_split(column.name) or column.is_nested or column.is_fractional:
         return None
-    name = _bare(column.name)
+    name = bare_name(column.name)
     if _SPLITS.fullmatch(name):
         names_parts = column.is_text and any(map(part_named, column.distinct))
         return SPLIT if name == "split" or names_parts else None
@@ -83,7 +83,7 @@ def read_split_columns(
     found: dict[str, SplitColumn] = {}
     for column in sorted(filter(role_of, columns), key=_preference):
         role = str(role_of(column))
-        values = _per_sample(column, sample_of_row, n_samples, joins=role == SPLIT)
+        values = per_sample(column, sample_of_row, n_samples, joins=role == SPLIT)
         if values is None or not values.any():
             continue
         own = SplitColumn(column.name, values)
@@ -94,11 +94,13 @@ def read_split_columns(
 
 def _preference(column: Column) -> int:
     patterns = [re.compile("split"), *_PATTERNS[PERSON], *_PATTERNS[SITE], _ANY]
-    return next(n for n, pattern in enumerate(patterns) if pattern.fullmatch(_bare(column.name)))
+    return next(
+        n for n, pattern in enumerate(patterns) if pattern.fullmatch(bare_name(column.name))
+    )
 
 
-def _per_sample(
-    column: Column, sample_of_row: np.ndarray | None, n_samples: int, joins: bool
+def per_sample(
+    column: Column, sample_of_row: np.ndarray | None, n_samples: int, joins: bool = False
 ) -> np.ndarray | None:
     """Give each sample's value, or "" if it has none. Spellings of one value become the first.
 

@@ -13,8 +13,8 @@ from raymiml.data.dataset import SplitColumn
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
-from raymiml.data.readers.options import MARK_OF, ReadOptions
-from raymiml.data.readers.split_columns import read_split_columns, role_of
+from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
+from raymiml.data.readers.split_columns import bare_name, per_sample, read_split_columns, role_of
 from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.doubts import warn_of_doubts
@@ -50,8 +50,21 @@ class FileLabels(NamedTuple):
         """Read the people, sites and parts that this file gives the first `n_samples`."""
         if not self.others:
             return {}
-        samples = np.where(self.sample_of_row < n_samples, self.sample_of_row, -1)
-        return read_split_columns(self.others, samples, n_samples)
+        return read_split_columns(self.others, self._samples(n_samples), n_samples)
+
+    def groups(self, name: str, n_samples: int, source: object) -> list[str]:
+        """Read the groups of the first `n_samples` from this column."""
+        by_key = {bare_name(column.name): column for column in self.others}
+        if not (column := by_key.get(bare_name(name))):
+            require_names([name], [column.name for column in self.others], source, "column")
+        assert column
+        values = per_sample(column, self._samples(n_samples), n_samples)
+        if values is None or not values.all():
+            raise InputError(f'{source}: "{name}" has to give exactly one group to each sample.')
+        return list(values)
+
+    def _samples(self, n_samples: int) -> np.ndarray:
+        return np.where(self.sample_of_row < n_samples, self.sample_of_row, -1)
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -109,7 +122,7 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
         votes = [*labels.votes, None]
         labels = labels._replace(weights=weights[rows], votes=[votes[row] for row in rows])
     found = FileLabels(labels, extra_ids, columns)
-    if not table or not (others := [table[n] for n in columns["unused"] if role_of(table[n])]):
+    if not table or not (others := [table[name] for name in columns["unused"]]):
         return found
     sample_of = {name: number for number, name in enumerate(ids + extra_ids)}
     codes, texts = table[columns["id"]].factorized
@@ -127,7 +140,8 @@ def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -
         quoted(found.extra_ids, 3),
     )
     labels, own = found.labels, slice(-len(found.extra_ids))
-    assert labels.weights is not None and labels.votes
+    assert labels.weights is not None
+    assert labels.votes
     labels = labels._replace(Y=labels.Y[own], weights=labels.weights[own], votes=labels.votes[own])
     return found._replace(labels=labels, extra_ids=[])
 
@@ -165,7 +179,7 @@ def read_keyed_labels(
     annotator = options.annotator and table.require(options.annotator)
     table = table if annotator else table.take(counted_rows(table, options))
     table, options = with_confidence(table, options, "label_columns")
-    taken = key, annotator, table.find("id")
+    taken = key, annotator, table.find("id"), options.group and table.find(options.group)
     free = [column for name, column in table.columns.items() if name not in taken]
     given = [name for name in table.matching(options.label_columns or ()) if name != annotator]
     names = given or _find_label_columns(table, free, key, options)

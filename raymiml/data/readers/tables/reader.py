@@ -123,6 +123,9 @@ def read_table(
     if not stored:
         warn_of_doubts(table, roles, options, "labels")
     columns, n_samples = [table[name] for name in roles.split_columns], len(fields["ids"])
+    if options.group and not roles.group and from_file:
+        fields["groups"] = from_file.groups(options.group, n_samples, options.label_file)
+        origin = replace(origin, columns=origin.columns | {"group": options.group})
     split_columns = read_split_columns(columns, grouping.sample_of_row, n_samples)
     split_columns = (from_file.split_columns(n_samples) if from_file else {}) | split_columns
     origin = replace(origin, rows=fields.pop("rows", None), split_columns=split_columns)

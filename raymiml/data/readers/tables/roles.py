@@ -126,7 +126,9 @@ def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     if given_id:
         roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
     roles.text = options.text and table.require(options.text)
-    roles.group = options.group and table.require(options.group)
+    roles.group = options.group and (table.find if options.label_file else table.require)(
+        options.group
+    )
     if options.annotator:
         is_optional = options.label_file or options.samples_only
         roles.annotator = (table.find if is_optional else table.require)(options.annotator)
