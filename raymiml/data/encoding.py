@@ -28,8 +28,8 @@ def read_encoding(schema: pa.Schema, source: object) -> Encoding | None:
     return encoding
 
 
-def as_metadata(encoding: Encoding) -> dict[str, str]:
-    return {_METADATA_KEY.decode(): json.dumps(encoding)}
+def as_metadata(encoding: Encoding) -> dict[bytes, str]:
+    return {_METADATA_KEY: json.dumps(encoding)}
 
 
 def describe_difference(own: Encoding, usual: Encoding) -> str:
@@ -68,4 +68,4 @@ def embedding_hint(trained: Encoding | None, kind: str) -> str:
     """Tell how samples of this kind get to a model that was trained on their shards."""
     if not trained or trained["kind"] != kind:
         return ""
-    return " Those came from `raymiml embed`, so embed these with the same settings first."
+    return f" The model takes shards of {kind}. Make them with `raymiml embed`, as for training."

@@ -46,17 +46,6 @@ def read_confusion(directory: RunDirectory) -> dict[str, Confusion]:
     return directory.read_json(CONFUSION) if (directory / CONFUSION).is_file() else {}
 
 
-def keep_held_out(target: Location) -> None:
-    """Rename a run's own predictions.parquet, which `predict` has always been free to write."""
-    is_in_run = target.name == PREDICTIONS and (target.parent / "run.json").is_file()
-    if is_in_run and target.is_file() and _is_held_out(target):
-        (directory := RunDirectory(target.parent)).set_aside([PREDICTIONS])
-        # Or else `--resume` would take the new file for a damaged one.
-        record = directory.read_record() or {}
-        record.get("checksums", {}).pop(PREDICTIONS, None)
-        directory.write_json("run.json", record)
-
-
 def _is_held_out(file: Location) -> bool:
     try:
         with file.open() as stream:

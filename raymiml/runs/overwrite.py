@@ -1,4 +1,4 @@
-"""Refuse an output that would replace an input of the command, or a file of a run."""
+"""Refuse an output that would replace an input of the command."""
 
 import os
 from collections.abc import Iterable
@@ -6,8 +6,6 @@ from contextlib import suppress
 
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.runs.directory import RunDirectory
-from raymiml.runs.result_files import file_names
 from raymiml.storage.location import Location, PathLike
 
 
@@ -27,23 +25,6 @@ def refuse_replacing(
         if target := existing.get(_identity(source)):
             alias = "" if str(source) == str(target) else f" ({source})"
             raise InputError(f"{target}: this is {what}{alias}, and would be replaced. {remedy}")
-
-
-def refuse_run_file(target: Location) -> None:
-    """Raise if `target` is a file of any run, or a link to one. Other names in its folder pass."""
-    real = Location.of(os.path.realpath(target.path)) if target.is_local else target
-    for file in (target, real):
-        name = file.name.lower()
-        if name not in file_names(None) or not (file.parent / "run.json").is_file():
-            continue
-        task = None
-        with suppress(InputError):
-            task = (RunDirectory(file.parent).read_record() or {})["settings"].get("task")
-        if name in file_names(task) and _identity(file) == _identity(file.parent / name):
-            raise InputError(
-                f"{target}: this is the {name} of the run in {file.parent.absolute}. Name "
-                "another file to write."
-            )
 
 
 def _identity(file: Location) -> tuple[object, object]:

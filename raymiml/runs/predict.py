@@ -18,25 +18,22 @@ from raymiml.core.errors import GapError, InputError
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
+from raymiml.data.encoding import embedding_hint
 from raymiml.data.readers import streaming
+from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
-from raymiml.runs.events import events_writer, is_raven_name, refuse_replacing_annotations
-from raymiml.runs.held_out_files import keep_held_out
-from raymiml.runs.overwrite import refuse_replacing, refuse_run_file, sample_files
+from raymiml.runs.overwrite import refuse_replacing
 from raymiml.runs.prediction_tables import Wanted, prediction_tables
-from raymiml.storage.documents import recording_documents
+from raymiml.runs.raven import Heard, is_raven_name, raven_writer, what_was_heard
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import FILE_NAME
+from raymiml.storage.outputs import Output
 from raymiml.storage.tables import check_table_name, table_writer
 
 log = logging.getLogger(__name__)
-
-# The frequencies of a Raven selection, where the model does not know what it heard.
-_ANY_BAND = (0, 22_050)
 
 
 def open_model(path: str, threshold: str | None = None) -> FittedModel:
@@ -66,55 +63,49 @@ def predict_file(
     threshold: str | None = None,
 ) -> tuple[int, list[Location]]:
     """Write a model's predictions for a file, and give the number of samples and the new files."""
-    targets = [Location.of(output)]
-    if explain:
-        stem, _, ending = targets[0].name.rpartition(".")
-        targets.append(targets[0].parent / f"{stem}.explained.{ending}")
-    targets += [Location.of(name) for name in (instances, events) if name]
-    wanted = Wanted(
-        explain, bool(instances), bool(events), bool(events) and is_raven_name(targets[-1])
-    )
-    for number, target in enumerate(targets):
-        if not (wanted.for_raven and target is targets[-1]):
-            check_table_name(target)
-        refuse_temporary(target)
-        if any(map(target.is_same, targets[:number])):
-            raise InputError(f"{target}: two outputs have this name. Give each its own.")
+    for_raven = events is not None and is_raven_name(Location.of(events))
+    wanted = Wanted(explain, bool(instances), bool(events), for_raven)
+    files = _output_files([output, *filter(None, (instances, events))], wanted)
+    # Earlier predictions may be an input, and the command could then not be repeated.
     remedy = "Name another file to write."
-    model_files = [Location.of(model_path), Location.of(model_path) / FILE_NAME]
-    refuse_replacing(targets, [data_path], "the data itself", remedy)
-    refuse_replacing(targets, named_paths({"data": asdict(reader)}), "the label file", remedy)
-    refuse_replacing(targets, model_files, "the model", remedy)
-    refuse_replacing(targets[1:], targets[:1], "the file of the predictions", remedy)
-    for target in targets:
-        refuse_run_file(target)
-    if wanted.for_raven:
-        refuse_replacing_annotations(targets[-1])
+    refuse_replacing(files, [data_path], "the data itself", remedy)
+    refuse_replacing(files, named_paths({"data": asdict(reader)}), "the label file", remedy)
+    targets: list[Location] = [Output.checked(file, "predict") for file in files]
     model = open_model(model_path, threshold)
     if any(wanted):
         model.require_explanations()
-    if wanted.for_raven and model.schema.kind == "texts":
+    if for_raven and model.source_kind == "texts":
         raise InputError(f"{events}: Raven's tables are for sound. Name a .csv or .parquet file.")
 
-    def read(read_file: Callable[..., Any]) -> Any:
-        with recording_documents() as documents:
-            data = read_for(model, data_path, reader, read_file)
-        refuse_replacing(targets, [*documents, *sample_files(data)], "a file of the data", remedy)
-        return data
+    def write(read_file: Callable[..., Any]) -> int:
+        data = read_for(model, data_path, reader, read_file)
+        heard = what_was_heard(model, Location.of(data_path)) if for_raven else None
+        return _write_predictions(model, data, wanted, targets, heard, on_ray)
 
     with (
         connect(ray, start_local=False, quiet=True) as on_ray,
         reading_with(Resources(None) if on_ray else None),
     ):
         try:
-            return _write_predictions(
-                model, read(streaming.read_lazily), wanted, targets, on_ray
-            ), targets
+            return write(streaming.read_lazily), targets
         except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
-            log.info("%s cannot be taken in pieces, so it is read whole.", data_path)
-            return _write_predictions(
-                model, read(streaming.read_samples), wanted, targets, on_ray
-            ), targets
+            log.info("%s cannot be taken in pieces, so it is read whole.", Location.of(data_path))
+            return write(streaming.read_samples), targets
+
+
+def _output_files(paths: list[str], wanted: Wanted) -> list[Location]:
+    """List the files to write in the order of the tables, after checking their names."""
+    files = list(map(Location.of, paths))
+    if wanted.explanations:
+        stem, _, ending = files[0].name.rpartition(".")
+        files.insert(1, files[0].parent / f"{stem}.explained.{ending}")
+    for number, file in enumerate(files):
+        if not (wanted.for_raven and file is files[-1]):
+            check_table_name(file)
+        refuse_temporary(file)
+        if any(map(file.is_same, files[:number])):
+            raise InputError(f"{file}: two outputs have this name. Give each its own.")
+    return files
 
 
 def read_for(
@@ -123,7 +114,13 @@ def read_for(
     """Read a file as the model's own was read. Its medians fill gaps, if it has stored them."""
     known = model.medians
     medians = None if known is None else lambda: known
-    return reader.read(path, model.reader_options, model.schema, read_file, medians)
+    try:
+        return reader.read(path, model.reader_options, model.schema, read_file, medians)
+    except InputError as error:
+        if model.schema.encoding and not parquet_files(Location.of(path)):
+            hint = embedding_hint(model.schema.encoding, model.source_kind)
+            raise InputError(f"{error}{hint}") from None
+        raise
 
 
 def _write_predictions(
@@ -131,6 +128,7 @@ def _write_predictions(
     data: LabeledData | Iterator[LabeledData],
     wanted: Wanted,
     targets: list[Location],
+    heard: Heard | None,
     on_ray: bool,
 ) -> int:
     """Predict a chunk at a time, here or on Ray, and count the samples."""
@@ -161,7 +159,6 @@ def _write_predictions(
         return streaming.drop_unused_rows(chunk)
 
     chunks, shared = map(prepare, data), (model, wanted)
-    band = model.encoder.config.get("band") if model.encoder else _ANY_BAND
     results: Generator[list[pa.Table], None, None]
     results = (_predict_chunk(shared, chunk) for chunk in chunks)
     if on_ray:
@@ -169,16 +166,14 @@ def _write_predictions(
 
         results = stream_on_ray(_predict_chunk, shared, chunks, resources)
     with stage("Predictions", total=total) as progress, closing(results), ExitStack() as files:
-        writers = [
-            files.enter_context(table_writer(t)) for t in targets[: len(targets) - wanted.events]
-        ]
-        writers += [files.enter_context(events_writer(targets[-1], band))] if wanted.events else []
+        opened = list(map(table_writer, targets))
+        if heard:
+            opened[-1] = raven_writer(targets[-1], heard)
+        writers = list(map(files.enter_context, opened))
         for tables in results:
             for write, table in zip(writers, tables, strict=True):
                 write(table)
             progress.advance(len(tables[0]))
-        for target in targets:
-            keep_held_out(target)
     return progress.done
 
 

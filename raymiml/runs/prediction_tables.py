@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, loaded
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs import events
+from raymiml.runs import events, raven
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
@@ -43,8 +43,8 @@ def prediction_tables(model: FittedModel, samples: LabeledData, wanted: Wanted) 
     if wanted.instances:
         others.append(_instances_table(data, scored.probabilities, names))
     if wanted.events:
-        table = events.events_table(data, scored, names, samples.kind == "texts")
-        others.append(events.with_sequence(table, samples, data) if wanted.for_raven else table)
+        table = events.events_table(data, scored, names, model.source_kind == "texts")
+        others.append(raven.with_files(table, samples, data) if wanted.for_raven else table)
     return [pa.table(columns | probability_columns(expit(predictions.logits), names)), *others]
 
 

@@ -87,7 +87,8 @@ def test_an_unreadable_file_is_named_and_no_run_is_made(tmp_path, name, content)
 def test_bad_input_leaves_earlier_predictions(trained, tmp_path):
     model, data = trained[0] / "run/model.safetensors", trained[0] / "new.parquet"
     output = tmp_path / "out.csv"
-    output.write_text("earlier")
+    cli("predict", model, data, "-o", output)
+    earlier = output.read_bytes()
     (tmp_path / "cut").write_bytes(model.read_bytes()[:-9])
     narrow = write_native(tmp_path / "narrow.parquet", separable_bags(width=5))
     assert "damaged" in refused("predict", tmp_path / "cut", data, "-o", output)
@@ -95,7 +96,7 @@ def test_bad_input_leaves_earlier_predictions(trained, tmp_path):
     assert "the data itself" in refused("predict", model, data, "-o", data)
     (tmp_path / "link.parquet").symlink_to(data)
     assert "the data itself" in refused("predict", model, tmp_path / "link.parquet", "-o", data)
-    assert output.read_text() == "earlier"
+    assert output.read_bytes() == earlier
 
 
 def test_later_files_are_read_as_the_training_file_was(tmp_path):

@@ -113,8 +113,6 @@ def test_the_threshold_flag_changes_decisions_and_shows_its_aim(flowers, tmp_pat
 def test_predicting_to_the_name_of_the_held_out_predictions_keeps_them(flowers, tmp_path):
     cli("train", flowers, "-o", run := tmp_path / "run", *QUICK)
     held_out = (file := run / "predictions.parquet").read_bytes()
-    for _ in range(2):
-        cli("predict", run, flowers, "-o", file)
+    assert "did not write" in refused("predict", run, flowers, "-o", file)
     assert "already finished" in cli("train", flowers, "-o", run, *QUICK, "--resume").stderr
-    assert [old.read_bytes() for old in run.glob("old-*")] == [held_out]
-    assert len(pd.read_parquet(file)) == 150
+    assert file.read_bytes() == held_out

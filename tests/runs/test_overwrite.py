@@ -1,11 +1,19 @@
-"""No output replaces an input of the command or a file of a run."""
+"""An output replaces only an empty file, or one that the same verb wrote and nobody changed."""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import safetensors.numpy
 
+from raymiml import load_model
+from raymiml.core import progress
 from tests.helpers import ROOT, cli, refused
+
+FOREIGN, CHANGED = "did not write this file", "has changed since"
+PREDICT = ("predict", "train", "bags.csv")
 
 
 @pytest.fixture(autouse=True)
@@ -54,21 +62,21 @@ def test_predictions_do_not_replace_the_model():
     Path("train/model.safetensors").rename("model.csv")
     Path("train/model.safetensors").symlink_to("../model.csv")
     for model in ("train", "model.csv"):
-        assert_kept("model.csv", "the model", "predict", model, "bags.csv", "-o", "model.csv")
+        assert_kept("model.csv", FOREIGN, "predict", model, "bags.csv", "-o", "model.csv")
 
 
 def test_predictions_do_not_replace_a_picture():
     Path("pictures/3.png").rename("out.csv")
     Path("pictures/3.png").symlink_to("../out.csv")
     arguments = ["predict", "train-pictures", "pictures/list.csv", "-o", "out.csv"]
-    assert_kept("out.csv", "a file of the data", *arguments)
+    assert_kept("out.csv", FOREIGN, *arguments)
 
 
 def test_predictions_do_not_replace_a_file_that_a_reader_found():
     Path("pictures/part.csv").write_text("0.png\n1.png\n")
     Path("pictures/data.yaml").write_text("names: [owl]\ntrain: part.csv\n")
     arguments = ["predict", "train-pictures", "pictures/data.yaml", "-o", "pictures/part.csv"]
-    assert_kept("pictures/part.csv", "a file of the data", *arguments)
+    assert_kept("pictures/part.csv", FOREIGN, *arguments)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +84,110 @@ def test_predictions_do_not_replace_a_file_that_a_reader_found():
 )
 def test_predictions_do_not_replace_a_file_of_any_run(file):
     Path("link.csv").symlink_to("compare/comparison.csv")
-    assert_kept(file, "of the run in", "predict", "train", "bags.csv", "-o", file)
+    assert_kept(file, FOREIGN, "predict", "train", "bags.csv", "-o", file)
 
 
-@pytest.mark.parametrize("file", ["train/predictions.csv", "train/scores.parquet"])
-def test_earlier_predictions_in_the_run_are_replaced(file):
-    Path(file).write_text("earlier")
-    cli("predict", "train", "bags.csv", "-o", file)
-    assert Path(file).read_bytes() != b"earlier"
+@pytest.mark.parametrize(
+    ("file", "flags"),
+    [
+        ("two.csv", ["-o", "two.csv"]),
+        ("two.parquet", ["-o", "two.parquet"]),
+        ("two.explained.csv", ["-o", "two.csv", "--explain"]),
+        ("two.csv", ["-o", "out.csv", "--instances", "two.csv"]),
+        ("two.csv", ["-o", "out.csv", "--events", "two.csv"]),
+        ("two.txt", ["-o", "out.csv", "--events", "two.txt"]),
+    ],
+)
+def test_no_output_of_predict_replaces_a_user_s_table(file, flags):
+    shutil.copy("bags.csv", file)
+    before = set(Path().iterdir())
+    assert_kept(file, FOREIGN, *PREDICT, *flags)
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_predict_replaces_its_own_files_and_empty_ones(ending):
+    out = Path(f"train/out.{ending}")
+    flags = ["-o", out, "--explain", "--instances", f"instances.{ending}"]
+    out.touch()
+    cli(*PREDICT, *flags)
+    first = out.read_bytes()
+    cli(*PREDICT, *flags, "--threshold", "0.001")
+    assert b"" != first != out.read_bytes()
+
+
+def test_a_table_that_only_looks_like_predictions_is_kept():
+    cli(*PREDICT, "-o", "out.csv")
+    shutil.copy("out.csv", "checked.csv")
+    assert_kept("checked.csv", FOREIGN, *PREDICT, "-o", "checked.csv")
+
+
+@pytest.mark.parametrize("column", ["notes", "labels"])
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_predictions_that_were_edited_are_kept(ending, column):
+    cli(*PREDICT, "-o", out := f"out.{ending}")
+    table = getattr(pd, f"read_{ending}")(out).assign(**{column: "owl"})
+    getattr(table, f"to_{ending}")(out, index=False)
+    assert_kept(out, CHANGED, *PREDICT, "-o", out)
+    Path(out).unlink()
+    cli(*PREDICT, "-o", out)
+
+
+def test_a_file_that_is_saved_while_predict_works_is_kept():
+    def save(stage):
+        if stage.name == "Predictions":
+            Path("out.csv").write_text("mine")
+
+    with progress.listening(save):
+        assert FOREIGN in refused(*PREDICT, "-o", "out.csv")
+    assert Path("out.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("hides_missing", [False, True])
+def test_the_same_holds_on_an_object_store(hides_missing, strict_s3):
+    strict_s3.hides_missing = hides_missing
+    for _ in range(2):
+        cli(*PREDICT, "-o", strict_s3.uri("out.csv"))
+    for name, message in ("out.csv", CHANGED), ("two.csv", FOREIGN):
+        strict_s3.put(name, "mine")
+        assert message in refused(*PREDICT, "-o", strict_s3.uri(name))
+        assert strict_s3.objects()[name] == b"mine"
+
+
+def test_export_replaces_only_an_export(monkeypatch):
+    for module in ("runs.export", "estimators.base"):
+        monkeypatch.setattr(f"raymiml.{module}.export_onnx", lambda _, file: file.write(b"graph"))
+    for _ in range(2):
+        cli("export", "train", "-o", "model.onnx")
+        load_model("train").save("model.onnx")
+    Path("model.onnx").write_text("quantised")
+    assert_kept("model.onnx", CHANGED, "export", "train", "-o", "model.onnx")
+    Path("other.onnx").write_text("mine")
+    assert_kept("other.onnx", FOREIGN, "export", "train", "-o", "other.onnx")
+    with pytest.raises(ValueError, match=FOREIGN):
+        load_model("train").save("other.onnx")
+
+
+def test_save_replaces_only_a_model():
+    model = load_model("train")
+    Path("empty").touch()
+    for file in ("empty", "empty", "tune/model.safetensors"):
+        model.save(file)
+        assert load_model(file).get_params() == model.get_params()
+    safetensors.numpy.save_file({"w": np.ones(9)}, "weights.safetensors", {"format": "pt"})
+    for file in map(Path, ("bags.csv", "weights.safetensors")):
+        before = file.read_bytes()
+        with pytest.raises(ValueError, match="not a raymiml model"):
+            model.save(file)
+        assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("folder", ["pictures", "train", "bags.csv"])
+def test_the_demo_and_embed_write_into_nothing_that_is_in_use(folder):
+    before = {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+    assert folder in refused("demo", "-o", folder, "--ray", "off")
+    assert folder in refused("embed", "pictures/list.csv", "-o", folder)
+    assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
 
 
 def test_a_resumed_run_does_not_replace_its_data_or_its_job_file():

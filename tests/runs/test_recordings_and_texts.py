@@ -332,7 +332,7 @@ def test_ravens_times_count_whole_files_and_no_annotation_is_replaced(sound_run,
     assert raven["Begin File"].tolist() == ["a.wav", "b.wav"]
     np.testing.assert_allclose(raven["Begin Time (s)"] - raven["File Offset (s)"], [0, 4.08])
     (tmp_path / "a.txt").write_text("1\t2\towl")
-    assert "not written by --events" in refused(*command, tmp_path / "a.txt")
+    assert "is not replaced" in refused(*command, tmp_path / "a.txt")
     for part in ("30,40", "2,1"):
         listed.write_text(f'file\n"a.wav#t={part}"')
         assert "no part of a recording" in refused(*command[:-1])

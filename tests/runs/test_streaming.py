@@ -48,10 +48,19 @@ def test_a_fault_in_a_late_piece_names_its_line_and_leaves_the_old_output(
     rows, tmp_path, monkeypatch
 ):
     in_small_pieces(monkeypatch)
+    out = tmp_path / "out"
+    command = (
+        "predict",
+        tmp_path / "model",
+        tmp_path / "d.csv",
+        "--explain",
+        "-o",
+        out / "p.parquet",
+    )
+    rows[:50].to_csv(tmp_path / "d.csv", index=False)
+    cli(*command)
+    earlier = {file: file.read_bytes() for file in out.iterdir()}
     rows.loc[150, "f2"] = None
     rows.to_csv(tmp_path / "d.csv", index=False)
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/p.parquet").write_text("earlier")
-    command = "predict", tmp_path / "model", tmp_path / "d.csv", "--explain"
-    assert "line 152" in refused(*command, "-o", tmp_path / "out/p.parquet")
-    assert [file.read_text() for file in (tmp_path / "out").iterdir()] == ["earlier"]
+    assert "line 152" in refused(*command)
+    assert {file: file.read_bytes() for file in out.iterdir()} == earlier

@@ -52,6 +52,14 @@ def shard_sizes(source: Location) -> dict[str, int]:
     return {name: sizes[name] for name in in_natural_order(names)}
 
 
+def parquet_files(source: Location) -> list[Location]:
+    """List the shards of a folder or a pattern, or the one Parquet file that `source` is."""
+    if source.is_file():
+        return [source] if source.name.lower().endswith(_ENDING) else []
+    folder = source.parent if is_pattern(source) else source
+    return [folder / name for name in shard_sizes(source)]
+
+
 def holds_shards(folder: Location, names: list[str], options: ReadOptions) -> bool:
     """Tell shards from a file per bag, which a model of bags or a label file may ask for.
 
