@@ -67,7 +67,8 @@ def warn_of_low_rates(encoder: BagEncoder, data: LabeledData) -> None:
 def without_silence(bags: LabeledData) -> LabeledData:
     """Leave out the windows of digital silence, whose features are all 0. They show no label."""
     X = [bag if (is_audible := bag.any(axis=1)).all() else bag[is_audible] for bag in bags.X]
-    return replace(bags, X=X, origin=replace(bags.origin, carried=None, rows=None), _verified=X)
+    origin = replace(bags.origin, carried=None, rows=None)
+    return replace(bags, X=X, instance_ids=None, instance_labels=None, origin=origin, _verified=X)
 
 
 def estimate_encoding_seconds(data: LabeledData, settings: Settings) -> float:

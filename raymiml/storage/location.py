@@ -190,10 +190,13 @@ class Location:
             if not (_PARTIAL_FILE.fullmatch(name) or fnmatchcase(name, f".*{RECEIPT_ENDING}"))
         )
 
-    def remove_partial_files(self) -> None:
-        """Delete what killed writes have left in this folder. The caller must hold its lock."""
+    def remove_partial_files(self, start: str) -> None:
+        """Delete what killed writes have left of the files whose names have this start.
+
+        The caller must hold the folder's lock.
+        """
         for info in self.entries():
-            if info.is_file and _PARTIAL_FILE.fullmatch(info.base_name):
+            if info.base_name.startswith(f".{start}") and _PARTIAL_FILE.fullmatch(info.base_name):
                 self.filesystem.delete_file(info.path)
 
     def open(self) -> pa.NativeFile:

@@ -1,7 +1,8 @@
 """Check all shards where the workers are, and gather their ids, labels and groups in the driver."""
 
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -17,6 +18,7 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
 from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData
+from raymiml.data.encoding import Encoding, describe_difference
 from raymiml.data.readers import native
 from raymiml.data.readers.assembly import fill_values
 from raymiml.data.readers.options import ReadOptions
@@ -94,6 +96,7 @@ def read_shards(
         data = read_table(Table(str(source), source, cells, place), options, roles, samples)
     else:
         data = native.with_stored_samples(cells, sample, samples, options, str(source))
+    data.origin = replace(data.origin, encoding=_usual_encoding(summaries))
     is_dropped = (data.X.sizes == 0) & (not data.X.has_instances)
     return data[~is_dropped] if is_dropped.any() else data
 
@@ -187,7 +190,16 @@ def _find_differences(
         for file, own in known.items():
             if own != usual:
                 faults[file] = f"{file.shown}: {_describe_difference(what, own, usual)}."
+    usual = _usual_encoding(found.values())
+    for file, summary in found.items():
+        if usual and (own := summary.encoding) and (difference := describe_difference(own, usual)):
+            faults[file] = f"{file.shown}: it was embedded otherwise than most, with {difference}."
     return faults
+
+
+def _usual_encoding(summaries: Iterable[ShardSummary]) -> Encoding | None:
+    known = [json.dumps(summary.encoding) for summary in summaries if summary.encoding]
+    return json.loads(mode(known)) if known else None
 
 
 def _describe_difference(what: str, own: Any, usual: Any) -> str:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from raymiml.core.errors import GapError, InputError
 from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, kind_of
+from raymiml.data.encoding import Encoding, read_encoding
 from raymiml.data.readers import native
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.assembly import keep_rows
@@ -188,6 +189,7 @@ class ShardSummary(NamedTuple):
     nominal: frozenset[str]
     medians: np.ndarray | None
     has_gaps: bool
+    encoding: Encoding | None
 
 
 def summarise_shard(layout: ShardLayout, file: ShardFile) -> ShardSummary | InputError | None:
@@ -227,6 +229,7 @@ def _summarise(layout: ShardLayout, file: ShardFile) -> ShardSummary | None:
         nominal=data.origin.nominal,
         medians=medians,
         has_gaps=layout.options.accepts_gaps and _has_gaps(given),
+        encoding=read_encoding(cells.schema, source),
     )
 
 
