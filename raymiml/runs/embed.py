@@ -63,8 +63,8 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
     parts = batch_slices(len(data), _SAMPLES_PER_SHARD[data.kind])
     # By these names, a reader notices if the folder is not complete.
     shards = {f"part-{n:05}-of-{len(parts):05}.parquet": rows for n, rows in enumerate(parts)}
-    settings = values_without_credentials(spec.settings)
-    job_digest = digest([], [fingerprint(data), [*digests.values()], settings, job.seed, *shards])
+    samples = fingerprint(data), [*digests.values()], _split_columns(data)
+    job_digest = digest([], [samples, values_without_credentials(spec.settings), job.seed, *shards])
     kept = _earlier_shards(folder, job_digest)
     folder.remove_partial_files("part-")
     gains = (
@@ -168,6 +168,14 @@ def _without_silence(bag: EncodedBag) -> EncodedBag:
     return EncodedBag(bag.features[is_audible], bag.spans[is_audible])
 
 
+def _split_columns(data: LabeledData) -> dict[str, list[str]]:
+    """Give the columns of groups, people, sites and parts, which a reader then finds again."""
+    found = data.origin.split_columns
+    columns = {column.name: column.values.tolist() for column in found.values()}
+    role = data.origin.group_role
+    return columns | ({found[role].name if role else "group": data.groups} if data.groups else {})
+
+
 def native_table(data: LabeledData) -> pa.Table:
     """Put bags or vectors in the native layout, with a list for each carried column."""
     values = pa.FixedSizeListArray.from_arrays(np.vstack(data.X).ravel(), data.n_features)
@@ -181,7 +189,7 @@ def native_table(data: LabeledData) -> pa.Table:
             )
     else:
         columns["features"] = values
-    columns |= {"group": data.groups} if data.groups else {}
+    columns |= _split_columns(data)
     if data.Y is None:
         return pa.table(columns)
 

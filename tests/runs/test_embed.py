@@ -108,6 +108,19 @@ def test_embed_leaves_the_shards_of_another_job(change, few, tmp_path):
     assert [(shards / name).read_bytes() for name in SHARDS] == before
 
 
+def test_people_sites_and_parts_are_kept_in_the_shards(few, tmp_path):
+    columns = {
+        "speaker": list("aabbcc"),
+        "site": list("xxxxyy"),
+        "split": ["train"] * 4 + ["test"] * 2,
+    }
+    pd.read_csv(few).assign(**columns).to_csv(few, index=False)
+    cli("embed", few, "-o", tmp_path / "s", *SOUND)
+    data = read_dataset(tmp_path / "s")
+    assert data.groups == columns["speaker"]
+    assert {own.name: list(own.values) for own in data.origin.split_columns.values()} == columns
+
+
 @pytest.mark.parametrize("shard", ["", "part-00000-of-00001.parquet"])
 def test_a_long_recording_without_labels_is_predicted_from_its_shards(shard, trained, tmp_path):
     cli("embed", trained / "new", "-o", tmp_path / "s", *SOUND, *BAND)

@@ -19,6 +19,7 @@ from raymiml.core.progress import stage
 from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData
 from raymiml.data.encoding import Encoding, describe_difference
+from raymiml.data.gaps import filled
 from raymiml.data.readers import native
 from raymiml.data.readers.assembly import fill_values
 from raymiml.data.readers.options import ReadOptions
@@ -83,7 +84,7 @@ def read_shards(
     layout = ShardLayout(replace(options, label_file=None, training_medians=None), roles)
     files, summaries = _check_all(source, files, layout)
     cells = _joined(source, files, [summary.cells for summary in summaries])
-    samples = _gather(files, summaries, layout, options)
+    samples = _gather(files, summaries, layout)
     ends = np.cumsum([len(summary.rows) for summary in summaries])
     rows = np.concatenate([summary.rows for summary in summaries])
 
@@ -97,6 +98,8 @@ def read_shards(
     else:
         data = native.with_stored_samples(cells, sample, samples, options, str(source))
     data.origin = replace(data.origin, encoding=_usual_encoding(summaries))
+    if options.gaps == "median" and any(summary.has_gaps for summary in summaries):
+        data = _with_gaps_filled(data, summaries, options)
     is_dropped = (data.X.sizes == 0) & (not data.X.has_instances)
     return data[~is_dropped] if is_dropped.any() else data
 
@@ -214,11 +217,11 @@ def _describe_difference(what: str, own: Any, usual: Any) -> str:
 
 def _joined(source: Location, files: list[ShardFile], tables: list[pa.Table]) -> pa.Table:
     """Concatenate the shards' cells, or name a shard whose columns do not go with the others'."""
-    filled = {file: table for file, table in zip(files, tables, strict=True) if table.num_rows}
-    if not filled:
+    with_rows = {file: table for file, table in zip(files, tables, strict=True) if table.num_rows}
+    if not with_rows:
         return tables[0]
-    usual = mode([table.schema.remove_metadata() for table in filled.values()])
-    for file, table in filled.items():
+    usual = mode([table.schema.remove_metadata() for table in with_rows.values()])
+    for file, table in with_rows.items():
         problem = f"{file.shown}: its columns do not go with those of most shards of {source}"
         if differing := sorted(set(table.column_names) ^ set(usual.names)):
             raise InputError(f"{problem}. They differ in {quoted(differing, 5)}.")
@@ -226,29 +229,21 @@ def _joined(source: Location, files: list[ShardFile], tables: list[pa.Table]) ->
             pa.unify_schemas([usual, table.schema], promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"{problem}: {error}.") from None
-    declaring = max(filled.values(), key=lambda table: bool(native.declared_labels(table)))
-    joined = pa.concat_tables(filled.values(), promote_options="permissive")
+    declaring = max(with_rows.values(), key=lambda table: bool(native.declared_labels(table)))
+    joined = pa.concat_tables(with_rows.values(), promote_options="permissive")
     return joined.replace_schema_metadata(declaring.schema.metadata)
 
 
 def _gather(
-    files: list[ShardFile], summaries: list[ShardSummary], layout: ShardLayout, options: ReadOptions
+    files: list[ShardFile], summaries: list[ShardSummary], layout: ShardLayout
 ) -> dict[str, Any]:
     """Give `X` and `feature_names` of all shards. A bag that a shard's end cuts becomes one."""
     names = list(dict.fromkeys(name for own in summaries for name in own.feature_names or ()))
     n_features = len(names) or max(summary.n_features for summary in summaries)
     orders = [_column_order(summary, names, n_features) for summary in summaries]
-    fill = None
-    if any(summary.has_gaps for summary in summaries) and options.gaps == "median":
-        medians = [
-            own.medians[None] if order is None else take_columns(order, own.medians[None])
-            for own, order in zip(summaries, orders, strict=True)
-            if own.medians is not None
-        ]
-        fill = fill_values(np.concatenate(medians), names, options)
     shards, entries, last_id = list[Shard](), list[np.ndarray](), None
     for file, summary, order in zip(files, summaries, orders, strict=True):
-        shard = Shard(file, summary.digest, layout, len(summary.sizes), order, fill)
+        shard = Shard(file, summary.digest, layout, len(summary.sizes), order)
         own = np.zeros(len(summary.sizes), INDEX_TYPE)
         own["row"], own["size"], own["key"] = np.arange(len(own)), summary.sizes, summary.keys
         first_id, following = summary.end_ids or (None, None)
@@ -265,6 +260,22 @@ def _gather(
     has_instances = any(s.has_instances for s in summaries) or any(s.continued for s in shards)
     X = StoredSamples(tuple(shards), np.concatenate(entries), n_features, has_instances)
     return {"X": X, "feature_names": names or None}
+
+
+def _with_gaps_filled(
+    data: LabeledData, summaries: list[ShardSummary], options: ReadOptions
+) -> LabeledData:
+    """Fill in the median of the shards' medians. A run fills again, from its training part."""
+    names, medians = data.feature_names or [], []
+    for own in summaries:
+        if own.medians is not None:
+            order = _column_order(own, names, data.n_features)
+            medians.append(
+                own.medians[None] if order is None else take_columns(order, own.medians[None])
+            )
+    X = filled(fill_values(np.concatenate(medians), names, options), data.X)
+    origin = replace(data.origin, with_gaps=None if options.samples_only else data.X)
+    return replace(data, X=X, origin=origin)
 
 
 def _column_order(summary: ShardSummary, names: list[str], n_features: int) -> np.ndarray | None:

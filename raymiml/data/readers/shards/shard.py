@@ -20,6 +20,7 @@ from raymiml.data.readers import native
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.assembly import keep_rows
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.split_columns import may_bear_on_split
 from raymiml.data.readers.tables.reader import read_samples
 from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.table import Table
@@ -61,6 +62,7 @@ class ShardFile(NamedTuple):
         named = {options.id, options.group, *(options.labels or ())}
         for name, value in self.partitions:
             is_usual = normalize_name(name) in ("group", *ID_NAMES, *LABEL_NAMES)
+            is_usual |= options.infers_group and may_bear_on_split(name)
             if (is_usual or name in named) and name not in cells.column_names:
                 cells = cells.append_column(name, pa.repeat(value, len(cells)))
         return cells
@@ -101,7 +103,6 @@ class Shard:
     """A shard as a `SampleSource`.
 
     order: its column for each of the data set's features, if they stand otherwise here.
-    fill: the value for a gap in each of those features, if gaps are filled.
     continued: for its last bag, the later shards that each begin with more of that bag's rows.
     """
 
@@ -110,7 +111,6 @@ class Shard:
     layout: ShardLayout
     n_samples: int
     order: np.ndarray | None
-    fill: np.ndarray | None
     continued: list["Shard"] = field(default_factory=list)
 
     @property
@@ -149,8 +149,6 @@ class Shard:
         matrices = kind_of(data).matrices(data.X)
         if self.order is not None:
             matrices = [take_columns(self.order, matrix) for matrix in matrices]
-        if self.fill is not None:
-            matrices = [np.where(np.isnan(m), self.fill.astype(m.dtype), m) for m in matrices]
         X = matrices if kind_of(data).has_instances else matrices[0]
         return replace(data, X=X, feature_names=None, _verified=X)
 
@@ -235,7 +233,9 @@ def _summarise(layout: ShardLayout, file: ShardFile) -> ShardSummary | None:
 
 def _label_rows(table: Table, roles: ColumnRoles) -> tuple[pa.Table, np.ndarray]:
     """Keep the cells of the ids, groups and labels, in as few rows and bytes as say the same."""
-    names = list(dict.fromkeys(filter(None, [roles.id, roles.group, *roles.labels])))
+    names = list(
+        dict.fromkeys(filter(None, [roles.id, roles.group, *roles.labels, *roles.split_columns]))
+    )
     is_new = np.full(len(table.cells), not roles.id)
     for name in names:
         is_new |= np.diff(table[name].factorized[0], prepend=-1) != 0
