@@ -39,7 +39,7 @@ def show_confusion(counts: Mapping[str, Mapping[str, int]], samples: str) -> Non
     """Print a confusion matrix, unless it would be too wide to read."""
     if 0 < len(counts) <= _MAX_CLASSES:
         rows = ([name, *row.values()] for name, row in counts.items())
-        _show_table([f"true \\ predicted{samples}", *counts], rows)
+        _show_table([f"true \\ predicted{samples}", *next(iter(counts.values()))], rows)
 
 
 def show_comparison(results: ComparisonResults, exclusive: bool) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData
@@ -12,9 +14,11 @@ from raymiml.estimators.base import Estimator, as_data_for, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import align_for_scoring
-from raymiml.evaluation import metrics, uncertainty
+from raymiml.estimators.training_samples import recognise, without_training
+from raymiml.evaluation import metrics
+from raymiml.evaluation.intervals import Intervals, Jackknife
 from raymiml.evaluation.scorer import Scorer
-from raymiml.evaluation.splits import bootstrap_units
+from raymiml.evaluation.splits import split_groups
 from raymiml.labels.decision_rule import Predictions
 
 
@@ -23,11 +27,14 @@ class Evaluation:
     """Labelled samples with a model's predictions for them, and the metrics of those.
 
     Where the samples have trusted marks, `data` gets them in place of the given ones.
+
+    samples: each row's sample, if some are scored several times.
     """
 
     data: LabeledData
     predictions: Predictions
     scorer: Scorer
+    samples: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", with_trusted_marks(self.data))
@@ -44,19 +51,27 @@ class Evaluation:
     @cached_property
     def confusion(self) -> dict[str, dict[str, int]]:
         """For each true class, the samples by their predicted class. Empty without classes."""
-        names = self.scorer.classes
-        counts = self.scorer.confusion(self.data.Y, self.predictions.labels) if names else ()
+        if not (names := self.scorer.classes):
+            return {}
+        counts = self.scorer.confusion(self.data.Y, self.predictions.labels)
+        columns = [*names, "(no class)"] if counts[:, -1].any() else names
         return {
-            name: dict(zip(names, row.tolist(), strict=True))
+            name: dict(zip(columns, row.tolist(), strict=False))
             for name, row in zip(names, counts, strict=True)
         }
 
     @cached_property
-    def intervals(self) -> dict[str, uncertainty.Interval | None]:
+    def jackknife(self) -> Jackknife:
+        rows = np.arange(len(self.data))
+        units = np.unique(split_groups(self.data) or rows, return_inverse=True)[1]
+        samples = rows if self.samples is None else self.samples
+        is_first = np.isin(rows, np.unique(samples, return_index=True)[1])
         _, logits, labels = self.predictions
-        return uncertainty.bootstrap_intervals(
-            self.data.Y, logits, labels, bootstrap_units(self.data), self.scorer
-        )
+        return Jackknife(self.data.Y, logits, labels, units, is_first)
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        return self.jackknife.overall(self.scorer)
 
     @cached_property
     def by_label(self) -> dict[str, metrics.Scores]:
@@ -74,7 +89,9 @@ class Evaluation:
         )
 
 
-def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metrics.Scores:
+def evaluate(
+    model: Estimator, X: Any, Y: Any = None, *, y: Any = None, include_training: bool = False
+) -> metrics.Scores:
     """Compute a fitted model's metrics on labelled samples.
 
     Parameters
@@ -82,6 +99,9 @@ def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metri
     model : IMIMLC or CoASL
         A fitted estimator.
     X, Y, y : LabeledData, or samples and labels as for `fit`
+    include_training : bool, default=False
+        Also score the samples that the model was trained on. By default they are left out, with a
+        warning that counts them.
 
     Returns
     -------
@@ -101,8 +121,12 @@ def evaluate(model: Estimator, X: Any, Y: Any = None, *, y: Any = None) -> metri
             f"evaluate takes a fitted raymiml model, not a {type(model).__name__}. "
             "Open a saved one with load_model."
         )
-    data = as_data_for(fitted_model(model), X, Y, y)
-    evaluation = Evaluation.of(fitted_model(model), data, FitContext(model.resources))
+    fitted, context = fitted_model(model), FitContext(model.resources)
+    data = align_for_scoring(as_data_for(fitted, X, Y, y), fitted.schema, fitted.rule.exclusive)
+    if fitted.trained_on is not None and not include_training:
+        was_trained_on = recognise(data, fitted.trained_on, context)
+        data = without_training(data, was_trained_on, "include_training=True")
+    evaluation = Evaluation(data, fitted.predict(data, context), fitted.scorer)
     if undefined := evaluation.describe_undefined():
         warn_of_data(undefined)
     return evaluation.overall

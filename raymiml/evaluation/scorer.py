@@ -66,12 +66,13 @@ class Scorer:
         return metrics.overall(Y, scores, predicted) | self._added(Y, likeliest)
 
     def confusion(self, Y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Count the samples by their true class, in rows, and the predicted one."""
+        """Count the samples by their true class, in rows, and the predicted one, or last none."""
         if Y.shape[1] == 1:
             Y, predicted = np.hstack([1 - Y, Y]), np.hstack([predicted == 0, predicted])
         is_known, n = (Y == 1).sum(axis=1) == 1, len(self.classes)
-        pairs = (Y[is_known] == 1).argmax(axis=1) * n + predicted[is_known].argmax(axis=1)
-        return np.bincount(pairs, minlength=n * n).reshape(n, n)
+        columns = np.where(predicted.any(axis=1), predicted.argmax(axis=1), n)[is_known]
+        pairs = (Y[is_known] == 1).argmax(axis=1) * (n + 1) + columns
+        return np.bincount(pairs, minlength=n * (n + 1)).reshape(n, n + 1)
 
     def _added(self, Y: np.ndarray, predicted: np.ndarray) -> Scores:
         added: Scores = {}

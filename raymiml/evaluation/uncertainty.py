@@ -1,14 +1,11 @@
-"""Confidence intervals of scores, and significance tests between models on the same splits."""
+"""Standard errors of scores, and significance tests between models on the same splits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from raymiml.evaluation import metrics
-
-Interval = tuple[float, float]
 Values = Sequence[float | None]
 
 LEVEL = 0.05
@@ -20,11 +17,6 @@ class StandardError(NamedTuple):
 
     value: float
     dof: int
-
-    def confidence_interval(self, score: float) -> Interval:
-        """Return Student's t interval around a score at `LEVEL`, clipped to [0, 1]."""
-        half_width = float(stats.t.isf(LEVEL / 2, self.dof) * self.value)
-        return max(0, score - half_width), min(1, score + half_width)
 
     def p_value(self, difference: float) -> float:
         """Compute the two-sided t test's p-value, or the sign test's if there is no variance."""
@@ -49,39 +41,21 @@ def corrected_resampled_error(
 
 
 def bootstrap_error(values: Values, n_units: int) -> StandardError | None:
-    """Estimate a standard error from a metric's values on bootstrap resamples.
-
-    Percentiles would be biased for averages over labels, since a resample loses rare ones.
-    """
+    """Estimate a standard error from a metric's values on bootstrap resamples of `n_units`."""
     known = defined(values)
-    dof = min(n_units, len(known)) - 1
-    return StandardError(float(known.std(ddof=1)), dof) if dof > 0 else None
+    if (dof := min(n_units, len(known)) - 1) < 1:
+        return None
+    # Resamples of n units have (n - 1) / n of the variance of new ones.
+    return StandardError(float(np.sqrt(known.var(ddof=1) * n_units / (n_units - 1))), dof)
 
 
-def bootstrap_rows(units: Sequence[object], n_labels: int) -> Iterator[np.ndarray]:
+def bootstrap_rows(units: np.ndarray, n_labels: int) -> Iterator[np.ndarray]:
     """Yield the row numbers of bootstrap resamples of whole units, and fewer for a large set."""
-    unit_of = np.unique(np.array(units), return_inverse=True)[1]
+    unit_of = np.unique(units, return_inverse=True)[1]
     n_units, rng = int(unit_of.max()) + 1, np.random.default_rng(0)
     for _ in range(np.clip(_MAX_ENTRIES // (len(units) * n_labels), *_N_RESAMPLES_RANGE)):
         n_copies = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
         yield np.repeat(np.arange(len(units)), n_copies[unit_of])
-
-
-def bootstrap_intervals(
-    Y: np.ndarray,
-    scores: np.ndarray,
-    predicted: np.ndarray,
-    units: Sequence[object],
-    score: Callable[..., metrics.Scores] = metrics.overall,
-) -> dict[str, Interval | None]:
-    """Compute a confidence interval for each metric, by resampling whole units."""
-    resamples = bootstrap_rows(units, Y.shape[1])
-    draws = [score(Y[rows], scores[rows], predicted[rows]) for rows in resamples]
-    intervals: dict[str, Interval | None] = {}
-    for name, value in score(Y, scores, predicted).items():
-        error = bootstrap_error([draw[name] for draw in draws], len(set(units)))
-        intervals[name] = error.confidence_interval(value) if error and value is not None else None
-    return intervals
 
 
 def holm(p_values: Values) -> list[float | None]:

@@ -11,7 +11,7 @@ from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, concatenate, is_on_storage
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, is_on_storage
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
@@ -48,7 +48,8 @@ def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
         with run.connect([spec], seconds, gains) as context, run.running():
             [files] = cross_validate([spec], data, folds, context, "Folds")
             predictions = _average(folds, map(read_predictions, files), data.Y.shape)
-            predictions = predictions.with_one_label() if spec.is_exclusive(data) else predictions
+            if spec.is_exclusive(data):
+                predictions = predictions.with_one_label(is_nonempty(data))
             p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
             run.directory.confirm()
             write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
@@ -72,8 +73,11 @@ def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> 
         raise InputError(f"{source}: too few samples have a label to check any by the rest.")
     rows, _, others = np.split(np.arange(n_samples), [len(train), len(splits.train)])
     tests = {n: np.append(rows[folds == n], others) for n in np.unique(folds)}
+    teaches = ~np.isin(rows, splits.shared_rows)
     return [
-        CVSplit(np.append(rows[folds != n], splits.added_rows(test)), rows[:0], test, seed)
+        CVSplit(
+            np.append(rows[teaches & (folds != n)], splits.added_rows(test)), rows[:0], test, seed
+        )
         for n, test in tests.items()
     ]
 

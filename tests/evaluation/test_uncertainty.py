@@ -48,15 +48,9 @@ def test_holm():
     assert adjusted == pytest.approx([0.09, None, 0.04, 0.09, 0.9])
 
 
-def test_the_interval_of_a_share_is_the_binomial_one_and_widens_with_groups():
-    rng = np.random.default_rng(0)
-    Y = (rng.random((400, 1)) < 0.5).astype(float)
-    predicted = (Y == 1) ^ (np.arange(400) < 80)[:, None]
-    alone, grouped = (
-        uncertainty.bootstrap_intervals(Y, predicted * 1.0, predicted, units)
-        for units in (range(400), np.arange(400) // 20)
-    )
-    reach = 1.96 * np.sqrt(0.2 * 0.8 / 400)
-    assert alone["hamming_loss"] == pytest.approx((0.2 - reach, 0.2 + reach), abs=0.006)
-    assert np.ptp(grouped["hamming_loss"]) > 3 * np.ptp(alone["hamming_loss"])
-    assert alone["ranking_loss"] is None
+def test_a_bootstrap_of_four_groups_has_the_standard_error_of_their_means():
+    means = np.array([0.2, 0.5, 0.6, 0.9])
+    units = np.repeat(np.arange(4), 10)
+    draws = [means[units[rows]].mean() for rows in uncertainty.bootstrap_rows(units, 1)]
+    assert uncertainty.bootstrap_error(draws, 4) == pytest.approx((stats.sem(means), 3), rel=0.1)
+    assert uncertainty.bootstrap_error(draws, 1) is None

@@ -1,7 +1,7 @@
 """Fit every candidate on every split, and write what tells them apart."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import cycle
 
@@ -10,14 +10,15 @@ import numpy as np
 from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
-from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS, Scores
-from raymiml.evaluation.splits import bootstrap_units
+from raymiml.evaluation.splits import split_groups
 from raymiml.evaluation.uncertainty import bootstrap_rows
 from raymiml.labels.decision_rule import Predictions
+from raymiml.runs.baseline_check import describe_scored, log_intervals, size_caution
 from raymiml.runs.comparison.candidates import default_baselines, make_candidates
 from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
@@ -91,44 +92,49 @@ def _write_results(
 ) -> None:
     """Score each candidate's predictions, and write the tables, the metrics and the report."""
 
-    def read(file: Location) -> Predictions:
-        found = read_predictions(file)
-        return found.with_one_label() if run.job.spec.is_exclusive(data) else found
+    def read(name: str) -> Iterator[Predictions]:
+        for file, split in zip(files[name], splits, strict=True):
+            found = read_predictions(file)
+            yield found.with_one_label(has_content[split.test]) if is_exclusive else found
 
+    is_exclusive, has_content = run.job.spec.is_exclusive(data), is_nonempty(data)
     truths = [data.Y[split.test] for split in splits]
     scores = {
-        name: [read(file).metrics(Y) for file, Y in zip(own, truths, strict=True)]
-        for name, own in files.items()
+        name: [found.metrics(Y) for found, Y in zip(read(name), truths, strict=True)]
+        for name in files
     }
-    if test := run.splits.test:
-        draws = {
-            name: _bootstrap(with_trusted_marks(test), map(read, own))
-            for name, own in files.items()
-        }
-        results = ComparisonResults(scores, len(set(bootstrap_units(test))), draws=draws)
+    tested = np.concatenate([split.test for split in splits])
+    by_field = zip(*read(next(iter(files))), strict=True)
+    predictions = Predictions(*map(np.concatenate, by_field))
+    pooled = Evaluation(data[tested], predictions, run.scorer, tested)
+    if run.splits.test:
+        units = pooled.jackknife.units[: len(truths[0])]
+        draws = {name: _bootstrap(truths[0], units, read(name)) for name in files}
+        results = ComparisonResults(scores, pooled.jackknife.n_units, draws=draws)
     else:
-        n_test, n_groups = np.mean([len(s.test) for s in splits]), _n_groups(run.splits.given_train)
-        n_units = n_groups if n_groups > 1 else len(run.splits.given_train)
+        n_test, train = np.mean([len(s.test) for s in splits]), run.splits.given_train
+        # Folds have to cut a lone group.
+        n_units = n if (n := len(set(split_groups(train) or ()))) > 1 else len(train)
         results = ComparisonResults(scores, n_units, float(n_test / (len(data) - n_test)))
     run.directory.confirm()
     results.write(run.directory.location)
 
-    tested = np.concatenate([split.test for split in splits])
-    by_field = zip(*map(read, files[results.reference]), strict=True)
-    pooled = Evaluation(data[tested], Predictions(*map(np.concatenate, by_field)), run.scorer)
     means = pooled.overall | {metric: results.rows_for(metric)[0].mean for metric in METRICS}
     run.directory.write_json("labels.json", {"test": pooled.by_label})
     run.directory.write_json("metrics.json", {"test": means})
     names = [f"test_{n}" if n > 1 else "test" for n, s in enumerate(splits, 1) for _ in s.test]
     write_held_out(run.directory, {"test": pooled}, pooled.data.ids, names)
-    report_comparison(run, results, pooled, data[np.unique(tested)])
+    report_comparison(run, results, pooled)
+    lead = f"{results.reference}, on {describe_scored(pooled)}"
+    log_intervals(lead, means, results.intervals(pooled), run.scorer)
+    if caution := size_caution(pooled):
+        log.warning("Warning: %s", caution)
 
 
-def _bootstrap(test: LabeledData, fits: Iterable[Predictions]) -> list[Scores]:
+def _bootstrap(Y: np.ndarray, units: np.ndarray, fits: Iterable[Predictions]) -> list[Scores]:
     """Score bootstrap draws of the test file.
 
     Each draw takes the next split's fit, so that the luck of training counts too.
     """
-    draws = bootstrap_rows(bootstrap_units(test), test.Y.shape[1])
-    pairs = zip(cycle(fits), draws)
-    return [predictions.take(rows).metrics(test.Y[rows]) for predictions, rows in pairs]
+    pairs = zip(cycle(fits), bootstrap_rows(units, Y.shape[1]))
+    return [predictions.take(rows).metrics(Y[rows]) for predictions, rows in pairs]

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
+from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import uncertainty
+from raymiml.evaluation.intervals import Intervals, interval_around
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
 _SCORES, _DRAWS = "scores.parquet", "draws.parquet"
+_NO_ERROR = uncertainty.StandardError(0, 1)
 
 
 class ComparisonRow(NamedTuple):
@@ -31,7 +34,9 @@ class ComparisonRow(NamedTuple):
     def mean_and_deviation(self) -> str | None:
         if self.mean is None:
             return None
-        return f"{self.mean:.3f}" + ("" if self.deviation is None else f" ± {self.deviation:.3f}")
+        # "± 0.000" would read as certainty.
+        deviation = f" ± {self.deviation:.3f}" if round(self.deviation or 0, 3) else ""
+        return f"{self.mean:.3f}{deviation}"
 
 
 Records = Mapping[str, Sequence[Scores]]
@@ -70,11 +75,20 @@ class ComparisonResults:
     def values(self, model: str, metric: str) -> list[float | None]:
         return [scores[metric] for scores in self.scores[model]]
 
-    def interval(self, metric: str) -> uncertainty.Interval | None:
-        """Compute the confidence interval of the reference model's mean."""
-        mean = _mean_and_deviation(self.values(self.reference, metric))[0]
-        error = self._standard_error([row[metric] for row in self._resamples[self.reference]])
-        return error.confidence_interval(mean) if error and mean is not None else None
+    def intervals(self, pooled: Evaluation) -> Intervals:
+        """Compute the intervals of the reference model, whose predictions are `pooled`.
+
+        Those of the pooled scores cover the luck of the samples. Each is widened to hold that of
+        the mean over the splits, which adds the luck of training.
+        """
+        intervals, n_trials = dict(pooled.intervals), pooled.jackknife.n_trials(pooled.scorer)
+        for metric in METRICS:
+            mean = _mean_and_deviation(self.values(self.reference, metric))[0]
+            error = self._standard_error([row[metric] for row in self._resamples[self.reference]])
+            if (ends := intervals[metric]) and mean is not None:
+                low, high = interval_around(mean, mean, error or _NO_ERROR, n_trials[metric])
+                intervals[metric] = min(ends[0], low), max(ends[1], high)
+        return intervals
 
     def rows_for(self, metric: str) -> list[ComparisonRow]:
         """Summarise one metric, with a row per model."""

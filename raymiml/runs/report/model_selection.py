@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from raymiml.config.search_section import SearchSection
 from raymiml.core.messages import counted, listing
 from raymiml.evaluation import uncertainty
+from raymiml.evaluation.intervals import Intervals
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import HighlightedCell, Section, Table
-from raymiml.runs.report.scores import METRIC_TITLES, format_interval
+from raymiml.runs.report.scores import METRIC_TITLES, interval_cell
 from raymiml.runs.tuning.trial import Trial
 
 _K_AND_D = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
@@ -57,11 +58,11 @@ def sweep_section(search: SearchSection, trials: Sequence[Trial], best: Trial) -
 
 
 def comparison_sections(
-    results: ComparisonResults, protocol: str, cautions: Sequence[str]
+    results: ComparisonResults, intervals: Intervals, protocol: str, cautions: Sequence[str]
 ) -> list[Section]:
     """Plot and list each model's scores. `protocol` is a sentence on the splits."""
     notes = [
-        f"{protocol} Each cell is the mean test score ± its standard deviation.",
+        f"{protocol} Each cell is the mean test score, ± its standard deviation if it varies.",
         f"“Better” and “worse” are against {results.reference}, at the {uncertainty.LEVEL:.0%} "
         f"level, by {results.test_name}. It allows for there being several rivals.",
         *_summarise_tests(results.rows_for("f1_micro")),
@@ -73,7 +74,7 @@ def comparison_sections(
     rest = [key for key in METRIC_TITLES if key not in _MAIN_METRICS]
     tables = [_scores_table(results, keys) for keys in (_MAIN_METRICS, rest)]
     section = Section("comparison", "Comparison", notes, tables, pictures, cautions=cautions)
-    return [section, _reference_section(results)]
+    return [section, _reference_section(results, intervals)]
 
 
 def _summarise_tests(rows: Sequence[ComparisonRow]) -> list[str]:
@@ -96,9 +97,9 @@ def _scores_table(results: ComparisonResults, keys: Sequence[str]) -> Table:
     return Table(["Model", *(METRIC_TITLES[key][0] for key in keys)], rows)
 
 
-def _reference_section(results: ComparisonResults) -> Section:
+def _reference_section(results: ComparisonResults, intervals: Intervals) -> Section:
     rows = [
-        [*words, results.rows_for(key)[0].mean, format_interval(results.interval(key))]
+        [*words, results.rows_for(key)[0].mean, interval_cell(intervals[key])]
         for key, words in METRIC_TITLES.items()
     ]
     table = Table(["Metric", "Asks", "Mean", "95% interval"], rows, bars=["Mean"], n_texts=2)

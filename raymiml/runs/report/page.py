@@ -1,12 +1,14 @@
 """The parts of a report, and their HTML. Every text is escaped, and every plot is an image."""
 
 import base64
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from raymiml.core.messages import format_value, printable
+from raymiml.evaluation.intervals import Interval, format_interval
 
 
 class EmbeddedMedia(NamedTuple):
@@ -28,12 +30,19 @@ class HighlightedCell(NamedTuple):
     tone: str = ""
 
 
+class Estimate(NamedTuple):
+    """A table cell with a score, and its interval below it."""
+
+    value: float | None
+    interval: Interval | None
+
+
 @dataclass(frozen=True)
 class Table:
     """A table of the report.
 
-    A cell is a text, a number, None for undefined, a sound, or a `HighlightedCell`. `bars` names
-    the columns of shares, which get a bar. The first `n_texts` columns are aligned left.
+    A cell is a text, a number, None for undefined, a sound, an `Estimate` or a `HighlightedCell`.
+    `bars` names the columns of shares, which get a bar. The first `n_texts` are aligned left.
     """
 
     header: Sequence[str]
@@ -98,7 +107,7 @@ class ReviewForm(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """A titled part of the report, with its notes, tables, plots, cards and cautions."""
+    """A titled part of the report, with its notes, tables, plots, cards, cautions and a command."""
 
     key: str
     title: str
@@ -107,6 +116,7 @@ class Section:
     plots: Sequence[EmbeddedMedia] = ()
     cards: Sequence[ThumbnailCard] = ()
     cautions: Sequence[str] = ()
+    command: Sequence[str] = ()
     review: ReviewForm | None = None
     examples: Sequence[Example] = ()
 
@@ -130,6 +140,9 @@ def _template() -> Any:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["shown"] = format_value
+    environment.filters["interval"] = format_interval
+    environment.filters["command"] = shlex.join
+    environment.tests["estimate"] = lambda value: isinstance(value, Estimate)
     environment.tests["highlighted"] = lambda value: isinstance(value, HighlightedCell)
     environment.tests["sound"] = lambda value: isinstance(value, EmbeddedMedia)
     return environment.get_template("page.html")

@@ -1,6 +1,6 @@
 """The sections of every report: the overall metrics, and those of each label."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.evaluation import uncertainty
-from raymiml.evaluation.splits import MIN_BOOTSTRAP_GROUPS, bootstrap_units
-from raymiml.runs.baseline_check import baseline_cautions, baseline_scores
+from raymiml.evaluation.intervals import Interval, format_interval
+from raymiml.runs.baseline_check import (
+    baseline_cautions,
+    baseline_scores,
+    describe_scored,
+    size_caution,
+)
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.report import plots
-from raymiml.runs.report.page import Section, Table
+from raymiml.runs.report.page import Estimate, HighlightedCell, Section, Table
 from raymiml.runs.summary import MIN_SUPPORT
 from raymiml.runs.trusted_files import TrustedCounts
 
@@ -48,32 +52,43 @@ _LABEL_COLUMNS = {
 }
 
 
-def format_interval(interval: uncertainty.Interval | None) -> str | None:
-    return None if interval is None else "{:.3f} to {:.3f}".format(*interval)
+def interval_cell(interval: Interval | None) -> str | HighlightedCell:
+    return (
+        format_interval(interval) if interval else HighlightedCell("too few samples", "undefined")
+    )
 
 
 def scores_section(
-    scored: Evaluation, samples: str, train: LabeledData, cautions: list[str]
+    scored: Evaluation,
+    part: str,
+    train: LabeledData,
+    cautions: Sequence[str],
+    command: Sequence[str] = (),
 ) -> Section:
     """List the metrics with their intervals, beside the baseline's.
 
-    samples: what was scored, such as "118 test bags".
+    part: what was scored, such as "test". command: one that would cross-validate.
     """
     data, intervals, scorer = scored.data, scored.intervals, scored.scorer
-    baseline, units = baseline_scores(data, train, scorer), bootstrap_units(data)
-    titles = _ADDED_TITLES | METRIC_TITLES
-    cautions = [*cautions, *few_groups_caution(data), *baseline_cautions(scored, baseline).values()]
+    baseline, titles = baseline_scores(data, train, scorer), _ADDED_TITLES | METRIC_TITLES
+    n_samples, n_units = scored.jackknife.n_samples, scored.jackknife.n_units
+    unchecked = f", without {len(data) - n_samples:,} of which no label was checked"
     notes = [
-        f"Scored on {samples}. The baseline ignores the features, and gives every sample the "
-        f"{scorer.baseline_name} of training. An interval says how much the score would vary with "
-        f"other {'samples' if units == data.ids else 'groups'} of this kind."
+        f"Scored on {describe_scored(scored, part)}{unchecked * (n_samples < len(data))}. The "
+        f"baseline ignores the features, and gives every sample the {scorer.baseline_name} of "
+        "training. An interval says where the score would lie on many more "
+        f"{'groups' if n_units < n_samples else 'samples'} of this kind."
     ]
+    if too_few := size_caution(scored, part):
+        cautions = [*cautions, too_few + " This command cross-validates:" * bool(command)]
+    else:
+        cautions, command = [*cautions, *baseline_cautions(scored, baseline).values()], ()
     rows = [
         [
             title + scorer.note(key),
             asks,
             scored.overall[key],
-            format_interval(intervals[key]),
+            interval_cell(intervals[key]),
             baseline[key],
         ]
         for key, (title, asks) in titles.items()
@@ -81,7 +96,7 @@ def scores_section(
     ]
     header = ["Metric", "Asks", "Model", "95% interval", scorer.baseline_name.capitalize()]
     table = Table(header, rows, bars=["Model", header[-1]], n_texts=2)
-    return Section("scores", "Scores", notes, [table], cautions=cautions)
+    return Section("scores", "Scores", notes, [table], cautions=cautions, command=command)
 
 
 def decision_sections(scored: Evaluation) -> list[Section]:
@@ -90,7 +105,7 @@ def decision_sections(scored: Evaluation) -> list[Section]:
     if 0 < len(scorer.classes) <= _MAX_CLASSES:
         rows = [[name, *row.values()] for name, row in scored.confusion.items()]
         note = "A row per true class, with its samples counted by the class that was predicted."
-        table = Table(["True class", *scorer.classes], rows)
+        table = Table(["True class", *next(iter(scored.confusion.values()))], rows)
         sections.append(Section("confusion", "Confusion matrix", [note], [table]))
     Y, (_, logits, labels) = scored.data.Y, scored.predictions
     counts = (Y == 1).sum(axis=0)
@@ -128,26 +143,15 @@ def trusted_sections(splits: DataSplits) -> list[Section]:
     return [Section("trusted", "Trusted labels", notes, [Table(header, rows)])]
 
 
-def few_groups_caution(data: LabeledData) -> list[str]:
-    n_groups = len(set(data.groups or ()))
-    caution = (
-        f"These samples come from only {counted(n_groups, 'group')}. The intervals treat them as "
-        "independent, so a new group may well fall outside."
-    )
-    return [caution] if 0 < n_groups < min(MIN_BOOTSTRAP_GROUPS, len(data)) else []
-
-
 def labels_section(
     train: LabeledData,
     scored: Evaluation | None,
     extra: Mapping[str, Any],
     note: str,
-    tested: LabeledData | None = None,
 ) -> Section:
     """Plot the labels' counts, and list each label's metrics.
 
     extra: further columns by their titles, each with a value per label.
-    tested: the scored samples once each, if `scored` repeats some.
     """
     counts = (Targets.of(train).marks == 1).sum(axis=0)
     columns = {"Label": train.label_names, "Samples": counts.tolist()}
@@ -155,13 +159,15 @@ def labels_section(
     if scored:
         rows = scored.by_label.values()
         columns |= {"Support": [row["support"] for row in rows], **extra}
-        columns |= {title: [row[key] for row in rows] for key, title in _LABEL_COLUMNS.items()}
-        supports = (tested.Y == 1).sum(axis=0).tolist() if tested else columns["Support"]
+        pairs = list(zip(rows, scored.jackknife.by_label(), strict=True))
+        for key, title in _LABEL_COLUMNS.items():
+            columns[title] = [Estimate(row[key], intervals[key]) for row, intervals in pairs]
+        supports = (scored.data.Y[scored.jackknife.is_first] == 1).sum(axis=0)
+        note += " Under a score is its 95% interval, if enough samples define one."
         if n_rough := sum(support < MIN_SUPPORT for support in supports):
             cautions.append(
                 f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {MIN_SUPPORT} "
-                "scored samples. Their scores are rough at best, and averages leave out those "
-                "that are undefined."
+                "scored samples. Averages leave out the scores that are undefined."
             )
     else:
         columns |= extra

@@ -11,8 +11,11 @@ from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.spec import MethodSpec
+from raymiml.labels.decision_rule import MIN_NEAREST_PROBABILITY
 from raymiml.labels.noise_rates import error_probabilities
+from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
+from raymiml.runs.next_commands import cross_validation_command
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections
 from raymiml.runs.report.model_selection import comparison_sections
@@ -20,7 +23,6 @@ from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.report.review import review_section
 from raymiml.runs.report.scores import (
     decision_sections,
-    few_groups_caution,
     labels_section,
     scores_section,
     trusted_sections,
@@ -48,9 +50,12 @@ def report_model(
     train, kind = run.splits.train, kind_of(run.splits.train)
     thresholds = {"Threshold": model.rule.threshold_probabilities.tolist()}
     rule = "A label is predicted where its probability reaches the threshold."
-    rule += " A sample that reaches none gets the nearest." if model.rule.always_label else ""
+    if model.rule.always_label:
+        rule += " A sample that reaches none gets the nearest, if its probability is at least "
+        rule += f"{MIN_NEAREST_PROBABILITY}."
     if model.rule.exclusive:
         rule = "Each sample gets the class whose odds lie farthest above those of its threshold."
+        rule += " An empty bag gets none." * kind.has_instances
     curves = diagnostics.training_sections(model.predictor, spec.settings)
     title = f"{spec.title} {'sweep ' if sweep else ''}on"
     if not scored:
@@ -60,10 +65,9 @@ def report_model(
         return
     part, held_out = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
-    cautions = [*run.splits.overlaps, *([] if part == "test" else [caution])]
-    samples = counted(len(held_out.data), f"{part} {kind.noun}")
+    cautions = [*run.splits.notes, *([] if part == "test" else [caution])]
     sections = [
-        scores_section(held_out, samples, train, cautions),
+        scores_section(held_out, part, train, cautions, cross_validation_command(run)),
         *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
@@ -102,13 +106,10 @@ def report_audit(
         notes.append("The trusted entries are left out, of the list and of those estimates.")
     columns = {"False": list(map(round, n_false)), "Missing": list(map(round, n_missing))}
     train = run.splits.train
-    samples = (
-        f"{counted(len(out_of_fold.data), kind_of(train).noun)}, each by a fit that did not see it"
-    )
     estimates = "“False” and “Missing” are the estimated numbers of wrong entries."
     sections = [
         review_section(run.splits, p_wrong, notes, arguments),
-        scores_section(out_of_fold, samples, train, []),
+        scores_section(out_of_fold, "out-of-fold", train, run.splits.notes),
         *decision_sections(out_of_fold),
         labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),
     ]
@@ -116,23 +117,21 @@ def report_audit(
 
 
 @stage("Report")
-def report_comparison(
-    run: Run, results: ComparisonResults, pooled: Evaluation, tested: LabeledData
-) -> None:
+def report_comparison(run: Run, results: ComparisonResults, pooled: Evaluation) -> None:
     n_splits = len(results.scores[results.reference])
     splits = counted(n_splits, "fold" if run.job.split.n_folds else "random split")
     note = (
         f"The scores are those of {results.reference}, pooled over the splits. Support counts a "
         "sample once for each split that tests it, and every split sets its own thresholds."
     )
-    cautions = [*run.splits.overlaps, *(few_groups_caution(tested) if run.splits.test else [])]
+    cautions = [*run.splits.notes, *filter(None, [size_caution(pooled)])]
     protocol = f"All models were fitted on the same {splits}."
-    if run.job.spec.is_exclusive(tested):
+    if run.job.spec.is_exclusive(pooled.data):
         protocol += " Each names one class for a sample, so micro F1 is its accuracy."
     sections = [
-        *comparison_sections(results, protocol, cautions),
+        *comparison_sections(results, results.intervals(pooled), protocol, cautions),
         *decision_sections(pooled),
-        labels_section(run.splits.train, pooled, {}, note, tested),
+        labels_section(run.splits.train, pooled, {}, note),
     ]
     _write(run, run.job.spec, "Comparison on", sections)
 

@@ -1,0 +1,188 @@
+"""95% confidence intervals of scores, which hold for few groups, and near 0 and 1.
+
+A jackknife over whole units gives each score's standard error and its bias. `interval_around` makes
+an interval of those, and leaves room for the errors that so few samples could all have missed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse, stats
+from scipy.special import betaincinv
+
+from raymiml.evaluation import metrics
+from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.uncertainty import LEVEL, StandardError
+
+Interval = tuple[float, float]
+Intervals = dict[str, Interval | None]
+
+# More units than this are left out in blocks.
+_MAX_BLOCKS = 25
+# The jackknife finds a bias that falls as 1/n. That of average precision falls more slowly.
+_BIAS_FACTOR = 3
+# How alike the samples of a group are taken to be, as to the errors that none of them shows.
+_GROUP_CORRELATION = 0.2
+_MAX_TRIALS = 1e10
+
+
+def interval_around(score: Any, unbiased: Any, error: StandardError, n_trials: Any) -> np.ndarray:
+    """Compute the lower and the upper ends for scores that rest on `n_trials` independent samples.
+
+    It is Jeffreys' interval for a share with the same standard error, widened to Student's t, and
+    it reaches as far from the `unbiased` score. A perfect score has no standard error, so each side
+    adds in quadrature the share of samples of another kind that all trials could have missed.
+    """
+    tail = LEVEL / 2
+    deviation = error.value * stats.t.isf(tail, error.dof) / stats.norm.isf(tail)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size = np.fmin(np.divide(score * (1 - score), deviation**2), _MAX_TRIALS)
+        unseen = 1 - tail ** np.divide(1, n_trials)
+
+    def lower_end(share: Any) -> Any:
+        jeffreys = betaincinv(size * share + 0.5, size * (1 - share) + 0.5, tail)
+        return np.maximum(0, share - np.hypot(share - jeffreys, share * unseen))
+
+    low, high = np.clip([np.minimum(score, unbiased), np.maximum(score, unbiased)], 0, 1)
+    return np.array([lower_end(low), 1 - lower_end(1 - high)])
+
+
+def format_interval(interval: Interval, digits: int = 3) -> str:
+    """Round the ends outward, so that a narrow interval keeps a width."""
+    low, high = (end * 10**digits for end in interval)
+    return f"{math.floor(low) / 10**digits:.{digits}f} to {math.ceil(high) / 10**digits:.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """Scored samples, of which whole units are left out in turn.
+
+    units: each sample's group, as a number.
+    is_first: false for the rows that score a sample again, as a comparison's splits do.
+    """
+
+    Y: np.ndarray
+    scores: np.ndarray
+    predicted: np.ndarray
+    units: np.ndarray
+    is_first: np.ndarray
+
+    @cached_property
+    def _is_scored(self) -> np.ndarray:
+        return np.asarray(self.is_first & ~np.isnan(self.Y).all(axis=1))
+
+    @property
+    def n_samples(self) -> int:
+        """The number of samples with a checked entry. The others add nothing to any metric."""
+        return int(self._is_scored.sum())
+
+    @property
+    def n_units(self) -> int:
+        return len(np.unique(self.units[self._is_scored]))
+
+    def overall(self, scorer: Scorer) -> Intervals:
+        """Compute each metric's interval, or None where it depends on one unit to be defined."""
+        n_trials = self.n_trials(scorer)
+        names = list(scorer(self.Y[:1], self.scores[:1], self.predicted[:1]))
+        ends = self._ends(lambda *part: list(scorer(*part).values()), [n_trials[n] for n in names])
+        return dict(zip(names, map(_or_none, ends.T), strict=True))
+
+    def by_label(self) -> list[Intervals]:
+        """Compute the intervals of each label's metrics."""
+        present, absent = self._n_independent(self.Y == 1), self._n_independent(self.Y == 0)
+        n_trials = {
+            "precision": self._n_independent(self._is_named),
+            "recall": present,
+            "f1": present,
+            "auc": 2 * np.minimum(present, absent),
+            "average_precision": present,
+        }
+
+        def score(*part: np.ndarray) -> list[list[float | None]]:
+            return [[row[name] for name in n_trials] for row in metrics.by_label(*part)]
+
+        ends = np.moveaxis(self._ends(score, np.column_stack(list(n_trials.values()))), 0, -1)
+        return [dict(zip(n_trials, map(_or_none, own), strict=True)) for own in ends]
+
+    def n_trials(self, scorer: Scorer) -> dict[str, float]:
+        """Count the independent samples that each metric rests on.
+
+        A sample that the model gets wrong loses only about half of its pairs, or of its several
+        entries. So it counts twice for the metrics of those.
+        """
+        present, absent = self._n_independent(self.Y == 1), self._n_independent(self.Y == 0)
+        is_binary = len(scorer.classes) == self.Y.shape[1] == 2
+        aimed = [scorer.positive] if is_binary else slice(None)
+        checked, labelled, lacking, wanted, unwanted, named = (
+            float(self._n_independent(entries.any(axis=1, keepdims=True))[0])
+            for entries in (
+                ~np.isnan(self.Y),
+                self.Y == 1,
+                self.Y == 0,
+                self.Y[:, aimed] == 1,
+                self.Y[:, aimed] == 0,
+                self._is_named[:, aimed],
+            )
+        )
+        entries = checked * min(2, self.Y.shape[1])
+        macro = min(labelled, _of_mean(present))
+        by_class = _of_mean(np.append(present, absent)) if self.Y.shape[1] == 1 else macro
+        return {
+            "auc_macro": 2 * min(labelled, _of_mean(np.minimum(present, absent))),
+            "auc_micro": 2 * min(labelled, lacking),
+            "f1_macro": macro,
+            "f1_micro": labelled,
+            "f1_samples": labelled,
+            "accuracy": entries,
+            "hamming_loss": entries,
+            "one_error": labelled,
+            "ranking_loss": 2 * labelled,
+            "map": macro,
+            "class_accuracy": checked,
+            "balanced_accuracy": by_class,
+            "sensitivity": wanted,
+            "specificity": unwanted,
+            "precision": named,
+            "recall": wanted,
+        }
+
+    @property
+    def _is_named(self) -> np.ndarray:
+        return np.asarray((self.predicted == 1) & ~np.isnan(self.Y))
+
+    def _n_independent(self, entries: np.ndarray) -> np.ndarray:
+        """Count each column's entries, divided by Kish's design effect for their groups."""
+        rows = np.flatnonzero(self.is_first)
+        shape = self.units.max() + 1, len(entries)
+        membership = sparse.csr_array((np.ones(len(rows)), (self.units[rows], rows)), shape)
+        by_unit = membership @ sparse.csr_array(entries)
+        n_entries = by_unit.sum(axis=0)
+        n_pairs = (by_unit**2).sum(axis=0) - n_entries
+        return np.asarray(n_entries**2 / np.maximum(1, n_entries + _GROUP_CORRELATION * n_pairs))
+
+    def _ends(self, score: Callable[..., Any], n_trials: Any) -> np.ndarray:
+        """Compute the ends for each value that `score` gives, with NaN where there are none."""
+        arrays, n_blocks = (self.Y, self.scores, self.predicted), min(self.n_units, _MAX_BLOCKS)
+        if n_blocks < 2:
+            return np.full((2, *np.shape(n_trials)), np.nan)
+        order = np.random.default_rng(0).permutation(np.unique(self.units[self._is_scored]))
+        kept = (~np.isin(self.units, block) for block in np.array_split(order, n_blocks))
+        left = np.array([score(*(array[rows] for array in arrays)) for rows in kept], dtype=float)
+        whole, dof = np.array(score(*arrays), dtype=float), n_blocks - 1
+        bias = dof * (left.mean(axis=0) - whole)
+        error = StandardError(np.sqrt(dof * left.var(axis=0)), dof)
+        return interval_around(whole, whole - _BIAS_FACTOR * bias, error, np.array(n_trials))
+
+
+def _of_mean(n_trials: np.ndarray) -> float:
+    """Count the trials that would be as sure as a mean over shares with these numbers of trials."""
+    known = n_trials[n_trials > 0]
+    return float(len(known) ** 2 / (1 / known).sum()) if len(known) else 0
+
+
+def _or_none(ends: np.ndarray) -> Interval | None:
+    return None if np.isnan(ends).any() else (float(ends[0]), float(ends[1]))
