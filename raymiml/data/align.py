@@ -20,6 +20,7 @@ from raymiml.data.dataset import (
 )
 from raymiml.data.encoding import Encoding, embedding_hint, require_same_encoding
 from raymiml.data.label_lists import numbered_labels, spelling_key
+from raymiml.data.numbered_columns import places_among_unnamed
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def align(data: LabeledData, schema: Schema) -> LabeledData:
 
 
 def align_features(data: LabeledData, schema: Schema) -> LabeledData:
-    """Put the features in the schema's order: by name if both sides have names."""
+    """Put the features in the schema's order: by name if both sides have names, else by number."""
     source = data.origin.source
     if source != IN_MEMORY and {data.kind, schema.kind} == {"bags", "vectors"}:
         # A file with a row per sample does not say which of the two it holds.
@@ -78,17 +79,15 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.origin.has_numbered_features and set(schema.feature_names or ()) == set(numbers):
         data = replace(data, feature_names=data.feature_names or numbers)
     if data.feature_names is None or schema.feature_names is None:
-        if data.feature_names not in (None, numbers) and set(data.feature_names) == set(numbers):
-            warn_of_data(
-                f"{source} has its numbered columns out of order, and training's had no names, so "
-                "they are matched by position. Put them in the order of training."
-            )
         if data.n_features != schema.n_features:
             raise InputError(
                 f"{source} has {counted(data.n_features, 'feature')}, but training used "
                 f"{schema.n_features:,}. Give the same features in the same order."
             )
-        return data
+        if data.feature_names is None:
+            return data
+        order = np.argsort(places_among_unnamed(data.feature_names, source))
+        return _with_features(data, order, [data.feature_names[column] for column in order])
     if data.feature_names == schema.feature_names:
         return data
     position = _positions(data.feature_names, schema.feature_names)
@@ -105,12 +104,18 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         message = f"{source} has values that training did not, so they count as none: "
         warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])
+    return _with_features(data, order, schema.feature_names)
+
+
+def _with_features(data: LabeledData, order: np.ndarray, names: list[str]) -> LabeledData:
+    if names == data.feature_names:
+        return data
     kind, reorder = kind_of(data), partial(take_columns, order)
     if is_on_storage(data):
         X = data.X.map_rows(reorder, len(order))
     else:
         X = list(map(reorder, data.X)) if kind.has_instances else reorder(data.X)
-    return replace(data, X=X, feature_names=schema.feature_names)
+    return replace(data, X=X, feature_names=names)
 
 
 def take_columns(order: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -129,7 +134,7 @@ def _positions(names: list[str], wanted: list[str]) -> dict[str, int]:
 
 
 def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
-    """Put the labels in the schema's order: by name if both sides have names."""
+    """Put the labels in the schema's order: by name if both sides have names, else by number."""
     wanted, source = schema.label_names, data.origin.source
     if data.Y is None:
         raise InputError(f"{source} has no labels, so there is nothing to score against.")
@@ -146,7 +151,9 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
             raise InputError(
                 f"{has}, but training had {len(wanted):,}. Give the same labels in the same order."
             )
-        return replace(data, label_names=wanted, origin=origin)
+        renamed = [wanted[place] for place in places_among_unnamed(names, source)]
+        origin = replace(origin, has_unnamed_labels=False)
+        return align_labels(replace(data, label_names=renamed, origin=origin), schema)
     if unrelated:
         raise InputError(
             f"{has} ({quoted(position)}), and none is among those of training ({quoted(wanted)})."
