@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from raymiml.data.dataset import (
     is_nonempty,
     is_on_storage,
     kind_of,
+    with_samples,
 )
 from raymiml.data.encoding import Encoding, embedding_hint, require_same_encoding
 from raymiml.data.label_lists import numbered_labels, spelling_key
@@ -56,11 +58,11 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
                 "row belongs to. Name it with --id."
             )
         if data.kind == "vectors":
-            data = replace(data, X=as_bags(data))
+            data = with_samples(data, lambda X: as_bags(replace(data, X=X, _verified=X)))
         elif (bag_sizes(data) == 1).all() and is_on_storage(data):
-            data = replace(data, X=replace(data.X, has_instances=False))
+            data = with_samples(data, lambda X: replace(X, has_instances=False))
         elif (bag_sizes(data) == 1).all():
-            data = replace(data, X=np.concatenate(data.X))
+            data = with_samples(data, np.concatenate)
     if data.kind != schema.kind:
         is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
         hint = " Put a single bag in a list." if is_lone_bag else ""
@@ -74,7 +76,7 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         require_same_encoding(data.origin.encoding, schema.encoding, source)
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
-        return replace(data, X=empty, feature_names=schema.feature_names)
+        return with_samples(data, lambda _: empty, feature_names=schema.feature_names)
     numbers = [str(number) for number in range(data.n_features)]
     if data.origin.has_numbered_features and set(schema.feature_names or ()) == set(numbers):
         data = replace(data, feature_names=data.feature_names or numbers)
@@ -111,11 +113,13 @@ def _with_features(data: LabeledData, order: np.ndarray, names: list[str]) -> La
     if names == data.feature_names:
         return data
     kind, reorder = kind_of(data), partial(take_columns, order)
-    if is_on_storage(data):
-        X = data.X.map_rows(reorder, len(order))
-    else:
-        X = list(map(reorder, data.X)) if kind.has_instances else reorder(data.X)
-    return replace(data, X=X, feature_names=names)
+
+    def convert(X: Any) -> Any:
+        if is_on_storage(data):
+            return X.map_rows(reorder, len(order))
+        return list(map(reorder, X)) if kind.has_instances else reorder(X)
+
+    return with_samples(data, convert, feature_names=names)
 
 
 def take_columns(order: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -152,7 +156,9 @@ def align_labels(data: LabeledData, schema: Schema) -> LabeledData:
                 f"{has}, but training had {len(wanted):,}. Give the same labels in the same order."
             )
         renamed = [wanted[place] for place in places_among_unnamed(names, source)]
-        origin = replace(origin, has_unnamed_labels=False)
+        # Renamed labels find their votes by position, which does not hold once they have moved.
+        votes = origin.votes if renamed == wanted else None
+        origin = replace(origin, has_unnamed_labels=False, votes=votes)
         return align_labels(replace(data, label_names=renamed, origin=origin), schema)
     if unrelated:
         raise InputError(
