@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import did_you_mean
+from raymiml.core.messages import counted, did_you_mean
 
 # The parameters that say how a fit runs. A job file sets them outside its `model` section.
 RUN_PARAMETERS = ("random_state", "resources")
@@ -51,13 +51,19 @@ def check_settings(owner: type, values: Mapping[str, Any], prefix: str = "") -> 
         try:
             converted[name] = _adapter(owner, name).validate_python(value)
         except ValidationError as error:
-            requirements = dict.fromkeys(
-                "a mapping with one key"
-                if problem["type"] in ("too_long", "too_short")
-                else problem["msg"].removeprefix("Input should be ").partition(", unable")[0]
-                for problem in error.errors()
-            )
+            requirements = dict.fromkeys(map(_requirement, error.errors()))
             raise InputError(
                 f"{prefix}{name} is {value!r:.80}. It must be {' or '.join(requirements)}."
             ) from None
     return converted
+
+
+def _requirement(problem: Mapping[str, Any]) -> str:
+    """Say what one of pydantic's errors asks for, to follow "It must be"."""
+    if problem["type"] in ("too_long", "too_short"):
+        limits = problem["ctx"]
+        length = limits.get("min_length", limits.get("max_length"))
+        if limits["field_type"] == "Dictionary":
+            return f"a mapping with {counted(length, 'key')}"
+        return f"a list of {counted(length, 'value')}"
+    return str(problem["msg"].removeprefix("Input should be ").partition(", unable")[0])

@@ -33,6 +33,8 @@ def test_paths_start_at_the_job_file_unless_they_come_from_a_flag(tmp_path):
     ("text", "message"),
     [
         ("modle: {}", 'Did you mean "model"'),
+        ("model: {method: imimlc, band: [1]}", "must be a list of 2 values or 'auto'"),
+        ("model: {method: imimlc, threshold: {}}", "a mapping with 1 key"),
         ("k: 4", 'Did you mean "model.k"'),
         ("model: {n_subtask: 4}", 'Did you mean "n_subtasks"'),
         ("resources: {workers: 4}", 'Did you mean "n_workers"'),
