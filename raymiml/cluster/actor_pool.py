@@ -4,7 +4,7 @@ This is for work on GPUs, where Ray ends a task's process after each task. `ray.
 neither replaces a lost actor nor keeps items from one that is still waiting for its GPU.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import Any
@@ -14,14 +14,13 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity, gpus
 from raymiml.cluster.executor import RayExecutor, get_result
+from raymiml.cluster.lost_work import Losses, is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.executor import Item, Result
 from raymiml.core.progress import count_in_stage
 
 # How far the items may be read ahead of the results, which bounds the driver's memory.
 _ITEMS_PER_WORKER = 8
-# The actors that may be lost with one item, or in a row before they had any.
-_MAX_LOSSES = 10
 
 
 @ray.remote(scheduling_strategy="SPREAD")
@@ -84,7 +83,7 @@ class _Pool:
         self._idle: list[Any] = []
         # For each call, its actor and its numbered item. The call that starts an actor has none.
         self._busy: dict[Any, tuple[Any, tuple[int, Any] | None]] = {}
-        self._n_losses: Counter[int | None] = Counter()
+        self._losses = Losses()
 
     def grow_to(self, size: int) -> None:
         for _ in range(size - len(self._idle) - len(self._busy)):
@@ -105,17 +104,17 @@ class _Pool:
     def _collect(self, call: Any) -> None:
         """Take a call's result, or queue its item again if its actor was lost."""
         actor, numbered = self._busy[call]
-        number = numbered[0] if numbered else None
+        number, item = numbered or (None, None)
         try:
-            outcome = get_result(call, may_retry=self._n_losses[number] < _MAX_LOSSES)
-        except ray.exceptions.RayTaskError:
-            raise
-        except ray.exceptions.RayError:
-            self._n_losses[number] += 1
+            outcome = get_result(call, may_retry=True)
+        except Exception as error:
+            if not is_loss(error):
+                raise
+            self._losses.record(number, item, error)
             self.waiting.extendleft([numbered] if numbered else [])
             ray.kill(actor)
             return
-        del self._n_losses[number]
+        del self._losses[number]
         self._idle.append(actor)
         if numbered:
             node, self.finished[numbered[0]] = outcome

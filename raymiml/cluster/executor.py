@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from raymiml.cluster import capacity, gpus
+from raymiml.cluster.lost_work import MAX_TRIES, Losses, is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import Handle, Item, Result, batch_slices, thread_limit
@@ -21,9 +22,11 @@ _MIN_CHUNKS = 32
 # Chunks sent per worker: enough for an autoscaler to see a queue, and few enough to let them run
 # out after an error. `ray.cancel` can abort the caller's process if it meets a task as it ends.
 _IN_FLIGHT_PER_WORKER = 2
+# An item that was lost so often runs alone, in case the others took the memory that it needs.
+_LOSSES_BEFORE_ALONE = 2
 
 
-@ray.remote(scheduling_strategy="SPREAD", max_retries=10)
+@ray.remote(scheduling_strategy="SPREAD", max_retries=0)
 def _run_chunk(
     function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
 ) -> tuple[str, list[Any]]:
@@ -78,7 +81,10 @@ class RayExecutor:
     def map(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> Iterator[Result]:
-        """Yield `function(shared, item)` for each item, in order."""
+        """Yield `function(shared, item)` for each item, in order.
+
+        The items of a chunk whose worker is lost are sent again one by one.
+        """
         n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
         n_slots = n_workers or capacity.max_workers(self._resources)
         n_chunks = max(_CHUNKS_PER_WORKER * n_slots, _MIN_CHUNKS)
@@ -90,9 +96,11 @@ class RayExecutor:
 
         running: dict[Any, slice] = {}
         finished: dict[int, list[Result]] = {}
-        n_yielded = 0
+        n_yielded, losses = 0, Losses()
         while waiting or running:
             limit = n_workers or _IN_FLIGHT_PER_WORKER * (capacity.max_workers(self._resources) + 1)
+            if max(losses.values(), default=0) >= _LOSSES_BEFORE_ALONE:
+                limit = 1
             while waiting and len(running) < limit:
                 chunk = waiting.popleft()
                 running[task.remote(function, shared_ref, items[chunk], n_threads)] = chunk
@@ -100,8 +108,18 @@ class RayExecutor:
             if not ready:
                 waiter.has_room()
             for reference in ready:
-                node, finished[running.pop(reference).start] = get_result(reference)
-                count_in_stage("tasks_by_node", node[:8])
+                chunk = running.pop(reference)
+                try:
+                    node, finished[chunk.start] = get_result(reference, may_retry=True)
+                except Exception as error:
+                    if not is_loss(error):
+                        raise
+                    for number in reversed(range(chunk.start, chunk.stop)):
+                        losses.record(number, items[number], error)
+                        waiting.appendleft(slice(number, number + 1))
+                else:
+                    del losses[chunk.start]
+                    count_in_stage("tasks_by_node", node[:8])
             while n_yielded in finished:
                 results = finished.pop(n_yielded)
                 n_yielded += len(results)
@@ -120,10 +138,8 @@ class RayExecutor:
     ) -> list[Handle[Result]]:
         """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
         n_threads, shared_ref = self._resources.cpus_per_worker, ray.put(shared)
-        task, waiter = (
-            _run_chunk.options(num_cpus=n_threads),
-            capacity.CapacityWaiter(self._resources, 1),
-        )
+        task = _run_chunk.options(num_cpus=n_threads, max_retries=MAX_TRIES - 1)
+        waiter = capacity.CapacityWaiter(self._resources, 1)
         references, running = [], list[Any]()
         for item in items:
             while len(running) >= (self._resources.n_workers or len(items)):

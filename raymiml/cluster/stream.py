@@ -1,6 +1,7 @@
 """Map a function over a data set's parts with Ray Data, in order and in bounded memory."""
 
 import logging
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -13,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity, gpus
 from raymiml.cluster.actor_pool import ActorPoolExecutor
-from raymiml.cluster.executor import get_cached
+from raymiml.cluster.executor import RayExecutor, get_cached
+from raymiml.cluster.lost_work import is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.progress import count_in_stage
@@ -45,7 +47,7 @@ def map_with_ray_data(
 ) -> Iterator[Any]:
     """Yield `function(shared, item)` for each item, in order. The items are small references.
 
-    Ray Data holds the tasks back while their results wait, and repeats those of a lost node.
+    Ray Data holds the tasks back while their results wait.
     """
     return _map_items(function, ray.put(shared), items, resources)
 
@@ -53,7 +55,23 @@ def map_with_ray_data(
 def _map_items(
     function: Callable[[Any, Any], Any], shared_ref: Any, items: Sequence[Any], resources: Resources
 ) -> Iterator[Any]:
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    """Map with Ray Data until a worker is lost, and the rest with tasks, which count the tries."""
+    n_done = 0
+    try:
+        for result in _map_batches(function, shared_ref, items, resources):
+            yield result
+            n_done += 1
+    except Exception as error:
+        if not is_loss(error):
+            raise
+    if n_done < len(items):
+        yield from RayExecutor(resources).map(function, ray.get(shared_ref), items[n_done:])
+
+
+def _map_batches(
+    function: Callable[[Any, Any], Any], shared_ref: Any, items: Sequence[Any], resources: Resources
+) -> Iterator[Any]:
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     item_refs, n_threads = [ray.put(item) for item in items], resources.cpus_per_worker
     capacity.CapacityWaiter(resources, 1).wait()
     n_workers = resources.n_workers or capacity.max_workers(resources)
@@ -61,13 +79,17 @@ def _map_items(
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
-    dataset = dataset.map_batches(
-        partial(_apply, function, shared_ref, item_refs, n_threads),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=resources.n_workers),
-        num_cpus=n_threads,
-    )
+    with warnings.catch_warnings():
+        # `max_retries` is endless by default, and has no named parameter to move to.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = dataset.map_batches(
+            partial(_apply, function, shared_ref, item_refs, n_threads),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.TaskPoolStrategy(size=resources.n_workers),
+            num_cpus=n_threads,
+            max_retries=0,
+        )
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
         for cell in batch["result"]:
             node, result = ray.cloudpickle.loads(cell.as_buffer())
