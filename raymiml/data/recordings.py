@@ -7,7 +7,8 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from raymiml.storage.uri import is_uri
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 _PART = re.compile(r"(.*)#t=([\d.]+),([\d.]+)", re.DOTALL)
 _NUMBERS_PER_BLOCK, _BYTES_PER_REQUEST = 2**19, 2**22
+_UNKNOWN_LENGTH = 2**63 - 1
 # A last window, which ends with the recording, is added if this share of one is left over.
 _MIN_REMAINDER = 0.1
 # One value for this share of a window is digital silence.
@@ -63,26 +65,42 @@ def is_recording_name(name: str) -> bool:
 @contextmanager
 def opened(file: str) -> Iterator[Any]:
     """Open a `soundfile.SoundFile`. A file that cannot be decoded raises an `InputError`."""
-    import soundfile
-
     source = Location.of(file)
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(source.open())
+        with source.open() as stream:
             content = (
                 source.path if source.is_local else io.BufferedReader(stream, _BYTES_PER_REQUEST)
             )
-            yield stack.enter_context(soundfile.SoundFile(content))
+            with _opened_within_limits(content, stream.size(), str(source)) as sound:
+                yield sound
     except FileNotFoundError as error:
         raise InputError(str(error)) from error
+
+
+@contextmanager
+def _opened_within_limits(content: Any, n_bytes: int, name: str) -> Iterator[Any]:
+    """Open a path or a stream, and check its header. libsndfile reads no more than that gives."""
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(content) as sound:
+            rate, n_channels = sound.samplerate, sound.channels
+            limits.require_within(rate, limits.MAX_SAMPLE_RATE, f"Hz, with {rate:,}", name)
+            what = f"channels, with {n_channels:,}"
+            limits.require_within(n_channels, limits.MAX_CHANNELS, what, name)
+            if sound.frames == _UNKNOWN_LENGTH:
+                raise InputError(f"{name}: its header does not give its length. Encode it again.")
+            # An MP3's length may be an estimate, and its size grows with its length in any case.
+            if sound.format != "MP3":
+                limits.require_sound(sound.frames, rate, n_channels, n_bytes, name)
+            yield sound
     except soundfile.LibsndfileError as error:
         raise InputError(
-            f"{source}: this is no WAV, FLAC, Ogg or MP3 file, or it is damaged: "
-            f"{error.error_string}"
+            f"{name}: this is no WAV, FLAC, Ogg or MP3 file, or it is damaged: {error.error_string}"
         ) from error
 
 
-def _blocks(sound: Any, part: Part) -> Iterator[np.ndarray]:
+def _blocks(sound: Any, part: Part, min_size: int = 1) -> Iterator[np.ndarray]:
     """Read a part in blocks. An MP3's header need not have its length, so that is not asked."""
     n_left = np.inf if part.end is None else round((part.end - part.start) * sound.samplerate)
     if part.end is not None and not part.start < part.end:
@@ -91,7 +109,7 @@ def _blocks(sound: Any, part: Part) -> Iterator[np.ndarray]:
         raise InputError(f"{part.reference}: the part starts after the end of the recording.")
     if part.start:
         sound.seek(round(part.start * sound.samplerate))
-    size, n_read = max(1, _NUMBERS_PER_BLOCK // sound.channels), 0
+    size, n_read = max(min_size, _NUMBERS_PER_BLOCK // sound.channels), 0
     while len(block := sound.read(int(min(size, n_left - n_read)), "float32", always_2d=True)):
         n_read += len(block)
         seconds = n_read // sound.samplerate
@@ -107,7 +125,8 @@ def iter_windows(reference: str, window: float, hop: float) -> Iterator[Window]:
     with opened(part.file) as sound:
         rate = sound.samplerate
         size, buffer = max(1, round(window * rate)), np.empty((0, sound.channels), np.float32)
-        limits.require_numbers(size * sound.channels, part.file)
+        what = f"numbers in a window, with {size * sound.channels:,} in {window:g} s"
+        limits.require_within(size * sound.channels, limits.MAX_WINDOW_NUMBERS, what, part.file)
         offset = n_windows = n_covered = 0
 
         def cut(start: int) -> Window:
@@ -115,7 +134,7 @@ def iter_windows(reference: str, window: float, hop: float) -> Iterator[Window]:
             seconds = (round(part.start + n / rate, 4) for n in (start, start + len(samples)))
             return Window(*seconds, np.resize(samples, (size, sound.channels)), rate)  # type: ignore[call-arg]
 
-        for block in _blocks(sound, part):
+        for block in _blocks(sound, part, size // 2 + 1):
             offset += max(0, len(buffer) - size)
             buffer = np.concatenate([buffer[-size:], block])
             while (start := round(n_windows * hop * rate)) + size <= offset + len(buffer):
@@ -173,10 +192,16 @@ def duration(file: str) -> float:
         return float(sound.frames / sound.samplerate)
 
 
-def decoded_seconds(file: str, most: float) -> float:
-    """Decode a recording up to `most` seconds, and give how many it had. A header may be wrong."""
-    with opened(file) as sound:
-        return float(sum(map(len, _blocks(sound, Part(file, 0, most)))) / sound.samplerate)
+def measure_sound(content: bytes, name: str, max_seconds: float) -> tuple[float, int]:
+    """Give a file's seconds, and its numbers per second, by its header.
+
+    An MP3 that seems to be past `max_seconds` is decoded up to a second beyond that.
+    """
+    with _opened_within_limits(io.BytesIO(content), len(content), name) as sound:
+        n_frames = sound.frames
+        if sound.format == "MP3" and n_frames > max_seconds * sound.samplerate:
+            n_frames = sum(map(len, _blocks(sound, Part(name, 0, max_seconds + 1))))
+        return n_frames / sound.samplerate, sound.samplerate * sound.channels
 
 
 def as_mp3(reference: str, max_seconds: float) -> bytes:
@@ -188,7 +213,9 @@ def as_mp3(reference: str, max_seconds: float) -> bytes:
     part = part._replace(end=min(part.start + max_seconds, part.end or np.inf))
     with opened(part.file) as sound:
         samples = np.concatenate([np.zeros(1), *(block[:, 0] for block in _blocks(sound, part))])
-        samples = resample_poly(samples, 32_000, sound.samplerate)
+        # The filter grows with the terms of the ratio.
+        ratio = Fraction(32_000, sound.samplerate).limit_denominator(1000)
+        samples = resample_poly(samples, *ratio.as_integer_ratio())
     samples *= 0.9 / max(abs(samples).max(), 1e-3)
     soundfile.write(content := io.BytesIO(), samples, 32_000, format="MP3", compression_level=0.6)
     return content.getvalue()

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 
+from raymiml.core import limits
 from raymiml.core.errors import InputError
 
 # A longer stretch without a sentence's end is cut, since an encoder would not read all of it.
@@ -22,14 +23,23 @@ class Text(str):
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         """Each sentence's start and end, as indices into the string."""
-        starts = [0, *(found.end() for found in _BREAK.finditer(self) if self._is_break(found))]
-        return [span for ends in pairwise([*starts, len(self)]) for span in self._pieces(*ends)]
+        name = f"The text that starts with {self[:40]!r}"
+        limits.require_within(len(self), limits.MAX_TEXT_CHARACTERS, "characters", name)
+        spans = list(islice(self._iter_spans(), limits.MAX_TEXT_SENTENCES + 1))
+        limits.require_within(len(spans), limits.MAX_TEXT_SENTENCES, "sentences", name)
+        return spans
+
+    def _iter_spans(self) -> Iterator[tuple[int, int]]:
+        breaks = (found.end() for found in _BREAK.finditer(self) if self._is_break(found))
+        for start, end in pairwise(chain([0], breaks, [len(self)])):
+            yield from self._pieces(start, end)
 
     def _is_break(self, found: re.Match[str]) -> bool:
         """A full stop ends no sentence after an abbreviation, or mostly before a small letter."""
         if not found[0].startswith(".") or found[0].count("\n") > 1:
             return True
-        before, after = self[max(0, found.start() - 8) : found.end()], self[found.end() :][:3]
+        before = self[max(0, found.start() - 8) : found.end()]
+        after = self[found.end() : found.end() + 3]
         is_lower = after.isalpha() and after.islower() and not self._lacks_capitals
         return not (
             _ABBREVIATION.search(before) or (is_lower and not self[found.start() - 1].isspace())

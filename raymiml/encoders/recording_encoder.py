@@ -4,7 +4,7 @@ A window's features depend on nothing outside it, so they are the same in a clip
 Those of digital silence are all 0.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -89,16 +89,24 @@ class RecordingEncoder(BagEncoder):
         return [self._encode(reference) for reference in samples]
 
     def _encode(self, reference: str) -> EncodedBag:
-        config, features, spans = self.config, [], list[tuple[float, float]]()
-        windows = iter_windows(reference, config["window"], config["hop"])
-        while batch := list(islice(windows, _WINDOWS_PER_BATCH)):
-            sounds = [(without_dropouts(window.samples), window.rate) for window in batch]
-            spectrograms = [log_spectrogram(*own, tuple(config["band"])) for own in sounds]
-            outputs = _features(self._body, config, torch.stack(spectrograms).to(self.torch_device))
-            is_audible = np.array([samples.any() for samples, _ in sounds])
-            features.append(outputs.cpu().numpy() * is_audible[:, None])
-            spans += [(window.start, window.end) for window in batch]
-        return EncodedBag(np.concatenate(features), np.array(spans))
+        """Encode the audible windows. One window's sound is held at a time."""
+        config, spans, audible, outputs = self.config, [], [], []
+
+        def iter_spectrograms() -> Iterator[Tensor]:
+            for window in iter_windows(reference, config["window"], config["hop"]):
+                if (samples := without_dropouts(window.samples)).any():
+                    audible.append(len(spans))
+                    yield log_spectrogram(samples, window.rate, tuple(config["band"]))
+                spans.append((window.start, window.end))
+
+        spectrograms = iter_spectrograms()
+        while batch := list(islice(spectrograms, _WINDOWS_PER_BATCH)):
+            decibels = torch.stack(batch).to(self.torch_device)
+            outputs.extend(_features(self._body, config, decibels).cpu().numpy())
+        features = np.zeros((len(spans), config["n_features"]), np.float32)
+        for number, output in zip(audible, outputs, strict=True):
+            features[number] = output
+        return EncodedBag(features, np.array(spans))
 
 
 def _check_windows(config: dict[str, Any]) -> None:
