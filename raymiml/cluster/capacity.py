@@ -79,10 +79,10 @@ def is_on_loopback() -> bool:
     return all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in ray.nodes())
 
 
-def session_dir() -> str:
-    """Return a folder for Train's and Tune's records, in this node's folder for Ray's logs."""
+def session_dir(name: str = "raymiml") -> str:
+    """Return a folder of this node's Ray session: by default, for Train's and Tune's records."""
     context = ray.get_runtime_context()
-    return f"{context.get_temp_dir()}/{context.get_session_name()}/raymiml"
+    return f"{context.get_temp_dir()}/{context.get_session_name()}/{name}"
 
 
 def refuse_excess(resources: Resources) -> None:

@@ -191,6 +191,12 @@ def _session(environment: dict[str, str], **options: Any) -> Iterator[None]:
                 ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Ray could not be reached: {error}") from error
+        except Exception as error:  # A start that times out raises a plain Exception.
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise RunError(
+                f"Ray did not start: {cause}\nThe machine may be overloaded, so try again. Ray's "
+                "logs are under ray/ in the temporary folder, or in RAY_TMPDIR."
+            ) from error
         if threading.current_thread() is threading.main_thread():
             # Ray's own handler prints a C++ stack.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

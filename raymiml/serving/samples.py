@@ -1,53 +1,76 @@
-"""Turn a request's body into checked samples. Nothing in a request is taken for a path or a URL."""
+"""Turn a request's body into checked samples, and estimate their work before any is decoded.
+
+Nothing in a request is taken for a path or a URL.
+"""
 
 import base64
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raymiml.core.errors import InputError
+from raymiml.core.limits import LimitError
 from raymiml.core.messages import counted, quoted
-from raymiml.data import checks, recordings
-from raymiml.data.kinds.pictures_in_memory import as_picture_files
+from raymiml.data import checks
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.pictures import decode_picture
+from raymiml.data.pictures import measure_picture
+from raymiml.data.recordings import measure_sound
 from raymiml.data.texts import Text
 from raymiml.estimators.fitted import FittedModel
 from raymiml.storage.documents import parse_json
 
 MAX_BYTES, MAX_SAMPLES = 2**25, 1000
-MAX_SECONDS, MAX_CHARACTERS = 600, 200_000
+MAX_INSTANCES, MAX_NUMBERS = 250_000, 5_000_000
+MAX_SECONDS, MAX_WINDOWS, MAX_SOUND_NUMBERS = 600, 20_000, 250_000_000
+MAX_PIXELS, MAX_PICTURE_BYTES = 500_000_000, 2**30
+MAX_CHARACTERS, MAX_SENTENCES = 200_000, 20_000
 FILE_KINDS = ("pictures", "recordings")
 
+# Work is in rough seconds of one core. It only sorts requests into queues and batches.
+WORK_PER_BYTE = 1e-7
+_WORK_PER_SAMPLE, _WORK_PER_INSTANCE, _WORK_PER_NUMBER = 2e-4, 3e-5, 5e-8
+_WORK_PER_WINDOW, _WORK_PER_PICTURE, _WORK_PER_PIXEL = 0.02, 0.015, 1e-8
+_WORK_PER_SENTENCE, _WORK_PER_CHARACTER = 3e-3, 1e-4
 
-class TooLargeError(InputError):
-    """A request is past one of the server's limits."""
+
+class CheckedRequest(NamedTuple):
+    """A request's samples, and the work to predict them. Files are still their bytes."""
+
+    samples: list[Any]
+    work: float
 
 
 def require_at_most(count: float, limit: int, what: str) -> None:
     if count > limit:
-        raise TooLargeError(f"A request may hold {limit:,} {what}, and this one has more.")
+        raise LimitError(f"A request may hold {limit:,} {what}, and this one has more.")
 
 
-def read_samples(model: FittedModel, body: bytes, is_json: bool, folder: Path) -> list[Any]:
-    """Read `{"samples": [...]}`, or one file. Recordings are written to the empty `folder`."""
+def sample_name(position: int) -> str:
+    return f"sample {position + 1}"
+
+
+def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedRequest:
+    """Read `{"samples": [...]}`, or one file."""
     kind, items = model.schema.kind, _listed(body) if is_json else [body]
-    names = [f"sample {number}" for number in range(1, len(items) + 1)]
+    names = list(map(sample_name, range(len(items))))
     if kind == "texts":
-        texts = [Text(_as_text(item, name)) for item, name in zip(items, names, strict=True)]
-        require_at_most(sum(map(len, texts)), MAX_CHARACTERS, "characters")
-        return texts
-    if kind not in FILE_KINDS:
-        return [_as_numbers(model, item, name) for item, name in zip(items, names, strict=True)]
-    files = dict(zip(names, map(_as_bytes, items, names) if is_json else items, strict=True))
-    if kind == "recordings":
-        return _write_recordings(files, folder)
-    size = model.parameters["image_size"]
-    return as_picture_files([decode_picture(own, name, size) for name, own in files.items()])
+        items = list(map(_as_text, items, names))
+        work = _measure_texts(items)
+    elif kind in FILE_KINDS:
+        items = list(map(_as_bytes, items, names)) if is_json else items
+        files = dict(zip(names, items, strict=True))
+        work = _measure_pictures(files) if kind == "pictures" else _measure_recordings(model, files)
+    else:
+        work = _measure_numbers(model, items)
+        items = [_as_numbers(model, item, name) for item, name in zip(items, names, strict=True)]
+    return CheckedRequest(items, work + _WORK_PER_SAMPLE * len(items))
 
 
 def _listed(body: bytes) -> list[Any]:
+    """Parse a body, if its punctuation shows few enough values. Parsing stops all other threads."""
+    n_containers = body.count(b"[") + body.count(b"{")
+    require_at_most(n_containers - MAX_SAMPLES - 2, MAX_INSTANCES, "instances")
+    require_at_most(body.count(b",") + body.count(b":"), MAX_NUMBERS, "numbers and names")
     content = parse_json(body, "The request")
     items = content.get("samples") if isinstance(content, dict) else None
     if not (isinstance(items, list) and items) or len(content) > 1:
@@ -56,10 +79,52 @@ def _listed(body: bytes) -> list[Any]:
     return items
 
 
-def _as_text(item: Any, name: str) -> str:
+def _measure_texts(texts: list[Text]) -> float:
+    require_at_most(n_characters := sum(map(len, texts)), MAX_CHARACTERS, "characters")
+    n_sentences = sum(len(text.spans) for text in texts)
+    require_at_most(n_sentences, MAX_SENTENCES, "sentences")
+    return _WORK_PER_SENTENCE * n_sentences + _WORK_PER_CHARACTER * n_characters
+
+
+def _measure_pictures(files: dict[str, bytes]) -> float:
+    n_pixels = 0
+    for name, content in files.items():
+        size = measure_picture(content, name)
+        require_at_most(n_pixels := n_pixels + size.n_pixels, MAX_PIXELS, "pixels")
+        require_at_most(size.n_bytes, MAX_PICTURE_BYTES, "bytes of memory for one picture")
+    return _WORK_PER_PICTURE * len(files) + _WORK_PER_PIXEL * n_pixels
+
+
+def _measure_recordings(model: FittedModel, files: dict[str, bytes]) -> float:
+    """A recording that is shorter than a window is repeated, and so costs a whole one."""
+    assert model.encoder
+    window, hop = model.encoder.config["window"], model.encoder.config["hop"]
+    total_seconds = n_windows = n_numbers = 0.0
+    for name, content in files.items():
+        seconds, numbers_per_second = measure_sound(content, name, MAX_SECONDS - total_seconds)
+        total_seconds += seconds
+        n_windows += 1 + max(0, seconds - window) / hop
+        n_numbers += numbers_per_second * max(seconds, window)
+        require_at_most(total_seconds, MAX_SECONDS, "seconds of sound")
+        require_at_most(n_windows, MAX_WINDOWS, "windows of sound")
+        require_at_most(n_numbers, MAX_SOUND_NUMBERS, "numbers of sound, over all channels")
+    return _WORK_PER_WINDOW * n_windows + _WORK_PER_NUMBER * n_numbers * window / hop
+
+
+def _measure_numbers(model: FittedModel, items: list[Any]) -> float:
+    """Count by the model's width, since one nominal value stands for many numbers."""
+    n_instances = len(items)
+    if model.schema.kind == "bags":
+        n_instances = sum(len(item) for item in items if isinstance(item, list))
+    require_at_most(n_instances, MAX_INSTANCES, "instances")
+    require_at_most(n_numbers := n_instances * model.schema.n_features, MAX_NUMBERS, "numbers")
+    return _WORK_PER_INSTANCE * n_instances + _WORK_PER_NUMBER * n_numbers
+
+
+def _as_text(item: Any, name: str) -> Text:
     if not isinstance(item, str):
         raise InputError(f"{name} is {item!r:.40}. This model takes texts, each as a string.")
-    return item
+    return Text(item)
 
 
 def _as_bytes(item: Any, name: str) -> bytes:
@@ -70,21 +135,6 @@ def _as_bytes(item: Any, name: str) -> bytes:
         raise InputError(
             f"{name} is not base64. Send each file's content: the server opens no path or URL."
         ) from None
-
-
-def _write_recordings(files: dict[str, bytes], folder: Path) -> list[str]:
-    """Decode each recording once, and stop as soon as all together are too long."""
-    paths, seconds = [], 0.0
-    for name, content in files.items():
-        # libsndfile tells the format from the content, whatever the name's ending.
-        (path := folder / f"{name}.wav").write_bytes(content)
-        paths.append(str(path))
-        try:
-            seconds += recordings.decoded_seconds(str(path), 1 + MAX_SECONDS - seconds)
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), name)) from None
-        require_at_most(seconds, MAX_SECONDS, "seconds of sound")
-    return paths
 
 
 def _as_numbers(model: FittedModel, item: Any, name: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The routes of a served model, as a FastAPI application."""
 
-import asyncio
+import logging
+import os
 import tempfile
 from collections.abc import Awaitable, Callable
 from itertools import islice
@@ -12,13 +13,21 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from scipy.special import expit
+from starlette.requests import ClientDisconnect
 
 from raymiml.core.errors import InputError
+from raymiml.core.limits import LimitError
 from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
+from raymiml.data.kinds.pictures_in_memory import as_picture_files
+from raymiml.data.pictures import decode_picture
 from raymiml.runs.predict import open_model
 from raymiml.serving import samples
+from raymiml.serving.overload import QueuesByWork, Uploads
+from raymiml.serving.samples import CheckedRequest
+
+log = logging.getLogger(__name__)
 
 Answers = list[dict[str, Any]]
 
@@ -55,11 +64,27 @@ class PredictionService:
     def __init__(self, model_path: str, threshold: str | None) -> None:
         self._model = open_model(model_path, threshold)
 
-    def predict(self, requests: list[list[Any]]) -> list[Answers]:
-        """Predict the checked samples of several requests as one batch."""
-        X: Any = [sample for own in requests for sample in own]
+    def predict(self, requests: list[CheckedRequest]) -> list[JSONResponse]:
+        """Answer requests as one batch. If that fails, each is predicted alone."""
+        try:
+            # The files belong to this call, since a client may hang up in the middle of it.
+            with tempfile.TemporaryDirectory() as folder:
+                answers = self._predict_together(requests, Path(folder))
+            return [JSONResponse({"predictions": own}) for own in answers]
+        except Exception as error:
+            if len(requests) == 1:
+                return [_refusal(error)]
+        return [self.predict([request])[0] for request in requests]
+
+    def _predict_together(self, requests: list[CheckedRequest], folder: Path) -> list[Answers]:
+        listed = (sample for request in requests for sample in request.samples)
+        X: Any = [self._load(own, samples.sample_name(n), folder) for n, own in enumerate(listed)]
         X = np.array(X) if self._model.schema.kind == "vectors" else X
-        predictions = self._model.predict(LabeledData(X, _verified=X))
+        try:
+            predictions = self._model.predict(LabeledData(X, _verified=X))
+        except InputError as error:
+            cause = str(error).replace(f"{folder}{os.sep}", "").replace(".wav", "")
+            raise type(error)(cause) from None
         names = self._model.schema.label_names
         answers = (
             {
@@ -68,13 +93,27 @@ class PredictionService:
             }
             for labels, own in zip(predictions.labels, expit(predictions.logits), strict=True)
         )
-        return [list(islice(answers, len(own))) for own in requests]
+        return [list(islice(answers, len(request.samples))) for request in requests]
 
-    def build_app(self, predict_in_batch: Callable[[list[Any]], Awaitable[Answers]]) -> FastAPI:
+    def _load(self, sample: Any, name: str, folder: Path) -> Any:
+        """Give a sample as the model takes it: a picture at its size, and a recording as a path."""
+        if self._model.schema.kind == "pictures":
+            size = self._model.parameters["image_size"]
+            return as_picture_files([decode_picture(sample, name, size)])[0]
+        if self._model.schema.kind == "recordings":
+            # libsndfile tells the format from the content, whatever the name's ending.
+            (path := folder / f"{name}.wav").write_bytes(sample)
+            return str(path)
+        return sample
+
+    def build_app(
+        self, predict_in_batch: Callable[[CheckedRequest], Awaitable[JSONResponse]]
+    ) -> FastAPI:
+        uploads, reading, predicting = Uploads(), QueuesByWork(), QueuesByWork()
         schema = self._model.schema
         description = f"A model that gives {schema.kind} their labels."
         app = FastAPI(title="raymiml", version=VERSION, description=description, redoc_url=None)
-        refusals: Any = {status: {"model": Refusal} for status in (413, 415, 422)}
+        refusals: Any = {status: {"model": Refusal} for status in (408, 413, 415, 422, 503)}
 
         @app.get("/health")
         async def health() -> dict[str, Any]:
@@ -90,15 +129,22 @@ class PredictionService:
         )
         async def predict(request: Request) -> JSONResponse:
             """Give each sample its labels, and the probability of every label."""
+            is_json = self._is_json(request)
             try:
-                is_json, body = self._is_json(request), await _read_body(request)
-                with tempfile.TemporaryDirectory() as folder:
-                    arguments = self._model, body, is_json, Path(folder)
-                    checked = await asyncio.to_thread(samples.read_samples, *arguments)
-                    return JSONResponse({"predictions": await predict_in_batch(checked)})
-            except InputError as error:
-                status = 413 if isinstance(error, samples.TooLargeError) else 422
-                raise HTTPException(status, printable(str(error))) from None
+                async with uploads.received(request) as body:
+                    work = samples.WORK_PER_BYTE * len(body)
+                    checked = await reading.queue_for(work).run(
+                        work, samples.read_request, self._model, body, is_json
+                    )
+                    queue = predicting.queue_for(checked.work)
+                    if queue is not predicting.lightest:
+                        return (await queue.run(checked.work, self.predict, [checked]))[0]
+                    with queue.holding(checked.work):
+                        return await predict_in_batch(checked)
+            except (InputError, MemoryError) as error:
+                return _refusal(error)
+            except ClientDisconnect:
+                return _refusal(InputError("The body is cut short."))
 
         return app
 
@@ -126,11 +172,11 @@ class PredictionService:
         return {"required": True, "description": limit, "content": content}
 
 
-async def _read_body(request: Request) -> bytes:
-    """Read the body, and stop as soon as it is declared or found to be too large."""
-    declared, body = request.headers.get("content-length", "0"), bytearray()
-    samples.require_at_most(int(declared), samples.MAX_BYTES, "bytes")
-    async for chunk in request.stream():
-        body += chunk
-        samples.require_at_most(len(body), samples.MAX_BYTES, "bytes")
-    return bytes(body)
+def _refusal(error: Exception) -> JSONResponse:
+    """Give the cause if it lies in the request. Any other may show a path, and is only logged."""
+    if isinstance(error, InputError):
+        status = 413 if isinstance(error, LimitError) else 422
+        return JSONResponse({"detail": printable(str(error))}, status)
+    log.error("A request failed.", exc_info=error)
+    cause = f"The server failed on this request ({type(error).__name__}). Its log has the cause."
+    return JSONResponse({"detail": cause}, 500)

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 from fastapi.testclient import TestClient
 
+from benchmarks.costly_inputs import bag_request, blank_png, noise, picture
 from raymiml import IMIMLC, CoASL, load_model, read_dataset
 from raymiml.serving.service import PredictionService
 from tests import media
@@ -20,8 +21,9 @@ JSON = {"content-type": "application/json"}
 def client_of(model_path):
     service = PredictionService(str(model_path), None)
 
-    async def predict_beside_others(samples):
-        return service.predict([samples[:1], samples, samples[-1:]])[1]
+    async def predict_beside_others(request):
+        others = [request._replace(samples=request.samples[end:][:1]) for end in (0, -1)]
+        return service.predict([others[0], request, others[1]])[1]
 
     return TestClient(service.build_app(predict_beside_others))
 
@@ -39,8 +41,18 @@ def assert_answers(response, model, X):
     np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-5)
 
 
+def as_json(contents):
+    return {"samples": [base64.b64encode(content).decode() for content in contents]}
+
+
 def encoded(paths):
-    return {"samples": [base64.b64encode(Path(path).read_bytes()).decode() for path in paths]}
+    return as_json(Path(path).read_bytes() for path in paths)
+
+
+def too_large(client, contents):
+    response = client.post("/predict", json=as_json(contents))
+    assert response.status_code == 413
+    return response.json()["detail"]
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +88,10 @@ def test_bags_as_lists_by_name_and_empty(of_bags):
         (f'{{"samples": [[[1, 2, 3, 4, 5, {10**400}]]]}}', 422, "beyond"),
         ('{"samples": [[{"f0": 1}]]}', 422, 'lacks the features "f1"'),
         (json.dumps({"samples": [[]] * 1001}), 413, "1,000 samples"),
+        (bag_request(250_001, b"[]"), 413, "250,000 instances"),
+        # These two are no JSON, so they show that nothing was parsed.
+        (bag_request(300_000, b"[}"), 413, "250,000 instances"),
+        (b"," * 5_000_001, 413, "5,000,000 numbers"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -124,6 +140,14 @@ def test_pictures_come_as_content_and_never_as_a_path(tmp_path):
     assert_answers(client.post("/predict", **raw), model, data[:1])
     for path in (data.X[0], f"file://{data.X[0]}", "abcd", 7):
         assert client.post("/predict", json={"samples": [path]}).status_code == 422
+    for contents, cause in (
+        ([blank_png(13_000)], "sample 1: this is past the limit"),
+        ([blank_png(13_000) + bytes(10**5)], "bytes of memory for one picture"),
+        ([blank_png(5000)] * 21, "500,000,000 pixels"),
+    ):
+        assert cause in too_large(client, contents)
+    cut_short = as_json([picture(8, "PNG"), picture(99, "PNG")[:-40]])
+    assert client.post("/predict", json=cut_short).json()["detail"].startswith("sample 2: ")
 
 
 def test_recordings_in_any_format_up_to_a_length(tmp_path, monkeypatch):
@@ -136,8 +160,12 @@ def test_recordings_in_any_format_up_to_a_length(tmp_path, monkeypatch):
     response = client.post("/predict", content=b"text", headers={"content-type": "audio/wav"})
     assert response.json()["detail"].startswith("sample 1: this is no WAV")
     assert str(tmp_path.parents[2]) not in response.text
+    assert "4,000,000 Hz" in too_large(client, [noise(2e-6, 50_000_000)])
+    assert "numbers of sound" in too_large(client, [noise(1e-5, 4_000_000)] * 70)
+    monkeypatch.setattr("raymiml.serving.samples.MAX_WINDOWS", 10)
+    assert "10 windows" in too_large(client, [noise(6, 8000)])
     monkeypatch.setattr("raymiml.serving.samples.MAX_SECONDS", 5)
-    assert client.post("/predict", json=encoded(paths)).status_code == 413
+    assert "5 seconds" in too_large(client, [path.read_bytes() for path in paths])
 
 
 def test_a_text_that_names_a_file_is_a_text(tmp_path):
@@ -146,3 +174,5 @@ def test_a_text_that_names_a_file_is_a_text(tmp_path):
     (file := tmp_path / "owl.txt").write_text("An owl hoots.")
     new = [str(file), "", *texts.X[:3]]
     assert_answers(client.post("/predict", json={"samples": new}), model, media.Texts(new))
+    response = client.post("/predict", json={"samples": ["A! " * 20_001]})
+    assert "20,000 sentences" in response.json()["detail"]
