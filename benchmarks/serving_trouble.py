@@ -97,7 +97,7 @@ def among_trouble(model: Any, folder: Path) -> None:
     for number, clip in enumerate(clips):
         files.append(folder / f"good{number}.wav")
         files[-1].write_bytes(clip)
-    expected, long = model.predict_proba(files), noise(300)
+    expected, long = model.predict_proba(files), noise(120)
     # Its header is in order, so it fails only within a batch.
     with_nan = bytearray(noise(1)[:44] + b"\xff" * 44_100)
     with_nan[20], with_nan[32], with_nan[34] = 3, 4, 32
@@ -119,7 +119,7 @@ def among_trouble(model: Any, folder: Path) -> None:
                 stack.enter_context(repeating(lambda: ask(long)))
             time.sleep(1)
 
-    troubles = ["bad files", "200 stalled uploads", "vanishing clients", "3 clients of 300 s clips"]
+    troubles = ["bad files", "200 stalled uploads", "vanishing clients", "3 clients of 120 s clips"]
     ask(clips[0])
     output.print_header(["Beside", "Slowest 1 s clip", "Largest difference", "Slowest /health"])
     for title, names in {"nothing": [], **{n: [n] for n in troubles}, "all": troubles}.items():

@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import RunError
 from raymiml.core.messages import counted, first_and_last, quoted
 from raymiml.data.dataset import LabeledData
@@ -52,5 +53,6 @@ def _describe(item: Any) -> str | None:
     names = item.files if isinstance(item, StoredSamples) else item
     names = names if isinstance(names, list) else [names]
     if names and all(isinstance(name, str | Location) for name in names):
-        return f"the chunk of {quoted((str(own)[:_MAX_NAME_LENGTH] for own in names), _MAX_NAMES)}"
+        shown = (without_credentials(str(name))[:_MAX_NAME_LENGTH] for name in names)
+        return f"the chunk of {quoted(shown, _MAX_NAMES)}"
     return None
