@@ -63,7 +63,7 @@ def apply_trusted(
             n_before = len(pool)
             pool, marks = match_data(pool, source, has_row_numbers(train))
             matched.append(marks)
-            _note_added(source, len(pool) - n_before, train)
+            _check_added(job, source, len(pool) - n_before, train)
     if len(pool) > n_given:
         names = SampleNames({**files, "trusted": pool[n_given:]})
     for source in sources:
@@ -105,13 +105,15 @@ def _read_data(section: DataSection, path: str, train: LabeledData, blank: Blank
     return replace(section, blank=blank, **cleared).read_like(path, train, optional)
 
 
-def _note_added(source: LabeledData, n_added: int, train: LabeledData) -> None:
+def _check_added(job: Job, source: LabeledData, n_added: int, train: LabeledData) -> None:
+    """Count a trusted file's own samples, and refuse them if they may be of a held-out group."""
     name = source.origin.source
     log.info("%s: %d of its %d samples are new to the data.", name, n_added, len(source))
-    if n_added and train.groups and not source.groups:
-        warn_of_data(
-            f"{name} has no groups, so its own samples may teach the model a group that is held "
-            "out. Give it the data's column of groups."
+    is_scored = job.split.validation or job.split.test or job.split.n_folds or job.data.test
+    if n_added and is_scored and "group" in train.origin.columns and not source.groups:
+        raise InputError(
+            f"{name} has no groups, so its own samples could teach the model a group that is held "
+            "out. Give it the data's column of groups, or say --group none."
         )
 
 
