@@ -44,7 +44,10 @@ def read_files(job: Job) -> DataFiles:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
     require_labels(whole)
-    paths = {n: getattr(job.data, n) or whole.origin.other_parts.get(n) for n in SPLIT_NAMES[1:]}
+    # A comparison's folds take the place of a test part that the file names.
+    has_folds = job.task == "compare" and job.split.n_folds
+    named = whole.origin.other_parts | ({"test": ""} if has_folds else {})
+    paths = {name: getattr(job.data, name) or named.get(name) for name in SPLIT_NAMES[1:]}
     given = {name: _read_held_out(job, path, whole) for name, path in paths.items() if path}
     files = {"train": whole, **given}
     fingerprints = {name: fingerprint(data) for name, data in files.items()}

@@ -5,7 +5,6 @@ import logging
 import numpy as np
 
 from raymiml.config.data_section import DataSection
-from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.readers.dispatch import read_with
 from raymiml.estimators.context import FitContext
@@ -13,7 +12,7 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.inputs import align_for_scoring
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.training_samples import recognise, without_training
-from raymiml.runs.baseline_check import log_baseline_cautions
+from raymiml.runs.baseline_check import log_scores
 from raymiml.runs.directory import RunDirectory
 from raymiml.runs.predict import open_model, read_for
 
@@ -41,7 +40,7 @@ def evaluate_file(
         data = without_training(data, was_trained_on, "--include-training")
     evaluation = Evaluation(data, model.predict(data, context), model.scorer)
     # A model does not keep its training labels, so the commonest are those of this file.
-    log_baseline_cautions(evaluation, evaluation.data, counted(len(data), kind_of(data).noun))
+    log_scores(evaluation, evaluation.data)
     return evaluation
 
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raymiml.config.job import Job
-from raymiml.core.messages import counted
 from raymiml.core.progress import stage
-from raymiml.data.dataset import kind_of
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.context import FitContext
@@ -15,7 +13,8 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.baseline_check import log_baseline_cautions
+from raymiml.runs.baseline_check import log_scores
+from raymiml.runs.next_commands import cross_validation_command
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
 from raymiml.runs.run import Run, RunMetrics
@@ -71,8 +70,7 @@ def fit_and_score(
         log.info("Test: %s", undefined)
     report_model(run, spec, model, scored, sweep)
     for part, held_out in list(scored.items())[-1:]:
-        samples = counted(len(held_out.data), f"{part} {kind_of(held_out.data).noun}")
-        log_baseline_cautions(held_out, run.splits.train, samples)
+        log_scores(held_out, run.splits.train, part, cross_validation_command(run))
 
 
 def _stored_model(run: Run, spec: MethodSpec) -> FittedModel | None:
