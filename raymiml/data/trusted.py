@@ -12,6 +12,7 @@ from raymiml.data.align import Schema, align_features
 from raymiml.data.copies import are_identical, find_copies, rows_by_key
 from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, concatenate
 from raymiml.data.label_lists import LabelMatrix, spelling_key
+from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.targets import Targets
 
 
@@ -101,7 +102,7 @@ def align_marks(labels: LabelMatrix, data: LabeledData, source: str) -> np.ndarr
                 f"{source} has {counted(len(names), 'label')} and the data has {len(wanted):,}, "
                 "and they have no names to be matched by. Give the same labels in the same order."
             )
-        return labels.Y
+        return labels.Y[:, np.argsort(places_among_unnamed(names, source))]
     if unknown := [n for n, column in zip(names, columns, strict=True) if column is None]:
         if labels.is_open or is_unrelated:
             raise InputError(f"{source}: {unknown_label(unknown[0], wanted)}")

@@ -1,5 +1,6 @@
 """Convert an estimator's arguments to a `LabeledData`, and check its labels."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.kinds.pictures_in_memory import as_picture_files
 from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.targets import is_checked
 from raymiml.data.trusted import (
     MatchedMarks,
@@ -32,11 +34,12 @@ class KnownInputs(NamedTuple):
 
     classes: dict[Any, str] | None = None
     takes_pictures: bool = False
+    label_names: Collection[str] = ()
 
     @classmethod
     def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "KnownInputs":
         names = dict(zip(classes or (), schema.label_names, strict=False))
-        return cls(names if exclusive else None, schema.kind == "pictures")
+        return cls(names if exclusive else None, schema.kind == "pictures", schema.label_names)
 
 
 def as_data(
@@ -56,14 +59,14 @@ def as_data(
         given["origin"] = replace(origin, classes=None)
     if known.takes_pictures and not isinstance(X, LabeledData):
         X = as_picture_files(X)
-    first = X[0] if isinstance(X, list | tuple) and X else X
+    first = _leading_table(X) if isinstance(X, list | tuple) else X
     columns, is_numbered = _column_names(first), _is_numbered(first)
     if first is not X and (columns or is_numbered):
         order = [str(column) for column in first.columns]
         X = [_reorder_columns(bag, order, number) for number, bag in enumerate(X, start=1)]
     if is_numbered:
         given["origin"] = replace(given.get("origin", Origin()), has_numbered_features=True)
-    lent = {"Y": Y, "label_names": _column_names(Y), "feature_names": columns}
+    lent = {"Y": Y, "label_names": _label_names(Y, known.label_names), "feature_names": columns}
     given = {name: value for name, value in [*lent.items(), *given.items()] if value is not None}
     if isinstance(X, LabeledData):
         # The weights belong to the labels that are replaced.
@@ -90,7 +93,7 @@ def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
         names = found.names_from(dict(zip(data.origin.classes, data.label_names, strict=True)))
         marks = as_trusted(found.Y, (len(data), len(names)), data.ids)
         trusted = align_marks(LabelMatrix(marks, names), data, "trusted")
-    elif columns := _column_names(trusted):
+    elif columns := _label_names(trusted, data.label_names):
         marks = as_trusted(trusted, (len(data), len(columns)), data.ids)
         if np.isnan(marks).all():
             return data
@@ -132,6 +135,21 @@ def _column_names(table: Any) -> list[str] | None:
     return None if _is_numbered(table) or len(set(names)) < len(names) else names
 
 
+def _label_names(table: Any, known: Collection[str]) -> list[str] | None:
+    """Give a data frame's column names, among them pandas' own numbers if `known` are those."""
+    names = [str(column) for column in getattr(table, "columns", ())]
+    return names if names and sorted(names) == sorted(known) else _column_names(table)
+
+
+def _leading_table(bags: Sequence[Any]) -> Any:
+    """Give the bag whose order of columns all get. Beside arrays, numbered ones go by number."""
+    tables = [bag for bag in bags if hasattr(bag, "columns")]
+    names = [str(column) for column in tables[0].columns] if tables else []
+    if len(tables) < len(bags) and (places := numbered_places(names)) and names[0].isdecimal():
+        return tables[0][[tables[0].columns[column] for column in np.argsort(places)]]
+    return tables[0] if tables else None
+
+
 def _is_numbered(table: Any) -> bool:
     columns = list(getattr(table, "columns", ()))
     return bool(columns) and columns == list(range(len(columns)))
@@ -140,10 +158,10 @@ def _is_numbered(table: Any) -> bool:
 def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
     own = [str(column) for column in getattr(bag, "columns", ())]
     if sorted(own) != sorted(columns):
-        if not _column_names(bag) or columns == [str(n) for n in range(len(columns))]:
+        if not _column_names(bag):
             return bag
         raise InputError(
-            f"bag {number} has the columns {quoted(own)}, and bag 1 {quoted(columns)}."
+            f"bag {number} has the columns {quoted(own)}, and an earlier one {quoted(columns)}."
         )
     key_of = dict(zip(own, getattr(bag, "columns", ()), strict=True))
     return bag[[key_of[name] for name in columns]]

@@ -92,9 +92,9 @@ class MethodSpec(ABC):
         return replace(self, settings=self.settings | check_settings(self.estimator, changes))
 
     @property
-    def feature_key(self) -> tuple[Any, ...]:
+    def feature_key(self) -> str:
         """The values of `feature_settings`. Specs that share them can share their features."""
-        return tuple(self.settings[name] for name in self.feature_settings)
+        return repr([self.settings[name] for name in self.feature_settings])
 
     @property
     def trains_on_validation(self) -> bool:

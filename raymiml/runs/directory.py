@@ -27,7 +27,7 @@ from raymiml.runs.annotators import annotators_table
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.runs.suspects_file import is_reviewed
-from raymiml.storage.documents import parse_json, read_text
+from raymiml.storage.documents import parse_json, parse_yaml, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME
 from raymiml.storage.parquet import parquet_table
@@ -178,6 +178,11 @@ class RunDirectory:
                 f"resumed. Name a new folder, or resume with --job {self / 'job.yaml'}."
             )
         before, now = map(values_without_credentials, (record["settings"], _result_settings(job)))
+        for settings in (before, now):
+            # No schema converts these, so Python's numbers come back from job.yaml as text.
+            settings["compare.models"] = parse_yaml(
+                yaml.safe_dump(settings.get("compare.models")), self.location
+            )
         if changed := [key for key in before if before[key] != now.get(key)]:
             changes = listing(f"{key} was {before[key]} and is {now.get(key)}" for key in changed)
             raise InputError(

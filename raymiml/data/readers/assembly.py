@@ -12,6 +12,7 @@ from raymiml.data import checks
 from raymiml.data.dataset import LabeledData, Origin, kind_of
 from raymiml.data.gaps import filled, medians_of
 from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 
@@ -89,7 +90,8 @@ def fill_values(values: np.ndarray, names: list[str] | None, options: ReadOption
         return medians
     trained = options.training_medians()
     if not (names and options.expected_features):
-        return trained if len(trained) == len(medians) else medians
+        places = numbered_places(names or ()) or slice(None)
+        return trained[places] if len(trained) == len(medians) else medians
     by_name = dict(zip(map(str.lower, options.expected_features), trained, strict=True))
     pairs = zip(names, medians, strict=True)
     return np.array([by_name.get(name.lower(), own) for name, own in pairs])

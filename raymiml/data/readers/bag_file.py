@@ -17,6 +17,7 @@ from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import is_number
 from raymiml.data.readers.tables.delimited import read_text_table
 from raymiml.data.readers.tables.feature_cells import feature_columns
+from raymiml.data.readers.tables.header import numbers_columns
 from raymiml.data.readers.tables.rows import sniff_delimiter
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import is_usual_name
@@ -141,8 +142,9 @@ def _decode_text(file: Location) -> DecodedBag:
             return _EMPTY
         rows = sniff_delimiter(file)[2]
         first = [cell for cell in rows[0].cells if cell]
-        # Of rows of numbers, only pandas' 0, 1, 2 is a header.
+        # Of rows of numbers, only pandas' 0, 1, 2 is a header, or clearly such numbers reordered.
         is_counting = len(first) > 1 and first == [str(n) for n in range(len(first))]
+        is_counting |= len(first) > 2 and numbers_columns(first, rows[1:])
         is_numbers = [is_number(cell) or cell.lower() == "nan" for cell in first]
         has_header = is_counting or (False if all(is_numbers) else None)
         is_names = not any(is_numbers) or is_counting or first[0].lower() == "x"

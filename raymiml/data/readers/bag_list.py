@@ -17,6 +17,7 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
 from raymiml.data import checks
 from raymiml.data.dataset import Origin
+from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.readers.bag_file import DecodedBag, decode_bag
 from raymiml.data.readers.file_kinds import is_array_name
 from raymiml.data.readers.options import ReadOptions
@@ -43,6 +44,8 @@ def load_bags(
     width = _commonest([own.shape[1] for own in filled.values()]) or 0
     named = [own.bag.feature_names for own in filled.values() if own.shape[1] == width]
     names = list(_commonest([tuple(own) for own in named if own]) or ())
+    if not all(named):
+        names = [names[column] for column in np.argsort(places_among_unnamed(names, origin.source))]
     for path, own in filled.items():
         if fault := _describe_difference(own, width, names) or own.fault:
             faults[path] = f"{path}: {fault}"

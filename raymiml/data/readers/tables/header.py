@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from raymiml.core.errors import InputError
+from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import is_sample_name
 from raymiml.data.readers.options import ReadOptions
@@ -116,9 +117,20 @@ def _is_data(cells: list[str], below: list[CsvRow], ids: Collection[str]) -> boo
     is_rising = len(numbers) >= n_needed and all(a < b for a, b in pairwise(values))
     is_falling = len(numbers) >= 8 and all(a > b for a, b in pairwise(values))
     is_numbers = 2 * len(numbers) > sum(map(bool, cells)) and not is_rising
+    if not (is_rising or is_like) and numbers_columns(numbers, below):
+        return False if is_unlike or len(numbers) > 2 else None
     if is_unlike or (is_falling and not is_like):
         return None if is_numbers else False
     return is_like or is_numbers or (cells[0] in ids and (not is_rising or cells[0] != "0"))
+
+
+def numbers_columns(cells: list[str], below: list[CsvRow]) -> bool:
+    """Tell whether cells count the columns in some order, and are too unlike the rows `below`."""
+    if len(cells) < 2 or not all(map(str.isdecimal, cells)) or not numbered_places(cells):
+        return False
+    rows = [list(filter(is_number, row.cells)) for row in below]
+    has_fractions = any("." in cell or "," in cell for row in rows for cell in row)
+    return has_fractions or (len(cells) >= 8 and not any(map(numbered_places, rows)))
 
 
 def _evidence(cells: list[str], below: list[CsvRow]) -> tuple[bool, bool]:
