@@ -14,8 +14,6 @@ from raymiml.data.recordings import Part
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8
-# With fewer groups than this, a bootstrap draws samples.
-MIN_BOOTSTRAP_GROUPS = 10
 MAX_GREEDY_UNITS = 10_000
 _ROWS_PER_BATCH = 8192
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -152,8 +150,3 @@ def split_groups(data: LabeledData) -> list[str] | None:
     unit_of = connected_components(links, directed=False)[1]
     first_of_unit = np.unique(unit_of, return_index=True)[1]
     return list(names[first_of_unit[unit_of]][group_of].tolist())
-
-
-def bootstrap_units(data: LabeledData) -> list[str]:
-    """Name what a bootstrap draws whole: the groups if there are enough, or else the ids."""
-    return list(data.groups if len(set(data.groups or ())) >= MIN_BOOTSTRAP_GROUPS else data.ids)

@@ -87,10 +87,6 @@ class DataSplits:
     def held_out(self) -> dict[str, LabeledData]:
         return {name: data for name, data in self.by_name().items() if name != "train"}
 
-    @property
-    def overlaps(self) -> list[str]:
-        return self.notes
-
     def follows(self, stored: pa.Table | None) -> bool:
         """Tell whether split.parquet lists these parts. A comparison's divides the first again."""
         if not stored or not stored["id"].equals((table := self.to_table())["id"]):
