@@ -106,6 +106,11 @@ class LabeledSamples(NamedTuple):
         """The probability that each entry is present, or NaN if it was not checked."""
         return presence_probabilities(self.Y, self.weights)
 
+    def take(self, rows: np.ndarray) -> "LabeledSamples":
+        """Select samples that are in memory, by their numbers."""
+        X = [self.X[row] for row in rows] if isinstance(self.X, list) else self.X[rows]
+        return LabeledSamples(X, *(None if own is None else own[rows] for own in self[1:]))
+
     @classmethod
     def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":
         """Join two sets of samples. A field that either lacks is left out."""

@@ -64,6 +64,8 @@ class OnnxNetwork(nn.Module):
         takes_features = frozen is not None or kind != "pictures"
         self.compress = _Compressor(compressor, self.feature_type) if takes_features else None
         self.thresholds = nn.Parameter(torch.tensor(rule.thresholds, dtype=torch.float32))
+        self.slope, offsets = rule.calibration
+        self.offsets = nn.Parameter(torch.tensor(offsets, dtype=torch.float32))
         self.requires_grad_(False).eval()
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,8 +79,7 @@ class OnnxNetwork(nn.Module):
         raw = torch.stack(
             [w * s.mean(dim=0) for w, s in zip(self.shares, scores, strict=True)]
         ).sum(0)
-        slope, offset = self.rule.calibration
-        logits = slope * raw + offset
+        logits = self.slope * raw + self.offsets
         if self.rule.exclusive:
             shares = (logits.clamp(max=0) - (-logits.abs()).exp().log1p()).softmax(dim=1)
             odds = shares / (1 - shares).clamp(min=MIN_CLASS_PROBABILITY) * (-self.thresholds).exp()

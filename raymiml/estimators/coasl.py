@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -13,7 +14,6 @@ from raymiml.coasl import defaults
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
-from raymiml.data.targets import Targets
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.bounds import (
     Auto,
@@ -26,17 +26,21 @@ from raymiml.estimators.bounds import (
     Share,
     Whole,
 )
+from raymiml.estimators.coasl_decisions import fit_decision_rule
 from raymiml.estimators.coasl_predictor import CoASLPredictor
-from raymiml.estimators.coasl_training import train_blend, train_peers
+from raymiml.estimators.coasl_training import (
+    BlendPart,
+    score_fold,
+    train_blend,
+    train_peers,
+)
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
-from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import DecisionRule, HeldOutScores, Predictions
-from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
-from raymiml.labels.thresholds import Objective, has_one_threshold
+from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.thresholds import Objective
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +50,6 @@ ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 _PICTURE_SETTINGS = ("backbone", "image_size", "freeze_backbone")
 _SECONDS_PER_VECTOR = 1e-4
 _FLOPS_PER_CORE, _SECONDS_TO_DECODE = 3e10, 0.005
-# One threshold and one calibration for all labels need no more validation entries than these.
-_MAX_POOLED_ENTRIES = 500_000
 
 
 class CoASL(Estimator):
@@ -261,13 +263,14 @@ class CoASLSpec(MethodSpec):
             log.info(message, 100 * rates[0], 100 * rates[1])
         peers = InferenceNetwork(inputs.config.architecture, kept.weights)
         predictor = CoASLPredictor(peers, frozen, compressor, kept.epoch, *rates, result.history)
-        if validation is None:
-            return predictor, DecisionRule(np.zeros(data.Y.shape[1]))
-        scores = kept.scores
-        if self.blends:
-            networks, scores = train_blend(inputs, result, settings["keep"], refit, context)
+        parts = [BlendPart("the peers", inputs, kept, 1.0)]
+        if validation and self.blends:
+            networks, parts = train_blend(inputs, result, settings["keep"], refit, context)
             predictor = replace(predictor, blended=networks)
-        return predictor, _fit_decision_rule(scores, validation, settings["threshold"])
+        scores = np.sum([p.share * p.kept.scores for p in parts if validation], axis=0)
+        on_folds = None if self.trains_backbone(data) else partial(score_fold, parts, context)
+        rule = fit_decision_rule(data, validation, scores, settings["threshold"], seed, on_folds)
+        return predictor, rule
 
     def predict_validation(
         self, model: FittedModel, validation: LabeledData, context: FitContext
@@ -393,26 +396,3 @@ class CoASLSpec(MethodSpec):
 
     def trains_backbone(self, data: LabeledData) -> bool:
         return data.kind == "pictures" and not self.settings["freeze_backbone"]
-
-
-def _fit_decision_rule(scores: np.ndarray, validation: LabeledData, aim: Objective) -> DecisionRule:
-    """Tune the thresholds and the calibration for what the validation labels probably are.
-
-    They are as noisy as the rest. Where a mark is in doubt by its own weight and by the noise that
-    the scores show, the greater doubt counts.
-    """
-    if has_one_threshold(aim) and scores.size > _MAX_POOLED_ENTRIES:
-        rows = np.random.default_rng(0).permutation(len(scores))
-        rows = rows[: 1 + _MAX_POOLED_ENTRIES // scores.shape[1]]
-        scores, validation = scores[rows], validation[rows]
-    targets = Targets.of(validation)
-    noise = fit_noise_model(scores, targets.marks, estimate_noise_rates(scores, targets.marks))
-    truth, calibration = noise.posterior(scores, targets.marks), (noise.slope, noise.offset)
-    if validation.weights is not None:
-        weights = np.minimum(targets.weights, 1 - 2 * abs(truth - targets.marks))
-        truth = targets._replace(weights=np.where(targets.is_trusted, 1, weights)).probabilities
-        calibration = fit_platt(scores, truth)
-    rule = DecisionRule(
-        np.zeros(scores.shape[1]), calibration, held_out=HeldOutScores(scores, truth)
-    )
-    return rule.tuned(aim)

@@ -1,8 +1,9 @@
-"""Train Co-ASL's networks: the peers, the cross-entropy network, and both again on all samples."""
+"""Train Co-ASL's networks: the peers, the cross-entropy network, and each again on a new set."""
 
 import logging
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,15 @@ _LEAD, _FORGET_RATE_WITHOUT_LEAD = 0.003, 0.2
 # With no more than this share of the blend, a second training would change little.
 _MAX_WEIGHT_WITHOUT_REFIT = 0.25
 _REFITTED_SHARE = 2 / 3
+
+
+class BlendPart(NamedTuple):
+    """A training that left the validation data out, with its kept epoch and share of the blend."""
+
+    name: str
+    inputs: TrainingInputs
+    kept: EpochWeights
+    share: float
 
 
 def train_peers(
@@ -61,10 +71,10 @@ def train_peers(
 
 def train_blend(
     inputs: TrainingInputs, result: TrainingResult, keep: str, refit: bool, context: FitContext
-) -> tuple[tuple[BlendedNetwork, ...], np.ndarray]:
+) -> tuple[tuple[BlendedNetwork, ...], list[BlendPart]]:
     """Train a network with cross-entropy, and blend it with the peers as the validation data says.
 
-    Returns the networks that join the peers, and the blend's scores of the validation data.
+    Returns the networks that join the peers, and the parts of the blend before any refit.
 
     refit: then train each of the two again on the validation samples too, if it has much of a
         share. The second training counts twice as much as the first.
@@ -76,21 +86,38 @@ def train_blend(
     plain = _kept_epoch(train_peers(plain_inputs, context, "Cross-entropy"), keep)
     forget_rate = result.history[-1]["forget_rate"]
     weight = choose_weight(peers.scores, plain.scores, inputs.validation.probabilities, forget_rate)
+    parts = [BlendPart("the peers", inputs, peers, 1 - weight)]
+    parts += [BlendPart("cross-entropy", plain_inputs, plain, weight)] if weight else []
     networks = []
-    for own, kept, share, name in (
-        (inputs, peers, 1 - weight, "Refitting the peers"),
-        (plain_inputs, plain, weight, "Refitting cross-entropy"),
-    ):
+    for name, own, kept, share in parts:
         network = partial(InferenceNetwork, own.config.architecture)
         refitted_share = (
             share * _REFITTED_SHARE if refit and share > _MAX_WEIGHT_WITHOUT_REFIT else 0
         )
-        if kept is plain and share:
+        if kept is plain:
             networks.append(BlendedNetwork(network(kept.weights), share - refitted_share, share))
         if refitted_share:
-            last = train_peers(_on_all_samples(own, kept.epoch), context, name).last
+            everything = LabeledSamples.concatenate(inputs.train, inputs.validation)
+            again = _on_other_samples(own, kept.epoch, "refit", everything)
+            last = train_peers(again, context, f"Refitting {name}").last
             networks.append(BlendedNetwork(network(last.weights), refitted_share, 0))
-    return tuple(networks), (1 - weight) * peers.scores + weight * plain.scores
+    return tuple(networks), parts
+
+
+def score_fold(
+    parts: list[BlendPart], context: FitContext, fold: int, is_in_fold: np.ndarray
+) -> np.ndarray:
+    """Train each part of the blend without a fold of its samples, and score that fold."""
+    from raymiml.coasl.inference import InferenceNetwork
+
+    samples, scores = parts[0].inputs.train, []
+    rest, held_out = (samples.take(np.flatnonzero(rows)) for rows in (~is_in_fold, is_in_fold))
+    for name, inputs, kept, share in parts:
+        again = _on_other_samples(inputs, kept.epoch, f"fold {fold}", rest)
+        last = train_peers(again, context, f"Fold {fold + 1} for {name}").last
+        network = InferenceNetwork(inputs.config.architecture, last.weights, context.may_use_gpu)
+        scores.append(share * network.outputs(held_out.X).mean(axis=0, dtype=np.float64))
+    return np.sum(scores, axis=0)
 
 
 def choose_weight(
@@ -132,13 +159,13 @@ def _with_cross_entropy(inputs: TrainingInputs) -> TrainingInputs:
     return inputs._replace(config=config)
 
 
-def _on_all_samples(inputs: TrainingInputs, kept_epoch: int) -> TrainingInputs:
-    """Join the validation samples to the training ones, for a whole cycle of the schedule.
+def _on_other_samples(
+    inputs: TrainingInputs, kept_epoch: int, purpose: str, train: LabeledSamples
+) -> TrainingInputs:
+    """Give the inputs of another training, which keeps the end of a whole cycle of the schedule.
 
-    It is shortened if `kept_epoch`, the best of the first training, lay in its first half.
+    That is shortened if `kept_epoch`, the best of the first training, lay in its first half.
     """
-    assert inputs.validation
     n_epochs = min(2 * kept_epoch, inputs.config.n_epochs)
-    config = replace(inputs.config, n_epochs=n_epochs, seed=inputs.config.seed_for("refit"))
-    train = LabeledSamples.concatenate(inputs.train, inputs.validation)
+    config = replace(inputs.config, n_epochs=n_epochs, seed=inputs.config.seed_for(purpose))
     return inputs._replace(config=config, train=train, validation=None)

@@ -6,13 +6,14 @@ thresholds, aim at each entry's probability.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, thread_limit
-from raymiml.core.progress import stage
+from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.data.passes import map_to_rows
 from raymiml.data.stored_samples import load_if_stored
@@ -35,6 +36,7 @@ from raymiml.labels.decision_rule import (
     Predictions,
     suits_nearest_label,
 )
+from raymiml.labels.held_out import needs_folds, score_out_of_fold
 from raymiml.labels.thresholds import Objective, aim_name
 
 
@@ -56,7 +58,8 @@ def fit_paper(
     F1 is undefined only when nothing is present and nothing is predicted. That is no mistake, and
     counts as 1. The calibration has no offset, so that 0.5 stays the paper's threshold.
     """
-    if validation is None and aim_name(objective) not in ("f1_micro", "probability"):
+    has_folds = needs_folds(objective, data, validation)
+    if not (validation or has_folds) and aim_name(objective) not in ("f1_micro", "probability"):
         raise InputError(
             f'recipe="paper" needs validation data to aim its threshold at {objective}.'
         )
@@ -65,9 +68,9 @@ def fit_paper(
         bags, held_out = load_if_stored(bags), load_if_stored(held_out)
     all_have_labels, marks = _all_have_labels(data.Y), Targets.of(data).sure_marks
     always_label = all_have_labels and suits_nearest_label(objective)
-    default_rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0), always_label)
+    rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0.0), always_label)
 
-    def fit_and_score(size: int) -> tuple[float, paper.PaperModel, DecisionRule]:
+    def fit_and_score(size: int) -> tuple[float, int, paper.PaperModel, np.ndarray]:
         if config.rank:
             model = low_rank_paper.fit_paper(bags, marks, size, config, executor, checkpoints)
         else:
@@ -75,7 +78,7 @@ def fit_paper(
             embedding = precomputed.get(("embedding", size)) or paper.embed_bags(*args)
             model = paper.fit_paper(embedding, marks, config, executor)
         if validation is None:
-            return 0, model, default_rule
+            return 0, size, model, marks[:0]
         with stage("Validation", n_components=len(model.mixture.weights)) as progress:
             if config.rank:
                 scores = map_to_rows(
@@ -83,18 +86,43 @@ def fit_paper(
                 )
             else:
                 scores = model.score_vectors(embedding.validation_vectors, held_out)
-            predicted = default_rule.predict(scores, is_nonempty(validation)).labels
+            predicted = rule.predict(scores, is_nonempty(validation)).labels
             f1 = metrics.f1(validation.Y, predicted)
             progress.details["f1_micro"] = f1_micro = float(np.nan_to_num(f1, nan=1))
-        truth = Targets.of(validation).probabilities
-        rule = replace(
-            default_rule,
-            calibration=fit_platt(scores, truth, offset=False),
-            held_out=HeldOutScores(scores, truth, all_have_labels, keeps_zero=True),
-        )
-        return f1_micro, model, rule.tuned(objective)
+        return f1_micro, size, model, scores
 
-    return max(map(fit_and_score, config.mixture_sizes), key=lambda fit: fit[0])[1:]
+    _, size, model, scores = max(map(fit_and_score, config.mixture_sizes), key=lambda fit: fit[0])
+    parts = []
+    if validation:
+        truth, is_kept = Targets.of(validation).probabilities, is_nonempty(validation)
+        rule = replace(rule, calibration=fit_platt(scores, truth, offset=False))
+        parts.append((scores[is_kept], truth[is_kept]))
+    if has_folds:
+        scores, rows = score_out_of_fold(
+            data, config.seed, partial(_score_paper_fold, data, size, config, executor)
+        )
+        parts.append((scores, Targets.of(data).probabilities[rows]))
+    if not parts:
+        return model, rule
+    scores, truth = map(np.concatenate, zip(*parts, strict=True))
+    entries = HeldOutScores((scores, truth), all_have_labels, keeps_zero=True)
+    return model, replace(rule, held_out=entries).tuned(objective)
+
+
+def _score_paper_fold(
+    data: LabeledData,
+    size: int,
+    config: IMIMLCConfig,
+    executor: Executor,
+    fold: int,
+    is_in_fold: np.ndarray,
+) -> np.ndarray:
+    """Fit `recipe="paper"` with one mixture size on the bags outside a fold, and score the fold."""
+    config, no_checkpoints = replace(config, mixture_sizes=(size,)), StageCheckpoints(None, "")
+    with stage(f"Fold {fold + 1} for the thresholds"):
+        fit = partial(fit_paper, data[~is_in_fold], None, config, "f1_micro", executor, {})
+        model, _ = run_silently(lambda: fit(no_checkpoints))
+        return model.scores(as_bags(data[is_in_fold]))
 
 
 def precompute_paper(
@@ -222,7 +250,7 @@ def fit_decision_rule(
     logits: np.ndarray, Y: np.ndarray, objective: Objective, all_have_labels: bool = False
 ) -> DecisionRule:
     """Tune the thresholds for `objective` on out-of-fold logits."""
-    held_out = HeldOutScores(logits, Y, all_have_labels, are_logits=True)
+    held_out = HeldOutScores((logits, Y), all_have_labels, is_calibrated=True)
     return DecisionRule(np.zeros(Y.shape[1]), held_out=held_out).tuned(objective)
 
 

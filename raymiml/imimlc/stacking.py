@@ -19,7 +19,7 @@ from raymiml.imimlc import linear, svm
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.sampling import MIN_BAGS_FOR_THRESHOLD_SVM
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
-from raymiml.labels.calibration import fit_logistic, fit_platt
+from raymiml.labels.calibration import fit_logistic, fit_platt, label_log_odds
 from raymiml.storage.model_file import Arrays
 
 _GAMMA_SCALE = 2
@@ -71,7 +71,7 @@ def _add_context(features: np.ndarray, prior: np.ndarray, first_pass: np.ndarray
 def fit_meta_classifier(meta_features: np.ndarray, Y: np.ndarray) -> MetaClassifier:
     """Fit both passes on (n, L, F) out-of-fold meta-features. `Y` may hold probabilities."""
     center, scale = meta_features.mean(axis=(0, 1)), meta_features.std(axis=(0, 1)) + 1e-6
-    prior = np.log((np.nansum(Y, axis=0, dtype=float) + 0.5) / (np.nansum(1 - Y, axis=0) + 0.5))
+    prior = label_log_odds(Y)
     features = (meta_features - center) / scale
     first_pass = fit_logistic(features, Y)
     second_pass = fit_logistic(_add_context(features, prior, first_pass), Y)

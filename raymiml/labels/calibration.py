@@ -6,13 +6,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from scipy.special import expit
 
 from raymiml.core.executor import thread_limit
 
 # With more entries, a fit starts from that to a part of them.
 _MAX_ENTRIES_AT_FIRST, _STRIDE = 100_000, 11
+_MIN_SLOPE, _MAX_SLOPE = 0.1, 20
+# Of the Gaussian prior on how far a label's offset lies from what its frequency suggests.
+_OFFSET_VARIANCE = 0.25
 
 
 def fit_logistic(
@@ -65,6 +68,32 @@ def fit_platt(scores: np.ndarray, Y: np.ndarray, offset: bool = True) -> tuple[f
         gradient = np.array([np.mean(error * scores), np.mean(error)])
         return float(np.mean(np.logaddexp(0, logits) - target * logits)), gradient
 
-    bounds = [(0.1, 20), (None, None) if offset else (0, 0)]
+    bounds = [(_MIN_SLOPE, _MAX_SLOPE), (None, None) if offset else (0, 0)]
     fitted = minimize(loss, [1, 0], jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)
     return float(fitted.x[0]), float(fitted.x[1])
+
+
+def label_log_odds(Y: np.ndarray) -> np.ndarray:
+    """Compute the log-odds of each label's frequency."""
+    return np.log((np.nansum(Y, axis=0, dtype=float) + 0.5) / (np.nansum(1 - Y, axis=0) + 0.5))
+
+
+def calibrate_labels(
+    logits: np.ndarray, Y: np.ndarray, log_odds: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Refine logits that were calibrated together, by a slope and an offset for each label.
+
+    A rare label has too few positives here for an offset of its own. So the offsets first follow
+    the labels' `log_odds` in training, and then each moves as far as its own entries show.
+    """
+    log_odds = log_odds - log_odds.mean()
+    rows = slice(None, None, 1 + logits.size // (_STRIDE * _MAX_ENTRIES_AT_FIRST))
+    features = np.dstack(np.broadcast_arrays(logits[rows], log_odds))
+    slope, trend, intercept = fit_logistic(features, Y[rows], start=[1, 0, 0])
+    slope, offsets = max(slope, _MIN_SLOPE), trend * log_odds + intercept
+
+    def gradient(move: float, own: np.ndarray, truth: np.ndarray) -> float:
+        return float(np.nansum(expit(own + move) - truth) + move / _OFFSET_VARIANCE)
+
+    columns = zip((slope * logits + offsets).T, Y.T, strict=True)
+    return slope, offsets + [brentq(gradient, -len(Y), len(Y), column) for column in columns]

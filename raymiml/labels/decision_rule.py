@@ -1,5 +1,6 @@
 """Turn a model's raw scores into decisions and probabilities."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,14 +8,22 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
 from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, listing
+from raymiml.data.classes import positive_class
 from raymiml.evaluation.metrics import Scores, overall
-from raymiml.labels.thresholds import Objective, aim_name, has_one_threshold, tune_thresholds
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
+from raymiml.labels.held_out import ScoreHistograms
+from raymiml.labels.thresholds import (
+    Objective,
+    aim_name,
+    has_one_threshold,
+    supports_aim,
+    tune_thresholds,
+)
+from raymiml.storage.model_file import Arrays, strip_prefix
 
 MIN_CLASS_PROBABILITY = 1e-12
 # Below this probability, the nearest label is no better than none.
 MIN_NEAREST_PROBABILITY = 0.25
-_MAX_KEPT_ENTRIES = 2**22
 
 
 class Predictions(NamedTuple):
@@ -43,52 +52,31 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """What thresholds are tuned on: (n, L) raw scores that did not train on their `truth`.
+    """What thresholds are tuned on: scores that did not train on their marks.
 
+    entries: the (n, L) raw scores with their truth during a fit, and then their histograms.
     all_have_labels: no training sample was free of labels, so a sample that reaches no threshold
         may get the nearest label. That is our reading of IMIMLC's section 3.4.
-    are_logits: the scores are calibrated. A threshold that all labels share is then tuned on the
-        mean of the truth and the probabilities, which steadies it.
+    is_calibrated: the probabilities hold for each label. A threshold that all labels share is
+        then tuned on the mean of the truth and the probabilities, which steadies it.
     keeps_zero: for micro F1 the threshold is 0, as in IMIMLC's equation 8.
     """
 
-    scores: np.ndarray
-    truth: np.ndarray
+    entries: tuple[np.ndarray, np.ndarray] | ScoreHistograms
     all_have_labels: bool = False
-    are_logits: bool = False
+    is_calibrated: bool = False
     keeps_zero: bool = False
 
-    def thresholds(self, objective: Objective) -> np.ndarray:
-        if self.keeps_zero and objective == "f1_micro":
-            return np.zeros(self.scores.shape[1])
-        is_steadied = self.are_logits and has_one_threshold(objective)
-        # As they are stored. It also joins scores that differ by rounding alone.
-        scores, truth = self.scores.astype(np.float32), self.truth.astype(np.float32)
-        truth = (truth + expit(scores)) / 2 if is_steadied else truth
-        return tune_thresholds(scores, truth, objective)
-
     def for_storing(self) -> "HeldOutScores":
-        """Round to float32, and keep random samples if there are too many entries."""
-        n_rows = max(1, _MAX_KEPT_ENTRIES // self.scores.shape[1])
-        rows = np.sort(np.random.default_rng(0).permutation(len(self.scores))[:n_rows])
-        scores, truth = (array[rows].astype(np.float32) for array in (self.scores, self.truth))
-        return replace(self, scores=scores, truth=truth)
-
-    def to_arrays(self) -> Arrays:
-        flags = np.array([self.all_have_labels, self.are_logits, self.keeps_zero])
-        return {"scores": self.scores, "truth": self.truth, "flags": flags}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "HeldOutScores":
-        return cls(arrays["scores"], arrays["truth"], *arrays["flags"].tolist())
+        return self
 
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """Per-label thresholds and one calibration, both on a model's raw scores.
+    """Per-label thresholds and a calibration, both on a model's raw scores.
 
     thresholds: (L,) the raw score from which each label is predicted.
-    calibration: the slope and the offset that make a raw score a logit.
+    calibration: the slope, and the offset or (L,) offsets, that make a raw score a logit.
     always_label: whether a sample that reaches no threshold gets the label that comes nearest,
         if that has a probability of `MIN_NEAREST_PROBABILITY`.
     held_out: what other thresholds can be tuned on. A model of format 1 has none.
@@ -97,7 +85,7 @@ class DecisionRule:
     """
 
     thresholds: np.ndarray
-    calibration: tuple[float, float] = (1.0, 0.0)
+    calibration: tuple[float, float | np.ndarray] = (1.0, 0.0)
     always_label: bool = False
     held_out: HeldOutScores | None = None
     exclusive: bool = False
@@ -132,6 +120,18 @@ class DecisionRule:
             expit(self.thresholds if self.exclusive else self.logits(self.thresholds))
         )
 
+    @property
+    def _histograms(self) -> ScoreHistograms:
+        assert self.held_out
+        if isinstance(entries := self.held_out.entries, ScoreHistograms):
+            return entries
+        return ScoreHistograms.of(self.logits(entries[0]), entries[1])
+
+    def summarised(self) -> "DecisionRule":
+        """Give this rule with histograms in place of its held-out samples' rows."""
+        held_out = self.held_out and replace(self.held_out, entries=self._histograms)
+        return replace(self, held_out=held_out)
+
     def can_tune(self, objective: Objective) -> bool:
         is_likeliest_class = self.exclusive and has_one_threshold(objective)
         return bool(self.held_out) or isinstance(objective, float) or is_likeliest_class
@@ -143,42 +143,77 @@ class DecisionRule:
         """
         if self.exclusive:
             return replace(self, thresholds=self._class_thresholds(objective, positive))
+        slope, offsets = self.calibration
+        all_have_labels = bool(self.held_out and self.held_out.all_have_labels)
+        return replace(
+            self,
+            thresholds=(self._logit_thresholds(objective) - offsets) / slope,
+            always_label=all_have_labels and suits_nearest_label(objective),
+        )
+
+    def _logit_thresholds(self, objective: Objective) -> np.ndarray:
         if isinstance(objective, float):
-            raw_score = (logit(objective) - self.calibration[1]) / self.calibration[0]
-            thresholds = np.full(len(self.thresholds), raw_score)
-            return replace(self, thresholds=thresholds, always_label=False)
+            return np.full(len(self.thresholds), logit(objective))
         assert self.held_out
-        always_label = self.held_out.all_have_labels and suits_nearest_label(objective)
-        thresholds = self.held_out.thresholds(objective)
-        return replace(self, thresholds=thresholds, always_label=always_label)
+        if self.held_out.keeps_zero and objective == "f1_micro":
+            return np.zeros(len(self.thresholds))
+        logits, n_entries, n_present = self._histograms
+        if self.held_out.is_calibrated and has_one_threshold(objective):
+            n_present = (n_present + n_entries * expit(logits)) / 2
+        return tune_thresholds(ScoreHistograms(logits, n_entries, n_present), objective)
 
     def _class_thresholds(self, objective: Objective, positive: int) -> np.ndarray:
-        n_classes = len(self.thresholds)
-        check_class_objective(objective, n_classes)
+        check_class_objective(objective, n_classes := len(self.thresholds))
         if has_one_threshold(objective):
             return np.zeros(n_classes)
-        if isinstance(objective, float):
-            threshold = logit(objective)
-        else:
-            assert self.held_out
-            logits, truth = self.logits(self.held_out.scores), self.held_out.truth
-            if objective == "f1_macro":
-                return tune_thresholds(logits, truth, objective)
-            [threshold] = tune_thresholds(logits[:, [positive]], truth[:, [positive]], objective)
-        return np.where(np.arange(2) == positive, threshold, -threshold)
+        thresholds = self._logit_thresholds(objective)
+        if objective == "f1_macro":
+            return thresholds
+        return np.where(np.arange(2) == positive, thresholds[positive], -thresholds[positive])
+
+    def describe_unsupported(self, objective: Objective, label_names: Sequence[str]) -> str | None:
+        """Name the labels whose held-out data cannot support a precision or a recall, if any."""
+        if not isinstance(objective, dict):
+            return None
+        [(name, aim)] = objective.items()
+        if not self.held_out:
+            return f"No sample was held out to aim at a {name} of {aim:g}, so thresholds are 0.5."
+        is_supported = supports_aim(histograms := self._histograms, objective)
+        n_present = histograms.n_present.sum(axis=0)
+        labels = [positive_class(label_names)] if self.exclusive else range(len(label_names))
+        found = [f'"{label_names[n]}" ({n_present[n]:,.0f})' for n in labels if not is_supported[n]]
+        if not found:
+            return None
+        outcome = "flag many samples" if name == "recall" else "be predicted seldom or never"
+        return (
+            f"The held-out data cannot support a {name} of {aim:g} for "
+            f"{counted(len(found), 'label')}, each named with its positives there: "
+            f"{listing(found)}. Such a label may {outcome}, and still miss the aim. Label more "
+            "samples that have it, or lower the aim."
+        )
 
     def to_arrays(self) -> Arrays:
-        line, always_label = np.array(self.calibration), np.array(self.always_label)
+        line, always_label = np.hstack(self.calibration), np.array(self.always_label)
         arrays = {"cuts": self.thresholds, "line": line, "always_label": always_label}
         arrays |= {"exclusive": np.array(True)} if self.exclusive else {}
-        return arrays | add_prefix("held_out", self.held_out.to_arrays() if self.held_out else {})
+        if own := self.held_out:
+            flags = np.array([own.all_have_labels, own.is_calibrated, own.keeps_zero])
+            arrays |= {"held_out.histograms": np.stack(self._histograms), "held_out.flags": flags}
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "DecisionRule":
-        (slope, offset), own = arrays["line"].tolist(), strip_prefix("held_out", arrays)
-        held_out = HeldOutScores.from_arrays(own) if own else None
+        calibration = float(arrays["line"][0]), arrays["line"][1:]
         always_label, exclusive = bool(arrays["always_label"]), "exclusive" in arrays
-        return cls(arrays["cuts"], (slope, offset), always_label, held_out, exclusive)
+        rule = cls(arrays["cuts"], calibration, always_label, exclusive=exclusive)
+        if not (own := strip_prefix("held_out", arrays)):
+            return rule
+        if "histograms" in own:
+            histograms = ScoreHistograms(*own["histograms"])
+        else:
+            # Format 2 holds a row for each sample.
+            histograms = ScoreHistograms.exact(rule.logits(own["scores"]), own["truth"])
+        return replace(rule, held_out=HeldOutScores(histograms, *own["flags"].tolist()))
 
 
 def suits_nearest_label(objective: Objective) -> bool:

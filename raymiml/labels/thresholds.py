@@ -1,13 +1,12 @@
-"""Tune decision thresholds on held-out scores, for an objective such as F1 or a precision.
-
-`truth` is (n_samples, n_labels): the probability that each entry is really present, or NaN if
-it was not checked.
-"""
+"""Tune thresholds on calibrated held-out logits, for an objective such as F1 or a precision."""
 
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
+from scipy.special import expit, logit
+
+from raymiml.labels.held_out import ScoreHistograms
 
 PrecisionOrRecallTarget = dict[Literal["precision", "recall"], Annotated[float, Field(gt=0, le=1)]]
 Objective = (
@@ -18,25 +17,33 @@ Objective = (
 
 _PRIOR_POSITIVES = 10
 _N_MACRO_CANDIDATES = 200
+# The most precise of many thresholds is partly luck, so each is charged with more false positives.
+_N_ADDED_ERRORS = 2
+_MAX_PROBABILITY, _TINY = 0.999, 1e-9
 
 
 class _ThresholdCounts(NamedTuple):
-    """The numbers of predicted and of true positives at every threshold, from high to low."""
+    """The numbers of predicted and of true positives at every threshold, from high to low.
 
+    logits: the distinct ones. A threshold lies between each two, and above and below them all.
+    """
+
+    logits: np.ndarray
     thresholds: np.ndarray
     n_predicted: np.ndarray
     n_true_positives: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "_ThresholdCounts":
-        """Count at each midpoint between scores, and above and below all of them."""
-        checked = ~np.isnan(truth)
-        order = np.argsort(-scores[checked], kind="stable")
-        ranked = scores[checked][order].astype(np.float64)
-        edges = np.concatenate([ranked[:1] + 1, ranked, ranked[-1:] - 1]) if len(order) else [1, -1]
-        gaps = np.flatnonzero(np.diff(edges) < 0)
-        cumulative = np.concatenate([[0], np.cumsum(truth[checked][order], dtype=np.float64)])
-        return cls((np.take(edges, gaps) + np.take(edges, gaps + 1)) / 2, gaps, cumulative[gaps])
+    def of(cls, held_out: ScoreHistograms) -> "_ThresholdCounts":
+        logits, *counts = (array[held_out.n_entries > 0].astype(np.float64) for array in held_out)
+        negated, places = np.unique(-logits, return_inverse=True)
+        edges = -np.r_[negated[0] - 1, negated, negated[-1] + 1] if len(logits) else np.zeros(2)
+        sums = (np.r_[0, np.bincount(places, own).cumsum()] for own in counts)
+        return cls(-negated, (edges[:-1] + edges[1:]) / 2, *sums)
+
+    @classmethod
+    def by_label(cls, held_out: ScoreHistograms) -> list["_ThresholdCounts"]:
+        return [cls.of(held_out.take([label])) for label in range(held_out.logits.shape[1])]
 
     @property
     def n_present(self) -> float:
@@ -44,25 +51,60 @@ class _ThresholdCounts(NamedTuple):
 
     @property
     def f1(self) -> np.ndarray:
-        denominator = np.maximum(self.n_predicted + self.n_present, 1e-9)
+        denominator = np.maximum(self.n_predicted + self.n_present, _TINY)
         return np.asarray(2 * self.n_true_positives / denominator)
 
     def best_threshold(self, objective: Objective) -> float:
-        """Pick the threshold that is best for the objective.
-
-        For a precision, it is the highest that has the most true positives of those precise enough.
-        """
         assert not isinstance(objective, float)
         if objective == "hamming":
-            best = np.argmin(self.n_predicted - 2 * self.n_true_positives)
-        elif isinstance(objective, str):
-            best = np.argmax(self.f1)
-        elif "recall" in objective:
-            best = np.argmax(self.n_true_positives >= objective["recall"] * self.n_present - 1e-9)
-        else:
-            is_precise = self.n_true_positives >= objective["precision"] * self.n_predicted - 1e-9
-            best = np.argmax(np.where(is_precise, self.n_true_positives, -1))
-        return float(self.thresholds[best])
+            return float(self.thresholds[np.argmin(self.n_predicted - 2 * self.n_true_positives)])
+        if isinstance(objective, str):
+            return float(self.thresholds[np.argmax(self.f1)])
+        if "recall" in objective:
+            return self._recall_threshold(objective["recall"])
+        return self._precision_threshold(objective["precision"])
+
+    def supports(self, aim: PrecisionOrRecallTarget) -> bool:
+        """Tell whether the marks alone vouch for a threshold that meets the aim."""
+        if "recall" in aim:
+            return self.n_present + _TINY >= aim["recall"] * (self.n_present + 1)
+        return bool(self._is_surely_precise(aim["precision"]).any())
+
+    def _recall_threshold(self, recall: float) -> float:
+        """Find the logit that a new positive reaches with the probability `recall`.
+
+        Of n held-out positives, it reaches the k-th highest with the probability k / (n + 1), as in
+        conformal prediction. If even the lowest will not do, the calibration says how far below
+        that one the new positive may lie.
+        """
+        rank = recall * (self.n_present + 1)
+        if self.supports({"recall": recall}):
+            # The positives on either side of a fractional rank share it.
+            weights = np.diff(self.n_true_positives.clip(rank - 1, rank))
+            return float(np.average(self.thresholds[1:], weights=weights))
+        lowest = np.argmax(self.n_true_positives >= self.n_present - 0.5)
+        expected = np.r_[0, (np.diff(self.n_predicted) * expit(self.logits))[lowest:].cumsum()]
+        share = rank - self.n_present
+        return float(np.interp(share * expected[-1], expected, self.thresholds[lowest:]))
+
+    def _precision_threshold(self, precision: float) -> float:
+        """Find the highest threshold with the most true positives, of those precise enough.
+
+        If the marks vouch for none, they and the calibration count half each. If none is precise
+        enough even then, the calibration alone decides, above all that was held out.
+        """
+        p = expit(self.logits)
+        n_expected = np.r_[0, (np.diff(self.n_predicted) * p).cumsum()]
+        n_right = (self.n_true_positives + n_expected) / 2 + np.r_[0, p]
+        is_likely = n_right >= precision * (self.n_predicted + 1)
+        for is_precise in (self._is_surely_precise(precision), is_likely):
+            if is_precise.any():
+                return float(self.thresholds[np.argmax(self.n_true_positives * is_precise)])
+        return float(max(self.thresholds[0], logit(min(precision, _MAX_PROBABILITY))))
+
+    def _is_surely_precise(self, precision: float) -> np.ndarray:
+        n_predicted = self.n_predicted + _N_ADDED_ERRORS
+        return np.asarray(self.n_true_positives + _TINY >= precision * n_predicted)
 
 
 def aim_name(objective: Objective) -> str:
@@ -77,25 +119,30 @@ def has_one_threshold(objective: Objective) -> bool:
     return objective in ("f1_micro", "hamming")
 
 
-def tune_thresholds(scores: np.ndarray, truth: np.ndarray, objective: Objective) -> np.ndarray:
-    """Choose a threshold per label, as an array of shape (n_labels,).
+def tune_thresholds(held_out: ScoreHistograms, objective: Objective) -> np.ndarray:
+    """Choose a logit per label, as an array of shape (n_labels,).
 
-    Micro F1 and Hamming loss have one best threshold for calibrated scores. For the other
-    objectives each label has its own, shrunk toward the pooled one: by half if it has
+    Micro F1 and Hamming loss have one best threshold. A precision or a recall is each label's own
+    affair. For macro F1 a label's threshold is shrunk toward the pooled one: by half if it has
     `_PRIOR_POSITIVES` positives.
     """
-    curve = _ThresholdCounts.of(scores, truth)
-    if curve.n_present == 0:
-        return np.zeros(scores.shape[1])
-    pooled = curve.best_threshold(objective)
+    curve, n_labels = _ThresholdCounts.of(held_out), held_out.logits.shape[1]
+    if curve.n_present == 0 and isinstance(objective, str):
+        return np.zeros(n_labels)
     if has_one_threshold(objective):
-        return np.full(scores.shape[1], pooled)
-    curves = [_ThresholdCounts.of(*column) for column in zip(scores.T, truth.T, strict=True)]
-    if objective == "f1_macro":
-        pooled = _best_macro_threshold(curves, curve)
+        return np.full(n_labels, curve.best_threshold(objective))
+    curves = _ThresholdCounts.by_label(held_out)
     per_label = np.array([label.best_threshold(objective) for label in curves])
+    if objective != "f1_macro":
+        return per_label
+    pooled = _best_macro_threshold(curves, curve)
     n_present = np.array([label.n_present for label in curves])
     return np.asarray(pooled + (per_label - pooled) * n_present / (n_present + _PRIOR_POSITIVES))
+
+
+def supports_aim(held_out: ScoreHistograms, aim: PrecisionOrRecallTarget) -> list[bool]:
+    """Tell for each label whether its held-out data supports a precision or a recall."""
+    return [label.supports(aim) for label in _ThresholdCounts.by_label(held_out)]
 
 
 def _best_macro_threshold(curves: list[_ThresholdCounts], pooled: _ThresholdCounts) -> float:
