@@ -11,6 +11,7 @@ from raymiml.coasl.config import Architecture, TrainingInputs
 from raymiml.encoders.backbones import PictureEncoder, load_state_arrays
 
 _INPUT_DROPOUT_RATIO = 0.4
+_INSTANCES_PER_PIECE = 16_384
 _MANY_FEATURES = 128
 
 
@@ -63,17 +64,25 @@ class AttentionPoolingPeerNetwork(PeerNetwork):
         self.attention = nn.Linear(architecture.hidden_size, architecture.n_labels, bias=False)
 
     def forward(self, inputs: Any) -> Tensor:
-        return attention_pool(*self.score_instances(inputs.instances), inputs)
+        return attention_pool(*self._score_in_pieces(inputs.instances), inputs)
 
     def explain(self, bags: BagBatch) -> Tensor:
         """Return each instance's probabilities times its attention weights: (n_instances, L)."""
-        logits, attention = self.score_instances(bags.instances)
+        logits, attention = self._score_in_pieces(bags.instances)
         return logits.sigmoid() * attention_weights(attention, bags)
 
     def score_instances(self, instances: Tensor) -> tuple[Tensor, Tensor]:
         """Return the label logits and the attention logits, both (n_instances, L)."""
         hidden = self.encoder(instances)
         return self.head(self.dropout(hidden)).float(), self.attention(hidden).float()
+
+    def _score_in_pieces(self, instances: Tensor) -> tuple[Tensor, Tensor]:
+        """Outside training, hold the hidden layers of only some instances at a time."""
+        if self.training:
+            return self.score_instances(instances)
+        scored = map(self.score_instances, instances.split(_INSTANCES_PER_PIECE))
+        logits, attention = zip(*scored, strict=True)
+        return torch.cat(logits), torch.cat(attention)
 
 
 def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
