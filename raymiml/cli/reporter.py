@@ -113,6 +113,8 @@ class ConsoleReporter(logging.Handler):
         try:
             with warnings.catch_warnings(), progress.listening(self.on_stage):
                 warnings.showwarning = self.warn
+                # Pillow warns of real photos. raymiml has its own limits on a picture's size.
+                warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
                 yield
         finally:
             has_ended.set()

@@ -17,6 +17,8 @@ _USER_INFO = re.compile(
     )(?:[^\s"<>/@]*@)*""",
     re.VERBOSE,
 )
+# A message may quote only the start of a long cell.
+_CUT_SHORT = re.compile(r"""(?<=s3://)[^\s"'<>/:]+:(?!\d*(?:[/?\s"'<>]|$))[^\s"'<>\\]+""")
 _AND = r"(?:&amp;|&|\\u0026)"
 _SECRET_OPTION = r"""
     (?:[\w-]{0,32}(?:secret|token|passw|signature|(?:access|account|api)[_-]?key)[\w-]{0,32}
@@ -31,7 +33,8 @@ def without_credentials(text: str) -> str:
     """Remove each `KEY:SECRET@`, and options such as `sig=`. What is left is still a URI."""
     if "://" not in text:
         return text
-    text = _LATER_OPTION.sub("", _USER_INFO.sub("", text))
+    for pattern in (_USER_INFO, _CUT_SHORT, _LATER_OPTION):
+        text = pattern.sub("", text)
     return _FIRST_OPTION.sub(lambda found: "?" if found[1] else "", text)
 
 

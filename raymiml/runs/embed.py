@@ -25,7 +25,12 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.recordings import Part, duration
 from raymiml.encoders.bag_encoder import DEFAULT_BAND, EncodedBag
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import cached_encoding, load_encoder, with_bags
+from raymiml.estimators.encoded_bags import (
+    cached_encoding,
+    load_encoder,
+    warn_of_low_rates,
+    with_bags,
+)
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.lock import LOCK_NAME, Confirm, hold_folder
 from raymiml.storage import parquet
@@ -127,6 +132,7 @@ def _open_encoder(spec: MethodSpec, data: LabeledData, context: FitContext) -> E
     """Open the encoder once for all shards, and describe what their features depend on."""
     if kind_of(data).is_encoded_as_bags:
         encoder = load_encoder(data, spec.settings, context)
+        warn_of_low_rates(encoder, data)
         config, weights = encoder.config, encoder.weights
     else:
         from raymiml.estimators.picture_features import backbone_key, load_backbone

@@ -47,7 +47,8 @@ def what_was_heard(model: FittedModel, source: Location) -> Heard:
     """Ask the model, and the shards at `source` if `embed` wrote them."""
     if model.encoder:
         return Heard(model.encoder.config["band"], {})
-    encoding, files = model.schema.encoding, {}
+    encoding = model.schema.encoding
+    files: dict[str, tuple[str, float]] = {}
     for shard in parquet_files(source):
         with parquet.opened(shard) as file:
             own = read_encoding(file.schema_arrow, shard)

@@ -82,6 +82,7 @@ def interrupt_at(name, number):
         ("s3://K:a/b+c@bucket/x@2x.png?region=r", "s3://bucket/x@2x.png?region=r"),
         ("s3://K:12/ab@bucket/x", "s3://bucket/x"),
         ("'s3://K:p@ss@bucket' and gs://K:S@other.", "'s3://bucket' and gs://other."),
+        ('it holds "s3://K:wJalrXUtn/K7", which', 'it holds "s3://", which'),
         ("https://TOKEN@host/x", "https://host/x"),
         ("abfs://box@account/x?sv=1&sig=a%2F: no file", "abfs://box@account/x?sv=1: no file"),
         ("s3://b/a b.wav?token=S&region=r#t=1,2", "s3://b/a b.wav?region=r#t=1,2"),
@@ -98,6 +99,7 @@ def test_what_is_left_is_the_same_uri(text, expected):
     "text",
     [
         "s3://bucket/12:30@site.wav",
+        "s3://bucket: no such folder, nor is s3://localhost:9000/bucket",
         "http://localhost:8000/a@2x.png",
         "http://[::1]:8000/a@2x.png",
         "hdfs://ana@host:8020/a@b",
