@@ -204,6 +204,11 @@ def measure_sound(content: bytes, name: str, max_seconds: float) -> tuple[float,
         return n_frames / sound.samplerate, sound.samplerate * sound.channels
 
 
+def _as_mono(block: np.ndarray) -> np.ndarray:
+    """Average the channels. One that would cancel the first is inverted."""
+    return np.asarray((block * np.where(block[:, 0] @ block < 0, -1, 1)).mean(axis=1))
+
+
 def as_mp3(reference: str, max_seconds: float) -> bytes:
     """Encode a recording's start for a browser: in mono at 32 kHz, and nearly at full scale."""
     import soundfile
@@ -212,7 +217,7 @@ def as_mp3(reference: str, max_seconds: float) -> bytes:
     part = Part.of(reference)
     part = part._replace(end=min(part.start + max_seconds, part.end or np.inf))
     with opened(part.file) as sound:
-        samples = np.concatenate([np.zeros(1), *(block[:, 0] for block in _blocks(sound, part))])
+        samples = np.concatenate([np.zeros(1), *map(_as_mono, _blocks(sound, part))])
         # The filter grows with the terms of the ratio.
         ratio = Fraction(32_000, sound.samplerate).limit_denominator(1000)
         samples = resample_poly(samples, *ratio.as_integer_ratio())

@@ -212,3 +212,10 @@ def test_subfolders_beside_label_files_are_groups_if_asked_and_never_labels(tmp_
     assert read_dataset(tmp_path, group="site", label_columns="label").groups == ["n", "s"]
     with pytest.raises(InputError, match='"night"'):
         read_dataset(tmp_path, group="night", label_columns="label")
+
+
+@pytest.mark.parametrize("gains", [[0, 1], [1, -1]])
+def test_a_preview_holds_a_call_on_any_channel(gains, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", np.outer(sound([("wren", 0.3)], 1), gains), 8000)
+    (preview := tmp_path / "a.mp3").write_bytes(recordings.as_mp3(str(path), 1))
+    assert abs(soundfile.read(preview)[0]).max() > 0.5
