@@ -55,14 +55,17 @@ def serving(model: Path) -> Iterator[psutil.Process]:
     """Run a server, and yield its replica."""
     server = psutil.Popen([sys.executable, "-m", "raymiml", "serve", model, "--port", str(PORT)])
     try:
-        while server.poll() is None:
+        while True:
+            if server.poll() is not None:
+                raise click.ClickException("The server did not start.")
             with suppress(OSError, ValueError):
                 ask(None)
                 break
             time.sleep(0.5)
         yield next(p for p in server.children(True) if "ServeReplica" in " ".join(p.cmdline()))
     finally:
-        server.terminate()
+        with suppress(psutil.NoSuchProcess):
+            server.terminate()
         server.wait()
 
 
@@ -208,16 +211,18 @@ INPUTS: dict[str, costly_inputs.Inputs] = {
 
 
 @click.command(help=__doc__)
-@click.argument("kinds", nargs=-1, type=click.Choice(list(INPUTS)))
-def main(kinds: tuple[str, ...]) -> None:
+@click.argument("parts", nargs=-1, type=click.Choice(["clients", *INPUTS]))
+def main(parts: tuple[str, ...]) -> None:
     output.print_machine("ray")
-    for kind in kinds or INPUTS:
+    for part in parts or ["clients", *INPUTS]:
+        kind = "recordings" if part == "clients" else part
         with tempfile.TemporaryDirectory() as name:
             (model := fit(kind, folder := Path(name))).save(folder / "model")
             with serving(folder / "model") as replica:
-                if kind == "recordings":
+                if part == "clients":
                     among_trouble(model, folder)
-                print_costs(folder / "model", replica, INPUTS[kind])
+                else:
+                    print_costs(folder / "model", replica, INPUTS[part])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from tests.helpers import ROOT, separable_bags, write_native
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ.pop("RAY_ADDRESS", None)
+# A slow machine needs longer than Serve allows a proxy to start.
+os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
 
 
 @pytest.fixture(autouse=True)

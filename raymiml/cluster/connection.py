@@ -30,6 +30,9 @@ _LOCAL_ENVIRONMENT = {
     # Despite its name, this also keeps a Ray on Linux on the loopback interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # On a busy machine, Serve would take a slow proxy for a dead one and close its port.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+    "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60",
 }
 # Held by each `connect` that uses Ray.
 _open_connections: list[str] = []

@@ -90,7 +90,9 @@ class RecordingEncoder(BagEncoder):
 
     def _encode(self, reference: str) -> EncodedBag:
         """Encode the audible windows. One window's sound is held at a time."""
-        config, spans, audible, outputs = self.config, [], [], []
+        config, audible = self.config, []
+        spans: list[tuple[float, float]] = []
+        outputs: list[np.ndarray] = []
 
         def iter_spectrograms() -> Iterator[Tensor]:
             for window in iter_windows(reference, config["window"], config["hop"]):

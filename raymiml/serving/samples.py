@@ -51,7 +51,8 @@ def sample_name(position: int) -> str:
 
 def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedRequest:
     """Read `{"samples": [...]}`, or one file."""
-    kind, items = model.schema.kind, _listed(body) if is_json else [body]
+    kind = model.schema.kind
+    items: list[Any] = _listed(body) if is_json else [body]
     names = list(map(sample_name, range(len(items))))
     if kind == "texts":
         items = list(map(_as_text, items, names))
