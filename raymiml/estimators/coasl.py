@@ -268,7 +268,9 @@ class CoASLSpec(MethodSpec):
             networks, parts = train_blend(inputs, result, settings["keep"], refit, context)
             predictor = replace(predictor, blended=networks)
         scores = np.sum([p.share * p.kept.scores for p in parts if validation], axis=0)
-        on_folds = None if self.trains_backbone(data) else partial(score_fold, parts, context)
+        on_folds = (
+            None if self.trains_backbone(data) else partial(score_fold, parts, refit, context)
+        )
         rule = fit_decision_rule(data, validation, scores, settings["threshold"], seed, on_folds)
         return predictor, rule
 

@@ -105,13 +105,17 @@ def train_blend(
 
 
 def score_fold(
-    parts: list[BlendPart], context: FitContext, fold: int, is_in_fold: np.ndarray
+    parts: list[BlendPart], refit: bool, context: FitContext, fold: int, is_in_fold: np.ndarray
 ) -> np.ndarray:
-    """Train each part of the blend without a fold of its samples, and score that fold."""
+    """Train each part of the blend without a fold of its samples, and score that fold.
+
+    refit: the validation samples may be trained on too.
+    """
     from raymiml.coasl.inference import InferenceNetwork
 
-    samples, scores = parts[0].inputs.train, []
+    samples, validation, scores = parts[0].inputs.train, parts[0].inputs.validation, []
     rest, held_out = (samples.take(np.flatnonzero(rows)) for rows in (~is_in_fold, is_in_fold))
+    rest = LabeledSamples.concatenate(rest, validation) if refit and validation else rest
     for name, inputs, kept, share in parts:
         again = _on_other_samples(inputs, kept.epoch, f"fold {fold}", rest)
         last = train_peers(again, context, f"Fold {fold + 1} for {name}").last
