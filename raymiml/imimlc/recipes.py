@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
@@ -30,18 +29,9 @@ from raymiml.imimlc.low_rank import paper as low_rank_paper
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.sampling import N_FOLDS
 from raymiml.labels.calibration import fit_platt
-from raymiml.labels.decision_rule import (
-    DecisionRule,
-    HeldOutScores,
-    Predictions,
-    suits_nearest_label,
-)
+from raymiml.labels.decision_rule import DecisionRule, HeldOutScores, Predictions
 from raymiml.labels.held_out import needs_folds, score_out_of_fold
 from raymiml.labels.thresholds import Objective, aim_name
-
-
-def _all_have_labels(Y: np.ndarray) -> bool:
-    return bool((Y == 1).any(axis=1).all())
 
 
 def fit_paper(
@@ -57,18 +47,17 @@ def fit_paper(
 
     F1 is undefined only when nothing is present and nothing is predicted. That is no mistake, and
     counts as 1. The calibration has no offset, so that 0.5 stays the paper's threshold.
+
+    Unlike the paper, it gives no bag its nearest label. Background scores each SVM's intercept,
+    which can lie as near the threshold as a real near miss.
     """
-    has_folds = needs_folds(objective, data, validation)
-    if not (validation or has_folds) and aim_name(objective) not in ("f1_micro", "probability"):
-        raise InputError(
-            f'recipe="paper" needs validation data to aim its threshold at {objective}.'
-        )
+    lacks_scores = not validation and aim_name(objective) not in ("f1_micro", "probability")
+    has_folds = lacks_scores or needs_folds(objective, data, validation)
     bags, held_out = as_bags(data), as_bags(validation) if validation else []
     if not config.rank:
         bags, held_out = load_if_stored(bags), load_if_stored(held_out)
-    all_have_labels, marks = _all_have_labels(data.Y), Targets.of(data).sure_marks
-    always_label = all_have_labels and suits_nearest_label(objective)
-    rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0.0), always_label)
+    marks = Targets.of(data).sure_marks
+    rule = DecisionRule(np.zeros(data.Y.shape[1]), (paper.DEFAULT_SLOPE, 0.0))
 
     def fit_and_score(size: int) -> tuple[float, int, paper.PaperModel, np.ndarray]:
         if config.rank:
@@ -105,7 +94,7 @@ def fit_paper(
     if not parts:
         return model, rule
     scores, truth = map(np.concatenate, zip(*parts, strict=True))
-    entries = HeldOutScores((scores, truth), all_have_labels, keeps_zero=True)
+    entries = HeldOutScores((scores, truth), keeps_zero=True)
     return model, replace(rule, held_out=entries).tuned(objective)
 
 
@@ -205,7 +194,7 @@ def fit_auto(
     n_in_fold = sampling.n_held_out(int(is_nonempty(data).sum())) if config.rank else 0
     train, folds = assign_folds(data, config.seed, is_validation, n_in_fold)
     is_validation = is_validation[is_nonempty(data)]
-    all_have_labels, landmarks = _all_have_labels(train.Y), None
+    all_have_labels, landmarks = bool((train.Y == 1).any(axis=1).all()), None
     if config.rank and folds.max() >= 0:
         learners, meta_features = low_rank_auto.fit_base_learners(
             as_bags(train), Targets.of(train).sure_marks, folds, config, executor, checkpoints

@@ -24,6 +24,7 @@ from raymiml.storage.model_file import Arrays, strip_prefix
 MIN_CLASS_PROBABILITY = 1e-12
 # Below this probability, the nearest label is no better than none.
 MIN_NEAREST_PROBABILITY = 0.25
+_AIMS_WITH_NEAREST_LABEL = ("f1_micro", "f1_macro", "recall")
 
 
 class Predictions(NamedTuple):
@@ -148,7 +149,7 @@ class DecisionRule:
         return replace(
             self,
             thresholds=(self._logit_thresholds(objective) - offsets) / slope,
-            always_label=all_have_labels and suits_nearest_label(objective),
+            always_label=all_have_labels and aim_name(objective) in _AIMS_WITH_NEAREST_LABEL,
         )
 
     def _logit_thresholds(self, objective: Objective) -> np.ndarray:
@@ -214,11 +215,6 @@ class DecisionRule:
             # Format 2 holds a row for each sample.
             histograms = ScoreHistograms.exact(rule.logits(own["scores"]), own["truth"])
         return replace(rule, held_out=HeldOutScores(histograms, *own["flags"].tolist()))
-
-
-def suits_nearest_label(objective: Objective) -> bool:
-    """Tell whether it serves an objective to give a sample without a label its nearest."""
-    return aim_name(objective) in ("f1_micro", "f1_macro", "recall")
 
 
 def check_class_objective(objective: Objective, n_classes: int) -> None:

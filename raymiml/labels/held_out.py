@@ -76,7 +76,7 @@ def score_out_of_fold(
 
     fit_and_score: takes a fold's number and its mask, fits on the rest and scores the fold.
     """
-    log.info("The validation data has few positives, so thresholds are tuned on folds as well.")
+    log.info("Few positives were held out, so models are fitted on folds to tune the thresholds.")
     marks, rng = Targets.of(train).marks, np.random.default_rng(seed)
     folds = stratified_folds(marks, N_FOLDS, rng, split_groups(train), may_deal=True)
     scores = np.zeros(marks.shape)

@@ -79,3 +79,10 @@ def test_the_model_file_keeps_no_row_of_a_held_out_sample(tmp_path):
     arrays = {k: v for k, v in load_file(tmp_path / "model").items() if "held_out" in k}
     assert set(arrays) == {"verdict.held_out.histograms", "verdict.held_out.flags"}
     assert arrays["verdict.held_out.histograms"].shape[1] < 100
+
+
+def test_the_papers_recipe_tunes_on_folds_if_it_has_no_validation_data():
+    data = separable_bags()
+    model = IMIMLC("paper", threshold="f1_macro", random_state=0).fit(data)
+    assert fitted_model(model).rule.thresholds.any()
+    assert model.score(separable_bags(seed=1)) > 0.9

@@ -15,13 +15,13 @@ def bags_of_classes():
     return [bag.astype(np.float32) for bag in data.X], data.Y
 
 
-@pytest.mark.parametrize("recipe", ["auto", "paper"])
-def test_background_stays_unlabelled_though_every_training_bag_had_a_label(recipe):
-    data = separable_bags(n_bags=260, n_labels=6)
+@pytest.mark.parametrize(("recipe", "n_labels"), [("auto", 6), ("paper", 6), ("paper", 3)])
+def test_background_stays_unlabelled_though_every_training_bag_had_a_label(recipe, n_labels):
+    data = separable_bags(n_bags=260, n_labels=n_labels)
     model = IMIMLC(recipe, random_state=0).fit(data[:160])
     background = [bag[-1:] for bag in data.X[160:]]
     assert model.predict(background).any(axis=1).sum() <= 30
-    assert model.predict(data.X[160:]).any(axis=1).all()
+    assert model.predict(data.X[160:]).any(axis=1).mean() > 0.9
 
 
 def test_the_nearest_label_is_given_only_at_a_fair_probability_and_to_a_filled_bag():
