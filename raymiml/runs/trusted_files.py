@@ -10,7 +10,7 @@ import numpy as np
 
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import Job
-from raymiml.core.errors import warn_of_data
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
 from raymiml.data.align import Schema
 from raymiml.data.copies import find_copies
