@@ -23,7 +23,17 @@ if TYPE_CHECKING:
     from raymiml.runs.run import RunMetrics
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # It may quote an argument.
+            error.message = without_credentials(error.message)
+            raise
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="raymiml")
 def main() -> None:
     """Multi-label learning from poor labels, on Ray. Start with `raymiml demo`."""

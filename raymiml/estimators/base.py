@@ -140,10 +140,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         -------
         ndarray of shape (n_samples, n_labels)
             1 for present and 0 for absent, in the order of `label_names_`. After a fit on classes,
-            of shape (n_samples,): each sample's class.
+            of shape (n_samples,): each sample's class, or None for a bag without instances.
         """
         labels = self._predict(X).labels
-        return self.classes_[labels.argmax(axis=1)] if self._model.classes else labels.astype(int)
+        if not self._model.classes:
+            return labels.astype(int)
+        classes, has_class = self.classes_[labels.argmax(axis=1)], labels.any(axis=1)
+        return classes if has_class.all() else np.where(has_class, classes.astype(object), None)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probability that each label is present. Those of classes sum to 1.

@@ -87,6 +87,8 @@ class FittedModel:
                 "again, or give the threshold as a probability, such as 0.8."
             )
         rule = self.rule.tuned(objective, positive_class(self.schema.label_names))
+        if unsupported := rule.describe_unsupported(objective, self.schema.label_names):
+            warn_of_data(unsupported)
         return replace(self, rule=rule, parameters=self.parameters | {"threshold": objective})
 
     def encode(self, data: LabeledData, context: FitContext | None = None) -> LabeledData:

@@ -11,7 +11,7 @@ import numpy as np
 
 from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.align import Schema
 from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.copy_keys import with_copy_keys
@@ -168,7 +168,10 @@ class MethodSpec(ABC):
             rule = replace(rule, thresholds=0 * rule.thresholds, exclusive=True)
         if (rule.exclusive or not rule.held_out) and rule.can_tune(objective):
             rule = rule.tuned(objective, positive_class(data.label_names))
-        return replace(rule, held_out=rule.held_out and rule.held_out.for_storing())
+        rule = rule.summarised()
+        if unsupported := rule.describe_unsupported(objective, data.label_names):
+            warn_of_data(unsupported)
+        return rule
 
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         """Mark the samples to validate on, when a fit gets no validation data."""

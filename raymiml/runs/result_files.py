@@ -24,9 +24,8 @@ LATER_RESULTS = (PREDICTIONS, CONFUSION)
 
 
 def file_names(task: object) -> set[str]:
-    """Name the files that a run of `task` writes, or that any run may if the task is unknown."""
-    results = RESULTS.get(str(task)) or [name for names in RESULTS.values() for name in names]
-    return {"run.json", "job.yaml", "history.jsonl", ANNOTATORS, *results}
+    """Name the files that a run of `task` writes."""
+    return {"run.json", "job.yaml", "history.jsonl", ANNOTATORS, *RESULTS[str(task)]}
 
 
 def checksums(folder: Location, names: Iterable[str]) -> dict[str, str]:

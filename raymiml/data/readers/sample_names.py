@@ -62,7 +62,7 @@ class SampleNames:
 
     def find(self, names: Sequence[str], source: str) -> list[list[int]]:
         """List the rows that each name stands for. An unknown name gets none."""
-        keys = [cell_key(name) for name in names]
+        keys = [self._with_folder(cell_key(name)) for name in names]
         if not any(self._locate(key) for key in keys):
             keys = in_spelling_of(self.ids, keys)
         matches = []
@@ -99,6 +99,12 @@ class SampleNames:
         if near := get_close_matches(key, ids[:_MAX_SUGGESTED_FROM], n=1, cutoff=0.8):
             return f'Did you mean "{near[0]}"? Correct the id, or remove the row.'
         return f"Its ids are such as {quoted(ids[:3])}. Correct the id, or remove the row."
+
+    def _with_folder(self, key: str) -> str:
+        """Complete an id in which a report has written "..." for the folder that all share."""
+        if not key.startswith((".../", "...\\")):
+            return key
+        return min((name for name in self.ids if name.endswith(key[3:])), key=len, default=key)
 
     def _parts_with(self, key: str) -> list[str]:
         return [p for p in self._rows if key in self._rows[p] or key in self._repeated[p]]
