@@ -40,6 +40,7 @@ from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
 from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.held_out import N_FOLDS, needs_folds
 from raymiml.labels.thresholds import Objective
 
 log = logging.getLogger(__name__)
@@ -295,9 +296,11 @@ class CoASLSpec(MethodSpec):
         # Each of two peers makes a forward pass, and a backward pass that costs twice as much.
         per_input = self._picture_seconds(6) if self.trains_backbone(data) else _SECONDS_PER_VECTOR
         seconds = per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"]
-        if self.blends:
-            seconds *= 1.5 if self.trains_backbone(data) else 2.5
-        return float(seconds)
+        first, refit = (1.5, 1) if self.blends else (1, 0)
+        if self.trains_backbone(data):
+            return float(seconds * first)
+        n_folds = N_FOLDS if needs_folds(self.settings["threshold"], data, None) else 0
+        return float(seconds * (first * (1 + n_folds) + refit))
 
     def encoding_seconds(self, data: LabeledData) -> float:
         if data.kind == "pictures" and self.settings["freeze_backbone"]:

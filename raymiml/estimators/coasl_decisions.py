@@ -14,6 +14,7 @@ from raymiml.labels.thresholds import Objective
 
 # The noise rates and the calibration that all labels share need no more entries than these.
 _MAX_POOLED_ENTRIES = 500_000
+_MAX_COUNTED_SAMPLES = 100_000
 
 
 def fit_decision_rule(
@@ -36,7 +37,8 @@ def fit_decision_rule(
     if validation and (is_kept := is_nonempty(validation)).any():
         scores = validation_scores[is_kept]
         truth, (slope, offset) = _probable_truth(scores, validation[is_kept])
-        log_odds = label_log_odds(Targets.of(train).probabilities)
+        step = 1 + len(train) // _MAX_COUNTED_SAMPLES
+        log_odds = label_log_odds(Targets.of(train).probabilities[::step])
         factor, offsets = calibrate_labels(slope * scores + offset, truth, log_odds)
         calibration = factor * slope, factor * offset + offsets
         parts.append((scores, truth))

@@ -29,6 +29,7 @@ from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
 from raymiml.imimlc.paper import PaperModel
 from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.held_out import N_FOLDS, needs_folds
 from raymiml.labels.thresholds import Objective
 from raymiml.storage.model_file import Arrays
 
@@ -250,8 +251,10 @@ class IMIMLCSpec(MethodSpec):
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         (size, rank), settings = self.size_and_rank(data), self.settings
-        n_mixtures = len(mixture_sizes(settings, has_validation))
-        return n_mixtures * cost.estimate_seconds(size, settings["recipe"], rank)
+        n_fits = len(mixture_sizes(settings, has_validation))
+        if settings["recipe"] == "paper" and needs_folds(settings["threshold"], data, None):
+            n_fits += N_FOLDS
+        return n_fits * cost.estimate_seconds(size, settings["recipe"], rank)
 
     def effective_settings(self, data: LabeledData) -> Settings:
         return resolve_settings(self.without_unused_encoder_settings(data), data.Y.shape[1])

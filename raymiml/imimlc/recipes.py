@@ -111,7 +111,8 @@ def _score_paper_fold(
     with stage(f"Fold {fold + 1} for the thresholds"):
         fit = partial(fit_paper, data[~is_in_fold], None, config, "f1_micro", executor, {})
         model, _ = run_silently(lambda: fit(no_checkpoints))
-        return model.scores(as_bags(data[is_in_fold]))
+        bags = as_bags(data[is_in_fold])
+        return map_to_rows("Predicting", paper.PaperModel.scores, model, bags, executor)
 
 
 def precompute_paper(

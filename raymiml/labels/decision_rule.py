@@ -45,7 +45,7 @@ class Predictions(NamedTuple):
     def metrics(self, Y: np.ndarray) -> Scores:
         return overall(Y, self.logits, self.labels)
 
-    def with_one_label(self, is_nonempty: np.ndarray | bool = True) -> "Predictions":
+    def with_one_label(self, is_nonempty: np.ndarray) -> "Predictions":
         """Give each sample only the label with the largest margin, and an empty bag none."""
         best = np.where(is_nonempty, self.margins.argmax(axis=1), -1)
         return self._replace(labels=best[:, None] == np.arange(self.margins.shape[1]))

@@ -42,8 +42,9 @@ class ScoreHistograms(NamedTuple):
         """
         columns = []
         for own, present in zip(logits.T, truth.T, strict=True):
+            deviation = max(own.std() if len(own) else 0, 1e-3)
             # A power of two, so that the rounding of another machine gives the same bins.
-            width = 2 ** np.round(np.log2(max(own.std(), 1e-3) / _BINS_PER_DEVIATION))
+            width = 2 ** np.round(np.log2(deviation / _BINS_PER_DEVIATION))
             checked = ~np.isnan(present)
             bins, places = np.unique(np.round(own[checked] / width), return_inverse=True)
             n_present = np.bincount(places, present[checked]).round(2)
@@ -72,15 +73,15 @@ def needs_folds(objective: object, train: LabeledData, validation: LabeledData |
 def score_out_of_fold(
     train: LabeledData, seed: int, fit_and_score: Callable[[int, np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Score the training samples by models that left them out. Give the scores and their rows.
+    """Score the nonempty samples by models that left them out. Give the scores and their rows.
 
     fit_and_score: takes a fold's number and its mask, fits on the rest and scores the fold.
     """
     log.info("Few positives were held out, so models are fitted on folds to tune the thresholds.")
-    marks, rng = Targets.of(train).marks, np.random.default_rng(seed)
-    folds = stratified_folds(marks, N_FOLDS, rng, split_groups(train), may_deal=True)
-    scores = np.zeros(marks.shape)
+    rows, rng = np.flatnonzero(is_nonempty(train)), np.random.default_rng(seed)
+    folds, scores = np.full(len(train), -1), np.zeros(train.Y.shape)
+    marks, groups = Targets.of(train).marks[rows], split_groups(train[rows])
+    folds[rows] = stratified_folds(marks, N_FOLDS, rng, groups, may_deal=True)
     for fold in np.unique(folds[folds >= 0]):
         scores[folds == fold] = fit_and_score(int(fold), folds == fold)
-    rows = np.flatnonzero((folds >= 0) & is_nonempty(train))
-    return scores[rows], rows
+    return scores[folds >= 0], np.flatnonzero(folds >= 0)

@@ -86,3 +86,16 @@ def test_the_papers_recipe_tunes_on_folds_if_it_has_no_validation_data():
     model = IMIMLC("paper", threshold="f1_macro", random_state=0).fit(data)
     assert fitted_model(model).rule.thresholds.any()
     assert model.score(separable_bags(seed=1)) > 0.9
+
+
+@pytest.mark.parametrize(
+    "model",
+    [IMIMLC(), IMIMLC("paper"), IMIMLC("paper", rank=3), CoASL(n_epochs=1, blend=False)],
+    ids=["auto", "paper", "low rank", "coasl"],
+)
+@pytest.mark.parametrize("n_filled", [1, 3])
+def test_an_aim_survives_hardly_any_data(model, n_filled):
+    data = separable_bags(n_bags=5)
+    bags = [bag if n < n_filled else bag[:0] for n, bag in enumerate(data.X)]
+    model.set_params(threshold={"recall": 0.9}, random_state=0).fit(bags, data.Y)
+    assert np.isfinite(model.decision_function(bags)).all()
