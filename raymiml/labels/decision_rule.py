@@ -68,9 +68,6 @@ class HeldOutScores:
     is_calibrated: bool = False
     keeps_zero: bool = False
 
-    def for_storing(self) -> "HeldOutScores":
-        return self
-
 
 @dataclass(frozen=True)
 class DecisionRule:

@@ -1,10 +1,13 @@
 """A precision or a recall as the aim, for labels that are rare."""
 
+import warnings
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from raymiml import IMIMLC, CoASL
+from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.labels.held_out import N_FOLDS, needs_folds, score_out_of_fold
 from tests.helpers import separable_bags
@@ -32,8 +35,7 @@ def test_rare_labels_reach_the_recall_on_new_samples(model, most_flagged):
     predicted, Y = model.predict(X)[:, 2:], Y[:, 2:]
     assert ((predicted * Y).sum(axis=0) / Y.sum(axis=0)).mean() > 0.83
     assert predicted.mean() < most_flagged
-    held_out = fitted_model(model).rule.summarised().held_out
-    assert held_out.entries.n_entries.sum() == 800 * len(SHARES)
+    assert fitted_model(model).rule.held_out.entries.n_entries.sum() == 800 * len(SHARES)
 
 
 @pytest.mark.parametrize(
@@ -43,11 +45,29 @@ def test_folds_support_an_aim_and_change_no_probability(model):
     data, aim = separable_bags(), {"recall": 0.9}
     train, validation = data[:110], data[110:]
     model.set_params(random_state=0).fit(train, validation=validation)
-    probabilities, few = model.predict_proba(data), fitted_model(model).rule
-    model.set_params(threshold=aim).fit(train, validation=validation)
+    probabilities = model.predict_proba(data)
+    with pytest.warns(DataWarning, match="cannot support a recall of 0.9 for 4 labels"):
+        model.with_threshold(aim)
+    with warnings.catch_warnings(action="error", category=DataWarning):
+        model.set_params(threshold=aim).fit(train, validation=validation)
     np.testing.assert_array_equal(model.predict_proba(data), probabilities)
-    assert "recall of 0.9 for 4 labels" in few.describe_unsupported(aim, data.label_names)
-    assert fitted_model(model).rule.describe_unsupported(aim, data.label_names) is None
+
+
+@pytest.mark.parametrize("aim", ["recall", "precision"])
+def test_a_fit_names_the_labels_that_cannot_support_the_aim(aim):
+    X, Y = rare_labels(200, 0)
+    Y = np.column_stack([Y[:, 0], np.arange(200) < 4])
+    with pytest.warns(DataWarning, match=rf'{aim} of 0.9 for 1 label,.*: "owl" \(4\)\. '):
+        IMIMLC(threshold={aim: 0.9}, random_state=0).fit(X, Y, label_names=["wren", "owl"])
+
+
+def test_of_two_classes_the_aim_is_about_the_positive_one():
+    (X, Y), (new, new_Y) = rare_labels(400, 0), rare_labels(2000, 1)
+    model = IMIMLC(threshold={"recall": 0.97}, random_state=0)
+    model.fit(X[:, :2], np.where(Y[:, 0], "ill", "normal"))
+    found = model.predict(new[:, :2]) == "ill"
+    assert found[new_Y[:, 0]].mean() > 0.94
+    assert found[~new_Y[:, 0]].mean() < 0.5
 
 
 def test_folds_keep_groups_whole_and_leave_out_empty_bags():

@@ -2,11 +2,12 @@
 
 import numpy as np
 import onnxruntime
+import pyarrow.parquet as pq
 import pytest
 
-from raymiml import IMIMLC, CoASL
+from raymiml import IMIMLC, CoASL, LabeledData
 from raymiml.labels.decision_rule import DecisionRule
-from tests.helpers import separable_bags
+from tests.helpers import cli, separable_bags, write_native
 
 
 def bags_of_classes():
@@ -45,3 +46,23 @@ def test_an_empty_bag_gets_no_class(model, tmp_path):
         session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
         decisions = [session.run(["decisions"], {"instances": bag})[0][0] for bag in new]
         np.testing.assert_array_equal(decisions, model.predict(new))
+
+
+@pytest.mark.parametrize("classes", [["normal", "polyp", "tumour"], [3, 5, 8]])
+def test_a_flat_y_gives_none_for_an_empty_bag_and_scores_it_as_wrong(classes):
+    bags, Y = bags_of_classes()
+    y = np.array(classes)[Y.argmax(axis=1)]
+    model = IMIMLC("paper", random_state=0).fit(bags[1:], y[1:])
+    new = [bags[0][:0], bags[0]]
+    assert model.predict(new).tolist() == [None, y[0]]
+    assert model.predict(new[1:]).dtype == y.dtype
+    assert [model.score(new, [own, y[0]]) for own in classes] == [0.5] * 3
+
+
+def test_the_file_of_predictions_has_no_class_for_an_empty_bag(tmp_path):
+    bags, Y = bags_of_classes()
+    IMIMLC("paper", exclusive=True, random_state=0).fit(bags, Y).save(tmp_path / "model")
+    new = write_native(tmp_path / "new.parquet", LabeledData([bags[0][:0], bags[0]]))
+    cli("predict", tmp_path / "model", new, "-o", tmp_path / "found.parquet", "--ray", "off")
+    labels = pq.read_table(tmp_path / "found.parquet")["labels"].to_pylist()
+    assert list(map(len, labels)) == [0, 1]
