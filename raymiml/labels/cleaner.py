@@ -26,6 +26,8 @@ class CleanerInputs(NamedTuple):
     offsets: (n, L) logits that the weights are added to.
     shared, own: (n, L, F) features whose weights all labels share, and those with a weight a label.
     per_sample: (n, D) features of the whole sample, with a weight a label.
+
+    All are centred and scaled by the first `n_train` samples, so that the others teach nothing.
     """
 
     offsets: np.ndarray
@@ -34,29 +36,32 @@ class CleanerInputs(NamedTuple):
     per_sample: np.ndarray
 
     @classmethod
-    def of_marks(cls, given: np.ndarray, ridge: RidgeScores, X: np.ndarray) -> "CleanerInputs":
+    def of_marks(
+        cls, given: np.ndarray, ridge: RidgeScores, X: np.ndarray, n_train: int
+    ) -> "CleanerInputs":
         """Describe entries by their `given` probabilities, their scores and kernel features `X`.
 
         Each feature of an entry stands twice: for a mark of present, and for one of absent.
         """
         given = np.where(np.isnan(given), ridge.scores.clip(0, 1), given)
-        scores = _unit_variance(score_logits(ridge).reshape(-1, 1)).reshape(given.shape)
+        scores = _standardised(score_logits(ridge), n_train)
         prevalence = logit(ridge.means.clip(_SCORE_CLIP / 5, 1 - _SCORE_CLIP))
         n_others = np.log1p(given.sum(axis=1, keepdims=True) - given)
-        terms = 1, scores, prevalence - prevalence.mean(), n_others - n_others.mean()
+        terms = 1, scores, prevalence - prevalence.mean(), n_others - n_others[:n_train].mean()
         shared = np.dstack([term * mark for term in terms for mark in (given, 1 - given)])
         own = shared[..., : len(_OWN_PRIORS)] * np.array(_OWN_PRIORS, np.float32)
-        per_sample = np.hstack([_MARKS_PRIOR * _unit_variance(given), _sample_features(ridge, X)])
+        marks = _MARKS_PRIOR * _unit_variance(given, n_train)
+        per_sample = np.hstack([marks, _sample_features(ridge, X, n_train)])
         return cls(np.zeros_like(given), _SHARED_PRIOR * shared, own, per_sample)
 
     @classmethod
-    def of_scores(cls, ridge: RidgeScores, X: np.ndarray) -> "CleanerInputs":
+    def of_scores(cls, ridge: RidgeScores, X: np.ndarray, n_train: int) -> "CleanerInputs":
         """Describe entries without their marks. With no weights the result is the scores."""
         offsets = score_logits(ridge)
-        scores = _unit_variance(offsets.reshape(-1, 1)).reshape(offsets.shape)
+        scores = _standardised(offsets, n_train)
         shared = np.dstack([np.ones_like(scores), scores])
         own = shared * np.array(_OWN_PRIORS[::2], np.float32)
-        return cls(offsets, shared, own, _sample_features(ridge, X))
+        return cls(offsets, shared, own, _sample_features(ridge, X, n_train))
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         n_shared, n_labels = self.shared.shape[2], self.shared.shape[1]
@@ -78,14 +83,20 @@ def score_logits(ridge: RidgeScores) -> np.ndarray:
     return np.asarray(logit(ridge.scores.clip(floor, 1 - _SCORE_CLIP)))
 
 
-def _sample_features(ridge: RidgeScores, X: np.ndarray) -> np.ndarray:
-    scores = _SCORES_PRIOR * _unit_variance(ridge.scores)
-    return np.hstack([scores, _FEATURES_PRIOR * _unit_variance(X)])
+def _sample_features(ridge: RidgeScores, X: np.ndarray, n_train: int) -> np.ndarray:
+    scores = _SCORES_PRIOR * _unit_variance(ridge.scores, n_train)
+    return np.hstack([scores, _FEATURES_PRIOR * _unit_variance(X, n_train)])
 
 
-def _unit_variance(values: np.ndarray) -> np.ndarray:
+def _standardised(values: np.ndarray, n_train: int) -> np.ndarray:
+    """Centre and scale all entries alike."""
+    return _unit_variance(values.reshape(-1, 1), values[:n_train].size).reshape(values.shape)
+
+
+def _unit_variance(values: np.ndarray, n_train: int) -> np.ndarray:
     """Centre the columns, and scale them together to a total variance of 1."""
-    return np.asarray((values - values.mean(axis=0)) / (np.sqrt(values.var(axis=0).sum()) + 1e-6))
+    train = values[:n_train]
+    return np.asarray((values - train.mean(axis=0)) / (np.sqrt(train.var(axis=0).sum()) + 1e-6))
 
 
 def fit_predict(inputs: CleanerInputs, Y: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:

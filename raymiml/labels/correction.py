@@ -131,7 +131,7 @@ def _correct_by_added_samples(
     has_enough = (n_added >= _MIN_ADDED_SAMPLES) & has_both & is_given_both
     if not has_enough.any() or deviations.max() > _MAX_DEVIATION:
         return given
-    inputs = cleaner.CleanerInputs.of_scores(ridge, features)
+    inputs = cleaner.CleanerInputs.of_scores(ridge, features, n_train)
     true = cleaner.fit_predict(inputs, truth, is_added * 1.0)
     # The same model for the given marks, so that its own faults cancel.
     is_known = ~np.isnan(given[:n_train])
@@ -166,7 +166,7 @@ def _correct_by_cleaner(
     is_assumed = is_drawn[:, None] & is_cleaned & ~np.isnan(marks) & np.isnan(truth)
     weight = min(1, _N_ASSUMED_RIGHT / max(1, (marks[is_assumed] == 1).sum()))
     sample_weights = np.where(teaches, 1, is_assumed * weight * (1 - covered))
-    inputs = cleaner.CleanerInputs.of_marks(given, ridge, features)
+    inputs = cleaner.CleanerInputs.of_marks(given, ridge, features, n_train)
     cleaned = cleaner.fit_predict(inputs, np.where(teaches, truth, given[:n_train]), sample_weights)
     return np.where(is_cleaned & ~np.isnan(given), cleaned, given)
 

@@ -108,6 +108,18 @@ def test_trusted_validation_marks_override_and_teach_nothing():
     assert (1 - TRUE[350:] == results[1][1].Y).all()
 
 
+@pytest.mark.parametrize("is_added", [False, True])
+def test_the_validation_samples_and_their_marks_change_no_training_label(is_added):
+    given = np.where(FIRST_ROWS & is_added, np.nan, GIVEN)
+    data = LabeledData(X, given, trusted=np.where(FIRST_ROWS, TRUE, np.nan))[:350]
+    first, second = (
+        correct_labels(data, validation[350:], lambda part: part, 0, True)[0].weights
+        for validation in (LabeledData(X, GIVEN), LabeledData(X + 1, 1 - GIVEN))
+    )
+    assert (first < 1).any()
+    np.testing.assert_allclose(first, second, atol=1e-6)
+
+
 def test_the_score_settles_tied_votes_and_leaves_certain_marks():
     is_tied = np.random.default_rng(2).random(TRUE.shape) < 0.2
     data = with_probabilities(LabeledData(X, GIVEN), np.where(is_tied, 0.5, TRUE))
