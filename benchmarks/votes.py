@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,9 +54,9 @@ def decisions(votes: pa.Table, folder: Path) -> tuple[list[np.ndarray], float]:
     ids, marks = votes["id"].to_numpy(), votes["vote"].to_numpy().astype(float)
     pq.write_table(votes, folder / "votes.parquet")
     samples = {"id": np.arange(ids.max() + 1), "x": np.arange(ids.max() + 1) + 0.5}
-    start = time.perf_counter()
+    start = time.process_time()
     data = read_dataset(samples, labels=folder / "votes.parquet", annotator="annotator")
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     labels = pc.index_in(votes["label"], pa.array(data.label_names)).to_numpy()
     margin, n_present = np.zeros((2, *data.Y.shape))
     np.add.at(margin, (ids, labels), 2 * marks - 1)
@@ -76,6 +77,23 @@ def generated_rows(folder: Path) -> Iterator[list[str]]:
             found, seconds = decisions(votes, folder)
             results.append([*scores(found, truth), seconds])
         yield _cells(f"{crowd}, {n_samples:,} samples", len(votes), *np.mean(results, axis=0))
+
+
+def many_labels_cost(folder: Path) -> tuple[float, float]:
+    """Give the seconds and megabytes to read 6,000 ballots by 5,000 annotators on 1,000 labels."""
+    rng, ids = np.random.default_rng(0), np.arange(6000) % 2000
+    labels = np.where(rng.random(len(ids)) < 0.7, ids % 1000, rng.integers(1000, size=len(ids)))
+    names = np.char.add("tag", labels.astype(str))
+    ballots = {"id": ids, "x": ids + 0.5, "annotator": np.arange(len(ids)) % 5000, "labels": names}
+    pq.write_table(pa.table(ballots), folder / "ballots.parquet")
+    start = time.process_time()
+    read_dataset(folder / "ballots.parquet", annotator="annotator")
+    seconds = time.process_time() - start
+    tracemalloc.start()
+    read_dataset(folder / "ballots.parquet", annotator="annotator")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak / 1e6
 
 
 def ebm_pico_row(data: Path, folder: Path) -> list[str]:
@@ -115,7 +133,13 @@ def main(data: Path | None) -> None:
             output.print_row(row)
         if data:
             output.print_row(ebm_pico_row(data, Path(folder)))
-            print(f"\nWith the out-of-fold score: {with_scores(data, Path(folder)):.4f}")
+        seconds, megabytes = many_labels_cost(Path(folder))
+        print(
+            f"\n5,000 annotators on 1,000 labels: {seconds:.1f} s and {megabytes:.0f} MB",
+            flush=True,
+        )
+        if data:
+            print(f"With the out-of-fold score: {with_scores(data, Path(folder)):.4f}")
 
 
 if __name__ == "__main__":
