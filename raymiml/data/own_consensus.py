@@ -35,7 +35,7 @@ def _relabelled(data: LabeledData, others: list[LabeledData]) -> LabeledData:
         labels, columns = _shared_labels(data.label_names, file.label_names)
         here, in_file = np.ix_(samples, labels), np.ix_(rows, columns)
         in_found = np.ix_(np.searchsorted(counted, rows), columns)
-        for own, as_read, anew in zip((Y, weights), file.consensus, found, strict=False):
+        for own, as_read, anew in zip((Y, weights), file.consensus[:2], found[:2], strict=True):
             own[here] = np.where(own[here] == as_read[in_file], anew[in_found], own[here])
     origin = replace(data.origin, votes=None)
     return replace(data, Y=Y, weights=weights, origin=origin, _verified=data.X)
@@ -48,7 +48,8 @@ def _by_file(data: LabeledData) -> list[tuple[FileVotes, np.ndarray, np.ndarray]
         if own:
             files[id(own.file)] = own.file
             places[id(own.file)].append((sample, own.row))
-    return [(file, *np.array(places[key]).T) for key, file in files.items()]
+    pairs = {key: np.array(own) for key, own in places.items()}
+    return [(files[key], own[:, 0], own[:, 1]) for key, own in pairs.items()]
 
 
 def _key(file: FileVotes) -> str:
@@ -58,11 +59,11 @@ def _key(file: FileVotes) -> str:
     return digest([*arrays, present.data], [names, file.label_names])
 
 
-def _shared_labels(names: list[str], voted: list[str]) -> tuple[list[int], list[int]]:
+def _shared_labels(names: list[str], voted: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Pair the data's labels with those of the votes: by name or, if all were renamed, by place."""
     column_of = {key_of(name): n for key_of in (spelling_key, str) for n, name in enumerate(voted)}
     columns = [column_of.get(name, column_of.get(spelling_key(name))) for name in names]
     shared = {label: column for label, column in enumerate(columns) if column is not None}
     if not shared and len(names) == len(voted):
         shared = dict(enumerate(range(len(names))))
-    return list(shared), list(shared.values())
+    return np.fromiter(shared, int), np.fromiter(shared.values(), int)
