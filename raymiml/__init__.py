@@ -7,6 +7,7 @@ line starts quickly and nothing loads Ray or torch before it needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from raymiml.core.credentials import keep_out_of_logs
 from raymiml.core.version import VERSION
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from raymiml.runs.dispatch import run as run
 
 __version__ = VERSION
+
+keep_out_of_logs()
 
 _MODULE_OF = {
     "CoASL": "estimators.coasl",

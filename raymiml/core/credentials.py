@@ -1,10 +1,11 @@
 """Take the credentials out of the URIs in a text.
 
 A URI keeps them in memory, since workers open it too. They go where text leaves the program: in a
-`Location`'s name, an error, a printed line, an id, and a file of text, a table or a model.
+`Location`'s name, an error, a log, an id, and a file of text, a table or a model.
 """
 
 import json
+import logging
 import re
 from typing import Any
 
@@ -41,6 +42,22 @@ def without_credentials(text: str) -> str:
 def values_without_credentials(content: Any) -> Any:
     """Do the same for each text in content that JSON can hold."""
     return json.loads(without_credentials(json.dumps(content)))
+
+
+def keep_out_of_logs() -> None:
+    """Remove credentials from raymiml's log records, before any handler of the caller's gets them.
+
+    A filter would have to be put on each module's logger.
+    """
+    make_record = logging.getLogRecordFactory()
+
+    def make_clean_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if str(record.name).startswith("raymiml.") and "://" in (message := record.getMessage()):
+            record.msg, record.args = without_credentials(message), ()
+        return record
+
+    logging.setLogRecordFactory(make_clean_record)
 
 
 def with_escaped_credentials(uri: str) -> str:
