@@ -2,6 +2,8 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 import click
@@ -15,9 +17,9 @@ from raymiml.core.errors import DataWarning
 SHARES = np.array([0.4, 0.25, 0.1, 0.03, 0.025, 0.02])
 IS_RARE = SHARES <= 0.03
 N_TRAIN, N_NEW, N_FEATURES = 800, 5000, 20
-MODELS = {
+MODELS: dict[str, Callable[..., IMIMLC | CoASL]] = {
     "IMIMLC": IMIMLC,
-    "IMIMLC, paper": lambda **settings: IMIMLC("paper", **settings),
+    "IMIMLC, paper": partial(IMIMLC, "paper"),
     "Co-ASL": CoASL,
 }
 

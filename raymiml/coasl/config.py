@@ -109,7 +109,8 @@ class LabeledSamples(NamedTuple):
     def take(self, rows: np.ndarray) -> "LabeledSamples":
         """Select samples that are in memory, by their numbers."""
         X = [self.X[row] for row in rows] if isinstance(self.X, list) else self.X[rows]
-        return LabeledSamples(X, *(None if own is None else own[rows] for own in self[1:]))
+        optional = (None if own is None else own[rows] for own in self[2:])
+        return LabeledSamples(X, self.Y[rows], *optional)
 
     @classmethod
     def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":
