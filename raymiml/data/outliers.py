@@ -29,8 +29,8 @@ class OutlierCompressor:
     in training, later values are clipped at two radii, so a constant feature stays constant.
 
     All fields are (n_features,).
-    radius: the largest distance from the median of a training value that is no outlier.
-    nearest, farthest: the outliers' least and greatest distance, or else twice the radius.
+    radius: no training value that is no outlier lies farther from the median.
+    nearest, farthest: the outliers' distances lie between them. Without any, twice the radius.
     offset: subtracted in float64. It is the median where that dwarfs the radius, and else 0.
     """
 
@@ -128,6 +128,9 @@ def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
 
     Only the farther half of the values can be outliers. Those equal to the median do not count,
     so the non-zero values of a sparse feature are ordinary.
+
+    The distances are rounded outward, to a power of √2 times a typical one. Exact ones would spell
+    out a sample that is extreme in every feature.
     """
     median = float(np.median(values))
     distances = np.sort(abs(values.astype(np.float64) - median))
@@ -135,6 +138,8 @@ def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
     if not len(distances):
         return median, 0, 0, 0
     distances = distances[(len(distances) - 1) // 2 :]
+    steps = 2 * np.log2(distances / distances[0])
+    lower, upper = (distances[0] * 2 ** (whole / 2) for whole in (np.floor(steps), np.ceil(steps)))
     if len(gaps := np.flatnonzero(distances[1:] > _MIN_GAP * distances[:-1])):
-        return median, distances[gaps[0]], distances[gaps[0] + 1], distances[-1]
-    return median, distances[-1], 2 * distances[-1], 2 * distances[-1]
+        return median, upper[gaps[0]], lower[gaps[0] + 1], upper[-1]
+    return median, upper[-1], 2 * upper[-1], 2 * upper[-1]
