@@ -21,7 +21,6 @@ from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import fisher_vectors
 from raymiml.imimlc.paper import FisherEmbedding, PaperModel, fit_paper
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import rbf_kernel
 
 METRICS = (
     "auc_macro",
@@ -50,8 +49,7 @@ def ablation_scores(
         means = scaler.fit_transform(RaggedBags.of(train.X).means())
         gamma = 1 / means.shape[1]
         test_means = scaler.transform(RaggedBags.of(test.X).means())
-        kernel = rbf_kernel(means, means, gamma)
-        embedding = FisherEmbedding(fitted.mixture, means, test_means, gamma, kernel)
+        embedding = FisherEmbedding(fitted.mixture, means, test_means, support=means)
         refit = fit_paper(embedding, train.Y, replace(config, kernel_gamma=gamma), SerialExecutor())
         yield "mean embedding", refit.threshold_svms.margins(refit.ensemble.soft_labels(test_means))
     if "fixed-thresholds" in ablations:

@@ -11,7 +11,7 @@ Where the paper's equations are:
     8        Adaptive threshold        the SVM's intercept, from `svm.solve_dual`
 
 A fit starts in `recipes`. `paper` is the published method, `auto` is the default, which extends
-it, and `low_rank` fits either on large data.
+it, and `low_rank` fits either on large data. `codebook` keeps the training instances out of all.
 
 In shapes, n counts bags, N instances, D features, L labels (the paper's C), G mixture components,
 M landmarks (the paper's M is our n) and R Nystroem features. There are d subtasks of k labels. `Y`

@@ -13,6 +13,7 @@ from raymiml.imimlc import coding
 from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
 from raymiml.imimlc.fisher import DiagonalGMM
 from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
+from raymiml.imimlc.nystroem import NystroemKernel
 from raymiml.imimlc.one_vs_rest import MAX_UNCHECKED_SHARE, fit_kernel_least_squares
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
@@ -27,7 +28,7 @@ EMPTY_BAG_LOGIT = -30.0
 class BaseLearners:
     """The instance models and base SVMs whose scores the meta-classifier stacks: stages 1 and 2.
 
-    support: each embedding of the bags that the kernels are computed against.
+    support: each embedding of the stand-in bags that the kernels are computed against.
     mean_svms: on the mean kernel, the k*d coded columns and then a one-vs-rest column per label.
     match_svms: on the best-match kernel, a one-vs-rest column per label.
     """
@@ -71,7 +72,7 @@ def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.nda
 
 def fit_base_learners(
     features: BagFeatures,
-    combined: tuple[KernelCombination, list[np.ndarray]],
+    combined: tuple[KernelCombination, list[NystroemKernel]],
     Y: np.ndarray,
     folds: np.ndarray,
     subtasks: np.ndarray,
@@ -80,10 +81,11 @@ def fit_base_learners(
 ) -> tuple[BaseLearners, np.ndarray]:
     """Fit the base SVMs, and return the learners with the out-of-fold meta-features.
 
-    `combined` is the result of `kernels.fit_combination`. If no bag is in a fold (all are -1), the
+    `combined` is the result of `kernels.fit_kernels`. If no bag is in a fold (all are -1), the
     SVMs' scores are in-sample.
     """
-    combination, (mean, match) = combined
+    combination, kernels = combined
+    mean, match = (kernel.matrix for kernel in kernels)
     held_out = [folds == fold for fold in np.unique(folds[folds >= 0])]
     is_learned = [*(~rows for rows in held_out), np.ones(len(Y), dtype=bool)]
     total = len(is_learned) * (subtasks.size + 2 * Y.shape[1])
@@ -110,8 +112,8 @@ def fit_base_learners(
                 _out_of_fold(on_mean, mean, held_out),
                 _out_of_fold(on_match, match, held_out),
             ]
-    svms = on_mean[-1], on_match[-1]
-    learners = BaseLearners(features.featurizer, features.embeddings, combination, subtasks, *svms)
+            svms = kernels[0].over_support(on_mean[-1]), kernels[1].over_support(on_match[-1])
+    learners = BaseLearners(features.featurizer, features.support, combination, subtasks, *svms)
     return learners, stack_scores(subtasks, margins, features.logits)
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc import instance_model
+from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, fit_codebook
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.instance_model import InstanceModel
 from raymiml.imimlc.instance_selection import InstanceSelector
 from raymiml.imimlc.nystroem import NystroemMap, fit_nystroem
-from raymiml.imimlc.ragged import RaggedBags
+from raymiml.imimlc.ragged import Bags, RaggedBags
 from raymiml.imimlc.sampling import commonest_labels
 from raymiml.imimlc.scaler_choice import choose_scalers
 from raymiml.imimlc.scalers import SCALERS
@@ -27,7 +28,6 @@ from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, st
 
 N_LANDMARKS = 600
 _GAMMA_SCALES, _L2_PENALTIES = (3, 2), (0.08, 0.04)
-_N_SAMPLED_INSTANCES = 4000
 _UNMODELLED_LOGIT = -6.0
 
 
@@ -75,6 +75,14 @@ class BagFeaturizer:
             embeddings += [means @ model.nystroem.basis, maxima]
             logits[:, self.is_modelled, index] = instance_model.bag_logits(logs)
         return embeddings if dtype == np.float32 else rounded(embeddings), logits
+
+    def embed_stand_ins(
+        self, codebook: Codebook, bags: Bags, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Compute the embeddings of a stand-in for each bag, as the model file stores them."""
+        batches = map(RaggedBags.of, codebook.stand_ins(bags, rng))
+        per_batch = [self.transform(batch, np.float32)[0] for batch in batches]
+        return rounded([np.concatenate(parts) for parts in zip(*per_batch, strict=True)])
 
     def to_arrays(self) -> Arrays:
         arrays = {"modelled": self.is_modelled, **add_prefix("mixture", self.mixture.to_arrays())}
@@ -156,11 +164,15 @@ class FoldFeaturizers(NamedTuple):
 
 @dataclass(frozen=True)
 class BagFeatures:
-    """The training bags' embeddings and out-of-fold logits, and the featurizer that made them."""
+    """The training bags' embeddings and out-of-fold logits, and the featurizer that made them.
+
+    support: the embeddings of the bags that stand in for them in the model.
+    """
 
     featurizer: BagFeaturizer
     embeddings: list[np.ndarray]
     logits: np.ndarray
+    support: list[np.ndarray]
 
 
 def fit_featurizers(
@@ -171,17 +183,17 @@ def fit_featurizers(
     seed: int,
     executor: Executor,
     scalers: Sequence[str] = SCALERS,
-) -> FoldFeaturizers:
-    """Pick the best two of `scalers`, and fit the mixture and the instance models.
+) -> tuple[FoldFeaturizers, Codebook]:
+    """Pick the best two of `scalers`, and fit the mixture, the codebook and the instance models.
 
     folds: (n,) from 0, or -1 for a bag that every fit learns from.
     """
     rng = np.random.default_rng(seed)
-    n_instances = len(bags.values)
-    samples = [bags.values[rng.permutation(n_instances)[:_N_SAMPLED_INSTANCES]] for _ in range(2)]
-    best = choose_scalers(scalers, samples[0], bags, Y, folds, rng, executor)
+    sample = bags.values[rng.permutation(len(bags.values))[:N_SAMPLED_INSTANCES]]
+    best = choose_scalers(scalers, sample, bags, Y, folds, rng, executor)
     with stage("Fisher vectors"), thread_limit(1):
-        mixture = fit_mixture([best[0](samples[0])], n_components, seed)
+        mixture = fit_mixture([best[0](sample)], n_components, seed)
+        codebook = fit_codebook(sample, best[0], rng)
 
     is_modelled = commonest_labels(Y)
     is_learned = [*(folds != fold for fold in range(folds.max() + 1)), np.ones(len(Y), dtype=bool)]
@@ -189,13 +201,12 @@ def fit_featurizers(
     models, fold_weights = [], []
     total = len(best) * instance_model.MAX_ITER
     with stage("Instance models", total=total) as progress, thread_limit(1):
-        for scaler, sample, gamma_scale, l2 in zip(
-            best, samples, _GAMMA_SCALES, _L2_PENALTIES, strict=True
-        ):
-            nystroem = fit_nystroem(scaler, scaler(sample), N_LANDMARKS, gamma_scale)
+        for scaler, gamma_scale, l2 in zip(best, _GAMMA_SCALES, _L2_PENALTIES, strict=True):
+            landmarks = scaler(codebook.landmarks(N_LANDMARKS, rng))
+            nystroem = fit_nystroem(scaler, scaler(sample), landmarks, gamma_scale)
             fits = instance_model.fit_instance_models(
                 nystroem, l2, bags, targets, executor, progress
             )
             models.append(fits[-1])
             fold_weights.append(np.array([fit.weights for fit in fits])[:-1])
-    return FoldFeaturizers(BagFeaturizer(models, mixture, is_modelled), fold_weights)
+    return FoldFeaturizers(BagFeaturizer(models, mixture, is_modelled), fold_weights), codebook

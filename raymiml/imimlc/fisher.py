@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from raymiml.core.executor import batch_slices
+from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
 from raymiml.imimlc.ragged import Bags, bag_batches
 from raymiml.storage.model_file import Arrays
 
@@ -32,6 +33,9 @@ class DiagonalGMM:
     # The model file's key of each field, in their order.
     FILE_KEYS = ("center", "scale", "weights", "means", "variances")
 
+    def standardize(self, instances: np.ndarray) -> np.ndarray:
+        return np.asarray((instances - self.center) / self.scale)
+
     def to_arrays(self) -> Arrays:
         return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
 
@@ -43,8 +47,9 @@ class DiagonalGMM:
 def fit_mixture(bags: Bags, n_components: int, seed: int) -> DiagonalGMM:
     """Standardise the bags' instances, and fit a diagonal Gaussian mixture to them by EM.
 
-    It gets fewer components than asked for if there are fewer distinct instances. It serves as a
-    codebook just as well when EM stops short of its tolerance, so that gives no warning.
+    A component of fewer than `GROUP_SIZE` distinct instances would give them away, so it is
+    dropped, and EM goes on from the others. The mixture serves just as well when EM stops short of
+    its tolerance, so that gives no warning.
 
     `VARIANCE_FLOOR`, in standardised units, is added to each variance. A component that sits on a
     repeated value would otherwise have almost none, and one new instance beside it would fill the
@@ -58,16 +63,28 @@ def fit_mixture(bags: Bags, n_components: int, seed: int) -> DiagonalGMM:
     scale[np.ptp(instances, axis=0) < MIN_RANGE] = 1
     instances -= center
     instances /= scale
-    n_components = _count_distinct(instances, limit=n_components)
-    if n_components == 1:
-        variances = instances.var(axis=0, keepdims=True) + VARIANCE_FLOOR
-        return DiagonalGMM(center, scale, np.ones(1), np.zeros_like(variances), variances)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted = GaussianMixture(
-            n_components, covariance_type="diag", reg_covar=VARIANCE_FLOOR, random_state=seed
-        ).fit(instances)
-    return DiagonalGMM(center, scale, fitted.weights_, fitted.means_, fitted.covariances_)
+    n_components = _count_distinct(instances, limit=GROUP_SIZE * n_components) // GROUP_SIZE
+    options = {"covariance_type": "diag", "reg_covar": VARIANCE_FLOOR, "random_state": seed}
+    while n_components > 1:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            fitted = GaussianMixture(n_components, **options)
+            component_of = fitted.fit_predict(instances)
+        weights, means, variances = fitted.weights_, fitted.means_, fitted.covariances_
+        members = (instances[component_of == component] for component in range(n_components))
+        is_kept = np.array([_count_distinct(own, GROUP_SIZE) == GROUP_SIZE for own in members])
+        if is_kept.all():
+            errors = np.sqrt(variances / (len(instances) * weights[:, None]))
+            means = round_to_standard_error(means, errors)
+            return DiagonalGMM(center, scale, weights, means, variances)
+        n_components = int(is_kept.sum())
+        options |= {
+            "weights_init": weights[is_kept] / weights[is_kept].sum(),
+            "means_init": means[is_kept],
+            "precisions_init": 1 / variances[is_kept],
+        }
+    variances = instances.var(axis=0, keepdims=True) + VARIANCE_FLOOR
+    return DiagonalGMM(center, scale, np.ones(1), np.zeros_like(variances), variances)
 
 
 def _count_distinct(instances: np.ndarray, limit: int) -> int:
@@ -99,7 +116,7 @@ def whitened_gradients(mixture: DiagonalGMM, bags: Bags) -> np.ndarray:
     sums = np.zeros((len(bags), len(mixture.weights), 1 + 2 * n_features))
     for batch in bag_batches([piece for _, piece in pieces], _MAX_ROWS):
         owners, parts = zip(*pieces[batch], strict=True)
-        instances = (np.concatenate(parts, dtype=np.float64) - mixture.center) / mixture.scale
+        instances = mixture.standardize(np.concatenate(parts, dtype=np.float64))
         posterior, start = responsibilities(mixture, instances), 0
         moments = np.hstack([np.ones((len(instances), 1)), instances, instances**2])
         for owner, size in zip(owners, map(len, parts), strict=True):

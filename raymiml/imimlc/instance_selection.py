@@ -18,6 +18,7 @@ import numpy as np
 from raymiml.core.executor import Executor, batch_slices, thread_limit
 from raymiml.data.passes import map_samples, map_to_rows, sample_instances, sizes_of, take
 from raymiml.imimlc import sampling
+from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.sampling import commonest_labels, shuffle_rare_first
 from raymiml.imimlc.scalers import Scaler, fit_scaler
@@ -154,6 +155,7 @@ def _choose_candidates(
 
     `owners` has each column's own bag, which must have the label and whose match proves nothing.
     A label's second prototype is mostly judged on the bags that its first does not account for.
+    Each fits at least `GROUP_SIZE` bags, so that the mean of its matches is no single instance.
     """
     is_used = ~np.isnan(Y).all(axis=1)
     ranks = np.zeros(matches.shape, dtype=np.float32)
@@ -171,6 +173,7 @@ def _choose_candidates(
             )
             fits = present & ((matches[:, column] > limit) | (np.arange(len(Y)) == owners[column]))
             weights[fits] /= 10
+            fits[np.lexsort((matches[:, column], is_used, fits))[-GROUP_SIZE:]] = True
             is_eligible[column] = False
             chosen.append(column)
             members.append(fits)
@@ -226,7 +229,9 @@ def fit_selectors(
     prototypes = np.column_stack([candidates[numbers], -is_point / 2]).astype(np.float32)
     fits = np.hstack(members)
     sums = map_samples("Prototypes", _sum_matches, (scaler, prototypes), bags, executor, fits)
-    prototypes[:, :-1] = sum(own for _, own in sums) / np.maximum(fits.sum(axis=0), 1)[:, None]
+    counts = fits.sum(axis=0)[:, None]
+    means = sum(own for _, own in sums) / counts
+    prototypes[:, :-1] = round_to_standard_error(means, 1 / np.sqrt(counts))
     return [
         InstanceSelector(scaler, np.vstack([own, _outlier_prototype(scaler)]), size)
         for own in np.split(prototypes, len(marks))

@@ -12,10 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.imimlc.nystroem import NystroemKernel
 from raymiml.imimlc.svm import neg_sq_distances, rbf_kernel_float32
 from raymiml.storage.model_file import Arrays
 
 _PROPORTIONS = np.array([(0.5, 0), (0.25, 0), (0, 0.5), (0.25, 0), (0, 0.5)])
+# Stand-ins express only a part of each kernel, so the SVMs would be regularised too much.
+_VARIANCES = np.array([1.5, 3])
+_N_BAGS = 512
 
 
 @dataclass(frozen=True)
@@ -52,32 +56,26 @@ def distances_per_embedding(A: list[np.ndarray], B: list[np.ndarray]) -> Iterato
     return (neg_sq_distances(a, b).astype(np.float32) for a, b in zip(A, B, strict=True))
 
 
-def training_distances(embeddings: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Yield `distances_per_embedding` among one set of bags, computed in float32."""
-    for vectors in embeddings:
-        centered = vectors.astype(np.float32)
-        centered -= centered.mean(axis=0)
-        neg_sq = centered @ centered.T
-        halves = neg_sq.diagonal() / 2
-        neg_sq -= np.add.outer(halves, halves)
-        yield np.multiply(neg_sq, 2, out=neg_sq)
+def fit_combination(embeddings: list[np.ndarray], gamma: float) -> KernelCombination:
+    """Fit each embedding's gamma and weight, on at most `_N_BAGS` training bags.
 
-
-def fit_combination(
-    distances: Iterable[np.ndarray], gamma: float
-) -> tuple[KernelCombination, list[np.ndarray]]:
-    """Fit each embedding's gamma and weight, and return them with the two (n, n) training kernels.
-
-    Each term is scaled to unit variance. `gamma` is for unit vectors, whose mean squared distance
+    Each term gets its kernel's variance. `gamma` is for unit vectors, whose mean squared distance
     is about 2, and is scaled to suit the other embeddings.
     """
+    sample = [vectors[:: -(-len(vectors) // _N_BAGS)] for vectors in embeddings]
     gammas, weights = [], []
-    sums: list[Any] = [0, 0]
-    for index, (neg_sq, proportions) in enumerate(zip(distances, _PROPORTIONS, strict=True)):
+    for index, neg_sq in enumerate(distances_per_embedding(sample, sample)):
         mean_sq = -float(neg_sq.mean(dtype=np.float64))
         gammas.append(gamma if index == 0 or mean_sq < 1e-9 else 2 * gamma / mean_sq)
-        kernel = np.exp(np.float32(gammas[-1]) * neg_sq)
-        weights.append(proportions / max(1 - kernel.mean(dtype=np.float64), 1e-3))
-        sums[proportions.argmax()] += np.multiply(kernel, np.float32(weights[-1].max()), out=kernel)
-    kernels = [kernel.astype(np.float64) for kernel in sums]
-    return KernelCombination(np.array(gammas), np.array(weights)), kernels
+        variance = 1 - np.exp(gammas[-1] * neg_sq).mean(dtype=np.float64)
+        weights.append(_VARIANCES * _PROPORTIONS[index] / max(variance, 1e-3))
+    return KernelCombination(np.array(gammas), np.array(weights))
+
+
+def fit_kernels(
+    embeddings: list[np.ndarray], support: list[np.ndarray], gamma: float
+) -> tuple[KernelCombination, list[NystroemKernel]]:
+    """Fit the combination, and compute the training bags' two kernels through `support`."""
+    combination = fit_combination(embeddings, gamma)
+    exact = (combination.kernels_float32(own, support) for own in (embeddings, support))
+    return combination, list(map(NystroemKernel.of, *exact))

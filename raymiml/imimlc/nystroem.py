@@ -1,24 +1,28 @@
 """Nystroem features: approximate an RBF kernel through the similarities to some landmarks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import cholesky, solve_triangular
 
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.imimlc.scalers import Scaler
-from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32
+from raymiml.imimlc.svm import DualCoefficients, rbf_kernel, rbf_kernel_float32
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 _MIN_EIGENVALUE = 1e-4
+# Keeps the kernel of equal support vectors invertible, as a share of its diagonal.
+_JITTER = 1e-3
 
 
 @dataclass(frozen=True)
 class NystroemMap:
     """Maps instances to features whose dot products approximate an RBF kernel.
 
-    landmarks: (M, D) scaled training instances. basis: (M, R), which turns similarities to the
-    landmarks into those features.
+    landmarks: (M, D), scaled. basis: (M, R), which turns similarities to the landmarks into those
+    features.
     """
 
     scaler: Scaler
@@ -46,13 +50,13 @@ class NystroemMap:
 
 
 def fit_nystroem(
-    scaler: Scaler, scaled: np.ndarray, n_landmarks: int, gamma_scale: float
+    scaler: Scaler, scaled: np.ndarray, landmarks: np.ndarray, gamma_scale: float
 ) -> NystroemMap:
-    """Build a map whose landmarks are the first of some `scaled` instances in random order.
+    """Build a map for some `scaled` instances, on landmarks that are scaled too.
 
     Gamma is `gamma_scale` over twice the scaled instances' total variance.
     """
-    landmarks = scaled[:n_landmarks].astype(np.float32)
+    landmarks = landmarks.astype(np.float32)
     gamma = gamma_scale / (2 * (float(scaled.var(axis=0).sum()) or 1))
     basis = nystroem_basis(rbf_kernel(landmarks, landmarks, gamma))
     return NystroemMap(scaler, landmarks, np.array(gamma), basis)
@@ -63,3 +67,33 @@ def nystroem_basis(kernel: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(kernel)
     kept = values > _MIN_EIGENVALUE
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class NystroemKernel:
+    """The training bags' kernel, as far as M support vectors can express it.
+
+    An SVM that is fitted on it can be written over those, so no training bag has to be stored.
+
+    matrix: (n, n). features: (M, n), whose dot products it holds. factor: (M, M), the lower
+    Cholesky factor of the support vectors' own kernel.
+    """
+
+    matrix: np.ndarray
+    features: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def of(cls, to_support: np.ndarray, among_support: np.ndarray) -> "NystroemKernel":
+        """Build it from the exact (n, M) and (M, M) kernels."""
+        own = among_support.astype(np.float64)
+        own[np.diag_indices(len(own))] *= 1 + _JITTER
+        factor = cholesky(own, lower=True, overwrite_a=True)
+        features = solve_triangular(factor, to_support.T, lower=True)
+        return cls(features.T @ features, features, factor)
+
+    def over_support(self, duals: DualCoefficients) -> DualCoefficients:
+        """Rewrite coefficients over the training bags as ones over the support vectors."""
+        weights = duals.coefficients @ self.features.T
+        coefficients = solve_triangular(self.factor, weights.T, lower=True, trans="T").T
+        return replace(duals, coefficients=sparse.csr_array(coefficients))

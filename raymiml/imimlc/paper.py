@@ -10,11 +10,14 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from raymiml.core.executor import Executor, batch_slices
+from raymiml.core.executor import Executor, SerialExecutor, batch_slices
 from raymiml.core.progress import stage
+from raymiml.data.passes import sample_instances
 from raymiml.imimlc import coding, svm
+from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, choose_support_bags, fit_codebook
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
+from raymiml.imimlc.nystroem import NystroemKernel
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, SVMSolution, fit_svms, rbf_kernel
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
@@ -93,19 +96,20 @@ class PaperModel:
 class FisherEmbedding:
     """Stage 1's mixture and Fisher vectors, which k, d and the costs do not change.
 
-    pairwise: the training vectors' kernel at `gamma`. With no gamma it is their negative squared
-    distances, from which any kernel follows.
+    support: the Fisher vectors of the bags that stand in for the training bags in the model.
+    kernels: the training vectors' kernel by gamma, if one was computed ahead.
     """
 
     mixture: DiagonalGMM
     vectors: np.ndarray
     validation_vectors: np.ndarray
-    gamma: float | None
-    pairwise: np.ndarray
+    support: np.ndarray
+    kernels: dict[float, NystroemKernel] = field(default_factory=dict)
     _caches: dict[tuple[float, float], dict[bytes, SVMSolution]] = field(default_factory=dict)
 
-    def kernel(self, gamma: float) -> np.ndarray:
-        return self.pairwise if gamma == self.gamma else np.asarray(np.exp(self.pairwise * gamma))
+    def kernel(self, gamma: float) -> NystroemKernel:
+        exact = (rbf_kernel(own, self.support, gamma) for own in (self.vectors, self.support))
+        return self.kernels.get(gamma) or NystroemKernel.of(*exact)
 
     def svm_cache(self, gamma: float, cost: float) -> dict[bytes, SVMSolution]:
         """Return the base SVMs fitted so far with these settings, and drop those of any others.
@@ -118,14 +122,26 @@ class FisherEmbedding:
 
 
 def embed_bags(
-    bags: Bags, validation: Bags, n_components: int, seed: int, gamma: float | None
+    bags: Bags, Y: np.ndarray, validation: Bags, n_components: int, seed: int, gamma: float | None
 ) -> FisherEmbedding:
     """Fit the mixture, and compute both sets' Fisher vectors (equation 1)."""
+    sample = sample_instances(bags, N_SAMPLED_INSTANCES, seed, SerialExecutor())
     with stage("Fisher vectors", n_components=n_components):
-        mixture = fit_mixture(bags, n_components, seed)
-        X = fisher_vectors(mixture, bags)
-        pairwise = svm.neg_sq_distances(X, X) if gamma is None else rbf_kernel(X, X, gamma)
-        return FisherEmbedding(mixture, X, fisher_vectors(mixture, validation), gamma, pairwise)
+        mixture, rng = fit_mixture(bags, n_components, seed), np.random.default_rng([seed, 3])
+        codebook = fit_codebook(sample, mixture.standardize, rng)
+        support = embed_stand_ins(mixture, codebook, choose_support_bags(bags, Y, rng), rng)
+        vectors = fisher_vectors(mixture, bags), fisher_vectors(mixture, validation)
+        embedding = FisherEmbedding(mixture, *vectors, support)
+        if gamma:
+            embedding.kernels[gamma] = embedding.kernel(gamma)
+        return embedding
+
+
+def embed_stand_ins(
+    mixture: DiagonalGMM, codebook: Codebook, bags: Bags, rng: np.random.Generator
+) -> np.ndarray:
+    """Compute the Fisher vector of a stand-in for each bag."""
+    return np.vstack([fisher_vectors(mixture, batch) for batch in codebook.stand_ins(bags, rng)])
 
 
 def fit_paper(
@@ -135,10 +151,11 @@ def fit_paper(
     gamma, cost, subtasks = config.kernel_gamma, config.base_cost, config.subtasks
     kernel = embedding.kernel(gamma)
     with stage("Base SVMs", total=subtasks.size) as progress:
-        problem = SVMProblem(kernel, coding.column_targets(Y, subtasks), cost)
+        problem = SVMProblem(kernel.matrix, coding.column_targets(Y, subtasks), cost)
         duals = fit_svms(problem, executor, progress, embedding.svm_cache(gamma, cost))
-        ensemble = CodedEnsemble(subtasks, KernelSVMs.of(embedding.vectors, gamma, duals))
-        margins = (duals.margins(kernel[rows]) for rows in batch_slices(len(Y), 1024))
+        svms = KernelSVMs(embedding.support, gamma, kernel.over_support(duals))
+        ensemble = CodedEnsemble(subtasks, svms)
+        margins = (duals.margins(kernel.matrix[rows]) for rows in batch_slices(len(Y), 1024))
         soft_labels = np.concatenate([coding.soft_labels(m, ensemble.code) for m in margins])
     threshold_svms = fit_threshold_svms(soft_labels, Y, config.threshold_cost, executor)
     return PaperModel(embedding.mixture, ensemble, threshold_svms)

@@ -21,6 +21,7 @@ from raymiml.evaluation import metrics
 from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
 from raymiml.imimlc import auto, kernels, paper, sampling, stacking
 from raymiml.imimlc.checkpoints import StageCheckpoints
+from raymiml.imimlc.codebook import choose_support_bags
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.featurizer import BagFeatures, fit_featurizers, rounded
 from raymiml.imimlc.instance_selection import fit_selectors, load_reduced
@@ -63,7 +64,7 @@ def fit_paper(
         if config.rank:
             model = low_rank_paper.fit_paper(bags, marks, size, config, executor, checkpoints)
         else:
-            args = bags, held_out, size, config.seed, config.kernel_gamma
+            args = bags, data.Y, held_out, size, config.seed, config.kernel_gamma
             embedding = precomputed.get(("embedding", size)) or paper.embed_bags(*args)
             model = paper.fit_paper(embedding, marks, config, executor)
         if validation is None:
@@ -128,7 +129,7 @@ def precompute_paper(
         if ("embedding", size) not in precomputed:
             bags, held_out = (load_if_stored(as_bags(part)) for part in (data, validation))
             precomputed["embedding", size] = paper.embed_bags(
-                bags, held_out, size, config.seed, gamma
+                bags, data.Y, held_out, size, config.seed, gamma
             )
 
 
@@ -165,18 +166,22 @@ def featurize(
     marks, n_components = Targets.of(data).sure_marks, config.mixture_sizes[0]
     selectors = fit_selectors(as_bags(data), marks, folds, config.seed, executor)
     bags = RaggedBags.of(load_reduced(selectors, as_bags(data), folds, executor))
-    fitted = fit_featurizers(bags, marks, folds, n_components, config.seed, executor, **options)
+    fitted, codebook = fit_featurizers(
+        bags, marks, folds, n_components, config.seed, executor, **options
+    )
     featurizer = replace(fitted.featurizer, selector=selectors[-1] if selectors else None)
     with stage("Embeddings"), thread_limit(1):
         embeddings, logits = fitted.transform(bags, folds)
-    return BagFeatures(featurizer, rounded(embeddings), logits)
+        rng = np.random.default_rng([config.seed, 3])
+        chosen = choose_support_bags(bags.bags(), marks, rng)
+        support = featurizer.embed_stand_ins(codebook, chosen, rng)
+    return BagFeatures(featurizer, rounded(embeddings), logits, support)
 
 
-def combine_kernels(features: BagFeatures, gamma: float, distances: Any = None) -> Any:
-    """Run `kernels.fit_combination` on the training bags, from their `distances` if given."""
+def combine_kernels(features: BagFeatures, gamma: float) -> Any:
+    """Run `kernels.fit_kernels` on the training bags."""
     with stage("Kernels"), thread_limit(1):
-        distances = distances or kernels.training_distances(features.embeddings)
-        return kernels.fit_combination(distances, gamma)
+        return kernels.fit_kernels(features.embeddings, features.support, gamma)
 
 
 def fit_auto(
@@ -208,9 +213,8 @@ def fit_auto(
     else:
         sizes, gamma = config.mixture_sizes, config.kernel_gamma
         features = precomputed.get(("features", sizes)) or featurize(train, folds, config, executor)
-        distances = precomputed.get(("distances", sizes))
         combined = precomputed.get(("kernels", sizes, gamma))
-        combined = combined or combine_kernels(features, gamma, distances)
+        combined = combined or combine_kernels(features, gamma)
         marks = Targets.of(train).sure_marks
         learners, meta_features = auto.fit_base_learners(
             features, combined, marks, folds, config.subtasks, config.base_cost, executor
@@ -251,14 +255,11 @@ def precompute_auto(
     executor: Executor,
     precomputed: dict[Any, Any],
 ) -> None:
-    """Add the bag features to `precomputed`, with their kernels or, if gamma varies, distances."""
+    """Add the bag features to `precomputed`, with their kernels unless gamma varies."""
     sizes, gamma = config.mixture_sizes, config.kernel_gamma
     if ("features", sizes) in precomputed:
         return
     features = featurize(*assign_folds(data, config.seed), config, executor)
     precomputed["features", sizes] = features
-    if gamma_varies:
-        with thread_limit(1):
-            precomputed["distances", sizes] = list(kernels.training_distances(features.embeddings))
-    else:
+    if not gamma_varies:
         precomputed["kernels", sizes, gamma] = combine_kernels(features, gamma)

@@ -54,7 +54,7 @@ def score_scaler(
         return np.inf, None
     errors, scaled, scaled_bags = [], scaler(instances), bags.with_values(scaler(bags.values))
     for gamma_scale in _GAMMA_SCALES:
-        nystroem = fit_nystroem(scaler, scaled, _N_LANDMARKS, gamma_scale)
+        nystroem = fit_nystroem(scaler, scaled, scaled[:_N_LANDMARKS], gamma_scale)
         parts = (part for _, part in scaled_bags.batches())
         means = [nystroem.scaled_similarities(part, np.float32).means() for part in parts]
         X = np.concatenate(means, dtype=np.float64) @ nystroem.basis

@@ -4,6 +4,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from raymiml.imimlc.codebook import GROUP_SIZE
 from raymiml.imimlc.fisher import MIN_RANGE
 from raymiml.storage.model_file import Arrays
 
@@ -64,6 +65,17 @@ def _nonlinear_map(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> 
     return ranks.T
 
 
+def _quantiles(instances: np.ndarray) -> np.ndarray:
+    """Compute each feature's quantiles among the means of runs of its sorted values.
+
+    The plain minima or maxima would spell out an instance that is extreme in every feature.
+    """
+    runs = np.array_split(np.sort(instances, axis=0), max(1, len(instances) // GROUP_SIZE))
+    # As offsets from the first value, so that tied values stay exactly tied.
+    means = [run[0] + (run - run[0]).mean(axis=0) for run in runs]
+    return np.asarray(np.quantile(means, np.linspace(0, 1, _N_QUANTILES), axis=0))
+
+
 def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
     """Fit the scaler of `SCALERS` called `name`, or return None if it does not suit the data.
 
@@ -82,7 +94,7 @@ def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
         return None
     quantiles = empty
     if name == "rank":
-        quantiles = np.quantile(instances, np.linspace(0, 1, _N_QUANTILES), axis=0)
+        quantiles = _quantiles(instances)
     mapped = _nonlinear_map(instances, name == "root", quantiles)
     center = mapped.mean(axis=0)
     scale = np.where(np.ptp(mapped, axis=0) < MIN_RANGE, 1, mapped.std(axis=0))

@@ -61,6 +61,6 @@ def test_a_bag_without_instances_is_zero_and_disturbs_no_other(bags):
     np.testing.assert_allclose(vectors[::2], fisher.fisher_vectors(mixture, bags[:2]))
 
 
-def test_the_mixture_shrinks_to_the_distinct_instances():
-    bags = [np.array([[0.0, 1], [0, 1]]), np.array([[2.0, 1]])]
+def test_the_mixture_shrinks_to_a_third_of_the_distinct_instances():
+    bags = [np.array([[0.0], [0], [1], [2]]), np.array([[20.0], [21], [22], [22]])]
     assert len(fisher.fit_mixture(bags, 16, seed=0).weights) == 2

@@ -12,7 +12,7 @@ from raymiml.imimlc import featurizer, instance_selection
 from tests.helpers import separable_bags
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def small_models(monkeypatch):
     monkeypatch.setattr(featurizer, "N_LANDMARKS", 150)
     monkeypatch.setattr(instance_selection, "_N_CANDIDATES", 400)
@@ -54,12 +54,14 @@ def test_a_label_in_the_middle_of_few_features_is_selected():
     )
 
 
+@pytest.mark.usefixtures("small_models")
 @pytest.mark.filterwarnings("ignore:With 1 label")
 def test_the_selection_does_not_make_random_labels_look_learned():
     model = IMIMLC(random_state=0).fit(*slides(60, 0, size=400, shift=0))
     assert abs(model.predict_proba(slides(30, 1, size=400, shift=0)[0]) - 0.5).mean() < 0.15
 
 
+@pytest.mark.usefixtures("small_models")
 @pytest.mark.parametrize("settings", [{}, {"rank": 60}, {"recipe": "paper", "rank": 60}])
 def test_one_huge_bag_neither_starves_the_sample_nor_fills_the_memory(settings):
     """Its similarities to the landmarks alone would take 180 MB."""

@@ -14,14 +14,14 @@ from raymiml.imimlc import coding, linear, sampling
 from raymiml.imimlc.auto import BaseLearners, stack_scores
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.featurizer import FoldFeaturizers, fit_featurizers, rounded
+from raymiml.imimlc.featurizer import FoldFeaturizers, fit_featurizers
 from raymiml.imimlc.instance_selection import (
     InstanceSelector,
     fit_selectors,
     load_reduced,
     reduce_bags,
 )
-from raymiml.imimlc.kernels import KernelCombination, fit_combination, training_distances
+from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding, fit_combination
 from raymiml.imimlc.low_rank.sums import (
     ROWS_PER_TASK,
     equations_by_fold,
@@ -83,7 +83,7 @@ def _fit_auto_feature_map(
     config: IMIMLCConfig,
     executor: Executor,
 ) -> Arrays:
-    """Fit stage 1 on a sample of `MAX_SAMPLED_INSTANCES`, and take its first bags as landmarks.
+    """Fit stage 1 on a sample of `MAX_SAMPLED_INSTANCES`, whose first bags give the landmarks.
 
     If the bags in no fold fill the sample, one fit of the instance models serves all folds.
     """
@@ -94,13 +94,16 @@ def _fit_auto_feature_map(
     rows = order[: np.searchsorted(np.cumsum(sizes[order]), sampling.MAX_SAMPLED_INSTANCES) + 1]
     sample = load_reduced(selectors, take(bags, rows), folds[rows], executor)
     n_components, seed = config.mixture_sizes[0], config.seed
-    fitted = fit_featurizers(
+    fitted, codebook = fit_featurizers(
         RaggedBags.of(sample), Y[rows], folds[rows], n_components, seed, executor
     )
     with stage("Landmarks", rank=len(sample[: config.rank])), thread_limit(1):
-        landmarks = RaggedBags.of(sample[: config.rank])
-        support = rounded(fitted.featurizer.transform(landmarks, np.float32)[0])
-        combination, kernels = fit_combination(training_distances(support), config.kernel_gamma)
+        landmarks, rng = sample[: config.rank], np.random.default_rng([seed, 3])
+        embeddings = fitted.featurizer.transform(RaggedBags.of(landmarks), np.float32)[0]
+        combination = fit_combination(embeddings, config.kernel_gamma)
+        support = fitted.featurizer.embed_stand_ins(codebook, landmarks, rng)
+        widened = [vectors.astype(np.float64) for vectors in support]
+        kernels = combination.kernels(distances_per_embedding(widened, widened))
         bases = list(executor.map(single_threaded, (_basis, None), kernels))
     return _AutoFeatureMap(fitted, support, combination, bases).to_arrays()
 

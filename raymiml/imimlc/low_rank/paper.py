@@ -15,6 +15,7 @@ from raymiml.core.progress import stage
 from raymiml.data.passes import map_to_rows, sample_instances, take
 from raymiml.imimlc import coding, linear, sampling
 from raymiml.imimlc.checkpoints import StageCheckpoints
+from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, fit_codebook
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.low_rank.sums import (
@@ -24,7 +25,7 @@ from raymiml.imimlc.low_rank.sums import (
 )
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.one_vs_rest import OneVsRestTargets
-from raymiml.imimlc.paper import CodedEnsemble, PaperModel
+from raymiml.imimlc.paper import CodedEnsemble, PaperModel, embed_stand_ins
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.sampling import shuffle_rare_first
 from raymiml.imimlc.svm import KernelSVMs, rbf_kernel, rbf_kernel_float32
@@ -45,6 +46,12 @@ class _PaperFeatureMap:
     def __call__(self, bags: Bags, folds: np.ndarray) -> tuple[list[np.ndarray], Arrays]:
         kernel = rbf_kernel_float32(fisher_vectors(self.mixture, bags), self.support, self.gamma)
         return [kernel @ self.basis], {}
+
+
+def _embed_landmarks(
+    shared: tuple[DiagonalGMM, Codebook], bags: Bags, seeds: np.ndarray
+) -> np.ndarray:
+    return embed_stand_ins(*shared, bags, np.random.default_rng(seeds[0]))
 
 
 def _paper_targets(subtasks: np.ndarray, Y: np.ndarray) -> list[np.ndarray]:
@@ -111,7 +118,12 @@ def fit_paper(
         sample = sample_instances(bags, sampling.MAX_SAMPLED_INSTANCES, config.seed, executor)
         with stage("Fisher vectors", n_components=n_components), thread_limit(1):
             mixture = fit_mixture([sample], n_components, config.seed)
-        support = map_to_rows("Landmarks", fisher_vectors, mixture, take(bags, landmarks), executor)
+            own_rng = np.random.default_rng([config.seed, 3])
+            sample = sample[own_rng.permutation(len(sample))[:N_SAMPLED_INSTANCES]]
+            shared = mixture, fit_codebook(sample, mixture.standardize, own_rng)
+        chosen = take(bags, landmarks)
+        seeds = own_rng.integers(2**31, size=len(landmarks))
+        support = map_to_rows("Landmarks", _embed_landmarks, shared, chosen, executor, seeds)
         with thread_limit(1):
             basis = nystroem_basis(rbf_kernel(support, support, gamma))
         return mixture.to_arrays() | {"support": support, "basis": basis}
