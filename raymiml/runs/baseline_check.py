@@ -86,7 +86,3 @@ def log_scores(
             f"Warning: {caution} On {samples} it scores {scored.overall[key]:.3f}, and always "
             f"naming the {scored.scorer.baseline_name} scores {baseline[key] or 0:.3f}."
         )
-
-
-def log_baseline_cautions(scored: Evaluation, train: LabeledData, samples: str) -> None:
-    log_scores(scored, train, "test" * ("test" in samples))
