@@ -12,6 +12,7 @@ from raymiml.core.messages import first_and_last, format_value, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scores
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
+from raymiml.runs.error_counts import ErrorCounts, format_range
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15
 _TITLES = {"class_accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}
@@ -61,6 +62,16 @@ def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json")
         half = _MAX_LABELS // 2
         rows[half:-half] = [[f"({len(rows) - _MAX_LABELS:,} more: see {rest})"]]
     _show_table(["label", *next(iter(by_label.values()))], rows)
+
+
+def show_error_counts(counts: ErrorCounts) -> None:
+    """Print an audit's ranges for each label."""
+    rows = {
+        name: {"n_given": row["n_given"]}
+        | {f"n_{kind}": format_range(row, kind) for kind in ("false", "missing")}
+        for name, row in counts.items()
+    }
+    show_labels(rows, rest="noise.json")
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import betaincinv, expit
 
 from raymiml.evaluation.metrics import auc
 from raymiml.labels.calibration import fit_platt
@@ -20,6 +20,9 @@ _FLOOR_AUC, _CEILING_AUC = (0.55, 0.65), (0.8, 0.9)
 _MAX_SHARE_OF_ONES, _MAX_SHARE_OF_ZEROS = 0.7, 0.8
 _MIN_AUDIT_RATE = 0.02
 _TINY = 1e-9
+# Of the number of ones: how many of the highest scores a bound on the missing ones is read from.
+_TOP_SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])
+_BOUND_LEVEL, _MIN_MARKS = 0.05, 10
 
 
 class NoiseRates(NamedTuple):
@@ -123,6 +126,35 @@ def error_probabilities(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
     minimum = _MIN_AUDIT_RATE * float(np.nanmean(Y)), _MIN_AUDIT_RATE
     rates = NoiseRates(*map(max, estimate_noise_rates(scores, Y), minimum))
     return np.abs(Y - fit_noise_model(scores, Y, rates).posterior(scores, Y))
+
+
+def max_false_and_missing(scores: np.ndarray, marks: np.ndarray) -> tuple[int | None, int | None]:
+    """Bound the numbers of one label's false and missing ones from above, at a level of 95%.
+
+    None says that the scores cannot tell. There is no lower bound, since an entry that the model
+    cannot learn looks the same as a wrong one.
+    """
+    scores, is_one = scores[~np.isnan(marks)], marks[~np.isnan(marks)] == 1
+    if min(is_one.sum(), (~is_one).sum()) < _MIN_MARKS:
+        return None, None
+    return _max_missing(-scores, ~is_one), _max_missing(scores, is_one)
+
+
+def _max_missing(scores: np.ndarray, is_one: np.ndarray) -> int | None:
+    """Bound the missing ones by the share of zeros among the highest scores.
+
+    Even if all of those are truly present, `false_negative` of them are zeros. So that rate is at
+    most their share's Clopper-Pearson limit, of which the lowest over several cuts is taken.
+    """
+    n_ones = is_one.sum()
+    cuts = np.sort(scores)[-np.ceil(_TOP_SHARES * n_ones).astype(int)]
+    is_top = scores >= cuts[:, None]
+    top_ones, top_zeros = (is_top & is_one).sum(axis=1), (is_top & ~is_one).sum(axis=1)
+    # The lower limit of the share of ones.
+    limits = betaincinv(top_ones, top_zeros + 1, _BOUND_LEVEL / len(cuts))
+    given_share = np.nan_to_num(limits).max(initial=_TINY)
+    bound = int(np.ceil(n_ones * (1 / given_share - 1)))
+    return bound if bound < (~is_one).sum() else None
 
 
 def rank_suspects(p_wrong: np.ndarray, n_entries: int) -> list[tuple[int, int]]:

@@ -1,0 +1,54 @@
+"""An audit's noise.json: how many entries of each label may be false or missing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from raymiml.core.messages import counted, quoted
+from raymiml.data.dataset import LabeledData
+from raymiml.labels.noise_rates import max_false_and_missing
+
+ErrorCounts = Mapping[str, Mapping[str, Any]]
+
+
+def count_errors(data: LabeledData, scores: np.ndarray, p_wrong: np.ndarray) -> ErrorCounts:
+    """Give each label's best guesses, and the upper ends of their ranges or None.
+
+    Errors that an expert has found are no longer counted.
+    """
+    counts = {}
+    for label, name in enumerate(data.label_names):
+        marks, chances = data.Y[:, label], np.nan_to_num(p_wrong[:, label])
+        checked = marks if data.trusted is None else data.trusted[:, label]
+        own: dict[str, float | None] = {"n_given": int((marks == 1).sum())}
+        bounds = max_false_and_missing(scores[:, label], marks)
+        for kind, mark, bound in zip(("false", "missing"), (1, 0), bounds, strict=True):
+            n_left = (bound or 0) - int(((marks == mark) & (checked == 1 - mark)).sum())
+            most = n_left if n_left > 0 else None
+            guess = min(float(chances[marks == mark].sum()), most or np.inf)
+            own |= {f"n_{kind}": round(guess, 1), f"max_{kind}": most}
+        counts[name] = own
+    return counts
+
+
+def format_range(row: Mapping[str, Any], kind: str) -> str:
+    """Format one label's "false" or "missing" entries. An older run has stored only a guess."""
+    if f"max_{kind}" not in row:
+        return f"a guess of {row[f'n_{kind}']:,.0f}"
+    return "cannot tell" if (most := row[f"max_{kind}"]) is None else f"0 to {most:,}"
+
+
+def describe_errors(counts: ErrorCounts) -> str:
+    """Sum the labels' ranges in two sentences."""
+    n_given = sum(row["n_given"] for row in counts.values())
+    are_false, sentences = f"of the {counted(n_given, 'label')} given are false", []
+    for kind, claim in ("false", are_false), ("missing", "more are missing"):
+        unknown = [name for name, row in counts.items() if row[f"max_{kind}"] is None]
+        total = sum(row[f"max_{kind}"] or 0 for row in counts.values())
+        rest = f", not counting {quoted(unknown, 3)}, for which the audit cannot tell" * bool(
+            unknown
+        )
+        told = f"Between 0 and {total:,} {claim}{rest}."
+        sentences.append(told if total else f"The audit cannot tell how many {claim}.")
+    return " ".join(sentences)
