@@ -10,18 +10,27 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, is_on_storage
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, is_on_storage, kind_of
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoded_bags import encode_for_training, load_encoder
 from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities
-from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
+from raymiml.runs.best_instances import spans_at
+from raymiml.runs.cross_validation import (
+    CVSplit,
+    cross_validate,
+    read_best_instances,
+    read_predictions,
+)
 from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.error_counts import count_errors, describe_errors
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.suspects_file import without_trusted, write_suspects
-from raymiml.storage.location import PathLike
+from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +62,13 @@ def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
             p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
             run.directory.confirm()
             write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
-            noise, scored = _count_errors(data, p_wrong), _evaluate_splits(run, predictions)
+            noise = count_errors(data, predictions.logits, p_wrong)
+            log.info("%s", describe_errors(noise))
+            scored = _evaluate_splits(run, predictions)
             run.directory.write_json("noise.json", noise)
             run.write_metrics(scored)
-            report_audit(run, scored["out_of_fold"], data, p_wrong, noise, arguments)
+            spans = _best_spans(spec, data, folds, files, context)
+            report_audit(run, scored["out_of_fold"], p_wrong, spans, noise, arguments)
     return run.read_metrics()
 
 
@@ -74,11 +86,11 @@ def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> 
     rows, _, others = np.split(np.arange(n_samples), [len(train), len(splits.train)])
     tests = {n: np.append(rows[folds == n], others) for n in np.unique(folds)}
     teaches = ~np.isin(rows, splits.shared_rows)
+    is_timed = kind_of(train).is_encoded_as_bags
+    learned = (np.append(rows[teaches & (folds != n)], splits.added_rows(tests[n])) for n in tests)
     return [
-        CVSplit(
-            np.append(rows[teaches & (folds != n)], splits.added_rows(test)), rows[:0], test, seed
-        )
-        for n, test in tests.items()
+        CVSplit(own, rows[:0], test, seed, finds_best_instances=is_timed)
+        for own, test in zip(learned, tests.values(), strict=True)
     ]
 
 
@@ -94,21 +106,21 @@ def _average(
     return means._replace(labels=means.labels >= 0.5)
 
 
-def _count_errors(data: LabeledData, p_wrong: np.ndarray) -> dict[str, dict[str, float]]:
-    """Estimate each label's false and missing entries, for noise.json, and log their totals.
-
-    Entries that an expert has checked are no longer counted as errors.
-    """
-    p_wrong = np.nan_to_num(p_wrong)
-    n_given = (data.Y == 1).sum(axis=0)
-    n_false, n_missing = (np.where(mark == data.Y, p_wrong, 0).sum(axis=0) for mark in (1, 0))
-    totals = counted(n_given.sum(), "label"), round(n_false.sum()), round(n_missing.sum())
-    log.info("Of %s given, about %d are false, and about %d more are missing.", *totals)
-    columns = (counts.round(1).tolist() for counts in (n_given, n_false, n_missing))
-    return {
-        name: dict(zip(("n_given", "n_false", "n_missing"), row, strict=True))
-        for name, *row in zip(data.label_names, *columns, strict=True)
-    }
+def _best_spans(
+    spec: MethodSpec,
+    data: LabeledData,
+    folds: list[CVSplit],
+    files: list[Location],
+    context: FitContext,
+) -> np.ndarray | None:
+    """Find where in each recording or text each label scores highest, by a fit that left it out."""
+    if not kind_of(data).is_encoded_as_bags:
+        return None
+    places = np.zeros(data.Y.shape, dtype=int)
+    for fold, file in zip(folds, files, strict=True):
+        places[fold.test] = read_best_instances(file)
+    encoder = load_encoder(data, spec.settings, context)
+    return spans_at(encode_for_training(encoder, data, context), places)
 
 
 def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation]:

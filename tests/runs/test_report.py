@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from raymiml import LabeledData, load_model, run
-from raymiml.core.errors import DataWarning
 from tests.helpers import TINY, read_json, separable_bags, write_native, write_pictures
 
 pytestmark = pytest.mark.browser
@@ -140,9 +139,8 @@ def test_repeats_do_not_hide_a_rare_label(report_of):
 
 def test_one_file_for_validation_and_test_is_a_caution(report_of, tmp_path):
     train, held = (write_native(tmp_path / f"{n}.parquet", separable_bags(seed=n)) for n in (0, 1))
-    with pytest.warns(DataWarning, match="120 identical samples"):
-        page = report_of({"train": train, "validation": held, "test": held}, model=PAPER)
-    assert "120 identical samples" in page.text_content("#scores")
+    page = report_of({"train": train, "validation": held, "test": held}, model=PAPER)
+    assert "120 of the 120 validation bags share" in page.text_content("#scores .caution")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """The review loop, from an audit's report in headless Chromium to the next run."""
 
+import base64
 import csv
+import io
 import shlex
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 from raymiml import LabeledData, load_model, run
@@ -14,6 +17,7 @@ from raymiml.config.job import load_job
 from raymiml.runs.data_splits import DataSplits, load_splits
 from raymiml.runs.report.page import render
 from raymiml.runs.report.review import review_section
+from tests import media
 from tests.helpers import cli, separable_bags, write_native
 
 pytestmark = pytest.mark.browser
@@ -158,3 +162,54 @@ def test_two_hundred_noisy_pictures_fit_in_ten_megabytes(page, tmp_path):
     widths = page.eval_on_selector_all("#review img", "(all) => all.map((i) => i.naturalWidth)")
     assert len(widths) == 200
     assert min(widths) >= 150
+
+
+@pytest.fixture(scope="module")
+def long_calls(tmp_path_factory):
+    """An audit of short clips, and of a minute whose unmarked owl and wren call at 45 and 20 s."""
+    listed = media.write_recordings(folder := tmp_path_factory.mktemp("clips"))
+    samples = media.sound([("owl", 45), ("wren", 20)], 60)
+    samples[: 10 * 8000] = 0
+    soundfile.write(folder / "long.wav", samples, 8000)
+    listed.write_text(listed.read_text() + "\nlong.wav,")
+    job = {"task": "audit", "ray": "off", "data": {"train": listed}, "model": media.SOUND}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        run(job | {"split": {"n_folds": 2}}, folder / "run")
+    return (folder / "run/report.html").as_uri()
+
+
+def test_a_clip_is_the_part_where_its_label_scores_highest(page, long_calls):
+    page.goto(long_calls)
+    for label, called in ("owl", 45), ("wren", 20):
+        row = page.locator("#review tbody tr", has_text="long.wav")
+        row = row.filter(has=page.locator("strong", has_text=label))
+        start, _, end, *rest = row.locator(".times").text_content().split()
+        assert rest == ["s", "of", "60.0", "s"]
+        assert float(start) < called < float(end) < float(start) + 15
+        content = base64.b64decode(row.locator("audio").get_attribute("src").partition(",")[2])
+        samples, rate = soundfile.read(io.BytesIO(content))
+        assert float(start) + abs(samples).argmax() / rate == pytest.approx(called + 0.15, abs=0.3)
+    assert page.locator("tr:has-text('clip3.wav') .times").first.text_content() == "All 2.0 s"
+
+
+@pytest.mark.parametrize("way", ["mouse", "keyboard", "script", "focus", "button"])
+def test_a_key_answers_the_row_that_was_last_played_or_focused(page, long_calls, way):
+    page.goto(long_calls)
+    second = page.locator("#review tbody tr").nth(1)
+    sound = second.locator("audio")
+    if way == "mouse":
+        sound.click(position={"x": 20, "y": 17})
+    elif way == "keyboard":
+        sound.press("Space")
+    elif way == "script":
+        sound.evaluate("(sound) => sound.play()")
+    else:
+        second.locator("audio" if way == "focus" else "button").first.focus()
+    if way in ("mouse", "keyboard", "script"):
+        sound.evaluate("(s) => s.currentTime || new Promise((go) => (s.ontimeupdate = go))")
+    page.keyboard.press("n")
+    assert answers(page) == "-0"
+    assert sound.evaluate("(sound) => sound.paused")
+    page.keyboard.press("y")
+    assert answers(page) == "-01"

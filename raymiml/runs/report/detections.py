@@ -1,7 +1,7 @@
 """The report's section that draws some samples' detections on their spectrograms or texts."""
 
 from collections.abc import Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.events import events_table
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, Example, Passage, Section
-from raymiml.runs.report.previews import sound_of
+from raymiml.runs.report.previews import clip_around, sound_of
 
 _N_EXAMPLES, _MAX_SECONDS, _MAX_CHARACTERS = 6, 20, 3000
 
@@ -37,8 +37,10 @@ def detection_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
         if are_texts:
             examples.append(Example(data.ids[row], note, passages=_passages(sample, events)))
         else:
-            picture = _spectrogram(sample, events, given, model.encoder.config)
-            examples.append(Example(data.ids[row], note, picture, sound_of(sample, _MAX_SECONDS)))
+            best = max(events, key=lambda event: event["score"], default={"start": 0, "end": 0})
+            clip = clip_around(sample, (best["start"], best["end"]), _MAX_SECONDS)
+            picture = _spectrogram(clip.reference, events, given, model.encoder.config)
+            examples.append(Example(data.ids[row], note, picture, sound_of(clip)))
     marking = (
         "The marked sentences are those in which a label was found."
         if are_texts
@@ -73,16 +75,13 @@ def _passages(text: str, events: Sequence[dict]) -> list[Passage]:
 def _spectrogram(
     reference: str, events: Sequence[dict], given: list[str], config: dict
 ) -> EmbeddedMedia:
-    """Draw the first `_MAX_SECONDS` of a recording, from windows as the model sees them."""
+    """Draw a clip, from windows as the model sees them."""
     from raymiml.encoders.spectrograms import band_edges, log_spectrogram
 
     window, band = config["window"], tuple(config["band"])
-    windows = islice(
-        recordings.iter_windows(reference, window, window), int(_MAX_SECONDS / window) + 1
-    )
     pieces = [
         (w.start, w.start + window, log_spectrogram(w.samples, w.rate, band).numpy(), w.end)
-        for w in windows
+        for w in recordings.iter_windows(reference, window, window)
     ]
     shown = pieces[0][0], max(pieces[-1][3], pieces[0][0] + window / 10)
     return plots.spectrogram([p[:3] for p in pieces], shown, band_edges(band)[1:-1], events, given)

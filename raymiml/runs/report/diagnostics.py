@@ -13,10 +13,12 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.predictor import Predictor
 from raymiml.labels.noise_rates import rank_suspects
+from raymiml.runs.best_instances import best_spans
 from raymiml.runs.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard
 from raymiml.runs.report.previews import preview
+from raymiml.runs.report.privacy import shown_columns
 from raymiml.runs.suspects_file import without_trusted
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
@@ -24,17 +26,19 @@ _MIN_P_WRONG = 0.2
 _OUTCOMES = {1: HighlightedCell("yes", "good"), 0: HighlightedCell("no", "bad")}
 
 
-def key_instance_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
+def key_instance_sections(
+    model: FittedModel, scored: Evaluation, with_details: bool
+) -> list[Section]:
     """List the key instances of some bags, taken at even steps so as not to pick the best."""
     labelled = np.flatnonzero(scored.predictions.labels.any(axis=1))
-    if not len(labelled):
+    if scored.data.kind != "bags" or not len(labelled):
         return []
     rows, carried = [], []
     for number in labelled[:: -(-len(labelled) // _N_BAGS)]:
         bag, scores = scored.data[number], scored.predictions.logits[number]
         is_top = np.isin(range(len(scores)), np.argsort(-scores)[:_LABELS_PER_BAG])
         _, table = find_key_instances(model, bag, scored.predictions.labels[[number]] & is_top)
-        carried = table.column_names[5:]
+        carried = shown_columns(table.column_names[5:], with_details)
         best = [row for row in table.to_pylist() if row["rank"] == 1]
         for place, row in enumerate(best):
             mark = Targets.of(bag).marks[0, bag.label_names.index(row["label"])]
@@ -94,7 +98,9 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
     return [Section("training", "Training and noise", notes, plots=pictures)]
 
 
-def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]) -> Section:
+def suspects_section(
+    model: FittedModel, data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]
+) -> Section:
     """Show the entries that are likeliest to be wrong, as pictures if the samples have any."""
     rows, cards = [], []
     for sample, label in rank_suspects(without_trusted(p_wrong, data), _N_SUSPECTS):
@@ -105,7 +111,8 @@ def suspects_section(data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
         if kind_of(data).is_encoded_as_bags:
-            rows[-1].insert(1, preview(data[sample], _N_SUSPECTS))
+            span = best_spans(model, data[sample])[0, label]
+            rows[-1].insert(1, preview(data[sample], span, _N_SUSPECTS))
         if (kind := kind_of(data)).is_file and (jpeg := kind.load_thumbnail(data.X[sample])):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             thumbnail = EmbeddedMedia(jpeg, "image/jpeg", data.ids[sample])

@@ -11,6 +11,7 @@ from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import HighlightedCell, Section, Table
+from raymiml.runs.report.privacy import without_shared_folder
 from raymiml.runs.report.scores import METRIC_TITLES, interval_cell
 from raymiml.runs.tuning.trial import Trial
 
@@ -35,6 +36,9 @@ def sweep_section(search: SearchSection, trials: Sequence[Trial], best: Trial) -
         pictures.append(plots.heat_map(grid, list(_K_AND_D.values()), f"Best {title}", is_loss))
     for name, space in search.space.items():
         values = [t.settings[name] for t in scored]
+        if any(isinstance(value, str) for value in values):
+            # A drawing is not searched for the folders that a report leaves out.
+            values = without_shared_folder(list(map(str, values)))
         scale = ("log" if space["log"] else "linear") if isinstance(space, dict) else None
         star = scored.index(best)
         pictures.append(plots.against_setting(name, values, title, scores, star, scale))

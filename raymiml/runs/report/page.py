@@ -2,9 +2,8 @@
 
 import base64
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
 from raymiml.core.messages import format_value, printable
@@ -12,7 +11,7 @@ from raymiml.evaluation.intervals import Interval, format_interval
 
 
 class EmbeddedMedia(NamedTuple):
-    """An image or a sound that is embedded in the page as a data URI, and its alt text."""
+    """An image or a sound that the page holds as a data URI, and its alt text or caption."""
 
     content: bytes
     media_type: str
@@ -101,8 +100,8 @@ class ReviewForm(NamedTuple):
     lines: Sequence[Sequence[str]]
     key: str
     file_name: str
-    train_command: str
-    audit_command: str
+    train_command: Sequence[str]
+    audit_command: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -121,14 +120,10 @@ class Section:
     examples: Sequence[Example] = ()
 
 
-def render(title: str, lead: str, sections: Sequence[Section]) -> str:
-    """Render the report as one self-contained HTML page."""
-    return str(_template().render(title=title, lead=lead, sections=sections))
-
-
-@cache
-def _template() -> Any:
-    """Load the page's Jinja template, with escaping on."""
+def render(
+    title: str, lead: str, sections: Sequence[Section], hide: Callable[[str], str] = str
+) -> str:
+    """Render the report as one self-contained HTML page. Every text goes through `hide`."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -137,12 +132,12 @@ def _template() -> Any:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(hide(value)) if type(value) is str else value,
     )
     environment.filters["shown"] = format_value
     environment.filters["interval"] = format_interval
-    environment.filters["command"] = shlex.join
+    environment.filters["command"] = lambda arguments: shlex.join(map(hide, arguments))
     environment.tests["estimate"] = lambda value: isinstance(value, Estimate)
     environment.tests["highlighted"] = lambda value: isinstance(value, HighlightedCell)
     environment.tests["sound"] = lambda value: isinstance(value, EmbeddedMedia)
-    return environment.get_template("page.html")
+    return environment.get_template("page.html").render(title=title, lead=lead, sections=sections)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
+from raymiml.core.credentials import without_credentials
 from raymiml.core.messages import printable
 from raymiml.runs.report.page import EmbeddedMedia
 
@@ -50,7 +51,7 @@ def _to_svg(axes: Any, description: str) -> EmbeddedMedia:
 
 def _tick_labels(values: Sequence[object]) -> list[str]:
     """Convert values to short, printable texts of one line."""
-    texts = (printable(str(value)).replace("\n", " ") for value in values)
+    texts = (printable(without_credentials(str(v))).replace("\n", " ") for v in values)
     return [t if len(t) <= _MAX_NAME_LENGTH else t[: _MAX_NAME_LENGTH - 1] + "…" for t in texts]
 
 
@@ -180,7 +181,7 @@ def spectrogram(
     given: Sequence[str],
 ) -> EmbeddedMedia:
     """Draw pieces of (bands, frames) decibels from their starts to their ends, and events above."""
-    events = [event for event in events if event["start"] < shown[1]]
+    events = [event for event in events if event["start"] < shown[1] and event["end"] > shown[0]]
     labels = list(dict.fromkeys(event["label"] for event in events))[:_MAX_CATEGORIES]
     n_bands = len(frequencies)
     lane = n_bands / 8
@@ -191,7 +192,7 @@ def spectrogram(
             axes.imshow(decibels, cmap="Greys", vmin=low, vmax=max(high, low + 1), **place)
         for event in (event for event in events if event["label"] in labels):
             height = n_bands + lane * (labels.index(event["label"]) + 0.5)
-            start, end = event["start"], min(event["end"], shown[1])
+            start, end = max(event["start"], shown[0]), min(event["end"], shown[1])
             colour = _BLUE if event["label"] in given else _ORANGE
             axes.barh(height, end - start, 0.8 * lane, start, color=colour)
             axes.text(

@@ -1,6 +1,5 @@
 """The section of an audit's report in which a reviewer checks the suspects."""
 
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.data_splits import DataSplits
 from raymiml.runs.report.page import EmbeddedMedia, ReviewForm, Section, Suspect
 from raymiml.runs.report.previews import preview
+from raymiml.runs.report.privacy import shown_columns, without_shared_folder
 from raymiml.storage.tables import csv_lines
 
 _N_SUSPECTS = 200
@@ -22,11 +22,18 @@ _MAX_COLUMNS, _MAX_VALUES, _MAX_CHARACTERS = 8, 4, 300
 
 
 def review_section(
-    splits: DataSplits, p_wrong: np.ndarray, notes: Sequence[str], arguments: Sequence[str]
+    splits: DataSplits,
+    p_wrong: np.ndarray,
+    notes: Sequence[str],
+    arguments: Sequence[str],
+    spans: np.ndarray | None = None,
+    with_details: bool = False,
 ) -> Section:
     """List the likeliest errors, each with its sample and two buttons.
 
     arguments: the audit's data and flags, for the commands that come next.
+    spans: of recordings or texts, where each sample scores highest for each label.
+    with_details: show all carried columns, and the folders in ids.
     """
     parts = list(splits.by_name().values())
     entries, kind = rank_suspects(p_wrong, _N_SUSPECTS), kind_of(splits.train)
@@ -36,21 +43,21 @@ def review_section(
     shown = [sample.X[0] if kind.is_file else None for sample in samples.values()]
     jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES)
     pictures = dict(zip(samples, jpegs, strict=True))
-    previews = {row: preview(sample, len(entries)) for row, sample in samples.items()}
+    ids = splits.entry_ids if with_details else without_shared_folder(splits.entry_ids)
     suspects, lines = [], []
     for row, label in entries:
-        sample, name, jpeg = samples[row], splits.entry_ids[row], pictures[row]
+        sample, name, jpeg = samples[row], ids[row], pictures[row]
         cells = name, sample.label_names[label], int(sample.Y[0, label])
         picture = EmbeddedMedia(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
         texts, chance = (_shortened(name), _shortened(cells[1])), float(p_wrong[row, label])
-        suspects.append(
-            Suspect(*texts, bool(cells[2]), chance, _describe(sample), picture, previews[row])
-        )
+        part = None if spans is None else preview(sample, spans[row, label], len(entries))
+        facts = _describe(sample, with_details)
+        suspects.append(Suspect(*texts, bool(cells[2]), chance, facts, picture, part))
         lines.append([csv_lines([[*cells, mark]]).decode() for mark in (0, 1)])
     key = digest([], [splits.fingerprints, lines])
     file_name = f"checked-{key[:6]}.csv"
     commands = [
-        shlex.join(["raymiml", verb, *arguments, "--trusted", file_name, "-o", f"{verb}-{key[:6]}"])
+        ["raymiml", verb, *arguments, "--trusted", file_name, "-o", f"{verb}-{key[:6]}"]
         for verb in ("train", "audit")
     ]
     header = csv_lines([["id", "label", "given", "checked"]]).decode()
@@ -71,7 +78,7 @@ def _take_samples(parts: list[LabeledData], rows: list[int]) -> dict[int, Labele
     return samples
 
 
-def _describe(sample: LabeledData) -> list[tuple[str, str]]:
+def _describe(sample: LabeledData, with_details: bool) -> list[tuple[str, str]]:
     """List what is known of one sample, as titles and texts."""
     given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
     facts = [("Labels given", listing(given) or "none")]
@@ -80,7 +87,7 @@ def _describe(sample: LabeledData) -> list[tuple[str, str]]:
     origin = sample.origin
     if origin.carried and origin.rows and len(origin.rows[0]):
         carried = origin.carried.take(origin.rows[0] - 1)
-        for name in carried.column_names[:_MAX_COLUMNS]:
+        for name in shown_columns(carried.column_names, with_details)[:_MAX_COLUMNS]:
             values = dict.fromkeys(filter(None, map(as_text, carried[name].to_pylist())))
             facts += [(name, listing(values, _MAX_VALUES))] if values else []
     return [(_shortened(title), _shortened(text)) for title, text in facts]

@@ -7,7 +7,7 @@ import numpy as np
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import kind_of
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.spec import MethodSpec
@@ -15,11 +15,13 @@ from raymiml.labels.decision_rule import MIN_NEAREST_PROBABILITY
 from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
+from raymiml.runs.error_counts import ErrorCounts, describe_errors, format_range
 from raymiml.runs.next_commands import cross_validation_command
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections
 from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
+from raymiml.runs.report.privacy import folder_remover
 from raymiml.runs.report.review import review_section
 from raymiml.runs.report.scores import (
     decision_sections,
@@ -58,20 +60,23 @@ def report_model(
         rule += " An empty bag gets none." * kind.has_instances
     curves = diagnostics.training_sections(model.predictor, spec.settings)
     title = f"{spec.title} {'sweep ' if sweep else ''}on"
+    aim = spec.settings.get("threshold", "f1_micro")
+    unsupported = [*filter(None, [model.rule.describe_unsupported(aim, train.label_names)])]
     if not scored:
-        nothing = Section("scores", "Scores", cautions=["No sample was held out to score."])
+        cautions = ["No sample was held out to score.", *unsupported]
+        nothing = Section("scores", "Scores", cautions=cautions)
         labels = labels_section(train, None, thresholds, rule)
         _write(run, spec, title, [nothing, labels, *sweep, *curves])
         return
     part, held_out = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
-    cautions = [*run.splits.notes, *([] if part == "test" else [caution])]
+    cautions = [*run.splits.notes, *([] if part == "test" else [caution]), *unsupported]
     sections = [
         scores_section(held_out, part, train, cautions, cross_validation_command(run)),
         *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
-        *(diagnostics.key_instance_sections(model, held_out) if train.kind == "bags" else []),
+        *diagnostics.key_instance_sections(model, held_out, run.job.report_details),
         *detection_sections(model, held_out),
         *curves,
     ]
@@ -81,7 +86,7 @@ def report_model(
             "“raymiml audit” checks every sample."
         )
         p_wrong = error_probabilities(held_out.predictions.logits, held_out.data.Y)
-        sections.append(diagnostics.suspects_section(held_out.data, p_wrong, [note]))
+        sections.append(diagnostics.suspects_section(model, held_out.data, p_wrong, [note]))
     _write(run, spec, title, sections)
 
 
@@ -89,26 +94,28 @@ def report_model(
 def report_audit(
     run: Run,
     out_of_fold: Evaluation,
-    data: LabeledData,
     p_wrong: np.ndarray,
-    noise: Mapping[str, Mapping[str, float]],
+    spans: np.ndarray | None,
+    noise: ErrorCounts,
     arguments: Sequence[str],
 ) -> None:
-    """Report an audit. `arguments` are its data and flags, for the commands that come next."""
-    n_false, n_missing = ([row[key] for row in noise.values()] for key in ("n_false", "n_missing"))
+    """Report an audit. `review_section` describes its `spans` and `arguments`."""
     notes = [
-        f"Of {counted((data.Y == 1).sum(), 'label')} given, about {sum(n_false):,.0f} are false, "
-        f"and about {sum(n_missing):,.0f} more are missing. These are the likeliest, and "
-        "suspects.csv has the long list. A label that the model cannot learn looks noisier than it "
-        "is, so look before you change one."
+        f"{describe_errors(noise)} A range starts at 0, since a label that the model cannot learn "
+        "looks like a wrong one. It counts slips, and no mistake that is made so consistently that "
+        "the model learns it.",
+        "These are the likeliest errors, and suspects.csv has the long list.",
     ]
-    if data.trusted is not None:
-        notes.append("The trusted entries are left out, of the list and of those estimates.")
-    columns = {"False": list(map(round, n_false)), "Missing": list(map(round, n_missing))}
-    train = run.splits.train
-    estimates = "“False” and “Missing” are the estimated numbers of wrong entries."
+    train, with_details = run.splits.train, run.job.report_details
+    if train.trusted is not None:
+        notes.append("The trusted entries are left out, of the list and of those ranges.")
+    columns = {
+        kind.capitalize(): [format_range(row, kind) for row in noise.values()]
+        for kind in ("false", "missing")
+    }
+    estimates = "“False” and “Missing” are the numbers of wrong entries that there may be."
     sections = [
-        review_section(run.splits, p_wrong, notes, arguments),
+        review_section(run.splits, p_wrong, notes, arguments, spans, with_details),
         scores_section(out_of_fold, "out-of-fold", train, run.splits.notes),
         *decision_sections(out_of_fold),
         labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),
@@ -155,5 +162,7 @@ def _write(run: Run, spec: MethodSpec, title: str, sections: Sequence[Section]) 
         Section("settings", "Settings", tables=[table]),
     ]
     name = Location.of(source).name if "/" in (source := train.origin.source) else source
-    page = render(f"{title} {name}", f"{lead}. Seed {job.seed}, raymiml {VERSION}.", sections)
-    (run.directory / FILE_NAME).write(page)
+    ids = (each for data in run.splits.by_name().values() for each in data.ids)
+    hide = str if job.report_details else folder_remover(job, ids)
+    lead += f". Seed {job.seed}, raymiml {VERSION}."
+    (run.directory / FILE_NAME).write(render(f"{title} {name}", lead, sections, hide))

@@ -45,9 +45,18 @@
     part("download").disabled = !nChecked;
   }
 
-  function moveTo(n) {
+  // What is heard, what is marked and what a key answers are always one row.
+  function select(n) {
     current = Math.max(0, Math.min(rows.length - 1, n));
+    for (const sound of list.querySelectorAll("audio")) {
+      if (!rows[current].contains(sound)) sound.pause();
+    }
+    if (!rows[current].contains(document.activeElement)) rows[current].focus({ preventScroll: true });
     draw();
+  }
+
+  function moveTo(n) {
+    select(n);
     rows[current].scrollIntoView({ block: "nearest" });
   }
 
@@ -93,8 +102,8 @@
 
   function isInView(row) {
     const [own, frame] = [row, list].map((element) => element.getBoundingClientRect());
-    const middle = (own.top + own.bottom) / 2;
-    return middle > Math.max(0, frame.top) && middle < Math.min(innerHeight, frame.bottom);
+    const shown = Math.min(own.bottom, frame.bottom, innerHeight) - Math.max(own.top, frame.top, 0);
+    return shown >= Math.min(own.height / 2, 60);
   }
 
   document.addEventListener("keydown", (event) => {
@@ -112,9 +121,18 @@
     const button = target.closest("button");
     if (button) setMark(n, marks[n] === Number(button.value) ? null : Number(button.value));
     if (target.matches("img")) target.classList.toggle("large");
-    current = button && marks[n] !== null ? Math.min(n + 1, rows.length - 1) : n;
-    draw();
+    select(button && marks[n] !== null ? n + 1 : n);
   });
+  // A player's controls send no click, and its events do not bubble.
+  rows.forEach((row, n) => {
+    row.addEventListener("focusin", () => select(n));
+    row.addEventListener("play", () => moveTo(n), { capture: true });
+  });
+  // Chromium lets no key out of a control that was clicked, so the focus goes to its player.
+  for (const type of ["play", "pause", "seeked", "volumechange"]) {
+    const refocus = ({ target }) => target === document.activeElement && (target.blur(), target.focus());
+    list.addEventListener(type, refocus, { capture: true });
+  }
   part("undo").addEventListener("click", undo);
   part("download").addEventListener("click", download);
   addEventListener("beforeunload", (event) => isAtRisk && event.preventDefault());
