@@ -1,5 +1,6 @@
 """Credentials in a URI open the store, and are in nothing that is printed or stored."""
 
+import base64
 import io
 import logging
 import re
@@ -48,6 +49,9 @@ class Store:
         for name in [name for name in found if name.endswith(".parquet")]:
             table = pq.read_table(io.BytesIO(found[name]))
             found[name] = f"{table.schema.metadata} {table.to_pydict()}".encode()
+        for name in [name for name in found if name.endswith(".html")]:
+            plots = re.findall(rb"svg\+xml;base64,([\w+/=]+)", found[name])
+            found[name] += b"".join(map(base64.b64decode, plots))
         found |= {"printed": "".join(self.printed).encode(), "log": self._caplog.text.encode()}
         return {
             name: content[max(0, at.start() - 80) : at.end()]
@@ -189,6 +193,7 @@ def test_failures_and_their_commands_leak_nothing(store, bag_file):
     assert "--gaps median" in store.cli("inspect", store.uri("gaps.csv"), status=2)
     for path in ("missing.csv", "../outside.csv"):
         store.cli("inspect", store.uri(path), status=2)
+    store.cli("inspect", "a.csv", store.uri("one-too-many.csv"), status=2)
     store.cli("inspect", f"{store.s3.uri('a.csv')}&secret_key={SECRET}", status=2)
     store.s3.fails = lambda action, key: action == "PUT" and key.endswith("model.safetensors")
     store.cli("train", bag_file, "-o", store.uri("run"), *QUICK, status=2)
