@@ -29,7 +29,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             # It may quote an argument.
-            error.message = without_credentials(error.message)
+            if (message := without_credentials(error.message)) != error.message:
+                raise click.UsageError(message, error.ctx) from None
             raise
 
 
@@ -180,12 +181,12 @@ def compare(output: str, resume: bool, **options: Any) -> None:
 @_with_reporter
 def audit(output: str, resume: bool, **options: Any) -> None:
     """List the labels in DATA that are probably wrong or missing."""
-    from raymiml.cli.tables import show_labels
+    from raymiml.cli.tables import show_error_counts
     from raymiml.runs.audit import audit
     from raymiml.runs.directory import RunDirectory
 
     audit(flags.make_job(**options), output, resume)
-    show_labels(RunDirectory(output).read_json("noise.json"), rest="noise.json")
+    show_error_counts(RunDirectory(output).read_json("noise.json"))
     _show_where(output, "The entries to look at, most suspect first (suspects.csv), are")
     click.echo(
         'Check them there and download your answers, or fill in "checked" in suspects.csv: 1 if '

@@ -225,10 +225,17 @@ class RunDirectory:
         whole = {name: found[name] for name in found if result_files.is_well_formed(self / name)}
         return {name: whole.get(name) for name in names if name in found or name not in optional}
 
-    def _set_damaged_aside(self, results: Iterable[str]) -> None:
-        """Rename a finished run's changed results, since a change may be somebody's own edit."""
-        self.set_aside(name for name in results if name not in self.intact)
-        log.info("Making the results again, from what the run has stored.")
+    def _set_changed_aside(self, job: Job, splits: DataSplits) -> None:
+        """Rename the results that no checksum vouches for, since one may be somebody's own file."""
+        in_progress = (
+            ()
+            if self.has_finished
+            else ("split.parquet", "trials.parquet", result_files.ANNOTATORS)
+        )
+        kept = {*self.intact, *in_progress}
+        self.set_aside(name for name in _result_names(job, splits) if name not in kept)
+        if self.has_finished:
+            log.info("Making the results again, from what the run has stored.")
 
     def _set_outdated_work_aside(self, job: Job, splits: DataSplits) -> None:
         """Move what another `FIT_VERSION` has written to a folder of its own.
@@ -271,8 +278,8 @@ class RunDirectory:
         self.confirm()
         if self.is_outdated:
             self._set_outdated_work_aside(job, splits)
-        elif self.has_finished:
-            self._set_damaged_aside(_result_names(job, splits))
+        else:
+            self._set_changed_aside(job, splits)
         record = {
             "layout_version": LAYOUT_VERSION,
             "fit_version": FIT_VERSION,
