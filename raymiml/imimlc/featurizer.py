@@ -28,6 +28,7 @@ from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, st
 
 N_LANDMARKS = 600
 _GAMMA_SCALES, _L2_PENALTIES = (3, 2), (0.08, 0.04)
+_MIN_NARROWNESS = 2 / 3
 _UNMODELLED_LOGIT = -6.0
 
 
@@ -198,14 +199,16 @@ def fit_featurizers(
     is_modelled = commonest_labels(Y)
     is_learned = [*(folds != fold for fold in range(folds.max() + 1)), np.ones(len(Y), dtype=bool)]
     targets = signed_targets(Y[:, is_modelled]) * np.array(is_learned)[:, None]
+    # Few means cannot express a narrow kernel, and a wider one needs larger weights.
+    narrowness = float(np.clip(len(codebook.means) / N_LANDMARKS, _MIN_NARROWNESS, 1))
     models, fold_weights = [], []
     total = len(best) * instance_model.MAX_ITER
     with stage("Instance models", total=total) as progress, thread_limit(1):
         for scaler, gamma_scale, l2 in zip(best, _GAMMA_SCALES, _L2_PENALTIES, strict=True):
             landmarks = scaler(codebook.landmarks(N_LANDMARKS, rng))
-            nystroem = fit_nystroem(scaler, scaler(sample), landmarks, gamma_scale)
+            nystroem = fit_nystroem(scaler, scaler(sample), landmarks, gamma_scale * narrowness)
             fits = instance_model.fit_instance_models(
-                nystroem, l2, bags, targets, executor, progress
+                nystroem, l2 * narrowness**2, bags, targets, executor, progress
             )
             models.append(fits[-1])
             fold_weights.append(np.array([fit.weights for fit in fits])[:-1])
