@@ -75,8 +75,10 @@ class _ThresholdCounts(NamedTuple):
 
         Of n held-out positives, it reaches the k-th highest with the probability k / (n + 1), as in
         conformal prediction. If even the lowest will not do, the calibration says how far below
-        that one the new positive may lie.
+        that one the new positive may lie. A label without any has no recall to aim at.
         """
+        if self.n_present < 0.5:
+            return 0.0
         rank = recall * (self.n_present + 1)
         if self.supports({"recall": recall}):
             # The positives on either side of a fractional rank share it.
@@ -122,8 +124,8 @@ def has_one_threshold(objective: Objective) -> bool:
 def tune_thresholds(held_out: ScoreHistograms, objective: Objective) -> np.ndarray:
     """Choose a logit per label, as an array of shape (n_labels,).
 
-    Micro F1 and Hamming loss have one best threshold. A precision or a recall is each label's own
-    affair. For macro F1 a label's threshold is shrunk toward the pooled one: by half if it has
+    Micro F1 and Hamming loss have one best threshold. Each label meets a precision or a recall
+    alone. For macro F1 a label's threshold is shrunk toward the pooled one: by half if it has
     `_PRIOR_POSITIVES` positives.
     """
     curve, n_labels = _ThresholdCounts.of(held_out), held_out.logits.shape[1]

@@ -96,6 +96,12 @@ def test_a_label_that_nothing_predicts_supports_no_precision_and_is_not_predicte
     assert (tune_thresholds(held_out, {"precision": 0.9}) >= logit(0.9)).all()
 
 
+def test_a_recall_does_not_flag_a_label_that_was_never_present():
+    scores, Y = simulate(400)
+    scores[:, 0], Y[:, 0] = scores[:, 0] - 8, 0
+    assert not (scores >= tune(scores, Y, {"recall": 0.9}))[:, 0].any()
+
+
 def test_labels_without_a_checked_entry_get_finite_thresholds():
     scores, Y = simulate(50)
     Y[:, 0], Y[:, 1] = np.nan, 0
