@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.executor import Executor, batch_slices
+from raymiml.core.progress import run_silently
 from raymiml.data.dataset import (
     LabeledData,
     as_read,
@@ -31,7 +32,7 @@ def with_copy_keys(
 ) -> list[LabeledData]:
     """Set `origin.copy_keys` of aligned data sets, the first of which is for training."""
     keys = [content_keys(part, digests, executor) for part in parts]
-    if _repeat_by_chance(parts[0], keys[0], executor):
+    if run_silently(repeat_by_chance, parts[0], keys[0], executor):
         keys = list(map(with_ids, keys, parts))
     return [
         replace(part, origin=replace(part.origin, copy_keys=own), _verified=part.X)
@@ -91,7 +92,7 @@ def _scrambled(keys: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _repeat_by_chance(data: LabeledData, keys: np.ndarray, executor: Executor) -> bool:
+def repeat_by_chance(data: LabeledData, keys: np.ndarray, executor: Executor) -> bool:
     """Tell whether the features have so few values that a sample is expected to have a twin.
 
     Equal rows of a few ticks or grades are different samples, and new data will repeat them too.

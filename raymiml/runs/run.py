@@ -13,6 +13,7 @@ from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.data.classes import not_one_class
+from raymiml.data.dataset import kind_of
 from raymiml.data.groups import NO_GROUP
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.shards.listing import shard_sizes
@@ -85,9 +86,12 @@ class Run:
             job = replace(job, data=replace(job.data, group=NO_GROUP))
             with silenced():
                 files = read_files(job)
-        resolved = job.resolve(files.by_name["train"].kind)
-        # Splitting loads all files, which may take long.
-        resolved.spec.check_kind(files.by_name["train"])
+        whole = files.by_name["train"]
+        resolved = job.resolve(whole.kind)
+        # Splitting loads all samples' files, so a wrong method or network is refused first.
+        resolved.spec.check_kind(whole)
+        if kind_of(whole).is_file and job.task != "tune" and not directory.read_record():
+            resolved.spec.check_files([whole])
         splits = split_files(job, files, executor or SerialExecutor(), directory.read_split())
         run = cls(resolved, job.model, splits, directory, documents)
         run.job.spec.check_data(splits.train)

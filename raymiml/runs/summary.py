@@ -8,7 +8,8 @@ import numpy as np
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.copy_keys import with_copy_keys
+from raymiml.core.progress import run_silently
+from raymiml.data.copy_keys import content_keys, repeat_by_chance
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded
 from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
 from raymiml.data.passes import map_samples
@@ -56,10 +57,14 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
         yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
     if data.n_features and is_nonempty(data).any():
         yield from _describe_outliers(_loaded_sample(data))
-    if not check.errors and (copies := _find_duplicates(data, check.digests)):
+    keys = None if errors else content_keys(data, check.digests, SerialExecutor())
+    if keys is not None and (copies := _find_duplicates(data, keys)):
         pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
         n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
-        yield f"{n_copies}: {pairs}. A split keeps them on one side."
+        if run_silently(repeat_by_chance, data, keys, SerialExecutor()):
+            yield f"{n_copies}: {pairs}. With so few values they count as equal by chance."
+        else:
+            yield f"{n_copies}: {pairs}. A split keeps them on one side."
     if data.Y is not None:
         n_rarer = np.minimum((data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0))
         if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < MIN_SUPPORT)]:
@@ -122,8 +127,8 @@ def _describe_outliers(data: LabeledData) -> Iterator[str]:
         )
 
 
-def _find_duplicates(data: LabeledData, digests: dict[str, str]) -> list[list[str]]:
-    [keyed], alike = with_copy_keys([data], digests, SerialExecutor()), defaultdict(list)
-    for name, key in zip(data.ids, keyed.origin.copy_keys.tolist(), strict=True):
+def _find_duplicates(data: LabeledData, keys: np.ndarray) -> list[list[str]]:
+    alike = defaultdict(list)
+    for name, key in zip(data.ids, keys.tolist(), strict=True):
         alike[key].append(name)
     return [ids for key, ids in alike.items() if key and len(ids) > 1]

@@ -63,7 +63,7 @@ def test_every_bad_picture_is_named_before_training(tmp_path):
 
 def test_keep_picks_the_epoch():
     data = separable_vectors()
-    contrary = replace(data, Y=1 - data.Y)
+    contrary = replace(data, X=data.X + 0.01, Y=1 - data.Y)
     best, last = (CoASL(**QUICK, keep=k).fit(data, validation=contrary) for k in ("best", "last"))
     scores = [line["map"] for line in best.history_]
     assert scores[best.epoch_ - 1] == max(scores) > scores[-1]

@@ -36,7 +36,7 @@ def test_falling_back_to_the_cpu_names_what_torch_needs(cuda, mend, monkeypatch,
 def test_commands_that_run_a_saved_backbone_say_so_too(tmp_path):
     path, model = write_pictures(tmp_path), tmp_path / "model"
     CoASL(**TINY | {"n_epochs": 1}).fit(read_dataset(path)).save(model)
-    assert "runs on the CPU" in cli("evaluate", model, path).stderr
+    assert "runs on the CPU" in cli("evaluate", model, path, "--include-training").stderr
     assert "runs on the CPU" in cli("predict", model, path, "-o", tmp_path / "out.csv").stderr
 
 

@@ -67,7 +67,7 @@ def test_trusted_marks_reach_pictures(freeze, tmp_path):
     data = read_dataset(write_pictures(tmp_path, n_pictures=40))
     model = CoASL(**TINY, freeze_backbone=freeze, random_state=0)
     model.fit(replace(data, Y=1 - data.Y), trusted=data.Y)
-    assert evaluate(model, data)["auc_macro"] > 0.75
+    assert evaluate(model, data, include_training=True)["auc_macro"] > 0.75
 
 
 def test_a_wrong_shape_or_mark_is_named():

@@ -1,4 +1,4 @@
-"""surface.txt lists what programs may rely on. A line may be added, but never changed or cut."""
+"""surface.txt lists what programs may rely on. Edit it only on purpose."""
 
 import inspect
 from dataclasses import fields, is_dataclass

@@ -42,7 +42,8 @@ def test_numbered_classes_are_read_by_the_command_that_their_refusal_prints(flow
     cli(*train, "--labels", "grade", "--separator", ";")
     assert load_model(tmp_path / "run").label_names_ == ["0", "1", "2"]
     table[:100].astype(float).to_csv(flowers, index=False)
-    assert re.search(r"^0 +(4\d|50) ", cli("evaluate", tmp_path / "run", flowers).stdout, re.M)
+    shown = cli("evaluate", tmp_path / "run", flowers, "--include-training").stdout
+    assert re.search(r"^0 +(4\d|50) ", shown, re.M)
 
 
 @pytest.mark.parametrize("recipe", ["auto", "paper"])
@@ -102,7 +103,8 @@ def test_the_threshold_flag_changes_decisions_and_shows_its_aim(flowers, tmp_pat
     data = read_dataset(flowers)
     expected = load_model(run).with_threshold({"precision": 0.95}).predict(data)
     for aim in ("precision=0.95", "{precision: 0.95}", '{"precision": 0.95}'):
-        scores = json.loads(cli("evaluate", run, flowers, "--threshold", aim, "--json").stdout)
+        arguments = "--threshold", aim, "--json", "--include-training"
+        scores = json.loads(cli("evaluate", run, flowers, *arguments).stdout)
         assert scores["precision"] == metrics.precision_score(data.Y, expected, average="micro")
     assert "precision (aimed at 0.95)" in cli("evaluate", run, flowers, "--threshold", aim).stdout
     cli("predict", run, flowers, "-o", out := tmp_path / "a.parquet", "--threshold", aim)

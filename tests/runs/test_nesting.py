@@ -10,6 +10,7 @@ import safetensors.numpy
 from raymiml import load_model, read_dataset, run
 from raymiml.core import limits
 from raymiml.core.errors import InputError
+from raymiml.runs.directory import FIT_VERSION
 from raymiml.storage.documents import parse_json
 from tests.helpers import read_json, refused
 
@@ -47,7 +48,8 @@ def test_deep_json_in_parquet_is_refused(bag_file, stored):
 
     table = pq.read_table(file := stored / "tune/trials.parquet").drop_columns("settings")
     pq.write_table(table.append_column("settings", [[deep] * len(table)]), file)
-    record = read_json(stored / "tune/run.json") | {"status": "interrupted"}
+    record = read_json(stored / "tune/run.json")
+    record |= {"status": "interrupted", "fit_version": FIT_VERSION}
     (stored / "tune/run.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match=r"trials\.parquet"):
         run(stored / "tune/job.yaml", stored / "tune", resume=True)

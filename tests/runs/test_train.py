@@ -89,10 +89,10 @@ def test_groups_are_not_split(job, tmp_path):
     )
 
 
-def test_a_test_file_that_repeats_training_samples_is_pointed_out(job, tmp_path):
+def test_a_test_file_that_repeats_training_samples_is_left_out_of_training(job, tmp_path):
     job["data"]["test"] = write_native(tmp_path / "test.parquet", separable_bags()[:30])
-    with pytest.warns(DataWarning, match="30 identical samples"):
-        run(job, tmp_path / "run")
+    run(job, tmp_path / "run")
+    assert "30 of the 120 train bags share" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_with_no_held_out_share_all_data_trains(job, tmp_path):

@@ -252,7 +252,10 @@ def test_a_word_for_no_label_marks_a_recording_without_calls(write):
 def test_a_model_remembers_that_spaces_separated_its_labels(write):
     rows = (f"{n % 3}.{n},{['cat', 'dog', 'cat dog'][n % 3]}" for n in range(45))
     write(
-        files={"d.csv": "\n".join(["a,tags", *rows]), "new.csv": "a,tags\n.1,cat fox\n1.1,dog fox"}
+        files={
+            "d.csv": "\n".join(["a,tags", *rows]),
+            "new.csv": "a,tags\n.125,cat fox\n1.125,dog fox",
+        }
     )
     cli("train", "d.csv", "-o", "run", "--ray=off", "--method=imimlc", "--set=model.recipe=paper")
     scores = json.loads(cli("evaluate", "run", "new.csv", "--json").stdout)

@@ -33,7 +33,7 @@ def test_voc_leaves_difficult_objects_unchecked_and_ignores_parts(tmp_path):
 def test_yolo_needs_no_label_file_and_brings_its_validation_part(tmp_path):
     (tmp_path / "images").mkdir()
     for part, n_pictures in (("train", 10), ("val", 3)):
-        write_pictures(tmp_path / "images" / part, n_pictures)
+        write_pictures(tmp_path / "images" / part, n_pictures, seed=n_pictures)
         for number in (0, 1):
             write(tmp_path / f"labels/{part}/{number}.txt", "1 0.5 0.5 0.1 0.1\n\n1 0 0 1 1\n")
     config = tmp_path / "data.yaml"

@@ -82,7 +82,7 @@ def test_a_refusal_prints_a_working_command_for_each_reading(write, text, readin
 
 @pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 def test_the_command_line_prints_the_users_own_command(write):
-    rows = (f"r{n // 2},s{n // 6},{n % 7}.5,{n // 2 % 2}" for n in range(60))
+    rows = (f"r{n // 2},s{n // 6},{n}.5,{n // 2 % 2}" for n in range(60))
     write(files={"d.csv": "\n".join(["take,site,a,owl", *rows])})
     given = ["train", "d.csv", "-o", "my run", "--set", "model.recipe=paper", "--ray", "off"]
     first, _ = commands(refused(*given, "--group", "site"))
