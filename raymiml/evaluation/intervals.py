@@ -154,7 +154,7 @@ class Jackknife:
     def _is_named(self) -> np.ndarray:
         return np.asarray((self.predicted == 1) & ~np.isnan(self.Y))
 
-    def _n_independent(self, entries: np.ndarray) -> np.ndarray:
+    def _n_independent(self, entries: Any) -> np.ndarray:
         """Count each column's entries, divided by Kish's design effect for their groups."""
         rows = np.flatnonzero(self.is_first)
         shape = self.units.max() + 1, len(entries)

@@ -89,3 +89,13 @@ def test_an_empty_bag_is_counted_as_getting_no_class(tmp_path):
         cli(verb, path, "-o", tmp_path / verb, *FLAGS, "--set=model.exclusive=true", *more)
         [counts] = json.loads((tmp_path / verb / "confusion.json").read_text()).values()
         assert sum(row["(no class)"] for row in counts.values()) == 1
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+def test_the_report_names_a_label_that_cannot_meet_the_aim(tmp_path):
+    data = separable_bags()
+    data.Y[:, 0] = np.arange(120) < 4
+    path = write_native(tmp_path / "data.parquet", data)
+    cli("train", path, "-o", tmp_path / "run", *FLAGS, "--set", "model.threshold={recall: 0.9}")
+    page = html.unescape((tmp_path / "run/report.html").read_text())
+    assert re.search(r'cannot support a recall of 0.9[^<]*"species0"', page)
