@@ -28,7 +28,7 @@ from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, st
 
 N_LANDMARKS = 600
 _GAMMA_SCALES, _L2_PENALTIES = (3, 2), (0.08, 0.04)
-_MIN_NARROWNESS = 2 / 3
+_LARGE_BAG_SIZE = 64
 _UNMODELLED_LOGIT = -6.0
 
 
@@ -176,6 +176,18 @@ class BagFeatures:
     support: list[np.ndarray]
 
 
+def _narrowness(codebook: Codebook, bags: RaggedBags) -> float:
+    """Give the factor on the instance models' gamma, whose square is that on their penalty.
+
+    Few means cannot express a narrow kernel. And lifting a few instances above hundreds takes large
+    weights: under the full penalty, the fit on all bags may reach them while the folds' fits stay
+    flat, and the meta-classifier then weighs their logits at random.
+    """
+    if bags.sizes.mean() > _LARGE_BAG_SIZE:
+        return 1 / 2
+    return float(np.clip(len(codebook.means) / N_LANDMARKS, 2 / 3, 1))
+
+
 def fit_featurizers(
     bags: RaggedBags,
     Y: np.ndarray,
@@ -199,8 +211,7 @@ def fit_featurizers(
     is_modelled = commonest_labels(Y)
     is_learned = [*(folds != fold for fold in range(folds.max() + 1)), np.ones(len(Y), dtype=bool)]
     targets = signed_targets(Y[:, is_modelled]) * np.array(is_learned)[:, None]
-    # Few means cannot express a narrow kernel, and a wider one needs larger weights.
-    narrowness = float(np.clip(len(codebook.means) / N_LANDMARKS, _MIN_NARROWNESS, 1))
+    narrowness = _narrowness(codebook, bags)
     models, fold_weights = [], []
     total = len(best) * instance_model.MAX_ITER
     with stage("Instance models", total=total) as progress, thread_limit(1):

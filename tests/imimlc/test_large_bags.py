@@ -27,10 +27,11 @@ def slides(n_bags, seed, size=1000, shift=1.2):
 
 
 @pytest.mark.filterwarnings("ignore:With 1 label")
-@pytest.mark.parametrize("rank", ["auto", 30])
-def test_a_label_that_shows_in_three_of_a_thousand_instances_is_found(rank, tmp_path):
-    IMIMLC(rank=rank, random_state=0).fit(*slides(40, 0)).save(tmp_path / "model")
-    model, (bags, y) = load_model(tmp_path / "model"), slides(30, 1)
+@pytest.mark.parametrize(("rank", "seed"), [("auto", 0), ("auto", 2), (30, 6)])
+def test_a_label_that_shows_in_three_of_a_thousand_instances_is_found(rank, seed, tmp_path):
+    """Under the penalty for small bags, these seeds rank the new bags backwards."""
+    IMIMLC(rank=rank, random_state=seed).fit(*slides(40, 2 * seed)).save(tmp_path / "model")
+    model, (bags, y) = load_model(tmp_path / "model"), slides(30, 2 * seed + 1)
     probabilities = model.predict_proba(bags)
     assert roc_auc_score(y, probabilities) > 0.95
     assert np.mean([scores.argmax() < 3 for scores in model.explain(bags[1::2])]) > 0.9
