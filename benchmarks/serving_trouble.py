@@ -205,7 +205,7 @@ INPUTS: dict[str, costly_inputs.Inputs] = {
         "a bag of 3 million instances": lambda: bag_request(3_000_000),
         "a bag of 250,000 instances": lambda: bag_request(250_000),
         "10 million empty bags": lambda: b'{"samples":[' + b"[]," * 10**7 + b"[]]}",
-        "an instance of 5 million numbers": lambda: bag_request(4_999_000, b"1.5"),
+        "a bag of 5 million bare numbers": lambda: bag_request(4_999_000, b"1.5"),
     },
 }
 

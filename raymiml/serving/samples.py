@@ -68,11 +68,13 @@ def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedReque
 
 
 def _listed(body: bytes) -> list[Any]:
-    """Parse a body, if its punctuation shows few enough values. Parsing stops all other threads."""
+    """Parse a body, if its punctuation shows few enough values."""
     n_containers = body.count(b"[") + body.count(b"{")
     require_at_most(n_containers - MAX_SAMPLES - 2, MAX_INSTANCES, "instances")
-    require_at_most(body.count(b",") + body.count(b":"), MAX_NUMBERS, "numbers and names")
-    content = parse_json(body, "The request")
+    require_at_most(body.count(b",") + body.count(b'"'), MAX_NUMBERS, "numbers and names")
+    # Only in calls of Python functions does the parser let other threads run, such as /health's.
+    hooks = {"parse_float": lambda text: float(text), "parse_int": lambda text: int(text)}
+    content = parse_json(body, "The request", **hooks)
     items = content.get("samples") if isinstance(content, dict) else None
     if not (isinstance(items, list) and items) or len(content) > 1:
         raise InputError('The request must be {"samples": [...]}, with one or more in the list.')
