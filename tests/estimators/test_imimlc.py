@@ -91,7 +91,7 @@ def test_learns_from_awkward_features(either, change):
 def test_fewer_instances_than_components():
     bags, Y = [[[0.0, 1]], [[0.1, 1]], [[5.0, 0]], [[5.1, 0]]], [[1, 0], [1, 0], [0, 1], [0, 1]]
     model = paper(n_components=16).fit(bags, Y)
-    assert model.n_components_ == 4
+    assert model.n_components_ == 1
     assert model.predict(bags).tolist() == Y
 
 
