@@ -146,7 +146,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         if not self._model.classes:
             return labels.astype(int)
         classes, has_class = self.classes_[labels.argmax(axis=1)], labels.any(axis=1)
-        return classes if has_class.all() else np.where(has_class, classes.astype(object), None)
+        if not has_class.all():
+            classes = classes.astype(object)
+            classes[~has_class] = None
+        return np.asarray(classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probability that each label is present. Those of classes sum to 1.
