@@ -1,6 +1,7 @@
 """How often the 95% intervals cover the true score in simulation, and how wide they are."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import click
@@ -30,12 +31,12 @@ class Design(NamedTuple):
 
 DESIGNS = {
     "15 samples": Design(15, 1),
-    "200 samples": Design(200, 1),
     "4 groups of 25": Design(4, 25),
     "4 groups of 100, one in ten failing": Design(4, 100, failing=0.1),
     "10 groups of 10": Design(10, 10),
     "10 groups of 40, one in ten failing": Design(10, 40, failing=0.1),
     "10 groups of 5 with the same labels": Design(10, 5, 1, 0.5),
+    "200 samples": Design(200, 1),
 }
 # Each label's frequency. Those of classes add up to 1.
 TASKS = {
@@ -71,7 +72,8 @@ def draw(design: Design, task: str, separation: float, rng: np.random.Generator)
     logits -= np.minimum(1, np.log(1 / frequencies - 1) / separation)
     labels = logits == logits.max(axis=1, keepdims=True) if is_exclusive else logits > 0
     data = LabeledData(latent, Y, groups=group.astype(str).tolist())
-    settings = {"exclusive": is_exclusive, "threshold": {"recall": 0.9}}
+    # An aim adds precision and recall to the metrics. Three classes cannot have one.
+    settings = {"exclusive": True} if is_exclusive else {"threshold": {"recall": 0.9}}
     scorer = Scorer.of(settings, data.label_names)
     return Evaluation(data, Predictions(expit(logits), logits, labels), scorer)
 
@@ -105,19 +107,17 @@ def measure(
 
 
 @click.command(help=__doc__)
-@click.option("--trials", default=300, show_default=True, help="Test parts drawn for each case.")
+@click.option("--trials", default=200, show_default=True, help="Test parts drawn for each case.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--cases", is_flag=True, help="Also print every case.")
 def main(trials: int, seed: int, cases: bool) -> None:
-    rng = np.random.default_rng(seed)
-    found = {
-        (name, task, level, key): coverage
-        for name, design in DESIGNS.items()
-        for task in TASKS
-        for level, separation in SEPARATIONS.items()
-        for key, coverage in measure(design, task, separation, trials, rng)
-    }
+    rng, found = np.random.default_rng(seed), {}
     output.print_machine("numpy", "scipy")
+    for name, task, level in product(DESIGNS, TASKS, SEPARATIONS):
+        for key, row in measure(DESIGNS[name], task, SEPARATIONS[level], trials, rng):
+            found[name, task, level, key] = row
+            if cases:
+                output.print_row([name, task, level, key, *(f"{figure:.3f}" for figure in row)])
     for title, place in ("Test part", 0), ("Model", 2), ("Metric", 3):
         output.print_header([title, "Lowest coverage", "Mean coverage", "Width", "Ideal", "Given"])
         for name in dict.fromkeys(case[place] for case in found):
@@ -125,8 +125,6 @@ def main(trials: int, seed: int, cases: bool) -> None:
             figures = own[:, 0].min(), *own.mean(axis=0)
             output.print_row([name, *(f"{figure:.2f}" for figure in figures)])
         print()
-    for case, row in found.items() if cases else ():
-        output.print_row([*case, *(f"{figure:.3f}" for figure in row)])
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ _MAX_BLOCKS = 25
 # The jackknife finds a bias that falls as 1/n. That of average precision falls more slowly.
 _BIAS_FACTOR = 3
 # How alike the samples of a group are taken to be, as to the errors that none of them shows.
-_GROUP_CORRELATION = 0.2
+_GROUP_CORRELATION = 0.3
 _MAX_TRIALS = 1e10
 
 
@@ -86,10 +86,19 @@ class Jackknife:
 
     def overall(self, scorer: Scorer) -> Intervals:
         """Compute each metric's interval, or None where it depends on one unit to be defined."""
+
+        def score(Y: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> list[float | None]:
+            supported = metrics.f1(Y, predicted, axis=0)[(Y == 1).any(axis=0)]
+            macro = supported.mean() if len(supported) else None
+            return [*scorer(Y, scores, predicted).values(), macro]
+
         n_trials = self.n_trials(scorer)
         names = list(scorer(self.Y[:1], self.scores[:1], self.predicted[:1]))
-        ends = self._ends(lambda *part: list(scorer(*part).values()), [n_trials[n] for n in names])
-        return dict(zip(names, map(_or_none, ends.T), strict=True))
+        *ends, of_supported = self._ends(score, [n_trials[n] for n in [*names, "f1_macro"]]).T
+        # A label that these samples lack scores an F1 of 0 by one false alarm, whatever the model.
+        f1_macro = ends[names.index("f1_macro")]
+        f1_macro[1] = np.maximum(f1_macro[1], of_supported[1])
+        return dict(zip(names, map(_or_none, ends), strict=True))
 
     def by_label(self) -> list[Intervals]:
         """Compute the intervals of each label's metrics."""
@@ -115,8 +124,7 @@ class Jackknife:
         entries. So it counts twice for the metrics of those.
         """
         present, absent = self._n_independent(self.Y == 1), self._n_independent(self.Y == 0)
-        is_binary = len(scorer.classes) == self.Y.shape[1] == 2
-        aimed = [scorer.positive] if is_binary else slice(None)
+        aimed = [scorer.positive] if len(scorer.classes) == self.Y.shape[1] else slice(None)
         checked, labelled, lacking, wanted, unwanted, named = (
             float(self._n_independent(entries.any(axis=1, keepdims=True))[0])
             for entries in (
