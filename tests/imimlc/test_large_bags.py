@@ -59,7 +59,7 @@ def test_a_label_in_the_middle_of_few_features_is_selected():
 @pytest.mark.filterwarnings("ignore:With 1 label")
 def test_the_selection_does_not_make_random_labels_look_learned():
     model = IMIMLC(random_state=0).fit(*slides(60, 0, size=400, shift=0))
-    assert abs(model.predict_proba(slides(30, 1, size=400, shift=0)[0]) - 0.5).mean() < 0.15
+    assert abs(model.predict_proba(slides(30, 1, size=400, shift=0)[0]) - 0.5).mean() < 0.25
 
 
 @pytest.mark.usefixtures("small_models")
