@@ -90,7 +90,11 @@ class NystroemKernel:
         own[np.diag_indices(len(own))] *= 1 + _JITTER
         factor = cholesky(own, lower=True, overwrite_a=True)
         features = solve_triangular(factor, to_support.T, lower=True)
-        return cls(features.T @ features, features, factor)
+        matrix = features.T @ features
+        # libsvm keeps the diagonal in float64 and the rest in float32. If they round differently,
+        # it can step back and forth between two equal bags for ever.
+        matrix[:] = matrix.astype(np.float32)
+        return cls(matrix, features, factor)
 
     def over_support(self, duals: DualCoefficients) -> DualCoefficients:
         """Rewrite coefficients over the training bags as ones over the support vectors."""

@@ -16,6 +16,8 @@ from raymiml.storage.model_file import Arrays
 
 _MIN_DENSITY = 0.02
 _MIN_EXPONENT = -28
+# Far more than a fit takes. Rounding can keep libsvm from ever meeting its tolerance.
+_MAX_STEPS_PER_SAMPLE = 2000
 _CACHED_ENTRIES = 2**16
 _MIN_GROUP_SIZE, _N_TARGET_TASKS = 6, 256
 
@@ -121,7 +123,9 @@ def solve_dual(
     if not (target == 1).any() or not (target == -1).any():
         return SVMSolution(rows[:0], np.empty(0), 1.0 if (target == 1).any() else -1.0)
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        svm = SVC(kernel="precomputed", C=cost, random_state=0).fit(kernel, target)
+        max_iter = _MAX_STEPS_PER_SAMPLE * len(rows)
+        svm = SVC(kernel="precomputed", C=cost, max_iter=max_iter, random_state=0)
+        svm.fit(kernel, target)
     return SVMSolution(rows[svm.support_], svm.dual_coef_[0], float(svm.intercept_[0]))
 
 
