@@ -113,8 +113,10 @@ def among_trouble(model: Any, folder: Path) -> None:
         if name == "bad files":
             stack.enter_context(repeating(lambda: [ask(bytes(with_nan)), ask(b"no sound")]))
         elif name == "200 stalled uploads":
-            for _ in range(200):
+            # The first 64 come at once, and the others at 50 a second.
+            for number in range(200):
                 stack.enter_context(begin_upload(clips[0], 1000))
+                time.sleep(0.02 if number >= 64 else 0)
         elif name == "vanishing clients":
             stack.enter_context(repeating(vanish))
         else:
