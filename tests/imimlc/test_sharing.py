@@ -142,17 +142,18 @@ def test_a_component_less_the_groups_within_it_is_not_the_instance_that_remains(
     assert not n_recovered(instances, sums - instances[:30].sum(axis=0))
 
 
-@pytest.mark.parametrize("n_positives", [1, 2, 6])
+@pytest.mark.parametrize("n_positives", [1, 2, 15])
 def test_the_prototypes_of_large_bags_give_back_no_instance(n_positives):
     """The labels differ in one bag, and so do the bags whose matches their prototypes average."""
-    bags = np.random.default_rng(0).normal(size=(16, 300, N_FEATURES))
+    bags = np.random.default_rng(0).normal(size=(40, 300, N_FEATURES))
     bags[: n_positives + 1, 0] += 3
-    Y = (np.arange(16)[:, None] < [n_positives, n_positives + 1]).astype(float)
+    Y = (np.arange(40)[:, None] < [n_positives, n_positives + 1]).astype(float)
+    Y[n_positives, 0] = np.nan
     [selector] = instance_selection.fit_selectors(
-        list(bags), Y, np.full(16, -1), 0, SerialExecutor()
+        list(bags), Y, np.full(40, -1), 0, SerialExecutor()
     )
     means = selector.prototypes[:-1, :-1]
-    differences = [(n + 1) * a - n * b for n in range(8) for a in means for b in means]
+    differences = [(n + 1) * a - n * b for n in range(17) for a in means for b in means]
     guesses = undo_scaler(selector.scaler.to_arrays(), np.array(differences))
     assert not n_recovered(bags, guesses)
 
