@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.executor import Executor, batch_slices
+from raymiml.core.executor import Executor, SerialExecutor, batch_slices
 from raymiml.core.progress import run_silently
 from raymiml.data.dataset import (
     LabeledData,
@@ -25,6 +25,8 @@ from raymiml.data.passes import batch_rows, map_to_rows, sample_instances, sizes
 from raymiml.data.trusted import has_row_numbers
 
 _NUMBERS_PER_BLOCK, _N_SAMPLED_INSTANCES = 2**20, 2000
+# A larger bag is never taken to equal another by chance.
+_MAX_SIZE_BY_CHANCE = 8
 
 
 def with_copy_keys(
@@ -32,8 +34,9 @@ def with_copy_keys(
 ) -> list[LabeledData]:
     """Set `origin.copy_keys` of aligned data sets, the first of which is for training."""
     keys = [content_keys(part, digests, executor) for part in parts]
-    if run_silently(repeat_by_chance, parts[0], keys[0], executor):
-        keys = list(map(with_ids, keys, parts))
+    if len(by_chance := run_silently(keys_by_chance, parts[0], keys[0], keys[1:])):
+        pairs = zip(keys, parts, strict=True)
+        keys = [np.where(np.isin(own, by_chance), with_ids(own, part), own) for own, part in pairs]
     return [
         replace(part, origin=replace(part.origin, copy_keys=own), _verified=part.X)
         for part, own in zip(parts, keys, strict=True)
@@ -92,16 +95,30 @@ def _scrambled(keys: np.ndarray) -> np.ndarray:
     return keys
 
 
-def repeat_by_chance(data: LabeledData, keys: np.ndarray, executor: Executor) -> bool:
-    """Tell whether the features have so few values that a sample is expected to have a twin.
+def keys_by_chance(data: LabeledData, keys: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+    """List the repeated keys of samples whose values are so common that a twin is to be expected.
 
     Equal rows of a few ticks or grades are different samples, and new data will repeat them too.
+
+    others: the keys of further data sets.
     """
-    counts = np.unique(keys[keys != 0], return_counts=True)[1]
-    if not data.n_features or counts[counts > 1].sum() <= len(data) / 2:
-        return False
-    instances = sample_instances(as_read(data), _N_SAMPLED_INSTANCES, 0, executor)
-    shares = (np.unique(column, return_counts=True)[1] / len(instances) for column in instances.T)
-    chance = np.prod([own @ own for own in shares])
-    sizes = bag_sizes(data)
-    return bool((chance ** sizes[sizes > 0]).sum() > 1)
+    distinct, counts = np.unique(np.concatenate([keys, *others]), return_counts=True)
+    own, rows = np.unique(keys, return_index=True)
+    rows = rows[np.isin(own, distinct[counts > 1]) & (own != 0)]
+    if not data.n_features or not len(rows := rows[bag_sizes(data)[rows] <= _MAX_SIZE_BY_CHANCE]):
+        return keys[:0]
+    X, executor = as_read(data), SerialExecutor()
+    common = np.sort(sample_instances(X, _N_SAMPLED_INSTANCES, 0, executor), axis=0)
+    common = common.astype(np.float32)
+    log_chances = map_to_rows("Copies", _log_chances, common, take(X, rows), executor)
+    return np.asarray(keys[rows[log_chances + np.log(len(data)) > 0]])
+
+
+def _log_chances(common: np.ndarray, X: Any) -> np.ndarray:
+    """Give the log of each sample's chance, if values were drawn from these sorted columns."""
+    values, sizes = np.concatenate(X) if isinstance(X, list) else X, sizes_of(X)
+    total = np.zeros(len(values))
+    for known, own in zip(common.T, values.T.astype(np.float32), strict=True):
+        counts = np.searchsorted(known, own, "right") - np.searchsorted(known, own, "left")
+        total += np.log(np.maximum(counts, 1e-9) / len(known))
+    return np.asarray(np.add.reduceat(total, np.cumsum(sizes) - sizes))

@@ -3,17 +3,22 @@
 import re
 from dataclasses import replace
 
-from raymiml.data.dataset import LabeledData
+import numpy as np
+
+from raymiml.data.dataset import LabeledData, SplitColumn
+from raymiml.data.label_lists import spelling_key
 
 # The roles of `Origin.split_columns`.
 PERSON, SITE, SPLIT = "person", "site", "split"
 # The value of the option `group` which says that samples are independent.
 NO_GROUP = "none"
+# The one by which the finished runs of earlier releases are read: no people or sites are inferred.
+NOT_INFERRED = "(not inferred)"
 # With fewer, a held-out part would be one site, and training would lose too much.
 MIN_SITES = 5
 
 _PARTS = {
-    "train": "train(ing)?|trn|tr|trainval|learn(ing)?",
+    "train": "train(ing)?|trn|tr|trainval",
     "validation": "val(id(ation|ate)?)?|va|dev(el(opment)?)?|tun(e|ing)",
     "test": "test(ing)?|tst|te|holdout|heldout|eval(uation)?|(public|private)test",
 }
@@ -26,12 +31,33 @@ def part_named(text: str) -> str | None:
     return next((part for part in patterns if re.fullmatch(patterns[part], word)), None)
 
 
+def can_group(role: str, column: SplitColumn) -> bool:
+    return column.repeats and (role == PERSON or len(column.distinct) >= MIN_SITES)
+
+
 def inferred_role(data: LabeledData) -> str | None:
-    """Tell whether the people or the sites are the groups, if nothing else says which are."""
-    person, site = (data.origin.split_columns.get(role) for role in (PERSON, SITE))
-    if person and person.repeats:
-        return PERSON
-    return SITE if site and site.repeats and len(site.distinct) >= MIN_SITES else None
+    """Tell whether the people or the sites are the groups, if no option says which are.
+
+    A column called `group` stays the groups, unless it would part a person's samples.
+    """
+    columns = data.origin.split_columns
+    roles = [role for role in (PERSON, SITE) if role in columns and can_group(role, columns[role])]
+    if "group" not in data.origin.columns:
+        return next(iter(roles), None)
+    if PERSON not in roles:
+        return None
+    pairs = {pair for pair in zip(columns[PERSON].values, data.groups, strict=True) if pair[0]}
+    return PERSON if len(pairs) > len(columns[PERSON].distinct) else None
+
+
+def shares(role: str, data: LabeledData, other: LabeledData) -> np.ndarray:
+    """Mark the samples whose person or site `other` has too."""
+    own, theirs = (each.origin.split_columns.get(role) for each in (data, other))
+    if not (own and theirs):
+        return np.zeros(len(data), bool)
+    known = set(map(spelling_key, theirs.distinct))
+    shared = {value for value in own.distinct if spelling_key(value) in known}
+    return np.array([value in shared for value in own.values])
 
 
 def grouped_by(data: LabeledData, role: str) -> LabeledData:

@@ -30,7 +30,7 @@ from raymiml.estimators.inputs import (
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
 from raymiml.estimators.spec import MethodSpec
-from raymiml.estimators.training_samples import without_copies
+from raymiml.estimators.training_samples import without_shared
 from raymiml.evaluation import metrics
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.thresholds import Objective
@@ -108,7 +108,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         spec.check_resources(parts, self.resources)
         context = FitContext(self.resources, digests=digests)
         if validation:
-            data = without_copies(data, validation, context)
+            data = without_shared(data, validation, context)
         model = spec.fit(data, validation, context)
         if hasattr(self, "_model"):
             model = replace(model, reader_options=self._model.reader_options)

@@ -6,7 +6,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
 from raymiml.data.copy_keys import content_keys, hashed, with_copy_keys, with_ids
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.groups import PERSON
+from raymiml.data.groups import PERSON, shares
 from raymiml.data.targets import is_checked
 from raymiml.estimators.context import FitContext
 
@@ -35,9 +35,8 @@ def without_training(data: LabeledData, was_trained_on: np.ndarray, option: str)
     """
     if not was_trained_on.any():
         return data
-    noun, is_related = kind_of(data).noun, was_trained_on
-    if data.origin.group_role == PERSON:
-        is_related = np.isin(data.groups, np.array(data.groups)[was_trained_on])
+    noun = kind_of(data).noun
+    is_related = was_trained_on | shares(PERSON, data, data[was_trained_on])
     problem = f"{data.origin.source}: the model was trained on {was_trained_on.sum():,} of its "
     problem += counted(len(data), noun)
     if n_related := is_related.sum() - was_trained_on.sum():
@@ -52,14 +51,18 @@ def without_training(data: LabeledData, was_trained_on: np.ndarray, option: str)
     return data[~is_related]
 
 
-def without_copies(data: LabeledData, validation: LabeledData, context: FitContext) -> LabeledData:
-    """Leave out the training samples that the validation data has too."""
+def without_shared(data: LabeledData, validation: LabeledData, context: FitContext) -> LabeledData:
+    """Leave out the training samples whose content or person the validation data has too."""
     data, validation = with_copy_keys([data, validation], context.digests, context.executor)
     keys = data.origin.copy_keys
-    if not (is_copy := np.isin(keys, validation.origin.copy_keys) & (keys != 0)).any():
+    is_shared = np.isin(keys, validation.origin.copy_keys) & (keys != 0)
+    if not (is_shared := is_shared | shares(PERSON, data, validation)).any():
         return data
-    problem = f"{is_copy.sum():,} of the {counted(len(data), 'sample')} of X are in validation too"
-    if is_copy.all():
+    problem = (
+        f"{is_shared.sum():,} of the {counted(len(data), 'sample')} of X are in validation too"
+    )
+    problem += ", or their people are" * (PERSON in data.origin.split_columns)
+    if is_shared.all():
         raise InputError(f"{problem}. Give other samples for validation, or none.")
     warn_of_data(f"{problem}, and are left out of training.")
-    return data[~is_copy]
+    return data[~is_shared]

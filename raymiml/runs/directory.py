@@ -141,13 +141,17 @@ class RunDirectory:
         """Tell whether this run is unfinished, and its partial work of another `FIT_VERSION`."""
         return bool(record["status"] != "done" and record.get("fit_version", 1) != FIT_VERSION)
 
-    def has_other_files(self, fingerprints: Mapping[str, str]) -> bool:
-        """Tell whether the attempt that is to be continued has read other data."""
+    @property
+    def infers_groups(self) -> bool:
+        """Whether people and sites are this run's groups. Those of earlier releases had none."""
         record = self.read_record()
         if not record or self.must_start_again(record):
-            return False
-        if record.get("fit_version", 1) < 3 and (self / result_files.ANNOTATORS).is_file():
-            # The digest of its labels is of a consensus that may now come out otherwise.
+            return True
+        return bool(record.get("infers_groups"))
+
+    def _has_other_files(self, record: Mapping[str, Any], fingerprints: Mapping[str, str]) -> bool:
+        if not record.get("infers_groups") and (self / result_files.ANNOTATORS).is_file():
+            # An earlier release has digested a consensus that may now come out otherwise.
             return bool(record["data_fingerprint"].get("samples") != fingerprints["samples"])
         return not data_fingerprint.has_same_files(record["data_fingerprint"], fingerprints)
 
@@ -171,7 +175,7 @@ class RunDirectory:
         self.earlier_version = record.get("fit_version", 1)
         if self.must_start_again(record):
             return False
-        if self.has_other_files(splits.fingerprints):
+        if self._has_other_files(record, splits.fingerprints):
             raise InputError(
                 f"{self.location}: the data has changed since this run began, or is read with "
                 "other --labels, --features, --id, --group or --annotator, so it cannot be "
@@ -283,6 +287,7 @@ class RunDirectory:
         record = {
             "layout_version": LAYOUT_VERSION,
             "fit_version": FIT_VERSION,
+            "infers_groups": self.infers_groups,
             "status": "running",
             "versions": _versions(),
             "data_fingerprint": data_fingerprint.to_record(splits),

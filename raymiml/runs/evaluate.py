@@ -5,7 +5,9 @@ import logging
 import numpy as np
 
 from raymiml.config.data_section import DataSection
+from raymiml.core.executor import SerialExecutor
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
+from raymiml.data.gaps import filled_from_first
 from raymiml.data.readers.dispatch import read_with
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
@@ -47,10 +49,9 @@ def evaluate_file(
 def _find_in_split(directory: RunDirectory, data: LabeledData) -> np.ndarray:
     """Mark the training samples of a model of format 1 or 2, which only its run's files know."""
     record = directory.read_record() if directory.location.is_dir() else None
-    is_own_file = record and (
-        record["data_fingerprint"].get("samples") == kind_of(data).fingerprint(data.X)
-    )
-    if not is_own_file:
+    # Such a run filled its gaps with the medians of the whole file.
+    X = filled_from_first([data], SerialExecutor())[0].X
+    if not record or record["data_fingerprint"].get("samples") != kind_of(data).fingerprint(X):
         log.info("This model is too old to recognise its training samples. All are scored.")
         return np.zeros(len(data), bool)
     split = directory.read_split()

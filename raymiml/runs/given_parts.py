@@ -11,8 +11,7 @@ from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, part_named, without_groups
-from raymiml.data.label_lists import spelling_key
+from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, part_named, shares, without_groups
 from raymiml.data.readers.ambiguity import running_command
 from raymiml.evaluation.splits import split_groups
 
@@ -55,7 +54,7 @@ def given_parts(job: Job, files: Files) -> GivenParts:
     parts, notes = _marked_parts(job, files)
     held_out = [part.of(files) for name, part in parts.items() if name != "train"]
     train = parts["train"].of(files)
-    if train.origin.group_role == SITE and any(_shares(SITE, train, own).any() for own in held_out):
+    if train.origin.group_role == SITE and any(shares(SITE, train, own).any() for own in held_out):
         # Whoever made these parts asks for a score at the same sites.
         files = {name: without_groups(data) for name, data in files.items()}
     shared_rows = []
@@ -132,22 +131,12 @@ def _find_shared(job: Job, data: LabeledData, others: list[LabeledData]) -> tupl
     if data.groups and (job.data.group or "group" in data.origin.columns):
         groups = {group for other in others for group in other.groups or ()}
         ways["a group"] = np.array([group in groups for group in data.groups])
-    if data.origin.group_role == PERSON:
-        ways.pop("a group")
     if person := data.origin.split_columns.get(PERSON):
-        ways[f'a "{person.name}"'] = np.any([_shares(PERSON, data, own) for own in others], axis=0)
+        if data.origin.group_role == PERSON or person.name == "group":
+            ways.pop("a group", None)
+        ways[f'a "{person.name}"'] = np.any([shares(PERSON, data, own) for own in others], axis=0)
     what = " or ".join(way for way, is_shared in ways.items() if is_shared.any())
     return np.any(list(ways.values()), axis=0), what
-
-
-def _shares(role: str, data: LabeledData, other: LabeledData) -> np.ndarray:
-    """Mark the samples whose person or site `other` has too."""
-    own, theirs = (each.origin.split_columns.get(role) for each in (data, other))
-    if not (own and theirs):
-        return np.zeros(len(data), bool)
-    known = set(map(spelling_key, theirs.distinct))
-    shared = {value for value in own.distinct if spelling_key(value) in known}
-    return np.array([value in shared for value in own.values])
 
 
 def note_shared_sites(job: Job, files: Files, parts: Mapping[str, Part]) -> Iterator[str]:
@@ -158,7 +147,7 @@ def note_shared_sites(job: Job, files: Files, parts: Mapping[str, Part]) -> Iter
     if not site or not (scored or job.task in ("compare", "audit")):
         return
     is_group = train.origin.columns.get("group") in (site.name, [site.name])
-    if _shares(SITE, train, scored).any() if scored else site.repeats and not is_group:
+    if shares(SITE, train, scored).any() if scored else site.repeats and not is_group:
         yield (
             f'The scored samples are from the same "{site.name}" as training samples, so the '
             f"scores hold for these sites only: {listing(sorted(site.distinct), 5)}."

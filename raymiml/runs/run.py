@@ -14,8 +14,6 @@ from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
-from raymiml.data.groups import NO_GROUP
-from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
@@ -79,13 +77,9 @@ class Run:
     @classmethod
     def read(cls, job: Job, directory: RunDirectory, executor: Executor | None = None) -> "Run":
         """Read and check the job's data. Nothing is written."""
+        infers_groups = directory.infers_groups
         with recording_documents() as documents:
-            files = read_files(job)
-        if job.data.group is None and directory.has_other_files(files.fingerprints):
-            # An earlier release took no column of people or sites for the groups.
-            job = replace(job, data=replace(job.data, group=NO_GROUP))
-            with silenced():
-                files = read_files(job)
+            files = read_files(job, infers_groups)
         whole = files.by_name["train"]
         resolved = job.resolve(whole.kind)
         # Splitting loads all samples' files, so a wrong method or network is refused first.

@@ -9,7 +9,7 @@ import numpy as np
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import run_silently
-from raymiml.data.copy_keys import content_keys, repeat_by_chance
+from raymiml.data.copy_keys import content_keys, keys_by_chance
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded
 from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
 from raymiml.data.passes import map_samples
@@ -61,8 +61,8 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
     if keys is not None and (copies := _find_duplicates(data, keys)):
         pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
         n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
-        if run_silently(repeat_by_chance, data, keys, SerialExecutor()):
-            yield f"{n_copies}: {pairs}. With so few values they count as equal by chance."
+        if len(run_silently(keys_by_chance, data, keys, [])):
+            yield f"{n_copies}: {pairs}. A split keeps them on one side, unless equal by chance."
         else:
             yield f"{n_copies}: {pairs}. A split keeps them on one side."
     if data.Y is not None:

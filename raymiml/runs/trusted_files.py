@@ -46,7 +46,7 @@ class TrustedCounts(NamedTuple):
 
 
 def apply_trusted(
-    job: Job, files: Mapping[str, LabeledData]
+    job: Job, files: Mapping[str, LabeledData], needs_groups: bool
 ) -> tuple[dict[str, LabeledData], LabeledData | None]:
     """Give the aligned `files` their trusted marks, and collect the trusted files' own samples."""
     train, names = files["train"], SampleNames(files)
@@ -63,7 +63,10 @@ def apply_trusted(
             n_before = len(pool)
             pool, marks = match_data(pool, source, has_row_numbers(train))
             matched.append(marks)
-            _check_added(job, source, len(pool) - n_before, train)
+            note = "%s: %d of its %d samples are new to the data."
+            log.info(note, source.origin.source, len(pool) - n_before, len(source))
+            if needs_groups and len(pool) > n_before:
+                _require_groups(job, source, train)
     if len(pool) > n_given:
         names = SampleNames({**files, "trusted": pool[n_given:]})
     for source in sources:
@@ -105,12 +108,11 @@ def _read_data(section: DataSection, path: str, train: LabeledData, blank: Blank
     return replace(section, blank=blank, **cleared).read_like(path, train, optional)
 
 
-def _check_added(job: Job, source: LabeledData, n_added: int, train: LabeledData) -> None:
-    """Count a trusted file's own samples, and refuse them if they may be of a held-out group."""
+def _require_groups(job: Job, source: LabeledData, train: LabeledData) -> None:
+    """Refuse a trusted file's own samples if they may be of a held-out group."""
     name = source.origin.source
-    log.info("%s: %d of its %d samples are new to the data.", name, n_added, len(source))
     is_scored = job.split.validation or job.split.test or job.split.n_folds or job.data.test
-    if n_added and is_scored and "group" in train.origin.columns and not source.groups:
+    if is_scored and "group" in train.origin.columns and not source.groups:
         raise InputError(
             f"{name} has no groups, so its own samples could teach the model a group that is held "
             "out. Give it the data's column of groups, or say --group none."

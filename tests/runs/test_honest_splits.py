@@ -171,6 +171,8 @@ def test_the_group_may_be_a_column_of_the_label_file(tmp_path):
     saved(frame[["id", "patient", "night", "owl", "wren"]][::-1], tmp_path / "labels.csv")
     files = tmp_path / "data.csv", tmp_path / "labels.csv"
     assert read_dataset(*files, group="Patient").groups == frame.patient.astype(str).tolist()
+    saved(frame[["id", "owl", "wren"]].assign(group=frame.patient), tmp_path / "groups.csv")
+    assert len(set(read_dataset(files[0], tmp_path / "groups.csv").groups)) == 24
     with pytest.raises(InputError, match=r'no column "nigt"\. Did you mean "night"'):
         read_dataset(*files, group="nigt")
 
@@ -306,6 +308,36 @@ def test_rows_of_a_few_ticks_are_equal_by_chance_and_no_copies(tmp_path):
         split(ticks(0), test=ticks(0))
 
 
+def test_copies_of_sparse_ticks_stay_together_although_the_emptiest_rows_repeat():
+    ticks = (np.random.default_rng(0).random((300, 30)) < 0.1) * 1.0
+    [data] = with_copy_keys([LabeledData(np.tile(ticks, (2, 1)))], {}, SerialExecutor())
+    units = np.array(split_groups(data))
+    is_joined = units[:300] == units[300:]
+    assert is_joined[ticks.sum(axis=1) > 1].all()
+    assert not is_joined[ticks.sum(axis=1) == 0].any()
+
+
+@pytest.mark.parametrize(
+    ("columns", "group"),
+    [
+        ({"group": list("ABCDE") * 24, "patient": np.arange(120) // 3}, "patient"),
+        ({"group": np.arange(120) // 12, "patient": np.arange(120) // 3}, "group"),
+        ({"site": ["north", "south"] * 60, "recorder": np.arange(120) // 12}, "recorder"),
+        ({"bcr_patient_barcode": np.arange(120) // 3}, "bcr_patient_barcode"),
+        ({"USUBJID": 1 + np.arange(120) // 3 / 100}, "USUBJID"),
+        ({"Study Site": np.arange(120) // 12}, "Study Site"),
+        ({"patient": np.arange(120) // 60}, "patient"),
+        ({"donors": np.arange(120) % 7, "patient_age": 20 + np.arange(120) % 9}, None),
+        ({"case": ["case", "control"] * 60, "tumour_site": list("abcdef") * 20}, None),
+        ({"person": [0, 1] * 60, "phase": ["learning", "test", "recall"] * 40}, None),
+    ],
+)
+def test_the_column_that_is_taken_for_the_group(columns, group):
+    data = read_dataset(noise(**columns), labels=["owl", "wren"])
+    assert data.origin.columns.get("group") == group
+    assert "split" not in data.origin.split_columns
+
+
 def test_a_blank_sample_that_ties_all_people_together_is_named(tmp_path):
     frame = noise(patient=np.arange(120) // 4)
     frame.loc[::4, ["f0", "f1", "f2", "f3"]] = 0.5
@@ -359,6 +391,7 @@ def test_a_fit_leaves_out_the_copies_of_its_validation_data():
     [
         ("split", ("train", "validation", "test")),
         ("Split", ("TRAIN", "Val", " Test")),
+        ("split_name", ("train", "val", "test")),
         ("subset", ("training", "dev", "testing")),
         ("Data set", ("", "valid", "hold-out")),
     ],
@@ -418,6 +451,20 @@ def test_a_finished_run_follows_its_stored_split(tmp_path, monkeypatch):
     monkeypatch.setattr("raymiml.runs.data_splits.stratified_split", None)
     cli("train", file, "-o", folder, *QUICK, "--resume")
     assert {name: (folder / name).read_bytes() for name in before} == before
+
+
+def test_a_finished_run_of_a_release_is_read_without_inferred_groups(tmp_path):
+    file = saved(noise(subject=np.arange(120) // 3), tmp_path / "data.csv")
+    cli("train", file, "-o", folder := tmp_path / "run", *QUICK, "--group", "none")
+    record = read_json(folder / "run.json") | {"fit_version": 2}
+    del record["infers_groups"]
+    (folder / "run.json").write_text(json.dumps(record))
+    before = {name: (folder / name).read_bytes() for name in ("split.parquet", "metrics.json")}
+    for _ in range(2):
+        (folder / "report.html").unlink()
+        cli("train", file, "-o", folder, *QUICK, "--resume")
+        assert {name: (folder / name).read_bytes() for name in before} == before
+    assert "group: null" in (folder / "job.yaml").read_text()
 
 
 def test_a_copy_joins_two_groups():

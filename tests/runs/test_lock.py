@@ -77,7 +77,7 @@ _FORKS_WHILE_READING = """
 import os, sys
 from raymiml.runs import dispatch, run
 
-def read_files(job):
+def read_files(*arguments):
     if os.fork() == 0:
         print("reading", flush=True)
     sys.stdin.read()

@@ -50,7 +50,7 @@ def _with_groups(data: LabeledData, options: ReadOptions) -> LabeledData:
     if not options.has_groups:
         data.origin.split_columns.pop(PERSON, None)
         return without_groups(data)
-    if options.group or "group" in data.origin.columns or not (role := inferred_role(data)):
+    if not options.infers_group or not (role := inferred_role(data)):
         return data
     column = data.origin.split_columns[role]
     log.info(

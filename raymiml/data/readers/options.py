@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.align import Schema
-from raymiml.data.groups import NO_GROUP
+from raymiml.data.groups import NO_GROUP, NOT_INFERRED
 from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
@@ -36,6 +36,7 @@ class ReadOptions:
 
     label_file, labels: the `labels` keyword, which is either a file or folder, or names.
     has_groups: false if the `group` keyword says that there are none.
+    infers_group: false if that keyword says anything.
     path: the data's, for the commands that a message prints. A table in memory has none.
     schema: what training read, whose names settle what would be ambiguous.
     training_medians: gives the median of each of the schema's features, which then fills gaps.
@@ -60,6 +61,7 @@ class ReadOptions:
     annotator: str | None = None
     text: str | None = None
     has_groups: bool = field(default=True, compare=False)
+    infers_group: bool = field(default=True, compare=False)
     path: str | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)
@@ -77,10 +79,6 @@ class ReadOptions:
     @property
     def accepts_gaps(self) -> bool:
         return self.gaps in ("median", "drop")
-
-    @property
-    def infers_group(self) -> bool:
-        return self.has_groups and not self.group
 
     def keywords(self) -> dict[str, Any]:
         """Give the keywords that are set, as `read_dataset` takes them."""
@@ -102,7 +100,9 @@ class ReadOptions:
             values["labels"] = None if is_file else values["labels"]
         if "group" in values:
             values["has_groups"] = str(values["group"]).lower() != NO_GROUP
-            values["group"] = values["group"] if values["has_groups"] else None
+            values["infers_group"] = False
+            if not values["has_groups"] or values["group"] == NOT_INFERRED:
+                values["group"] = None
         if "root" in values:
             values["root"] = Location.of(values["root"])
         for name in _NAME_LISTS:

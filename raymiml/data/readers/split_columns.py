@@ -8,35 +8,29 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.data.dataset import SplitColumn
-from raymiml.data.groups import PERSON, SITE, SPLIT, part_named
+from raymiml.data.groups import PERSON, SITE, SPLIT, can_group, part_named
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.tables.cells import MISSING, as_text
 from raymiml.data.readers.tables.column import Column
 
-_ID = "(id|no|nr|num|number|name|code|barcode|key)"
-
-
-def _named(words: str, words_with_id: str) -> list[re.Pattern[str]]:
-    """Give a pattern for each word. The second kind may also be a label or a measure."""
-    return [
-        *(re.compile(f"(id)?{word}s?{_ID}?") for word in words.split()),
-        *(re.compile(f"{word}{_ID}") for word in words_with_id.split()),
-    ]
-
-
-# In the order of preference, and without spaces or punctuation.
-_PATTERNS = {
-    PERSON: _named(
-        "patient person participant subject subj individual donor speaker volunteer case",
-        "pat animal mouse",
-    ),
-    SITE: _named("site hospital clinic institution station recorder", "cent(er|re) location"),
-}
-_SITES_AS_TEXT = re.compile("cent(er|re)|location")
-_SPLITS = re.compile(r"\w*(split|set|partition|part|fold|usage|phase|stage)|train\w*test")
-_ANY = re.compile(
-    "|".join(p.pattern for p in (*_PATTERNS[PERSON], *_PATTERNS[SITE], _SITES_AS_TEXT, _SPLITS))
-)
+_ID = "(id|uid|identifier|hash|barcode)"
+_NUMBER = f"({_ID}|no|nr|nbr|num|number|idx|index|name|code|key)"
+_PEOPLE = "patient person participant subject subj individual donor speaker volunteer case"
+_SITES = "site hospital clinic institution station recorder deployment cent(er|re) location"
+_OF_SITES = "(id|study|recording|collection|sampling|field|survey|medical|clinical|\\w*source)"
+# In the order of preference, for names without spaces or punctuation.
+_PATTERNS = [
+    (SPLIT, r"\w*split(name|type)?"),
+    (SPLIT, r"\w*(set|partition|part|fold|usage|phase|stage)(name|type)?|train\w*test"),
+    *((PERSON, rf"(id)?{w}s?{_NUMBER}?|\w*{w}(submitter)?{_ID}") for w in _PEOPLE.split()),
+    (PERSON, f"mrn|(p|pt|pat|animal|mouse|bird){_ID}|group(s|{_ID})?"),
+    *((SITE, f"{_OF_SITES}?{word}s?{_NUMBER}?") for word in _SITES.split()),
+    (SITE, f"(device|camera){_ID}"),
+]
+_ANY = re.compile("|".join(f"(?P<_{n}>{pattern})" for n, (_, pattern) in enumerate(_PATTERNS)))
+# Any other name without an ending such as "id" may also be that of a label or a measure.
+_SURE = re.compile(rf"patient|participant|subject|subj|site|mrn|\w+{_NUMBER}")
+_ONLY_AS_TEXT = re.compile(r"\w+s|cent(er|re)")
 
 
 def bare_name(name: str) -> str:
@@ -48,20 +42,31 @@ def may_bear_on_split(name: str) -> bool:
     return bool(_ANY.fullmatch(bare_name(name)))
 
 
+def _preference(column: Column) -> int:
+    found = _ANY.fullmatch(bare_name(column.name))
+    return int(str(found and found.lastgroup)[1:])
+
+
 def role_of(column: Column) -> str | None:
     """Tell whether a column names people, sites or the parts of a split."""
-    if not may_bear_on_split(column.name) or column.is_nested or column.is_fractional:
+    if not may_bear_on_split(column.name) or column.is_nested:
         return None
-    name = bare_name(column.name)
-    if _SPLITS.fullmatch(name):
-        names_parts = column.is_text and any(map(part_named, column.distinct))
-        return SPLIT if name == "split" or names_parts else None
-    # "case" may also say who is ill, and "center" may be a measure.
-    if (name == "case" and column.is_marks) or (
-        _SITES_AS_TEXT.fullmatch(name) and not column.is_text
-    ):
-        return None
-    return PERSON if any(pattern.fullmatch(name) for pattern in _PATTERNS[PERSON]) else SITE
+    name, role = bare_name(column.name), _PATTERNS[_preference(column)][0]
+    if role == SPLIT:
+        return (
+            role if name == "split" or (column.is_text and _names_parts(column.distinct)) else None
+        )
+    if _SURE.fullmatch(name):
+        return role
+    if column.is_text:
+        return None if "control" in map(str.lower, column.distinct) else role
+    is_measure = column.is_marks or column.is_fractional or _ONLY_AS_TEXT.fullmatch(name)
+    return None if is_measure else role
+
+
+def _names_parts(texts: Iterable[str]) -> bool:
+    named = [bool(part_named(text)) for text in texts if text]
+    return 2 * sum(named) > len(named)
 
 
 def as_columns(cells: Mapping[str, Sequence[Any]], source: object) -> list[Column]:
@@ -76,7 +81,7 @@ def as_columns(cells: Mapping[str, Sequence[Any]], source: object) -> list[Colum
 def read_split_columns(
     columns: Iterable[Column], sample_of_row: np.ndarray | None = None, n_samples: int = 0
 ) -> dict[str, SplitColumn]:
-    """Give each role's column with a value per sample. Of several, one that repeats is taken.
+    """Give each role's column with a value per sample. Of several, the first that serves is taken.
 
     sample_of_row: each row's sample, if a row is not a sample, and -1 for a row of none.
     """
@@ -87,16 +92,13 @@ def read_split_columns(
         if values is None or not values.any():
             continue
         own = SplitColumn(column.name, values)
-        if role not in found or (own.repeats and not found[role].repeats):
+        if role not in found or (_serves(role, own) and not _serves(role, found[role])):
             found[role] = own
     return found
 
 
-def _preference(column: Column) -> int:
-    patterns = [re.compile("split"), *_PATTERNS[PERSON], *_PATTERNS[SITE], _ANY]
-    return next(
-        n for n, pattern in enumerate(patterns) if pattern.fullmatch(bare_name(column.name))
-    )
+def _serves(role: str, column: SplitColumn) -> bool:
+    return _names_parts(column.distinct) if role == SPLIT else can_group(role, column)
 
 
 def per_sample(

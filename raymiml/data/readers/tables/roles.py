@@ -76,12 +76,12 @@ def find_roles(
         roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
     if roles.annotator:
         roles.labels = with_vote_column(table, roles.labels)
-    if options.infers_group and (group := table.find("group")) in {c.name for c in free()}:
-        roles.group = group
+    if options.has_groups and not options.group:
+        roles.group = next((column.name for column in _named(table, ("group",), free())), None)
     others = {*roles.labels, roles.annotator, roles.path, roles.text}
     roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
     if not (roles.path or roles.text or roles.features):
-        may_be_groups = roles.split_columns if options.infers_group and not roles.group else []
+        may_be_groups = roles.split_columns if options.infers_group else []
         measures = [column for column in free() if column.name not in may_be_groups]
         roles.features = _find_features(table, measures, roles.labels)
     roles.nominal |= {
