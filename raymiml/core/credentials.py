@@ -22,8 +22,8 @@ _USER_INFO = re.compile(
 _CUT_SHORT = re.compile(r"""(?<=s3://)[^\s"'<>/:]+:(?!\d*(?:[/?\s"'<>]|$))[^\s"'<>\\]+""")
 _AND = r"(?:&amp;|&|\\u0026)"
 _SECRET_OPTION = r"""
-    (?:[\w-]{0,32}(?:secret|token|passw|signature|(?:access|account|api)[_-]?key)[\w-]{0,32}
-        | [\w-]{0,32}credentials? | sig)
+    (?:[\w-]{0,32}(?:secret|token|passw(?:or)?d|signature|credentials?)
+        | [\w-]{0,32}(?:access|account|api|secret)[_-]?key(?:[_-]?id)? | sig)
     =[^\s"'<>&\#\\]*?(?=[:,.]?(?:[\s"'<>&\#\\]|$))
 """
 _LATER_OPTION = re.compile(_AND + _SECRET_OPTION, re.VERBOSE | re.IGNORECASE)

@@ -168,7 +168,12 @@ def as_names(values: Any, n_needed: int, what: str, per: str, distinct: bool = T
             raise InputError(f"the {what} have a gap at {per} {position + 1}. Fill it in.")
         texts[position] = str(value)
     if "://" in "".join(texts):
-        texts = list(map(without_credentials, texts))
+        n_distinct, texts = len(set(texts)), list(map(without_credentials, texts))
+        if len(set(texts)) < n_distinct:
+            raise InputError(
+                f"some of the {what} differ only in what looks like a URI's credentials, which are "
+                f"never stored. Give each {per} another name, such as its number."
+            )
     if len(texts) != n_needed:
         raise InputError(
             f"the number of {what} is {len(texts):,}, for {counted(n_needed, per)}. "

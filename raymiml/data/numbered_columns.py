@@ -6,18 +6,24 @@ from collections.abc import Sequence
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\]?)", re.DOTALL)
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\.0|\D*)", re.DOTALL)
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    """Give the names' numbers, or none if the names differ in anything else."""
+    found = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    if len(found) < len(names) or len({(match[1], match[3]) for match in found}) != 1:
+        return []
+    return [int(match[2]) for match in found]
 
 
 def numbered_places(names: Sequence[str]) -> list[int] | None:
     """Give each column's place by its number, if the names only count the columns from 0 or 1.
 
-    The numbers may follow one word, as in x0 and x1.
+    The numbers may stand beside one word, as in x0 and x1.
     """
-    found = [match for name in names if (match := _NUMBERED.fullmatch(name))]
-    if len(found) < len(names) or len({match[1] for match in found}) != 1:
+    if not (numbers := _numbers(names)):
         return None
-    numbers = [int(match[2]) for match in found]
     first = min(1, *numbers)
     places = [number - first for number in numbers]
     return places if sorted(places) == list(range(len(names))) else None
@@ -29,10 +35,11 @@ def places_among_unnamed(names: Sequence[str], source: object) -> list[int]:
     A word with a number may be a real name, as those of an alphabetical table are, so neither is
     safe if the two differ.
     """
-    positions = list(range(len(names)))
-    if (places := numbered_places(names) or positions) == positions or names[0].isdecimal():
+    if (places := numbered_places(names)) and names[0].removesuffix(".0").isdecimal():
         return places
-    moved = [name for position, name in enumerate(names) if places[position] != position]
+    if (numbers := _numbers(names)) == sorted(numbers):
+        return list(range(len(names)))
+    moved = [n for n, own, due in zip(names, numbers, sorted(numbers), strict=True) if own != due]
     raise InputError(
         f"{source} has the numbered columns {quoted(moved, 5)} out of order, and training's had no "
         "names to match them by. Sort them by their numbers or, if this is the order of training, "

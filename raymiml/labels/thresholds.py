@@ -65,10 +65,20 @@ class _ThresholdCounts(NamedTuple):
         return self._precision_threshold(objective["precision"])
 
     def supports(self, aim: PrecisionOrRecallTarget) -> bool:
-        """Tell whether the marks alone vouch for a threshold that meets the aim."""
-        if "recall" in aim:
-            return self.n_present + _TINY >= aim["recall"] * (self.n_present + 1)
-        return bool(self._is_surely_precise(aim["precision"]).any())
+        """Tell whether the marks alone vouch for a threshold that meets the aim.
+
+        One that flags most of the samples without the label does not count.
+        """
+        if "precision" in aim:
+            return bool(self._is_surely_precise(aim["precision"]).any())
+        if not self._has_positives_for(aim["recall"]):
+            return False
+        n_false = self.n_predicted - self.n_true_positives
+        threshold = self._recall_threshold(aim["recall"])
+        return bool(np.interp(-threshold, -self.thresholds, n_false) <= n_false[-1] / 2)
+
+    def _has_positives_for(self, recall: float) -> bool:
+        return self.n_present + _TINY >= recall * (self.n_present + 1)
 
     def _recall_threshold(self, recall: float) -> float:
         """Find the logit that a new positive reaches with the probability `recall`.
@@ -80,7 +90,7 @@ class _ThresholdCounts(NamedTuple):
         if self.n_present < 0.5:
             return 0.0
         rank = recall * (self.n_present + 1)
-        if self.supports({"recall": recall}):
+        if self._has_positives_for(recall):
             # The positives on either side of a fractional rank share it.
             weights = np.diff(self.n_true_positives.clip(rank - 1, rank))
             return float(np.average(self.thresholds[1:], weights=weights))

@@ -28,7 +28,6 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoded_bags import (
     cached_encoding,
     load_encoder,
-    warn_of_low_rates,
     with_bags,
 )
 from raymiml.estimators.spec import MethodSpec
@@ -132,7 +131,6 @@ def _open_encoder(spec: MethodSpec, data: LabeledData, context: FitContext) -> E
     """Open the encoder once for all shards, and describe what their features depend on."""
     if kind_of(data).is_encoded_as_bags:
         encoder = load_encoder(data, spec.settings, context)
-        warn_of_low_rates(encoder, data)
         config, weights = encoder.config, encoder.weights
     else:
         from raymiml.estimators.picture_features import backbone_key, load_backbone

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, is_nonempty
 from raymiml.data.readers.tables.number_cells import number_columns
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import END_TIMES, START_TIMES, is_named
@@ -21,10 +21,10 @@ def instance_spans(bags: LabeledData) -> list[np.ndarray]:
     carried, source = bags.origin.carried, bags.origin.source
     names = [] if carried is None else carried.column_names
     found = [[n for n in names if is_named(n, pattern)] for pattern in (START_TIMES, END_TIMES)]
+    if not is_nonempty(bags).any():
+        return [np.empty((0, 2))] * len(bags)
     spans = np.array([np.nan])
-    if all(found) and not carried.num_rows:
-        spans = np.empty((0, 2))
-    elif all(found):
+    if all(found):
         table = Table.of(carried.select([own[0] for own in found]), source, Location.of("."))
         if all(column.is_numeric for column in table.columns.values()):
             spans = np.column_stack(number_columns(table, table.names))

@@ -7,7 +7,7 @@ import pytest
 from raymiml import IMIMLC, LabeledData, read_dataset
 from raymiml.core.errors import InputError
 from raymiml.data.align import Schema, align
-from raymiml.data.numbered_columns import numbered_places
+from raymiml.data.numbered_columns import numbered_places, places_among_unnamed
 from raymiml.data.readers import streaming
 from raymiml.estimators.inputs import as_data, with_trusted
 from tests.helpers import cli
@@ -135,3 +135,16 @@ def test_gaps_get_the_median_of_the_column_with_their_number(tmp_path, monkeypat
         options = "--gaps=median", "--ray=off", "-o", f"{name}.parquet"
         cli("predict", "model.safetensors", f"{name}.csv", *options)
     assert pd.read_parquet("turned.parquet").equals(pd.read_parquet("plain.parquet"))
+
+
+@pytest.mark.parametrize(
+    "names", [["2_f", "0_f", "1_f"], ["f(2)", "f(0)", "f(1)"], ["12", "10", "11"]]
+)
+def test_other_numbers_out_of_order_are_refused(names):
+    with pytest.raises(InputError, match="out of order"):
+        places_among_unnamed(names, "the data")
+    assert places_among_unnamed(sorted(names), "the data") == [0, 1, 2]
+
+
+def test_whole_numbers_with_a_decimal_match_by_number():
+    assert places_among_unnamed(["2.0", "0.0", "1.0"], "the data") == [2, 0, 1]

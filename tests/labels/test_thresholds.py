@@ -169,3 +169,9 @@ def test_the_rates_and_the_coefficients_behind_noisy_labels_are_recovered(rates)
 
 def test_scores_that_know_nothing_show_no_noise():
     assert estimate_noise_rates(*simulate(slope=0)) == NoiseRates()
+
+
+def test_a_recall_that_flags_most_other_samples_is_not_supported():
+    truth = np.tile((np.arange(400) < 40)[:, None] * 1.0, 2)
+    logits = np.random.default_rng(0).normal(size=truth.shape) + truth * [4, 0]
+    assert supports_aim(ScoreHistograms.exact(logits, truth), {"recall": 0.9}) == [True, False]

@@ -22,8 +22,9 @@ STORED_AS = {
     "entry, frozen": "coasl-frozen",
 }
 _SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained", "exclusive")
-FROM_FORMAT_2 = {"bag_sizes", "classes", "encoder", *(f"parameters.{name}" for name in _SETTINGS)}
-ARRAYS_FROM_FORMAT_2 = ("outliers.", "verdict.held_out.")
+LATER_KEYS = {"bag_sizes", "classes", "encoder", "encoding"}
+LATER_KEYS |= {f"parameters.{name}" for name in _SETTINGS}
+LATER_ARRAYS = ("outliers.", "verdict.held_out.", "trained_on")
 
 
 def header_keys(header):
@@ -35,11 +36,11 @@ def file_keys(path):
     """The header's keys, and the arrays' names and types. Names inside a backbone are timm's."""
     with safe_open(path, "numpy") as file:
         names, header = file.keys(), json.loads(file.metadata()["raymiml"])
-        names = [name for name in names if not name.startswith(ARRAYS_FROM_FORMAT_2)]
+        names = [name for name in names if not name.startswith(LATER_ARRAYS)]
         arrays = {
             (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
         }
-    return header_keys(header) - FROM_FORMAT_2, arrays
+    return header_keys(header) - LATER_KEYS, arrays
 
 
 @pytest.mark.parametrize("name", FITS)

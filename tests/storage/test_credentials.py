@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 from botocore.credentials import Credentials
 
-from raymiml import CoASL, load_model, read_dataset, run
+from raymiml import CoASL, LabeledData, load_model, read_dataset, run
 from raymiml.core import progress
 from raymiml.core.credentials import without_credentials
+from raymiml.core.errors import InputError
 from raymiml.encoders.backbones import create_backbone
 from raymiml.storage.location import Location
 from tests import media, s3_mock
@@ -109,12 +110,19 @@ def test_what_is_left_is_the_same_uri(text, expected):
         "hdfs://ana@host:8020/a@b",
         "hf://datasets/a/b@main",
         "https://host/picture?key=7",
+        "https://shop.org/item?token_id=7&signature_dish=3",
+        "s3://b/rec&secretary=1/x.wav",
         "file://C:/a@b",
         "ana:x@example.org?token=7",
     ],
 )
 def test_other_text_stays(text):
     assert without_credentials(text) == text
+
+
+def test_ids_that_only_credentials_tell_apart_are_refused():
+    with pytest.raises(InputError, match="differ only in what looks like"):
+        LabeledData([[0.5], [1.5]], ids=["https://shop.org/?token=1", "https://shop.org/?token=2"])
 
 
 def test_a_round_of_review_on_recordings_leaks_nothing(store, tmp_path):
