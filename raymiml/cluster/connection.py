@@ -188,7 +188,8 @@ def _session(environment: dict[str, str], **options: Any) -> Iterator[None]:
     import ray
 
     # By default Ray repeats a task for ever if its memory monitor ends it.
-    environment = environment | {"RAY_task_oom_retries": os.getenv("RAY_task_oom_retries", "4")}
+    retries = "RAY_task_oom_retries"
+    environment = environment | {retries: os.environ.get(retries, "4")}
     with process_state_restored(**environment), ExitStack() as stack:
         stack.callback(ray.shutdown)
         try:

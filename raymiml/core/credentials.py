@@ -12,14 +12,14 @@ from typing import Any
 # A secret key may hold a slash, so only digits tell a port from one. A bucket has no port.
 _USER_INFO = re.compile(
     r"""(?<=://)(?<!file://)(?:
-        (?<=s3://)[^\s"<>/:]+:[^\s"<>@]{1,1024}@
-        | [^\s"<>/:\[]*:(?!\d*[/?])[^\s"<>@]{1,1024}@
+        (?<=s3://)[^\s"<>/:?]+:[^\s"<>@]{1,1024}@
+        | [^\s"<>/:?\[]*:(?!\d*[/?])[^\s"<>@]{1,1024}@
         | (?<=https://)[^\s"<>/@]+@
     )(?:[^\s"<>/@]*@)*""",
     re.VERBOSE,
 )
 # A message may quote only the start of a long cell.
-_CUT_SHORT = re.compile(r"""(?<=s3://)[^\s"'<>/:]+:(?!\d*(?:[/?\s"'<>]|$))[^\s"'<>\\]+""")
+_CUT_SHORT = re.compile(r"""(?<=s3://)[^\s"'<>/:?]+:(?!\d*(?:[/?\s"'<>]|$))[^\s"'<>\\]+""")
 _AND = r"(?:&amp;|&|\\u0026)"
 _SECRET_OPTION = r"""
     (?:[\w-]{0,32}(?:secret|token|passw(?:or)?d|signature|credentials?)

@@ -7,17 +7,18 @@ known as microaggregation. Landmarks and support bags are built from those means
 No instance is in two groups, since the difference of overlapping means would give it back.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raymiml.data.stored_samples import split_rows
-from raymiml.imimlc.ragged import Bags, bag_batches
+from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.sampling import shuffle_rare_first
 from raymiml.imimlc.svm import neg_sq_distances
 
-GROUP_SIZE = 3
+GROUP_SIZE, MIN_SHARING_BAGS = 3, 10
 N_SAMPLED_INSTANCES = 4000
 MAX_SUPPORT_BAGS = 1536
 # Few training bags get several stand-ins each, for as long as those have few instances.
@@ -66,6 +67,20 @@ class Codebook:
         nearest = distances.argpartition(range(len(_SHARES)), axis=1)
         ranks = rng.choice(len(_SHARES), instances.shape, p=_SHARES)
         return np.take_along_axis(self.means, np.take_along_axis(nearest, ranks, 1), 0)
+
+
+def with_common_instances(codebook: Codebook, sample: np.ndarray, bags: RaggedBags) -> Codebook:
+    """Add the instances that many different bags share, such as a stock sentence.
+
+    Those are nobody's own, and where they are all there is, means would blur them together.
+    """
+    distinct, counts = np.unique(sample, axis=0, return_counts=True)
+    if not len(repeated := distinct[counts >= MIN_SHARING_BAGS]):
+        return codebook
+    contents = {frozenset(instance.tobytes() for instance in bag) for bag in bags.bags()}
+    n_bags = Counter(instance for content in contents for instance in content)
+    is_common = [n_bags[instance.tobytes()] >= MIN_SHARING_BAGS for instance in repeated]
+    return replace(codebook, means=np.vstack([codebook.means, repeated[is_common]]))
 
 
 def fit_codebook(instances: np.ndarray, scale: Scale, rng: np.random.Generator) -> Codebook:

@@ -14,7 +14,12 @@ import numpy as np
 from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc import instance_model
-from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, fit_codebook
+from raymiml.imimlc.codebook import (
+    N_SAMPLED_INSTANCES,
+    Codebook,
+    fit_codebook,
+    with_common_instances,
+)
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.instance_model import InstanceModel
 from raymiml.imimlc.instance_selection import InstanceSelector
@@ -206,7 +211,7 @@ def fit_featurizers(
     best = choose_scalers(scalers, sample, bags, Y, folds, rng, executor)
     with stage("Fisher vectors"), thread_limit(1):
         mixture = fit_mixture([best[0](sample)], n_components, seed)
-        codebook = fit_codebook(sample, best[0], rng)
+        codebook = with_common_instances(fit_codebook(sample, best[0], rng), sample, bags)
 
     is_modelled = commonest_labels(Y)
     is_learned = [*(folds != fold for fold in range(folds.max() + 1)), np.ones(len(Y), dtype=bool)]

@@ -40,7 +40,8 @@ def test_evaluate_equals_the_python_function(trained):
     printed, data = json.loads(result.stdout), separable_bags(seed=1)
     assert list(printed.pop("labels")) == NAMES
     assert printed == evaluate(load_model(folder / "run"), data.X, data.Y)
-    assert result.stderr == ""
+    assert result.stderr.startswith("On 120 bags: Micro F1")
+    assert "Warning" not in result.stderr
 
 
 def test_evaluate_warns_of_the_training_file_and_shows_names_as_text(trained):

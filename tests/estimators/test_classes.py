@@ -52,13 +52,13 @@ def test_two_classes_are_scored_as_scikit_learn_scores_them():
     rows, y = np.arange(50, 150), np.where(NUMBERS == 1, "cancer", "normal")
     model = IMIMLC(random_state=0).fit(X[rows[::2], :2], y[rows[::2]])
     test = X[rows[1:80:2], :2], y[rows[1:80:2]]
-    scores, predicted = evaluate(model, *test), model.predict(test[0])
+    scores, predicted = evaluate(model, *test, include_training=True), model.predict(test[0])
     assert scores["class_accuracy"] == metrics.accuracy_score(test[1], predicted) < 1
     assert scores["balanced_accuracy"] == metrics.balanced_accuracy_score(test[1], predicted)
     assert scores["sensitivity"] == metrics.recall_score(test[1], predicted, pos_label="cancer")
     assert scores["specificity"] == metrics.recall_score(test[1], predicted, pos_label="normal")
     assert scores["auc_macro"] == pytest.approx(metrics.get_scorer("roc_auc")(model, *test))
-    keen = evaluate(model.with_threshold({"recall": 1}), *test)
+    keen = evaluate(model.with_threshold({"recall": 1}), *test, include_training=True)
     assert keen["recall"] == keen["sensitivity"] > scores["sensitivity"]
 
 

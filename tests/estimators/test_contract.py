@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,8 @@ CASES = {
     ),
 }
 
+training_score = partial(evaluate, include_training=True)
+
 
 @pytest.fixture(params=CASES, scope="module")
 def case(request):
@@ -72,7 +75,7 @@ def test_outputs_agree_with_each_other(fitted, data):
     assert fitted.predict(data)[scores >= 0].all()
     for label in range(4):
         assert (np.diff(probabilities[np.argsort(scores[:, label]), label]) >= 0).all()
-    assert tuple(evaluate(fitted, data)) == METRICS
+    assert tuple(training_score(fitted, data)) == METRICS
 
 
 def test_signed_and_sparse_labels_and_the_same_seed_give_the_same_model(model, fitted, data):
@@ -112,7 +115,7 @@ def test_columns_match_by_name(fitted, data):
     X = data.X[:, ::-1] if data.kind == "vectors" else [bag[:, ::-1] for bag in data.X]
     turned = LabeledData(X, data.Y[:, ::-1], data.label_names[::-1], data.feature_names[::-1])
     np.testing.assert_allclose(fitted.decision_function(turned), fitted.decision_function(data))
-    assert evaluate(fitted, turned) == pytest.approx(evaluate(fitted, data))
+    assert training_score(fitted, turned) == pytest.approx(training_score(fitted, data))
 
 
 def test_data_frames_lend_their_column_names(model):
@@ -127,7 +130,7 @@ def test_data_frames_lend_their_column_names(model):
 
 def test_evaluate_names_the_labels_that_it_cannot_score(fitted, data):
     with pytest.warns(DataWarning, match='undefined.*"species2"'):
-        evaluate(fitted, data[data.Y[:, 2] == 0])
+        training_score(fitted, data[data.Y[:, 2] == 0])
 
 
 def test_mistakes_are_value_errors(model, fitted, data):
@@ -140,7 +143,7 @@ def test_mistakes_are_value_errors(model, fitted, data):
     with pytest.raises(ValueError, match="nothing to learn"):
         model.fit(data.X, data.Y * 0)
     with pytest.raises(ValueError, match="3 labels"):
-        evaluate(fitted, data.X, data.Y[:, :3])
+        training_score(fitted, data.X, data.Y[:, :3])
     with pytest.raises(ValueError, match="5 features, but training used 6"):
         fitted.predict([sample[..., :5] for sample in data.X])
     with pytest.raises(ValueError, match=r"ray\.init"):
@@ -202,7 +205,7 @@ def test_the_labels_may_be_passed_as_y_or_as_Y(model, fitted, data):
     same_scores(model.fit(data.X, y=data.Y), fitted, data.X)
     same_scores(model.fit(data.X, Y=data.Y), fitted, data.X)
     assert fitted.score(data.X, Y=data.Y) == fitted.score(data.X, y=data.Y) == fitted.score(data)
-    assert evaluate(fitted, data.X, y=data.Y) == evaluate(fitted, data.X, Y=data.Y)
+    assert training_score(fitted, data.X, y=data.Y) == training_score(fitted, data.X, Y=data.Y)
     with pytest.raises(ValueError, match="both"):
         model.fit(data.X, data.Y, y=data.Y)
 

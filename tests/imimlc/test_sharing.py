@@ -8,6 +8,7 @@ from raymiml import IMIMLC, CoASL
 from raymiml.core.executor import SerialExecutor
 from raymiml.imimlc import codebook, fisher, instance_selection, scalers
 from raymiml.imimlc.nystroem import NystroemMap
+from raymiml.imimlc.ragged import RaggedBags
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, strip_prefix
 
@@ -181,3 +182,10 @@ def test_no_array_holds_a_row_even_an_extreme_one(model, shift, tmp_path):
     )
     standardized = rows * X.std(axis=0) + X.mean(axis=0)
     assert not n_recovered(X, np.vstack([rows, rows + arrays["outliers.median"], standardized]))
+
+
+def test_only_an_instance_of_many_different_bags_stands_for_itself():
+    stock, repeated, *own = np.random.default_rng(0).normal(size=(32, N_FEATURES))
+    bags = RaggedBags.of([np.array([stock, row]) for row in own] + [repeated[None]] * 30)
+    empty = codebook.Codebook(np.empty((0, N_FEATURES)), np.asarray)
+    assert codebook.with_common_instances(empty, bags.values, bags).means.tolist() == [list(stock)]

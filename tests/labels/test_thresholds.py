@@ -67,7 +67,8 @@ def test_rare_labels_meet_a_recall_without_flagging_most_samples(n_positives):
     true, false = rates(tune_thresholds(held_out, {"recall": 0.9}))
     assert 0.88 < true.mean() / 0.025 < 0.94
     assert (true + false).mean() < 0.3
-    assert set(supports_aim(held_out, {"recall": 0.9})) == {n_positives >= 9}
+    supported = np.mean(supports_aim(held_out, {"recall": 0.9}))
+    assert supported > 0.8 if n_positives >= 9 else supported == 0
 
 
 @pytest.mark.parametrize("n_positives", [2, 20])

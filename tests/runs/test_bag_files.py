@@ -58,7 +58,7 @@ def test_inspect_evaluate_and_the_report(trained):
 def test_a_bags_file_is_not_replaced(tmp_path):
     for number in range(3):
         save(f"tables/s{number}.csv", DATA.X[number])
-    assert "a file of the data" in refused("predict", "run", "tables", "-o", "tables/s1.csv")
+    assert "did not write this file" in refused("predict", "run", "tables", "-o", "tables/s1.csv")
 
 
 def test_resuming_notices_a_changed_file(trained):

@@ -96,10 +96,10 @@ def test_few_groups_are_each_tested_once_however_many_repeats_are_asked(sizes, t
 
 
 def test_a_variant_may_aim_its_threshold_elsewhere(bag_file, tmp_path):
-    job = quick(bag_file, compare={"models": {"sure": {"threshold": {"precision": 0.99}}}})
-    job["model"]["threshold"] = {"recall": 0.5}
+    job = quick(bag_file, compare={"models": {"keen": {"threshold": {"recall": 0.9}}}})
+    job["model"]["threshold"] = {"precision": 0.99}
     run(job, tmp_path / "run")
-    assert float(comparison(tmp_path / "run")["sure", "f1_micro"]["difference"]) > 0.05
+    assert float(comparison(tmp_path / "run")["keen", "f1_micro"]["difference"]) > 0.05
 
 
 def test_a_test_file_serves_every_split_and_is_bootstrapped(bag_file, tmp_path):

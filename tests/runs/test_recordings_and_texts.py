@@ -193,7 +193,8 @@ def test_texts_from_a_column_to_marked_sentences_and_events(papers, text_encoder
     )
     events, bodies = pd.read_csv(tmp_path / "e.csv"), pd.read_csv(papers, index_col="id").body
     found = {(e.label, bodies[e.id][int(e.start) : int(e.end)]) for e in events.itertuples()}
-    assert found == set(media.WORDS.items())
+    assert found >= set(media.WORDS.items())
+    assert all(media.WORDS[label] in text for label, text in found)
     assert "for sound" in refused(
         "predict",
         tmp_path / "run",

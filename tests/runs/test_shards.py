@@ -84,7 +84,7 @@ def test_inspect_evaluate_and_predict_with_explanations(tmp_path):
         a, b = (pd.read_csv(tmp_path / f"{n}{ending}").drop(columns=numbered) for n in "ab")
         pd.testing.assert_frame_equal(a, b)
     assert "start" in a
-    assert "a file of the data" in refused(
+    assert "did not write this file" in refused(
         "predict", model, shards, "-o", shards / "part-001.parquet"
     )
 

@@ -164,7 +164,8 @@ def test_the_default_learns_from_validation_bags_and_scores_them_out_of_fold(
     assert scores["validation"]["auc_macro"] < 0.65
     data = read_dataset(bag_file)
     is_validation = rows_of(data, tmp_path / "run", "validation")
-    assert evaluate(load_model(tmp_path / "run"), data[is_validation]) != scores["validation"]
+    in_sample = evaluate(load_model(tmp_path / "run"), data[is_validation], include_training=True)
+    assert in_sample != scores["validation"]
     # The large-data path fits its last stage on one fold, if that is large enough.
     is_fitted = is_validation if n_sampled < 600 else ~rows_of(data, tmp_path / "run", "test")
     assert n_fitted == [is_fitted[10:].sum()]

@@ -112,6 +112,7 @@ def test_what_is_left_is_the_same_uri(text, expected):
         "https://host/picture?key=7",
         "https://shop.org/item?token_id=7&signature_dish=3",
         "s3://b/rec&secretary=1/x.wav",
+        "s3://bucket?endpoint_override=127.0.0.1:9000&region=r",
         "file://C:/a@b",
         "ana:x@example.org?token=7",
     ],

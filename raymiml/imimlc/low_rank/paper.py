@@ -51,7 +51,11 @@ class _PaperFeatureMap:
 def _embed_landmarks(
     shared: tuple[DiagonalGMM, Codebook], bags: Bags, seeds: np.ndarray
 ) -> np.ndarray:
-    return embed_stand_ins(*shared, bags, np.random.default_rng(seeds[0]))
+    """Give each bag a seed of its own, so that the batches do not change its stand-in."""
+    rngs = map(np.random.default_rng, seeds)
+    return np.vstack(
+        [embed_stand_ins(*shared, [b], rng) for b, rng in zip(bags, rngs, strict=True)]
+    )
 
 
 def _paper_targets(subtasks: np.ndarray, Y: np.ndarray) -> list[np.ndarray]:

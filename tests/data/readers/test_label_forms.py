@@ -1,6 +1,7 @@
 """Second files, folders of them, marks, spellings, gaps and recordings without calls."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -141,7 +142,8 @@ def test_spellings_are_one_label_unless_the_model_has_both(write, caplog):
     names = ["Barn Owl", "barn  owl", "barn\xa0owl", "jay"]
     Y = [[name in cell.split(";") for name in names] for cell in cells]
     model = IMIMLC("paper").fit(LabeledData(data.X, Y, names))
-    assert evaluate(model, data[4:]) == evaluate(model, data.X[4:], Y[4:])
+    score = partial(evaluate, model, include_training=True)
+    assert score(data[4:]) == score(data.X[4:], Y[4:])
 
 
 def test_fit_takes_a_list_of_names_per_sample():
