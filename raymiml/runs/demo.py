@@ -12,6 +12,8 @@ from raymiml.storage.location import Location
 
 BAGS = "demo:bags"
 
+# The bags come in ten groups, and an interval needs four in the test part.
+_BAGS_JOB = {"task": "train", "data": {"train": BAGS}, "split": {"test": 0.4}}
 _PICTURES_JOB = {
     "noise": {"kind": "weak", "rate": 0.5},
     "model": {
@@ -39,7 +41,7 @@ def run_demo(output: str, ray: str) -> tuple[RunMetrics, RunMetrics]:
     directory = RunDirectory(output)
     with directory.claim(resume=False), connect(ray, start_local=False) as on_ray:
         where = "auto" if on_ray else "off"
-        bags_job = load_job({"task": "train", "ray": where, "data": {"train": BAGS}})
+        bags_job = load_job(_BAGS_JOB | {"ray": where})
         bags = train_run(Run.read(bags_job, directory))
         listed = write_digit_pictures(directory / "pictures")
         job = _PICTURES_JOB | {"ray": where, "data": {"train": listed.absolute}}

@@ -18,7 +18,6 @@ from raymiml.storage.tables import write_table
 
 DEMO_PREFIX = "demo:"
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-_N_POOLS = 10
 
 
 def read_demo(name: str) -> LabeledData:
@@ -31,7 +30,7 @@ def read_demo(name: str) -> LabeledData:
 
 def digit_bags(n_bags: int = 2000) -> LabeledData:
     """Build bags of one to four scans, labelled with the digits that they hold."""
-    draws = list(_sample_scans(n_bags, max_digits=4, decay=0.7))
+    draws = list(_sample_scans(n_bags, max_digits=4, decay=0.7, n_pools=10))
     return LabeledData(
         [scans.reshape(len(scans), -1) for scans, _, _ in draws],
         [np.isin(range(10), digits) for _, digits, _ in draws],
@@ -48,7 +47,7 @@ def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:
     from PIL import Image
 
     rng = np.random.default_rng(1)
-    draws = list(_sample_scans(n_pictures, max_digits=3, decay=0.9))
+    draws = list(_sample_scans(n_pictures, max_digits=3, decay=0.9, n_pools=30))
     names = [f"{number:04}.png" for number in range(1, n_pictures + 1)]
     for name, (scans, _, _) in zip(names, draws, strict=True):
         corners = rng.permutation(np.concatenate([scans, np.zeros((4 - len(scans), 8, 8))]))
@@ -63,7 +62,7 @@ def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:
 
 
 def _sample_scans(
-    n_samples: int, max_digits: int, decay: float
+    n_samples: int, max_digits: int, decay: float, n_pools: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
     """Yield each sample's (n_scans, 8, 8) scans, their digits and their pool.
 
@@ -74,12 +73,12 @@ def _sample_scans(
     bundled = load_digits()
     rng = np.random.default_rng(0)
     pools = [
-        np.array_split(rng.permutation(np.flatnonzero(bundled.target == digit)), _N_POOLS)
+        np.array_split(rng.permutation(np.flatnonzero(bundled.target == digit)), n_pools)
         for digit in range(10)
     ]
     frequency = decay ** np.arange(10)
     for sample in range(n_samples):
-        pool = sample % _N_POOLS
+        pool = sample % n_pools
         digits = rng.choice(10, rng.integers(1, max_digits + 1), p=frequency / frequency.sum())
         scans = bundled.images[[rng.choice(pools[digit][pool]) for digit in digits]]
         yield scans, digits, f"pool{pool + 1}"
