@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from raymiml.data.passes import take
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.data.targets import presence_probabilities
 from raymiml.encoders.config import BackboneConfig
@@ -108,9 +109,8 @@ class LabeledSamples(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "LabeledSamples":
         """Select samples that are in memory, by their numbers."""
-        X = [self.X[row] for row in rows] if isinstance(self.X, list) else self.X[rows]
         optional = (None if own is None else own[rows] for own in self[2:])
-        return LabeledSamples(X, self.Y[rows], *optional)
+        return LabeledSamples(take(self.X, rows), self.Y[rows], *optional)
 
     @classmethod
     def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":

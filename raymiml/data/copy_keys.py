@@ -43,6 +43,12 @@ def with_copy_keys(
     ]
 
 
+def has_copy_among(data: LabeledData, others: Sequence[LabeledData]) -> np.ndarray:
+    """Mark the samples that have a copy in `others`. All have been through `with_copy_keys`."""
+    keys, theirs = data.origin.copy_keys, [other.origin.copy_keys for other in others]
+    return np.asarray(np.isin(keys, np.concatenate(theirs)) & (keys != 0))
+
+
 def content_keys(data: LabeledData, digests: Mapping[str, str], executor: Executor) -> np.ndarray:
     """Hash each sample's content to 64 bits. An empty sample gets 0, and is no copy of another.
 

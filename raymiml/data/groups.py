@@ -32,6 +32,7 @@ def part_named(text: str) -> str | None:
 
 
 def can_group(role: str, column: SplitColumn) -> bool:
+    """Say whether a split can be grouped by this column of persons or of sites."""
     return column.repeats and (role == PERSON or len(column.distinct) >= MIN_SITES)
 
 
@@ -50,7 +51,7 @@ def inferred_role(data: LabeledData) -> str | None:
     return PERSON if len(pairs) > len(columns[PERSON].distinct) else None
 
 
-def shares(role: str, data: LabeledData, other: LabeledData) -> np.ndarray:
+def has_same(role: str, data: LabeledData, other: LabeledData) -> np.ndarray:
     """Mark the samples whose person or site `other` has too."""
     own, theirs = (each.origin.split_columns.get(role) for each in (data, other))
     if not (own and theirs):
@@ -70,6 +71,7 @@ def grouped_by(data: LabeledData, role: str) -> LabeledData:
 
 
 def without_groups(data: LabeledData) -> LabeledData:
+    """Drop the groups, and the record of the column that gave them."""
     columns = {role: names for role, names in data.origin.columns.items() if role != "group"}
     origin = replace(data.origin, columns=columns, group_role=None)
     return replace(data, groups=None, origin=origin, _verified=data.X)

@@ -116,7 +116,7 @@ class FittedModel:
     def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not self._has_ordered_instances:
             return self.predictor.raw_scores(data, context)
-        stretches = self._stretches(data)
+        stretches = self.stretches_of(data)
         return stretches.highest(raw_scores_in_batches(self.predictor, stretches.data.X, context))
 
     def _batch_scores(self, X: Any) -> np.ndarray:
@@ -140,10 +140,13 @@ class FittedModel:
         if not self._has_ordered_instances:
             return score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
         audible = without_silence(bags)
-        found = score_instances(self.predictor, self.rule, audible, self._stretches(audible), True)
+        found = score_instances(
+            self.predictor, self.rule, audible, self.stretches_of(audible), True
+        )
         return InstanceScores(*(list(map(_with_silence, bags.X, own)) for own in found))
 
-    def _stretches(self, bags: LabeledData) -> Stretches:
+    def stretches_of(self, bags: LabeledData) -> Stretches:
+        """Cut bags as this model scores them. Without its training bags' sizes, none is cut."""
         return Stretches.of(bags, self.bag_sizes) if self.bag_sizes else Stretches.whole(bags)
 
     def warn_if_unlike_training(self, data: LabeledData) -> None:

@@ -4,9 +4,9 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
-from raymiml.data.copy_keys import content_keys, hashed, with_copy_keys, with_ids
+from raymiml.data.copy_keys import content_keys, has_copy_among, hashed, with_copy_keys, with_ids
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.groups import PERSON, shares
+from raymiml.data.groups import PERSON, has_same
 from raymiml.data.targets import is_checked
 from raymiml.estimators.context import FitContext
 
@@ -36,7 +36,7 @@ def without_training(data: LabeledData, was_trained_on: np.ndarray, option: str)
     if not was_trained_on.any():
         return data
     noun = kind_of(data).noun
-    is_related = was_trained_on | shares(PERSON, data, data[was_trained_on])
+    is_related = was_trained_on | has_same(PERSON, data, data[was_trained_on])
     problem = f"{data.origin.source}: the model was trained on {was_trained_on.sum():,} of its "
     problem += counted(len(data), noun)
     if n_related := is_related.sum() - was_trained_on.sum():
@@ -54,9 +54,8 @@ def without_training(data: LabeledData, was_trained_on: np.ndarray, option: str)
 def without_shared(data: LabeledData, validation: LabeledData, context: FitContext) -> LabeledData:
     """Leave out the training samples whose content or person the validation data has too."""
     data, validation = with_copy_keys([data, validation], context.digests, context.executor)
-    keys = data.origin.copy_keys
-    is_shared = np.isin(keys, validation.origin.copy_keys) & (keys != 0)
-    if not (is_shared := is_shared | shares(PERSON, data, validation)).any():
+    is_shared = has_copy_among(data, [validation]) | has_same(PERSON, data, validation)
+    if not is_shared.any():
         return data
     problem = (
         f"{is_shared.sum():,} of the {counted(len(data), 'sample')} of X are in validation too"

@@ -6,14 +6,12 @@ from raymiml.data.dataset import LabeledData
 from raymiml.estimators.encoded_bags import without_silence
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import score_instances
-from raymiml.estimators.stretches import Stretches
 from raymiml.runs.events import instance_spans
 
 
 def best_instances(model: FittedModel, bags: LabeledData) -> np.ndarray:
     """Give the place of each label's best instance in each encoded bag, and 0 in an empty one."""
-    stretches = Stretches.of(bags, model.bag_sizes) if model.bag_sizes else Stretches.whole(bags)
-    scores = score_instances(model.predictor, model.rule, bags, stretches, True)
+    scores = score_instances(model.predictor, model.rule, bags, model.stretches_of(bags), True)
     places = np.zeros((len(bags), len(model.schema.label_names)), dtype=np.int64)
     for row, probabilities in enumerate(scores.probabilities):
         if len(probabilities):

@@ -10,8 +10,9 @@ from raymiml.config.job import Job
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
+from raymiml.data.copy_keys import has_copy_among
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, part_named, shares, without_groups
+from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, has_same, part_named, without_groups
 from raymiml.data.readers.ambiguity import running_command
 from raymiml.evaluation.splits import split_groups
 
@@ -54,7 +55,9 @@ def given_parts(job: Job, files: Files) -> GivenParts:
     parts, notes = _marked_parts(job, files)
     held_out = [part.of(files) for name, part in parts.items() if name != "train"]
     train = parts["train"].of(files)
-    if train.origin.group_role == SITE and any(shares(SITE, train, own).any() for own in held_out):
+    if train.origin.group_role == SITE and any(
+        has_same(SITE, train, own).any() for own in held_out
+    ):
         # Whoever made these parts asks for a score at the same sites.
         files = {name: without_groups(data) for name, data in files.items()}
     shared_rows = []
@@ -125,16 +128,14 @@ def _overriding_key(job: Job, name: str) -> str | None:
 
 def _find_shared(job: Job, data: LabeledData, others: list[LabeledData]) -> tuple[np.ndarray, str]:
     """Mark the samples that have a copy, a group or a person among `others`, and say which."""
-    keys = data.origin.copy_keys
-    is_copy = np.isin(keys, np.concatenate([other.origin.copy_keys for other in others]))
-    ways = {"their content": is_copy & (keys != 0)}
+    ways = {"their content": has_copy_among(data, others)}
     if data.groups and (job.data.group or "group" in data.origin.columns):
         groups = {group for other in others for group in other.groups or ()}
         ways["a group"] = np.array([group in groups for group in data.groups])
     if person := data.origin.split_columns.get(PERSON):
         if data.origin.group_role == PERSON or person.name == "group":
             ways.pop("a group", None)
-        ways[f'a "{person.name}"'] = np.any([shares(PERSON, data, own) for own in others], axis=0)
+        ways[f'a "{person.name}"'] = np.any([has_same(PERSON, data, own) for own in others], axis=0)
     what = " or ".join(way for way, is_shared in ways.items() if is_shared.any())
     return np.any(list(ways.values()), axis=0), what
 
@@ -147,7 +148,7 @@ def note_shared_sites(job: Job, files: Files, parts: Mapping[str, Part]) -> Iter
     if not site or not (scored or job.task in ("compare", "audit")):
         return
     is_group = train.origin.columns.get("group") in (site.name, [site.name])
-    if shares(SITE, train, scored).any() if scored else site.repeats and not is_group:
+    if has_same(SITE, train, scored).any() if scored else site.repeats and not is_group:
         yield (
             f'The scored samples are from the same "{site.name}" as training samples, so the '
             f"scores hold for these sites only: {listing(sorted(site.distinct), 5)}."

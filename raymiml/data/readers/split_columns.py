@@ -34,6 +34,7 @@ _ONLY_AS_TEXT = re.compile(r"\w+s|cent(er|re)")
 
 
 def bare_name(name: str) -> str:
+    """Keep only a name's letters and digits, in lower case: "Patient_ID" is "patientid"."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
