@@ -23,7 +23,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoded_bags import encode_for_training
 from raymiml.estimators.fitted import FittedModel
 from raymiml.evaluation import metrics
-from raymiml.runs.events import events_table, instance_spans
+from raymiml.runs.prediction.events import events_table, instance_spans
 
 # For a recording and a label, the starts and ends of its true events.
 Events = dict[tuple[str, str], list[tuple[float, float]]]

@@ -182,8 +182,8 @@ def compare(output: str, resume: bool, **options: Any) -> None:
 def audit(output: str, resume: bool, **options: Any) -> None:
     """List the labels in DATA that are probably wrong or missing."""
     from raymiml.cli.tables import show_error_counts
-    from raymiml.runs.audit import audit
-    from raymiml.runs.directory import RunDirectory
+    from raymiml.runs.auditing.audit import audit
+    from raymiml.runs.outputs.directory import RunDirectory
 
     audit(flags.make_job(**options), output, resume)
     show_error_counts(RunDirectory(output).read_json("noise.json"))
@@ -212,7 +212,7 @@ def evaluate(
 ) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
     from raymiml.cli.tables import show_confusion, show_labels, show_scores
-    from raymiml.runs.evaluate import evaluate_file
+    from raymiml.runs.prediction.evaluate import evaluate_file
 
     section = flags.make_data_section(reader)
     evaluation = evaluate_file(model, data, section, threshold, include_training)
@@ -250,7 +250,7 @@ def predict(
 ) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.core.messages import counted
-    from raymiml.runs.predict import predict_file
+    from raymiml.runs.prediction.predict import predict_file
 
     section = flags.make_data_section(reader)
     n, files = predict_file(
@@ -266,7 +266,7 @@ def predict(
 def embed(output: str, **options: Any) -> None:
     """Write the pictures, recordings or texts in DATA as Parquet shards of features."""
     from raymiml.core.messages import counted
-    from raymiml.runs.embed import embed
+    from raymiml.runs.prediction.embed import embed
 
     n_samples, n_shards = embed(flags.make_job(method=None, trusted=(), **options), output)
     written = f"{counted(n_samples, 'sample')} to {counted(n_shards, 'shard')}"
@@ -280,7 +280,7 @@ def embed(output: str, **options: Any) -> None:
 @_with_reporter
 def export(model: str, output: str, threshold: str | None) -> None:
     """Write a Co-ASL model as ONNX, with its scaling, calibration and thresholds."""
-    from raymiml.runs.export import export_model
+    from raymiml.runs.prediction.export import export_model
 
     export_model(model, output, threshold)
     shown = without_credentials(output)

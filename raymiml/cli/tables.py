@@ -11,8 +11,8 @@ from raymiml.cli.reporter import as_text
 from raymiml.core.messages import first_and_last, format_value, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scores
 from raymiml.evaluation.scorer import Scorer
+from raymiml.runs.auditing.error_counts import ErrorCounts, format_range
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
-from raymiml.runs.error_counts import ErrorCounts, format_range
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15
 _TITLES = {"class_accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}

@@ -17,7 +17,7 @@ from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
-from raymiml.runs.best_instances import best_instances
+from raymiml.runs.prediction.best_instances import best_instances
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 

@@ -5,7 +5,7 @@ from itertools import count
 from raymiml.cluster.connection import connect
 from raymiml.config.job import load_job
 from raymiml.data.readers.digits import write_digit_pictures
-from raymiml.runs.directory import RunDirectory
+from raymiml.runs.outputs.directory import RunDirectory
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.runs.train import train, train_run
 from raymiml.storage.location import Location

@@ -5,7 +5,7 @@ from typing import Any
 
 from raymiml.config.job import load_job
 from raymiml.evaluation import metrics
-from raymiml.runs.audit import audit
+from raymiml.runs.auditing.audit import audit
 from raymiml.runs.comparison.compare import compare
 from raymiml.runs.train import train
 from raymiml.runs.tuning.tune import tune

@@ -21,13 +21,13 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation import metrics
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.baseline_check import baseline_scores
-from raymiml.runs.data_files import read_files
-from raymiml.runs.data_splits import DataSplits, split_files
-from raymiml.runs.directory import RunDirectory
 from raymiml.runs.duration import log_estimate, should_freeze
-from raymiml.runs.held_out_files import Confusion, read_confusion, write_held_out
-from raymiml.runs.overwrite import refuse_replacing, sample_files
-from raymiml.runs.result_files import LATER_RESULTS, file_names
+from raymiml.runs.inputs.data_files import read_files
+from raymiml.runs.inputs.data_splits import DataSplits, split_files
+from raymiml.runs.outputs.directory import RunDirectory
+from raymiml.runs.outputs.held_out_files import Confusion, read_confusion, write_held_out
+from raymiml.runs.outputs.overwrite import refuse_replacing, sample_files
+from raymiml.runs.outputs.result_files import LATER_RESULTS, file_names
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
 

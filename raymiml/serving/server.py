@@ -9,7 +9,7 @@ from typing import Any
 from raymiml.cluster.connection import connect
 from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.estimators.settings import refuse_unknown
-from raymiml.runs.predict import open_model
+from raymiml.runs.prediction.predict import open_model
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.pictures_in_memory import as_picture_files
 from raymiml.data.pictures import decode_picture
-from raymiml.runs.predict import open_model
+from raymiml.runs.prediction.predict import open_model
 from raymiml.serving import samples
 from raymiml.serving.overload import QueuesByWork, Uploads
 from raymiml.serving.samples import CheckedRequest

@@ -11,7 +11,7 @@ from raymiml.cluster import lost_work
 from raymiml.cluster.actor_pool import ActorPoolExecutor
 from raymiml.cluster.executor import RayExecutor
 from raymiml.core.errors import RunError
-from raymiml.runs import predict
+from raymiml.runs.prediction import predict
 from tests.helpers import cli, separable_bags
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]

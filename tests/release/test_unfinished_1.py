@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from raymiml import run
-from raymiml.runs.directory import FIT_VERSION
+from raymiml.runs.outputs.directory import FIT_VERSION
 from tests.helpers import cli, read_json, trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")

@@ -42,7 +42,7 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def few(tmp_path, monkeypatch):
     """Six clips, which make three shards."""
-    monkeypatch.setattr("raymiml.runs.embed._SAMPLES_PER_SHARD", {"recordings": 2})
+    monkeypatch.setattr("raymiml.runs.prediction.embed._SAMPLES_PER_SHARD", {"recordings": 2})
     return media.write_recordings(tmp_path / "few", 6)
 
 
@@ -71,7 +71,7 @@ def test_a_killed_embed_is_finished_by_the_same_command(few, tmp_path):
     program = """if True:
         import os, signal
         from raymiml.cli.commands import main
-        from raymiml.runs import embed
+        from raymiml.runs.prediction import embed
 
         def write_or_die(table, sink, write=embed.pq.write_table, **options):
             write(table, sink, **options)

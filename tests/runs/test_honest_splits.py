@@ -21,7 +21,7 @@ from raymiml.data.texts import Texts
 from raymiml.estimators import coasl_inputs
 from raymiml.evaluation import splits as splits_module
 from raymiml.evaluation.splits import split_groups
-from raymiml.runs.data_splits import load_splits
+from raymiml.runs.inputs.data_splits import load_splits
 from tests.helpers import (
     cli,
     cut_into_shards,
@@ -448,7 +448,7 @@ def test_a_finished_run_follows_its_stored_split(tmp_path, monkeypatch):
     cli("train", file, "-o", folder, *QUICK)
     before = {name: (folder / name).read_bytes() for name in ("split.parquet", "metrics.json")}
     (folder / "metrics.json").unlink()
-    monkeypatch.setattr("raymiml.runs.data_splits.stratified_split", None)
+    monkeypatch.setattr("raymiml.runs.inputs.data_splits.stratified_split", None)
     cli("train", file, "-o", folder, *QUICK, "--resume")
     assert {name: (folder / name).read_bytes() for name in before} == before
 

@@ -12,8 +12,9 @@ from raymiml import run
 from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
 from raymiml.estimators.imimlc import IMIMLCSpec
-from raymiml.runs import demo, lock
+from raymiml.runs import demo
 from raymiml.runs import run as run_module
+from raymiml.runs.outputs import lock
 from raymiml.storage.location import Location
 from tests.helpers import ROOT, refused
 

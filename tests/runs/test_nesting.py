@@ -10,7 +10,7 @@ import safetensors.numpy
 from raymiml import load_model, read_dataset, run
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.runs.directory import FIT_VERSION
+from raymiml.runs.outputs.directory import FIT_VERSION
 from raymiml.storage.documents import parse_json
 from tests.helpers import read_json, refused
 

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_score
 from raymiml import IMIMLC, CoASL, LabeledData, Texts, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.encoders.recording_encoder import RecordingEncoder
-from raymiml.runs.events import join_instances
+from raymiml.runs.prediction.events import join_instances
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model
 from tests import media
@@ -235,7 +235,7 @@ def test_votes_on_recordings(listed, tmp_path):
 
 
 def test_embed_writes_shards_that_keep_the_times(listed, tmp_path, monkeypatch):
-    monkeypatch.setattr("raymiml.runs.embed._SAMPLES_PER_SHARD", {"recordings": 16})
+    monkeypatch.setattr("raymiml.runs.prediction.embed._SAMPLES_PER_SHARD", {"recordings": 16})
     shards = tmp_path / "s"
     assert "40 samples to 3 shards" in cli("embed", listed, "-o", shards, *SET_SOUND).stdout
     data, given = read_dataset(shards), read_dataset(listed)

@@ -9,7 +9,7 @@ import pytest
 
 from raymiml import run
 from raymiml.config.job import load_job
-from raymiml.runs.data_splits import load_splits
+from raymiml.runs.inputs.data_splits import load_splits
 from raymiml.runs.report.privacy import folder_remover
 from tests.helpers import cli, separable_bags
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from raymiml import LabeledData, load_model, run
 from raymiml.config.job import load_job
-from raymiml.runs.data_splits import DataSplits, load_splits
+from raymiml.runs.inputs.data_splits import DataSplits, load_splits
 from raymiml.runs.report.page import render
 from raymiml.runs.report.review import review_section
 from tests import media

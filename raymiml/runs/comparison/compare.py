@@ -23,8 +23,8 @@ from raymiml.runs.comparison.candidates import default_baselines, make_candidate
 from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
-from raymiml.runs.data_splits import with_job_noise
-from raymiml.runs.held_out_files import write_held_out
+from raymiml.runs.inputs.data_splits import with_job_noise
+from raymiml.runs.outputs.held_out_files import write_held_out
 from raymiml.runs.report.write import report_comparison
 from raymiml.runs.run import Run, RunMetrics
 from raymiml.storage.location import Location, PathLike

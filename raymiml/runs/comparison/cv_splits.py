@@ -13,7 +13,7 @@ from raymiml.core.messages import counted
 from raymiml.data.dataset import is_on_storage
 from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
 from raymiml.runs.cross_validation import CVSplit
-from raymiml.runs.data_splits import DataSplits, split_shares
+from raymiml.runs.inputs.data_splits import DataSplits, split_shares
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs.events import events_table
+from raymiml.runs.prediction.events import events_table
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, Example, Passage, Section
 from raymiml.runs.report.previews import clip_around, sound_of

@@ -13,13 +13,13 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.predictor import Predictor
 from raymiml.labels.noise_rates import rank_suspects
-from raymiml.runs.best_instances import best_spans
-from raymiml.runs.prediction_tables import find_key_instances
+from raymiml.runs.auditing.suspects_file import without_trusted
+from raymiml.runs.prediction.best_instances import best_spans
+from raymiml.runs.prediction.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard
 from raymiml.runs.report.previews import preview
 from raymiml.runs.report.privacy import shown_columns
-from raymiml.runs.suspects_file import without_trusted
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
 _MIN_P_WRONG = 0.2

@@ -9,7 +9,7 @@ from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, loaded
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.labels.noise_rates import rank_suspects
-from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.page import EmbeddedMedia, ReviewForm, Section, Suspect
 from raymiml.runs.report.previews import preview
 from raymiml.runs.report.privacy import shown_columns, without_shared_folder

@@ -16,11 +16,11 @@ from raymiml.runs.baseline_check import (
     describe_scored,
     size_caution,
 )
-from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.inputs.data_splits import DataSplits
+from raymiml.runs.inputs.trusted_files import TrustedCounts
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Estimate, HighlightedCell, Section, Table
 from raymiml.runs.summary import MIN_SUPPORT
-from raymiml.runs.trusted_files import TrustedCounts
 
 # The title of each metric, and what it asks.
 METRIC_TITLES = {

@@ -13,9 +13,9 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import MIN_NEAREST_PROBABILITY
 from raymiml.labels.noise_rates import error_probabilities
+from raymiml.runs.auditing.error_counts import ErrorCounts, describe_errors, format_range
 from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.error_counts import ErrorCounts, describe_errors, format_range
 from raymiml.runs.next_commands import cross_validation_command
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections

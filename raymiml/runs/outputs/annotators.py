@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.inputs.data_splits import DataSplits
 
 
 def annotators_table(splits: DataSplits) -> pa.Table | None:

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, loaded
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs import events, raven
+from raymiml.runs.prediction import events, raven
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.

@@ -15,8 +15,8 @@ from raymiml.estimators.inputs import align_for_scoring
 from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.training_samples import recognise, without_training
 from raymiml.runs.baseline_check import log_scores
-from raymiml.runs.directory import RunDirectory
-from raymiml.runs.predict import open_model, read_for
+from raymiml.runs.outputs.directory import RunDirectory
+from raymiml.runs.prediction.predict import open_model, read_for
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ from raymiml.estimators.encoded_bags import (
     with_bags,
 )
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.lock import LOCK_NAME, Confirm, hold_folder
+from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
 from raymiml.storage import parquet
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import checksum

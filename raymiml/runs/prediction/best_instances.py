@@ -6,7 +6,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.estimators.encoded_bags import without_silence
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import score_instances
-from raymiml.runs.events import instance_spans
+from raymiml.runs.prediction.events import instance_spans
 
 
 def best_instances(model: FittedModel, bags: LabeledData) -> np.ndarray:

@@ -18,18 +18,18 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities
-from raymiml.runs.best_instances import spans_at
+from raymiml.runs.auditing.error_counts import count_errors, describe_errors
+from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects
 from raymiml.runs.cross_validation import (
     CVSplit,
     cross_validate,
     read_best_instances,
     read_predictions,
 )
-from raymiml.runs.data_splits import DataSplits
-from raymiml.runs.error_counts import count_errors, describe_errors
+from raymiml.runs.inputs.data_splits import DataSplits
+from raymiml.runs.prediction.best_instances import spans_at
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics
-from raymiml.runs.suspects_file import without_trusted, write_suspects
 from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from raymiml.data.encoding import read_encoding
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.recordings import Part, duration
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs import events
+from raymiml.runs.prediction import events
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 from raymiml.storage.tables import csv_lines

@@ -17,7 +17,7 @@ from raymiml.data.groups import NOT_INFERRED
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.sample_names import SampleNames
 from raymiml.estimators.inputs import require_labels
-from raymiml.runs.trusted_files import apply_trusted
+from raymiml.runs.inputs.trusted_files import apply_trusted
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from raymiml.cluster.connection import refuse_temporary
 from raymiml.core.errors import InputError
 from raymiml.core.progress import stage
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
-from raymiml.runs.predict import open_model
+from raymiml.runs.prediction.predict import open_model
 from raymiml.storage.location import Location
 from raymiml.storage.outputs import Output
 

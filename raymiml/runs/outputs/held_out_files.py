@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from scipy.special import expit
 
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.runs.directory import RunDirectory
-from raymiml.runs.prediction_tables import probability_columns
-from raymiml.runs.result_files import CONFUSION, PREDICTIONS
+from raymiml.runs.outputs.directory import RunDirectory
+from raymiml.runs.outputs.result_files import CONFUSION, PREDICTIONS
+from raymiml.runs.prediction.prediction_tables import probability_columns
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 

@@ -10,7 +10,7 @@ from typing import Any
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import kind_of
 from raymiml.data.kinds.base import digest
-from raymiml.runs.data_splits import DataSplits
+from raymiml.runs.inputs.data_splits import DataSplits
 
 VERSION = 2
 

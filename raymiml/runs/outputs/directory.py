@@ -22,11 +22,11 @@ from raymiml.core.credentials import values_without_credentials
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
-from raymiml.runs import data_fingerprint, result_files, tensorboard
-from raymiml.runs.annotators import annotators_table
-from raymiml.runs.data_splits import DataSplits
-from raymiml.runs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
-from raymiml.runs.suspects_file import is_reviewed
+from raymiml.runs.auditing.suspects_file import is_reviewed
+from raymiml.runs.inputs.data_splits import DataSplits
+from raymiml.runs.outputs import data_fingerprint, result_files, tensorboard
+from raymiml.runs.outputs.annotators import annotators_table
+from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.storage.documents import parse_json, parse_yaml, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME

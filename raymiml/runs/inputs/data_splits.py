@@ -21,8 +21,8 @@ from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
-from raymiml.runs.data_files import DataFiles, read_files
-from raymiml.runs.given_parts import (
+from raymiml.runs.inputs.data_files import DataFiles, read_files
+from raymiml.runs.inputs.given_parts import (
     GivenParts,
     Part,
     given_parts,
@@ -30,7 +30,7 @@ from raymiml.runs.given_parts import (
     require_enough_units,
     whole_files,
 )
-from raymiml.runs.trusted_files import log_trusted, may_teach
+from raymiml.runs.inputs.trusted_files import log_trusted, may_teach
 
 log = logging.getLogger(__name__)
 

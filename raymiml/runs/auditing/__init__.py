@@ -1,0 +1,1 @@
+"""`raymiml audit`, and the files that only it writes."""
