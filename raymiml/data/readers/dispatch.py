@@ -14,7 +14,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.formats import read_source
-from raymiml.data.readers.no_label import without_no_label
+from raymiml.data.readers.labels.no_label import without_no_label
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.storage.location import Location

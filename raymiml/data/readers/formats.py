@@ -9,7 +9,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.kinds.texts import is_text_name
-from raymiml.data.readers import libsvm, native, native_votes
+from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.annotations import coco, fiftyone, yolo
 from raymiml.data.readers.annotations.annotated_recordings import (
     list_recordings,
@@ -22,6 +22,8 @@ from raymiml.data.readers.arff.reader import read_arff
 from raymiml.data.readers.bag_folder import list_bag_files, read_bag_folder
 from raymiml.data.readers.digits import DEMO_PREFIX, read_demo
 from raymiml.data.readers.file_kinds import TEXT_FILES
+from raymiml.data.readers.labels import native_votes
+from raymiml.data.readers.labels.label_folder import read_label_folder
 from raymiml.data.readers.matlab.reader import read_mat
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
@@ -33,7 +35,6 @@ from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.shards import listing as listing_of_shards
 from raymiml.data.readers.shards.reader import read_shards
 from raymiml.data.readers.tables import raven
-from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.data.readers.tables.records import load_json, records_table
 from raymiml.data.readers.tables.roles import ColumnRoles

@@ -15,7 +15,7 @@ from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of
 from raymiml.data.groups import NOT_INFERRED
 from raymiml.data.kinds.base import digest
-from raymiml.data.readers.sample_names import SampleNames
+from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.estimators.inputs import require_labels
 from raymiml.runs.inputs.trusted_files import apply_trusted
 

@@ -15,9 +15,9 @@ from raymiml.core.messages import counted
 from raymiml.data.align import Schema
 from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.readers.labels.sample_names import SampleNames
+from raymiml.data.readers.labels.trusted import TrustedRows, read_trusted
 from raymiml.data.readers.options import Blank, ReadOptions, is_label_file
-from raymiml.data.readers.sample_names import SampleNames
-from raymiml.data.readers.trusted import TrustedRows, read_trusted
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merge_marks
 

@@ -24,12 +24,12 @@ from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.annotations.class_folders import is_part_name
 from raymiml.data.readers.assembly import assemble
 from raymiml.data.readers.file_kinds import RECORDINGS, is_sample_name
+from raymiml.data.readers.labels.label_cells import parse_together
+from raymiml.data.readers.labels.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.split_columns import read_split_columns
 from raymiml.data.readers.tables import raven
-from raymiml.data.readers.tables.label_cells import parse_together
-from raymiml.data.readers.tables.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
 from raymiml.data.readers.tables.number_cells import number_columns
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.data.readers.tables.roles import ColumnRoles

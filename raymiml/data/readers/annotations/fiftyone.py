@@ -7,8 +7,8 @@ from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData
 from raymiml.data.label_lists import NameLists, from_lists
 from raymiml.data.readers.annotations.listed import listed_pictures
+from raymiml.data.readers.labels.name_cells import names_in
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.name_cells import names_in
 from raymiml.storage.location import Location
 
 

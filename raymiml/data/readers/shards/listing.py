@@ -10,9 +10,9 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing
 from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.file_kinds import is_sample_name
+from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_file import is_in_label_file
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
 from raymiml.storage import parquet

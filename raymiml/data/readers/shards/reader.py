@@ -22,6 +22,7 @@ from raymiml.data.encoding import Encoding, describe_difference
 from raymiml.data.gaps import filled
 from raymiml.data.readers import native
 from raymiml.data.readers.assembly import fill_values
+from raymiml.data.readers.labels.rejected_rows import may_reject_rows
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.shard import (
     Shard,
@@ -31,7 +32,6 @@ from raymiml.data.readers.shards.shard import (
     summarise_shard,
 )
 from raymiml.data.readers.tables.reader import find_stored_roles, read_table
-from raymiml.data.readers.tables.rejected_rows import may_reject_rows
 from raymiml.data.readers.tables.table import Table, is_id_index, is_index
 from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples
 from raymiml.storage import parquet

@@ -5,13 +5,13 @@ from itertools import groupby
 from raymiml.core.messages import quoted
 from raymiml.data.groups import SPLIT
 from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.labels.label_cells import complement_each_other, lists_names
+from raymiml.data.readers.labels.vote_roles import find_single_votes, vote_readings
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_cells import complement_each_other, lists_names
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.vote_roles import find_single_votes, vote_readings
 
 
 def is_metadata(table: Table, column: Column) -> bool:

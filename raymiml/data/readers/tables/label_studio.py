@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymiml.data.pictures import is_picture_name
-from raymiml.data.readers.tables.name_cells import names_in
+from raymiml.data.readers.labels.name_cells import names_in
 from raymiml.data.readers.tables.table import Table
 
 _BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")

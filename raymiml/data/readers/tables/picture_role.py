@@ -7,12 +7,12 @@ from raymiml.core.messages import quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
 from raymiml.data.readers.file_search import FEW_FOLDERS, MAX_FOLDERS, FileSearch
+from raymiml.data.readers.labels.unread_samples import refuse_unread_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import is_metadata
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.unread_samples import refuse_unread_samples
 
 
 def find_picture_column(

@@ -17,27 +17,27 @@ from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.file_kinds import BAG_FILES
 from raymiml.data.readers.file_search import FileSearch
-from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.split_columns import read_split_columns
-from raymiml.data.readers.tables import label_cells
-from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.doubts import warn_of_doubts
-from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
-from raymiml.data.readers.tables.label_file import (
+from raymiml.data.readers.labels import label_cells
+from raymiml.data.readers.labels.label_file import (
     FileLabels,
     is_in_label_file,
     read_label_file,
     without_extra_ids,
 )
+from raymiml.data.readers.labels.open_images import with_confidence
+from raymiml.data.readers.labels.rejected_rows import counted_rows
+from raymiml.data.readers.labels.repeated_samples import first_copies, group_by_features
+from raymiml.data.readers.labels.vote_cells import VoteTable
+from raymiml.data.readers.labels.vote_roles import offering_votes
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.split_columns import read_split_columns
+from raymiml.data.readers.tables.cells import as_text
+from raymiml.data.readers.tables.doubts import warn_of_doubts
+from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.number_cells import not_a_number
-from raymiml.data.readers.tables.open_images import with_confidence
-from raymiml.data.readers.tables.rejected_rows import counted_rows
-from raymiml.data.readers.tables.repeated_samples import first_copies, group_by_features
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
-from raymiml.data.readers.tables.vote_cells import VoteTable
-from raymiml.data.readers.tables.vote_roles import offering_votes
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.data.texts import Text
 

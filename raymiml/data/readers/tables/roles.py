@@ -9,6 +9,7 @@ from raymiml.core.messages import quoted
 from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
+from raymiml.data.readers.labels.vote_roles import vote_readings, with_vote_column
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
@@ -18,7 +19,6 @@ from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, ru
 from raymiml.data.readers.tables.media_role import find_media_column
 from raymiml.data.readers.tables.picture_role import find_picture_column
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.vote_roles import vote_readings, with_vote_column
 
 
 @dataclass

@@ -9,11 +9,11 @@ from raymiml.data.label_lists import LabelMatrix, NameLists
 from raymiml.data.readers import native
 from raymiml.data.readers.assembly import labels_as_fields
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.data.readers.labels import label_file
+from raymiml.data.readers.labels.vote_cells import VoteTable
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables import label_file
 from raymiml.data.readers.tables.column import is_list
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.vote_cells import VoteTable
 from raymiml.storage.location import Location
 
 

@@ -20,11 +20,11 @@ from raymiml.data.label_lists import (
 )
 from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.data.readers.labels.name_cells import parse_names
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import parse_mark
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.name_cells import parse_names
 from raymiml.data.readers.tables.table import Table, first_row
 
 log = logging.getLogger(__name__)

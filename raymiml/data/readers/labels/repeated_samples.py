@@ -7,12 +7,12 @@ import numpy as np
 from raymiml.core.messages import quoted
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping, joint_codes, n_distinct_per_code
+from raymiml.data.readers.labels.vote_roles import is_vote_column
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import LABEL_WORD, is_named
-from raymiml.data.readers.tables.vote_roles import is_vote_column
 
 
 def _row_codes(matrix: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.dataset import LabeledData
-from raymiml.data.readers.sample_names import cell_key
+from raymiml.data.readers.labels.sample_names import cell_key
 from raymiml.data.readers.tables.cells import parse_mark
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.trusted import find_label, unknown_label

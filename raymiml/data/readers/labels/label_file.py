@@ -13,21 +13,21 @@ from raymiml.data.dataset import SplitColumn
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.labels import label_cells
+from raymiml.data.readers.labels.label_folder import read_label_folder
+from raymiml.data.readers.labels.open_images import with_confidence
+from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
+from raymiml.data.readers.labels.rejected_rows import counted_rows
+from raymiml.data.readers.labels.vote_cells import VoteTable
+from raymiml.data.readers.labels.vote_roles import offering_votes, with_vote_column
 from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
 from raymiml.data.readers.split_columns import bare_name, per_sample, read_split_columns, role_of
-from raymiml.data.readers.tables import label_cells
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.doubts import warn_of_doubts
-from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
-from raymiml.data.readers.tables.open_images import with_confidence
-from raymiml.data.readers.tables.ragged_labels import read_ragged_labels
-from raymiml.data.readers.tables.rejected_rows import counted_rows
 from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.vote_cells import VoteTable
-from raymiml.data.readers.tables.vote_roles import offering_votes, with_vote_column
 
 log = logging.getLogger(__name__)
 

@@ -19,12 +19,12 @@ from raymiml.data.label_lists import (
 )
 from raymiml.data.readers.assembly import without_minus_one
 from raymiml.data.readers.bag_rows import RowGrouping, joint_codes, n_distinct_per_code
-from raymiml.data.readers.no_label import true_labels
+from raymiml.data.readers.labels import label_cells
+from raymiml.data.readers.labels.no_label import true_labels
+from raymiml.data.readers.labels.rejected_rows import counted_rows
+from raymiml.data.readers.labels.vote_roles import is_vote_column
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables import label_cells
-from raymiml.data.readers.tables.rejected_rows import counted_rows
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.vote_roles import is_vote_column
 from raymiml.data.vote_layout import Votes
 from raymiml.data.votes import FileVotes, SampleVotes, consensus
 

@@ -10,10 +10,10 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_commands
 from raymiml.data.readers.bag_rows import factorize, joint_codes, n_distinct_per_code
+from raymiml.data.readers.labels.label_cells import lists_names
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_cells import lists_names
 from raymiml.data.readers.tables.table import Table
 
 _VOTE = re.compile("vote")

@@ -14,6 +14,12 @@ from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.ambiguity import AmbiguityError, silenced
 from raymiml.data.readers.digits import DEMO_PREFIX
+from raymiml.data.readers.labels import label_cells, label_file
+from raymiml.data.readers.labels.checked_entries import entry_columns, read_entries
+from raymiml.data.readers.labels.label_folder import read_label_folder
+from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
+from raymiml.data.readers.labels.rejected_rows import counted_rows
+from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
     TEXT_SUFFIXES,
@@ -21,13 +27,7 @@ from raymiml.data.readers.options import (
     Blank,
     ReadOptions,
 )
-from raymiml.data.readers.sample_names import SampleNames, cell_key
-from raymiml.data.readers.tables import label_cells, label_file
-from raymiml.data.readers.tables.checked_entries import entry_columns, read_entries
-from raymiml.data.readers.tables.label_folder import read_label_folder
 from raymiml.data.readers.tables.label_roles import is_metadata
-from raymiml.data.readers.tables.ragged_labels import read_ragged_labels
-from raymiml.data.readers.tables.rejected_rows import counted_rows
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import ID_NAMES
