@@ -1,18 +1,16 @@
-"""Load pictures and label files from the S3 mock, with this code and with an earlier commit."""
+"""Load pictures and label files from the S3 mock, and count the time and the requests."""
 
 import argparse
 import io
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.output import print_header, print_machine, print_row
-from benchmarks.release import RELEASE, ROOT, unpack_release
 from tests.s3_mock import StrictS3
 
 TASKS = {
@@ -26,7 +24,6 @@ TASKS = {
 def put_yolo_set(s3: StrictS3, n_pictures: int) -> None:
     """Store JPEGs of 256 px, each with a label file."""
     rng = np.random.default_rng(0)
-    # The release cannot follow a relative path here.
     s3.put("data.yaml", f"train: {s3.uri('images')}\nnames: [owl, wren]\n")
     for number in range(n_pictures):
         picture = Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8))
@@ -35,16 +32,16 @@ def put_yolo_set(s3: StrictS3, n_pictures: int) -> None:
         s3.put(f"labels/{number}.txt", f"{number % 2} 0.5 0.5 0.1 0.1\n")
 
 
-def measure(code: Path, s3: StrictS3, n_pictures: int) -> dict[str, tuple[float, float]]:
-    """Time each task with the raymiml in `code`. Gives the milliseconds and requests per file."""
+def measure(s3: StrictS3, n_pictures: int) -> dict[str, tuple[float, float]]:
+    """Time each task in a process of its own. Gives the milliseconds and requests per file."""
     script = Path(__file__).with_name("object_storage_client.py")
     paths = [s3.uri(f"images/{number}.jpg") for number in range(n_pictures)]
     command = [sys.executable, "-P", str(script), s3.uri("data.yaml"), *paths]
-    environment = os.environ | s3.environment | {"PYTHONPATH": str(code)}
+    environment = os.environ | s3.environment
     found, pipe = {}, subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as client:
         assert client.stdout
-        assert Path(client.stdout.readline().strip()).is_relative_to(code)
+        client.stdout.readline()
         for task in TASKS:
             s3.log.clear()
             print(task, file=client.stdin, flush=True)
@@ -59,17 +56,12 @@ def main() -> None:
     parser.add_argument("--latency", type=float, default=0.02, help="seconds per request")
     options = parser.parse_args()
     print_machine("pyarrow", "boto3", "moto")
-    with StrictS3(latency=options.latency).serving() as s3, tempfile.TemporaryDirectory() as old:
-        unpack_release(Path(old))
+    with StrictS3(latency=options.latency).serving() as s3:
         put_yolo_set(s3, options.pictures)
-        before, now = (measure(code, s3, options.pictures) for code in (Path(old), ROOT))
-    print_header(
-        ["Per file", f"Requests at {RELEASE}", "Now", f"ms at {RELEASE}", "Now", "Speed-up"]
-    )
-    for task, title in TASKS.items():
-        (old_ms, old_requests), (ms, requests) = before[task], now[task]
-        cells = (f"{value:.1f}" for value in (old_requests, requests, old_ms, ms, old_ms / ms))
-        print_row([title, *cells])
+        found = measure(s3, options.pictures)
+    print_header(["Per file", "Requests", "ms"])
+    for task, (ms, n_requests) in found.items():
+        print_row([TASKS[task], f"{n_requests:.1f}", f"{ms:.1f}"])
 
 
 if __name__ == "__main__":
