@@ -119,4 +119,4 @@ class ForgetRateSelectionRule(SelectionRule):
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"kept_scores": self.ema_logits, "kept_shares": torch.from_numpy(self._noise_rates)}
+        return {"ema_logits": self.ema_logits, "noise_rates": torch.from_numpy(self._noise_rates)}

@@ -29,12 +29,11 @@ _WARMUP_FRACTION = 0.2
 _HEAD_LR_MULTIPLIER = 10
 
 
-def make_scheduler(optimizer: torch.optim.Optimizer, n_steps: int, step: int = 0) -> OneCycleLR:
-    """Build the one-cycle schedule, as it stands after `step` of `n_steps` steps.
+def make_scheduler(optimizer: torch.optim.Optimizer, n_steps: int) -> OneCycleLR:
+    """Build the one-cycle schedule of `n_steps` steps.
 
     Each group's learning rate rises along a half cosine from 1/25 of its peak, and falls along
     another. The cycle is one step longer than the run, so that the last step's rate is above 0.
-    At step 0 the peak is the group's "lr". Later, torch reads it from the keys that step 0 added.
     """
     return OneCycleLR(
         optimizer,
@@ -44,7 +43,6 @@ def make_scheduler(optimizer: torch.optim.Optimizer, n_steps: int, step: int = 0
         div_factor=25,
         final_div_factor=torch.inf,
         cycle_momentum=False,
-        last_epoch=step - 1,
     )
 
 
@@ -154,31 +152,28 @@ class TrainState:
         self.global_step += 1
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the state for a checkpoint. The scheduler's follows from the step count."""
+        """Return the state for a checkpoint."""
         return {
-            "peers": self.model.state_dict(),
-            "averaged": self.ema_model.state_dict(),
-            "optimiser": self._optimizer.state_dict(),
-            "rule": self.selection_rule.state_dict(),
+            "model": self.model.state_dict(),
+            "ema_model": self.ema_model.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "scheduler": self._scheduler.state_dict(),
+            "selection_rule": self.selection_rule.state_dict(),
             "scaler": self._scaler.state_dict(),
-            "n_done": self.global_step,
+            "global_step": self.global_step,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `state_dict` returned.
-
-        The optimizer keeps its own parameter groups. They follow from the config, and not every
-        checkpoint's have the scheduler's keys.
-        """
-        self.model.load_state_dict(state["peers"])
-        self.ema_model.load_state_dict(state["averaged"])
-        param_groups = self._optimizer.state_dict()["param_groups"]
-        self._optimizer.load_state_dict(state["optimiser"] | {"param_groups": param_groups})
-        self.selection_rule.load_state_dict(state["rule"])
+        """Restore what `state_dict` returned."""
+        self.model.load_state_dict(state["model"])
+        self.ema_model.load_state_dict(state["ema_model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._scheduler.load_state_dict(state["scheduler"])
+        self.selection_rule.load_state_dict(state["selection_rule"])
+        # A run that began without float16, as on a CPU, has no state for the scaler.
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
-        self.global_step, n_steps = state["n_done"], self.config.n_steps(len(self.Y))
-        self._scheduler = make_scheduler(self._optimizer, n_steps, self.global_step)
+        self.global_step = state["global_step"]
         for parameter, moments in self._optimizer.state.items():
             # The fused optimizer needs its moments laid out in memory as the parameter is.
             for name in ("exp_avg", "exp_avg_sq"):

@@ -38,9 +38,7 @@ def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
     try:
         part, rng = data if rows.all() else data[rows], np.random.default_rng(seed)
         marks, groups = part.Y if is_given.any() else Targets.of(part).marks, split_groups(part)
-        is_held_out[rows] = (
-            stratified_split(marks, [1 - share, share], rng, groups, is_on_storage(data)) == 1
-        )
+        is_held_out[rows] = stratified_split(marks, [1 - share, share], rng, groups) == 1
     except InputError:
         log.info("One sample or group is too little to hold any out, so the threshold is 0.5.")
     return is_held_out

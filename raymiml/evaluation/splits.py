@@ -24,16 +24,13 @@ def stratified_split(
     shares: Sequence[float],
     rng: np.random.Generator,
     groups: Sequence[str] | None = None,
-    may_deal: bool = False,
 ) -> np.ndarray:
     """Assign each sample to a part, as an index into `shares`. None with a share stays empty.
 
     A unit is a group, or a sample when there are none. Units are placed one by one, those with
     rare labels first, where they add least to the chi-square distance between the counts that
-    the parts have and the counts that they should have.
-
-    may_deal: past `MAX_GREEDY_UNITS`, deal the units out by `_assign_in_turn`, which is quicker.
-        Leave it off for a split that an earlier release may have stored, which must not change.
+    the parts have and the counts that they should have. Past `MAX_GREEDY_UNITS` they are dealt
+    out by `_assign_in_turn`, which is quicker.
     """
     wanted = np.flatnonzero(np.asarray(shares) > 0)
     share = np.asarray(shares, dtype=float)[wanted] / sum(shares)
@@ -45,7 +42,7 @@ def stratified_split(
             f"{len(share)} parts of a split. Give more data, or set split.validation or "
             "split.test to 0."
         )
-    if may_deal and len(sizes) > MAX_GREEDY_UNITS:
+    if len(sizes) > MAX_GREEDY_UNITS:
         return np.asarray(wanted[_assign_in_turn(Y, unit_of, sizes, share, rng)][unit_of])
     membership = sparse.csr_array((np.ones(len(Y)), (unit_of, np.arange(len(Y)))))
     counts = (membership @ sparse.csr_array(Y == 1, dtype=float)).tocsr()
@@ -114,11 +111,7 @@ def _assign_in_turn(
 
 
 def stratified_folds(
-    Y: np.ndarray,
-    n_folds: int,
-    rng: np.random.Generator,
-    groups: Sequence[str] | None,
-    may_deal: bool = False,
+    Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: Sequence[str] | None
 ) -> np.ndarray:
     """Assign each sample to a fold. Fewer groups give fewer folds, and a lone sample gets -1."""
     if groups is not None and len(set(groups)) == 1 < len(Y):
@@ -128,7 +121,7 @@ def stratified_folds(
     n_folds = min(n_folds, len(Y) if groups is None else len(set(groups)))
     if n_folds < 2:
         return np.full(len(Y), -1)
-    return stratified_split(Y, [1] * n_folds, rng, groups, may_deal)
+    return stratified_split(Y, [1] * n_folds, rng, groups)
 
 
 def split_groups(data: LabeledData) -> list[str] | None:

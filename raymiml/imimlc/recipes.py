@@ -151,10 +151,10 @@ def assign_folds(
         share = max(0, n_held_out - is_fixed.sum()) / len(rest)
         # A few large groups are better cut than left to fill the fold, or to leave it empty.
         groups = groups if len(set(groups or ())) >= N_FOLDS else None
-        folds[~is_fixed] = stratified_split(rest.Y, [1 - share, share], rng, groups, True) - 1
+        folds[~is_fixed] = stratified_split(rest.Y, [1 - share, share], rng, groups) - 1
         return data, folds
     first = int(is_fixed.mean() >= 0.5 / N_FOLDS)
-    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, groups, may_deal=True)
+    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, groups)
     folds[~is_fixed] = np.maximum(rest_folds, 0) + 1 if first else rest_folds
     return data, folds
 

@@ -81,7 +81,7 @@ def score_out_of_fold(
     rows, rng = np.flatnonzero(is_nonempty(train)), np.random.default_rng(seed)
     folds, scores = np.full(len(train), -1), np.zeros(train.Y.shape)
     marks, groups = Targets.of(train).marks[rows], split_groups(train[rows])
-    folds[rows] = stratified_folds(marks, N_FOLDS, rng, groups, may_deal=True)
+    folds[rows] = stratified_folds(marks, N_FOLDS, rng, groups)
     for fold in np.unique(folds[folds >= 0]):
         scores[folds == fold] = fit_and_score(int(fold), folds == fold)
     return scores[folds >= 0], np.flatnonzero(folds >= 0)

@@ -1,4 +1,3 @@
-import io
 import pickle
 from dataclasses import replace
 
@@ -127,16 +126,6 @@ def test_resuming_from_any_checkpoint_changes_nothing(kind, tmp_path, monkeypatc
         train(inputs, checkpoints[0][:-100])
 
 
-def test_a_checkpoint_without_the_schedulers_keys_resumes():
-    inputs, reports = inputs_for(), []
-    whole = train(inputs, report=reports.append)
-    state = torch.load(io.BytesIO(next(r.checkpoint for r in reports if r.checkpoint)))
-    for group in state["learner"]["optimiser"]["param_groups"]:
-        del group["initial_lr"], group["max_lr"], group["min_lr"]
-    torch.save(state, content := io.BytesIO())
-    assert_close(train(inputs, content.getvalue()).last, whole.last)
-
-
 def test_loader_processes_do_not_change_the_pictures(tmp_path):
     inputs = inputs_for(read_dataset(write_pictures(tmp_path, 20)), **TINY | {"n_epochs": 2})
     augmented = with_config(inputs, augment=True)
@@ -190,10 +179,3 @@ def test_a_picture_that_cannot_be_read_is_named_without_a_traceback(n_loaders, t
     with pytest.raises(InputError, match=r"0\.png") as raised:
         train(inputs, n_loaders=n_loaders)
     assert "Traceback" not in str(raised.value)
-
-
-def test_a_checkpoint_from_features_of_another_scale_is_not_used():
-    inputs, reports = inputs_for(), []
-    shifted = inputs._replace(train=inputs.train._replace(X=inputs.train.X + 1000))
-    train(shifted, report=reports.append)
-    assert_close(train(inputs, saved=reports[-1].checkpoint).last, train(inputs).last)

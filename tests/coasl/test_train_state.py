@@ -69,18 +69,13 @@ def test_a_step_reads_nothing_back_and_runs_each_peer_once(selection):
 
 
 @pytest.mark.parametrize("n_steps", [1, 2, 3, 5, 12, 1000])
-@pytest.mark.parametrize("resumes", [False, True])
-def test_the_learning_rate_is_a_half_cosine_up_for_a_fifth_and_one_down(n_steps, resumes):
+def test_the_learning_rate_is_a_half_cosine_up_for_a_fifth_and_one_down(n_steps):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=3)
     scheduler, rates = train_state.make_scheduler(optimizer, n_steps), []
-    for step in range(1, n_steps + 1):
+    for _ in range(n_steps):
         rates.append(optimizer.param_groups[0]["lr"])
         optimizer.step()
         scheduler.step()
-        if resumes:
-            optimizer = torch.optim.SGD([torch.zeros(1)], lr=3)
-            train_state.make_scheduler(optimizer, n_steps)
-            scheduler = train_state.make_scheduler(optimizer, n_steps, step)
     progress = np.arange(n_steps) / n_steps
     rising = 1 - 0.96 * (1 + np.cos(np.pi * progress / 0.2)) / 2
     falling = (1 + np.cos(np.pi * (progress - 0.2) / 0.8)) / 2

@@ -184,14 +184,12 @@ def test_a_quick_split_gives_each_part_its_share_of_a_rare_label(monkeypatch):
     monkeypatch.setattr(splits, "MAX_GREEDY_UNITS", 100)
     rng = np.random.default_rng(0)
     Y = rng.random((5000, 3)) < [0.5, 0.1, 0.004]
-    parts = splits.stratified_split(Y, [3, 1, 0, 1], rng, may_deal=True)
+    parts = splits.stratified_split(Y, [3, 1, 0, 1], rng)
     for rows, slack in ((slice(None), 3), (Y[:, 2], 1.5)):
         counts = np.bincount(parts[rows])
         assert abs(counts - counts.sum() * np.array([0.6, 0.2, 0, 0.2])).max() <= slack
     groups = [str(number // 5) for number in range(5000)]
-    assert not np.ptp(
-        splits.stratified_split(Y, [1, 1], rng, groups, True).reshape(-1, 5), axis=1
-    ).any()
+    assert not np.ptp(splits.stratified_split(Y, [1, 1], rng, groups).reshape(-1, 5), axis=1).any()
 
 
 def test_coasl_holds_out_a_limited_number_of_stored_samples(tmp_path, monkeypatch):

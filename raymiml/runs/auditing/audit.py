@@ -10,7 +10,7 @@ from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, is_on_storage, kind_of
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoded_bags import encode_for_training, load_encoder
 from raymiml.estimators.evaluation import Evaluation
@@ -79,7 +79,7 @@ def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> 
     """
     train = splits.given_train
     rng = np.random.default_rng(seed)
-    folds = stratified_folds(train.Y, n_folds, rng, split_groups(train), is_on_storage(train))
+    folds = stratified_folds(train.Y, n_folds, rng, split_groups(train))
     if len(np.unique(folds[(train.Y == 1).any(axis=1)])) < 2:
         source = train.origin.source
         raise InputError(f"{source}: too few samples have a label to check any by the rest.")

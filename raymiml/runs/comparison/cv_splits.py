@@ -10,7 +10,6 @@ from raymiml.config.job import Job
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.data.dataset import is_on_storage
 from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
 from raymiml.runs.cross_validation import CVSplit
 from raymiml.runs.inputs.data_splits import DataSplits, split_shares
@@ -67,18 +66,17 @@ def _stored_splits(table: pa.Table, seed: int, may_train_on_validation: bool) ->
 def _assign_parts(job: Job, files: DataSplits, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Yield each training sample's part: for one random split, or for each fold."""
     Y, units, n_folds = files.given_train.Y, split_groups(files.given_train), job.split.n_folds
-    may_deal = is_on_storage(files.train)
     if not n_folds:
-        yield stratified_split(Y, split_shares(job.split, files.held_out()), rng, units, may_deal)
+        yield stratified_split(Y, split_shares(job.split, files.held_out()), rng, units)
         return
-    folds = stratified_folds(Y, n_folds, rng, units, may_deal)
+    folds = stratified_folds(Y, n_folds, rng, units)
     share = 0 if files.validation else job.split.validation
     for fold in np.unique(folds):
         rest, part_of = folds != fold, np.full(len(Y), _TEST)
         rest_units = None if units is None else np.array(units)[rest].tolist()
         # A lone group is all needed for training.
         held = share if len(set(rest_units or np.flatnonzero(rest))) > 1 else 0
-        part_of[rest] = stratified_split(Y[rest], [1 - held, held], rng, rest_units, may_deal)
+        part_of[rest] = stratified_split(Y[rest], [1 - held, held], rng, rest_units)
         yield part_of
 
 

@@ -15,7 +15,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.copy_keys import with_copy_keys
-from raymiml.data.dataset import LabeledData, concatenate, is_on_storage, require_loadable
+from raymiml.data.dataset import LabeledData, concatenate, require_loadable
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
@@ -149,7 +149,7 @@ def _drawn_parts(job: Job, given: GivenParts, stored: pa.Table | None) -> dict[s
         split_of = np.array([number_of.get(name, 0) for name in data.ids])
     else:
         rng = np.random.default_rng(job.seed)
-        split_of = stratified_split(data.Y, shares, rng, split_groups(data), is_on_storage(data))
+        split_of = stratified_split(data.Y, shares, rng, split_groups(data))
     return {SPLIT_NAMES[n]: Part("train", rows[split_of == n], True) for n in np.unique(split_of)}
 
 
