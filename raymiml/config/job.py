@@ -90,7 +90,7 @@ class Job:
 
     def resolve(self, kind: str) -> "Job":
         """Fill in the method that suits the kind of sample, its settings, and absolute paths."""
-        method = next(each.default_method for each in KINDS if each.name == kind)
+        method = KINDS[kind].default_method
         given = _check_model({"method": method} | self.model)
         model = {"method": ""} | default_settings(METHODS[given["method"]].estimator) | given
         content = with_absolute_paths(asdict(self) | {"model": model})

@@ -12,6 +12,7 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import (
     ENTRY_DEFAULTS,
     IN_MEMORY,
+    Checked,
     LabeledData,
     as_bags,
     bag_sizes,
@@ -21,6 +22,8 @@ from raymiml.data.dataset import (
     with_samples,
 )
 from raymiml.data.encoding import Encoding, embedding_hint, require_same_encoding
+from raymiml.data.kinds import KINDS
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import numbered_labels, spelling_key
 from raymiml.data.numbered_columns import places_among_unnamed
 
@@ -35,6 +38,10 @@ class Schema:
     label_names: list[str]
     encoding: Encoding | None = None
 
+    @property
+    def sample_kind(self) -> SampleKind:
+        return KINDS[self.kind]
+
     @classmethod
     def of(cls, data: LabeledData) -> "Schema":
         names = data.feature_names, data.label_names
@@ -47,30 +54,19 @@ def align(data: LabeledData, schema: Schema) -> LabeledData:
 
 def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     """Put the features in the schema's order: by name if both sides have names, else by number."""
-    source = data.origin.source
-    if source != IN_MEMORY and {data.kind, schema.kind} == {"bags", "vectors"}:
-        # A file with a row per sample does not say which of the two it holds.
-        roles = data.origin.columns
-        is_table = data.origin.rows or (is_on_storage(data) and len(roles.get("features", ())) > 1)
-        if data.kind == "vectors" and is_table and "id" not in roles:
-            raise InputError(
-                f"{source}: the model takes bags, and no column is known to say which bag a "
-                "row belongs to. Name it with --id."
-            )
-        if data.kind == "vectors":
-            data = with_samples(data, lambda X: as_bags(replace(data, X=X, _verified=X)))
-        elif (bag_sizes(data) == 1).all() and is_on_storage(data):
-            data = with_samples(data, lambda X: replace(X, has_instances=False))
-        elif (bag_sizes(data) == 1).all():
-            data = with_samples(data, np.concatenate)
-    if data.kind != schema.kind:
-        is_lone_bag = (data.kind, schema.kind) == ("vectors", "bags")
-        hint = " Put a single bag in a list." if is_lone_bag else ""
-        hint += embedding_hint(schema.encoding, data.kind)
-        if (data.kind, schema.kind, source) == ("pictures", "texts", IN_MEMORY):
-            hint = " A list of strings means paths: give texts as Texts([...])."
-        raise InputError(f"{source} holds {data.kind}, but training used {schema.kind}.{hint}")
-    if kind_of(data).is_encoded_as_bags:
+    source, wanted = data.origin.source, schema.sample_kind
+    if (
+        source != IN_MEMORY
+        and data.kind != wanted.name
+        and not wanted.encoder
+        and not kind_of(data).encoder
+    ):
+        data = _as_other_arrays(data)
+    if data.kind != wanted.name:
+        hint = wanted.hints.get(data.kind, "") if source == IN_MEMORY else ""
+        problem = f"{source} holds {data.kind}, but training used {wanted.name}. {hint}"
+        raise InputError(problem.rstrip() + embedding_hint(schema.encoding, data.kind))
+    if wanted.encoder:
         return data
     if data.origin.encoding or source != IN_MEMORY:
         require_same_encoding(data.origin.encoding, schema.encoding, source)
@@ -107,6 +103,24 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])
     return _with_features(data, order, schema.feature_names)
+
+
+def _as_other_arrays(data: LabeledData) -> LabeledData:
+    """Turn vectors into bags of one, or the reverse. A file's rows do not say which they are."""
+    if kind_of(data).has_instances:
+        if (bag_sizes(data) != 1).any():
+            return data
+        if is_on_storage(data):
+            return with_samples(data, lambda X: replace(X, has_instances=False))
+        return with_samples(data, np.concatenate)
+    roles = data.origin.columns
+    is_table = data.origin.rows or (is_on_storage(data) and len(roles.get("features", ())) > 1)
+    if is_table and "id" not in roles:
+        raise InputError(
+            f"{data.origin.source}: the model takes bags, and no column is known to say which bag "
+            "a row belongs to. Name it with --id."
+        )
+    return with_samples(data, lambda X: as_bags(replace(data, X=Checked(X))))
 
 
 def _with_features(data: LabeledData, order: np.ndarray, names: list[str]) -> LabeledData:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, is_on_storage, kind_of, loaded
-from raymiml.data.passes import batch_rows
+from raymiml.data.passes import batch_rows, take
 
 # Copies may differ by this share of each feature's deviation, as after a save as text. Among
 # fewer features than `_MIN_FEATURES`, different samples would come that near by chance.
@@ -27,7 +27,7 @@ def rows_by_key(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
 def are_identical(data: LabeledData, rows: list[int]) -> bool:
     """Tell whether these rows all hold the same sample."""
     kind = kind_of(data)
-    return len(rows) < 2 or len(set(kind.duplicate_keys(kind.take(data.X, np.array(rows))))) == 1
+    return len(rows) < 2 or len(set(kind.duplicate_keys(take(data.X, np.array(rows))))) == 1
 
 
 def find_copies(
@@ -39,7 +39,7 @@ def find_copies(
     """
     if kind_of(data).is_file:
         return _find_files(samples, data, digests)
-    if data.kind == "texts":
+    if kind_of(data).encoder:
         by_text = rows_by_key(kind_of(data).duplicate_keys(data.X))
         return [
             by_text.get(key, []) if key else [] for key in kind_of(data).duplicate_keys(samples.X)

@@ -38,7 +38,7 @@ def with_copy_keys(
         pairs = zip(keys, parts, strict=True)
         keys = [np.where(np.isin(own, by_chance), with_ids(own, part), own) for own, part in pairs]
     return [
-        replace(part, origin=replace(part.origin, copy_keys=own), _verified=part.X)
+        replace(part, origin=replace(part.origin, copy_keys=own))
         for part, own in zip(parts, keys, strict=True)
     ]
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.classes import as_classes
 from raymiml.data.encoding import Encoding
-from raymiml.data.kinds import KINDS, check_samples
+from raymiml.data.kinds import check_samples
+from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
 from raymiml.data.passes import take as take_rows
@@ -43,6 +45,14 @@ class SplitColumn(NamedTuple):
     @property
     def repeats(self) -> bool:
         return bool(len(self.distinct) < np.count_nonzero(self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """An `X` that needs no check. A reader or an encoder wraps its bags or vectors in this."""
+
+    X: Any
+    kind: SampleKind | None = None
 
 
 @dataclass(frozen=True)
@@ -155,7 +165,8 @@ class LabeledData:
     trusted: Any = field(default=None, kw_only=True)
     weights: Any = field(default=None, kw_only=True)
     origin: Origin = field(default_factory=Origin, kw_only=True)
-    # While this is X itself, the samples need not be checked again.
+    # `dataclasses.replace` hands this on, so a copy checks its samples only if they are others.
+    _samples: Any = field(default=None, kw_only=True)
     _verified: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -167,19 +178,28 @@ class LabeledData:
             raise type(error)(f"{self.origin.source}: {error}") from None
 
     def _check(self) -> None:
-        is_verified = self.X is self._verified is not None
-        is_verified |= isinstance(self.X, StoredSamples)
-        self.X = self.X if is_verified else checks.as_sequence(self.X)
+        if self.X is self._verified is not None and not isinstance(
+            next(iter(self.X[:1] if isinstance(self.X, list) else ()), None), str | bytes
+        ):
+            self.X = Checked(self.X)
+        self._verified = None
+        if isinstance(self.X, StoredSamples | Checked):
+            self.X = self.X.X if isinstance(self.X, Checked) else self.X
+            self._samples = Checked(self.X, array_kind(self.X))
+        is_new = self._samples is None or self._samples.X is not self.X
+        self.X = checks.as_sequence(self.X) if is_new else self.X
         if (n_samples := len(self.X)) == 0:
             raise InputError("there are no samples.")
         ids = range(1, n_samples + 1) if self.ids is None else self.ids
         self.ids = checks.as_names(ids, n_samples, "ids", "sample", distinct=False)
-        self.X = self.X if is_verified else check_samples(self.X, self.ids)
+        if is_new:
+            self._samples = Checked(*check_samples(self.X, self.ids))
+            self.X = self._samples.X
         if self.feature_names is not None:
             self.feature_names = checks.as_names(
                 self.feature_names, self.n_features, "feature names", "feature"
             )
-        if not is_verified and not all(map(checks.in_range, kind_of(self).matrices(self.X))):
+        if is_new and not all(map(checks.in_range, kind_of(self).matrices(self.X))):
             checks.require_finite(self.X, self.ids, self.feature_names)
         if self.groups is not None:
             self.groups = checks.as_names(self.groups, n_samples, "groups", "sample", False)
@@ -193,8 +213,6 @@ class LabeledData:
             check = partial(checks.per_instance, sizes=bag_sizes(self), ids=self.ids)
             self.instance_ids = check(self.instance_ids, what="instance ids")
             self.instance_labels = check(self.instance_labels, what="instance labels")
-        # A caller may go on to change X in place, so later copies check it again.
-        self._verified = None
 
     def _check_labels(self) -> None:
         if found := as_classes(self.Y):
@@ -247,8 +265,14 @@ class LabeledData:
                 return None
             return take_rows(values, picked)
 
-        X, origin = kind_of(self).take(self.X, picked), self.origin
-        origin = replace(
+        if not len(picked):
+            source = "" if self.origin.source == IN_MEMORY else f"{self.origin.source}: "
+            raise InputError(f"{source}there are no samples.")
+        part, origin = copy(self), self.origin
+        for name in ("X", *_PER_SAMPLE):
+            setattr(part, name, take(getattr(self, name)))
+        part._samples = Checked(part.X, kind_of(self))  # noqa: SLF001
+        part.origin = replace(
             origin,
             **{name: take(getattr(origin, name)) for name in _PER_SAMPLE_OF_ORIGIN},
             spellings={name: take(y) for name, y in origin.spellings.items()},
@@ -257,12 +281,11 @@ class LabeledData:
                 for role, column in origin.split_columns.items()
             },
         )
-        taken = {name: take(getattr(self, name)) for name in _PER_SAMPLE}
-        return replace(self, X=X, **taken, origin=origin, _verified=X)
+        return part
 
 
 def kind_of(data: LabeledData) -> SampleKind:
-    return next(kind for kind in KINDS if kind.matches(data.X))
+    return data._samples.kind  # noqa: SLF001
 
 
 def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
@@ -341,7 +364,7 @@ def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledDat
             )
             rows = split_rows(np.arange(len(carried)) + 1, data.X.sizes)
             changes["origin"] = replace(data.origin, carried=carried, rows=rows)
-    return replace(data, X=X, _verified=X, **changes)
+    return replace(data, X=Checked(X), **changes)
 
 
 def is_from_files(data: LabeledData) -> bool:

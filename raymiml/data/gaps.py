@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.executor import Executor
-from raymiml.data.dataset import LabeledData, as_read, is_on_storage, kind_of
+from raymiml.data.dataset import Checked, LabeledData, as_read, is_on_storage, kind_of
 from raymiml.data.outliers import N_SAMPLED_INSTANCES
 from raymiml.data.passes import sample_instances
 from raymiml.data.stored_samples import StoredSamples
@@ -41,6 +41,6 @@ def filled_from_first(parts: list[Any], executor: Executor) -> list[Any]:
 
     def refilled(data: LabeledData) -> LabeledData:
         X = filled(medians, as_read(data))
-        return replace(data, X=X, origin=replace(data.origin, with_gaps=None), _verified=X)
+        return replace(data, X=Checked(X), origin=replace(data.origin, with_gaps=None))
 
     return [part and refilled(part) for part in parts]

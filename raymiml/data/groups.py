@@ -67,11 +67,11 @@ def grouped_by(data: LabeledData, role: str) -> LabeledData:
     pairs = zip(column.values, data.groups or data.ids, strict=True)
     groups = [value or f"{source}: {name}" for value, name in pairs]
     origin = replace(data.origin, columns=data.origin.columns | {"group": column.name})
-    return replace(data, groups=groups, origin=replace(origin, group_role=role), _verified=data.X)
+    return replace(data, groups=groups, origin=replace(origin, group_role=role))
 
 
 def without_groups(data: LabeledData) -> LabeledData:
     """Drop the groups, and the record of the column that gave them."""
     columns = {role: names for role, names in data.origin.columns.items() if role != "group"}
     origin = replace(data.origin, columns=columns, group_role=None)
-    return replace(data, groups=None, origin=origin, _verified=data.X)
+    return replace(data, groups=None, origin=origin)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.executor import Executor, batch_slices
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import Checked, LabeledData
 from raymiml.data.passes import sample_instances, sizes_of
 from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
@@ -103,7 +103,7 @@ class OutlierCompressor:
     def apply(self, data: LabeledData) -> LabeledData:
         """Transform a data set's samples."""
         X = self.transform(data.X)
-        return data if X is data.X else replace(data, X=X, _verified=X)
+        return data if X is data.X else replace(data, X=Checked(X))
 
     def to_arrays(self) -> Arrays:
         return add_prefix("outliers", dict(zip(self.FILE_KEYS, astuple(self), strict=True)))

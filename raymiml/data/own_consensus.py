@@ -38,7 +38,7 @@ def _relabelled(data: LabeledData, others: list[LabeledData]) -> LabeledData:
         for own, as_read, anew in zip((Y, weights), file.consensus[:2], found[:2], strict=True):
             own[here] = np.where(own[here] == as_read[in_file], anew[in_found], own[here])
     origin = replace(data.origin, votes=None)
-    return replace(data, Y=Y, weights=weights, origin=origin, _verified=data.X)
+    return replace(data, Y=Y, weights=weights, origin=origin)
 
 
 def _by_file(data: LabeledData) -> list[tuple[FileVotes, np.ndarray, np.ndarray]]:

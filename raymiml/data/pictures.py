@@ -1,7 +1,6 @@
 """Decode picture files as a viewer would."""
 
 import io
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -15,7 +14,19 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 
-_ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif|ppm|pgm)\Z", re.IGNORECASE)
+ENDINGS = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+)
 # Pillow would otherwise also try formats such as EPS, which it hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _FILTER = Image.Resampling.BILINEAR
@@ -37,7 +48,7 @@ class PictureSize(NamedTuple):
 
 
 def is_picture_name(name: str) -> bool:
-    return _ENDING.search(name) is not None
+    return name.lower().endswith(ENDINGS)
 
 
 def decode_picture(content: bytes, path: str, size: int, keep_shape: bool = False) -> Image.Image:

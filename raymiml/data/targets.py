@@ -73,7 +73,7 @@ def with_probabilities(data: LabeledData, probabilities: np.ndarray) -> LabeledD
     """Copy `data` with the marks and weights that stand for these. NaN is not checked."""
     marks = np.where(np.isnan(probabilities), np.nan, probabilities >= 0.5)
     weights = np.nan_to_num(np.abs(2 * probabilities - 1), nan=1).clip(0, 1)
-    return replace(data, Y=marks, weights=weights, _verified=data.X)
+    return replace(data, Y=marks, weights=weights)
 
 
 def with_trusted_marks(data: LabeledData) -> LabeledData:

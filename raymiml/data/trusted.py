@@ -147,7 +147,7 @@ def merge_marks(data: LabeledData, sources: Sequence[MatchedMarks]) -> LabeledDa
                 f"it is present in {other}, and absent {again}in {source.source}. Correct or "
                 "remove one of the two."
             )
-    return replace(data, trusted=merged, _verified=data.X)
+    return replace(data, trusted=merged)
 
 
 def _match_samples(data: LabeledData, trusted: LabeledData, by_content: bool) -> list[list[int]]:

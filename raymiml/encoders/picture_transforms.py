@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
-from raymiml.data.kinds.stored import load_samples
+from raymiml.data.kinds.files import load_samples
 from raymiml.data.pictures import decode_picture
 
 _RAND_AUGMENT = v2.RandAugment(fill=128, interpolation=v2.InterpolationMode.BILINEAR)

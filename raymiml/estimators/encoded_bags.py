@@ -14,7 +14,7 @@ from raymiml.cluster.connection import is_connected
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import batch_slices
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, require_loadable
+from raymiml.data.dataset import Checked, LabeledData, bag_sizes, kind_of, require_loadable
 from raymiml.data.recordings import Part, duration, sampled_rates
 from raymiml.data.stored_samples import split_rows
 from raymiml.encoders.bag_encoder import (
@@ -68,7 +68,7 @@ def without_silence(bags: LabeledData) -> LabeledData:
     """Leave out the windows of digital silence, whose features are all 0. They show no label."""
     X = [bag if (is_audible := bag.any(axis=1)).all() else bag[is_audible] for bag in bags.X]
     origin = replace(bags.origin, carried=None, rows=None)
-    return replace(bags, X=X, instance_ids=None, instance_labels=None, origin=origin, _verified=X)
+    return replace(bags, X=Checked(X), instance_ids=None, instance_labels=None, origin=origin)
 
 
 def estimate_encoding_seconds(data: LabeledData, settings: Settings) -> float:
@@ -157,7 +157,6 @@ def with_bags(encoder: BagEncoder, data: LabeledData, bags: list[EncodedBag]) ->
     rows = split_rows(np.arange(len(spans)) + 1, np.array([len(own) for own in X]))
     return replace(
         data,
-        X=X,
+        X=Checked(X),
         origin=replace(data.origin, carried=carried, rows=rows, encoder_key=encoder.key),
-        _verified=X,
     )

@@ -10,7 +10,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.classes import positive_class
-from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
+from raymiml.data.dataset import Checked, LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
 from raymiml.data.outliers import IDENTITY
 from raymiml.data.passes import batch_rows, map_to_rows
 from raymiml.encoders.bag_encoder import BagEncoder, encoder_class
@@ -120,7 +120,7 @@ class FittedModel:
         return stretches.highest(raw_scores_in_batches(self.predictor, stretches.data.X, context))
 
     def _batch_scores(self, X: Any) -> np.ndarray:
-        return self._raw_scores(LabeledData(X, _verified=X), FitContext())
+        return self._raw_scores(LabeledData(Checked(X)), FitContext())
 
     def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
         data = self.encode(data, context)

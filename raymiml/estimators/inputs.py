@@ -13,7 +13,7 @@ from raymiml.data.checks import as_trusted
 from raymiml.data.classes import as_classes, not_one_class
 from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.kinds.pictures_in_memory import as_picture_files
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.targets import is_checked
@@ -33,13 +33,13 @@ class KnownInputs(NamedTuple):
     """
 
     classes: dict[Any, str] | None = None
-    takes_pictures: bool = False
+    kind: SampleKind | None = None
     label_names: Collection[str] = ()
 
     @classmethod
     def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "KnownInputs":
         names = dict(zip(classes or (), schema.label_names, strict=False))
-        return cls(names if exclusive else None, schema.kind == "pictures", schema.label_names)
+        return cls(names if exclusive else None, schema.sample_kind, schema.label_names)
 
 
 def as_data(
@@ -57,8 +57,8 @@ def as_data(
         given = {"label_names": found.names_from(known.classes)} | given | {"origin": origin}
     elif Y is not None and origin.classes:
         given["origin"] = replace(origin, classes=None)
-    if known.takes_pictures and not isinstance(X, LabeledData):
-        X = as_picture_files(X)
+    if known.kind and not isinstance(X, LabeledData):
+        X = known.kind.coerce(X)
     first = _leading_table(X) if isinstance(X, list | tuple) else X
     columns, is_numbered = _column_names(first), _is_numbered(first)
     if first is not X and (columns or is_numbered):
@@ -71,7 +71,8 @@ def as_data(
     if isinstance(X, LabeledData):
         # The weights belong to the labels that are replaced.
         given |= {"weights": None} if "Y" in given else {}
-        return replace(X, **given) if given else X
+        # The caller may have changed the samples in place since they were checked.
+        return replace(X, **given, _samples=None)
     return LabeledData(X, **given)
 
 

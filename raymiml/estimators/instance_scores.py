@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData, bag_sizes
+from raymiml.data.dataset import Checked, LabeledData, bag_sizes
 from raymiml.data.stored_samples import split_rows
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.predictor import Predictor
@@ -71,7 +71,7 @@ def raw_scores_in_batches(
     """Score bags that may overlap, so that no more than a batch of them is ever copied."""
     batches = (bags[rows] for rows in batch_slices(len(bags), _BAGS_PER_BATCH))
     context = context or FitContext()
-    return np.vstack([predictor.raw_scores(LabeledData(X, _verified=X), context) for X in batches])
+    return np.vstack([predictor.raw_scores(LabeledData(Checked(X)), context) for X in batches])
 
 
 def _local_logits(predictor: Predictor, rule: DecisionRule, bags: LabeledData) -> list[np.ndarray]:

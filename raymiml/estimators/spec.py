@@ -126,7 +126,7 @@ class MethodSpec(ABC):
         if any(part.origin.copy_keys is None for part in learned):
             data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
             validation = rest[0] if rest else validation
-        if kind_of(data).is_encoded_as_bags:
+        if kind_of(data).has_spans:
             bags = self.encode(data, context), validation and self.encode(validation, context)
             warn_of_low_rates(encoder := load_encoder(data, self.settings, context), data)
             return replace(self.fit(*bags, context), schema=Schema.of(data), encoder=encoder)
@@ -237,7 +237,7 @@ class MethodSpec(ABC):
 
     def check_files(self, parts: Sequence[LabeledData]) -> None:
         """Refuse files that the settings name for this data, if they cannot be loaded."""
-        if kind_of(parts[0]).is_encoded_as_bags:
+        if kind_of(parts[0]).has_spans:
             load_encoder(parts[0], self.settings, FitContext())
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
@@ -260,7 +260,7 @@ class MethodSpec(ABC):
         )
 
     def encoding_gains_from_ray(self, data: LabeledData) -> bool:
-        return kind_of(data).is_encoded_as_bags and worth_starting(self.encoding_seconds(data))
+        return kind_of(data).has_spans and worth_starting(self.encoding_seconds(data))
 
     def needs_all_workers(self, data: LabeledData) -> bool:
         """Tell whether each of many fits should have all workers in turn, and not one each."""
@@ -272,7 +272,7 @@ class MethodSpec(ABC):
 
     def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
         """Compute features that many fits can take in place of `data`, with the same results."""
-        if not kind_of(data).is_encoded_as_bags:
+        if not kind_of(data).has_spans:
             return data
         encoder = load_encoder(data, self.settings, context)
         return without_silence(encode_for_training(encoder, data, context))

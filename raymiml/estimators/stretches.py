@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import Checked, LabeledData
 
 # A bag is far larger than training's from this many times their largest, and this many more.
 _FAR_LARGER, _MIN_EXCESS = 4, 20
@@ -59,7 +59,7 @@ class Stretches:
         if len(found) == len(data):
             return cls.whole(data)
         owners, firsts, X = map(list, zip(*found, strict=True))
-        return cls(LabeledData(X, _verified=X), np.array(owners), np.array(firsts))
+        return cls(LabeledData(Checked(X)), np.array(owners), np.array(firsts))
 
     def highest(self, scores: np.ndarray) -> np.ndarray:
         """Give each bag its stretches' highest score for each label."""

@@ -9,8 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData
-from raymiml.data.recordings import Part
+from raymiml.data.dataset import LabeledData, kind_of
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.
 _GROUP_ATTEMPTS = 8
@@ -129,7 +128,7 @@ def split_groups(data: LabeledData) -> list[str] | None:
 
     That is the groups, or else the samples of one id or file. Copies join theirs.
     """
-    files = [Part.of(reference).file for reference in data.X] if data.kind == "recordings" else []
+    files = kind_of(data).groups(data.X)
     groups = data.groups or next((k for k in (files, data.ids) if len(set(k)) < len(k)), None)
     if (keys := data.origin.copy_keys) is None:
         return groups

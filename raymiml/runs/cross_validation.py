@@ -111,7 +111,7 @@ def _prepare(
     for candidate in candidates:
         if isinstance(candidate, Baseline):
             # A baseline learns from the bags of the job's own model.
-            bags = next(iter(encoded.values())) if kind_of(data).is_encoded_as_bags else data
+            bags = next(iter(encoded.values())) if kind_of(data).has_spans else data
             yield candidate, bags, FitContext()
             continue
         if (key := candidate.feature_key) not in encoded:

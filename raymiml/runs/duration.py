@@ -26,7 +26,7 @@ def log_estimate(
     seconds: float, spec: MethodSpec, data: LabeledData, context: FitContext, spreads: bool
 ) -> None:
     """Turn one core's `seconds` into this run's, and log them if they are many."""
-    uses_encoder = kind_of(data).is_file or kind_of(data).is_encoded_as_bags
+    uses_encoder = kind_of(data).is_file or kind_of(data).has_spans
     if context.resources:
         from raymiml.cluster.capacity import max_workers
 

@@ -20,7 +20,7 @@ from raymiml.core.limits import LimitError
 from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
-from raymiml.data.kinds.pictures_in_memory import as_picture_files
+from raymiml.data.kinds.pictures import as_picture_files
 from raymiml.data.pictures import decode_picture
 from raymiml.runs.prediction.predict import open_model
 from raymiml.serving import samples
@@ -81,7 +81,7 @@ class PredictionService:
         X: Any = [self._load(own, samples.sample_name(n), folder) for n, own in enumerate(listed)]
         X = np.array(X) if self._model.schema.kind == "vectors" else X
         try:
-            predictions = self._model.predict(LabeledData(X, _verified=X))
+            predictions = self._model.predict(LabeledData(X))
         except InputError as error:
             cause = str(error).replace(f"{folder}{os.sep}", "").replace(".wav", "")
             raise type(error)(cause) from None

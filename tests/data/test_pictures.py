@@ -75,7 +75,7 @@ def peak():
 
 before = peak()
 assert not Pictures().check_loading(sys.argv[1:]).errors
-assert Pictures().load_thumbnail(sys.argv[1])
+assert Pictures().load_thumbnails(sys.argv[1:2], 240, 50_000)[0]
 print(peak() - before)
 """
 

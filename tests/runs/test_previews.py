@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from raymiml import LabeledData, Texts, run
-from raymiml.runs.report.previews import preview
+from raymiml import run
+from raymiml.data.kinds import KINDS
 from tests import media
 
 
@@ -31,7 +31,7 @@ def minute(tmp_path):
     ],
 )
 def test_a_clip_holds_its_span_and_stays_in_its_sample(minute, part, span, expected):
-    sound = preview(LabeledData([minute + part]), span, 200)
+    sound = KINDS["recordings"].preview(minute + part, span, 200)
     assert sound.description == expected
     start, end = map(float, expected.split()[:3:2])
     seconds = soundfile.info(io.BytesIO(sound.content)).duration
@@ -40,14 +40,14 @@ def test_a_clip_holds_its_span_and_stays_in_its_sample(minute, part, span, expec
 
 def test_a_call_on_any_channel_is_heard(minute):
     samples, rate = soundfile.read(
-        io.BytesIO(preview(LabeledData([minute]), (45, 46), 200).content)
+        io.BytesIO(KINDS["recordings"].preview(minute, (45, 46), 200).content)
     )
     assert samples[int(2.5 * rate) : int(2.8 * rate)].std() > 5 * samples[: 2 * rate].std()
 
 
 def test_a_long_text_starts_near_its_span():
     text = "The rain falls. " * 500 + "An owl hoots." + " A car passes." * 500
-    shown = preview(LabeledData(Texts([text])), (8000, 8013), 200)
+    shown = KINDS["texts"].preview(text, (8000, 8013), 200)
     assert shown.startswith("[Characters 7,801 to 10,300 of 15,013]\n…")
     assert "An owl hoots." in shown[:300]
 

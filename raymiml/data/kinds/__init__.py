@@ -2,28 +2,25 @@
 
 from typing import Any
 
-from raymiml.data.kinds.bags import Bags
+from raymiml.data.kinds.arrays import Bags, StoredBags, StoredVectors, Vectors
 from raymiml.data.kinds.base import SampleKind
-from raymiml.data.kinds.pictures import Pictures
-from raymiml.data.kinds.pictures_in_memory import PicturesInMemory
+from raymiml.data.kinds.pictures import Pictures, PicturesInMemory
 from raymiml.data.kinds.recordings import Recordings
-from raymiml.data.kinds.stored_features import StoredBags, StoredVectors
 from raymiml.data.kinds.texts import TextKind
-from raymiml.data.kinds.vectors import Vectors
 
-# A caller's samples are offered to the kinds in this order.
-KINDS: tuple[SampleKind, ...] = (
-    StoredBags(),
-    StoredVectors(),
-    TextKind(),
-    Recordings(),
-    Pictures(),
-    PicturesInMemory(),
-    Bags(),
-    Vectors(),
-)
+# From the least particular to the most: a caller's samples are offered to the last kind first.
+KINDS: dict[str, SampleKind] = {
+    kind.name: kind for kind in (Vectors(), Bags(), Pictures(), Recordings(), TextKind())
+}
+_OTHER_FORMS = StoredBags(), StoredVectors(), PicturesInMemory()
 
 
-def check_samples(X: Any, ids: list[str]) -> Any:
+def check_samples(X: Any, ids: list[str]) -> tuple[Any, SampleKind]:
     """Convert a caller's samples to the form of the first kind that accepts them."""
-    return next(found for kind in KINDS if (found := kind.check(X, ids)) is not None)
+    kinds = *_OTHER_FORMS, *reversed(KINDS.values())
+    return next((found, kind) for kind in kinds if (found := kind.check(X, ids)) is not None)
+
+
+def file_kinds() -> list[SampleKind]:
+    """List the kinds whose samples can be given as files, the most particular first."""
+    return [kind for kind in reversed(KINDS.values()) if kind.endings]

@@ -1,17 +1,18 @@
 """The interface of a kind of sample, with defaults for samples that are arrays in memory."""
 
+import base64
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from raymiml.core.executor import batch_slices
 from raymiml.data.stored_samples import content_keys
+from raymiml.storage.uri import is_uri
 
-_THUMBNAIL_SIDE, _THUMBNAIL_BYTES = 240, 50_000
 _ROWS_PER_UPDATE = 4096
 
 
@@ -26,30 +27,65 @@ class LoadCheck(NamedTuple):
     errors: list[str]
 
 
+class EmbeddedMedia(NamedTuple):
+    """An image or a sound that a page holds as a data URI, and its alt text or caption."""
+
+    content: bytes
+    media_type: str
+    description: str
+
+    @property
+    def uri(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
+
+
 class SampleKind(ABC):
-    """Checks, takes, fingerprints and loads the samples of one kind. It holds none itself.
+    """Checks, groups, loads and shows the samples of one kind, and names their encoder.
 
     name, noun: what `LabeledData.kind` gives, and its singular.
     default_method: the method that a job uses if it names none.
-    has_instances: whether a sample is a bag, of any number of instances.
-    is_file: whether each sample is a file, which an encoder loads where the work runs.
-    is_encoded_as_bags: whether a `BagEncoder` turns it into the bag that a method learns from.
+    endings: those of its files' names, in small letters, if samples can be given as files.
+    is_file: whether each sample stays a file, which is loaded where the work runs.
+    has_instances: whether a sample is a bag, or is encoded as one.
+    has_spans: whether those instances follow each other, each with a start and an end.
+    joins_gaps: whether two such instances are neighbours even if something lies between them.
+    encoder: its `Encoder` as "module:Class", unless the samples are arrays already. The module is
+        imported only when it is needed, since most import torch.
+    encoder_settings: the estimator's settings that the encoder depends on.
+    batch_size: how many samples are encoded or predicted at a time.
+    shard_size: how many `embed` puts in a shard.
+    hints: what to tell a caller who gave another kind in place of this one, by that kind's name.
     """
 
     name: ClassVar[str]
     noun: ClassVar[str]
     default_method: ClassVar[str] = "coasl"
-    has_instances: ClassVar[bool] = False
+    endings: ClassVar[tuple[str, ...]] = ()
     is_file: ClassVar[bool] = False
-    is_encoded_as_bags: ClassVar[bool] = False
+    has_instances: ClassVar[bool] = False
+    has_spans: ClassVar[bool] = False
+    joins_gaps: ClassVar[bool] = False
+    encoder: ClassVar[str | None] = None
+    encoder_settings: ClassVar[tuple[str, ...]] = ()
+    batch_size: ClassVar[int] = 4096
+    shard_size: ClassVar[int] = 8192
+    hints: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def check(self, X: Any, ids: list[str]) -> Any:
         """Convert a caller's array or list to this kind's form, or give None for another kind."""
 
-    @abstractmethod
-    def matches(self, X: Any) -> bool:
-        """Tell whether checked samples are of this kind."""
+    @property
+    def is_encoded_as_bags(self) -> bool:
+        return self.has_spans
+
+    def coerce(self, X: Any) -> Any:
+        """Rewrite samples that are known to be of this kind, but that `check` may not recognise."""
+        return X
+
+    def has_name(self, name: str) -> bool:
+        """Tell whether a path or URI ends as the files of this kind do."""
+        return (name.partition("?")[0] if is_uri(name) else name).lower().endswith(self.endings)
 
     def matrices(self, X: Any) -> list[np.ndarray]:
         """List the (rows, features) arrays that hold the samples' numbers, if they have any."""
@@ -63,9 +99,6 @@ class SampleKind(ABC):
         """View each sample as an (instances, features) array."""
         return X
 
-    def take(self, X: Any, rows: np.ndarray) -> Any:
-        return [X[row] for row in rows]
-
     def bag_sizes(self, X: Any) -> np.ndarray:
         """Count each sample's instances."""
         return np.ones(len(X), dtype=int)
@@ -77,6 +110,10 @@ class SampleKind(ABC):
     def duplicate_keys(self, X: Any) -> Sequence[Hashable | None]:
         """Give each sample a key that only its duplicates share, or None if it is empty."""
         return [key or None for key in content_keys(X).tolist()]
+
+    def groups(self, X: Any) -> list[str]:
+        """Name what each sample is a part of, if samples can be parts. No split cuts those."""
+        return []
 
     def files(self, X: Any) -> list[str]:
         """List the absolute paths or URIs that are opened where the samples are loaded."""
@@ -90,9 +127,9 @@ class SampleKind(ABC):
         """Load every sample that stays on storage, once."""
         return LoadCheck({}, [])
 
-    def load_thumbnail(self, sample: Any) -> bytes | None:
-        """Load a sample as a small JPEG for the report, if it can be shown."""
-        return self.load_thumbnails([sample], _THUMBNAIL_SIDE, _THUMBNAIL_BYTES)[0]
+    def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> EmbeddedMedia | str:
+        """Give the part of a sample around a span, to play or to read. `n_shown` share the page."""
+        return f"{span[0]:g} to {span[1]:g}"
 
     def load_thumbnails(self, X: Any, side: int, max_bytes: int) -> Sequence[bytes | None]:
         """Load each sample as a JPEG within these limits, if it can be shown."""

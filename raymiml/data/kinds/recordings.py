@@ -2,13 +2,15 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.core.progress import stage
-from raymiml.data.kinds.base import LoadCheck, SampleKind, digest
-from raymiml.data.kinds.stored import names_from_first_folder
+from raymiml.data import recordings
+from raymiml.data.kinds.base import EmbeddedMedia, LoadCheck
+from raymiml.data.kinds.files import FileKind
 from raymiml.data.recordings import Checked, Part, check_recording, is_recording_name
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
@@ -17,34 +19,33 @@ log = logging.getLogger(__name__)
 
 _MAX_THREADS = 16
 _ULTRASONIC_RATE = 100_000
+# The sound of all previews together. At about 6 kB a second, it takes 10 MB as base64.
+_TOTAL_SECONDS, _MAX_SECONDS = 1200, 30
 
 
-class Recordings(SampleKind):
+class Recordings(FileKind):
     """Samples that are sound files, or parts of them."""
 
     name, noun, default_method = "recordings", "recording", "imimlc"
-    has_instances = is_file = is_encoded_as_bags = True
+    endings = recordings.SUFFIXES
+    has_instances = has_spans = True
+    encoder = "raymiml.encoders.recording_encoder:RecordingEncoder"
+    encoder_settings = ("encoder", "pretrained", "window", "hop", "band")
+    # A recording may be hours long, and its windows are all held until it has been scored.
+    batch_size, shard_size = 8, 512
 
-    def check(self, X: Any, ids: list[str]) -> list[str] | None:
-        if not (isinstance(X, list) and all(isinstance(item, str | os.PathLike) for item in X)):
-            return None
-        return paths if self.matches(paths := [os.fspath(path) for path in X]) else None
+    def has_name(self, name: str) -> bool:
+        return is_recording_name(name)
 
-    def matches(self, X: Any) -> bool:
-        return isinstance(X[0], str) and is_recording_name(X[0])
-
-    def fingerprint(self, X: Any) -> str:
-        return digest([], names_from_first_folder(X))
-
-    def duplicate_keys(self, X: Any) -> list[str]:
-        return X
+    def groups(self, X: Any) -> list[str]:
+        return [Part.of(reference).file for reference in X]
 
     def for_workers(self, X: Any) -> list[str]:
         parts = map(Part.of, X)
         return [part._replace(file=Location.of(part.file).absolute).reference for part in parts]
 
     def files(self, X: Any) -> list[str]:
-        return list(dict.fromkeys(Part.of(reference).file for reference in self.for_workers(X)))
+        return list(dict.fromkeys(self.groups(self.for_workers(X))))
 
     def check_loading(self, X: Any) -> LoadCheck:
         parts = {reference: Part.of(reference) for reference in X}
@@ -72,6 +73,27 @@ class Recordings(SampleKind):
             and part.start >= min(part.end, own.seconds)
         ]
         return LoadCheck(digests, errors)
+
+    def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> EmbeddedMedia:
+        seconds = min(_MAX_SECONDS, max(_TOTAL_SECONDS / n_shown, span[1] - span[0]))
+        return sound_of(part_around(sample, span, seconds))
+
+
+def part_around(reference: str, span: Sequence[float], seconds: float) -> Part:
+    """Choose that many seconds of a recording, with the span as near their middle as it can be."""
+    part = Part.of(reference)
+    length = recordings.duration(part.file)
+    last = min(part.end or length, length)
+    start = max(part.start, min((sum(span) - seconds) / 2, last - seconds))
+    return Part(part.file, start, min(start + seconds, last))
+
+
+def sound_of(clip: Part) -> EmbeddedMedia:
+    """Encode a clip, and describe it by its times and its file's length."""
+    length, end = recordings.duration(clip.file), clip.end or 0
+    times = f"{clip.start:,.1f} to {end:,.1f} s of" if end - clip.start < length else "All"
+    content = recordings.as_mp3(clip.reference, end - clip.start)
+    return EmbeddedMedia(content, "audio/mpeg", f"{times} {length:,.1f} s")
 
 
 def _checked_or_error(file: str) -> Checked | str:

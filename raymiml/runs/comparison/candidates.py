@@ -90,9 +90,7 @@ def _make_baseline(job: Job, data: LabeledData, name: str) -> Candidate:
 def _make_variant(job: Job, data: LabeledData, changes: Mapping[str, Any]) -> MethodSpec:
     """Apply `changes` to the job's settings or, if they name another method, to its defaults."""
     is_same_method = str(changes.get("method", job.spec.name)).lower() == job.spec.name
-    shared = {
-        name: job.model[name] for name in ENCODER_SETTINGS if kind_of(data).is_encoded_as_bags
-    }
+    shared = {name: job.model[name] for name in ENCODER_SETTINGS if kind_of(data).has_spans}
     shared |= {"exclusive": True} if job.model.get("exclusive") else {}
     base = {"seed": job.seed, "model": job.model if is_same_method else shared}
     spec = load_job(base, [{"model": changes}]).resolve(data.kind).spec

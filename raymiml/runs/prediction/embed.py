@@ -129,7 +129,7 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
 
 def _open_encoder(spec: MethodSpec, data: LabeledData, context: FitContext) -> Encoding:
     """Open the encoder once for all shards, and describe what their features depend on."""
-    if kind_of(data).is_encoded_as_bags:
+    if kind_of(data).has_spans:
         encoder = load_encoder(data, spec.settings, context)
         config, weights = encoder.config, encoder.weights
     else:
@@ -152,7 +152,7 @@ def _open_encoder(spec: MethodSpec, data: LabeledData, context: FitContext) -> E
 
 def _shard_table(spec: MethodSpec, data: LabeledData, context: FitContext) -> pa.Table:
     """Encode some samples. Recordings keep their files and those files' lengths, for Raven."""
-    if not kind_of(data).is_encoded_as_bags:
+    if not kind_of(data).has_spans:
         return native_table(spec.encode_for_correction(data, context))
     encoder = load_encoder(data, spec.settings, context)
     bags = list(map(_without_silence, cached_encoding(encoder, data, context)))

@@ -8,13 +8,13 @@ import numpy as np
 from raymiml.core.messages import listing
 from raymiml.data import recordings
 from raymiml.data.dataset import LabeledData
+from raymiml.data.kinds.recordings import part_around, sound_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction.events import events_table
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, Example, Passage, Section
-from raymiml.runs.report.previews import clip_around, sound_of
 
 _N_EXAMPLES, _MAX_SECONDS, _MAX_CHARACTERS = 6, 20, 3000
 
@@ -38,7 +38,7 @@ def detection_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
             examples.append(Example(data.ids[row], note, passages=_passages(sample, events)))
         else:
             best = max(events, key=lambda event: event["score"], default={"start": 0, "end": 0})
-            clip = clip_around(sample, (best["start"], best["end"]), _MAX_SECONDS)
+            clip = part_around(sample, (best["start"], best["end"]), _MAX_SECONDS)
             picture = _spectrogram(clip.reference, events, given, model.encoder.config)
             examples.append(Example(data.ids[row], note, picture, sound_of(clip)))
     marking = (

@@ -18,11 +18,12 @@ from raymiml.runs.prediction.best_instances import best_spans
 from raymiml.runs.prediction.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard
-from raymiml.runs.report.previews import preview
 from raymiml.runs.report.privacy import shown_columns
 
 _N_BAGS, _LABELS_PER_BAG, _N_SUSPECTS = 10, 4, 24
 _MIN_P_WRONG = 0.2
+# A thumbnail's side and its bytes.
+_THUMBNAIL_LIMITS = 240, 50_000
 _OUTCOMES = {1: HighlightedCell("yes", "good"), 0: HighlightedCell("no", "bad")}
 
 
@@ -31,7 +32,7 @@ def key_instance_sections(
 ) -> list[Section]:
     """List the key instances of some bags, taken at even steps so as not to pick the best."""
     labelled = np.flatnonzero(scored.predictions.labels.any(axis=1))
-    if scored.data.kind != "bags" or not len(labelled):
+    if model.encoder or not kind_of(scored.data).has_instances or not len(labelled):
         return []
     rows, carried = [], []
     for number in labelled[:: -(-len(labelled) // _N_BAGS)]:
@@ -102,7 +103,7 @@ def suspects_section(
     model: FittedModel, data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]
 ) -> Section:
     """Show the entries that are likeliest to be wrong, as pictures if the samples have any."""
-    rows, cards = [], []
+    kind, rows, cards = kind_of(data), [], []
     for sample, label in rank_suspects(without_trusted(p_wrong, data), _N_SUSPECTS):
         name, chance = data.label_names[label], float(p_wrong[sample, label])
         if chance < _MIN_P_WRONG:
@@ -110,15 +111,15 @@ def suspects_section(
         advice = "Remove" if data.Y[sample, label] == 1 else "Add"
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
-        if kind_of(data).is_encoded_as_bags:
+        if kind.has_spans:
             span = best_spans(model, data[sample])[0, label]
-            rows[-1].insert(1, preview(data[sample], span, _N_SUSPECTS))
-        if (kind := kind_of(data)).is_file and (jpeg := kind.load_thumbnail(data.X[sample])):
+            rows[-1].insert(1, kind.preview(data.X[sample], span, _N_SUSPECTS))
+        if kind.is_file and (jpeg := kind.load_thumbnails([data.X[sample]], *_THUMBNAIL_LIMITS)[0]):
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             thumbnail = EmbeddedMedia(jpeg, "image/jpeg", data.ids[sample])
             cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
-    header[1:1] = [kind_of(data).noun.capitalize()] * kind_of(data).is_encoded_as_bags
+    header[1:1] = [kind.noun.capitalize()] * kind.has_spans
     tables = (
         [Table(header, rows, bars=["Chance"], n_texts=len(header) - 1)]
         if rows and not cards

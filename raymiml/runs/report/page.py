@@ -1,25 +1,13 @@
 """The parts of a report, and their HTML. Every text is escaped, and every plot is an image."""
 
-import base64
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from raymiml.core.messages import format_value, printable
+from raymiml.data.kinds.base import EmbeddedMedia
 from raymiml.evaluation.intervals import Interval, format_interval
-
-
-class EmbeddedMedia(NamedTuple):
-    """An image or a sound that the page holds as a data URI, and its alt text or caption."""
-
-    content: bytes
-    media_type: str
-    description: str
-
-    @property
-    def uri(self) -> str:
-        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
 class HighlightedCell(NamedTuple):

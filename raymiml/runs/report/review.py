@@ -11,7 +11,6 @@ from raymiml.data.readers.tables.cells import as_text
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.page import EmbeddedMedia, ReviewForm, Section, Suspect
-from raymiml.runs.report.previews import preview
 from raymiml.runs.report.privacy import shown_columns, without_shared_folder
 from raymiml.storage.tables import csv_lines
 
@@ -50,7 +49,7 @@ def review_section(
         cells = name, sample.label_names[label], int(sample.Y[0, label])
         picture = EmbeddedMedia(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
         texts, chance = (_shortened(name), _shortened(cells[1])), float(p_wrong[row, label])
-        part = None if spans is None else preview(sample, spans[row, label], len(entries))
+        part = None if spans is None else kind.preview(sample.X[0], spans[row, label], len(entries))
         facts = _describe(sample, with_details)
         suspects.append(Suspect(*texts, bool(cells[2]), chance, facts, picture, part))
         lines.append([csv_lines([[*cells, mark]]).decode() for mark in (0, 1)])
@@ -83,7 +82,8 @@ def _describe(sample: LabeledData, with_details: bool) -> list[tuple[str, str]]:
     given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
     facts = [("Labels given", listing(given) or "none")]
     facts += [("Group", sample.groups[0])] if sample.groups else []
-    facts += [("Size", counted(bag_sizes(sample)[0], "instance"))] * (sample.kind == "bags")
+    if kind_of(sample).has_instances and sample.n_features:
+        facts.append(("Size", counted(bag_sizes(sample)[0], "instance")))
     origin = sample.origin
     if origin.carried and origin.rows and len(origin.rows[0]):
         carried = origin.carried.take(origin.rows[0] - 1)

@@ -1,8 +1,7 @@
-"""Samples that stay on storage: a reference each, loaded in batches where the work runs."""
+"""Samples that are files: a reference each, loaded in batches where the work runs."""
 
 import hashlib
 import os
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -37,16 +36,21 @@ def _read(file: Location) -> bytes:
         raise InputError(str(error)) from error
 
 
-def names_from_first_folder(references: list[str]) -> list[str]:
-    return [os.path.relpath(path, os.path.dirname(references[0]) or ".") for path in references]
+def as_paths(X: Any) -> list[str] | None:
+    """Give a list of paths as strings, or None if it is anything else."""
+    are_paths = isinstance(X, list) and all(isinstance(item, str | os.PathLike) for item in X)
+    return list(map(os.fspath, X)) if are_paths else None
 
 
-class StoredKind(SampleKind):
+class FileKind(SampleKind):
     """A kind whose samples are a list of references, each the path or URI of a file."""
 
-    is_file = True
+    is_file, batch_size = True, 256
 
-    @abstractmethod
+    def check(self, X: Any, ids: list[str]) -> Any:
+        paths = as_paths(X)
+        return paths if paths and self.has_name(paths[0]) else None
+
     def check_content(self, content: bytes, reference: str) -> None:
         """Decode one file, and raise an `InputError` that names it if that fails."""
 
@@ -55,7 +59,7 @@ class StoredKind(SampleKind):
 
         Their content is digested by `check_loading`, which has to read it anyway.
         """
-        return digest([], names_from_first_folder(X))
+        return digest([], [os.path.relpath(path, os.path.dirname(X[0]) or ".") for path in X])
 
     def duplicate_keys(self, X: Any) -> list[str]:
         return X
