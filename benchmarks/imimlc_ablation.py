@@ -19,7 +19,7 @@ from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
 from raymiml.imimlc import auto, recipes, stacking
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.featurizer import BagFeatures
+from raymiml.imimlc.features.featurizer import BagFeatures
 from raymiml.imimlc.ragged import RaggedBags
 
 METRICS = ("auc_macro", "f1_micro", "hamming_loss")

@@ -23,10 +23,11 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import given_any
 from raymiml.estimators.settings import Settings, default_settings
 from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
-from raymiml.imimlc import cost, instance_selection, recipes, sampling
+from raymiml.imimlc import cost, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
+from raymiml.imimlc.features import instance_selection
 from raymiml.imimlc.paper import PaperModel
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.held_out import N_FOLDS, needs_folds

@@ -10,7 +10,7 @@ from scipy.special import expit
 from raymiml.core.executor import Executor, batch_slices, single_threaded, thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc import coding
-from raymiml.imimlc.featurizer import BagFeatures, BagFeaturizer
+from raymiml.imimlc.features.featurizer import BagFeatures, BagFeaturizer
 from raymiml.imimlc.fisher import DiagonalGMM
 from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
 from raymiml.imimlc.nystroem import NystroemKernel

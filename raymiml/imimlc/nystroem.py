@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
+from raymiml.imimlc.features.scalers import Scaler
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.scalers import Scaler
 from raymiml.imimlc.svm import DualCoefficients, rbf_kernel, rbf_kernel_float32
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve
 
-from raymiml.imimlc.linear import RIDGE_TIMES_COST
+from raymiml.imimlc.least_squares import RIDGE_TIMES_COST
 from raymiml.imimlc.svm import DualCoefficients
 
 # With more of any label's entries unchecked, the exact path fits SVMs that can leave them out.

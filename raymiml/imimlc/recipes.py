@@ -23,8 +23,8 @@ from raymiml.imimlc import auto, kernels, paper, sampling, stacking
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.codebook import choose_support_bags
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.featurizer import BagFeatures, fit_featurizers, rounded
-from raymiml.imimlc.instance_selection import fit_selectors, load_reduced
+from raymiml.imimlc.features.featurizer import BagFeatures, fit_featurizers, rounded
+from raymiml.imimlc.features.instance_selection import fit_selectors, load_reduced
 from raymiml.imimlc.low_rank import auto as low_rank_auto
 from raymiml.imimlc.low_rank import paper as low_rank_paper
 from raymiml.imimlc.ragged import RaggedBags

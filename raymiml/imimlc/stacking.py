@@ -15,7 +15,7 @@ from scipy.special import expit
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
 from raymiml.data.targets import Targets
-from raymiml.imimlc import linear, svm
+from raymiml.imimlc import least_squares, svm
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.sampling import MIN_BAGS_FOR_THRESHOLD_SVM
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
@@ -126,8 +126,8 @@ def _fit_label_low_rank(
     (rbf, features, targets, folds, cost), basis = shared
     scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
     X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
-    problem = linear.HingeProblem(X, targets[label], folds, cost)
-    weights, margins = linear.fit_squared_hinge(problem)
+    problem = least_squares.HingeProblem(X, targets[label], folds, cost)
+    weights, margins = least_squares.fit_squared_hinge(problem)
     return _ThresholdSVMSolution(
         basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
     )

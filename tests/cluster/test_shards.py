@@ -22,7 +22,7 @@ def test_workers_read_the_shards_and_a_lost_node_changes_nothing(
             replace_second_node(on_two_nodes)
         stages[stage.name] = stage
 
-    monkeypatch.setattr("raymiml.imimlc.instance_model._INSTANCES_PER_TASK", 400)
+    monkeypatch.setattr("raymiml.imimlc.features.instance_model._INSTANCES_PER_TASK", 400)
     IMIMLC(rank=40, random_state=3).fit(read_dataset(folder)).save(tmp_path / "here")
     with progress.listening(disturb):
         data = read_dataset(folder, resources=Resources(2))

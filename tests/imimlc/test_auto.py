@@ -6,7 +6,8 @@ from scipy.optimize import approx_fprime
 
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core import progress
-from raymiml.imimlc import instance_model, recipes
+from raymiml.imimlc import recipes
+from raymiml.imimlc.features import instance_model
 from raymiml.imimlc.svm import signed_targets
 from tests.helpers import separable_bags, separable_vectors
 

@@ -8,7 +8,7 @@ from raymiml import IMIMLC, load_model
 from raymiml.core.executor import SerialExecutor
 from raymiml.data.passes import sample_instances
 from raymiml.estimators.base import fitted_model
-from raymiml.imimlc import featurizer, instance_selection
+from raymiml.imimlc.features import featurizer, instance_selection
 from tests.helpers import separable_bags
 
 

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 from raymiml import IMIMLC, CoASL, evaluate, load_model, read_dataset, run
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage, listening
-from raymiml.imimlc import cost, linear, one_vs_rest, sampling
+from raymiml.imimlc import cost, least_squares, one_vs_rest, sampling
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.storage.location import Location
 from tests.helpers import history, separable_bags, write_pictures
@@ -26,9 +26,9 @@ def problem():
 
 def test_each_column_and_fold_equals_a_ridge_regression_on_its_rows(problem):
     X, targets, folds = problem
-    sums = [linear.normal_equations(X[folds == n], targets[folds == n]) for n in (0, 1, -1)]
-    cost = linear.RIDGE_TIMES_COST
-    weights = linear.fit_least_squares(sums, cost, SerialExecutor(), Stage("test"))
+    sums = [least_squares.normal_equations(X[folds == n], targets[folds == n]) for n in (0, 1, -1)]
+    cost = least_squares.RIDGE_TIMES_COST
+    weights = least_squares.fit_least_squares(sums, cost, SerialExecutor(), Stage("test"))
     for own, fold in zip(weights, (0, 1, None), strict=True):
         reference = Ridge().fit(X[folds != fold], targets[folds != fold])
         np.testing.assert_allclose(own, [*reference.coef_.T, reference.intercept_], atol=1e-4)
@@ -38,8 +38,8 @@ def test_newtons_method_reaches_liblinears_solution(problem):
     X, targets, folds = problem
     target = targets[:, 0] * (np.arange(200) >= 50)
     reference = LinearSVC(C=0.5, intercept_scaling=100).fit(X[50:], target[50:])
-    actual = linear.fit_squared_hinge(
-        linear.HingeProblem(X, target, folds, linear.RIDGE_TIMES_COST)
+    actual = least_squares.fit_squared_hinge(
+        least_squares.HingeProblem(X, target, folds, least_squares.RIDGE_TIMES_COST)
     )
     np.testing.assert_allclose(actual[0], [*reference.coef_[0], *reference.intercept_], atol=1e-2)
 

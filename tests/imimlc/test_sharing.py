@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 
 from raymiml import IMIMLC, CoASL
 from raymiml.core.executor import SerialExecutor
-from raymiml.imimlc import codebook, fisher, instance_selection, scalers
+from raymiml.imimlc import codebook, fisher
+from raymiml.imimlc.features import instance_selection, scalers
 from raymiml.imimlc.nystroem import NystroemMap
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.storage.location import Location

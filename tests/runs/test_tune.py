@@ -7,7 +7,8 @@ from raymiml import load_model, run
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
-from raymiml.imimlc import featurizer, paper, scaler_choice
+from raymiml.imimlc import paper
+from raymiml.imimlc.features import featurizer, scaler_choice
 from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,

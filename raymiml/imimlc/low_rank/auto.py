@@ -10,12 +10,12 @@ import numpy as np
 from raymiml.core.executor import Executor, single_threaded, thread_limit
 from raymiml.core.progress import stage
 from raymiml.data.passes import sizes_of, take
-from raymiml.imimlc import coding, linear, sampling
+from raymiml.imimlc import coding, least_squares, sampling
 from raymiml.imimlc.auto import BaseLearners, stack_scores
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.featurizer import FoldFeaturizers, fit_featurizers
-from raymiml.imimlc.instance_selection import (
+from raymiml.imimlc.features.featurizer import FoldFeaturizers, fit_featurizers
+from raymiml.imimlc.features.instance_selection import (
     InstanceSelector,
     fit_selectors,
     load_reduced,
@@ -158,7 +158,7 @@ def fit_base_learners(
         with stage("Base SVMs", total=total) as progress:
             for n, (X, targets) in enumerate(zip(features, all_targets, strict=True)):
                 sums = [*equations_by_fold(X, targets, folds, executor), summed[f"equations.{n}"]]
-                weights[f"weights.{n}"] = linear.fit_least_squares(
+                weights[f"weights.{n}"] = least_squares.fit_least_squares(
                     sums, config.base_cost, executor, progress
                 )
         return weights
@@ -168,7 +168,9 @@ def fit_base_learners(
         feature_map.featurizers.featurizer, selector=selectors[-1] if selectors else None
     )
     with thread_limit(1):
-        svms = map(linear.to_duals, (weights[-1] for weights in all_weights), feature_map.bases)
+        svms = map(
+            least_squares.to_duals, (weights[-1] for weights in all_weights), feature_map.bases
+        )
         learners = BaseLearners(
             featurizer, feature_map.support, feature_map.combination, config.subtasks, *svms
         )
@@ -186,5 +188,7 @@ def fit_base_learners(
 def _stack_scores(shared: tuple[np.ndarray, list[np.ndarray]], item: tuple[Any, ...]) -> np.ndarray:
     """Compute the meta-features of some bags of one fold."""
     (subtasks, all_weights), (fold, features, logits) = shared, item
-    margins = [linear.margins(X, w[fold]) for X, w in zip(features, all_weights, strict=True)]
+    margins = [
+        least_squares.margins(X, w[fold]) for X, w in zip(features, all_weights, strict=True)
+    ]
     return stack_scores(subtasks, margins, logits)

@@ -13,7 +13,7 @@ import numpy as np
 from raymiml.core.executor import Executor, batch_slices, thread_limit
 from raymiml.core.progress import stage
 from raymiml.data.passes import map_to_rows, sample_instances, take
-from raymiml.imimlc import coding, linear, sampling
+from raymiml.imimlc import coding, least_squares, sampling
 from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, fit_codebook
 from raymiml.imimlc.config import IMIMLCConfig
@@ -79,7 +79,7 @@ def _rescaled(weights: np.ndarray, features: np.ndarray, targets: np.ndarray) ->
     sums = np.zeros((5, weights.shape[1]))
     for rows in batch_slices(len(features), ROWS_PER_TASK):
         t = targets[rows]
-        m = linear.margins(features[rows], weights).astype(np.float64) * (t != 0)
+        m = least_squares.margins(features[rows], weights).astype(np.float64) * (t != 0)
         sums += [term.sum(axis=0) for term in (t != 0, m, t, m * m, m * t)]
     _, m, t, mm, mt = sums / np.maximum(sums[0], 1)
     slopes = (mt - m * t) / np.maximum(mm - m * m, 1e-30)
@@ -147,13 +147,14 @@ def fit_paper(
     with stage("Base SVMs", total=subtasks.size) as progress, thread_limit(1):
         [kept] = equations_by_fold(features, maps[1](Y)[0], folds[folds == 0], executor)
         total = [_with_mean_differences(summed["equations.0"] + kept)]
-        [weights] = linear.fit_least_squares(total, config.base_cost, executor, progress)
+        [weights] = least_squares.fit_least_squares(total, config.base_cost, executor, progress)
         weights = _rescaled(weights, features, coding.column_targets(Y, subtasks).T)
         ensemble = CodedEnsemble(
-            subtasks, KernelSVMs(support, gamma, linear.to_duals(weights, basis))
+            subtasks, KernelSVMs(support, gamma, least_squares.to_duals(weights, basis))
         )
         margins = (
-            linear.margins(features[rows], weights) for rows in batch_slices(len(Y), ROWS_PER_TASK)
+            least_squares.margins(features[rows], weights)
+            for rows in batch_slices(len(Y), ROWS_PER_TASK)
         )
         soft = np.concatenate([coding.soft_labels(batch, ensemble.code) for batch in margins])
     with thread_limit(1):
@@ -175,5 +176,7 @@ def _fit_threshold_svms(
         features = rbf_kernel_float32(soft, support, gamma) @ basis
         targets = OneVsRestTargets.of(Y)(Y)
         equations = equations_by_fold(features, targets, np.zeros(len(Y), int), executor)
-        [weights] = linear.fit_least_squares(equations, config.threshold_cost, executor, progress)
-        return KernelSVMs(support, gamma, linear.to_duals(weights, basis))
+        [weights] = least_squares.fit_least_squares(
+            equations, config.threshold_cost, executor, progress
+        )
+        return KernelSVMs(support, gamma, least_squares.to_duals(weights, basis))

@@ -9,7 +9,7 @@ import numpy as np
 
 from raymiml.core.executor import Executor, batch_slices, single_threaded
 from raymiml.data.passes import map_samples
-from raymiml.imimlc import linear
+from raymiml.imimlc import least_squares
 from raymiml.imimlc.ragged import Bags, bag_batches
 from raymiml.imimlc.svm import signed_targets
 from raymiml.storage.model_file import Arrays
@@ -30,7 +30,7 @@ def _sum_batch(
     for rows in bag_batches(bags):
         (features, others), is_kept = features_of(bags[rows], folds[rows]), folds[rows] >= 0
         targets = targets_of(np.where(signs[rows], signs[rows] > 0, np.nan)[~is_kept])
-        own = map(linear.normal_equations, (X[~is_kept] for X in features), targets)
+        own = map(least_squares.normal_equations, (X[~is_kept] for X in features), targets)
         sums = list(map(np.add, sums, own) if sums else own)
         kept.append({name: array[is_kept] for name, array in others.items()})
         kept[-1] |= {f"features.{n}": X[is_kept].astype(np.float16) for n, X in enumerate(features)}
@@ -64,7 +64,7 @@ def sum_over_bags(
 
 
 def _equations_of_rows(shared: tuple[np.ndarray, np.ndarray], rows: np.ndarray) -> np.ndarray:
-    return linear.normal_equations(shared[0][rows], shared[1][rows])
+    return least_squares.normal_equations(shared[0][rows], shared[1][rows])
 
 
 def equations_by_fold(

@@ -19,9 +19,9 @@ from raymiml.core.executor import Executor, batch_slices, thread_limit
 from raymiml.data.passes import map_samples, map_to_rows, sample_instances, sizes_of, take
 from raymiml.imimlc import sampling
 from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
+from raymiml.imimlc.features.scalers import Scaler, fit_scaler
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.sampling import commonest_labels, shuffle_rare_first
-from raymiml.imimlc.scalers import Scaler, fit_scaler
 from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 MAX_BAG_SIZE = 256

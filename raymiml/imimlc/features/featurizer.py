@@ -13,21 +13,21 @@ import numpy as np
 
 from raymiml.core.executor import Executor, thread_limit
 from raymiml.core.progress import stage
-from raymiml.imimlc import instance_model
 from raymiml.imimlc.codebook import (
     N_SAMPLED_INSTANCES,
     Codebook,
     fit_codebook,
     with_common_instances,
 )
+from raymiml.imimlc.features import instance_model
+from raymiml.imimlc.features.instance_model import InstanceModel
+from raymiml.imimlc.features.instance_selection import InstanceSelector
+from raymiml.imimlc.features.scaler_choice import choose_scalers
+from raymiml.imimlc.features.scalers import SCALERS
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
-from raymiml.imimlc.instance_model import InstanceModel
-from raymiml.imimlc.instance_selection import InstanceSelector
 from raymiml.imimlc.nystroem import NystroemMap, fit_nystroem
 from raymiml.imimlc.ragged import Bags, RaggedBags
 from raymiml.imimlc.sampling import commonest_labels
-from raymiml.imimlc.scaler_choice import choose_scalers
-from raymiml.imimlc.scalers import SCALERS
 from raymiml.imimlc.svm import signed_targets
 from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 

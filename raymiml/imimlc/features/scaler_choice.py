@@ -6,9 +6,9 @@ import numpy as np
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
+from raymiml.imimlc.features.scalers import Scaler, fit_scaler
 from raymiml.imimlc.nystroem import fit_nystroem
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.scalers import Scaler, fit_scaler
 
 _N_BAGS, _N_LANDMARKS = 2000, 300
 _GAMMA_SCALES = (1, 3)
