@@ -75,8 +75,10 @@ def _show_metrics(metrics: "RunMetrics") -> None:
 
     if metrics.model:
         last, scorer = list(metrics.model)[-1], metrics.scorer
-        baseline = {f"{scorer.baseline_name} ({last})": metrics.baseline[last]}
-        show_scores(metrics.model | baseline, scorer)
+        columns = dict(metrics.model)
+        if last in metrics.baseline:
+            columns[f"{scorer.baseline_name} ({last})"] = metrics.baseline[last]
+        show_scores(columns, scorer)
         show_confusion(metrics.confusion.get(last, {}), f" ({last})")
 
 

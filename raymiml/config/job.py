@@ -90,7 +90,10 @@ class Job:
 
     def resolve(self, kind: str) -> "Job":
         """Fill in the method that suits the kind of sample, its settings, and absolute paths."""
-        method = KINDS[kind].default_method
+        return self.with_defaults(KINDS[kind].default_method)
+
+    def with_defaults(self, method: object) -> "Job":
+        """Fill in this method if the job names none, the method's settings, and absolute paths."""
         given = _check_model({"method": method} | self.model)
         model = {"method": ""} | default_settings(METHODS[given["method"]].estimator) | given
         content = with_absolute_paths(asdict(self) | {"model": model})

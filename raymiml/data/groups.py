@@ -12,8 +12,6 @@ from raymiml.data.label_lists import spelling_key
 PERSON, SITE, SPLIT = "person", "site", "split"
 # The value of the option `group` which says that samples are independent.
 NO_GROUP = "none"
-# The one by which the finished runs of earlier releases are read: no people or sites are inferred.
-NOT_INFERRED = "(not inferred)"
 # With fewer, a held-out part would be one site, and training would lose too much.
 MIN_SITES = 5
 

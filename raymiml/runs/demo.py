@@ -4,6 +4,7 @@ from itertools import count
 
 from raymiml.cluster.connection import connect
 from raymiml.config.job import load_job
+from raymiml.core.executor import SerialExecutor
 from raymiml.data.readers.digits import write_digit_pictures
 from raymiml.runs.outputs.directory import RunDirectory
 from raymiml.runs.run import Run, RunMetrics
@@ -42,7 +43,8 @@ def run_demo(output: str, ray: str) -> tuple[RunMetrics, RunMetrics]:
     with directory.claim(resume=False), connect(ray, start_local=False) as on_ray:
         where = "auto" if on_ray else "off"
         bags_job = load_job(_BAGS_JOB | {"ray": where})
-        bags = train_run(Run.read(bags_job, directory))
+        train_run(Run.read(bags_job, directory, SerialExecutor()))
+        bags = RunMetrics.read(directory.location)
         listed = write_digit_pictures(directory / "pictures")
         job = _PICTURES_JOB | {"ray": where, "data": {"train": listed.absolute}}
         return bags, train(load_job(job), (directory / "coasl").absolute)

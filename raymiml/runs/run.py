@@ -1,17 +1,21 @@
-"""`Run`: what every task does before and around its own work."""
+"""What every task does around its own work: claim the folder, read, check and record."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+from scipy.special import expit
+
 from raymiml.cluster.connection import connect, worth_starting
-from raymiml.config.job import Job, JobFromFile
+from raymiml.config.job import Job, JobFromFile, SplitSection
+from raymiml.config.job_arguments import as_arguments
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
-from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.core.messages import listing
 from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
 from raymiml.data.readers.shards.listing import shard_sizes
@@ -24,17 +28,21 @@ from raymiml.runs.baseline_check import baseline_scores
 from raymiml.runs.duration import log_estimate, should_freeze
 from raymiml.runs.inputs.data_files import read_files
 from raymiml.runs.inputs.data_splits import DataSplits, split_files
-from raymiml.runs.outputs.directory import RunDirectory
-from raymiml.runs.outputs.held_out_files import Confusion, read_confusion, write_held_out
+from raymiml.runs.outputs import resuming
+from raymiml.runs.outputs.annotators import annotators_table
+from raymiml.runs.outputs.directory import RunDirectory, result_names
+from raymiml.runs.outputs.history import History
 from raymiml.runs.outputs.overwrite import refuse_replacing, sample_files
-from raymiml.runs.outputs.result_files import LATER_RESULTS, file_names
+from raymiml.runs.prediction.prediction_tables import probability_columns
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
 
 # What it takes to check a shard, and to make a few passes over it.
 _SECONDS_PER_SHARD_BYTE = 1e-7
+_N_ADVISED_FOLDS = 5
 
 
 class RunMetrics(NamedTuple):
@@ -43,7 +51,45 @@ class RunMetrics(NamedTuple):
     model: dict[str, metrics.Scores]
     baseline: dict[str, metrics.Scores]
     scorer: Scorer
-    confusion: dict[str, Confusion]
+    confusion: dict[str, dict[str, dict[str, int]]]
+
+    @classmethod
+    def read(cls, folder: Location) -> "RunMetrics":
+        """Read those of a finished run, which may not have stored its baseline."""
+        directory = RunDirectory(folder)
+        model = {key.removeprefix("model."): value for key, value in directory.settings.items()}
+        label_names = next(iter(directory.read_json("labels.json").values()), ())
+        has_classes = "confusion.json" in directory.record.get("checksums", {})
+        return cls(
+            directory.read_json("metrics.json"),
+            directory.record.get("baseline", {}),
+            Scorer.of(model, list(label_names)),
+            directory.read_json("confusion.json") if has_classes else {},
+        )
+
+
+def execute(job: Job, output: PathLike, resume: bool, work: Callable[["Run"], None]) -> RunMetrics:
+    """Claim the folder, read the job's data, and do a task's `work` on it."""
+    with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
+        if resuming.is_finished_by_another_version(job, directory):
+            log.info("This run has already finished, under another version. Its data is not read.")
+            return RunMetrics.read(directory.location)
+        if damaged := listing(directory.damaged):
+            log.warning("This run had finished, but these are missing or damaged: %s.", damaged)
+        if damaged and directory.is_outdated:
+            log.warning(
+                "They are made again only if the data reads as it did in the run's own version of "
+                "raymiml. The changelog has the options for that."
+            )
+        executor: Executor = SerialExecutor()
+        # Workers check the shards, so Ray is needed before the data's size is known.
+        if n_bytes := _shard_bytes(job):
+            gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
+            if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
+                stack.enter_context(reading_with(job.resources))
+                executor = FitContext(job.resources).executor
+        work(Run.read(job, directory, executor))
+        return RunMetrics.read(directory.location)
 
 
 @dataclass
@@ -61,32 +107,17 @@ class Run:
     documents: Sequence[Location]
 
     @classmethod
-    @contextmanager
-    def open(cls, job: Job, output: PathLike, resume: bool) -> Iterator["Run"]:
-        """Claim the folder until the block ends, and read the job's data."""
-        with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
-            executor = None
-            # Workers check the shards, so Ray is needed before the data's size is known.
-            if n_bytes := _shard_bytes(job):
-                gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
-                if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
-                    stack.enter_context(reading_with(job.resources))
-                    executor = FitContext(job.resources).executor
-            yield cls.read(job, directory, executor)
-
-    @classmethod
-    def read(cls, job: Job, directory: RunDirectory, executor: Executor | None = None) -> "Run":
+    def read(cls, job: Job, directory: RunDirectory, executor: Executor) -> "Run":
         """Read and check the job's data. Nothing is written."""
-        infers_groups = directory.infers_groups
         with recording_documents() as documents:
-            files = read_files(job, infers_groups)
+            files = read_files(job)
         whole = files.by_name["train"]
         resolved = job.resolve(whole.kind)
         # Splitting loads all samples' files, so a wrong method or network is refused first.
         resolved.spec.check_kind(whole)
-        if kind_of(whole).is_file and job.task != "tune" and not directory.read_record():
+        if kind_of(whole).is_file and job.task != "tune" and not directory.record:
             resolved.spec.check_files([whole])
-        splits = split_files(job, files, executor or SerialExecutor(), directory.read_split())
+        splits = split_files(job, files, executor, directory.stored_split)
         run = cls(resolved, job.model, splits, directory, documents)
         run.job.spec.check_data(splits.train)
         Y = splits.train.Y
@@ -114,21 +145,26 @@ class Run:
         key = "freeze_backbone"
         if key in self.given_settings or not self.job.spec.trains_backbone(self.splits.train):
             return
-        if record := self.directory.read_record():
-            is_frozen = record["settings"].get(f"model.{key}") is True
+        if self.directory.record:
+            is_frozen = self.directory.settings.get(f"model.{key}") is True
         else:
             is_frozen = should_freeze(self.job, self.splits.train, n_fits)
         self.job = replace(self.job, model=self.job.model | {key: is_frozen})
 
+    def cross_validation_command(self) -> list[str]:
+        """Give the command that scores the run's settings on every sample of its training file."""
+        split = SplitSection(self.job.split.validation, n_folds=_N_ADVISED_FOLDS)
+        job = replace(self.job, data=replace(self.job.data, test=None), split=split)
+        rest = "--set", "compare.rivals=[frequency]", "-o", f"{self.directory.location.name}-cv"
+        return ["raymiml", "compare", *as_arguments(job, job.spec.name), *rest]
+
     def is_done(self) -> bool:
-        record, trusted = self.directory.read_record(), self.splits.fingerprints.get("trusted")
-        is_continued = record and not self.directory.must_start_again(record)
-        if record and is_continued and record["data_fingerprint"].get("trusted") != trusted:
-            raise InputError(
-                f"{self.directory.location}: the trusted labels are not those that this run began "
-                "with, so it cannot be resumed. Name a new folder for the next round."
-            )
-        return self.directory.is_done(self.job, self.splits)
+        """Tell whether this job has finished here. Another job or other data is refused."""
+        if self.directory.is_continued:
+            resuming.require_same_run(self.job, self.splits, self.directory)
+        if is_done := self.directory.has_finished and not self.directory.damaged:
+            log.info("This run has already finished.")
+        return is_done
 
     @contextmanager
     def connect(
@@ -155,9 +191,10 @@ class Run:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Refuse to write over an input, and then enter `RunDirectory.running`."""
-        job, scratch = self.job, self.directory.scratch
-        targets = [self.directory / name for name in (*file_names(job.task), *LATER_RESULTS)]
+        """Refuse to write over an input, and record the job, its split and the block's work."""
+        job, directory, scratch = self.job, self.directory, self.directory.scratch
+        names = "run.json", "job.yaml", "history.jsonl", *result_names(job.task)
+        targets = [directory / name for name in names]
         targets += [scratch / name for name in scratch.names()]
         samples = (file for part in self.splits.by_name().values() for file in sample_files(part))
         inputs: list[str | Location] = [*named_paths(asdict(job)), *self.documents, *samples]
@@ -167,26 +204,42 @@ class Run:
             # The run's own job.yaml is only replaced by the job that it describes.
             others = [target for target in targets if target.name != "job.yaml"]
             refuse_replacing(others, [job.source], "the job file", remedy)
-        with self.directory.running(job, self.splits):
+        baseline = {
+            name: baseline_scores(data, self.splits.train, self.scorer)
+            for name, data in self.splits.held_out().items()
+        }
+        facts = resuming.describe(job, self.splits) | {"baseline": baseline}
+        with directory.running(job.task, facts), History(directory).recording():
+            directory.write_job("job.yaml", job)
+            write_table(directory / "split.parquet", self.splits.to_table())
+            if annotators := annotators_table(self.splits):
+                write_table(directory / "annotators.csv", annotators)
             yield
 
     def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:
-        self.directory.write_json("labels.json", {name: e.by_label for name, e in by_split.items()})
-        self.directory.write_json("metrics.json", {name: e.overall for name, e in by_split.items()})
+        """Write the results of parts that split.parquet lists."""
         table, ids, names = self.splits.to_table().to_pydict(), [], []
         for name, scored in by_split.items():
             start = table["split"].index("train" if name == "out_of_fold" else name)
             ids += table["id"][start : start + len(scored.data)]
             names += [name] * len(scored.data)
-        write_held_out(self.directory, by_split, ids, names)
+        self.directory.write_json("metrics.json", {name: e.overall for name, e in by_split.items()})
+        self.write_predictions(by_split, ids, names)
 
-    def read_metrics(self) -> RunMetrics:
-        baseline = {
-            name: baseline_scores(data, self.splits.train, self.scorer)
-            for name, data in self.splits.held_out().items()
-        }
-        scores = self.directory.read_json("metrics.json")
-        return RunMetrics(scores, baseline, self.scorer, read_confusion(self.directory))
+    def write_predictions(
+        self, by_split: Mapping[str, Evaluation], ids: Sequence[str], splits: Sequence[str]
+    ) -> None:
+        """Write the predictions, and their scores by label. `ids` and `splits` name each row."""
+        self.directory.write_json("labels.json", {name: e.by_label for name, e in by_split.items()})
+        if matrices := {name: e.confusion for name, e in by_split.items() if e.scorer.classes}:
+            self.directory.write_json("confusion.json", matrices)
+        if parts := [
+            pa.table(probability_columns(expit(own.predictions.logits), own.data.label_names))
+            for own in by_split.values()
+        ]:
+            table = pa.concat_tables(parts, promote_options="permissive")
+            table = table.add_column(0, "id", [ids]).add_column(1, "split", [splits])
+            write_table(self.directory / "predictions.parquet", table)
 
 
 def _shard_bytes(job: Job) -> int:

@@ -14,10 +14,10 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.baseline_check import log_scores
-from raymiml.runs.next_commands import cross_validation_command
+from raymiml.runs.outputs.history import read_epochs
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
-from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import PathLike
 from raymiml.storage.model_file import FILE_NAME
 
@@ -25,39 +25,45 @@ log = logging.getLogger(__name__)
 
 
 def train(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    with Run.open(job.for_task("train"), output, resume) as run:
-        return train_run(run)
+    return execute(job.for_task("train"), output, resume, train_run)
 
 
-def train_run(run: Run) -> RunMetrics:
+def train_run(run: Run) -> None:
     """Do the work of `train` in a folder that has been claimed."""
     run.freeze_if_slow()
-    if not run.is_done():
-        splits = run.splits
-        spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
-        gains = spec.gains_from_ray(splits.train, bool(splits.validation))
-        seconds = spec.estimate_seconds(splits.train, bool(splits.validation))
-        with run.connect([spec], seconds, gains) as context, run.running():
-            fit_and_score(run, spec, context)
-    return run.read_metrics()
+    if run.is_done():
+        return
+    splits = run.splits
+    spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
+    gains = spec.gains_from_ray(splits.train, bool(splits.validation))
+    seconds = spec.estimate_seconds(splits.train, bool(splits.validation))
+    with run.connect([spec], seconds, gains) as context, run.running():
+        fit_and_score(run, spec, context, keeps_model=run.directory.is_intact(FILE_NAME))
 
 
 def fit_and_score(
-    run: Run, spec: MethodSpec, context: FitContext, sweep: Sequence[Section] = ()
+    run: Run,
+    spec: MethodSpec,
+    context: FitContext,
+    keeps_model: bool,
+    sweep: Sequence[Section] = (),
 ) -> None:
     """Fit the model, and write it with its metrics and its report.
 
+    keeps_model: the stored one is intact, and only the other results are being made again.
     sweep: the report's sections on how the settings were found.
     """
     validation, test = run.splits.validation, run.splits.test
-    if (model := _stored_model(run, spec)) is None:
+    # Out-of-fold scores are not stored, so the model is fitted again if that gives the same one.
+    if keeps_model and (run.directory.is_outdated or not spec.trains_on_validation):
+        model = _stored_model(run)
+        # Any other scores on samples that it has learned from would flatter it.
+        validation = None if spec.trains_on_validation else validation
+    else:
         model = spec.fit(run.splits.train, validation, context)
         run.directory.confirm()
         options = run.job.data.lasting_options(run.splits.train.origin)
         replace(model, reader_options=options).save(run.directory / FILE_NAME)
-    elif spec.trains_on_validation:
-        # Its out-of-fold scores are not stored, and any others would flatter it.
-        validation = None
     with stage("Scoring"):
         scored = {}
         if validation:
@@ -70,22 +76,14 @@ def fit_and_score(
         log.info("Test: %s", undefined)
     report_model(run, spec, model, scored, sweep)
     for part, held_out in list(scored.items())[-1:]:
-        log_scores(held_out, run.splits.train, part, cross_validation_command(run))
+        log_scores(held_out, run.splits.train, part, run.cross_validation_command())
 
 
-def _stored_model(run: Run, spec: MethodSpec) -> FittedModel | None:
-    """Load the intact model of a run whose other results are being made again.
-
-    One that has learned from the validation part is fitted again, for its out-of-fold scores,
-    unless this version would fit another.
-    """
-    directory = run.directory
-    if FILE_NAME not in directory.intact or (
-        spec.trains_on_validation and not directory.is_outdated
-    ):
-        return None
+def _stored_model(run: Run) -> FittedModel:
     log.info("The model is intact, and is not trained again.")
-    model = fitted_model(load_model(directory.location.absolute))
+    model = fitted_model(load_model(run.directory.location.absolute))
     if isinstance(model.predictor, CoASLPredictor):
-        return replace(model, predictor=replace(model.predictor, history=directory.read_epochs()))
+        return replace(
+            model, predictor=replace(model.predictor, history=read_epochs(run.directory))
+        )
     return model

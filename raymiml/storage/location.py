@@ -227,6 +227,9 @@ class Location:
                 raise FileNotFoundError(f"{self}: there is no such file.") from None
             raise InputError(f"{self}: this file cannot be opened: {error}") from error
 
+    def delete(self) -> None:
+        self.filesystem.delete_file(self.path)
+
     def make_dir(self) -> None:
         """Make this folder and those above it, unless the store has no folders."""
         if self.filesystem.type_name in _OBJECT_STORES:

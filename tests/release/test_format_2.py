@@ -14,7 +14,7 @@ from tests.helpers import cli, read_json
 
 STORED = Path(__file__).with_name("format-2")
 EXPECTED = read_json(STORED / "expected.json")
-RUNS = ["train", "train-classes", "train-trusted", "tune", "compare", "audit"]
+RUNS = ["train", "train-classes", "train-trusted", "train-guessed", "tune", "compare", "audit"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 

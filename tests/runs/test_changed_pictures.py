@@ -64,12 +64,6 @@ def test_an_unfinished_run_of_the_release_goes_on_and_gets_the_new_fingerprint(t
     with pytest.raises(ValueError, match=CHANGED):
         run(folder / "job.yaml", folder, resume=True)
 
-    record = read_json(folder / "run.json")
-    record["data_fingerprint"]["version"] += 1
-    (folder / "run.json").write_text(json.dumps(record))
-    with pytest.raises(ValueError, match="Upgrade raymiml"):
-        run(folder / "job.yaml", folder, resume=True)
-
 
 def test_the_check_the_fingerprint_and_the_cache_share_one_request(strict_s3, tmp_path):
     strict_s3.put_folder("pictures", write_pictures(tmp_path / "pictures", 16).parent)

@@ -453,20 +453,6 @@ def test_a_finished_run_follows_its_stored_split(tmp_path, monkeypatch):
     assert {name: (folder / name).read_bytes() for name in before} == before
 
 
-def test_a_finished_run_of_a_release_is_read_without_inferred_groups(tmp_path):
-    file = saved(noise(subject=np.arange(120) // 3), tmp_path / "data.csv")
-    cli("train", file, "-o", folder := tmp_path / "run", *QUICK, "--group", "none")
-    record = read_json(folder / "run.json") | {"fit_version": 2}
-    del record["infers_groups"]
-    (folder / "run.json").write_text(json.dumps(record))
-    before = {name: (folder / name).read_bytes() for name in ("split.parquet", "metrics.json")}
-    for _ in range(2):
-        (folder / "report.html").unlink()
-        cli("train", file, "-o", folder, *QUICK, "--resume")
-        assert {name: (folder / name).read_bytes() for name in before} == before
-    assert "group: null" in (folder / "job.yaml").read_text()
-
-
 def test_a_copy_joins_two_groups():
     data = replace(separable_bags(6), groups=list("aabbcc"))
     [keyed] = with_copy_keys([data], {}, SerialExecutor())

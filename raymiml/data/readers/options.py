@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.align import Schema
-from raymiml.data.groups import NO_GROUP, NOT_INFERRED
+from raymiml.data.groups import NO_GROUP
 from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
@@ -101,7 +101,7 @@ class ReadOptions:
         if "group" in values:
             values["has_groups"] = str(values["group"]).lower() != NO_GROUP
             values["infers_group"] = False
-            if not values["has_groups"] or values["group"] == NOT_INFERRED:
+            if not values["has_groups"]:
                 values["group"] = None
         if "root" in values:
             values["root"] = Location.of(values["root"])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from raymiml.runs.cross_validation import (
 from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.prediction.best_instances import spans_at
 from raymiml.runs.report.write import report_audit
-from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)
@@ -38,38 +39,40 @@ _DEFAULT_FOLDS = 5
 
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    n_folds = job.split.n_folds or _DEFAULT_FOLDS
-    split = replace(job.split, validation=0, test=0, n_folds=n_folds)
-    with Run.open(replace(job.for_task("audit"), split=split), output, resume) as run:
-        # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
-        own = job.split if job.split.validation or job.split.test else SplitSection()
-        arguments = as_arguments(replace(job, split=replace(own, n_folds=None)), run.job.spec.name)
-        return _audit(run, n_folds, arguments)
+    split = SplitSection(validation=0, test=0, n_folds=job.split.n_folds or _DEFAULT_FOLDS)
+    return execute(
+        replace(job.for_task("audit"), split=split), output, resume, partial(_audit, job)
+    )
 
 
-def _audit(run: Run, n_folds: int, arguments: list[str]) -> RunMetrics:
+def _audit(given: Job, run: Run) -> None:
     run.use_defaults_for_many_fits()
-    if not run.is_done():
-        spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
-        folds = _make_folds(run.splits, len(data), n_folds, run.job.seed)
-        seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
-        gains = worth_starting(seconds)
-        with run.connect([spec], seconds, gains) as context, run.running():
-            [files] = cross_validate([spec], data, folds, context, "Folds")
-            predictions = _average(folds, map(read_predictions, files), data.Y.shape)
-            if spec.is_exclusive(data):
-                predictions = predictions.with_one_label(is_nonempty(data))
-            p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
-            run.directory.confirm()
-            write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
-            noise = count_errors(data, predictions.logits, p_wrong)
-            log.info("%s", describe_errors(noise))
-            scored = _evaluate_splits(run, predictions)
-            run.directory.write_json("noise.json", noise)
-            run.write_metrics(scored)
-            spans = _best_spans(spec, data, folds, files, context)
-            report_audit(run, scored["out_of_fold"], p_wrong, spans, noise, arguments)
-    return run.read_metrics()
+    if run.is_done():
+        return
+    spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
+    folds = _make_folds(
+        run.splits, len(data), run.job.split.n_folds or _DEFAULT_FOLDS, run.job.seed
+    )
+    seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
+    gains = worth_starting(seconds)
+    with run.connect([spec], seconds, gains) as context, run.running():
+        [files] = cross_validate([spec], data, folds, context, "Folds")
+        predictions = _average(folds, map(read_predictions, files), data.Y.shape)
+        if spec.is_exclusive(data):
+            predictions = predictions.with_one_label(is_nonempty(data))
+        p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
+        run.directory.confirm()
+        write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
+        noise = count_errors(data, predictions.logits, p_wrong)
+        log.info("%s", describe_errors(noise))
+        scored = _evaluate_splits(run, predictions)
+        run.directory.write_json("noise.json", noise)
+        run.write_metrics(scored)
+        spans = _best_spans(spec, data, folds, files, context)
+        # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
+        own = given.split if given.split.validation or given.split.test else SplitSection()
+        arguments = as_arguments(replace(given, split=replace(own, n_folds=None)), spec.name)
+        report_audit(run, scored["out_of_fold"], p_wrong, spans, noise, arguments)
 
 
 def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:

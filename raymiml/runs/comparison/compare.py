@@ -24,9 +24,8 @@ from raymiml.runs.comparison.cv_splits import draw_splits, split_table
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_predictions
 from raymiml.runs.inputs.data_splits import with_job_noise
-from raymiml.runs.outputs.held_out_files import write_held_out
 from raymiml.runs.report.write import report_comparison
-from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.tables import write_table
 
@@ -36,32 +35,29 @@ _DEFAULT_SPLITS = 10
 
 
 def compare(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    with Run.open(job.for_task("compare"), output, resume) as run:
-        return _compare(run)
+    return execute(job.for_task("compare"), output, resume, _compare)
 
 
-def _compare(run: Run) -> RunMetrics:
+def _compare(run: Run) -> None:
     run.use_defaults_for_many_fits()
     section, train = _resolve_job(run), run.splits.train
     candidates = make_candidates(run.job, train, section)
     splits = draw_splits(run.job, run.splits, section.n_repeats or 1)
-    if not run.is_done():
-        specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
-        seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
-        gains = worth_starting(len(splits) * seconds)
-        with run.connect(specs, len(splits) * seconds, gains) as context, run.running():
-            log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
-            write_table(run.directory / "split.parquet", split_table(run.splits, splits))
-            # Models learn from the injected noise, and are scored against the labels without it.
-            held_out, given = run.splits.held_out().values(), run.splits.given_train
-            added = [train[len(given) :]] if run.splits.n_added else []
-            noisy = concatenate([with_job_noise(given, run.job, 0), *added, *held_out])
-            files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
-            by_name = dict(zip(candidates, files, strict=True))
-            _write_results(
-                run, with_trusted_marks(concatenate([train, *held_out])), splits, by_name
-            )
-    return run.read_metrics()
+    if run.is_done():
+        return
+    specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
+    seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
+    gains = worth_starting(len(splits) * seconds)
+    with run.connect(specs, len(splits) * seconds, gains) as context, run.running():
+        log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
+        write_table(run.directory / "split.parquet", split_table(run.splits, splits))
+        # Models learn from the injected noise, and are scored against the labels without it.
+        held_out, given = run.splits.held_out().values(), run.splits.given_train
+        added = [train[len(given) :]] if run.splits.n_added else []
+        noisy = concatenate([with_job_noise(given, run.job, 0), *added, *held_out])
+        files = cross_validate(list(candidates.values()), noisy, splits, context, "Fits")
+        by_name = dict(zip(candidates, files, strict=True))
+        _write_results(run, with_trusted_marks(concatenate([train, *held_out])), splits, by_name)
 
 
 def _resolve_job(run: Run) -> CompareSection:
@@ -120,10 +116,9 @@ def _write_results(
     results.write(run.directory.location)
 
     means = pooled.overall | {metric: results.rows_for(metric)[0].mean for metric in METRICS}
-    run.directory.write_json("labels.json", {"test": pooled.by_label})
     run.directory.write_json("metrics.json", {"test": means})
     names = [f"test_{n}" if n > 1 else "test" for n, s in enumerate(splits, 1) for _ in s.test]
-    write_held_out(run.directory, {"test": pooled}, pooled.data.ids, names)
+    run.write_predictions({"test": pooled}, pooled.data.ids, names)
     report_comparison(run, results, pooled)
     lead = f"{results.reference}, on {describe_scored(pooled)}"
     log_intervals(lead, means, results.intervals(pooled), run.scorer)

@@ -13,7 +13,6 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of
-from raymiml.data.groups import NOT_INFERRED
 from raymiml.data.kinds.base import digest
 from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.estimators.inputs import require_labels
@@ -40,10 +39,7 @@ class DataFiles:
     entry_ids: dict[str, list[str]]
 
 
-def read_files(job: Job, infers_groups: bool = True) -> DataFiles:
-    """Read all files. `infers_groups` is false for a finished run of a release that did not."""
-    if not (infers_groups or job.data.group):
-        job = replace(job, data=replace(job.data, group=NOT_INFERRED))
+def read_files(job: Job) -> DataFiles:
     if job.data.train is None:
         raise InputError("There is no data to train on. Name a file, or set data.train in the job.")
     whole = job.data.read(job.data.train)
@@ -63,7 +59,7 @@ def read_files(job: Job, infers_groups: bool = True) -> DataFiles:
     entry_ids = _entry_ids(files, kept) if job.task == "audit" else {}
     added = None
     if job.data.trusted_paths:
-        files, added = apply_trusted(job, files, needs_groups=infers_groups)
+        files, added = apply_trusted(job, files)
         marks = [data.trusted for data in files.values()]
         fingerprints["trusted"] = digest(marks, added and fingerprint(added))
     files = {n: data if len(kept[n]) == len(data) else data[kept[n]] for n, data in files.items()}

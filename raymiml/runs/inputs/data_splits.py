@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -28,7 +27,6 @@ from raymiml.runs.inputs.given_parts import (
     given_parts,
     note_shared_sites,
     require_enough_units,
-    whole_files,
 )
 from raymiml.runs.inputs.trusted_files import log_trusted, may_teach
 
@@ -122,15 +120,12 @@ def split_files(
     every = files.by_name | ({"added": files.added} if files.added else {})
     keyed = dict(zip(every, with_copy_keys(list(every.values()), digests, executor), strict=True))
     files = replace(files, added=keyed.pop("added", None), by_name=keyed)
-    if stored:
-        # An earlier release read no column of parts, and left no sample out.
-        for find_given in (given_parts, whole_files):
-            with suppress(InputError):
-                given = find_given(job, files.by_name)
-                splits = _assemble(job, files, given, stored, digests, executor)
-                if splits.follows(stored):
-                    return _check_and_log(replace(splits, stored=stored))
-    splits = _assemble(job, files, given_parts(job, files.by_name), None, digests, executor)
+    given = given_parts(job, files.by_name)
+    if stored and (splits := _assemble(job, files, given, stored, digests, executor)).follows(
+        stored
+    ):
+        return _check_and_log(replace(splits, stored=stored))
+    splits = _assemble(job, files, given, None, digests, executor)
     # Ids that repeat across parts do not tell the rows, but the same draw may.
     return _check_and_log(replace(splits, stored=stored if splits.follows(stored) else None))
 

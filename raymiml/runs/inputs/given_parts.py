@@ -44,12 +44,6 @@ class GivenParts(NamedTuple):
     shared_rows: list[int]
 
 
-def whole_files(job: Job, files: Files) -> GivenParts:
-    """Take each file for its part, whatever it holds."""
-    parts = {name: Part(name, np.arange(len(data))) for name, data in files.items()}
-    return GivenParts(dict(files), parts, [], [])
-
-
 def given_parts(job: Job, files: Files) -> GivenParts:
     """Take the held-out files and the rows that a `split` column holds out."""
     parts, notes = _marked_parts(job, files)
@@ -87,7 +81,7 @@ def given_parts(job: Job, files: Files) -> GivenParts:
 def _marked_parts(job: Job, files: Files) -> tuple[dict[str, Part], list[str]]:
     data, notes = files["train"], list[str]()
     column = data.origin.split_columns.get(SPLIT)
-    parts = whole_files(job, files).parts
+    parts = {name: Part(name, np.arange(len(own))) for name, own in files.items()}
     if not column:
         return parts, notes
     named = {text: part_named(text) or "" for text in set(column.values)}

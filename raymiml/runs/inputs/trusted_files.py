@@ -46,7 +46,7 @@ class TrustedCounts(NamedTuple):
 
 
 def apply_trusted(
-    job: Job, files: Mapping[str, LabeledData], needs_groups: bool
+    job: Job, files: Mapping[str, LabeledData]
 ) -> tuple[dict[str, LabeledData], LabeledData | None]:
     """Give the aligned `files` their trusted marks, and collect the trusted files' own samples."""
     train, names = files["train"], SampleNames(files)
@@ -65,7 +65,7 @@ def apply_trusted(
             matched.append(marks)
             note = "%s: %d of its %d samples are new to the data."
             log.info(note, source.origin.source, len(pool) - n_before, len(source))
-            if needs_groups and len(pool) > n_before:
+            if len(pool) > n_before:
                 _require_groups(job, source, train)
     if len(pool) > n_given:
         names = SampleNames({**files, "trusted": pool[n_given:]})

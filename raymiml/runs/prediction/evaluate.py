@@ -48,12 +48,12 @@ def evaluate_file(
 
 def _find_in_split(directory: RunDirectory, data: LabeledData) -> np.ndarray:
     """Mark the training samples of a model of format 1 or 2, which only its run's files know."""
-    record = directory.read_record() if directory.location.is_dir() else None
+    record = directory.record if directory.location.is_dir() else None
     # Such a run filled its gaps with the medians of the whole file.
     X = filled_from_first([data], SerialExecutor())[0].X
     if not record or record["data_fingerprint"].get("samples") != kind_of(data).fingerprint(X):
         log.info("This model is too old to recognise its training samples. All are scored.")
         return np.zeros(len(data), bool)
-    split = directory.read_split()
+    split = directory.stored_split
     rows = split.to_pylist() if split else []
     return ~np.isin(data.ids, [row["id"] for row in rows if row["split"] == "test"])

@@ -16,7 +16,6 @@ from raymiml.labels.noise_rates import error_probabilities
 from raymiml.runs.auditing.error_counts import ErrorCounts, describe_errors, format_range
 from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
-from raymiml.runs.next_commands import cross_validation_command
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections
 from raymiml.runs.report.model_selection import comparison_sections
@@ -72,7 +71,7 @@ def report_model(
     caution = "There is no test part, and choices made on these samples flatter the scores."
     cautions = [*run.splits.notes, *([] if part == "test" else [caution]), *unsupported]
     sections = [
-        scores_section(held_out, part, train, cautions, cross_validation_command(run)),
+        scores_section(held_out, part, train, cautions, run.cross_validation_command()),
         *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,

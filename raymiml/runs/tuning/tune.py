@@ -4,13 +4,13 @@ import logging
 import math
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
-from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
@@ -19,7 +19,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.report.model_selection import sweep_section
-from raymiml.runs.run import Run, RunMetrics
+from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
@@ -34,17 +34,16 @@ _START_UP_FACTOR = 3
 
 
 def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
-    with Run.open(job.for_task("tune"), output, resume) as run:
-        return _tune(run)
+    return execute(job.for_task("tune"), output, resume, _tune)
 
 
-def _tune(run: Run) -> RunMetrics:
+def _tune(run: Run) -> None:
     if "freeze_backbone" not in (planned := _resolve_search(run)).space:
         run.freeze_if_slow(1 if planned.seconds else planned.max_trials)
     search, train = _resolve_search(run), run.splits.train
     run.job = replace(run.job, search=search)
     if run.is_done():
-        return run.read_metrics()
+        return
 
     # The checks should open a backbone that is searched, and not fetch the default one.
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
@@ -62,15 +61,11 @@ def _tune(run: Run) -> RunMetrics:
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
         with run.running():
-            _discard_refit_without_trials(run)
+            keeps_model = _keep_refit(run)
             sweep = _run_sweep(run, spec, search, context, each)
             best = sweep.best_trial()
             shown = listing(f"{name} {value}" for name, value in best.settings.items())
-            log.info(
-                "Trial %d is the best, and is refitted: %s.",
-                best.number,
-                without_credentials(shown),
-            )
+            log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
             if n_ties := sweep.count_ties(best):
                 log.info("It ties with %s on the validation part.", counted(n_ties, "later trial"))
             settings = run.job.model | best.settings
@@ -81,15 +76,19 @@ def _tune(run: Run) -> RunMetrics:
                 # As the trial did, in one process, and sooner than new workers could start.
                 context = replace(context, resources=None)
             spec = replace(winner.spec, may_train_on_validation=run.splits.has_split_validation)
-            fit_and_score(run, spec, context, [sweep_section(search, sweep.trials, best)])
-    return run.read_metrics()
+            section = sweep_section(search, sweep.trials, best)
+            fit_and_score(run, spec, context, keeps_model, [section])
 
 
-def _discard_refit_without_trials(run: Run) -> None:
-    """Keep no refit of a winner whose trials are gone, since another may now win."""
-    if not (run.directory / "trials.parquet").is_file():
-        run.directory.discard(run.directory.checkpoints)
-        run.directory.intact.pop(FILE_NAME, None)
+def _keep_refit(run: Run) -> bool:
+    """Tell whether the winner's model stays. If its trials are gone, another may now win."""
+    if (run.directory / "trials.parquet").is_file():
+        return run.directory.is_intact(FILE_NAME)
+    for name in run.directory.scratch.names():
+        is_checkpoint = fnmatch(name, "checkpoint*.pt") or fnmatch(name, "stage-*")
+        if is_checkpoint and (file := run.directory.scratch / name).is_file():
+            file.delete()
+    return False
 
 
 def _resolve_search(run: Run) -> SearchSection:
@@ -102,7 +101,7 @@ def _resolve_search(run: Run) -> SearchSection:
     space = run.job.spec.search_space(run.splits.train)
     space = {name: values for name, values in space.items() if name not in run.given_settings}
     search = (run.job.search or SearchSection()).resolve(run.job.spec, space)
-    began_with = (run.directory.read_record() or {}).get("settings", {}).get("search.n_parallel")
+    began_with = run.directory.settings.get("search.n_parallel")
     return replace(search, n_parallel=search.n_parallel or began_with)
 
 
