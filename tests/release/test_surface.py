@@ -1,4 +1,7 @@
-"""surface.txt lists what programs may rely on. Edit it only on purpose."""
+"""surface.txt is a snapshot of the documented names, so that none changes by accident.
+
+After a change on purpose, give the step in CHANGELOG.md, and run this module to write it again.
+"""
 
 import inspect
 from dataclasses import fields, is_dataclass
@@ -13,7 +16,7 @@ from raymiml.evaluation.metrics import METRICS
 from raymiml.runs.comparison.candidates import BASELINES
 from tests.helpers import separable_bags
 
-FROZEN = Path(__file__).with_name("surface.txt")
+SNAPSHOT = Path(__file__).with_name("surface.txt")
 
 
 def choices(annotation):
@@ -80,9 +83,9 @@ def surface():
     yield from (f"metric {name}" for name in METRICS)
 
 
-def test_no_promise_is_broken():
-    assert set(FROZEN.read_text().splitlines()) - set(surface()) == set()
+def test_the_documented_names_are_those_of_the_snapshot():
+    assert set(surface()) == set(SNAPSHOT.read_text().splitlines())
 
 
-def test_no_promise_is_made_by_accident():
-    assert set(surface()) - set(FROZEN.read_text().splitlines()) == set()
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in dict.fromkeys(surface())))
