@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from raymiml import LabeledData, read_dataset
-from raymiml.core.errors import DataWarning, InputError
+from raymiml.core.errors import InputError
 from raymiml.data import recordings
 from raymiml.data.dataset import require_loadable
 from raymiml.encoders.spectrograms import band_edges, log_spectrogram
@@ -113,13 +113,13 @@ def test_a_list_finds_its_recordings_with_or_without_their_endings(form, tmp_pat
     )
 
 
-def test_a_list_with_numbers_of_its_own_keeps_them_and_offers_the_recordings(tmp_path):
+def test_a_list_with_numbers_of_its_own_is_asked_about(tmp_path):
     write_recordings(tmp_path, 4)
     (listed := tmp_path / "list.csv").write_text(
         "file,lat,lon,species\nclip1.wav,1.5,2.5,owl\nclip2.wav,3.5,0.5,wren"
     )
-    with pytest.warns(DataWarning, match="the recordings in"):
-        assert read_dataset(listed).kind == "vectors"
+    with pytest.raises(InputError, match="could be the recordings in"):
+        read_dataset(listed)
     assert read_dataset(listed, features="file").kind == "recordings"
 
 

@@ -25,7 +25,8 @@ MODELS = {
 
 @pytest.mark.parametrize(("name", "file"), MODELS.items())
 def test_a_stored_model_predicts_as_it_did(name, file):
-    model, data = load_model(STORED / f"{name}.safetensors"), read_dataset(STORED / file)[:8]
+    model = load_model(STORED / f"{name}.safetensors")
+    data = read_dataset(STORED / file, labels=model.label_names_)[:8]
     expected = read_json(STORED / "expected.json")[name]
     assert model.label_names_ == data.label_names
     assert model.predict(data).tolist() == expected["predict"]

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_model_predicts_as_it_did(name):
     model, expected = load_model(STORED / f"{name}.safetensors"), EXPECTED[name]
-    data = read_dataset(STORED / expected["file"], **expected["reading"])[:8]
+    labels = {"labels": model.label_names_} if "vectors" in expected["file"] else {}
+    data = read_dataset(STORED / expected["file"], **expected["reading"], **labels)[:8]
     assert model.predict(data).tolist() == expected["predict"]
     assert model.with_threshold("f1_macro").predict(data).tolist() == expected["f1_macro"]
     np.testing.assert_allclose(model.predict_proba(data), expected["predict_proba"], atol=1e-3)

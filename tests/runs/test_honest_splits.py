@@ -187,11 +187,11 @@ def test_a_person_goes_before_a_site_and_an_empty_cell_is_nobody(tmp_path):
 
 
 def test_a_measure_or_a_label_with_such_a_name_keeps_its_role():
-    frame = noise(center=np.arange(120) % 9, phase=np.arange(120) % 7).assign(case=[0, 1] * 60)
-    data = read_dataset(frame)
+    frame = noise(center=np.arange(120) % 9, phase=np.arange(120) % 7)
+    data = read_dataset(frame.drop(columns=["owl", "wren"]).assign(case=[0, 1] * 60))
     assert data.groups is None
     assert data.feature_names[:2] == ["center", "phase"]
-    assert data.label_names == ["owl", "wren", "case"]
+    assert data.label_names == ["case"]
 
 
 def test_few_sites_are_split_by_sample_and_the_report_says_so(tmp_path):

@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from raymiml.data.kinds.texts import is_text_name
-from raymiml.data.pictures import is_picture_name
-from raymiml.data.recordings import is_recording_name
+from raymiml.data import kinds
+from raymiml.data.align import Schema
 from raymiml.storage.uri import is_uri
 
 _SLIDE_ENDING = re.compile(r"\.(svs|ndpi|mrxs|scn|vsi|bif|czi)\Z", re.IGNORECASE)
@@ -28,8 +27,13 @@ def is_bag_name(name: str) -> bool:
 
 
 def is_sample_name(name: str) -> bool:
-    """Tell whether a name can only be that of a sample's file. A table's may be anything."""
-    return is_picture_name(name) or is_array_name(name)
+    """Tell whether a name is that of a picture or an array."""
+    return PICTURES.has_name(name) or is_array_name(name)
+
+
+def _is_any_sample(name: str) -> bool:
+    """Tell whether a name can only be a sample's. A table or a text may hold anything."""
+    return is_array_name(name) or any(k.is_file and k.has_name(name) for k in kinds.file_kinds())
 
 
 def without_slide_ending(name: str) -> str:
@@ -58,20 +62,29 @@ class FileKind(NamedTuple):
 
     plural: str
     has_name: Callable[[str], bool]
+    has_instances: bool = True
 
-    @property
-    def noun(self) -> str:
-        return re.sub(r"s\b", "", self.plural, count=1)
+    @classmethod
+    def of(cls, kind: kinds.SampleKind) -> "FileKind":
+        return cls(kind.name, kind.has_name, kind.has_instances)
 
 
-PICTURES = FileKind("pictures", is_picture_name)
+PICTURES, RECORDINGS, TEXT_FILES = (
+    FileKind.of(kinds.KINDS[name]) for name in ("pictures", "recordings", "texts")
+)
 BAG_FILES = FileKind("files of features", is_bag_name)
-RECORDINGS = FileKind("recordings", is_recording_name)
-TEXT_FILES = FileKind("text files", is_text_name)
-PICTURES_OR_ARRAYS = FileKind("files", is_sample_name)
+SAMPLE_FILES = FileKind("files", _is_any_sample)
+
+
+def file_kinds(schema: Schema | None = None) -> list[FileKind]:
+    """List the kinds of file that a list may name, or the one that a model takes."""
+    if not schema:
+        return [BAG_FILES, *map(FileKind.of, kinds.file_kinds())]
+    if (own := schema.sample_kind).endings:
+        return [FileKind.of(own)]
+    return [BAG_FILES] if own.has_instances else []
 
 
 def kind_of_files(names: list[str]) -> FileKind:
     """Tell from the endings what some listed files are. Without a known one they are pictures."""
-    kinds = BAG_FILES, RECORDINGS, TEXT_FILES
-    return next((kind for kind in kinds if any(map(kind.has_name, names))), PICTURES)
+    return next((kind for kind in file_kinds() if any(map(kind.has_name, names))), PICTURES)

@@ -13,6 +13,7 @@ from raymiml.core.messages import listing
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import (
     PICTURES,
+    SAMPLE_FILES,
     FileKind,
     without_clam_copies,
     without_slide_ending,
@@ -59,20 +60,14 @@ class FileSearch:
         self._may_shorten = is_foreign or options.root is not None
         self.has_searched = False
 
-    def finds(self, names: Sequence[str]) -> bool:
-        """Tell whether most of some names, from all over the list, are those of pictures."""
-        return self.share_found(names, PICTURES) > 0.5
-
     def share_found(self, names: Sequence[str], kind: FileKind) -> float:
-        """Estimate the share of the names that have a file of this kind."""
-        return len(self.sample_files(names, kind)) / max(1, len(_probes(names)))
-
-    def sample_files(self, names: Sequence[str], kind: FileKind) -> list[str]:
-        """List a file for each of some names, from all over the list, that has one."""
+        """Estimate the share of the names that have a file of this kind. A URI counts as one."""
         probes = _probes(names)
-        if any(map(kind.has_name, probes)) and self._exist_as_written(probes):
-            return probes
-        return [found[0][1] for found in self._matches(probes, kind) if found]
+        if any(map(kind.has_name, probes)) and (
+            any(map(is_uri, probes)) or self._exist_as_written(probes)
+        ):
+            return 1
+        return sum(map(bool, self._matches(probes, kind))) / max(1, len(probes))
 
     def resolve(
         self,
@@ -101,15 +96,14 @@ class FileSearch:
             (self._base / "".join(found[0])).absolute if found else path for found, path in pairs
         ]
 
-    def similar_files(self, names: Sequence[str]) -> list[str]:
-        """List one name's files, if most names have files whose names start as they do."""
+    def files_with_suffix(self, names: Sequence[str]) -> list[str]:
+        """List one name's files, if most names have such as "NAME_red.png"."""
         stems = {posixpath.basename(name) for name in _probes(names)}
         found = defaultdict(list)
         for folder in self._listings:
-            for file in folder.files:
-                stem = file.rpartition(".")[0]
-                for key in stems.intersection((file, stem, stem.rpartition("_")[0])):
-                    found[key].append(folder.path + file)
+            for file in filter(SAMPLE_FILES.has_name, folder.files):
+                if (stem := file.rpartition("_")[0]) in stems:
+                    found[stem].append(folder.path + file)
         return sorted(found[min(found)]) if 2 * len(found) > len(stems) else []
 
     def _exist_as_written(self, names: Sequence[str]) -> bool:
@@ -124,7 +118,7 @@ class FileSearch:
     def _matches(self, names: Sequence[str], kind: FileKind) -> list[list[tuple[str, str]]]:
         """List each name's files, as a folder below the base and a path within that."""
         spellings = list(self._spellings(names))
-        if kind != PICTURES and (stems := list(map(without_slide_ending, names))) != list(names):
+        if (stems := list(map(without_slide_ending, names))) != list(names):
             spellings += self._spellings(stems)
         for spelled in spellings:
             wanted, first_folders = set(spelled), {n.partition("/")[0] for n in spelled if "/" in n}

@@ -99,18 +99,22 @@ def test_two_matches_are_refused_with_commands_that_work(slides, write):
     assert pictures.kind == "pictures"
 
 
-def test_a_list_with_numbers_of_its_own_keeps_its_reading(slides, write):
+def test_a_list_with_numbers_of_its_own(slides, write):
     slides("{}.npy")
     write(files={"d.csv": "file,age,cat,dog\na.npy,61,1,0\nb.npy,40,0,1\nc.npy,55,1,1"})
-    with pytest.warns(DataWarning, match="read as the numbers") as caught:
-        assert read_dataset("d.csv").X.tolist() == [[61], [40], [55]]
-    assert_holds_the_bags(follow(caught[0].message)[0])
+    assert_holds_the_bags(quietly("d.csv"))
+    write(files={"d.csv": "file,age,cat,dog\na,61,1,0\nb,40,0,1\nc,55,1,1"})
+    with pytest.raises(InputError, match="the samples could be") as caught:
+        read_dataset("d.csv")
+    files, numbers = follow(caught.value)
+    assert_holds_the_bags(files)
+    assert numbers.X.tolist() == [[61], [40], [55]]
     assert_holds_the_bags(quietly("d.csv", root="."))
 
 
 def test_names_of_files_that_are_not_there_are_only_ids(write):
-    write(files={"d.csv": "file,wet,warm,labels\na.npy,1,0,cat\nb.npy,0,1,dog\nc.npy,1,1,cat"})
-    assert read_dataset("d.csv", labels=["labels"]).feature_names == ["wet", "warm"]
+    write(files={"d.csv": "file,w1,w2,w3,labels\na.npy,1,0,1,cat\nb.npy,0,1,1,dog"})
+    assert read_dataset("d.csv").feature_names == ["w1", "w2", "w3"]
     write(files={"d.csv": "file,cat,dog\na.npy,1,0\nb.npy,0,1"})
     with pytest.raises(InputError, match="Name theirs with --root"):
         read_dataset("d.csv")

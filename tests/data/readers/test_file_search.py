@@ -36,7 +36,7 @@ def test_numbers_name_pictures_too(write, header, start):
 
 def test_a_first_row_that_names_a_picture_is_not_lost(write):
     write("ab.jpg", "cd.jpg", "ef.jpg", files={"d.csv": "ab,fox\ncd,dog;cat\nef,cat"})
-    with pytest.raises(ValueError, match="first row is the name of a picture") as caught:
+    with pytest.raises(ValueError, match="first row names one of the pictures") as caught:
         read_dataset("d.csv")
     assert follow(caught.value)[0].label_names == ["cat", "dog", "fox"]
 
@@ -64,31 +64,41 @@ def test_root_finds_the_paths_of_another_machine(write):
         read_dataset("d.csv", root="there")
 
 
-def test_pictures_beside_numbers(write):
-    write("a.jpg", "b.jpg", files=listing("a", "b", more=",40"))
-    with pytest.warns(DataWarning, match="read as the pictures") as caught:
-        assert read_dataset("d.csv").kind == "pictures"
-    assert follow(caught[0].message)[0].feature_names == ["more"]
-    write(files={"d.csv": "id,f0,f1,f2,cat\na,.1,.2,.3,1\nb,.4,.5,.6,0"})
-    assert quietly("d.csv").kind == "vectors"
-    write(files={"d.csv": "id,low,high,cat\na,.1,.2,1\nb,.4,.5,0"})
-    with pytest.warns(DataWarning, match="read as the numbers"):
-        assert read_dataset("d.csv").kind == "vectors"
-    write(files={"d.csv": "clip,low,cat\na,.1,1\na,.2,1\nb,.4,0"})
-    assert quietly("d.csv").kind == "bags"
-
-
+@pytest.mark.parametrize("ending", [".jpg", ".wav"])
 @pytest.mark.parametrize(
-    ("files", "cause"),
+    ("text", "are_there", "readings"),
     [
-        (["x/a_red.png", "x/a_blue.png"], "a picture per channel"),
-        (["h5/a_1.h5"], "files of features with a suffix"),
-        (["a_left.wav"], "recordings with a suffix"),
+        ("file,age,cat\na{0},40,1\nb{0},50,0", True, ["files"]),
+        ("file,age,cat\na{0},40,1\nb{0},50,0", False, ["files", "numbers"]),
+        ("file,age,cat\na{0},40.5,1\nb{0},50,0", True, ["files", "numbers"]),
+        ("file,age,cat\na,40,1\nb,50,0", True, ["files", "numbers"]),
+        ("file,age,cat\na,40,1\nb,50,0", False, ["numbers"]),
+        ("file,f0,f1,f2,cat\na{0},.1,.2,.3,1\nb{0},.4,.5,.6,0", True, ["files", "numbers"]),
+        ("file,f0,f1,f2,cat\na{0},.1,.2,.3,1\nb{0},.4,.5,.6,0", False, ["numbers"]),
+        ("file,f0,f1,f2,cat\na,.1,.2,.3,1\nb,.4,.5,.6,0", True, ["numbers"]),
+        ("clip,low,cat\na,.1,1\na,.2,1\nb,.4,0", True, ["numbers"]),
     ],
 )
-def test_samples_of_a_kind_that_is_not_read_are_named(write, files, cause):
+def test_files_beside_numbers(write, ending, text, are_there, readings):
+    write(*[f"{name}{ending}" for name in "ab" if are_there], files={"d.csv": text.format(ending)})
+    if len(readings) > 1:
+        with pytest.raises(ValueError, match="the samples could be") as caught:
+            read_dataset("d.csv")
+    found = follow(caught.value) if len(readings) > 1 else [quietly("d.csv")]
+    assert ["numbers" if data.n_features else "files" for data in found] == readings
+
+
+def test_a_name_that_fits_a_recording_and_a_picture_is_asked_about(write):
+    write("sound/a.wav", "plots/a.png", "notes/a.txt", files=listing("a"))
+    with pytest.raises(ValueError, match="could be") as caught:
+        read_dataset("d.csv")
+    assert [data.kind for data in follow(caught.value)] == ["pictures", "recordings"]
+
+
+@pytest.mark.parametrize("files", [["x/a_red.png", "x/a_blue.png"], ["h5/a_1.h5"], ["a_left.wav"]])
+def test_files_whose_names_only_start_with_the_id_are_named(write, files):
     write(*files, files=listing("a"))
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(ValueError, match=f"only the start of files' names.*{files[0]}"):
         read_dataset("d.csv")
 
 

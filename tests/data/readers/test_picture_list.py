@@ -37,6 +37,7 @@ def read(tmp_path):
     ],
 )
 def test_the_usual_spellings_give_the_same_data(read, text, tmp_path):
+    (tmp_path / "a.jpg").touch()
     data = read(text)
     assert [str(tmp_path / name) for name in ("a.jpg", "b.jpg", "c/d.png")] == data.X
     assert (data.label_names, data.Y.tolist()) == (["cat", "dog"], EXPECTED)

@@ -113,7 +113,7 @@ def is_same(data, X, names, Y):
 
 def outcome(seed):
     path, keywords, *content = write_random_set(np.random.default_rng(seed))
-    with warnings.catch_warnings(action="always", record=True) as caught:
+    with warnings.catch_warnings(action="ignore"):
         try:
             data = read_dataset(path, **keywords)
         except InputError as error:
@@ -121,8 +121,6 @@ def outcome(seed):
             return "read as advised" if is_mended else "refused"
     if is_same(data, *content):
         return "read"
-    if any(is_same(other, *content) for item in caught for other in follow(item.message)):
-        return "read as advised"
     return "no labels" if data.Y is None else f"misread {seed}"
 
 

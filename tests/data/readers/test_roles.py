@@ -2,11 +2,11 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from raymiml import read_dataset
-from raymiml.core.errors import DataWarning
+from raymiml import IMIMLC, read_dataset
 from tests.data.readers.helpers import commands, follow, paths, quietly, tags
 from tests.helpers import cli, refused
 
@@ -14,7 +14,7 @@ PICTURES = ("a.jpg", "b.jpg", "c.jpg")
 
 
 @pytest.mark.parametrize("name", ["night", "stop", "group", "date", "fold", "photo_id", "segment"])
-@pytest.mark.parametrize("start", ["path\na.jpg\nb.jpg", "clip,low,high\na,.5,2\nb,.7,3"])
+@pytest.mark.parametrize("start", ["path\na.jpg\nb.jpg", "clip,f1,f2\na,.5,2\nb,.7,3"])
 def test_marks_between_labels_are_a_label_whatever_their_name(write, name, start):
     ends = (f",cat,{name},dog", ",1,0,0", ",0,1,1")
     write(files={"d.csv": "\n".join(map(str.__add__, start.split(), ends))})
@@ -23,30 +23,110 @@ def test_marks_between_labels_are_a_label_whatever_their_name(write, name, start
     assert data.groups is None
 
 
-@pytest.mark.parametrize(("name", "is_label"), [("night", True), ("fold", False), ("group", True)])
-def test_marks_at_the_labels_edge_get_a_warning_with_the_other_reading(write, name, is_label):
-    write(files={"d.csv": f"path,cat,dog,{name}\na.jpg,1,0,0\nb.jpg,0,1,1\n"})
-    with pytest.warns(DataWarning, match=name) as caught:
-        assert (name in read_dataset("d.csv").label_names) == is_label
-    [other] = follow(caught[0].message)
-    assert (name in other.label_names) != is_label
+@pytest.mark.parametrize("name", ["fold", "group"])
+def test_bookkeeping_of_0_and_1_at_the_labels_edge_is_asked_about(write, name):
+    write(files={"d.csv": f"path,cat,night,{name}\na.jpg,1,0,0\nb.jpg,0,1,1\n"})
+    with pytest.raises(ValueError, match=name) as caught:
+        read_dataset("d.csv")
+    labels = [data.label_names for data in follow(caught.value)]
+    assert labels == [["cat", "night", name], ["cat", "night"]]
+
+
+def table(header):
+    """Write 24 rows. A letter after a name picks its cells, which are decimals without one."""
+    rng = np.random.default_rng(0)
+    cells = {
+        "": lambda: rng.normal(size=24).round(4),
+        "m": lambda: rng.permutation(24) % 2,
+        "w": lambda: rng.integers(9, size=24),
+        "r": lambda: np.arange(24) + 1001,
+        "g": lambda: np.arange(24) ** 2,
+        "c": lambda: rng.choice(["red", "green", "blue"], 24),
+        "i": lambda: [f"s{n}" for n in range(24)],
+        "b": lambda: [f"s{n // 3}" for n in range(24)],
+        "k": lambda: np.arange(24) // 3 % 2,
+        "n": lambda: np.arange(24) // 3 % 4,
+        "t": lambda: [f"We saw {n} of them at dawn." for n in range(24)],
+        "v": lambda: [json.dumps(row) for row in rng.normal(size=(24, 2)).tolist()],
+    }
+    columns = (name.partition(":") for name in header.split())
+    pd.DataFrame({name: cells[form]() for name, _, form in columns}).to_csv("d.csv", index=False)
+
+
+def roles_of(data):
+    return f"{' '.join(data.feature_names or [data.kind])} > {' '.join(data.label_names)}"
 
 
 @pytest.mark.parametrize(
-    ("text", "features", "other_features"),
+    ("header", "expected"),
     [
-        ("id,a,time,b,owl\nx,.5,2.5,3,1\ny,.7,1.5,4,0", ["a", "b"], ["a", "time", "b"]),
-        ("id,a,wet,is_owl,is_jay\nx,.5,1,0,1\ny,.7,0,1,0", ["a"], ["a", "wet"]),
-        ("row,a,owl\n7,.5,1\n8,.7,0\n9,.1,0", ["row", "a"], ["a"]),
-        ("take,a,owl\n7,.5,1\n7,.6,1\n8,.7,0\n9,.1,0", ["take", "a"], ["a"]),
-        ('id,a,v,owl\nx,.5,"[1.5, 2]",1\ny,.7,"[3, 4]",0', ["a"], ["a", "v[0]", "v[1]"]),
+        ("id:i age bmi cancer:m", "age bmi > cancer"),
+        ("id:i f1 f2 owl:m wren:m", "f1 f2 > owl wren"),
+        ("owl:m wren:m f1 f2", "f1 f2 > owl wren"),
+        ("id:i age bmi fault_a:m fault_b:m", "age bmi > fault_a fault_b"),
+        ("clip:b time low high owl:k wren:k", "low high > owl wren"),
+        ("clip:b low wet:m high owl:k", "low wet high > owl"),
+        ("id:i index load owl:m", "index load > owl"),
+        ("id:i index:g load owl:m", "load > owl"),
+        ("id:i index:w load owl:m", "index load > owl"),
+        ("id:i fold load owl:m", "fold load > owl"),
+        ("id:i start end load owl:m", "load > owl"),
+        ("record:r load owl:m", "load > owl"),
+        ("record:r name:i load owl:m", "load > owl"),
+        ("id:i colour:c load owl:m", "colour=blue colour=green colour=red load > owl"),
+        ("id:i site:c worker:c notes:c load owl:m", "load > owl"),
+        ("p0:m p1:w p2:m p3:w p4:m class:n", "p0 p1 p2 p3 p4 > 0 1 2 3"),
+        ("p0:m p1:w p2:m class:m", "p0 p1 p2 > class"),
+        ("w1:m w2:m w3:m class:c", "w1 w2 w3 > blue green red"),
+        ("id:i text:c labels:c", "texts > blue green red"),
+        ("id:i abstract:t owl:m wren:m", "texts > owl wren"),
+        ("id:i remark:t f1 f2 f3 owl:m", "f1 f2 f3 > owl"),
     ],
 )
-def test_a_released_reading_stays_with_a_warning(write, text, features, other_features):
-    write(files={"d.csv": text})
-    with pytest.warns(DataWarning) as caught:
-        assert read_dataset("d.csv").feature_names == features
-    assert [data.feature_names for data in follow(caught[0].message)] == [other_features]
+def test_what_the_rules_settle(write, header, expected):
+    table(header)
+    assert roles_of(quietly("d.csv")) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "readings"),
+    [
+        ("id:i age bmi smoker:m cancer:m", ["age bmi > smoker cancer", "age bmi smoker > cancer"]),
+        ("cancer:m smoker:m age", ["age > cancer smoker", "smoker age > cancer"]),
+        ("id:i age is_old:m is_ill:m", ["age > is_old is_ill", "age is_old > is_ill"]),
+        (
+            "id:i f1 f2 wet:m y1:m y2:m",
+            ["f1 f2 > wet y1 y2", "f1 f2 wet > y1 y2", "f1 f2 wet y1 > y2"],
+        ),
+        ("clip:b low wren:n owl:k jay:k", ["low wren > owl jay", "low wren owl > jay"]),
+        ("id:i load time speed owl:m", ["load speed > owl", "load time speed > owl"]),
+        ("id:i time load owl:m", ["load > owl", "time load > owl"]),
+        ("id:i load row:r owl:m", ["load > owl", "load row > owl"]),
+        ("record:g load owl:m", ["load > owl", "record load > owl"]),
+        ("id:i a v:v owl:m", ["a v[0] v[1] > owl", "v[0] v[1] > owl", "a > owl"]),
+        ("id:i year:w abstract:t owl:m", ["texts > owl", "year > owl"]),
+        ("title:t abstract:t owl:m", ["texts > owl", "texts > owl"]),
+        (
+            "id:i f1 f2 true_label:c owl:m jay:m",
+            ["f1 f2 owl jay > blue green red", "f1 f2 > owl jay"],
+        ),
+    ],
+)
+def test_what_the_rules_leave_open_is_refused_with_each_reading(write, header, readings):
+    table(header)
+    with pytest.raises(ValueError, match=r"d\.csv") as caught:
+        read_dataset("d.csv")
+    assert list(map(roles_of, follow(caught.value))) == readings
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+def test_a_model_finds_the_columns_that_the_rules_would_give_another_role(write):
+    table("record:r time load colour:c smoker:m cancer:m")
+    data = read_dataset("d.csv", id="row number", features=["record", "time", "smoker"])
+    (model := IMIMLC("paper").fit(data)).save("model")
+    cli("predict", "model", "d.csv", "-o", "p.csv")
+    found = pd.read_csv("p.csv")["p_cancer"]
+    np.testing.assert_allclose(found, model.predict_proba(data)[:, 0], atol=1e-4)
 
 
 @pytest.mark.parametrize(

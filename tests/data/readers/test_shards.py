@@ -232,7 +232,7 @@ def put(file, table):
 def vectors(**columns):
     """Thirty rows of two features and two labels, with further or other columns."""
     (a, b), rows = np.random.default_rng(0).normal(size=(2, 30)), np.arange(30)
-    return pa.table({"a": a, "b": b, **columns, "owl": rows % 2, "wren": rows // 2 % 2})
+    return pa.table({"a": a, "b": b, **columns, "y1": rows % 2, "y2": rows // 2 % 2})
 
 
 def with_any_names(folder):
@@ -263,7 +263,7 @@ def test_dropped_vectors_leave_the_others_their_ids(has_label_file, tmp_path):
     if has_label_file:
         table = table.add_column(0, "id", [[f"v{n}" for n in range(30)]])
         options["labels"] = put(tmp_path / "labels.parquet", table.drop_columns(["a", "b"]))
-        table = table.drop_columns(["owl", "wren"])
+        table = table.drop_columns(["y1", "y2"])
     whole = both(tmp_path, table, **options)[1]
     assert_same(read_dataset(with_any_names(tmp_path / "shards"), **options), whole)
 

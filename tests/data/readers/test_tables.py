@@ -169,7 +169,7 @@ def test_inspect_names_the_columns_and_what_is_odd(tmp_path):
     ("text", "second", "keywords"),
     [
         ("rec_id,a,owl,wren\n7,.5,1,0\n7,.6,1,0\n8,.7,0,1", "rec_id,owl,wren\n7,1,0\n8,0,1", {}),
-        ("rec_id,a\n7,.5\n7,.6\n8,.7", "id,file,owl,wren,fold\n1,8,0,1,0\n2,7,1,0,1", {}),
+        ("rec_id,a\n7,.5\n7,.6\n8,.7", "id,file,owl,wren,fold\n1,8,0,1,2\n2,7,1,0,1", {}),
         (
             "rec_id,a,owl,wren,jay\n7,.5,1,0,1\n7,.6,1,0,1\n8,.7,0,1,0",
             None,
@@ -190,9 +190,7 @@ def test_ids_and_labels_never_become_features(read, text, second, keywords):
     assert (data.label_names, data.Y.tolist()) == (["owl", "wren"], [[1, 0], [0, 1]])
 
 
-def test_counts_and_class_numbers_are_not_taken_for_binary_labels(read):
-    with pytest.warns(DataWarning, match='"wren" holds counts'):
-        read("id,a,wren,owl\nw,.5,3,0\nx,.6,2,1\ny,.7,0,0\nz,.1,4,1")
+def test_class_numbers_are_not_taken_for_binary_labels(read):
     assert read("id,a,label\nw,.5,0\nx,.6,1\ny,.7,2").label_names == ["0", "1", "2"]
 
 

@@ -23,9 +23,7 @@ from raymiml.data.readers.labels.vote_roles import offering_votes, with_vote_col
 from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
 from raymiml.data.readers.split_columns import bare_name, per_sample, read_split_columns, role_of
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.doubts import warn_of_doubts
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
-from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
 
@@ -192,7 +190,6 @@ def read_keyed_labels(
             labels = label_cells.read_labels(table, names, grouping, options, joins=True)
     used = {key, annotator, *names}
     unused = [name for name in table.names if name not in used]
-    warn_of_doubts(table, ColumnRoles(labels=names, carried=unused), options, "label_columns")
     return (
         grouping.ids,
         labels,

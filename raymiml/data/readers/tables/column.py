@@ -103,7 +103,7 @@ class Column:
             {"true", "false"},
         )
 
-    @property
+    @cached_property
     def is_fractional(self) -> bool:
         if self.numbers is not None:
             return bool((np.nan_to_num(self.numbers, posinf=0, neginf=0) % 1).any())
@@ -132,14 +132,17 @@ class Column:
         )
 
     @property
+    def is_measure(self) -> bool:
+        return self.is_numeric or self.is_vectors
+
+    @property
     def is_nested(self) -> bool:
         return bool(pa.types.is_nested(self.cells.type))
 
     @property
     def is_text(self) -> bool:
         """Whether the cells are words or lists of them, and no numbers or marks."""
-        is_number = self.is_numeric or self.is_vectors
-        return not (is_number or self.is_mostly_marks or self.is_blank)
+        return not (self.is_measure or self.is_mostly_marks or self.is_blank)
 
     @cached_property
     def is_lists(self) -> bool:

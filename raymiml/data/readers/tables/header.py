@@ -9,7 +9,7 @@ from typing import NamedTuple
 from raymiml.core.errors import InputError
 from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import is_sample_name
+from raymiml.data.readers.file_kinds import SAMPLE_FILES
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import MISSING, is_number, parse_mark
 from raymiml.data.readers.tables.rows import CsvRow
@@ -74,7 +74,7 @@ def find_header(
     if is_data:
         _note_skipped(source, rows[index].line if index else 0, "there is no header, and the data")
         names = [f"column{number}" for number in range(1, width + 1)]
-        if width == 2 and (ids or is_sample_name(rows[index].cells[0])):
+        if width == 2 and (ids or SAMPLE_FILES.has_name(rows[index].cells[0])):
             names[1] = "labels"
         return Header(
             delimiter, None, rows[index - 1].end if index else 0, names, rows[index:], None, True
@@ -108,7 +108,7 @@ def _is_data(cells: list[str], below: list[CsvRow], ids: Collection[str]) -> boo
     Rising numbers, such as wavelengths or pandas' 0, 1, 2, are names.
     """
     is_unlike, is_like = _evidence(cells, below)
-    if any(map(is_sample_name, cells[:_N_COLUMNS])) and not is_unlike:
+    if any(map(SAMPLE_FILES.has_name, cells[:_N_COLUMNS])) and not is_unlike:
         return True
     is_like = is_like or any(cell in ids for cell in cells[:_N_COLUMNS] if not is_number(cell))
     numbers = [cell for cell in cells if is_number(cell)]
@@ -152,8 +152,8 @@ def _evidence(cells: list[str], below: list[CsvRow]) -> tuple[bool, bool]:
             is_unlike |= not is_number(cell) and not (
                 parse_mark(cell) is not None and cell in column
             )
-        elif all(map(is_sample_name, column)):
-            is_unlike |= not is_sample_name(cell)
+        elif all(map(SAMPLE_FILES.has_name, column)):
+            is_unlike |= not SAMPLE_FILES.has_name(cell)
         elif is_number(cell) or (is_usual_name(cell) and cell not in column):
             is_unlike |= not is_number(cell) or not any(map(is_number, column))
         elif re.sub(r"\d+", "0", cell) in shapes or _names_in([cell]) & _names_in(column):

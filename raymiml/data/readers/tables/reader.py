@@ -32,7 +32,6 @@ from raymiml.data.readers.labels.vote_roles import offering_votes
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import read_split_columns
 from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.doubts import warn_of_doubts
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.number_cells import not_a_number
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
@@ -92,16 +91,6 @@ def read_table(
         kind = roles.file_kind
         fields["X"] = search.resolve([paths[row] for row in first_rows], table.source, kind)
         fields["ids"] = [ids[row] for row in first_rows]
-        if (
-            search.has_searched
-            and options.header is None
-            and search.share_found([roles.path], kind)
-        ):
-            problem = (
-                f'{table.source}: "{roles.path}" in the first row is the name of a {kind.noun}.'
-            )
-            readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
-            raise ambiguity(problem, readings, options)
         origin = replace(origin, were_files_searched=search.has_searched)
     elif roles.text:
         fields["X"] = _read_texts(table, roles.text, grouping, is_votes=bool(roles.annotator))
@@ -112,7 +101,6 @@ def read_table(
             _require_no_labels(is_blank, _is_labelled(labels, options), grouping, table)
         fields, origin = fields | stored, replace(origin, carried=None)
     else:
-        _refuse_names_as_features(table, roles, options)
         fields |= _read_features(table, roles, grouping, labels, options)
     if from_file and from_file.extra_ids:
         _refuse_totals(from_file.extra_ids[-1], lambda: options.label_file)
@@ -120,8 +108,6 @@ def read_table(
             labels = without_extra_ids(from_file, options, table.source).labels
         else:
             _add_empty_bags(fields, from_file, table, options)
-    if not stored:
-        warn_of_doubts(table, roles, options, "labels")
     columns, n_samples = [table[name] for name in roles.split_columns], len(fields["ids"])
     if options.group and not roles.group and from_file:
         fields["groups"] = from_file.groups(options.group, n_samples, options.label_file)
@@ -138,12 +124,10 @@ def read_table(
 def find_stored_roles(sample: Table, options: ReadOptions) -> ColumnRoles:
     """Find the columns' roles from some rows of a table whose samples are to stay on storage."""
     roles = find_roles(sample, options, lambda column: is_in_label_file(column, options))
-    if not (roles.path or roles.text or roles.annotator):
-        if options.label_file and not options.samples_only:
-            with silenced():
-                _read_second_file(sample, roles, _group_rows(sample, roles, options), options)
-        _refuse_names_as_features(sample, roles, options)
-        warn_of_doubts(sample, roles, options, "labels")
+    is_whole = roles.path or roles.text or roles.annotator
+    if options.label_file and not (is_whole or options.samples_only):
+        with silenced():
+            _read_second_file(sample, roles, _group_rows(sample, roles, options), options)
     return roles
 
 
@@ -263,7 +247,8 @@ def _origin(
     origin = Origin(table.source, columns, frozenset(roles.nominal), carried)
     if roles.labels or options.label_file or options.samples_only:
         return origin
-    names = [name for name in roles.carried if table[name].is_text or not table[name].is_fractional]
+    words = [name for name in roles.features if name in roles.nominal]
+    names = [name for name in words + roles.carried if not table[name].is_fractional]
     readings = [Reading(f'the labels in "{name}"', {"labels": [name]}) for name in names[:4]]
     return replace(origin, labels_hint=with_commands("", readings, options))
 
@@ -316,19 +301,6 @@ def _read_features(
         instance_ids = np.array(texts, dtype=object)[codes[grouping.order]]
         fields["instance_ids"] = grouping.split(instance_ids)
     return fields
-
-
-def _refuse_names_as_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
-    """Refuse to one-hot encode a column that only names the samples, as lost pictures do."""
-    if options.schema or len(roles.features) > 1 or not roles.nominal:
-        return
-    column = table[roles.features[0]]
-    if not column.is_nested and len(column.distinct) > max(3, 0.9 * len(column.cells)):
-        raise InputError(
-            f'{table.source}: "{column.name}" holds another text in each row, such as '
-            f'"{column.sample[0]:.60}", so nothing can be learned from it as a feature. If it '
-            "names pictures, they were not found: say where they are with --root."
-        )
 
 
 def _is_labelled(labels: LabelMatrix | None, options: ReadOptions) -> np.ndarray:

@@ -1,24 +1,31 @@
-"""Give each column of a table its role: from the keywords, a model, the format, or its cells."""
+"""Give each column of a table its role, by the rules in docs/tables.md.
+
+An option, a model's own names or the file's format come first. Then the rules find the samples, the
+ids, the labels and the features. What they leave open is refused, with a command for each reading.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain
+
+import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.pictures import is_picture_name
 from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
+from raymiml.data.readers.file_kinds import PICTURES, FileKind
 from raymiml.data.readers.labels.vote_roles import vote_readings, with_vote_column
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
-from raymiml.data.readers.tables.bag_file_role import find_bag_file_column
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_roles import find_labels, is_metadata, runs_of_marks
-from raymiml.data.readers.tables.media_role import find_media_column
-from raymiml.data.readers.tables.picture_role import find_picture_column
+from raymiml.data.readers.tables.label_roles import Layout, find_labels, is_metadata
+from raymiml.data.readers.tables.sample_roles import find_file_column, find_text_column, is_vector
 from raymiml.data.readers.tables.table import Table
+
+# A column of words with more values than this is carried along, and not learned from.
+_MAX_CATEGORIES = 50
+# In a shorter table, a feature's values may rise by chance, or count the rows in some order.
+_MIN_COUNTED_ROWS, _MIN_SHUFFLED_ROWS = 8, 20
 
 
 @dataclass
@@ -44,79 +51,44 @@ class ColumnRoles:
     text: str | None = None
     split_columns: list[str] = field(default_factory=list)
 
+    def free(self, table: Table) -> list[Column]:
+        """List the table's columns that have no role yet."""
+        used = {self.id, self.group, self.instance, self.path, self.text, self.annotator}
+        used.update(self.labels, self.features)
+        return [column for name, column in table.columns.items() if name not in used]
+
 
 def find_roles(
     table: Table, options: ReadOptions, is_in_label_file: Callable[[Column], bool] = lambda _: False
 ) -> ColumnRoles:
-    """Assign the roles that are given, then files or ids, then labels, and last features."""
+    """Assign the roles that are given, and then the samples, the ids, the labels and the rest."""
     roles = _given_roles(table, options)
-
-    def free() -> list[Column]:
-        used = {roles.id, roles.group, roles.instance, roles.path, roles.text, roles.annotator}
-        used.update(roles.labels, roles.features)
-        return [column for name, column in table.columns.items() if name not in used]
-
-    if not roles.text:
-        roles.path, roles.file_kind = _find_files(table, options, free(), roles.features, roles.id)
-    if roles.text:
+    if not (roles.text or table.is_events or len(roles.features) > 1):
+        _assign_samples(table, roles, options)
+    if roles.path or roles.text:
         roles.features = []
-        if options.id != usual.ROW_NUMBER:
-            roles.id = roles.id or _find_text_id(table, options, free(), is_in_label_file)
-    elif roles.path:
-        roles.features, roles.id = [], roles.id or table.find("id")
-    elif options.id != usual.ROW_NUMBER:
-        roles.id = roles.id or _find_id(table, options, free(), is_in_label_file)
-        key = table[roles.id] if roles.id else None
-        named = _named(table, usual.INSTANCE_NAMES, free())
-        roles.instance = next((c.name for c in named if not _is_label(c, key)), None)
-    numbers = (c for c in free() if c.is_numeric and not c.is_marks and not is_metadata(table, c))
+    if options.id != usual.ROW_NUMBER:
+        _assign_ids(table, roles, options, is_in_label_file)
     has_samples = bool(roles.path or roles.text or roles.features)
-    has_samples |= not any(numbers) and any(column.is_vectors for column in free())
     if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
-        roles.labels = find_labels(table, options, free(), roles.path or roles.id, has_samples)
+        key = roles.path or roles.id
+        roles.labels = find_labels(table, options, roles.free(table), key, has_samples)
     if roles.annotator:
         roles.labels = with_vote_column(table, roles.labels)
     if options.has_groups and not options.group:
-        roles.group = next((column.name for column in _named(table, ("group",), free())), None)
+        roles.group = next((c.name for c in _named(table, ("group",), roles.free(table))), None)
     others = {*roles.labels, roles.annotator, roles.path, roles.text}
     roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
-    if not (roles.path or roles.text or roles.features):
-        may_be_groups = roles.split_columns if options.infers_group else []
-        measures = [column for column in free() if column.name not in may_be_groups]
-        roles.features = _find_features(table, measures, roles.labels)
-    roles.nominal |= {
-        name for name in roles.features if not (_is_feature(table[name]) or table[name].is_blank)
-    }
+    if not has_samples:
+        roles.features = _find_features(table, roles, options)
+    roles.nominal |= {name for name in roles.features if _is_nominal(table[name])}
     roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
-    roles.group = None if options.samples_only else roles.group
-    roles.split_columns = [] if options.samples_only else roles.split_columns
-    roles.carried = [column.name for column in free()]
+    _refuse_names_as_features(table, roles, options)
+    if options.samples_only:
+        roles.group, roles.split_columns = None, []
+    roles.carried = [column.name for column in roles.free(table)]
     roles.labels = [] if options.samples_only else roles.labels
     return roles
-
-
-def _find_files(
-    table: Table, options: ReadOptions, free: list[Column], features: list[str], id: str | None
-) -> tuple[str | None, FileKind]:
-    """Find the column that names a file for each sample, if there is one, and what those are."""
-    if name := find_bag_file_column(table, options, free, features, id):
-        return name, BAG_FILES
-    names_pictures = any(is_picture_name(cell) for c in free if c.is_text for cell in c.sample)
-    if (options.schema or features or not names_pictures) and (
-        found := find_media_column(table, options, free, features, id)
-    ):
-        return found
-    return find_picture_column(table, options, free, features, id), PICTURES
-
-
-def _find_text_id(
-    table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
-) -> str | None:
-    """Find the ids of texts: by their name, or by a label file's. A title is no id."""
-    named = _named(table, usual.ID_NAMES, free)
-    keys = [c for c in free if usual.normalize_name(c.name).endswith("_id") and c.is_unique]
-    matched = (c for c in free if options.label_file and not c.is_nested and is_matched(c))
-    return next((column.name for column in chain(named, keys, matched)), None)
 
 
 def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
@@ -126,9 +98,8 @@ def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     if given_id:
         roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
     roles.text = options.text and table.require(options.text)
-    roles.group = options.group and (table.find if options.label_file else table.require)(
-        options.group
-    )
+    if options.group:
+        roles.group = (table.find if options.label_file else table.require)(options.group)
     if options.annotator:
         is_optional = options.label_file or options.samples_only
         roles.annotator = (table.find if is_optional else table.require)(options.annotator)
@@ -150,6 +121,53 @@ def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     return roles
 
 
+def _assign_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
+    """Find the column of files or of texts, unless the samples are the table's own numbers."""
+    free = roles.free(table)
+    given = [table[name] for name in roles.features or table.known_as("path")]
+    numbers = [] if given else _own_numbers(table, free, options)
+    own = given or [*free, *([table[roles.id]] if roles.id else [])]
+    if found := find_file_column(table, options, own, numbers):
+        roles.path, roles.file_kind = found
+    elif not given and (text := find_text_column(table, options, free, numbers)):
+        roles.text = options.inferred["text"] = text
+
+
+def _own_numbers(table: Table, free: list[Column], options: ReadOptions) -> list[Column]:
+    """List the columns that the table could be learned from without any file."""
+    plain = [c for c in free if not (is_metadata(table, c) or usual.is_usual_name(c.name))]
+    numbers = [c for c in plain if c.is_measure and not (c.is_mostly_marks or role_of(c))]
+    if options.labels or options.label_file or table.find(*usual.LABEL_NAMES):
+        marks = [column for column in plain if column.is_marks]
+        numbers += marks if len(usual.in_series([column.name for column in marks])) > 2 else []
+    if not is_vector(numbers) and table.cells.num_rows > 1:
+        numbers = [column for column in numbers if len(column.distinct) > 1]
+    if options.schema and not any(column.is_vectors for column in numbers):
+        return numbers if 0 < options.schema.n_features <= len(plain) else []
+    return numbers
+
+
+def _assign_ids(
+    table: Table, roles: ColumnRoles, options: ReadOptions, is_matched: Callable[[Column], bool]
+) -> None:
+    """Find what names each sample and, in a bag, each instance."""
+    free = roles.free(table)
+    if roles.path:
+        roles.id = roles.id or table.find("id")
+    elif roles.text:
+        # A title is no id, so it takes an id's name or the label file's values.
+        keys = _named(table, usual.ID_NAMES, free)
+        keys += [c for c in free if usual.is_id_name(c.name) and c.is_unique]
+        matched = (c for c in free if options.label_file and not c.is_nested and is_matched(c))
+        roles.id = roles.id or next((c.name for own in (keys, matched) for c in own), None)
+    else:
+        is_votes = roles.annotator and (key := _find_voted_id(free))
+        roles.id = roles.id or (key if is_votes else _find_id(table, options, free, is_matched))
+        named = _named(table, usual.INSTANCE_NAMES, roles.free(table))
+        bag = table[roles.id] if roles.id else None
+        roles.instance = next((c.name for c in named if not _may_be_label(c, bag)), None)
+
+
 def _named(table: Table, names: tuple[str, ...], free: list[Column]) -> list[Column]:
     return [table[name] for name in map(table.find, names) if name and table[name] in free]
 
@@ -157,34 +175,39 @@ def _named(table: Table, names: tuple[str, ...], free: list[Column]) -> list[Col
 def _find_id(
     table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
 ) -> str | None:
-    """Find the ids: by their name, by a label file's, or as text that differs in every row."""
-    if options.annotator and table.find(options.annotator) and (key := _find_voted_id(free)):
-        return key
-    marks = {c for run in runs_of_marks(free[1:]) if len(run) > 1 for c in run}
+    """Find the ids: by their name, by a label file's, or as values that differ in every row."""
     named = _named(table, usual.ID_NAMES, free)
-    if unlike_labels := [column for column in named if column not in marks]:
+    if unlike_labels := [c for c in named if c is free[0] or not c.is_marks]:
         return unlike_labels[0].name
     keys = [
         column
         for column in free
-        if usual.normalize_name(column.name).endswith(("_id", "row_name"))
-        or (column.is_text and not is_metadata(table, column))
-        if not (column.is_blank or column.is_nested or column.name.lower() in usual.LABEL_NAMES)
+        if usual.is_id_name(column.name) or (column.is_text and not is_metadata(table, column))
+        if not (column.is_blank or column.is_nested or column.is_fractional)
         if not column.is_mostly_marks or column.name == usual.ROW_NAMES
+        if not usual.is_named(column.name, usual.LABEL_WORD)
     ]
-    keys = [c for c in keys if c.is_unique or not usual.is_named(c.name, usual.LABEL_WORD)]
     first = table[table.names[0]]
-    if not table.has_header and first.is_numeric and not (first.is_fractional or first.is_marks):
+    is_whole = first in free and first.is_numeric and not (first.is_fractional or first.is_marks)
+    is_whole = is_whole and not usual.is_named(first.name, usual.INDEX, usual.TIMES)
+    if is_whole and not keys and _counts_rows(first):
+        return first.name
+    may_be_ids = not table.has_header or (not (keys or role_of(first)) and _rises(first))
+    if is_whole and may_be_ids and first not in keys:
         keys.insert(0, first)
     elif not keys or keys[0].is_unique:
-        return next((column.name for column in keys or named), None)
+        return next((column.name for column in keys), None)
     if matched := list(filter(is_matched, keys[:3])):
         return max(matched, key=lambda column: len(column.distinct)).name
+    if options.schema and not options.schema.sample_kind.has_instances:
+        return keys[0].name if keys[0].is_unique else None
     others = [c.name for c in free if c.is_marks or usual.is_named(c.name, usual.LABEL_WORD)]
     readings = vote_readings(table, keys[0].name, others, options)
     readings += [Reading(f'a sample per value of "{c.name}"', {"id": c.name}) for c in keys[:3]]
     readings.append(Reading("a sample per row", {"id": usual.ROW_NUMBER}))
     problem = f'the rows could be instances of the bags named in "{keys[0].name}", or each a sample'
+    if keys[0].is_unique:
+        problem = f'"{keys[0].name}" could name the samples, or be a feature'
     raise ambiguity(f"{table.source}: {problem}.", readings, options)
 
 
@@ -198,33 +221,133 @@ def _find_voted_id(free: list[Column]) -> str | None:
         if column.is_text or usual.is_named(column.name, usual.VOTED_IDS)
         if not usual.is_named(column.name, usual.LABEL_WORD, usual.GROUPS, usual.TIMES)
     ]
-    if named := [
-        c for name in usual.ID_NAMES for c in keys if usual.normalize_name(c.name) == name
-    ]:
-        return named[0].name
-    fitting = (key for key in keys if all(c.is_constant_within(key) for c in measures))
-    return next((key.name for key in fitting if measures), None)
+    named = (c for name in usual.ID_NAMES for c in keys if usual.normalize_name(c.name) == name)
+    fitting = (key for key in keys if measures and all(c.is_constant_within(key) for c in measures))
+    return next((key.name for own in (named, fitting) for key in own), None)
 
 
-def _find_features(table: Table, free: list[Column], labels: list[str]) -> list[str]:
-    """Take the numbers, or else the vectors. 0/1 columns beside the labels would leak into them."""
-    numeric = {c for c in free if _is_feature(c) and not is_metadata(table, c)}
-    marks = {table[name] for name in labels if table[name].is_marks or len(labels) > 1}
-    ordered = [column for column in table.columns.values() if column in numeric or column in marks]
-    beside = {c for run in runs_of_marks(ordered) if marks.intersection(run) for c in run}
-    kept = numeric - beside - marks or {c for c in free if c.is_vectors} or numeric
-    if not kept:
+def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> list[str]:
+    """Take the numbers and the categories that have no other role."""
+    key, labels = table[roles.id] if roles.id else None, set(roles.labels)
+    passed_over = set(roles.split_columns if options.infers_group else ())
+    free = [column for column in roles.free(table) if column.name not in passed_over]
+    with_labels = labels.union(column.name for column in free)
+    layout = Layout(table, [c for n, c in table.columns.items() if n in with_labels], key)
+    unread = layout.unread_labels(labels)
+    numbers = [
+        column
+        for column in free
+        if (column.is_measure or column.is_boolean) and column not in unread
+        if not (is_metadata(table, column) or _is_index(table, column, key))
+    ]
+    words = [c for c in free if c.is_text and not options.schema and _is_category(table, c, key)]
+    if not numbers and (len(words) < 2 or not table.has_header):
         raise InputError(
             f"{table.source}: none of the columns {quoted(table.names)} is left for features, "
             "or names pictures, recordings or files of features in or below the file's folder. Say "
             "where they are with --root, or name a column of texts with --text."
         )
-    return [column.name for column in free if column in kept]
+
+    def names(*parts: list[Column]) -> list[str]:
+        chosen = {column for part in parts for column in part}
+        return [column.name for column in free if column in chosen]
+
+    vectors = [column for column in numbers if column.is_vectors]
+    plain = [column for column in numbers if not column.is_vectors]
+    if vectors and plain and not options.schema:
+        choices = [names(numbers, words), names(vectors), names(plain, words)]
+        raise _which_features(table, options, names(vectors), choices)
+    doubtful = _doubtful_times(table, free, numbers, key)
+    if len(numbers) > 1 and table.cells.num_rows >= _MIN_COUNTED_ROWS:
+        leading = [c for c in numbers[:1] if not c.is_fractional and _rises(c) and c.is_unique]
+        doubtful += list(filter(_counts_rows, numbers)) or ([] if options.id else leading)
+    if doubtful and not options.schema:
+        sure = [column for column in numbers if column not in doubtful]
+        choices = [names(sure, words), names(sure, words, doubtful)]
+        raise _which_features(table, options, names(doubtful), choices)
+    return names(numbers, words)
 
 
-def _is_label(column: Column, key: Column | None) -> bool:
+def _doubtful_times(
+    table: Table, free: list[Column], numbers: list[Column], key: Column | None
+) -> list[Column]:
+    """List the columns such as "time" that may be a measure as well as a sample's place in time.
+
+    A start with an end is a place. So is a time beside the features of a bag, or beside a vector.
+    """
+    times = [c for c in free if usual.is_named(c.name, usual.TIMES) and c.name not in table.known]
+    spans = [[c for c in times if usual.is_named(c.name, own)] for own in usual.SPAN]
+    times = [c for c in times if c.is_numeric and not c.is_marks]
+    times = [c for c in times if not (all(spans) and any(c in own for own in spans))]
+    if not times or not numbers:
+        return []
+    is_series = len(usual.in_series([column.name for column in numbers])) == len(numbers)
+    if (key and not key.is_unique) or (is_series and is_vector(numbers)) or numbers[0].is_vectors:
+        inner = free[free.index(numbers[0]) : free.index(numbers[-1])]
+        return [column for column in times if column in inner]
+    return times
+
+
+def _which_features(
+    table: Table, options: ReadOptions, doubtful: list[str], choices: list[list[str]]
+) -> InputError:
+    patterns = [table.as_patterns(names) for names in choices]
+    readings = [Reading(f"the features {quoted(own, 6)}", {"features": own}) for own in patterns]
+    problem = f"{quoted(doubtful)} could be a feature, or only describe the sample."
+    return ambiguity(f"{table.source}: {problem}", readings, options)
+
+
+def _is_index(table: Table, column: Column, key: Column | None) -> bool:
+    """Tell whether a column numbers the rows, and either stands first or is called an index."""
+    if usual.is_named(column.name, usual.INDEX) and not column.is_fractional:
+        return column.is_unique or bool(key and not key.is_unique and column.is_unique_within(key))
+    return column.name == table.cells.field(0).name and _counts_rows(column)
+
+
+def _counts_rows(column: Column) -> bool:
+    """Tell whether a column is a running number, which in a long table may be shuffled."""
+    numbers, n_rows = column.numbers, len(column.cells)
+    if numbers is None or n_rows < 3 or column.is_fractional or not np.ptp(numbers) < n_rows:
+        return False
+    if len(np.unique(numbers)) < len(numbers) or not column.is_unique:
+        return False
+    return n_rows > _MIN_SHUFFLED_ROWS or _rises(column)
+
+
+def _rises(column: Column) -> bool:
+    numbers = column.numbers
+    return numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2
+
+
+def _is_category(table: Table, column: Column, key: Column | None) -> bool:
+    """Tell whether a column holds a few words that recur among the samples, as colours do."""
+    if table.is_events or column.is_nested or is_metadata(table, column) or role_of(column):
+        return False
+    if usual.is_named(column.name, usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
+        return False
+    is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
+    if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
+        return False
+    n_samples = len(key.distinct) if key else len(column.cells)
+    return 2 <= len(set(column.distinct) - {""}) <= min(_MAX_CATEGORIES, n_samples / 2)
+
+
+def _may_be_label(column: Column, key: Column | None) -> bool:
     return column.is_marks and len(column.distinct) > 1 and column.is_constant_within(key)
 
 
-def _is_feature(column: Column) -> bool:
-    return column.is_numeric or column.is_boolean
+def _is_nominal(column: Column) -> bool:
+    return not (column.is_numeric or column.is_boolean or column.is_blank)
+
+
+def _refuse_names_as_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
+    """Refuse to one-hot encode a column that only names the samples, as lost pictures do."""
+    if options.schema or len(roles.features) != 1 or not roles.nominal:
+        return
+    column = table[roles.features[0]]
+    if not column.is_nested and len(column.distinct) > max(3, 0.9 * len(column.cells)):
+        raise InputError(
+            f'{table.source}: "{column.name}" holds another text in each row, such as '
+            f'"{column.sample[0]:.60}", so nothing can be learned from it as a feature. If it '
+            "names pictures, they were not found: say where they are with --root."
+        )

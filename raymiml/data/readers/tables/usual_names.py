@@ -1,10 +1,12 @@
 """The column names that have a usual meaning. They decide only what the cells leave open."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 # A wide table asks about each of its names several times.
 _N_CACHED = 2**16
+_DIGITS = re.compile(r"\d+")
 
 ROW_NAMES, ROW_NUMBER = "row name", "row number"
 BAG_NAMES = ("bag", "bag_id", "bagid", "bag_name")
@@ -22,10 +24,11 @@ _SECONDS = r"(_?time)?(_?\(?(s|secs?|seconds)\)?)?"
 START_TIMES, END_TIMES = (
     re.compile(rf"(t_?)?({words}){_SECONDS}") for words in ("start|begin|onset", "end|stop|offset")
 )
+SPAN = START_TIMES, END_TIMES
 GROUPS = re.compile("group|patient")
-BOOKKEEPING = re.compile(
-    r"site|fold|split|instance_labels?|.*_id|unnamed:_0|index|selection|row_name"
-)
+BOOKKEEPING = re.compile(r"group|patient|site|fold|split|instance_labels?|.*_id|row_name")
+INDEX = re.compile("index|unnamed:_0|selection")
+NO_CATEGORY = re.compile(r"(.*_)?(notes?|comments?|remarks?|file(_?name)?|path|url)")
 ANNOTATORS = re.compile(
     r"(.*[_.:])?(annotator|worker|rater|labell?er|tagger|voter|reviewer|coder|judge|observer|user"
     r"|expert|reader|(completed|annotated|labell?ed)_by)_?(id|name)?"
@@ -48,4 +51,15 @@ def is_named(name: str, *patterns: re.Pattern[str]) -> bool:
 @lru_cache(maxsize=_N_CACHED)
 def is_usual_name(name: str) -> bool:
     is_listed = normalize_name(name) in (*ID_NAMES, *INSTANCE_NAMES, *LABEL_NAMES)
-    return is_listed or is_named(name, TIMES, GROUPS, BOOKKEEPING)
+    return is_listed or is_named(name, TIMES, BOOKKEEPING, INDEX)
+
+
+def is_id_name(name: str) -> bool:
+    return (own := normalize_name(name)) in ID_NAMES or own.endswith(("_id", "row_name"))
+
+
+def in_series(names: list[str]) -> dict[str, str]:
+    """Give the stem of each name that is one of a numbered series, as "f" is of "f0" and "f1"."""
+    stems = {name: _DIGITS.sub("#", name) for name in names}
+    counts = Counter(stems.values())
+    return {name: stem for name, stem in stems.items() if counts[stem] > 1}
