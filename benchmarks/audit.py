@@ -18,7 +18,7 @@ from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
-from raymiml.runs.inputs.data_splits import load_splits
+from tests.runs.helpers import load_splits
 
 
 def by_audit(job: dict[str, object], data: LabeledData) -> np.ndarray:

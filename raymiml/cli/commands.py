@@ -3,27 +3,49 @@
 Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
-import functools
 import io
 import json
 import os
 import shlex
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from raymiml.cli import flags
 from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError, RunError
+from raymiml.core.messages import counted
 from raymiml.core.version import VERSION
 
-if TYPE_CHECKING:
-    from raymiml.runs.run import RunMetrics
+
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> None:
+        """Show progress while the command runs, and turn a known failure into one message."""
+        from raymiml.cli.reporter import ConsoleReporter
+        from raymiml.cluster.working_directory import working_directory_kept
+
+        reporter = ConsoleReporter()
+        try:
+            own_command = flags.printing_own_command(ctx, _program())
+            with reporter.attached(), working_directory_kept(), own_command:
+                super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (InputError, RunError, OSError, MemoryError) as error:
+            reporter.print_message(f"Error: {str(error) or type(error).__name__}", "red")
+            # raymiml's own error for a missing input, unlike the system's, has no errno.
+            is_missing_input = isinstance(error, FileNotFoundError) and error.errno is None
+            sys.exit(2 if isinstance(error, InputError) or is_missing_input else 1)
+        except KeyboardInterrupt:
+            reporter.print_message("Interrupted.")
+            sys.exit(130)
 
 
 class _Commands(click.Group):
+    command_class = _Command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -43,45 +65,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _with_reporter(command: flags.Command) -> flags.Command:
-    """Show progress while the command runs, and turn a known failure into one message."""
-
-    @functools.wraps(command)
-    def wrapper(**options: Any) -> None:
-        from raymiml.cli.reporter import ConsoleReporter
-        from raymiml.cluster.working_directory import working_directory_kept
-
-        reporter = ConsoleReporter()
-        try:
-            own_command = flags.printing_own_command(_program())
-            with reporter.attached(), working_directory_kept(), own_command:
-                command(**options)
-        except BrokenPipeError:
-            raise
-        except (InputError, RunError, OSError, MemoryError) as error:
-            reporter.print_message(f"Error: {str(error) or type(error).__name__}", "red")
-            # raymiml's own error for a missing input, unlike the system's, has no errno.
-            is_missing_input = isinstance(error, FileNotFoundError) and error.errno is None
-            sys.exit(2 if isinstance(error, InputError) or is_missing_input else 1)
-        except KeyboardInterrupt:
-            reporter.print_message("Interrupted.")
-            sys.exit(130)
-
-    return wrapper
-
-
-def _show_metrics(metrics: "RunMetrics") -> None:
-    from raymiml.cli.tables import show_confusion, show_scores
-
-    if metrics.model:
-        last, scorer = list(metrics.model)[-1], metrics.scorer
-        columns = dict(metrics.model)
-        if last in metrics.baseline:
-            columns[f"{scorer.baseline_name} ({last})"] = metrics.baseline[last]
-        show_scores(columns, scorer)
-        show_confusion(metrics.confusion.get(last, {}), f" ({last})")
-
-
 def _show_where(output: str, what: str) -> None:
     from raymiml.storage.location import Location
 
@@ -92,7 +75,6 @@ def _show_where(output: str, what: str) -> None:
 @main.command()
 @click.option("-o", "--output", metavar="RUN", help="A new folder.  [default: raymiml-demo]")
 @flags.ray_option(default="local", show_default=True)
-@_with_reporter
 def demo(output: str | None, ray: str) -> None:
     """Train on handwritten digits. Nothing is downloaded."""
     from raymiml.cli.tables import show_scores
@@ -126,13 +108,13 @@ def _program() -> list[str]:
 @click.argument("data")
 @flags.json_option
 @flags.reader_options
-@_with_reporter
 def inspect(data: str, as_json: bool, **reader: Any) -> None:
     """Say what DATA holds."""
     from raymiml.cli.tables import show_summary
     from raymiml.runs.summary import summarise
 
-    summary = summarise(flags.make_data_section(reader).read(data))
+    section, _ = flags.split_reader_options(reader)
+    summary = summarise(section.read(data))
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:
@@ -141,29 +123,28 @@ def inspect(data: str, as_json: bool, **reader: Any) -> None:
 
 @main.command()
 @flags.job_options
-@_with_reporter
 def train(output: str, resume: bool, **options: Any) -> None:
     """Train a model on DATA and score it on held-out samples."""
+    from raymiml.cli.tables import show_run
     from raymiml.runs.train import train
 
-    _show_metrics(train(flags.make_job(**options), output, resume))
+    show_run(train(flags.make_job(**options), output, resume))
     _show_where(output, "The model is")
 
 
 @main.command()
 @flags.job_options
-@_with_reporter
 def tune(output: str, resume: bool, **options: Any) -> None:
     """Search settings on the validation part, then train and score the best."""
+    from raymiml.cli.tables import show_run
     from raymiml.runs.tuning.tune import tune
 
-    _show_metrics(tune(flags.make_job(**options), output, resume))
+    show_run(tune(flags.make_job(**options), output, resume))
     _show_where(output, "The model, its settings (best.yaml) and all trials are")
 
 
 @main.command()
 @flags.job_options
-@_with_reporter
 def compare(output: str, resume: bool, **options: Any) -> None:
     """Score the model beside simpler ones, on the same repeated splits."""
     from raymiml.cli.tables import show_comparison, show_confusion
@@ -180,7 +161,6 @@ def compare(output: str, resume: bool, **options: Any) -> None:
 
 @main.command()
 @flags.job_options
-@_with_reporter
 def audit(output: str, resume: bool, **options: Any) -> None:
     """List the labels in DATA that are probably wrong or missing."""
     from raymiml.cli.tables import show_error_counts
@@ -203,21 +183,13 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 @click.option("--include-training", is_flag=True, help="Also score what MODEL was trained on.")
 @flags.threshold_option
 @flags.reader_options
-@_with_reporter
-def evaluate(
-    model: str,
-    data: str,
-    as_json: bool,
-    include_training: bool,
-    threshold: str | None,
-    **reader: Any,
-) -> None:
+def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
     """Score MODEL, a model file or a run directory, on DATA."""
     from raymiml.cli.tables import show_confusion, show_labels, show_scores
     from raymiml.runs.prediction.evaluate import evaluate_file
 
-    section = flags.make_data_section(reader)
-    evaluation = evaluate_file(model, data, section, threshold, include_training)
+    section, rest = flags.split_reader_options(options)
+    evaluation = evaluate_file(model, data, section, **rest)
     if as_json:
         confusion = {"confusion": evaluation.confusion} if evaluation.confusion else {}
         content = {**evaluation.overall, "labels": evaluation.by_label, **confusion}
@@ -238,39 +210,23 @@ def evaluate(
 @flags.threshold_option
 @flags.ray_option(default="auto")
 @flags.reader_options
-@_with_reporter
-def predict(
-    model: str,
-    data: str,
-    output: str,
-    explain: bool,
-    instances: str | None,
-    events: str | None,
-    threshold: str | None,
-    ray: str,
-    **reader: Any,
-) -> None:
+def predict(model: str, data: str, **options: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
-    from raymiml.core.messages import counted
     from raymiml.runs.prediction.predict import predict_file
 
-    section = flags.make_data_section(reader)
-    n, files = predict_file(
-        model, data, section, output, explain, ray, instances, events, threshold
-    )
+    section, rest = flags.split_reader_options(options)
+    n, files = predict_file(model, data, section, **rest)
     names = " and ".join(map(str, files))
     click.echo(f"Wrote the predictions for {counted(n, 'sample')} to {names}.")
 
 
 @main.command()
 @flags.embed_options
-@_with_reporter
 def embed(output: str, **options: Any) -> None:
     """Write the pictures, recordings or texts in DATA as Parquet shards of features."""
-    from raymiml.core.messages import counted
     from raymiml.runs.prediction.embed import embed
 
-    n_samples, n_shards = embed(flags.make_job(method=None, trusted=(), **options), output)
+    n_samples, n_shards = embed(flags.make_job(**options), output)
     written = f"{counted(n_samples, 'sample')} to {counted(n_shards, 'shard')}"
     click.echo(f"Wrote {written} in {without_credentials(output)}.")
 
@@ -279,7 +235,6 @@ def embed(output: str, **options: Any) -> None:
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="An .onnx file.")
 @flags.threshold_option
-@_with_reporter
 def export(model: str, output: str, threshold: str | None) -> None:
     """Write a Co-ASL model as ONNX, with its scaling, calibration and thresholds."""
     from raymiml.runs.prediction.export import export_model
@@ -294,7 +249,6 @@ def export(model: str, output: str, threshold: str | None) -> None:
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
 @flags.threshold_option
-@_with_reporter
 def serve(model: str, host: str, port: int, threshold: str | None) -> None:
     """Answer HTTP requests with MODEL's predictions, until Ctrl-C."""
     from raymiml.serving.server import serve_model

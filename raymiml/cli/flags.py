@@ -72,24 +72,19 @@ threshold_option = click.option(
 ray_option = functools.partial(
     click.option, "--ray", metavar="auto|off|local|ADDRESS", help="Where the work runs."
 )
-embed_options = _combine(
+_source_options = _combine(
     click.argument("data", required=False),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="A new folder or URI."),
     click.option("--job", metavar="FILE", help="A YAML job file. Flags override it."),
-    click.option(
-        "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.hop=1."
-    ),
+    click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as seed=1."),
     ray_option(),
-    reader_options,
 )
+embed_options = _combine(_source_options, reader_options)
 job_options = _combine(
-    click.argument("data", required=False),
-    click.option("-o", "--output", required=True, metavar="RUN", help="A new folder or URI."),
+    _source_options,
     click.option(
         "--method", metavar="imimlc|coasl", help="By default, the one that suits the data."
     ),
-    click.option("--job", metavar="FILE", help="A YAML job file. Flags override it."),
-    click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as model.k=4."),
     click.option("--validation", metavar="DATA", help="Otherwise it is split from DATA."),
     click.option("--test", metavar="DATA", help="Otherwise it is split from DATA."),
     click.option(
@@ -98,8 +93,7 @@ job_options = _combine(
         metavar="FILE",
         help="Labels that an expert has checked, such as a reviewed suspects.csv. Repeatable.",
     ),
-    click.option("--resume", is_flag=True, help="Continue the run in RUN."),
-    ray_option(),
+    click.option("--resume", is_flag=True, help="Continue the run in FOLDER."),
     reader_options,
 )
 
@@ -129,12 +123,13 @@ def _reader_keys(
     }
 
 
-def printing_own_command(program: list[str]) -> AbstractContextManager[None]:
+def printing_own_command(
+    context: click.Context, program: list[str]
+) -> AbstractContextManager[None]:
     """Have a reader's messages print the running command, with the flags that they advise."""
     from raymiml.data.readers.ambiguity import called_as
     from raymiml.data.readers.options import KEYWORDS
 
-    context = click.get_current_context()
     if "labels" not in context.params:
         return nullcontext()
     arguments = [*program, str(context.info_name)]
@@ -152,24 +147,26 @@ def printing_own_command(program: list[str]) -> AbstractContextManager[None]:
     )
 
 
-def make_data_section(options: dict[str, Any]) -> "DataSection":
+def split_reader_options(options: dict[str, Any]) -> tuple["DataSection", dict[str, Any]]:
+    """Make a `data` section of the reader's flags, and give the other options beside it."""
     from raymiml.config.data_section import DataSection
+    from raymiml.data.readers.options import KEYWORDS
 
-    return DataSection(**_reader_keys(**options))
+    section = DataSection(**_reader_keys(**{name: options[name] for name in KEYWORDS}))
+    return section, {name: value for name, value in options.items() if name not in KEYWORDS}
 
 
 def make_job(
     data: str | None,
     job: str | None,
-    method: str | None,
     ray: str | None,
     changes: tuple[str, ...],
-    trusted: tuple[str, ...],
+    method: str | None = None,
+    trusted: tuple[str, ...] = (),
     **files: Any,
 ) -> "Job":
     """Load the job file, if there is one, with the flags and then `--set` on top of it."""
-    from raymiml.config.job import load_job
-    from raymiml.config.job_file import parse_override
+    from raymiml.config.job import load_job, parse_override
 
     def given(values: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if value is not None}

@@ -1,6 +1,7 @@
 """Show progress, notes and warnings on stderr: bars on a terminal, plain lines in a log."""
 
 import logging
+import math
 import threading
 import time
 import warnings
@@ -25,21 +26,6 @@ def as_text(value: object, style: str = "") -> Text:
     return Text(printable(without_credentials(str(value))), style)
 
 
-class _Pace:
-    """Measures how fast a stage advances, from its first advance on: that may be a resume's."""
-
-    def __init__(self) -> None:
-        self._first: tuple[float, int] | None = None
-        self.seconds_left: float | None = None
-
-    def update(self, stage: progress.Stage) -> None:
-        if stage.done and stage.total:
-            began, n_before = self._first = self._first or (time.monotonic(), stage.done)
-            if stage.done > n_before:
-                each = (time.monotonic() - began) / (stage.done - n_before)
-                self.seconds_left = each * (stage.total - stage.done)
-
-
 class ConsoleReporter(logging.Handler):
     """A logging handler that prints log records, warnings and progress to stderr."""
 
@@ -55,10 +41,10 @@ class ConsoleReporter(logging.Handler):
             console=self._console,
             transient=True,
             redirect_stdout=False,
+            speed_estimate_period=math.inf,
         )
         self._bar_of: dict[progress.Stage, rich.progress.TaskID] = {}
         self._logged_at = time.monotonic()
-        self._running: dict[progress.Stage, _Pace] = {}
 
     def print_message(self, message: object, style: str = "") -> None:
         """Print one message above any progress bars."""
@@ -74,32 +60,30 @@ class ConsoleReporter(logging.Handler):
 
     def on_stage(self, stage: progress.Stage) -> None:
         """Show a stage's progress, and its summary once it has ended."""
+        if stage not in self._bar_of:
+            self._bar_of[stage] = self._bars.add_task(stage.name, total=stage.total)
+        # In a log, the bars are not drawn, and only measure the time that is left.
         if self._console.is_terminal:
-            self._update_bar(stage)
-        if stage.seconds is None:
-            self._running.setdefault(stage, _Pace()).update(stage)
-        else:
-            self._running.pop(stage, None)
+            self._bars.start()
+        self._bars.update(self._bar_of[stage], completed=stage.done, description=_title(stage))
+        if stage.seconds is not None:
+            self._bars.remove_task(self._bar_of.pop(stage))
+            if not self._bar_of:
+                self._stop_bars()
             if _is_worth_a_line(stage):
                 self.print_message(_format_summary(stage), "dim")
+
+    def _stop_bars(self) -> None:
+        if self._bars.live.is_started:
+            self._bars.stop()
 
     def _log_while_silent(self, has_ended: threading.Event) -> None:
         """Say what is running whenever a log has long been silent, also within one slow step."""
         while not has_ended.wait(_LOG_EVERY_SECONDS / 10):
             if time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS:
-                for stage, pace in list(self._running.items())[-1:]:
-                    self.print_message(_format_progress(stage, pace.seconds_left))
-
-    def _update_bar(self, stage: progress.Stage) -> None:
-        """Add, advance or remove a stage's progress bar."""
-        if stage not in self._bar_of:
-            self._bars.start()
-            self._bar_of[stage] = self._bars.add_task(stage.name, total=stage.total)
-        self._bars.update(self._bar_of[stage], completed=stage.done, description=_title(stage))
-        if stage.seconds is not None:
-            self._bars.remove_task(self._bar_of.pop(stage))
-        if not self._bar_of:
-            self._bars.stop()
+                seconds_left = {task.id: task.time_remaining for task in self._bars.tasks}
+                for stage, bar in list(self._bar_of.items())[-1:]:
+                    self.print_message(_format_progress(stage, seconds_left.get(bar)))
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -119,8 +103,7 @@ class ConsoleReporter(logging.Handler):
         finally:
             has_ended.set()
             logger.removeHandler(self)
-            if self._bar_of:
-                self._bars.stop()
+            self._stop_bars()
 
 
 def _title(stage: progress.Stage) -> str:

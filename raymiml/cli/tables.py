@@ -13,6 +13,7 @@ from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scores
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.auditing.error_counts import ErrorCounts, format_range
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
+from raymiml.runs.run import RunMetrics
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15
 _TITLES = {"class_accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}
@@ -34,6 +35,16 @@ def show_scores(columns: Mapping[str, Scores], scorer: Scorer, names: Sequence[s
         if all(name in scores for scores in columns.values())
     )
     _show_table(["metric", *columns], rows)
+
+
+def show_run(metrics: RunMetrics) -> None:
+    """Print the scores of each held-out part, beside the last one's baseline if that is stored."""
+    for last in list(metrics.model)[-1:]:
+        columns = dict(metrics.model)
+        if last in metrics.baseline:
+            columns[f"{metrics.scorer.baseline_name} ({last})"] = metrics.baseline[last]
+        show_scores(columns, metrics.scorer)
+        show_confusion(metrics.confusion.get(last, {}), f" ({last})")
 
 
 def show_confusion(counts: Mapping[str, Mapping[str, int]], samples: str) -> None:

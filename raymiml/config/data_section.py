@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.executor import SerialExecutor
 from raymiml.data.align import Schema
@@ -96,7 +95,7 @@ class DataSection:
                     raise
                 if lacking[0] == "features":
                     note = '%s has no "%s", which training used as features.'
-                    log.info(note, without_credentials(str(path)), error.name)
+                    log.info(note, path, error.name)
                 del optional[lacking[0]]
 
     def read_like(self, path: str, train: LabeledData, if_present: dict[str, Any]) -> LabeledData:

@@ -1,6 +1,7 @@
 """The schema of a job, and its loading. A section's signature defines its keys and defaults."""
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -9,7 +10,6 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.config.job_file import merge, read_job_file, to_plain_values
 from raymiml.config.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
@@ -20,7 +20,7 @@ from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_injection import NoiseKind
-from raymiml.storage.documents import require_shallow
+from raymiml.storage.documents import parse_yaml, read_text, require_shallow
 from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)
@@ -121,15 +121,49 @@ def load_job(
     """Load a job file or mapping. Later overrides win, and a file's paths start at its folder."""
     if isinstance(source, Mapping):
         require_shallow(dict(source), "The job")
-        content = to_plain_values(source)
+        content = _to_plain_values(source)
     else:
         file = Location.of(source)
-        content = with_paths_beside(read_job_file(file), file)
+        if not isinstance(content := parse_yaml(read_text(file), file) or {}, dict):
+            raise InputError(f"{file}: a job file holds sections such as `data:` and `model:`.")
+        content = with_paths_beside(content, file)
     content = _expand_short_names(content)
     for override in overrides:
-        content = merge(content, _expand_short_names(override))
+        content = _merge(content, _expand_short_names(override))
     job = _check_job(content)
     return job if isinstance(source, Mapping) else JobFromFile(**vars(job), source=file.absolute)
+
+
+def parse_override(text: str) -> dict[str, Any]:
+    """Parse `model.k=4` into {"model": {"k": "4"}}."""
+    path, equals, value = text.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f'--set takes KEY=VALUE, such as model.k=4, and got "{text}".')
+    is_yaml = value.strip() in ("", "null") or value.lstrip()[0] in "[{'\""
+    nested: Any = parse_yaml(value, f"--set {path}") if is_yaml else value.strip()
+    for key in reversed(path.split(".")):
+        nested = {key.strip(): nested}
+    require_shallow(nested, f"--set {path:.60}")
+    return dict(nested)
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply nested `changes` to `base`, key by key."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        # A threshold has one aim, so a new one replaces the old.
+        result[key] = _merge(result[key], value) if both and key != "threshold" else value
+    return result
+
+
+def _to_plain_values(value: Any) -> Any:
+    """Convert a caller's paths to text and tuples to lists, as a job file would give them."""
+    if isinstance(value, Mapping):
+        return {key: _to_plain_values(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_plain_values(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _check_job(content: Mapping[str, Any]) -> Job:

@@ -10,7 +10,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.dispatch import read_with
-from raymiml.data.readers.options import Blank, Gaps, MinusOne, ReadOptions
+from raymiml.data.readers.options import KEYWORDS, Blank, Gaps, MinusOne, ReadOptions
 from raymiml.data.readers.shards.reader import reading_on
 from raymiml.storage.location import PathLike
 
@@ -106,23 +106,8 @@ def read_dataset(
     >>> data.Y.tolist()
     [[0.0, 1.0], [1.0, 0.0]]
     """
-    options = ReadOptions().with_keywords(
-        labels=labels,
-        features=features,
-        id=id,
-        group=group,
-        root=root,
-        label_columns=label_columns,
-        header=header,
-        sheet=sheet,
-        separator=separator,
-        no_label=no_label,
-        minus_one=minus_one,
-        blank=blank,
-        gaps=gaps,
-        annotator=annotator,
-        text=text,
-    )
+    arguments = locals()
+    options = ReadOptions().with_keywords(**{name: arguments[name] for name in KEYWORDS})
     with reading_with(resources):
         data = read_with(path, options)
     # It would not follow a caller's changes to X.

@@ -60,8 +60,5 @@ class Output(Location):
         return f"raymiml {self.verb} wrote sha256:{checksum}\n".encode()
 
     def _checksum(self) -> str:
-        digest = hashlib.sha256()
         with self.open() as file:
-            while content := file.read(2**24):
-                digest.update(content)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()

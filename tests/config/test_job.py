@@ -1,7 +1,6 @@
 import pytest
 
-from raymiml.config.job import load_job
-from raymiml.config.job_file import parse_override
+from raymiml.config.job import load_job, parse_override
 
 
 def load(tmp_path, text, *changes):

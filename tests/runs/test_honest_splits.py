@@ -21,7 +21,6 @@ from raymiml.data.texts import Texts
 from raymiml.estimators import coasl_inputs
 from raymiml.evaluation import splits as splits_module
 from raymiml.evaluation.splits import split_groups
-from raymiml.runs.inputs.data_splits import load_splits
 from tests.helpers import (
     cli,
     cut_into_shards,
@@ -32,6 +31,7 @@ from tests.helpers import (
     write_pictures,
     write_shards,
 )
+from tests.runs.helpers import load_splits
 
 QUICK = ("--ray", "off", "--set", "model.n_epochs=2", "--set", "model.blend=false")
 

@@ -6,8 +6,8 @@ import pytest
 from raymiml import read_dataset
 from raymiml.config.job import load_job
 from raymiml.labels.noise_injection import noisy_labels
-from raymiml.runs.inputs.data_splits import load_splits
 from tests.helpers import ROOT, separable_bags, write_native
+from tests.runs.helpers import load_splits
 
 
 @pytest.mark.parametrize(

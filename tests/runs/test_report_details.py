@@ -9,9 +9,9 @@ import pytest
 
 from raymiml import run
 from raymiml.config.job import load_job
-from raymiml.runs.inputs.data_splits import load_splits
 from raymiml.runs.report.privacy import folder_remover
 from tests.helpers import cli, separable_bags
+from tests.runs.helpers import load_splits
 
 
 def write_table(file, seed=0, id_folder=""):

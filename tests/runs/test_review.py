@@ -14,11 +14,12 @@ from PIL import Image
 
 from raymiml import LabeledData, load_model, run
 from raymiml.config.job import load_job
-from raymiml.runs.inputs.data_splits import DataSplits, load_splits
+from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.page import render
 from raymiml.runs.report.review import review_section
 from tests import media
 from tests.helpers import cli, separable_bags, write_native
+from tests.runs.helpers import load_splits
 
 pytestmark = pytest.mark.browser
 

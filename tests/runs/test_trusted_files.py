@@ -16,8 +16,8 @@ from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.estimators.baselines import FrequencyBaseline
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.inputs.data_splits import load_splits
 from tests.helpers import cli, read_json, refused, separable_bags, write_native, write_pictures
+from tests.runs.helpers import load_splits
 
 IDS = ["007", "=1+1", "b c", *(f"r{n}" for n in range(3, 20))]
 TWO = {("007", "owl"): 1, ("=1+1", "wren"): 0}

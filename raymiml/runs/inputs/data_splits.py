@@ -11,7 +11,7 @@ import pyarrow as pa
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.core.executor import Executor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.copy_keys import with_copy_keys
 from raymiml.data.dataset import LabeledData, concatenate, require_loadable
@@ -20,7 +20,7 @@ from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
-from raymiml.runs.inputs.data_files import DataFiles, read_files
+from raymiml.runs.inputs.data_files import DataFiles
 from raymiml.runs.inputs.given_parts import (
     GivenParts,
     Part,
@@ -100,11 +100,6 @@ class DataSplits:
             ids += [prefix + name for name in data.ids]
             names += [split] * len(data)
         return pa.table({"id": ids, "split": names})
-
-
-def load_splits(job: Job) -> DataSplits:
-    """Read and split a job's files in this process."""
-    return split_files(job, read_files(job), SerialExecutor())
 
 
 def split_files(

@@ -20,8 +20,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.tuning import samplers
 from raymiml.runs.tuning.samplers import Point
-from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs
-from raymiml.runs.tuning.trials_file import read_trials, write_trials
+from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs, read_trials, write_trials
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)

@@ -1,10 +1,16 @@
-"""One trial: fit on the training data, and score on the validation data. It never sees the test."""
+"""A trial, and trials.parquet, which has a row per finished one. A resume starts from that file.
 
+A trial fits on the training data, and scores on the validation data. It never sees the test.
+"""
+
+import json
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+import pyarrow as pa
 
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.progress import run_silently
@@ -12,10 +18,15 @@ from raymiml.data.dataset import LabeledData
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
-from raymiml.evaluation import metrics
+from raymiml.evaluation.metrics import METRICS, Scores
+from raymiml.storage.documents import parse_json
+from raymiml.storage.location import Location
+from raymiml.storage.parquet import parquet_table
+from raymiml.storage.tables import write_table
 
 # ASHA's rungs: the shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
+_OUTCOME_COLUMNS = ("cutoffs", "status", "same_as", "rungs", "error", "seconds", "ended")
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Trial:
     cutoffs: list[float | None] = field(default_factory=list)
     status: Literal["waiting", "done", "stopped", "failed", "same"] = "waiting"
     same_as: int | None = None
-    scores: metrics.Scores = field(default_factory=dict)
+    scores: Scores = field(default_factory=dict)
     rungs: list[float | None] = field(default_factory=list)
     error: str | None = None
     seconds: float = 0.0
@@ -73,7 +84,7 @@ def run_trial(
                 if cutoff and value and value < cutoff and record["epoch"] < n_epochs:
                     raise _EarlyStopError
 
-    def fit_and_score() -> metrics.Scores:
+    def fit_and_score() -> Scores:
         context = replace(inputs.context, callbacks=[stop_if_behind])
         spec = inputs.spec.with_settings(trial.settings)
         model = spec.fit(inputs.train, inputs.validation, context)
@@ -87,3 +98,37 @@ def run_trial(
         message = str(error) if isinstance(error, InputError | RunError) else repr(error)
         outcome = replace(trial, status="failed", error=message)
     return replace(outcome, rungs=rungs, seconds=time.perf_counter() - started)
+
+
+def write_trials(file: Location, trials: list[Trial]) -> None:
+    def column(values: list[Any]) -> list[Any]:
+        is_mixed = len({type(value) for value in values}) > 1 or isinstance(values[0], dict)
+        return [str(value) for value in values] if is_mixed else values
+
+    numbers = pa.list_(pa.float64())
+    types = {"same_as": pa.int64(), "error": pa.string(), "rungs": numbers, "cutoffs": numbers}
+    columns: dict[str, Any] = {"trial": [trial.number for trial in trials]}
+    columns |= {name: column([t.settings[name] for t in trials]) for name in trials[0].settings}
+    columns |= {m: pa.array([t.scores.get(m) for t in trials], pa.float64()) for m in METRICS}
+    for name in _OUTCOME_COLUMNS:
+        columns[name] = pa.array([getattr(trial, name) for trial in trials], types.get(name))
+    columns["settings"] = [json.dumps(trial.settings) for trial in trials]
+    write_table(file, pa.table(columns))
+
+
+def read_trials(file: Location) -> dict[int, Trial]:
+    if not file.is_file():
+        return {}
+    try:
+        rows = parquet_table(file).to_pylist()
+        return {
+            row["trial"]: Trial(
+                row["trial"],
+                dict(parse_json(row["settings"], file)),
+                scores={metric: row[metric] for metric in METRICS},
+                **{name: row[name] for name in _OUTCOME_COLUMNS},
+            )
+            for row in rows
+        }
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{file}: this file is damaged. Delete it to start over.") from error

@@ -1,0 +1,10 @@
+"""What the tests of runs share."""
+
+from raymiml.core.executor import SerialExecutor
+from raymiml.runs.inputs.data_files import read_files
+from raymiml.runs.inputs.data_splits import split_files
+
+
+def load_splits(job):
+    """Read and split a job's files in this process."""
+    return split_files(job, read_files(job), SerialExecutor())
