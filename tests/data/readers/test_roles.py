@@ -11,6 +11,7 @@ from tests.data.readers.helpers import commands, follow, paths, quietly, tags
 from tests.helpers import cli, refused
 
 PICTURES = ("a.jpg", "b.jpg", "c.jpg")
+TYPES = "type=blue type=green type=red"
 
 
 @pytest.mark.parametrize("name", ["night", "stop", "group", "date", "fold", "photo_id", "segment"])
@@ -100,6 +101,7 @@ def test_what_the_rules_settle(write, header, expected):
         ),
         ("clip:b low wren:n owl:k jay:k", ["low wren > owl jay", "low wren owl > jay"]),
         ("id:i load time speed owl:m", ["load speed > owl", "load time speed > owl"]),
+        ("id:i age smoker:m type:c", ["age smoker > blue green red", f"age {TYPES} > smoker"]),
         ("id:i time load owl:m", ["load > owl", "time load > owl"]),
         ("id:i load row:r owl:m", ["load > owl", "load row > owl"]),
         ("record:g load owl:m", ["load > owl", "record load > owl"]),

@@ -17,6 +17,9 @@ from raymiml.data.readers.tables.table import Table
 # What labels such as "fault_dent" and "y2" have in common. "is_" and "has_" also start features.
 _PREFIX = re.compile(r"[^\W_]+[\W_]|\D+(?=\d)|[a-z]+(?=[A-Z])")
 _MIN_PREFIX = 5
+_MAX_CUTS = 5
+# A column of words with more values than this is carried along, and not learned from.
+_MAX_CATEGORIES = 50
 
 
 def is_metadata(table: Table, column: Column) -> bool:
@@ -26,6 +29,21 @@ def is_metadata(table: Table, column: Column) -> bool:
     if usual.is_named(column.name, usual.TIMES):
         return not column.is_marks
     return usual.is_named(column.name, usual.BOOKKEEPING) and not column.is_fractional
+
+
+def is_category(table: Table, column: Column, key: Column | None) -> bool:
+    """Tell whether a column holds a few words that recur among the samples, as colours do."""
+    if table.is_events or column.is_nested or not column.is_text:
+        return False
+    if is_metadata(table, column) or role_of(column):
+        return False
+    if usual.is_named(column.name, usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
+        return False
+    is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
+    if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
+        return False
+    n_samples = len(key.distinct) if key else len(column.cells)
+    return 2 <= len(set(column.distinct) - {""}) <= min(_MAX_CATEGORIES, n_samples / 2)
 
 
 def find_labels(
@@ -49,6 +67,9 @@ def find_labels(
     marks = [column for column in marks if column.is_marks or not names]
     if names and all(len(column.distinct) == 1 for column in marks):
         marks = []
+    if len(marks) == 1 and not (names or has_samples or options.schema):
+        # A table's last column is where a class usually stands.
+        names = [column for column in plain[-1:] if is_category(table, column, key_column)]
     if len(marks) > 1 and table.has_header:
         # Beside columns of marks, a comma alone does not make a list of labels.
         names = [column for column in names if _is_surely_names(column)]
@@ -63,10 +84,10 @@ def find_labels(
         texts = names or [column for column in plain if column.is_text]
         entries = [c for c in texts if is_per_row and (annotator or c.is_unique_within(key_column))]
     if not (names or entries) and len(choices) == 1:
-        return [column.name for column in marks]
+        return in_order(table, marks)
 
     def reading(description: str, columns: list[Column]) -> Reading:
-        named = table.as_patterns(column.name for column in columns)
+        named = table.as_patterns(in_order(table, columns))
         keyword = "label_columns" if options.label_file else "labels"
         return Reading(f"{description} {quoted(named, 4)}", {keyword: named})
 
@@ -78,8 +99,14 @@ def find_labels(
     readings += [reading("all names in", names)] if len(names) > 1 else []
     readings += [reading("the labels", own) for own in choices if own]
     other = "something else" if names or has_samples else "a feature"
-    problem = f"each of {quoted(c.name for c in names + marks)} could be a label or {other}."
+    problem = f"each of {quoted(in_order(table, names, marks))} could be a label or {other}."
     raise ambiguity(f"{table.source}: {problem}", readings, options)
+
+
+def in_order(table: Table, *parts: list[Column]) -> list[str]:
+    """List the names of some columns in the table's order."""
+    chosen = {column.name for part in parts for column in part}
+    return [name for name in table.columns if name in chosen]
 
 
 def _find_names(table: Table, columns: list[Column]) -> list[Column]:
@@ -100,7 +127,7 @@ def _is_surely_names(column: Column) -> bool:
 
 
 class Layout:
-    """The order of a table's columns of numbers, which may show where the labels begin.
+    """A table's columns of numbers, turned so that a run of 0/1 columns at one end comes last.
 
     measures: those that hold other numbers than 0 and 1, or are in a numbered series that does.
     runs: the others, in runs of neighbours. A nearly 0/1 column is there too: it is more likely a
@@ -109,28 +136,21 @@ class Layout:
 
     def __init__(self, table: Table, columns: list[Column], key: Column | None) -> None:
         self._table, self._key = table, key
-        self._has_bags = bool(key and not key.is_unique)
         numbers = [c for c in columns if c.is_marks or c.is_mostly_marks or c.is_measure]
         numbers = [c for c in numbers if c.is_marks or not is_metadata(table, c)]
         self._series = usual.in_series([column.name for column in numbers])
-        stems = {self._series.get(c.name) for c in numbers if not (c.is_marks or c.is_mostly_marks)}
-        stems -= {None} if table.has_header else stems
-        self.measures = {
-            column
-            for column in numbers
-            if not (column.is_marks or column.is_mostly_marks)
-            or self._series.get(column.name) in stems
-        }
-        runs = [
-            list(run) for is_so, run in groupby(numbers, self.measures.__contains__) if not is_so
-        ]
-        self.runs = [run for run in runs if self._may_be_labels(run)]
+        self.measures = {c for c in numbers if not (c.is_marks or c.is_mostly_marks)}
+        stems = {self._series.get(c.name) for c in self.measures if table.has_header} - {None}
+        self.measures.update(c for c in numbers if self._series.get(c.name) in stems)
+        if numbers and numbers[-1] in self.measures:
+            numbers.reverse()
+        runs = (
+            list(run) for is_in, run in groupby(numbers, self.measures.__contains__) if not is_in
+        )
+        self.runs = [run for run in runs if any(any(c.sample) for c in self.without_edges(run))]
         self.marks = [column for run in self.runs for column in run]
         kept = self.measures.union(self.marks)
         self._numbers = [column for column in numbers if column in kept]
-
-    def _may_be_labels(self, run: list[Column]) -> bool:
-        return any(any(column.sample) for column in self.without_edges(run))
 
     def without_edges(self, run: list[Column]) -> list[Column]:
         """Leave out the columns such as "fold" that do not stand between other labels."""
@@ -140,20 +160,14 @@ class Layout:
     def possible_labels(self, has_names: bool) -> list[Column]:
         """List the 0/1 columns of a table with features, less those that must be features.
 
-        Those stand between measures, and never change, or change within a bag.
+        Those never change, or change within a bag. In the last run, that is a fault in the labels.
         """
-        if has_names and not self.measures:
+        if not self.marks or (has_names and not self.measures):
             return []
-        ends = {self._numbers[0], self._numbers[-1]} if self._numbers else set()
-        outer = [run for run in self.runs if ends.intersection(run)]
-        if len(outer) > 1 or has_names:
-            outer = [run for run in outer if any(c.is_constant_within(self._key) for c in run)]
-        kept = {column for run in outer for column in run}
-        return [
-            column
-            for column in self.marks
-            if column in kept or (len(column.distinct) > 1 and column.is_constant_within(self._key))
-        ]
+        last = self.runs[-1] if self.marks[-1] is self._numbers[-1] and not has_names else []
+        varying = (c for c in self.marks if len(c.distinct) > 1 and c.is_constant_within(self._key))
+        kept = {*last, *varying}
+        return [column for column in self.marks if column in kept]
 
     def choices(self, marks: list[Column]) -> list[list[Column]]:
         """List the sets of these columns that may be the labels: one, if that is evident."""
@@ -161,46 +175,34 @@ class Layout:
         runs = [own for run in self.runs if (own := [c for c in run if c in chosen])]
         if not runs or (len(runs) == 1 and self.is_evident(marks)):
             return [marks]
-        if self._numbers[0] not in chosen or self._numbers[-1] in chosen:
-            runs.reverse()
-        run, step = runs[0], 1 if runs[0][0] is not self._numbers[0] or not self.measures else -1
-        own = run[::step]
-        # The features end somewhere in the run. Where the names change their form is the likeliest.
-        cuts = sorted(
-            range(len(own)), key=lambda n: n > 0 and _prefix(own[n - 1]) == _prefix(own[n])
-        )
-        choices = [own[cut:][::step] for cut in sorted(cuts[:5])]
-        return choices + runs[1:] + [marks if len(runs) > 1 else []]
+        # The features end somewhere in the last run, most likely where the names change their form.
+        last, prefixes = runs[-1], list(map(_prefix, runs[-1]))
+        cuts = sorted(range(len(last)), key=lambda n: n > 0 and prefixes[n - 1] == prefixes[n])
+        tails = [last[cut:] for cut in sorted(cuts[:_MAX_CUTS])]
+        return [*tails, *runs[-2::-1], marks if len(runs) > 1 else []]
 
     def is_evident(self, run: list[Column]) -> bool:
-        """Tell whether a run stands at one end, and something shows that it holds no feature."""
-        is_first, is_last = run[0] is self._numbers[0], run[-1] is self._numbers[-1]
-        if is_first == is_last:
-            return (len(run) == 1 and is_first) or (self._has_bags and not is_first)
-        own = run if is_last else run[::-1]
-        neighbour = self._numbers[-len(run) - 1 if is_last else len(run)]
-        prefixes = [_prefix(column) for column in own]
-        if len(run) > 2 and prefixes[-1] and prefixes[0] != prefixes[-1] == prefixes[-2]:
-            n_odd = prefixes.index(prefixes[-1])
-            if set(prefixes[n_odd:]) == {prefixes[-1]} and 2 * n_odd <= len(run):
-                return False
-        if self._has_bags:
-            return neighbour.is_fractional or not self._is_count_per_bag(neighbour)
-        are_alike = len(set(prefixes)) == 1 and self._table.has_header
-        if len(run) == 1 or (
-            are_alike and (len(prefixes[0]) >= _MIN_PREFIX or self._in_series(own[0]))
-        ):
+        """Tell whether a run stands at the end, and something shows that it holds no feature."""
+        if run[-1] is not self._numbers[-1] or len(run) == len(self._numbers):
+            return len(self._numbers) == 1
+        neighbour, prefixes = self._numbers[-len(run) - 1], list(map(_prefix, run))
+        n_alike = prefixes.count(prefixes[-1]) if prefixes[-1] else 0
+        if prefixes[0] != prefixes[-1] and n_alike >= max(2, len(run) / 2):
+            return False
+        if self._key and not self._key.is_unique:
+            # A count per bag may be a label that says how many calls there were.
+            is_count = "0" in neighbour.sample and not neighbour.is_fractional
+            return self._in_series(neighbour) or not (
+                is_count and neighbour.is_constant_within(self._key)
+            )
+        is_word = len(prefixes[0]) >= _MIN_PREFIX or self._in_series(run[0])
+        if len(run) == 1 or (n_alike == len(run) and is_word):
             return True
         n_in_series = sum(map(self._in_series, self.measures))
         return self._in_series(neighbour) and 4 * n_in_series > 3 * len(self.measures)
 
     def _in_series(self, column: Column) -> bool:
         return column.name in self._series or column.is_vectors
-
-    def _is_count_per_bag(self, column: Column) -> bool:
-        """Tell whether a column may be a label that counts its calls instead of saying 1."""
-        is_count = "0" in column.sample and not self._in_series(column)
-        return is_count and column.is_constant_within(self._key)
 
     def unread_labels(self, labels: set[str]) -> set[Column]:
         """Give the 0/1 columns that are further labels beside those that were named.
@@ -210,11 +212,8 @@ class Layout:
         """
         unread: set[Column] = set()
         for run in self.runs if self.measures else ():
-            places = [place for place, column in enumerate(run) if column.name in labels]
-            if places and self.is_evident(run):
-                unread.update(run)
-            elif places:
-                unread.update(run[: places[-1]] if run[0] is self._numbers[0] else run[places[0] :])
+            if places := [place for place, column in enumerate(run) if column.name in labels]:
+                unread.update(run if self.is_evident(run) else run[places[0] :])
         return unread
 
 

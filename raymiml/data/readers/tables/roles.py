@@ -6,6 +6,7 @@ ids, the labels and the features. What they leave open is refused, with a comman
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -18,12 +19,16 @@ from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_roles import Layout, find_labels, is_metadata
+from raymiml.data.readers.tables.label_roles import (
+    Layout,
+    find_labels,
+    in_order,
+    is_category,
+    is_metadata,
+)
 from raymiml.data.readers.tables.sample_roles import find_file_column, find_text_column, is_vector
 from raymiml.data.readers.tables.table import Table
 
-# A column of words with more values than this is carried along, and not learned from.
-_MAX_CATEGORIES = 50
 # In a shorter table, a feature's values may rise by chance, or count the rows in some order.
 _MIN_COUNTED_ROWS, _MIN_SHUFFLED_ROWS = 8, 20
 
@@ -240,7 +245,7 @@ def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> li
         if (column.is_measure or column.is_boolean) and column not in unread
         if not (is_metadata(table, column) or _is_index(table, column, key))
     ]
-    words = [c for c in free if c.is_text and not options.schema and _is_category(table, c, key)]
+    words = [c for c in free if not options.schema and is_category(table, c, key)]
     if not numbers and (len(words) < 2 or not table.has_header):
         raise InputError(
             f"{table.source}: none of the columns {quoted(table.names)} is left for features, "
@@ -248,10 +253,7 @@ def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> li
             "where they are with --root, or name a column of texts with --text."
         )
 
-    def names(*parts: list[Column]) -> list[str]:
-        chosen = {column for part in parts for column in part}
-        return [column.name for column in free if column in chosen]
-
+    names = partial(in_order, table)
     vectors = [column for column in numbers if column.is_vectors]
     plain = [column for column in numbers if not column.is_vectors]
     if vectors and plain and not options.schema:
@@ -317,19 +319,6 @@ def _counts_rows(column: Column) -> bool:
 def _rises(column: Column) -> bool:
     numbers = column.numbers
     return numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2
-
-
-def _is_category(table: Table, column: Column, key: Column | None) -> bool:
-    """Tell whether a column holds a few words that recur among the samples, as colours do."""
-    if table.is_events or column.is_nested or is_metadata(table, column) or role_of(column):
-        return False
-    if usual.is_named(column.name, usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
-        return False
-    is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
-    if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
-        return False
-    n_samples = len(key.distinct) if key else len(column.cells)
-    return 2 <= len(set(column.distinct) - {""}) <= min(_MAX_CATEGORIES, n_samples / 2)
 
 
 def _may_be_label(column: Column, key: Column | None) -> bool:
