@@ -44,5 +44,5 @@ def follow(message):
         options = inspect.make_context("inspect", arguments).params
         path, _ = options.pop("data"), options.pop("as_json")
         with warnings.catch_warnings(action="ignore"):
-            found.append(flags.make_data_section(options).read(path))
+            found.append(flags.split_reader_options(options)[0].read(path))
     return found
