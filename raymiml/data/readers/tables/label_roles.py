@@ -42,7 +42,7 @@ def is_category(table: Table, column: Column, key: Column | None) -> bool:
     is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
     if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
         return False
-    n_samples = len(key.distinct) if key else len(column.cells)
+    n_samples = len(key.distinct if key and column.is_constant_within(key) else column.cells)
     return 2 <= len(set(column.distinct) - {""}) <= min(_MAX_CATEGORIES, n_samples / 2)
 
 

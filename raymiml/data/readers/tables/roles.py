@@ -275,16 +275,13 @@ def _doubtful_times(
 ) -> list[Column]:
     """List the columns such as "time" that may be a measure as well as a sample's place in time.
 
-    A start with an end is a place. So is a time beside the features of a bag, or beside a vector.
+    A start with an end is a place. So is a time before or after the features of a bag.
     """
     times = [c for c in free if usual.is_named(c.name, usual.TIMES) and c.name not in table.known]
     spans = [[c for c in times if usual.is_named(c.name, own)] for own in usual.SPAN]
     times = [c for c in times if c.is_numeric and not c.is_marks]
     times = [c for c in times if not (all(spans) and any(c in own for own in spans))]
-    if not times or not numbers:
-        return []
-    is_series = len(usual.in_series([column.name for column in numbers])) == len(numbers)
-    if (key and not key.is_unique) or (is_series and is_vector(numbers)) or numbers[0].is_vectors:
+    if times and numbers and key and not key.is_unique:
         inner = free[free.index(numbers[0]) : free.index(numbers[-1])]
         return [column for column in times if column in inner]
     return times
