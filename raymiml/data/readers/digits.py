@@ -13,6 +13,11 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.readers.listed import listed_samples
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 
@@ -20,12 +25,14 @@ DEMO_PREFIX = "demo:"
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
-def read_demo(name: str) -> LabeledData:
-    """Build the demo data set with this name, such as `demo:bags`."""
-    loaders = {f"{DEMO_PREFIX}bags": digit_bags}
-    if name not in loaders:
-        raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, loaders)}')
-    return loaders[name]()
+def open_demo(name: str, options: ReadOptions) -> Table:
+    """Open the demo data set with this name, which is `demo:bags`."""
+    if name != (known := f"{DEMO_PREFIX}bags"):
+        raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, [known])}')
+    data = digit_bags()
+    fields = {"groups": data.groups, "instance_labels": data.instance_labels}
+    samples = Samples(data.X, data.feature_names, **fields)
+    return listed_samples(name, samples, LabelMatrix(data.Y, data.label_names), options)
 
 
 def digit_bags(n_bags: int = 2000) -> LabeledData:

@@ -13,10 +13,11 @@ from raymiml.core.messages import counted, first_and_last
 from raymiml.data.dataset import LabeledData
 from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
-from raymiml.data.readers.formats import read_source
+from raymiml.data.readers.formats import open_source
 from raymiml.data.readers.labels.no_label import without_no_label
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.shards.listing import shard_sizes
+from raymiml.data.readers.tables.reader import read_table
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
     if options.label_columns and not options.label_file and not options.labels:
         options = replace(options, labels=options.label_columns)
     try:
-        data = without_no_label(read_source(source, options), options)
+        data = without_no_label(read_table(open_source(source, options), options), options)
     except GapError as error:
         raise ambiguity(str(error), _GAP_READINGS, options) from None
     except UnknownNameError as error:
@@ -87,12 +88,6 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
         if list(options.labels or ()) != [error.name] or not Location.of(error.name).is_dir():
             raise
         return _read(source, options.with_keywords(labels=f"{error.name}/"))
-    if options.text and data.kind != "texts":
-        unknown = UnknownNameError(
-            f"{data.origin.source}: this is no table with a column of texts. Leave out --text."
-        )
-        unknown.name = options.text
-        raise unknown
     if options.annotator and not (data.origin.annotators or options.samples_only):
         if "annotator" in data.origin.columns:
             raise InputError(

@@ -7,11 +7,12 @@ import numpy as np
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import LabelMatrix, NameLists, from_lists
-from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import as_text
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.documents import open_decompressed, read_text
 from raymiml.storage.location import Location
 
@@ -30,11 +31,10 @@ def looks_like_libsvm(source: Location) -> bool:
     return 2 * sum(bool(_ROW.fullmatch(row)) for row in rows) > len(rows)
 
 
-def read_libsvm(source: Location, options: ReadOptions) -> LabeledData:
+def open_libsvm(source: Location, options: ReadOptions) -> Table:
     """Read the file with scikit-learn. A feature is named by its index as written, such as f7."""
     from sklearn.datasets import load_svmlight_file
 
-    options.refuse_columns(source, "a LIBSVM file")
     text = read_text(source)
     counts = _COUNTS.match(text)
     n_rows, n_features, n_labels = map(int, counts.groups()) if counts else (None, 0, 0)
@@ -50,10 +50,10 @@ def read_libsvm(source: Location, options: ReadOptions) -> LabeledData:
     limits.require_numbers(len(classes) * max(end, 1) + 100 * n_labels, source, len(text))
     limits.require_numbers(100 * end, source, len(text))
     sparse.resize((len(classes), end))
-    origin = Origin(str(source), has_sparse_features=True)
     labels = _read_classes(classes, n_labels, source)
     names = [f"f{index}" for index in range(first, end)]
-    return assemble(sparse[:, first:].toarray(), labels, origin, options, feature_names=names)
+    samples = Samples.of_numbers(sparse[:, first:].toarray(), feature_names=names)
+    return listed_samples(source, samples.with_origin(has_sparse_features=True), labels, options)
 
 
 def _read_classes(classes: list[tuple[float, ...]], n_labels: int, source: Location) -> LabelMatrix:

@@ -1,9 +1,8 @@
 """Read the native layout: a Parquet or Arrow table with a row per sample."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +11,15 @@ import pyarrow.compute as pc
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
-from raymiml.data.checks import in_range
-from raymiml.data.dataset import LabeledData, Origin, SplitColumn
+from raymiml.data.dataset import Origin
 from raymiml.data.encoding import read_encoding
-from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.assembly import assemble
-from raymiml.data.readers.bag_list import load_bags
+from raymiml.data.label_lists import LabelMatrix, in_natural_order
 from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
 from raymiml.data.readers.file_search import FileSearch
-from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.split_columns import may_bear_on_split, read_split_columns
-from raymiml.data.readers.tables.column import Column, is_list
-from raymiml.data.readers.tables.table import is_vector, refuse_duplicate_names
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.column import is_list
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table, is_vector
 from raymiml.data.stored_samples import split_rows
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
@@ -54,223 +50,92 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
     return (has_paths and "labels" in lists) or any(map(is_list, lists.values()))
 
 
-def from_table(
-    table: pa.Table, options: ReadOptions, source: str, folder: Location, n_before: int = 0
-) -> LabeledData:
-    """Read a table in the native layout.
-
-    Pictures' paths are relative to `folder`. `n_before` counts the file's rows before these.
-    """
-    options.refuse_label_file(source, "a table in the native layout")
-    present = table.column_names
-    refuse_duplicate_names(present, source)
-    if table.num_rows == 0:
-        raise InputError(f"{source}: there are no samples.")
-
-    def column(named: str | None, default: str) -> Any:
-        require_names([named] if named else [], present, source, "column")
-        name = named or default
-        return _column_values(table, name, source) if name in present else None
-
-    name = _sample_column(present, options, source)
-    paths = _picture_paths(table, name, source)
-    ids = column(options.id, "id") or paths or list(range(n_before + 1, n_before + len(table) + 1))
-    Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
-    search = FileSearch(folder, options)
-    kind = kind_of_files(paths or [])
-    X, is_finite = (
-        (search.resolve(paths, source, kind), False)
-        if paths
-        else _read_features(table, name, ids, source)
-    )
-    fields: dict[str, Any] = {
-        "X": X,
-        "_verified": X if is_finite else None,
-        "feature_names": _metadata_names(table, "feature_names", source),
-    }
-    encoding, split_columns = read_encoding(table.schema, source), _split_columns(table, source)
-    origin = Origin(
-        source, has_open_labels=has_open_labels, split_columns=split_columns, encoding=encoding
-    )
-    if kind == BAG_FILES:
-        bags, origin = load_bags(X, origin, label_names or (), options)
-        fields |= {key: value for key, value in bags.items() if value is not None}
-    X = fields.pop("X")
-    if not paths:
-        origin = _with_carried(origin, table, X)
-    instance_labels = column(None, "instance_labels")
-    if instance_labels:
-        instance_labels = [
-            given or [None] * len(np.atleast_2d(bag))
-            for given, bag in zip(instance_labels, X, strict=True)
-        ]
-    columns = _roles(present, name, bool(paths), options, _carried_names(table))
-    return assemble(
-        X,
-        None,
-        replace(origin, columns=columns | origin.columns),
-        options,
-        Y=Y,
-        label_names=label_names,
-        ids=ids,
-        groups=column(options.group, "group") if options.has_groups else None,
-        instance_labels=instance_labels,
-        **fields,
-    )
+def open_arrow(cells: pa.Table, source: str, folder: Location, options: ReadOptions) -> Table:
+    """Open an Arrow table, in the native layout or with a column per feature."""
+    if not is_native(cells.schema, options):
+        return Table.of(cells, source, folder)
+    return decode(with_roles(cells, source, folder, options), options)
 
 
-def _roles(
-    present: list[str], name: str, is_path: bool, options: ReadOptions, carried: list[str]
-) -> dict[str, Any]:
-    """List the columns by their roles. `name` is that of the samples."""
-    roles = {
-        "id": [options.id or "id"],
-        "group": [options.group or "group"],
-        "path" if is_path else "features": [name],
-        "labels": [*(options.labels or ["labels"]), "unknown"],
-        "instance labels": ["instance_labels"],
-        "carried": carried,
-    }
-    roles["unused"] = [n for n in present if not any(n in names for names in roles.values())]
-    return {
-        role: own for role, names in roles.items() if (own := [n for n in names if n in present])
-    }
+def decode(table: Table, options: ReadOptions) -> Table:
+    """Add the samples and the labels to a table that has its roles."""
+    if not (paths := table.known_as("path")):
+        samples = read_features(table)
+    else:
+        names = table.texts(paths[0])
+        kind = kind_of_files(names)
+        X = FileSearch(table.folder, options).resolve(names, table.source, kind)
+        samples = Samples(X, ids=names, are_bag_files=kind == BAG_FILES)
+    if "instance_labels" in table.columns:
+        pairs = zip(table.cells["instance_labels"].to_pylist(), samples.X, strict=True)
+        given = [own or [None] * len(np.atleast_2d(bag)) for own, bag in pairs]
+        samples = replace(samples, instance_labels=given)
+    samples = samples.with_origin(encoding=read_encoding(table.cells.schema, table.source))
+    cells = table.cells.drop_columns(table.known_as("features") + table.known_as("carried"))
+    return replace(table, cells=cells, samples=samples, labels=read_labels(table))
 
 
-def _split_columns(table: pa.Table, source: str) -> dict[str, SplitColumn]:
-    names = filter(may_bear_on_split, table.column_names)
-    return read_split_columns(Column(name, table[name], source) for name in names)
+def with_roles(cells: pa.Table, source: str, folder: Location, options: ReadOptions) -> Table:
+    """Give the columns the roles that the layout has for their names, or that keywords name."""
+    table = Table.wrap(cells, source, folder)
+    known = {name: name for name in ("id", "group") if not getattr(options, name)}
+    known |= {table.require(options.id): "id"} if options.id else {}
+    known |= {"instance_labels": "instance labels"}
+    labels = list(map(table.require, options.labels or ())) or ["labels"]
+    are_lists = all(name in table.columns and is_list(table[name].cells.type) for name in labels)
+    # Votes may also stand in other columns, which the builder reads as those of any table.
+    if (
+        labels[0] in table.columns
+        and not options.label_file
+        and (are_lists or not options.annotator)
+    ):
+        if len(labels) > 1:
+            raise InputError(f"{table.source}: --labels takes the one column of lists of names.")
+        known |= dict.fromkeys([labels[0], "unknown"], "labels")
+    name = _sample_column(table, options)
+    is_path = cells[name].type in _TEXT_TYPES and name not in _SAMPLE_COLUMNS[:-1]
+    known[name] = "path" if is_path else "features"
+    if _holds_bags(cells[name]):
+        lists = (n for n in _CARRIED if n in table.columns and is_list(cells[n].type))
+        sizes = _list_lengths(cells[name])
+        known |= {n: "carried" for n in lists if (_list_lengths(cells[n]) == sizes).all()}
+    return table.with_known({name: role for name, role in known.items() if name in table.columns})
 
 
-def _carried_names(table: pa.Table) -> list[str]:
-    """List the columns that have a number for each instance of a bag."""
-    if "instances" not in table.column_names or not is_list(table["instances"].type):
-        return []
-    sizes = _list_lengths(table["instances"])
-    lists = (name for name in _CARRIED if name in table.column_names and is_list(table[name].type))
-    return [name for name in lists if np.array_equal(_list_lengths(table[name]), sizes)]
-
-
-def _with_carried(origin: Origin, table: pa.Table, X: Any) -> Origin:
-    if not isinstance(X, list) or not (names := _carried_names(table)):
-        return origin
-    carried = pa.table({name: pc.list_flatten(table[name]) for name in names})
-    rows = split_rows(np.arange(len(carried)) + 1, _list_lengths(table["instances"]))
-    return replace(origin, carried=carried, rows=rows)
-
-
-def has_features(table: pa.Table, options: ReadOptions, source: str) -> bool:
-    """Tell whether the samples are bags or vectors, and not the paths of files."""
-    named = [options.id, options.group, *(options.labels or ())]
-    require_names(filter(None, named), table.column_names, source, "column")
-    return not _picture_paths(table, _sample_column(table.column_names, options, source), source)
-
-
-def read_samples(table: pa.Table, options: ReadOptions, source: str) -> LabeledData:
-    """Read only the bags or vectors of a table. Gaps that the options accept are left as NaN."""
-    key, name = options.id or "id", _sample_column(table.column_names, options, source)
-    ids = (
-        _column_values(table, key, source)
-        if key in table.column_names
-        else range(1, len(table) + 1)
-    )
-    X, is_finite = _read_features(table, name, ids, source)
-    names = _metadata_names(table, "feature_names", source) if X[0].shape[-1] else None
-    fields: dict[str, Any] = {
-        "ids": ids,
-        "feature_names": names,
-        "origin": _with_carried(Origin(source), table, X),
-    }
-    if not is_finite:
-        LabeledData([np.where(np.isnan(x) & options.accepts_gaps, 0, x) for x in X], **fields)
-    return LabeledData(X, **fields, _verified=X)
-
-
-def label_columns(table: pa.Table, options: ReadOptions, source: str) -> pa.Table:
-    """Keep the ids, the groups and the labels of a table, after checking the labels."""
-    key = options.id or "id"
-    names = [key, options.group or "group", *(options.labels or ["labels"]), "unknown"]
-    names += filter(may_bear_on_split, table.column_names)
-    kept = table.select([name for name in dict.fromkeys(names) if name in table.column_names])
-    ids = (
-        _column_values(table, key, source)
-        if key in table.column_names
-        else range(1, len(table) + 1)
-    )
-    _read_labels(kept, options, ids, source)
-    return kept
-
-
-def declared_labels(table: pa.Table) -> list[str] | None:
-    return _metadata_names(table, "label_names", "a shard")
-
-
-def with_stored_samples(
-    table: pa.Table, sample: pa.Table, stored: dict[str, Any], options: ReadOptions, source: str
-) -> LabeledData:
-    """Join `label_columns` to `X` and `feature_names`. `sample` has some whole rows."""
-    key, group, present = options.id or "id", options.group or "group", sample.column_names
-    ids = _column_values(table, key, source) if key in present else range(1, len(stored["X"]) + 1)
-    Y, label_names, has_open_labels = _read_labels(table, options, ids, source)
-    roles = _roles(
-        present, _sample_column(present, options, source), False, options, _carried_names(sample)
-    )
-    if "instance labels" in roles:
-        roles["unused"] = [*roles.get("unused", []), *roles.pop("instance labels")]
-    groups = (
-        _column_values(table, group, source) if group in present and options.has_groups else None
-    )
-    origin = Origin(source, roles, has_open_labels=has_open_labels)
-    origin = replace(origin, split_columns=_split_columns(table, source))
-    return LabeledData(
-        Y=Y, label_names=label_names, ids=ids, groups=groups, origin=origin, **stored
-    )
-
-
-def _column_values(table: pa.Table, name: str, source: str) -> list[Any]:
-    try:
-        return list(table[name].to_pylist())
-    except (pa.ArrowException, OverflowError, ValueError) as error:
-        raise InputError(f'{source}: column "{name}" cannot be read: {error}.') from error
-
-
-def _sample_column(present: list[str], options: ReadOptions, source: str) -> str:
-    """Find the one column that holds the bags, vectors or pictures' paths.
+def _sample_column(table: Table, options: ReadOptions) -> str:
+    """Find the one column that holds the bags, vectors or paths.
 
     Beside bags or vectors, a path only says which file they were made from.
     """
-    require_names(options.features or [], present, source, "column")
-    found = options.features or [name for name in _SAMPLE_COLUMNS if name in present]
-    if not options.features and len(found) > 1 and "path" in found:
-        found = found[:-1]
-    if len(found) != 1:
+    usual = [name for name in _SAMPLE_COLUMNS[:-1] if name in table.columns]
+    usual = usual or ["path"] * ("path" in table.columns)
+    if len(found := list(map(table.require, options.features or ())) or usual) != 1:
         raise InputError(
-            f"{source}: the samples must be in exactly one column, called one of "
-            f"{quoted(_SAMPLE_COLUMNS)} or named with --features. It has {quoted(present)}."
+            f"{table.source}: the samples must be in exactly one column, called one of "
+            f"{quoted(_SAMPLE_COLUMNS)} or named with --features. It has {quoted(table.names)}."
         )
     return found[0]
 
 
-def _picture_paths(table: pa.Table, name: str, source: str) -> list[str] | None:
-    """Return the column's paths, or None if it does not hold pictures."""
-    is_text = table[name].type in _TEXT_TYPES
-    if not is_text or name in _SAMPLE_COLUMNS[:-1]:
-        return None
-    paths = _column_values(table, name, source)
-    if blank := [row for row, path in enumerate(paths, start=1) if not path]:
-        raise InputError(f'{source}, row {blank[0]}: column "{name}" holds no path.')
-    return paths
+def _holds_bags(cells: pa.ChunkedArray) -> bool:
+    return is_list(cells.type) and is_list(cells.type.value_type)
 
 
 def _list_lengths(lists: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 
-def _read_features(table: pa.Table, name: str, ids: Sequence[Any], source: str) -> tuple[Any, bool]:
-    """Read bags as views of one array, or vectors, and tell whether they need no further check."""
-    cells = table[name].combine_chunks()
-    is_bags = is_list(cells.type) and is_list(cells.type.value_type)
-    rows = cells.flatten() if is_bags else cells
+def _id_of(table: Table, row: int) -> str:
+    ids = table.known_as("id")
+    return str(table.cells[ids[0]][row].as_py() if ids else table.n_before + row + 1)
+
+
+def read_features(table: Table) -> Samples:
+    """Read bags as views of one array, with the columns that their instances carry, or vectors."""
+    [name], source = table.known_as("features"), table.source
+    cells = table.cells[name].combine_chunks()
+    sizes = _list_lengths(cells) if _holds_bags(cells) else None
+    rows = cells if sizes is None else cells.flatten()
     numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
     if not is_list(rows.type) or not any(test(rows.type.value_type) for test in numeric):
         raise InputError(
@@ -278,19 +143,18 @@ def _read_features(table: pa.Table, name: str, ids: Sequence[Any], source: str) 
             "numbers, and vectors are lists of numbers."
         )
     if cells.null_count:
-        row = pc.index(cells.is_null(), True).as_py()
-        hint = " Write a bag without instances as an empty list." if is_bags else ""
-        raise InputError(f'{source}: sample "{ids[row]}" has no value in column "{name}".{hint}')
+        sample = _id_of(table, pc.index(cells.is_null(), True).as_py())
+        hint = "" if sizes is None else " Write a bag without instances as an empty list."
+        raise InputError(f'{source}: sample "{sample}" has no value in column "{name}".{hint}')
 
-    ends = np.cumsum(_list_lengths(cells)) if is_bags else np.arange(1, len(cells) + 1)
     widths = _list_lengths(rows)
     width = int(np.bincount(widths).argmax()) if len(widths) else 0
-    if (widths != width).any():
-        row = int(np.argmax(widths != width))
-        sample = int(np.searchsorted(ends, row, side="right"))
-        place = f'sample "{ids[sample]}"'
-        if is_bags:
-            place = f'bag "{ids[sample]}", instance {row + 1 - (ends[sample - 1] if sample else 0)}'
+    for row in np.flatnonzero(widths != width)[:1]:
+        if sizes is None:
+            place = f'sample "{_id_of(table, row)}"'
+        else:
+            bag = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
+            place = f'bag "{_id_of(table, bag)}", instance {row + 1 - sizes[:bag].sum()}'
         raise InputError(
             f"{source}: {place} has {counted(widths[row], 'feature')}, but most have {width}. "
             "All must have the same features."
@@ -299,47 +163,47 @@ def _read_features(table: pa.Table, name: str, ids: Sequence[Any], source: str) 
     if values.type != pa.float32():
         values = values.cast(pa.float64(), safe=False)
     matrix = values.to_numpy(zero_copy_only=False).reshape(len(rows), width)
-    X = split_rows(matrix, np.diff(ends, prepend=0)) if is_bags else matrix
-    return X, bool(matrix.size) and in_range(matrix)
+    names = declared_names(table, "feature_names") if width else None
+    samples = Samples.of_numbers(matrix, sizes, feature_names=names, origin=Origin(source))
+    if samples.is_finite is False:
+        # A shard is checked before it has its ids, and the message needs them.
+        samples = replace(samples, ids=[_id_of(table, row) for row in range(len(cells))])
+    if sizes is None or not table.known_as("carried"):
+        return samples
+    carried = pa.table({n: pc.list_flatten(table.cells[n]) for n in table.known_as("carried")})
+    return samples.with_origin(carried=carried, rows=split_rows(np.arange(len(rows)) + 1, sizes))
 
 
-def _read_labels(
-    table: pa.Table, options: ReadOptions, ids: Sequence[Any], source: str
-) -> tuple[np.ndarray | None, list[str] | None, bool]:
-    """Return Y, the label names, and whether those are merely the names that occur."""
-    require_names(options.labels or [], table.column_names, source, "column")
-    if options.labels and len(options.labels) > 1:
-        raise InputError(f"{source}: --labels takes the one column that holds lists of names.")
-    name = options.labels[0] if options.labels else "labels"
-    if name not in table.column_names:
-        return None, None, False
-    present = _listed_names(table, name, source)
-    unknown = [_listed_names(table, "unknown", source)] if "unknown" in table.column_names else []
-    declared = _metadata_names(table, "label_names", source)
-    names = declared or in_natural_order({n for own in (present, *unknown) for n in own.names})
-    is_unchecked = np.asarray(table[name].is_null())
+def read_labels(table: Table) -> LabelMatrix | None:
+    """Read the lists of the labels that are present, and of those that were not checked."""
+    if not (columns := table.known_as("labels")):
+        return None
+    listed = [_listed_names(table, name) for name in columns]
+    declared, source = declared_names(table, "label_names"), table.source
+    names = declared or in_natural_order({name for own in listed for name in own.names})
+    is_unchecked = np.asarray(table.cells[columns[0]].is_null())
     if not names and is_unchecked.any():
-        return None, None, False
+        return None
 
     position = {label: column for column, label in enumerate(names)}
-    limits.require_numbers(len(ids) * len(names), source, table.nbytes)
-    Y = np.zeros((len(ids), len(names)), dtype=np.float32)
+    limits.require_numbers(len(is_unchecked) * len(names), source, table.cells.nbytes)
+    Y = np.zeros((len(is_unchecked), len(names)), dtype=np.float32)
     Y[is_unchecked] = np.nan
-    for (rows, codes, own), value in zip((present, *unknown), (1.0, np.nan), strict=False):
-        columns = np.array([position.get(label, -1) for label in own], dtype=np.int32)[codes]
-        for first in np.flatnonzero(columns < 0)[:1]:
+    for (rows, codes, own), value in zip(listed, (1.0, np.nan), strict=False):
+        places = np.array([position.get(label, -1) for label in own], dtype=np.int32)[codes]
+        for first in np.flatnonzero(places < 0)[:1]:
             label = own[codes[first]]
             raise InputError(
-                f'{source}: sample "{ids[rows[first]]}" has the label "{label}", which the '
-                f"file's label_names lack. {did_you_mean(label, names)}"
+                f'{source}: sample "{_id_of(table, rows[first])}" has the label "{label}", which '
+                f"the file's label_names lack. {did_you_mean(label, names)}"
             )
-        for first in np.flatnonzero(Y[rows, columns] == 1)[:1]:
+        for first in np.flatnonzero(Y[rows, places] == 1)[:1]:
             raise InputError(
-                f'{source}: sample "{ids[rows[first]]}" has the label "{own[codes[first]]}" in '
-                f'both "{name}" and "unknown". Keep one.'
+                f'{source}: sample "{_id_of(table, rows[first])}" has the label '
+                f'"{own[codes[first]]}" in both "{columns[0]}" and "unknown". Keep one.'
             )
-        Y[rows, columns] = value
-    return Y, names, not declared
+        Y[rows, places] = value
+    return LabelMatrix(Y, names, is_open=not declared)
 
 
 class _ListedNames(NamedTuple):
@@ -350,31 +214,31 @@ class _ListedNames(NamedTuple):
     names: list[str]
 
 
-def _listed_names(table: pa.Table, name: str, source: str) -> _ListedNames:
+def _listed_names(table: Table, name: str) -> _ListedNames:
     """Read a column in which each cell is a list of label names, or null."""
-    cells = table[name].combine_chunks()
+    cells = table.cells[name].combine_chunks()
     if is_list(cells.type) and not (flat := cells.flatten()).null_count:
         flat = flat.dictionary_decode() if pa.types.is_dictionary(flat.type) else flat
         if flat.type in _TEXT_TYPES:
             rows = np.repeat(np.arange(len(cells), dtype=np.int32), _list_lengths(cells))
             encoded = flat.cast(pa.large_string()).dictionary_encode()
             return _ListedNames(rows, np.asarray(encoded.indices), encoded.dictionary.to_pylist())
-    for number, cell in enumerate(_column_values(table, name, source), start=1):
+    for row, cell in enumerate(cells.to_pylist()):
         if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
             raise InputError(
-                f'{source}, row {number}: column "{name}" holds {cell!r:.60}. It takes a list of '
-                'label names as text, such as ["owl", "wren"].'
+                f'{table.place(row)}: column "{name}" holds {cell!r:.60}. It takes a list of label '
+                'names as text, such as ["owl", "wren"].'
             )
     return _ListedNames(np.empty(0, int), np.empty(0, int), [])
 
 
-def _metadata_names(table: pa.Table, key: str, source: str) -> list[str] | None:
+def declared_names(table: Table, key: str) -> list[str] | None:
     """Read the JSON list of names under `key` in the schema's metadata, if there is one."""
-    text = (table.schema.metadata or {}).get(key.encode())
+    text = (table.cells.schema.metadata or {}).get(key.encode())
     if text is None:
         return None
     with suppress(ValueError):
-        names = parse_json(text, source)
+        names = parse_json(text, table.source)
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return names
-    raise InputError(f'{source}: the metadata key "{key}" must be a JSON list of names.')
+    raise InputError(f'{table.source}: the metadata key "{key}" must be a JSON list of names.')

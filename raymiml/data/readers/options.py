@@ -133,16 +133,6 @@ class ReadOptions:
             error.name = self.annotator
             raise error
 
-    def refuse_columns(self, source: object, form: str) -> None:
-        """Raise if a keyword names a column or a label file for `form`, a format that has none."""
-        given = [*(self.labels or ()), *(self.features or ()), self.id, self.group, self.label_file]
-        if name := next(filter(None, given), None):
-            error = UnknownNameError(
-                f"{source}: {form} takes no --labels, --features, --id or --group."
-            )
-            error.name = str(name)
-            raise error
-
 
 KEYWORDS = tuple(item.name for item in fields(ReadOptions)[1:] if item.compare)
 
@@ -169,8 +159,7 @@ def require_names(wanted: Iterable[str], known: Collection[str], source: object,
     """Raise `UnknownNameError` for the first of `wanted` that is not among `known`."""
     for name in wanted:
         if name not in known:
-            error = UnknownNameError(
-                f'{source}: there is no {noun} "{name}". {did_you_mean(name, known)}'
-            )
+            hint = did_you_mean(name, known) if known else f"It has no {noun}s to choose from."
+            error = UnknownNameError(f'{source}: there is no {noun} "{name}". {hint}')
             error.name = name
             raise error

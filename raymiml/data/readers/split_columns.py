@@ -1,16 +1,14 @@
 """Find the columns that bear on a split: a sample's person, its site, and its own part."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-import pyarrow as pa
 
 from raymiml.data.dataset import SplitColumn
 from raymiml.data.groups import PERSON, SITE, SPLIT, can_group, part_named
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.tables.cells import MISSING, as_text
+from raymiml.data.readers.tables.cells import MISSING
 from raymiml.data.readers.tables.column import Column
 
 _ID = "(id|uid|identifier|hash|barcode)"
@@ -68,15 +66,6 @@ def role_of(column: Column) -> str | None:
 def _names_parts(texts: Iterable[str]) -> bool:
     named = [bool(part_named(text)) for text in texts if text]
     return 2 * sum(named) > len(named)
-
-
-def as_columns(cells: Mapping[str, Sequence[Any]], source: object) -> list[Column]:
-    """Wrap the values of a format that is no table."""
-    return [
-        Column(name, pa.chunked_array([list(map(as_text, values))], pa.string()), str(source))
-        for name, values in cells.items()
-        if may_bear_on_split(name)
-    ]
 
 
 def read_split_columns(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData, is_on_storage
+from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
 from raymiml.data.passes import batch_rows
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
@@ -24,8 +24,6 @@ from raymiml.storage.location import Location
 MIN_BYTES = 2**22
 _NUMBERS_PER_CHUNK = 2**20
 _MAX_SAMPLES = 4096
-# A recording may be hours long, and its windows are all held until it has been scored.
-_SAMPLES_PER_CHUNK = {"pictures": 256, "recordings": 8, "texts": 256}
 
 
 class NonContiguousBagError(Exception):
@@ -36,7 +34,7 @@ def split_into_chunks(data: LabeledData) -> Iterator[LabeledData]:
     """Split a data set that has just been read into chunks of samples, in their order."""
     if is_on_storage(data):
         return (data[rows] for rows in batch_rows(data.X))
-    size = _SAMPLES_PER_CHUNK.get(data.kind, _MAX_SAMPLES)
+    size = kind_of(data).batch_size
     return (data[block] for block in batch_slices(len(data), size))
 
 
@@ -46,7 +44,7 @@ def drop_unused_rows(data: LabeledData) -> LabeledData:
         return data
     carried = data.origin.carried.take(np.concatenate(data.origin.rows) - 1)
     rows = np.split(np.arange(len(carried)) + 1, np.cumsum(list(map(len, data.origin.rows)))[:-1])
-    return replace(data, origin=replace(data.origin, carried=carried, rows=rows), _verified=data.X)
+    return replace(data, origin=replace(data.origin, carried=carried, rows=rows))
 
 
 def read_samples(path: str, options: ReadOptions) -> LabeledData:
@@ -81,18 +79,18 @@ def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledD
     with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
         size = _NUMBERS_PER_CHUNK * file.metadata.num_rows // max(1, parquet.n_values(file))
         batches = file.iter_batches(max(1, min(size, _MAX_SAMPLES)), use_threads=False)
-        tables = (pa.Table.from_batches([batch]) for batch in batches)
+        tables = map(parquet.as_table, batches)
         if not native.is_native(file.schema_arrow, options):
             parts = (Table.of(cells, str(source), source.parent) for cells in tables)
             yield from _chunks_of_whole_bags(parts, options)
-        elif options.annotator in file.schema_arrow.names:
             return
-        elif not {"instances", "features"}.isdisjoint(file.schema_arrow.names):
-            n_before = 0
-            for table in tables:
-                table.validate(full=True)
-                yield native.from_table(table, options, str(source), source.parent, n_before)
-                n_before += len(table)
+        n_before = 0
+        for cells in tables:
+            table = native.with_roles(cells, str(source), source.parent, options)
+            if table.known_as("path") or options.annotator in table.columns:
+                return
+            yield read_table(native.decode(table.part(cells, n_before), options), options)
+            n_before += len(cells)
 
 
 def _text_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:

@@ -153,17 +153,33 @@ def test_a_missing_shard_is_named_and_a_pattern_reads_the_rest(pattern, gone, tm
         file.unlink() if number == gone else file.rename(folder / pattern.format(number))
     with pytest.raises(InputError, match=pattern.format(gone)) as caught:
         read_dataset(folder)
-    with pytest.warns(DataWarning, match=pattern.format(gone)):
-        assert len(read_dataset(str(caught.value).split('"')[-2])) == 27
+    assert len(read_dataset(str(caught.value).split('"')[-2])) == 27
 
 
-def test_a_gap_among_sparks_parts_is_only_a_warning(tmp_path):
-    folder = write_shards(tmp_path / "table.parquet", BAGS)
-    for number, file in zip((0, 1, 3), sorted(folder.iterdir()), strict=True):
-        file.rename(folder / f"part-0000{number}-5f1c-c000.snappy.parquet")
+@pytest.mark.parametrize(
+    ("numbers", "gone"), [((0, 1, 3), 2), ((1, 2, 3), 0), ((0, 1, 40), 2), ((0, 1, 2), 3)]
+)
+@pytest.mark.parametrize("below", ["", "site=north/"])
+def test_a_spark_folder_that_lacks_a_shard_is_refused(numbers, gone, below, tmp_path):
+    folder, name = tmp_path / "table.parquet", "part-{:05}-5f1c-c000.snappy.parquet".format
+    files = sorted(write_shards(tmp_path / "written", BAGS).iterdir())
+    (folder / below).mkdir(parents=True)
+    for number, file in zip(numbers, files, strict=True):
+        file.rename(folder / below / name(number))
     (folder / "_SUCCESS").touch()
-    with pytest.warns(DataWarning, match="lacks part-00002-5f1c"):
-        assert len(read_dataset(folder)) == 40
+    if gone > max(numbers):
+        (folder / below / f".{name(gone)}.crc").touch()
+    with pytest.raises(InputError, match=name(gone)) as caught:
+        read_dataset(folder)
+    assert len(read_dataset(str(caught.value).split('"')[-2])) == 40
+
+
+def test_the_partitions_of_a_spark_folder_share_its_numbers(tmp_path):
+    files = sorted(write_shards(tmp_path / "written", BAGS).iterdir())
+    for number, (site, file) in enumerate(zip("aba", files, strict=True)):
+        (tmp_path / f"site={site}").mkdir(exist_ok=True)
+        file.rename(tmp_path / f"site={site}/part-0000{number}-5f1c.c000.snappy.parquet")
+    assert len(read_dataset(tmp_path)) == 40
 
 
 @pytest.mark.parametrize("form", ["{}-0.parquet", "{}/0.parquet", "split={}/0.parquet"])
@@ -201,7 +217,7 @@ def test_a_shard_that_changes_or_goes_after_the_check_is_named(tmp_path):
     rewrite(folder / "part-000.parquet", lambda table: table[::-1])
     (folder / "part-002.parquet").unlink()
     for row, message in (
-        (0, "000.parquet: this shard has changed"),
+        (0, "000.parquet: this file has changed"),
         (39, "002.parquet: there is no"),
     ):
         with pytest.raises(InputError, match=message):

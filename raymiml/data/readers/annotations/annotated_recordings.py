@@ -7,32 +7,30 @@ the annotations that lie in it.
 import logging
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data import recordings
-from raymiml.data.dataset import LabeledData, Origin, SplitColumn
+from raymiml.data.groups import SPLIT
 from raymiml.data.label_lists import LabelMatrix, from_lists
 from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.annotations.class_folders import is_part_name
-from raymiml.data.readers.assembly import assemble
-from raymiml.data.readers.file_kinds import RECORDINGS, is_sample_name
+from raymiml.data.readers.file_kinds import RECORDINGS
+from raymiml.data.readers.folders import FOLDER, open_files, subfolder_column
 from raymiml.data.readers.labels.label_cells import parse_together
 from raymiml.data.readers.labels.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.picture_paths import list_files
-from raymiml.data.readers.split_columns import read_split_columns
+from raymiml.data.readers.split_columns import per_sample, role_of
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.number_cells import number_columns
-from raymiml.data.readers.tables.reader import read_table
-from raymiml.data.readers.tables.roles import ColumnRoles
+from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import END_TIMES, LABEL_NAMES, START_TIMES, is_named
@@ -46,7 +44,6 @@ _LENGTH_RATIO, _MIN_SECONDS, _MAX_SECONDS = 3, 5, 60
 _MIN_OVERLAP = 0.4
 # An annotation may start this long after its recording's end, for an MP3's inexact length.
 _SLACK_SECONDS = 1
-_FOLDER, _LISTS = "folder", (".csv", ".tsv", ".txt", ".json", ".xlsx", ".parquet")
 _TIME = re.compile(r"^Selection$|Begin Time|^\d+[.,]\d+(\s|$)")
 
 
@@ -58,52 +55,23 @@ class _Annotation(NamedTuple):
     labels: list[str]
 
 
-def list_recordings(folder: Location, options: ReadOptions) -> list[str]:
-    """List a folder's recordings, or none if its samples are something else."""
-    if options.features or (options.schema and options.schema.kind != "recordings"):
-        return []
-    names = list_files(folder)
-    if not options.schema and any(map(is_sample_name, names)):
-        return []
-    return list(filter(recordings.is_recording_name, names))
-
-
-def read_recording_folder(folder: Location, names: list[str], options: ReadOptions) -> LabeledData:
-    """Read these files. Labels come from `labels`, from files beside them, or from subfolders."""
-    paths = [(folder / name).absolute for name in names]
+def open_recordings(folder: Location, names: list[str], options: ReadOptions) -> Table:
+    """Open these files. Labels come from `labels`, from files beside them, or from subfolders."""
     table = None if options.samples_only else _open_annotations(folder, names, options)
-    if table and (times := _times(table)):
-        found, groups, recording_of_row = _by_recording(table, times, names, options)
-        split_columns = read_split_columns(table.columns.values(), recording_of_row, len(names))
-        return _cut_into_bags(folder, names, found, groups, split_columns, options)
-    if not (options.label_file or table or options.group == _FOLDER):
-        options.refuse_columns(folder, "a folder of recordings")
-    if table:
+    if not table:
+        return open_files(folder, RECORDINGS, names, options)
+    if not (times := _times(table)):
         _refuse_unread_times(table)
-    columns = {"id": names, "file": paths, _FOLDER: list(map(_subfolder, names))}
-    cells = Table.of(pa.table(columns), str(folder), folder)
-    roles = ColumnRoles(id="id", path="file", file_kind=RECORDINGS)
-    roles.group = _FOLDER if options.group == _FOLDER else None
-    if table and not options.label_file:
-        options = replace(options, label_file=folder)
-    data = read_table(cells, options, roles)
-    classes = [name.rpartition("/")[0].partition("/")[0] for name in names]
-    if (
-        data.Y is None
-        and not (options.samples_only or options.group)
-        and "" not in classes
-        and _are_classes(classes, folder)
-    ):
-        log.info("%s: each of its %d subfolders is a label.", folder, len(set(classes)))
-        labels = from_lists([[name] for name in classes], folder)
-        return assemble(paths, labels, Origin(str(folder)), options, ids=names)
-    hint = " Recordings take them from a list, or from a Raven table or Audacity track beside each."
-    data.origin = replace(data.origin, labels_hint=hint)
-    return data
-
-
-def _subfolder(name: str) -> str:
-    return posixpath.dirname(name) or "."
+        options = replace(options, label_file=options.label_file or folder, labels=None)
+        return replace(
+            open_files(folder, RECORDINGS, names, options), label_file=options.label_file
+        )
+    recording_of_row = _recording_of_row(table, names)
+    found = _annotations(table, times, [names[n] for n in recording_of_row], options)
+    samples, labels, sizes = _cut_into_bags(folder, names, found, options)
+    columns = _recordings_columns(table, names, recording_of_row, options)
+    by_bag = {name: np.repeat(values, sizes) for name, values in columns.items()}
+    return Table.of_samples(folder, samples, labels, by_bag)
 
 
 def _refuse_unread_times(table: Table) -> None:
@@ -115,13 +83,6 @@ def _refuse_unread_times(table: Table) -> None:
                 f'{place}: "{odd[0]:.40}" looks like a time, but the files are not all Raven '
                 "tables or all Audacity tracks. Remove any lines above the first label or header."
             )
-
-
-def _are_classes(subfolders: list[str], folder: Location) -> bool:
-    """Subfolders are as often sites or days, so they count only where nothing else is at hand."""
-    others = (posixpath.basename(name).lower() for name in list_files(folder))
-    has_lists = any(n.endswith(_LISTS) and not n.startswith(("readme", "licen")) for n in others)
-    return len(set(subfolders)) > 1 and not has_lists and not any(map(is_part_name, subfolders))
 
 
 def _open_annotations(folder: Location, names: list[str], options: ReadOptions) -> Table | None:
@@ -158,13 +119,50 @@ def _times(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
     return starts, ends
 
 
-def _by_recording(
-    table: Table, times: tuple[np.ndarray, np.ndarray], names: list[str], options: ReadOptions
-) -> tuple[dict[str, list[_Annotation]], dict[str, str], np.ndarray]:
-    """Sort the annotations by recording, and give the recordings' groups if a keyword names any.
+def _recording_of_row(table: Table, names: list[str]) -> np.ndarray:
+    """Find the recording that each row names: by its path or its name, with or without ending."""
+    keys = ("Begin File", "Begin Path", FILE_COLUMN, "recording")
+    columns = [table[key].factorized for key in keys if key in table.columns]
+    known = defaultdict(list)
+    for number, name in enumerate(names):
+        for spelling in {name, posixpath.basename(name)}:
+            for key in (spelling, spelling.rpartition(".")[0]):
+                known[key].append(number)
+    found = []
+    for row in range(table.cells.num_rows):
+        cells = [texts[own[row]].replace("\\", "/") for own, texts in columns if texts[own[row]]]
+        spellings = [key for cell in cells for key in (cell, posixpath.basename(cell))]
+        if not (matches := [known[key][0] for key in spellings if len(known[key]) == 1]):
+            raise InputError(
+                f"{table.place(row)}: {quoted(cells[:1]) or 'this row'} is not the name of "
+                "exactly one of the recordings. Rename the file, or move its labels elsewhere."
+            )
+        found.append(matches[0])
+    return np.array(found, dtype=int)
 
-    A recording with an empty label file has an empty list. The last result is each row's recording.
-    """
+
+def _recordings_columns(
+    table: Table, names: list[str], recording_of_row: np.ndarray, options: ReadOptions
+) -> dict[str, Any]:
+    """Give each recording's group, person, site and part, as far as the annotations say them."""
+    columns: dict[str, Any] = subfolder_column(names, options)
+    group = table.require(options.group) if options.group and not columns else None
+    for name, column in table.columns.items():
+        if (role := role_of(column)) or name == group:
+            values = per_sample(column, recording_of_row, len(names), joins=role == SPLIT)
+            if name == group and (values is None or not values.all()):
+                raise InputError(
+                    f'{table.source}: "{name}" has to give exactly one group to each recording. Or '
+                    f"put each group's recordings in a subfolder, and use --group {FOLDER}."
+                )
+            columns |= {} if values is None else {name: values}
+    return columns
+
+
+def _annotations(
+    table: Table, times: tuple[np.ndarray, np.ndarray], recordings: list[str], options: ReadOptions
+) -> dict[str, list[_Annotation]]:
+    """Sort the rows by their `recordings`. One with an empty label file gets an empty list."""
     columns = table.matching(options.labels or options.label_columns or ())
     columns = columns or table.known_as("labels") or [*filter(None, [table.find(*LABEL_NAMES)])]
     if not columns:
@@ -176,38 +174,11 @@ def _by_recording(
             f"{table.source}: no column is known to hold the labels.", readings, options
         )
     codes, lists = parse_together(table, columns, options)
-    keys = [
-        table[key].factorized
-        for key in ("Begin File", "Begin Path", FILE_COLUMN, "recording")
-        if key in table.columns
-    ]
-    known: dict[str, list[str]] = {}
-    for name in names:
-        for spelling in {name, posixpath.basename(name)}:
-            for key in (spelling, spelling.rpartition(".")[0]):
-                known.setdefault(key, []).append(name)
-    found: dict[str, list[_Annotation]] = {}
-    groups = {name: _subfolder(name) for name in names if options.group == _FOLDER}
-    by_group = table[table.require(options.group)] if options.group and not groups else None
+    found: dict[str, list[_Annotation]] = {name: [] for name in recordings}
     has_label = _is_filled(table, columns)
     has_cells = _is_filled(table, [name for name in table.names if name != FILE_COLUMN])
-    number_of, recording_of_row = {name: number for number, name in enumerate(names)}, []
-    for row, (start, end) in enumerate(zip(*times, strict=True)):
-        cells = [texts[own[row]].replace("\\", "/") for own, texts in keys if texts[own[row]]]
-        spellings = [key for cell in cells for key in (cell, posixpath.basename(cell))]
-        matches = next((known[key] for key in spellings if len(known.get(key, ())) == 1), [])
-        if not matches:
-            raise InputError(
-                f"{table.place(row)}: {quoted(cells[:1]) or 'this row'} is not the name of "
-                "exactly one of the recordings. Rename the file, or move its labels elsewhere."
-            )
-        own = found.setdefault(matches[0], [])
-        recording_of_row.append(number_of[matches[0]])
-        group = by_group.distinct[by_group.factorized[0][row]] if by_group else ""
-        if group and groups.setdefault(matches[0], group) != group:
-            raise InputError(f'{table.place(row)}: "{options.group}" changes within a recording.')
-        if not has_cells[row]:
-            continue
+    for row in np.flatnonzero(has_cells).tolist():
+        start, end = times[0][row], times[1][row]
         if not 0 <= start <= end:
             raise InputError(
                 f"{table.place(row)}: this row has no start and end in seconds, in the columns "
@@ -221,13 +192,8 @@ def _by_recording(
             problem = f"{table.place(row)}: this annotation has no label in {quoted(columns)}."
             raise ambiguity(problem, readings, options)
         if lists[codes[row]] or (not has_label[row] and options.blank == "unchecked"):
-            own.append(_Annotation(start, end, lists[codes[row]] or []))
-    if by_group and (lacking := [name for name in names if name not in groups]):
-        raise InputError(
-            f'{table.source}: no "{by_group.name}" is given for {quoted(lacking, 5)}. Put each '
-            f"group's recordings in a subfolder, and use --group {_FOLDER}."
-        )
-    return found, groups, np.array(recording_of_row, dtype=int)
+            found[recordings[row]].append(_Annotation(start, end, lists[codes[row]] or []))
+    return found
 
 
 def _is_filled(table: Table, names: Sequence[str]) -> np.ndarray:
@@ -237,13 +203,9 @@ def _is_filled(table: Table, names: Sequence[str]) -> np.ndarray:
 
 
 def _cut_into_bags(
-    folder: Location,
-    names: list[str],
-    found: dict[str, list[_Annotation]],
-    group_of: dict[str, str],
-    split_columns: dict[str, SplitColumn],
-    options: ReadOptions,
-) -> LabeledData:
+    folder: Location, names: list[str], found: dict[str, list[_Annotation]], options: ReadOptions
+) -> tuple[Samples, LabelMatrix, list[int]]:
+    """Give the bags, their labels, and the number of bags that each recording is cut into."""
     if (lacking := [name for name in names if name not in found]) and not options.blank:
         readings = [
             Reading("such recordings without labels", {"blank": "absent"}),
@@ -255,7 +217,7 @@ def _cut_into_bags(
     label_names = from_lists([annotation.labels for annotation in everything], folder).names
     median = np.median([a.end - a.start for a in everything] or [0])
     length = float(np.clip(_LENGTH_RATIO * median, _MIN_SECONDS, _MAX_SECONDS))
-    parts, marks, groups = [], [], []
+    parts, marks = [], []
     for name, seconds in zip(names, _durations(folder, names), strict=True):
         if late := [a for a in found.get(name, ()) if a.start > seconds + _SLACK_SECONDS]:
             raise InputError(
@@ -265,7 +227,6 @@ def _cut_into_bags(
         edges = np.linspace(0, seconds, 1 + max(1, round(seconds / length))).round(3)
         cut = [recordings.Part(name, *ends) for ends in pairwise(edges)]
         parts += cut if len(cut) > 1 else [recordings.Part(name)]
-        groups += [group_of.get(name, name)] * len(cut)
         marks.append(_marks(edges, found.get(name, []), label_names))
         if name in lacking:
             marks[-1][:] = MARK_OF[options.blank or "absent"]
@@ -273,14 +234,9 @@ def _cut_into_bags(
         counts = counted(len(names), "recording"), counted(len(parts), "bag")
         log.info("%s: %s are cut into %s of about %g s.", folder, *counts, round(length, 1))
     X = [part._replace(file=(folder / part.file).absolute).reference for part in parts]
-    fields = {
-        "ids": [part.reference for part in parts],
-        "groups": groups if is_cut or group_of else None,
-    }
-    labels = LabelMatrix(np.concatenate(marks), label_names, True)
-    sizes = [len(own) for own in marks]
-    by_bag = {role: c._replace(values=c.values.repeat(sizes)) for role, c in split_columns.items()}
-    return assemble(X, labels, Origin(str(folder), split_columns=by_bag), options, **fields)
+    groups = [part.file for part in parts] if is_cut else None
+    samples = Samples(X, ids=[part.reference for part in parts], groups=groups)
+    return samples, LabelMatrix(np.concatenate(marks), label_names, True), list(map(len, marks))
 
 
 def _durations(folder: Location, names: list[str]) -> list[float]:

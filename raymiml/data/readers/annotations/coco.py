@@ -1,6 +1,7 @@
 """Read pictures and their labels from a COCO instances file, also as LVIS and Roboflow write it."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import LabeledData
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers.annotations.listed import listed_pictures
+from raymiml.data.readers.listed import found_pictures, listed_samples
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.picture_paths import resolve_path
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,8 @@ def is_coco(content: Any) -> bool:
     return is_bare or len(content.keys() & {"images", "annotations", "categories"}) > 1
 
 
-def read_coco(content: dict[str, Any], source: Location, options: ReadOptions) -> LabeledData:
+def open_coco(content: dict[str, Any], source: Location, options: ReadOptions) -> Table:
     """Read a COCO instances file. A label is present if any annotation has its category."""
-    options.refuse_label_file(source, "a COCO file")
     for image in _checked_items(content, "images", ("id",), source):
         # LVIS gives only a URL, which ends in the picture's folder and name.
         if "file_name" not in image and isinstance(url := image.get("coco_url"), str):
@@ -40,22 +40,17 @@ def read_coco(content: dict[str, Any], source: Location, options: ReadOptions) -
     annotations = _checked_items(content, "annotations", ("image_id", "category_id"), source)
     if not images:
         raise InputError(f'{source}: there are no "images", so this is not a COCO instances file.')
-
-    def field(key: str) -> list[Any]:
-        require_names([key], list(images[0]), source, "image key")
-        return [image.get(key) for image in images]
-
     labels = None
     if "annotations" in content and (annotations or categories):
         categories = _without_root(categories, annotations, source, options)
         names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
         labels = LabelMatrix(_label_matrix(images, categories, annotations, names, source), names)
-    files = [str(name) for name in field(options.features[0] if options.features else "file_name")]
-    ids = field(options.id) if options.id else [_normalize_id(image["id"]) for image in images]
-    groups = field(options.group) if options.group else None
-    folder = _picture_folder(source, files)
-    metadata = {key: field(key) for key in images[0]}
-    return listed_pictures(files, labels, source, options, folder, metadata, ids=ids, groups=groups)
+    columns = {key: [image.get(key) for image in images] for key in images[0]}
+    require_names(keys := options.features or ["file_name"], columns, source, "image key")
+    files = list(map(str, columns[keys[0]]))
+    samples = found_pictures(files, source, options, _picture_folder(source, files))
+    samples = replace(samples, ids=[_normalize_id(image["id"]) for image in images])
+    return listed_samples(source, samples, labels, replace(options, features=None), columns)
 
 
 def _without_root(

@@ -1,14 +1,13 @@
 """Read pictures and their labels from the labels.json of a FiftyOne export."""
 
-from dataclasses import replace
 from typing import Any
 
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData
 from raymiml.data.label_lists import NameLists, from_lists
-from raymiml.data.readers.annotations.listed import listed_pictures
 from raymiml.data.readers.labels.name_cells import names_in
+from raymiml.data.readers.listed import found_pictures, listed_samples
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location
 
 
@@ -17,9 +16,8 @@ def is_fiftyone(content: Any) -> bool:
     return is_object and content.keys() <= {"classes", "labels"}
 
 
-def read_fiftyone(content: dict[str, Any], source: Location, options: ReadOptions) -> LabeledData:
+def open_fiftyone(content: dict[str, Any], source: Location, options: ReadOptions) -> Table:
     """Read each picture's classes, given by name or by number. A null was not checked."""
-    replace(options, labels=None).refuse_columns(source, "a FiftyOne export")
     classes = names_in(content.get("classes"))
 
     def named(value: Any) -> list[str]:
@@ -34,5 +32,5 @@ def read_fiftyone(content: dict[str, Any], source: Location, options: ReadOption
 
     lists: NameLists = [None if x is None else named(x) for x in content["labels"].values()]
     folder = source.parent / "data" if (source.parent / "data").is_dir() else None
-    labels = from_lists(lists, source, classes)
-    return listed_pictures(list(content["labels"]), labels, source, options, folder)
+    samples = found_pictures(list(content["labels"]), source, options, folder)
+    return listed_samples(source, samples, from_lists(lists, source, classes), options)

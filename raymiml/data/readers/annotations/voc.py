@@ -6,10 +6,12 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.label_lists import in_natural_order
+from raymiml.data.label_lists import LabelMatrix, in_natural_order
 from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.documents import read_text, read_xml
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
@@ -32,12 +34,11 @@ def voc_root(source: Location) -> Location | None:
     return source / years[0] if years else source if is_root(source) else None
 
 
-def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledData:
+def open_voc(source: Location, root: Location, options: ReadOptions) -> Table:
     """Read the pictures of a VOC folder or image list.
 
     A class whose only objects in a picture are "difficult" is not checked there, as in VOC.
     """
-    options.refuse_columns(source, "PASCAL VOC")
     if source.is_dir():
         ids = [n[:-4] for n in (root / "Annotations").names() if n.lower().endswith(".xml")]
         log.info("%s: all its pictures are read. For one part, name a list in ImageSets.", source)
@@ -48,13 +49,10 @@ def read_voc(source: Location, root: Location, options: ReadOptions) -> LabeledD
     labels = [_read_annotation(file) for file in annotations]
     declared = _declared_classes(root / "ImageSets" / "Main")
     names = in_natural_order(declared.union(*labels))
-    return LabeledData(
-        [(root / "JPEGImages" / files.get(name, f"{name}.jpg")).absolute for name in ids],
-        [[found.get(name, 0) for name in names] for found in labels] if names else None,
-        names or None,
-        ids=ids,
-        origin=Origin(str(source), has_open_labels=not declared),
-    )
+    Y = np.array([[found.get(name, 0) for name in names] for found in labels], np.float32)
+    paths = [(root / "JPEGImages" / files.get(name, f"{name}.jpg")).absolute for name in ids]
+    marks = LabelMatrix(Y, names, is_open=not declared)
+    return listed_samples(source, Samples(paths, ids=ids), marks, options)
 
 
 def _read_annotation(source: Location) -> dict[str, float]:

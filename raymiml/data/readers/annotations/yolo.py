@@ -6,13 +6,15 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import NameLists, from_lists
 from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import list_pictures, resolve_path
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.documents import parse_yaml, read_text
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
@@ -20,7 +22,7 @@ from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 
-_PARTS = {"train": "train", "val": "validation", "test": "test"}
+_PARTS = {"val": "validation", "test": "test"}
 _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 # Ends the config's path to stand for one of its other parts, as in data.yaml#val.
 PART_SUFFIX = re.compile(r"(?i)(?<=\.yaml)#(train|val|test)$|(?<=\.yml)#(train|val|test)$")
@@ -54,29 +56,29 @@ def _has_labels_beside(names: list[str]) -> bool:
     return any(f"{n.rpartition('.')[0]}.txt" in known for n in names if is_picture_name(n))
 
 
-def read_yolo(
-    config: Location, options: ReadOptions, folder: Location | None = None, key: str = "train"
-) -> LabeledData:
-    """Read the pictures in `folder`, or else the config's part under `key`.
+def open_yolo(
+    config: Location, options: ReadOptions, folder: Location | None = None, key: str = ""
+) -> Table:
+    """Read the pictures in `folder`, or the part under `key`, or "train" with its other parts.
 
     A picture without a label file has no labels, as in YOLO. Some picture must have one.
     """
-    options.refuse_columns(config, "a YOLO data set")
     content = parse_yaml(read_text(config), config)
     names = _class_names(content, config)
     other_parts = {}
     if folder is None or folder.is_same(config.parent):
-        parts = {k: _part_locations(content, k, config, options) for k in _PARTS if content.get(k)}
-        if not (places := parts.pop(key, None)):
-            raise InputError(f'{config}: there is no "{key}" key to say where the pictures are.')
-        for part, found in parts.items() if key == "train" else ():
-            if not found:
-                warn_of_data(f'{config}: its "{part}" pictures are not there, and are not used.')
-            elif part == "test" and _lacks_labels(found, names, config):
+        if not content.get(own := key or "train"):
+            raise InputError(f'{config}: there is no "{own}" key to say where the pictures are.')
+        places = _part_locations(content, own, config, options)
+        others = () if key or options.samples_only else filter(content.get, ("val", "test"))
+        for part in others:
+            found = _part_locations(content, part, config, options, is_needed=part == "val")
+            # Roboflow names a test part even where there is none, and many have no labels.
+            if part == "test" and _lacks_labels(found, names, config):
                 log.info('%s: its "test" part has no label files, and is not used.', config)
             elif not any(a.is_same(b) for a in found for b in places):
                 other_parts[_PARTS[part]] = f"{config.absolute}#{part}"
-        log.info('%s: its "%s" part is read. Add #val or #test to its name for those.', config, key)
+        log.info('%s: its "%s" part is read. Add #val or #test to its name for those.', config, own)
     else:
         places = [folder]
     paths = [path for place in places for path in _picture_paths(place, config)]
@@ -86,15 +88,11 @@ def read_yolo(
             f"{folder or config}: no picture has a label file. That of images/train/1.jpg is "
             "labels/train/1.txt, or 1.txt beside the picture."
         )
-    labels = lists and from_lists(lists, config, list(names.values()))
+    labels = from_lists(lists, config, list(names.values())) if lists else None
     root = posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
-    return LabeledData(
-        paths,
-        labels.Y if labels else None,
-        labels.names if labels else None,
-        ids=[(unquote if is_uri(path) else str)(posixpath.relpath(path, root)) for path in paths],
-        origin=Origin(str(folder or config), other_parts=other_parts),
-    )
+    ids = [(unquote if is_uri(path) else str)(posixpath.relpath(path, root)) for path in paths]
+    samples = Samples(paths, ids=ids).with_origin(other_parts=other_parts)
+    return listed_samples(folder or config, samples, labels, options)
 
 
 def _class_names(content: Any, config: Location) -> dict[str, str]:
@@ -109,7 +107,11 @@ def _class_names(content: Any, config: Location) -> dict[str, str]:
 
 
 def _part_locations(
-    content: dict[str, Any], key: str, config: Location, options: ReadOptions
+    content: dict[str, Any],
+    key: str,
+    config: Location,
+    options: ReadOptions,
+    is_needed: bool = True,
 ) -> list[Location]:
     """Find the folders or list files that the config names under `key`, such as "train".
 
@@ -121,8 +123,10 @@ def _part_locations(
     for given in map(str, content[key] if isinstance(content[key], list) else [content[key]]):
         tried = (resolve_path(given, root), resolve_path(given.removeprefix("../"), here))
         found = [place for place in map(Location.of, tried) if place.is_dir() or place.is_file()]
-        if not found and key == "train":
-            raise FileNotFoundError(f'{config}: "{key}" names {tried[0]}, which is not there.')
+        if not found and is_needed:
+            hint = f' To read only the training part, name "{config}#train".' * (key != "train")
+            problem = f'{config}: "{key}" names {tried[0]}, which is not there.'
+            raise FileNotFoundError(problem + hint)
         places += found[:1]
     return places
 

@@ -1,4 +1,4 @@
-"""Read bags or vectors from a MATLAB file: a cell array or a matrix, and a label matrix."""
+"""Open a MATLAB file as a table: its bags or vectors, its label matrix, and its vectors of ids."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,38 +9,104 @@ from scipy import sparse
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.dataset import LabeledData, Origin, concatenate
-from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.assembly import assemble, without_minus_one
-from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.data.checks import as_floats
+from raymiml.data.label_lists import LabelMatrix, in_natural_order, numbered_labels
+from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.matlab.variables import Variables, load_variables
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.split_columns import as_columns, may_bear_on_split, read_split_columns
+from raymiml.data.readers.split_columns import may_bear_on_split
+from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location
 
 _NAME_VARIABLES = ("label_names", "class_names", "class_name")
 _LABEL_VARIABLES = ("targets", "target", "labels", "y")
 
 
-def read_mat(source: Location, options: ReadOptions) -> LabeledData:
-    """Read a MAT file.
-
-    Several feature variables with as many label variables, such as train and test, are joined.
-    """
+def open_mat(source: Location, options: ReadOptions) -> Table:
+    """Read one variable of samples, and at most one of labels."""
     options.refuse_label_file(source, "a MAT file")
     variables = _shorten_names(load_variables(source), options)
     features, labels = options.features or (), options.labels or ()
-    named = filter(None, [*features, *labels, options.id, options.group])
+    named = list(filter(None, [*features, *labels, options.id, options.group]))
     require_names(named, list(variables), source, "variable")
-    if not len(features) == len(labels) > 1:
-        return _read_variables(variables, options, source)
-    parts = [
-        _read_variables(variables, replace(options, features=[x], labels=[y]), source)
-        for x, y in zip(features, labels, strict=True)
-    ]
-    if len({(part.kind, part.n_features, part.Y.shape[1]) for part in parts}) > 1:
-        raise InputError(f"{source}: {quoted(features)} differ in their features or labels.")
-    return replace(concatenate(parts), ids=None)
+    if len(features) == len(labels) > 1:
+        features, labels = ([" and ".join(names)] for names in (features, labels))
+        variables[features[0]], variables[labels[0]] = _joined(variables, options, source)
+    others = {n: value for n, value in variables.items() if n not in (*named, *features, *labels)}
+    candidates = features or _feature_candidates(others)
+    name = _only_candidate(candidates, "the samples", "--features", source) or ""
+    _require_samples(variables, name, source)
+    others.pop(name, None)
+    samples = _as_samples(variables[name])
+    n_rows = len(samples.X)
+    cells = {
+        key: _as_texts(variables, key, source)
+        for key, value in variables.items()
+        if key in (options.id, options.group)
+        or (key in others and may_bear_on_split(key) and _is_column(value, n_rows))
+    }
+    bag_of_row = np.arange(n_rows)
+    if samples.by_id and not options.id:
+        _refuse_possible_bag_index(others, n_rows, name, source)
+    elif samples.by_id and len(set(ids := cells[str(options.id)])) < len(ids) == n_rows:
+        # A variable with a row per bag follows the order of the bags' numbers.
+        bag_of_row = factorize(ids, in_natural_order(set(ids)))[0]
+    order, n_bags = np.argsort(bag_of_row, kind="stable"), int(bag_of_row.max(initial=-1)) + 1
+    if n_bags < n_rows:
+        samples = replace(samples.take(order), instance_ids=order + 1)
+
+    def by_row(values: np.ndarray, variable: str) -> np.ndarray:
+        """Sort what a variable gives each row, or repeat what it gives each bag."""
+        if len(values) not in (n_rows, n_bags):
+            count = f'{counted(n_bags, "sample")}, but "{variable}" has {len(values):,} values'
+            raise InputError(f"{source}: there are {count}. It needs one for each.")
+        return np.asarray(values[order if len(values) == n_rows else bag_of_row[order]])
+
+    candidates, known, marks = labels or _label_candidates(others, n_bags), {name: "features"}, None
+    if key := _only_candidate(candidates, "the labels", "--labels", source):
+        n_labelled = n_bags if n_bags in np.shape(variables[key]) else n_rows
+        Y = by_row(_label_matrix(variables, key, n_labelled, source), key)
+        listed = (_as_texts(variables, n, source) for n in _NAME_VARIABLES if n in variables)
+        names = next(listed, None)
+        marks = LabelMatrix(Y, names or numbered_labels(Y.shape[1]), is_unnamed=not names)
+        known[key] = "labels"
+    columns = {key: by_row(np.array(texts, dtype=object), key) for key, texts in cells.items()}
+    table = Table.of_samples(source, samples, marks, columns)
+    return table.with_known(known, place=lambda row: f"{source}, row {order[row] + 1}")
+
+
+def _joined(variables: Variables, options: ReadOptions, source: Location) -> tuple[Any, Any]:
+    """Join several variables of samples, such as train and test, and as many of labels."""
+    X, Y = [], []
+    for name, labels in zip(options.features or (), options.labels or (), strict=True):
+        _require_samples(variables, name, source)
+        value = _dense(variables[name])
+        X.append(value if _is_matrix(value) else value.reshape(-1, 1))
+        Y.append(_label_matrix(variables, labels, len(X[-1]), source))
+    if len({(_is_matrix(x), x.shape[1], y.shape[1]) for x, y in zip(X, Y, strict=True)}) > 1:
+        names = quoted(options.features or ())
+        raise InputError(f"{source}: {names} differ in their features or labels.")
+    return np.concatenate(X), np.concatenate(Y)
+
+
+def _require_samples(variables: Variables, name: str, source: Location) -> None:
+    if not (_holds_bags(variables.get(name)) or _is_matrix(variables.get(name))):
+        raise InputError(
+            f"{source}: found no cell array with a matrix for each bag, and no matrix of features. "
+            f"The variables are {listing(f'{n} {np.shape(v)}' for n, v in variables.items())}."
+        )
+
+
+def _as_samples(value: Any) -> Samples:
+    """Wrap a matrix or a cell array. Bags of several widths are left for the builder to refuse."""
+    if _is_matrix(value):
+        return Samples.of_numbers(as_floats(value, "the samples"), by_id=True)
+    bags = [as_floats(cell, "a bag") for cell in value.flat]
+    if len({bag.shape[1] for bag in bags if bag.size}) != 1:
+        return Samples(bags)
+    sizes = np.array([len(bag) if bag.size else 0 for bag in bags])
+    return Samples.of_numbers(np.concatenate([bag for bag in bags if bag.size]), sizes)
 
 
 def _shorten_names(variables: Variables, options: ReadOptions) -> Variables:
@@ -51,70 +117,6 @@ def _shorten_names(variables: Variables, options: ReadOptions) -> Variables:
         short_name if short.count(short_name) == 1 and name not in named else name: value
         for short_name, (name, value) in zip(short, variables.items(), strict=True)
     }
-
-
-def _read_variables(variables: Variables, options: ReadOptions, source: Location) -> LabeledData:
-    """Build a data set from one variable of features and at most one of labels."""
-    named = [*(options.features or ()), *(options.labels or ()), options.id, options.group]
-    others = {name: value for name, value in variables.items() if name not in named}
-    candidates = options.features or _feature_candidates(others)
-    name = _only_candidate(candidates, "the samples", "--features", source)
-    if name is None or not (_holds_bags(variables[name]) or _is_matrix(variables[name])):
-        raise InputError(
-            f"{source}: found no cell array with a matrix for each bag, and no matrix of features. "
-            f"The variables are {listing(f'{n} {np.shape(v)}' for n, v in variables.items())}."
-        )
-    others.pop(name, None)
-    is_flat, grouping = _is_matrix(variables[name]), None
-    X: Any = _dense(variables[name]) if is_flat else list(variables[name].flat)
-    ids = _as_texts(variables, options.id, source) if options.id else None
-    groups: Any = _as_texts(variables, options.group, source) if options.group else None
-    if is_flat and ids is None:
-        _refuse_possible_bag_index(others, len(X), name, source)
-    elif is_flat and ids and len(set(ids)) < len(ids) == len(X) and None not in ids:
-        # A label matrix with a row per bag follows the order of the bags' numbers.
-        grouping = RowGrouping.of(*factorize(ids, in_natural_order(set(map(str, ids)))))
-        X, ids = grouping.split(X[grouping.order]), list(grouping.ids)
-
-    candidates = options.labels or _label_candidates(others, len(X))
-    label_name = _only_candidate(candidates, "the labels", "--labels", source)
-
-    def per_sample(values: np.ndarray, variable: str) -> np.ndarray:
-        """Reduce values that are given per instance to one row per bag."""
-        if not grouping or len(values) != len(grouping.sample_of_row):
-            return values
-        return grouping.per_sample(values, [variable] * values.shape[1], lambda row: source)
-
-    Y = None
-    if label_name:
-        is_by_row = grouping is not None and len(X) not in np.shape(variables[label_name])
-        n_rows = len(grouping.sample_of_row) if grouping and is_by_row else len(X)
-        Y = per_sample(_label_matrix(variables, label_name, n_rows, source), label_name)
-    if groups and grouping:
-        names, codes = np.unique(np.array(groups, dtype=str), return_inverse=True)
-        groups = names[per_sample(codes[:, None], str(options.group))[:, 0]]
-    listed = (_as_texts(variables, n, source) for n in _NAME_VARIABLES if n in variables)
-    label_names = next(listed, None)
-    columns = {"features": name, "labels": label_name, "id": options.id, "group": options.group}
-    origin = Origin(str(source), {role: name for role, name in columns.items() if name})
-    sample_of_row = grouping.sample_of_row if grouping else np.arange(len(X))
-    cells = {
-        key: _as_texts(variables, key, source)
-        for key, value in others.items()
-        if may_bear_on_split(key) and key != label_name and _is_column(value, len(sample_of_row))
-    }
-    split_columns = read_split_columns(as_columns(cells, source), sample_of_row)
-    return assemble(
-        X,
-        None,
-        replace(origin, split_columns=split_columns),
-        options,
-        Y=None if Y is None else without_minus_one(Y, source, options),
-        label_names=None if Y is None else label_names,
-        ids=ids,
-        instance_ids=grouping and grouping.split(grouping.order + 1),
-        groups=groups,
-    )
 
 
 def _feature_candidates(variables: Variables) -> list[str]:
@@ -171,7 +173,6 @@ def _dense(value: Any) -> np.ndarray:
 
 def _label_candidates(variables: Variables, n_bags: int) -> list[str]:
     """List the matrices with a label matrix's usual name, or with its shape and values."""
-
     matrices = {name: value for name, value in variables.items() if _is_matrix(value)}
     fitting = [n for n, v in matrices.items() if n_bags in v.shape and min(v.shape) > 1]
     binary = [name for name in fitting if _is_binary(matrices[name])]
@@ -203,15 +204,15 @@ def _label_matrix(variables: Variables, name: str, n_bags: int, source: Location
     return matrix if len(matrix) == n_bags else matrix.T
 
 
-def _as_texts(variables: Variables, name: str, source: Location) -> list[str | None]:
+def _as_texts(variables: Variables, name: str, source: Location) -> list[str]:
     """Convert a vector of numbers, a cell array or a char matrix to one text per item."""
-    texts: list[str | None] = []
+    texts: list[str] = []
     for number, item in enumerate(_dense(variables[name]).flat, start=1):
         if np.size(item) > 1:
             raise InputError(f'{source}: cell {number} of "{name}" holds more than one value.')
         scalar = np.asarray(item).flat[0] if np.size(item) else np.nan
         if isinstance(scalar, float | np.floating):
-            texts.append(None if np.isnan(scalar) else np.format_float_positional(scalar, trim="-"))
+            texts.append("" if np.isnan(scalar) else np.format_float_positional(scalar, trim="-"))
         else:
             texts.append(str(scalar).strip())
     return texts

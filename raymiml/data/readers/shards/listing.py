@@ -1,15 +1,15 @@
 """Find the Parquet shards of a folder or a pattern, and notice those that are missing."""
 
-import posixpath
+import logging
 import re
 from collections import defaultdict
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.file_kinds import is_sample_name
+from raymiml.data.readers.file_kinds import BAG_FILES, file_kinds, is_sample_name
 from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.column import Column
@@ -18,16 +18,18 @@ from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normali
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
+log = logging.getLogger(__name__)
+
 _ENDING = ".parquet"
 # As Hugging Face and Beam name their shards.
 _ONE_OF = re.compile(r"(.*?)(\d+)(-of-(\d{1,6})\D.*)")
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
-# Spark writes no file for an empty part, nor does Dask below key=value: gaps there prove nothing.
-_OF_SPARK = re.compile(r"(.*part-)(\d+)(-.*-c\d+\..*)")
+_OF_SPARK = re.compile(r"(.*part-)(\d{1,6})(-.*[-.]c000\..*)")
 _SHARD_NAME = re.compile(r"(.*[/_.-])?(part|shard|chunk)[_.-]?\d.*|.*\d-of-\d.*")
 _SPLIT_NAME = re.compile(
     r"(?:^|[/=_.-])(train(ing)?|val(id(ation)?)?|dev|eval(uation)?|test(ing)?|hold_?out)(?=[/_.\d-])"
 )
+_CHECKSUM = re.compile(r"(.*/)?\.(part-[^/]*\.parquet)\.crc")
 _TABLE_LOGS = frozenset({"_delta_log", ".hoodie"})
 
 
@@ -42,7 +44,7 @@ def shard_sizes(source: Location) -> dict[str, int]:
     and a run's folder is passed over. A folder that also has pictures or arrays holds no shards.
     """
     folder, pattern = (source.parent, source.name) if is_pattern(source) else (source, None)
-    found = folder.entries(recursive=not pattern) if folder.is_dir() else []
+    found = folder.entries(recursive=not pattern or "**" in pattern) if folder.is_dir() else []
     sizes = {info.path[len(folder.path) :].lstrip("/"): info.size for info in found if info.is_file}
     runs = tuple(name.removesuffix("run.json") for name in sizes if name.endswith("/run.json"))
     names = [name for name in sizes if not (re.search(r"(^|/)[._]", name) or name.startswith(runs))]
@@ -60,12 +62,39 @@ def parquet_files(source: Location) -> list[Location]:
     return [folder / name for name in shard_sizes(source)]
 
 
-def holds_shards(folder: Location, names: list[str], options: ReadOptions) -> bool:
+def list_shards(source: Location, options: ReadOptions) -> list[str]:
+    """Name the shards that fit a pattern, or those of a folder if it is one whole set of shards."""
+    names = list(shard_sizes(source))
+    if is_pattern(source):
+        if not names:
+            raise InputError(f"{source}: no file fits this pattern.")
+        if missing := _missing(names):
+            log.info("%s: these shards are not among its files: %s.", source, listing(missing))
+        return names
+    names = [
+        n for n in names if not (options.label_file and options.label_file.is_same(source / n))
+    ]
+    if not (names and _are_shards(source, names, options)):
+        return []
+    _require_one_set(source, names)
+    if missing := _missing(names) or _missing_by_checksums(source, names):
+        pattern = source / f"{'**' if any('/' in name for name in names) else '*'}{_ENDING}"
+        raise InputError(
+            f"{source}: by the names of its files, {counted(len(missing), 'shard')} should be "
+            f"there too: {listing(missing)}. If none is lost, as when Spark writes no file for an "
+            f'empty part, read those that are there by naming "{pattern}".'
+        )
+    return names
+
+
+def _are_shards(folder: Location, names: list[str], options: ReadOptions) -> bool:
     """Tell shards from a file per bag, which a model of bags or a label file may ask for.
 
     The files of bags have no ids, one id each, or ids that only number their instances.
     """
-    takes_bag_files = options.schema.kind == "bags" if options.schema else bool(options.label_file)
+    takes_bag_files = BAG_FILES in file_kinds(options.schema) and (
+        options.schema or options.label_file
+    )
     if not takes_bag_files or all(map(_SHARD_NAME.fullmatch, names)):
         return True
     ids = []
@@ -86,7 +115,7 @@ def holds_shards(folder: Location, names: list[str], options: ReadOptions) -> bo
     return len(ids) == 2 and ids[0].distinct == ids[1].distinct
 
 
-def require_one_set(folder: Location, names: list[str]) -> None:
+def _require_one_set(folder: Location, names: list[str]) -> None:
     """Refuse a folder whose files are not simply the parts of one data set."""
     if logs := _TABLE_LOGS.intersection(folder.names()):
         raise InputError(
@@ -106,26 +135,20 @@ def require_one_set(folder: Location, names: list[str]) -> None:
     )
 
 
-def check_complete(folder: Location, names: list[str], is_chosen: bool) -> None:
-    """Name the shards that the numbers of the others show to be missing.
+def _missing_by_checksums(folder: Location, names: list[str]) -> list[str]:
+    """Spark writes a hidden checksum beside each file, which shows even the last to be missing."""
+    paths = (info.path[len(folder.path) :].lstrip("/") for info in folder.entries(recursive=True))
+    found = filter(None, map(_CHECKSUM.fullmatch, paths))
+    return sorted({"".join(match.groups("")) for match in found}.difference(names))
 
-    That is an error, unless a pattern has chosen the files or their writer is known to leave gaps.
+
+def _missing(names: list[str]) -> list[str]:
+    """Name the files that a series of numbered names lacks.
+
+    Writers number the files below folders such as site=north together, and a folder has only some.
     """
-    missing, doubtful = _find_gaps(names)
-    if missing and not is_chosen:
-        pattern = folder / posixpath.join(posixpath.dirname(missing[0]), f"*{_ENDING}")
-        raise InputError(
-            f"{folder}: by the numbers of the others, {counted(len(missing), 'shard')} should be "
-            f'there too: {listing(missing)}. To read those that are, name "{pattern}".'
-        )
-    if missing or doubtful:
-        warn_of_data(f"{folder} lacks {listing(missing + doubtful)}, by the numbers of the others.")
-
-
-def _find_gaps(names: list[str]) -> tuple[list[str], list[str]]:
-    """Name the files that a series of numbered names lacks, and apart those that may be empty."""
     series: dict[tuple[str, str, int], dict[int, int]] = defaultdict(dict)
-    for name in names:
+    for name in (re.sub(r"[^/]*=[^/]*/", "", name) for name in names):
         if found := _ONE_OF.fullmatch(name):
             total = int(found[4])
             series[found[1], f"-of-{found[4]}{_ENDING}", total][int(found[2])] = len(found[2])
@@ -133,17 +156,14 @@ def _find_gaps(names: list[str]) -> tuple[list[str], list[str]]:
             found := _OF_SPARK.fullmatch(name) or _NUMBERED.fullmatch(name)
         ):
             series[found[1], found[3], 0][int(found[2])] = len(found[2])
-    missing, doubtful = list[str](), list[str]()
+    missing = []
     for (before, after, total), digits in series.items():
+        is_spark = _OF_SPARK.fullmatch(f"{before}0{after}")
         first = int(total in digits) if total else min(digits)
         last = first + total - 1 if total else max(digits)
-        # Numbers that are mostly gaps count something else, such as a file's first row.
-        if total or last - first < 2 * len(digits):
+        # Other numbers that are mostly gaps count something else, such as a file's first row.
+        if total or is_spark or last - first < 2 * len(digits):
             width = min(digits.values())
-            gaps = [
-                f"{before}{n:0{width}}{after}" for n in range(first, last + 1) if n not in digits
-            ]
-            (
-                doubtful if "=" in before or _OF_SPARK.fullmatch(f"{before}0{after}") else missing
-            ).extend(gaps)
-    return missing, doubtful
+            numbers = range(0 if is_spark else first, last + 1)
+            missing += [f"{before}{n:0{width}}{after}" for n in numbers if n not in digits]
+    return missing

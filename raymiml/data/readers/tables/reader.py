@@ -1,4 +1,8 @@
-"""Read bags, vectors or pictures from a table with a row per instance or per sample."""
+"""Build a data set from a `Table`: its ids, groups, split columns, labels and samples.
+
+Every format comes through here. One that has decoded its samples says what its columns are for,
+and the columns of any other table get their roles from `find_roles`.
+"""
 
 import logging
 from collections.abc import Callable
@@ -10,17 +14,19 @@ import numpy as np
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.label_lists import LabelMatrix, spelling_key
+from raymiml.data.label_lists import LabelMatrix, join_spellings, numbered_labels, spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
-from raymiml.data.readers.assembly import assemble
+from raymiml.data.readers.assembly import without_minus_one
 from raymiml.data.readers.bag_list import load_bags
-from raymiml.data.readers.bag_rows import RowGrouping
+from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.file_kinds import BAG_FILES
 from raymiml.data.readers.file_search import FileSearch
+from raymiml.data.readers.gaps import with_gaps_mended
 from raymiml.data.readers.labels import label_cells
 from raymiml.data.readers.labels.label_file import (
     FileLabels,
     is_in_label_file,
+    read_keyed_labels,
     read_label_file,
     without_extra_ids,
 )
@@ -30,43 +36,31 @@ from raymiml.data.readers.labels.repeated_samples import first_copies, group_by_
 from raymiml.data.readers.labels.vote_cells import VoteTable
 from raymiml.data.readers.labels.vote_roles import offering_votes
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.split_columns import read_split_columns
+from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.number_cells import not_a_number
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
+from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.stored_samples import StoredSamples, content_keys
 from raymiml.data.texts import Text
 
 log = logging.getLogger(__name__)
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-_REPORTED_ROLES = (
-    "id",
-    "group",
-    "instance",
-    "path",
-    "text",
-    "annotator",
-    "features",
-    "labels",
-    "carried",
-)
+_KEY_ROLES = ("id", "group", "instance", "path", "text", "annotator")
 
 
-def read_table(
-    table: Table,
-    options: ReadOptions,
-    roles: ColumnRoles | None = None,
-    stored: dict[str, Any] | None = None,
-) -> LabeledData:
-    """Build a data set from a table. The columns' roles are inferred unless they are given.
-
-    stored: `X` and `feature_names` of samples that stay on storage, whose features the table lacks.
-    """
-    if roles is None:
+def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = None) -> LabeledData:
+    """Build a data set. `roles` are those that an earlier piece of the same file was given."""
+    if table.label_file or table.labels or (table.samples and table.known_as("labels")):
+        # A format that gives labels has already used the keyword's file, or refused it.
+        options = replace(options, label_file=table.label_file)
+    if table.samples:
+        roles = _known_roles(table, options)
+    elif roles is None:
         if not (options.annotator or options.samples_only or options.label_file):
             table = table.take(counted_rows(table, options))
         table, options = with_confidence(table, options, "labels")
@@ -76,115 +70,119 @@ def read_table(
     if options.label_file and not options.samples_only:
         from_file = _read_second_file(table, roles, grouping, options)
         labels = from_file.labels
-    elif roles.labels:
+    elif not options.samples_only:
         labels = _read_own_labels(table, roles, grouping, options)
-    fields: dict[str, Any] = {"ids": grouping.ids}
+    samples = _read_samples(table, roles, grouping, options)
     if roles.group:
         codes, groups = table.factorize_nonempty(roles.group)
         codes = grouping.per_sample(codes[:, None], [roles.group], table.place)[:, 0]
-        fields["groups"] = [groups[code] for code in codes.tolist()]
-    origin = _origin(table, roles, from_file, options)
-    if roles.path:
-        first_rows = grouping.order[grouping.starts].tolist()
-        paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
-        search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
-        kind = roles.file_kind
-        fields["X"] = search.resolve([paths[row] for row in first_rows], table.source, kind)
-        fields["ids"] = [ids[row] for row in first_rows]
-        origin = replace(origin, were_files_searched=search.has_searched)
-    elif roles.text:
-        fields["X"] = _read_texts(table, roles.text, grouping, is_votes=bool(roles.annotator))
-    elif stored:
-        _require_whole_bags(stored["X"], grouping, table)
-        if options.gaps != "drop" and not stored["X"].sizes.all():
-            is_blank = stored["X"].sizes == 0
-            _require_no_labels(is_blank, _is_labelled(labels, options), grouping, table)
-        fields, origin = fields | stored, replace(origin, carried=None)
-    else:
-        fields |= _read_features(table, roles, grouping, labels, options)
+        samples = replace(samples, groups=[groups[code] for code in codes.tolist()])
+    if samples.is_blank is not None and samples.is_blank.any():
+        _require_no_labels(samples.is_blank, _is_labelled(labels, options), grouping, table)
+
+    columns = _listed_roles(table, roles) | (from_file.roles if from_file else {})
     if from_file and from_file.extra_ids:
-        _refuse_totals(from_file.extra_ids[-1], lambda: options.label_file)
-        if options.annotator and not _are_empty_bags(from_file, fields, options):
-            labels = without_extra_ids(from_file, options, table.source).labels
-        else:
-            _add_empty_bags(fields, from_file, table, options)
-    columns, n_samples = [table[name] for name in roles.split_columns], len(fields["ids"])
-    if options.group and not roles.group and from_file:
-        fields["groups"] = from_file.groups(options.group, n_samples, options.label_file)
-        origin = replace(origin, columns=origin.columns | {"group": options.group})
-    split_columns = read_split_columns(columns, grouping.sample_of_row, n_samples)
-    split_columns = (from_file.split_columns(n_samples) if from_file else {}) | split_columns
-    origin = replace(origin, rows=fields.pop("rows", None), split_columns=split_columns)
-    if roles.path and roles.file_kind == BAG_FILES:
-        bags, origin = load_bags(fields["X"], origin, labels.names if labels else (), options)
-        fields |= bags
-    return assemble(fields.pop("X"), labels, origin, options, **fields)
+        samples, labels = _settle_extra_ids(samples, from_file, table, options)
+    n_samples, own = len(samples.ids), [table[name] for name in roles.split_columns]
+    split_columns = read_split_columns(own, grouping.sample_of_row, n_samples)
+    if from_file:
+        split_columns = from_file.split_columns(n_samples) | split_columns
+        if options.group and not roles.group:
+            groups = from_file.groups(options.group, n_samples, options.label_file)
+            samples, columns["group"] = replace(samples, groups=groups), options.group
+    samples = samples.with_origin(source=table.source, columns=columns, split_columns=split_columns)
+    if not (labels or table.samples or options.samples_only):
+        samples = samples.with_origin(labels_hint=_labels_hint(table, roles, options))
+    if samples.are_bag_files:
+        samples = load_bags(samples, labels.names if labels else (), options)
+    has_labels = labels and (labels.names or table.labels)
+    data = samples.as_data(labels if has_labels else None, options.accepts_gaps)
+    return with_gaps_mended(data, samples.medians, options) if samples.is_finite is False else data
 
 
-def find_stored_roles(sample: Table, options: ReadOptions) -> ColumnRoles:
+def find_stored_roles(head: Table, options: ReadOptions) -> ColumnRoles:
     """Find the columns' roles from some rows of a table whose samples are to stay on storage."""
-    roles = find_roles(sample, options, lambda column: is_in_label_file(column, options))
-    is_whole = roles.path or roles.text or roles.annotator
-    if options.label_file and not (is_whole or options.samples_only):
+    roles = find_roles(head, options, lambda column: is_in_label_file(column, options))
+    has_features = not (roles.path or roles.text or roles.annotator)
+    if has_features and options.label_file and not options.samples_only:
         with silenced():
-            _read_second_file(sample, roles, _group_rows(sample, roles, options), options)
+            _read_second_file(head, roles, _group_rows(head, roles, options), options)
     return roles
 
 
-def read_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> LabeledData:
-    """Read only the bags or vectors of a table, with their ids and their instances' columns.
-
-    Gaps that the options accept are left as NaN.
-    """
+def read_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> Samples:
+    """Read only the bags or vectors of a table, with their ids and their instances' columns."""
     named = [roles.id, roles.group, roles.instance, *roles.labels, *roles.features, *roles.carried]
     if lacking := [name for name in named if name and name not in table.columns]:
         raise InputError(f"{table.source}: it lacks the columns {quoted(lacking, 5)}.")
     grouping = _group_rows(table, replace(roles, labels=[]), options)
-    fields = _read_features(table, roles, grouping, None, options)
-    carried = table.cells.select(roles.carried) if roles.carried else None
-    origin = Origin(table.source, {}, frozenset(roles.nominal), carried, rows=fields.pop("rows"))
-    fields["_verified"] = fields["X"]
-    return LabeledData(ids=grouping.ids, origin=origin, **fields)
+    return _read_features(table, roles, grouping, options)
 
 
-def _require_whole_bags(X: Any, grouping: RowGrouping, table: Table) -> None:
-    """Refuse an id that stands in several shards, other than across the end of one."""
-    if len(grouping.ids) == len(X):
-        return
-    highest = np.maximum.accumulate(grouping.sample_of_row)
-    late = np.flatnonzero(grouping.sample_of_row < highest).tolist()
-    places = ((row, grouping.order[grouping.starts[grouping.sample_of_row[row]]]) for row in late)
-    for row, first in places:
-        here, there = (table.place(n).rpartition(", row")[0] for n in (row, first))
-        if here != there:
-            raise InputError(
-                f'{table.place(row)}: "{grouping.ids[grouping.sample_of_row[row]]}" also has rows '
-                f"in {there}. Sort the rows by their id before they are cut into shards or, if "
-                "these are different samples, give each its own id."
-            )
-    raise InputError(
-        f"{table.source}: some ids stand in several shards. Sort the rows by their id."
+def _known_roles(table: Table, options: ReadOptions) -> ColumnRoles:
+    """Take the roles from the keywords and from the format alone. Nothing is inferred."""
+
+    def column(role: str, is_optional: object) -> str | None:
+        if name := getattr(options, role):
+            return table.find(name) if is_optional else table.require(name)
+        return next(iter(table.known_as(role)), None)
+
+    roles = ColumnRoles(
+        id=column("id", options.id == ROW_NUMBER),
+        group=column("group", options.label_file) if options.has_groups else None,
+        annotator=column(
+            "annotator", options.label_file or options.samples_only or not table.names
+        ),
+        text=column("text", options.schema),
+        labels=table.known_as("labels"),
     )
+    others = {*roles.labels, roles.annotator}
+    roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
+    if options.samples_only:
+        roles.group, roles.split_columns, roles.labels = None, [], []
+    return roles
+
+
+def _listed_roles(table: Table, roles: ColumnRoles) -> dict[str, Any]:
+    """List the columns by their roles, as `inspect` shows them."""
+    listed = {role: getattr(roles, role) for role in (*_KEY_ROLES, "features", "labels", "carried")}
+    if table.samples and table.known:
+        listed |= {r: table.known_as(r) for r in table.known.values() if r not in ("id", "group")}
+        used = {roles.id, roles.group, roles.annotator, *roles.labels, *table.known}
+        listed["unused"] = [*table.known_as("unused"), *(n for n in table.names if n not in used)]
+    if table.has_counter:
+        listed["unused"] = ["the nameless row counter"]
+    return {role: names for role, names in listed.items() if names}
+
+
+def _labels_hint(table: Table, roles: ColumnRoles, options: ReadOptions) -> str:
+    words = [name for name in roles.features if name in roles.nominal]
+    names = [name for name in words + roles.carried if not table[name].is_fractional]
+    readings = [Reading(f'the labels in "{name}"', {"labels": [name]}) for name in names[:4]]
+    return with_commands("", readings, options)
 
 
 def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGrouping:
     """Group the rows by sample. A picture's rows of marks stay apart, and those of names do not."""
-    n_rows = table.cells.num_rows
-    is_own_label_file = options.label_file and str(options.label_file) == table.source
-    joins = roles.annotator or is_own_label_file or label_cells.name_columns(table, roles.labels)
-    if roles.path and not joins:
+    ready = table.samples
+    n_rows = len(ready.X) if ready else table.cells.num_rows
+    if ready and not (ready.by_id and roles.id):
+        ids = table.texts(roles.id) if roles.id else ready.ids or table.row_numbers(n_rows)
+        return RowGrouping.of(*factorize(ids) if roles.annotator else (np.arange(n_rows), ids))
+    joins = roles.annotator or (options.label_file and str(options.label_file) == table.source)
+    if roles.path and not (joins or label_cells.name_columns(table, roles.labels)):
         grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
     elif roles.text and roles.annotator and not roles.id:
         codes, texts = table[roles.text].factorized
-        grouping = RowGrouping.of(codes, [str(number + 1) for number in range(len(texts))])
+        grouping = RowGrouping.of(codes, table.row_numbers(len(texts)))
     elif key := roles.path or roles.id:
         grouping = RowGrouping.of(*table.factorize_nonempty(key))
     else:
-        ids = [str(table.n_before + row + 1) for row in range(n_rows)]
-        grouping = RowGrouping.of(np.arange(n_rows), ids)
+        grouping = RowGrouping.of(np.arange(n_rows), table.row_numbers(n_rows))
         if roles.annotator and options.id != ROW_NUMBER:
             grouping = group_by_features(table, roles, grouping)
-    _refuse_totals(grouping.ids[grouping.sample_of_row[-1]], lambda: table.place(n_rows - 1))
+    last_row = len(grouping.order) - 1
+    _refuse_totals(grouping.ids[grouping.sample_of_row[-1]], lambda: table.place(last_row))
     return grouping
 
 
@@ -199,22 +197,40 @@ def _refuse_totals(last_id: str, place: Callable[[], object]) -> None:
 
 def _read_own_labels(
     table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
-) -> LabelMatrix:
+) -> LabelMatrix | None:
+    """Read a row of labels per sample: from those that the format has decoded, or from cells."""
+    if ready := table.labels:
+        Y = without_minus_one(ready.Y, table.source, options)
+        if roles.annotator:
+            votes = VoteTable(table, grouping, options)
+            Y, names, _ = join_spellings(Y[votes.rows], ready.names, table.source)
+            return votes.of_marks(ready._replace(Y=Y, names=names))
+        if len(grouping.ids) < len(Y):
+            Y = grouping.per_sample(Y, numbered_labels(Y.shape[1]), table.place)
+        return ready._replace(Y=Y)
+    if not roles.labels and not (table.samples and roles.annotator):
+        return None
+    if not roles.labels:
+        keyed = replace(options, label_columns=options.labels)
+        _, labels, found = read_keyed_labels(table, table.require(roles.id or "id"), keyed)
+        roles.labels = found["labels"]
+        return labels
     if roles.annotator:
         return VoteTable(table, grouping, options).read(roles.labels)
     with offering_votes(table, roles.path or roles.id, roles.labels, options):
         if roles.path:
             label_cells.refuse_ballots(table, roles.labels, grouping, options)
         joins = bool(roles.path) or table.is_events
-        return label_cells.read_labels(table, roles.labels, grouping, options, joins)
+        labels = label_cells.read_labels(table, roles.labels, grouping, options, joins)
+    return labels._replace(Y=without_minus_one(labels.Y, table.source, options))
 
 
 def _read_second_file(
     table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
 ) -> FileLabels:
     """Read the label file, and take its label columns from the features if this file has them."""
-    if not (key := roles.id or roles.path):
-        keys = [c.name for c in table.columns.values() if not c.is_fractional and not c.is_marks]
+    if not (key := roles.id or roles.path or (table.samples and table.samples.ids and "id")):
+        keys = [c.name for c in table.columns.values() if not (c.is_fractional or c.is_marks)]
         readings = [Reading(f'the ids in "{name}"', {"id": name}) for name in keys[:4]]
         problem = (
             f"{table.source}: no column is known to hold the ids that {options.label_file} has."
@@ -231,76 +247,86 @@ def _read_second_file(
     return found
 
 
-def _origin(
-    table: Table, roles: ColumnRoles, from_file: FileLabels | None, options: ReadOptions
-) -> Origin:
-    columns = {role: getattr(roles, role) for role in _REPORTED_ROLES if getattr(roles, role)}
-    if table.has_counter:
-        columns["unused"] = ["the nameless row counter"]
-    if from_file:
-        columns |= from_file.roles
-    carried = (
-        table.cells.select(roles.carried)
-        if roles.carried and not (roles.path or roles.text)
-        else None
+def _read_samples(
+    table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
+) -> Samples:
+    """Give a sample and an id for each group of rows."""
+    if roles.text:
+        return Samples(_read_texts(table, roles, grouping), ids=grouping.ids)
+    if table.samples:
+        return replace(_join_rows(table, table.samples, grouping), ids=grouping.ids)
+    if not roles.path:
+        return _read_features(table, roles, grouping, options)
+    first_rows = grouping.order[grouping.starts].tolist()
+    paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
+    search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
+    X = search.resolve([paths[row] for row in first_rows], table.source, roles.file_kind)
+    return Samples(
+        X,
+        ids=[ids[row] for row in first_rows],
+        origin=Origin(were_files_searched=search.has_searched),
+        are_bag_files=roles.file_kind == BAG_FILES,
     )
-    origin = Origin(table.source, columns, frozenset(roles.nominal), carried)
-    if roles.labels or options.label_file or options.samples_only:
-        return origin
-    words = [name for name in roles.features if name in roles.nominal]
-    names = [name for name in words + roles.carried if not table[name].is_fractional]
-    readings = [Reading(f'the labels in "{name}"', {"labels": [name]}) for name in names[:4]]
-    return replace(origin, labels_hint=with_commands("", readings, options))
 
 
-def _read_texts(table: Table, name: str, grouping: RowGrouping, is_votes: bool) -> list[Text]:
+def _join_rows(table: Table, ready: Samples, grouping: RowGrouping) -> Samples:
+    """Make one sample of the decoded rows that share an id: their bag, or the one they repeat."""
+    if len(grouping.ids) == len(ready.X) or isinstance(ready.X, StoredSamples):
+        return ready
+    if ready.by_id:
+        numbers = grouping.order + 1 if ready.instance_ids is None else ready.instance_ids
+        X = grouping.split(ready.X[grouping.order])
+        return replace(ready, X=X, instance_ids=grouping.split(numbers))
+    keys = factorize(ready.X if isinstance(ready.X[0], str) else content_keys(ready.X).tolist())[0]
+    hint = "Repeat the whole sample on the row of each vote."
+    grouping.per_sample(keys[:, None], ["the features"], table.place, hint)
+    return ready.take(grouping.order[grouping.starts])
+
+
+def _read_texts(table: Table, roles: ColumnRoles, grouping: RowGrouping) -> list[Text]:
     """Read each sample's text. Rows with one id are its paragraphs, or ballots that repeat it."""
-    cells = [
-        cell if isinstance(cell, str) else as_text(cell) for cell in table.cells[name].to_pylist()
-    ]
+    cells = [c if isinstance(c, str) else as_text(c) for c in table.cells[roles.text].to_pylist()]
     paragraphs = ([cells[row] for row in rows] for rows in grouping.split(grouping.order))
-    return [Text("\n\n".join(dict.fromkeys(own) if is_votes else own)) for own in paragraphs]
+    return [Text("\n\n".join(dict.fromkeys(own) if roles.annotator else own)) for own in paragraphs]
 
 
 def _read_features(
-    table: Table,
-    roles: ColumnRoles,
-    grouping: RowGrouping,
-    labels: LabelMatrix | None,
-    options: ReadOptions,
-) -> dict[str, Any]:
-    """Read the bags or vectors, as fields of `LabeledData` along with the samples' `rows`."""
+    table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
+) -> Samples:
+    """Read bags or vectors from columns. A bag whose one row has no features is empty."""
     columns = feature_columns(table, roles.features, roles.nominal)
     matrix, has_gaps = feature_matrix(columns, grouping, table)
     if roles.annotator:
         is_kept = first_copies(matrix, table, roles, grouping, options)
         matrix, grouping = matrix[is_kept], grouping.keeping(is_kept)
-    is_bags = len(grouping.ids) < len(matrix) or table.is_events
+    is_bags, is_blank = len(grouping.ids) < len(matrix) or table.is_events, None
     is_bags = is_bags or bool(roles.id and roles.id == table.find(*BAG_NAMES))
-    if has_gaps:
-        takes_bags = bool(roles.id and options.schema and options.schema.kind == "bags")
+    takes_bags = roles.id and options.schema and options.schema.sample_kind.has_instances
+    if has_gaps and (is_bags or takes_bags):
         is_blank = np.isnan(matrix[grouping.starts]).all(axis=1) & (grouping.sizes == 1)
-        if is_blank.any() and (is_bags or takes_bags):
-            _require_no_labels(is_blank, _is_labelled(labels, options), grouping, table)
+        if is_blank.any():
             is_bags, is_kept = True, np.repeat(~is_blank, grouping.sizes)
             matrix, grouping = matrix[is_kept], grouping.keeping(is_kept)
-        has_gaps = len(gaps := np.argwhere(np.isnan(matrix))) > 0
-        if has_gaps and not options.accepts_gaps:
-            row, column = gaps[grouping.order[gaps[:, 0]].argmin()]
-            raise GapError(
-                not_a_number(table, columns.column_names[column], int(grouping.order[row]))
-            )
-    X = grouping.split(matrix) if is_bags else matrix
-    fields: dict[str, Any] = {"X": X, "_verified": None if has_gaps else X}
-    fields["feature_names"] = None if table.has_generated_names else columns.column_names
-    fields["rows"] = fields["instance_ids"] = grouping.split(grouping.order + 1)
-    if table.n_before:
-        fields["instance_ids"] = grouping.split(grouping.order + 1 + table.n_before)
+    has_gaps = has_gaps and len(gaps := np.argwhere(np.isnan(matrix))) > 0
+    if has_gaps and not options.accepts_gaps:
+        row, column = gaps[grouping.order[gaps[:, 0]].argmin()]
+        raise GapError(not_a_number(table, columns.column_names[column], int(grouping.order[row])))
+    rows = instance_ids = grouping.split(grouping.order + 1)
     if roles.instance:
         codes, texts = table[roles.instance].factorized
-        instance_ids = np.array(texts, dtype=object)[codes[grouping.order]]
-        fields["instance_ids"] = grouping.split(instance_ids)
-    return fields
+        instance_ids = grouping.split(np.array(texts, dtype=object)[codes[grouping.order]])
+    elif table.n_before:
+        instance_ids = grouping.split(grouping.order + 1 + table.n_before)
+    carried = table.cells.select(roles.carried) if roles.carried else None
+    return Samples(
+        grouping.split(matrix) if is_bags else matrix,
+        None if table.has_generated_names else columns.column_names,
+        grouping.ids,
+        instance_ids=instance_ids,
+        origin=Origin(table.source, {}, frozenset(roles.nominal), carried, rows=rows),
+        is_finite=not has_gaps,
+        is_blank=is_blank,
+    )
 
 
 def _is_labelled(labels: LabelMatrix | None, options: ReadOptions) -> np.ndarray:
@@ -326,38 +352,20 @@ def _require_no_labels(
     log.info("%s: %s with a blank row became empty bags.", table.source, n_empty)
 
 
-def _are_empty_bags(from_file: FileLabels, fields: dict[str, Any], options: ReadOptions) -> bool:
-    """Tell whether the ids that only the label file has can all be bags without instances."""
-    is_labelled = _is_labelled(from_file.labels, options)[-len(from_file.extra_ids) :]
-    return _holds_bags(fields) and not is_labelled.any()
-
-
-def _holds_bags(fields: dict[str, Any]) -> bool:
-    if isinstance(X := fields["X"], StoredSamples):
-        return X.has_instances
-    return isinstance(X, list) and "rows" in fields
-
-
-def _add_empty_bags(
-    fields: dict[str, Any], from_file: FileLabels, table: Table, options: ReadOptions
-) -> None:
-    """Append the ids that only the label file has, as empty bags. They must have no labels."""
-    ids, X = from_file.extra_ids, fields["X"]
-    is_labelled = _is_labelled(from_file.labels, options)[-len(ids) :]
-    is_bags = _holds_bags(fields)
-    if is_labelled.any() or not is_bags:
-        lost = [name for name, has in zip(ids, is_labelled, strict=True) if has or not is_bags]
-        raise InputError(
-            f"{table.source}: there is no row for {quoted(lost, 5)}, which {options.label_file} "
-            "has. Check the ids, or remove the labels of samples that are not there."
-        )
-    if isinstance(X, StoredSamples):
-        empty = [np.empty((0, X.n_features), np.float32)] * len(ids)
-        fields["X"] = StoredSamples.concatenate([X, empty])
-    else:
-        for name in ("X", "rows", "instance_ids"):
-            fields[name] = fields[name] + [fields[name][0][:0]] * len(ids)
-        fields["_verified"] = fields["_verified"] and fields["X"]
-    fields |= {name: fields[name] + ids for name in ("ids", "groups") if name in fields}
-    note = "%s: %s with no row and no label became empty bags: %s."
-    log.info(note, table.source, counted(len(ids), "id"), quoted(ids, 5))
+def _settle_extra_ids(
+    samples: Samples, from_file: FileLabels, table: Table, options: ReadOptions
+) -> tuple[Samples, LabelMatrix]:
+    """Append the ids that only the label file has as empty bags. They must have no labels."""
+    ids = from_file.extra_ids
+    _refuse_totals(ids[-1], lambda: options.label_file)
+    pairs = zip(ids, _is_labelled(from_file.labels, options)[-len(ids) :], strict=True)
+    if not (lost := [name for name, has_labels in pairs if has_labels or not samples.holds_bags]):
+        note = "%s: %s with no row and no label became empty bags: %s."
+        log.info(note, table.source, counted(len(ids), "id"), quoted(ids, 5))
+        return samples.with_empty_bags(ids), from_file.labels
+    if options.annotator:
+        return samples, without_extra_ids(from_file, options, table.source).labels
+    raise InputError(
+        f"{table.source}: there is no row for {quoted(lost, 5)}, which {options.label_file} has. "
+        "Check the ids, or remove the labels of samples that are not there."
+    )

@@ -4,13 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.data.readers.tables import label_studio
 from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Table, text_cells
 from raymiml.storage.documents import parse_json, read_text, uncompressed_name
 from raymiml.storage.location import Location
 
@@ -48,10 +46,7 @@ def records_table(content: Any, source: Location) -> Table:
     records = [dict(_flatten(record)) for record in label_studio.flatten_tasks(content)]
     keys = list(dict.fromkeys(key for record in records for key in record))
     limits.require_numbers(8 * len(keys) * len(records), source)
-    try:
-        cells = pa.table({key: _as_cells(records, key) for key in keys})
-    except UnicodeError as error:
-        raise InputError(f"{source}: it holds text that is not valid Unicode: {error}.") from error
+    cells = text_cells({key: _as_cells(records, key) for key in keys}, source)
     table = Table.of(cells, str(source), source.parent)
     # Among FiftyOne's own samples, the tags name splits and the like.
     has_fields = any(key.endswith((".label", ".classifications", ".detections")) for key in keys)

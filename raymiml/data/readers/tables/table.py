@@ -14,8 +14,11 @@ import pyarrow.compute as pc
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
+from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.options import require_names
+from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.column import Column, is_list
+from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, normalize_name
 from raymiml.storage.location import Location
 
@@ -29,6 +32,9 @@ class Table:
     delimiter: that of a text file.
     has_generated_names: the header was short or missing, so columns' names are made up.
     known: the roles that the file's format gives its columns: "id", "path", "labels", "carried".
+    samples, labels: those that the format has decoded, with one for each row. Beside such
+        `samples`, a column has no role unless it is `known` or a keyword names it.
+    label_file: the second file or folder of labels that the format has found.
     is_events: a row is one event of a sample, such as a call. A sample has all its rows' labels.
     has_foreign_paths: the paths are those of the machine that wrote the file.
     has_counter: a nameless first column counted the rows, and was left out.
@@ -43,27 +49,47 @@ class Table:
     has_generated_names: bool = False
     has_header: bool = True
     known: Mapping[str, str] = field(default_factory=dict)
+    samples: Samples | None = None
+    labels: LabelMatrix | None = None
+    label_file: Location | None = None
     is_events: bool = False
     has_foreign_paths: bool = False
     has_counter: bool = False
     n_before: int = 0
 
     @classmethod
-    def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
-        """Wrap an Arrow table, expanding its vector columns and dropping pandas' row counter."""
-        names = [name.strip() for name in cells.column_names]
-        refuse_duplicate_names(names, source)
+    def wrap(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
+        """Wrap an Arrow table as it is."""
+        refuse_duplicate_names([name.strip() for name in cells.column_names], source)
         if not cells.num_rows:
             raise InputError(f"{source}: there are no samples.")
-        columns: dict[str, Any] = {}
-        for name, column in zip(names, cells.columns, strict=True):
+        return cls(source, folder, cells, lambda row: f"{source}, row {row + 1}")
+
+    @classmethod
+    def of_samples(
+        cls,
+        source: object,
+        samples: Samples,
+        labels: LabelMatrix | None,
+        columns: Mapping[str, Iterable[Any]],
+    ) -> "Table":
+        """Wrap what a format has decoded, with any other values that it has for each sample."""
+        cells = text_cells({name: map(as_text, values) for name, values in columns.items()}, source)
+        table = cls(str(source), Location.of("."), cells, lambda n: f"{source}, sample {n + 1}")
+        return replace(table, samples=samples, labels=labels)
+
+    @classmethod
+    def of(cls, cells: pa.Table, source: str, folder: Location) -> "Table":
+        """Wrap an Arrow table, expanding its vector columns and dropping pandas' row counter."""
+        table, columns = cls.wrap(cells, source, folder), dict[str, Any]()
+        for name, column in zip(map(str.strip, cells.column_names), cells.columns, strict=True):
             if is_vector(column.type):
                 columns |= expand_vectors(name, column, source)
             elif not is_index(name):
                 columns[name] = column
             elif is_id_index(column):
                 columns[ROW_NAMES] = column
-        return cls(source, folder, pa.table(columns), lambda row: f"{source}, row {row + 1}")
+        return replace(table, cells=pa.table(columns))
 
     def part(self, cells: pa.Table, offset: int) -> "Table":
         """Wrap other rows of the same file, which start `offset` rows into it."""
@@ -133,6 +159,10 @@ class Table:
             for name in ([pattern] if len(own) > 8 and self.matching([pattern]) == own else own)
         ]
 
+    def row_numbers(self, n_rows: int) -> list[str]:
+        """Number the first rows as the whole file does, from 1."""
+        return list(map(str, range(self.n_before + 1, self.n_before + n_rows + 1)))
+
     def factorize_nonempty(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Factorize a column, refusing an empty cell."""
         codes, texts = self[name].factorized
@@ -147,6 +177,13 @@ class Table:
         """Return all cells of a column as text, refusing an empty one."""
         codes, texts = self.factorize_nonempty(name)
         return [texts[code] for code in codes.tolist()]
+
+
+def text_cells(columns: Mapping[str, Iterable[str]], source: object) -> pa.Table:
+    try:
+        return pa.table({name: pa.array(texts, pa.string()) for name, texts in columns.items()})
+    except UnicodeError as error:
+        raise InputError(f"{source}: it holds text that is not valid Unicode: {error}.") from error
 
 
 def is_index(name: str) -> bool:
