@@ -10,8 +10,9 @@ import numpy as np
 from benchmarks import coco_vectors, output
 from raymiml import LabeledData
 from raymiml.coasl.inference import InferenceNetwork
+from raymiml.coasl.inputs import build_inputs
+from raymiml.core.executor import SerialExecutor
 from raymiml.estimators.coasl import CoASLSpec
-from raymiml.estimators.coasl_inputs import build_inputs
 from raymiml.estimators.coasl_training import train_peers
 from raymiml.estimators.context import FitContext
 from raymiml.evaluation.metrics import mean_average_precision
@@ -34,8 +35,10 @@ def train_and_score(
     """Train once, and return the test mAP by network and by epoch."""
     held = stratified_split(data.Y, [0.9, 0.1], np.random.default_rng(seed)) == 1
     spec = CoASLSpec.create(**settings)
-    inputs, _, compressor = build_inputs(data[~held], data[held], spec.settings, seed, FitContext())
-    trained = train_peers(inputs, FitContext())
+    inputs, compressor = build_inputs(
+        data[~held], data[held], spec.settings, seed, SerialExecutor()
+    )
+    trained = train_peers(FitContext(), inputs)
     maps = {}
     for epoch in ("last", "best"):
         logits = InferenceNetwork(

@@ -38,10 +38,11 @@ def default_row(split: NoisySplit, seed: int) -> list[float]:
     model = CoASL(random_state=seed).fit(split.train)
     fitted = fitted_model(model)
     assert isinstance(fitted.predictor, CoASLPredictor)
-    peers = as_estimator(replace(fitted, predictor=replace(fitted.predictor, blended=())), CoASL)
+    alone = replace(fitted.predictor, blend=fitted.predictor.blend._replace(others=()))
+    peers = as_estimator(replace(fitted, predictor=alone), CoASL)
     assert isinstance(peers, CoASL)
     maps = [score(m, split.test) for m in (cross_entropy(split.train, seed), peers, model)]
-    return [*maps, maps[2] - maps[0], 100 * fitted.predictor.blend]
+    return [*maps, maps[2] - maps[0], 100 * fitted.predictor.blend.cross_entropy_share]
 
 
 @cache

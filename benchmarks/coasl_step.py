@@ -11,14 +11,17 @@ import torch
 from benchmarks import output
 from raymiml import LabeledData
 from raymiml.coasl.config import TrainingInputs
-from raymiml.coasl.devices import default_device
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
-from raymiml.coasl.networks import PeerNetwork, to_device
+from raymiml.coasl.inputs import build_inputs
+from raymiml.coasl.networks import PeerNetwork
 from raymiml.coasl.train_state import TrainState
+from raymiml.core.executor import SerialExecutor
+from raymiml.encoders.devices import default_device
+from raymiml.encoders.torch_network import to_device
 from raymiml.estimators.coasl import CoASLSpec
-from raymiml.estimators.coasl_inputs import build_inputs
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder
 
 Step = Callable[[], None]
 
@@ -89,7 +92,14 @@ def main(backbone: str, image_size: int, batch_size: int) -> None:
                 n_epochs=1000,
             )
             data = LabeledData(X, rng.random((len(X), 80)) < 0.04)
-            inputs, *_ = build_inputs(data, None, spec.settings, 0, FitContext())
+            inputs, _ = build_inputs(
+                data,
+                None,
+                spec.settings,
+                0,
+                SerialExecutor(),
+                open_encoder(spec, data, FitContext()),
+            )
             plain, ours = median_seconds(make_steps(inputs, batch.to(device), device), n_rounds)
             times = (f"{1000 * seconds:.1f} ms" for seconds in (plain, ours))
             output.print_row([name, selection, *times, f"{ours / plain:.2f}"])

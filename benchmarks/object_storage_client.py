@@ -12,7 +12,7 @@ import torch
 
 from raymiml import read_dataset
 from raymiml.data.kinds.pictures import Pictures
-from raymiml.encoders.picture_transforms import load_pictures
+from raymiml.encoders.picture_encoder import load_pictures
 
 SIZE, BATCH_SIZE = 224, 32
 

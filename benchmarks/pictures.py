@@ -9,13 +9,15 @@ import torch
 from benchmarks import output
 from benchmarks.measure import measured
 from raymiml import read_dataset
-from raymiml.coasl.devices import WorkerDevice, default_device
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.loaders import make_loader
+from raymiml.coasl.inputs import build_inputs
+from raymiml.coasl.loaders import WorkerDevice, make_loader
 from raymiml.coasl.train_state import TrainState
+from raymiml.core.executor import SerialExecutor
+from raymiml.encoders.devices import default_device
 from raymiml.estimators.coasl import CoASLSpec
-from raymiml.estimators.coasl_inputs import build_inputs
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder
 
 _BATCH_SIZE, _N_BATCHES = 16, 4
 
@@ -30,7 +32,9 @@ def main(data: Path, backbone: str) -> None:
     output.print_header(["Size", "Input, per picture", f"Peers on {device.type}", "Input's share"])
     for size in (96, 224):
         spec = CoASLSpec.create(backbone=backbone, image_size=size, pretrained=False)
-        inputs, *_ = build_inputs(some, None, spec.settings, 0, FitContext())
+        inputs, _ = build_inputs(
+            some, None, spec.settings, 0, SerialExecutor(), open_encoder(spec, some, FitContext())
+        )
         loader = make_loader(inputs.train.X, inputs.config, WorkerDevice(device))
         state = TrainState(inputs, DataParallelGroup(0, 1), device)
         state.selection_rule.begin_epoch(0)

@@ -20,7 +20,7 @@ from raymiml.cli import main as raymiml_command
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import encode_for_training
+from raymiml.estimators.encoding import encode
 from raymiml.estimators.fitted import FittedModel
 from raymiml.evaluation import metrics
 from raymiml.runs.prediction.events import events_table, instance_spans
@@ -69,7 +69,7 @@ def score_splits(data: LabeledData, true: Events, seeds: range, joins: bool) -> 
         train, test = protocol.fit_and_test(data, seed, 0.8)
         model = fitted_model(IMIMLC(random_state=seed).fit(train))
         assert model.encoder
-        bags = encode_for_training(model.encoder, test, FitContext())
+        bags = encode(model.encoder, test, FitContext(), use_cache=True)
         scores = model.predict(bags).metrics(test.Y)
         row = [scores[key] for key in ("auc_macro", "map", "f1_micro")]
         rows.append(

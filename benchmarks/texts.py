@@ -11,7 +11,7 @@ from benchmarks import output, protocol
 from raymiml import IMIMLC, CoASL, LabeledData, read_dataset
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import encode_for_training
+from raymiml.estimators.encoding import encode
 from raymiml.evaluation import metrics
 
 Sentences = dict[str, list[tuple[str, list[str]]]]
@@ -45,7 +45,7 @@ def main(data: Path, method: str, splits: int, first_seed: int) -> None:
         estimator = IMIMLC if method == "imimlc" else CoASL
         model = fitted_model(estimator(random_state=seed).fit(train))
         assert model.encoder
-        bags = encode_for_training(model.encoder, test, FitContext())
+        bags = encode(model.encoder, test, FitContext(), use_cache=True)
         scores = model.predict(bags).metrics(test.Y)
         instances = model.predict_instances(bags)
         if_known = [own * marks for own, marks in zip(instances, test.Y, strict=True)]

@@ -46,7 +46,7 @@ def prepare_worker() -> None:
     # Ray Train shows a worker the GPUs of its neighbours too. Other makers' are not listed here.
     visible = os.environ.get(_VISIBLE, "").split(",")
     for gpu_id in map(str, ray.get_gpu_ids()):
-        from raymiml.coasl.devices import find_gpu_fault
+        from raymiml.encoders.devices import find_gpu_fault
 
         if fault := find_gpu_fault(visible.index(gpu_id) if gpu_id in visible else None):
             node = ray.util.get_node_ip_address()

@@ -183,7 +183,7 @@ def train_loop_per_worker(config: dict[str, Any]) -> Any:
     """
     # Here, so that Ray Train's controller does not spend seconds importing timm.
     from raymiml.coasl import loop
-    from raymiml.coasl.devices import WorkerDevice
+    from raymiml.coasl.loaders import WorkerDevice
 
     on_gpu = get_device().type == "cuda"
     torch.set_num_threads(1 if on_gpu else config["n_cpus"])

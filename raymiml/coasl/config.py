@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from raymiml.data.passes import take
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.data.targets import presence_probabilities
-from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.model_file import Arrays
 
 EpochRecord = dict[str, Any]
-_KEYS = ("n_peers", "n_features", "n_labels", "hidden_size", "dropout", "backbone", "takes_bags")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,9 @@ class Architecture:
     """The kind and the sizes of the peer networks.
 
     Each peer is `backbone` with a linear head or, without a backbone, an MLP. With `takes_bags`
-    the MLP scores instances, and attention pools them.
+    the MLP scores instances, and attention pools them. `backbone` is a `PictureEncoder`'s config.
+
+    The fields' names are keys in stored models.
     """
 
     n_peers: int
@@ -30,23 +30,8 @@ class Architecture:
     n_labels: int
     hidden_size: int
     dropout: float
-    backbone: BackboneConfig | None = None
+    backbone: dict[str, Any] | None = None
     takes_bags: bool = False
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the fields under the keys of the model file's header, the backbone's nested.
-
-        Stored models have `_KEYS`, one for each field in order, whatever the fields are called.
-        """
-        header = dict(zip(_KEYS, astuple(self), strict=True))
-        return header | {"backbone": self.backbone and self.backbone.to_dict()}
-
-    @classmethod
-    def from_dict(cls, header: dict[str, Any]) -> Self:
-        """Build the architecture from what `to_dict` returned."""
-        values = {key: header[key] for key in _KEYS}
-        values["backbone"] = values["backbone"] and BackboneConfig.from_dict(values["backbone"])
-        return cls(*values.values())
 
 
 @dataclass(frozen=True)

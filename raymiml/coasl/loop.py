@@ -14,15 +14,14 @@ from raymiml.coasl.config import (
     TrainingProgress,
     TrainingResult,
 )
-from raymiml.coasl.devices import WorkerDevice
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
-from raymiml.coasl.loaders import make_loader
+from raymiml.coasl.loaders import WorkerDevice, make_loader
 from raymiml.coasl.stored_loader import sample_order
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
-from raymiml.encoders.backbones import state_arrays
+from raymiml.encoders.torch_network import state_arrays
 from raymiml.evaluation.metrics import expected_map
 
 _STEPS_BETWEEN_REPORTS = 50

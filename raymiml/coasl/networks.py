@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from raymiml.coasl.attention import BagBatch, attention_pool, attention_weights
 from raymiml.coasl.config import Architecture, TrainingInputs
-from raymiml.encoders.backbones import PictureEncoder, load_state_arrays
+from raymiml.encoders.backbones import NormalizedBackbone
+from raymiml.encoders.torch_network import load_state_arrays
 
 _INPUT_DROPOUT_RATIO = 0.4
 _INSTANCES_PER_PIECE = 16_384
@@ -44,7 +45,9 @@ class PeerNetwork(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         backbone = architecture.backbone
-        self.encoder = PictureEncoder(backbone) if backbone else _build_mlp_encoder(architecture)
+        self.encoder = (
+            NormalizedBackbone(backbone) if backbone else _build_mlp_encoder(architecture)
+        )
         width = architecture.n_features if backbone else architecture.hidden_size
         self.dropout = nn.Dropout(architecture.dropout)
         self.head = nn.Linear(width, architecture.n_labels)
@@ -133,14 +136,9 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
         if isinstance(module, FeatureStandardizer):
             rows = X if inputs.sample is None else inputs.sample
             module.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
-        elif isinstance(module, PictureEncoder) and inputs.pretrained:
+        elif isinstance(module, NormalizedBackbone) and inputs.pretrained:
             load_state_arrays(module.body, inputs.pretrained)
     return model
-
-
-def to_device(module: nn.Module, device: torch.device) -> nn.Module:
-    """Move `module` to `device`, in the channels-last layout that batches of pictures have."""
-    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def as_float_tensor(array: np.ndarray) -> Tensor:

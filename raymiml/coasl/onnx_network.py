@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.coasl.attention import EMPTY_BAG_LOGIT
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.labels.decision_rule import MIN_CLASS_PROBABILITY, DecisionRule
 
@@ -52,16 +53,16 @@ class OnnxNetwork(nn.Module):
         frozen: nn.Module | None,
         compressor: OutlierCompressor,
         rule: DecisionRule,
-        kind: str,
+        kind: SampleKind,
     ) -> None:
         super().__init__()
         self.shares, modules = zip(*networks, strict=True)
         self.networks, self.frozen = nn.ModuleList(modules), frozen
         self.rule, self.kind = rule, kind
         # float32 has too few digits for a feature with a large offset, such as a timestamp.
-        needs_double = kind != "pictures" and (compressor.offset != 0)[compressor.radius > 0].any()
+        needs_double = not kind.is_file and (compressor.offset != 0)[compressor.radius > 0].any()
         self.feature_type = torch.float64 if needs_double else torch.float32
-        takes_features = frozen is not None or kind != "pictures"
+        takes_features = frozen is not None or not kind.is_file
         self.compress = _Compressor(compressor, self.feature_type) if takes_features else None
         self.thresholds = nn.Parameter(torch.tensor(rule.thresholds, dtype=torch.float32))
         self.slope, offsets = rule.calibration
@@ -69,12 +70,13 @@ class OnnxNetwork(nn.Module):
         self.requires_grad_(False).eval()
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        if self.kind == "pictures":
+        if self.kind.is_file:
             samples = samples.float().permute(0, 3, 1, 2)
         samples = samples if self.frozen is None else self.frozen(samples)
         samples = samples if self.compress is None else self.compress(samples)
         scores = [
-            _bag_logits(n, samples) if self.kind == "bags" else n(samples) for n in self.networks
+            _bag_logits(n, samples) if self.kind.has_instances else n(samples)
+            for n in self.networks
         ]
         raw = torch.stack(
             [w * s.mean(dim=0) for w, s in zip(self.shares, scores, strict=True)]
@@ -87,7 +89,7 @@ class OnnxNetwork(nn.Module):
             decisions = odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])
         else:
             probabilities, decisions = logits.sigmoid(), raw >= self.thresholds
-        if self.kind == "bags":
+        if self.kind.has_instances:
             decisions = decisions & _has_instances(samples)
         return probabilities, decisions.long()
 

@@ -9,19 +9,20 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from raymiml.coasl import sample_rules
+from raymiml.coasl import selection
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.entry_rule import EntrySelection
 from raymiml.coasl.loss import asymmetric_loss, expected_loss
-from raymiml.coasl.networks import init_peers, to_device
+from raymiml.coasl.networks import init_peers
 from raymiml.coasl.selection import PeerOutputs, SelectionRule, exchange_selections
+from raymiml.encoders.torch_network import to_device
 
 SELECTION_RULES: dict[str, type[SelectionRule]] = {
     "entry": EntrySelection,
-    "sample": sample_rules.SmallLossSampleSelection,
-    "coteaching_plus": sample_rules.CoTeachingPlusSelection,
-    "decoupling": sample_rules.DecouplingSelection,
+    "sample": selection.SmallLossSampleSelection,
+    "coteaching_plus": selection.CoTeachingPlusSelection,
+    "decoupling": selection.DecouplingSelection,
     "none": SelectionRule,
 }
 

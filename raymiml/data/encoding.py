@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from raymiml.core.errors import InputError, warn_of_data
+from raymiml.data.kinds import KINDS
 from raymiml.storage.documents import parse_json
 
 Encoding = dict[str, Any]
@@ -23,7 +24,8 @@ def read_encoding(schema: pa.Schema, source: object) -> Encoding | None:
     if text is None:
         return None
     encoding = parse_json(text, source)
-    if not isinstance(encoding, dict) or not {"kind", "network", "weights"} <= encoding.keys():
+    is_whole = isinstance(encoding, dict) and {"kind", "network", "weights"} <= encoding.keys()
+    if not is_whole or encoding["kind"] not in list(KINDS):
         raise InputError(f"{source}: its record of the encoder is damaged. Embed the data again.")
     return encoding
 

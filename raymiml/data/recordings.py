@@ -19,6 +19,8 @@ from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+# In Hz: what is heard unless a model says otherwise.
+DEFAULT_BAND = (20.0, 16_000.0)
 _PART = re.compile(r"(.*)#t=([\d.]+),([\d.]+)", re.DOTALL)
 _NUMBERS_PER_BLOCK, _BYTES_PER_REQUEST = 2**19, 2**22
 _UNKNOWN_LENGTH = 2**63 - 1

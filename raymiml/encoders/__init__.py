@@ -1,1 +1,1 @@
-"""Encode pictures as vectors, and recordings and texts as bags, with pretrained networks."""
+"""Encoders turn pictures into vectors, and recordings and texts into bags."""

@@ -1,4 +1,4 @@
-"""Build timm backbones as picture encoders, with weights by name or from a file."""
+"""Build timm backbones, with weights by name or from a file."""
 
 import io
 import sys
@@ -13,39 +13,27 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
-from raymiml.encoders.config import BackboneConfig
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import Arrays
 
 
-class PictureEncoder(nn.Module):
+class NormalizedBackbone(nn.Module):
     """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features).
 
-    Building one downloads nothing.
+    It is built from a `PictureEncoder`'s config, which downloads nothing.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: BackboneConfig) -> None:
+    def __init__(self, backbone: dict[str, Any]) -> None:
         super().__init__()
-        self.body = create_backbone(backbone.name, backbone.image_size, pretrained=False)
+        self.body = create_backbone(backbone["name"], backbone["image_size"])
         for name in ("mean", "std"):
-            values = 255 * torch.tensor(getattr(backbone, name)).view(1, 3, 1, 1)
+            values = 255 * torch.tensor(backbone[name]).view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.body((pictures - self.mean) / self.std)
-
-
-def state_arrays(module: nn.Module) -> Arrays:
-    """Copy the module's state_dict to NumPy arrays."""
-    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
-
-
-def load_state_arrays(module: nn.Module, arrays: Arrays) -> None:
-    """Load NumPy arrays as the module's state_dict."""
-    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
 def initial_backbone(name: str, image_size: int, pretrained: bool | str, seed: int) -> Any:
@@ -60,20 +48,6 @@ def initial_backbone(name: str, image_size: int, pretrained: bool | str, seed: i
     if isinstance(pretrained, str):
         _load_weights_file(body, name, Location.of(pretrained))
     return body
-
-
-def open_backbone(
-    name: str, image_size: int, pretrained: bool | str, seed: int
-) -> tuple[BackboneConfig, Arrays]:
-    """Return the config and the weights of `initial_backbone`."""
-    body = initial_backbone(name, image_size, pretrained, seed)
-    try:
-        with torch.no_grad():
-            n_features = body.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    except (AssertionError, RuntimeError) as error:
-        raise _image_size_error(name, image_size, error) from error
-    mean, std = (list(body.pretrained_cfg[key]) for key in ("mean", "std"))
-    return BackboneConfig(name, image_size, mean, std, n_features), state_arrays(body)
 
 
 def activation_bytes(name: str, image_size: int) -> int:
@@ -101,7 +75,7 @@ def forward_flops(name: str, image_size: int) -> int:
             with FlopCounterMode(display=False) as counter:
                 body(torch.zeros(1, 3, image_size, image_size))
         except (AssertionError, RuntimeError) as error:
-            raise _image_size_error(name, image_size, error) from error
+            raise image_size_error(name, image_size, error) from error
     return counter.get_total_flops()
 
 
@@ -124,10 +98,10 @@ def create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any
     try:
         return timm.create_model(name, pretrained=pretrained, num_classes=0, **size_kwargs)
     except AssertionError as error:
-        raise _image_size_error(name, image_size, error) from error
+        raise image_size_error(name, image_size, error) from error
 
 
-def _image_size_error(name: str, image_size: int, error: Exception) -> InputError:
+def image_size_error(name: str, image_size: int, error: Exception) -> InputError:
     return InputError(f'"{name}" cannot take an image_size of {image_size} ({error}). Try 224.')
 
 

@@ -5,25 +5,29 @@ Those of digital silence are all 0.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from statistics import median_low
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.data.recordings import iter_windows, without_dropouts
-from raymiml.encoders.backbones import (
-    create_backbone,
-    initial_backbone,
-    load_state_arrays,
-    state_arrays,
+from raymiml.core.errors import InputError, warn_of_data
+from raymiml.data.recordings import (
+    DEFAULT_BAND,
+    Part,
+    duration,
+    iter_windows,
+    sampled_rates,
+    without_dropouts,
 )
-from raymiml.encoders.bag_encoder import DEFAULT_BAND, BagEncoder, EncodedBag
+from raymiml.encoders.backbones import create_backbone, initial_backbone
+from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.spectrograms import N_BANDS, N_FRAMES, log_spectrogram
+from raymiml.encoders.torch_network import TorchNetwork, state_arrays
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 # The backbone's stage whose cells cover so many pixels, and the ranges of pitch kept apart.
@@ -33,25 +37,33 @@ _SHOWN_DECIBELS = (4, 30)
 # So that, on one scale, a clear call outweighs what noise does to the backbone's features.
 _DECIBELS_PER_UNIT = 3
 _WINDOWS_PER_BATCH = 8
+# Of the sample rate. Above it, recorders and codecs filter the sound away.
+_USABLE_SHARE = 0.45
+# On one core, with the default backbone.
+_SECONDS_PER_WINDOW, _N_TIMED_RECORDINGS = 0.025, 20
 
 
-class RecordingEncoder(BagEncoder):
+class RecordingEncoder(TorchNetwork, Encoder):
     """Its config has `backbone`, `stage`, `mean`, `std`, `window`, `hop`, `band`, `n_features`."""
 
+    place_columns = ("start", "end")
+
     @classmethod
-    def open(
-        cls, encoder: str, pretrained: bool | str, window: float, hop: Any, band: Any
-    ) -> "RecordingEncoder":
-        name = DEFAULT_BACKBONE if encoder == "auto" else encoder
-        hop = window / 2 if hop == "auto" else hop
-        config = {
-            "backbone": name,
-            "window": window,
-            "hop": hop,
-            "band": list(DEFAULT_BAND if band == "auto" else band),
-        }
+    def resolve(cls, samples: Sequence[Any], settings: dict[str, Any]) -> dict[str, Any]:
+        """End an "auto" band where the usual sample rate does."""
+        if settings["band"] != "auto":
+            return settings
+        rate, (low, high) = median_low(sampled_rates(samples).values() or [np.inf]), DEFAULT_BAND
+        high = min(high, _USABLE_SHARE * rate)
+        return settings | {"band": [min(low, high / 50), high]}
+
+    @classmethod
+    def open(cls, settings: dict[str, Any], seed: int) -> Self:
+        name = DEFAULT_BACKBONE if settings["encoder"] == "auto" else settings["encoder"]
+        window, band = settings["window"], list(settings["band"])
+        config = {"backbone": name, "window": window, "hop": _hop(settings), "band": band}
         _check_windows(config)
-        body = initial_backbone(name, N_BANDS, pretrained, seed=0).eval()
+        body = initial_backbone(name, N_BANDS, settings["pretrained"], seed=0).eval()
         config |= {key: list(body.pretrained_cfg[key]) for key in ("mean", "std")}
         try:
             stages = [stage["reduction"] for stage in body.feature_info]
@@ -66,29 +78,39 @@ class RecordingEncoder(BagEncoder):
             ) from error
         return cls(config | {"n_features": features.shape[1]}, state_arrays(body))
 
-    def check_size(self) -> None:
-        _check_windows(self.config)
-        with torch.device("meta"):
-            n_declared = sum(parameter.numel() for parameter in self._build().parameters())
-        if n_declared > sum(array.size for array in self.weights.values()):
-            raise ValueError("its header declares a larger encoder than it has weights for")
+    @classmethod
+    def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
+        """Go by the lengths of a few recordings."""
+        lengths = []
+        for part in map(Part.of, samples[:: 1 + len(samples) // _N_TIMED_RECORDINGS]):
+            # The check of all files names those that cannot be read.
+            with suppress(InputError):
+                lengths.append((part.end or duration(part.file)) - part.start)
+        return _SECONDS_PER_WINDOW * len(samples) * float(np.mean(lengths or [0])) / _hop(settings)
 
-    def _build(self) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            body = create_backbone(self.config["backbone"], N_BANDS)
+    def warn_if_unsuited(self, samples: Sequence[Any]) -> None:
+        high, rates = self.config["band"][1], sampled_rates(samples)
+        if rates and (rate := rates[file := min(rates, key=rates.__getitem__)]) < 2 * high:
+            warn_of_data(
+                f"{file} is sampled at {rate:,} Hz, so it is silent in part of the model's band, "
+                f"which reaches {high:,.0f} Hz. Its labels may be wrong. Train with a band that "
+                f"ends by {rate // 2:,} Hz."
+            )
+
+    def build(self) -> Any:
+        body = create_backbone(self.config["backbone"], N_BANDS)
         body.prune_intermediate_layers([self.config["stage"]])
         return body
 
-    @cached_property
-    def _body(self) -> nn.Module:
-        load_state_arrays(body := self._build(), self.weights)
-        return body.to(self.torch_device, memory_format=torch.channels_last).eval()
+    def check_size(self) -> None:
+        _check_windows(self.config)
+        super().check_size()
 
     @torch.no_grad()
-    def encode(self, samples: Sequence[str]) -> list[EncodedBag]:
+    def encode(self, samples: Sequence[str]) -> list[Encoded]:
         return [self._encode(reference) for reference in samples]
 
-    def _encode(self, reference: str) -> EncodedBag:
+    def _encode(self, reference: str) -> Encoded:
         """Encode the audible windows. One window's sound is held at a time."""
         config, audible = self.config, []
         spans: list[tuple[float, float]] = []
@@ -103,12 +125,16 @@ class RecordingEncoder(BagEncoder):
 
         spectrograms = iter_spectrograms()
         while batch := list(islice(spectrograms, _WINDOWS_PER_BATCH)):
-            decibels = torch.stack(batch).to(self.torch_device)
-            outputs.extend(_features(self._body, config, decibels).cpu().numpy())
+            decibels = torch.stack(batch).to(self.device)
+            outputs.extend(_features(self.module, config, decibels).cpu().numpy())
         features = np.zeros((len(spans), config["n_features"]), np.float32)
         for number, output in zip(audible, outputs, strict=True):
             features[number] = output
-        return EncodedBag(features, np.array(spans))
+        return Encoded(features, np.array(spans))
+
+
+def _hop(settings: dict[str, Any]) -> float:
+    return settings["window"] / 2 if settings["hop"] == "auto" else settings["hop"]
 
 
 def _check_windows(config: dict[str, Any]) -> None:

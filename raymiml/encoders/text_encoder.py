@@ -7,7 +7,7 @@ come with transformers are built from those, so nothing is fetched and no hub's 
 import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,13 +17,15 @@ from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.core.executor import batch_slices
 from raymiml.data.stored_samples import split_rows
 from raymiml.data.texts import Text
-from raymiml.encoders.backbones import load_state_arrays
-from raymiml.encoders.bag_encoder import BagEncoder, EncodedBag
+from raymiml.encoders.base import Encoded, Encoder
+from raymiml.encoders.torch_network import TorchNetwork, load_state_arrays
 from raymiml.storage.model_file import strip_prefix
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _MAX_TOKENS, _MAX_LAYERS = 512, 128
 _SENTENCES_PER_BATCH = 16
+# On one core, with the default model.
+_SECONDS_PER_SENTENCE = 0.015
 # These keys of a config, and these kinds of network, have transformers fetch code from a hub.
 _FETCHING_KEYS = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
 _FETCHING_TYPES = ("mra", "yoso")
@@ -57,12 +59,15 @@ def _checked_config(values: dict[str, Any]) -> Any:
     return config
 
 
-class TextEncoder(BagEncoder):
+class TextEncoder(TorchNetwork, Encoder):
     """Its config has `name`, `network`, `max_tokens` and `n_features`."""
 
+    place_columns = ("start", "end")
+
     @classmethod
-    def open(cls, encoder: str) -> "TextEncoder":
-        library, name = _transformers(), DEFAULT_MODEL if encoder == "auto" else encoder
+    def open(cls, settings: dict[str, Any], seed: int) -> Self:
+        library = _transformers()
+        name = DEFAULT_MODEL if settings["encoder"] == "auto" else settings["encoder"]
         library.logging.disable_progress_bar()
         try:
             values = library.PreTrainedConfig.get_config_dict(name)[0]
@@ -97,22 +102,16 @@ class TextEncoder(BagEncoder):
         weights = {f"network.{k}": v.numpy() for k, v in network.float().state_dict().items()}
         return cls(config, weights | {"tokenizer": np.frombuffer(description.encode(), np.uint8)})
 
-    def check_size(self) -> None:
-        with torch.device("meta"):
-            n_declared = sum(parameter.numel() for parameter in self._build().parameters())
-        if n_declared > sum(array.size for array in self.weights.values()):
-            raise ValueError("its header declares a larger encoder than it has weights for")
+    @classmethod
+    def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
+        return _SECONDS_PER_SENTENCE * sum(len(text.spans) for text in samples)
 
-    def _build(self) -> Any:
+    def build(self) -> Any:
         config = _checked_config(self.config["network"])
-        with torch.random.fork_rng(devices=[]):
-            return _transformers().AutoModel.from_config(config, trust_remote_code=False).float()
+        return _transformers().AutoModel.from_config(config, trust_remote_code=False).float()
 
-    @cached_property
-    def _network(self) -> nn.Module:
-        network, weights = self._build(), strip_prefix("network", self.weights)
-        load_state_arrays(network, weights)
-        return network.to(self.torch_device).eval()
+    def load_weights(self, module: Any) -> None:
+        load_state_arrays(module, strip_prefix("network", self.weights))
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -124,7 +123,7 @@ class TextEncoder(BagEncoder):
         return tokenizer
 
     @torch.no_grad()
-    def encode(self, samples: Sequence[str]) -> list[EncodedBag]:
+    def encode(self, samples: Sequence[str]) -> list[Encoded]:
         spans = [Text(text).spans for text in samples]
         sentences = [text[a:b] for text, own in zip(samples, spans, strict=True) for a, b in own]
         # A lone surrogate is no UTF-8, which the tokenizer takes.
@@ -137,7 +136,7 @@ class TextEncoder(BagEncoder):
             vectors[by_length[batch]] = self._mean_vectors([tokens[n] for n in by_length[batch]])
         features = split_rows(vectors, np.array([len(own) for own in spans]))
         return [
-            EncodedBag(own, np.array(ends, dtype=float).reshape(-1, 2))
+            Encoded(own, np.array(ends, dtype=np.int64).reshape(-1, 2))
             for own, ends in zip(features, spans, strict=True)
         ]
 
@@ -147,6 +146,6 @@ class TextEncoder(BagEncoder):
         rows = [torch.tensor(ids or [padding]) for ids in tokens]
         ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
         mask = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-        ids, mask = ids.to(self.torch_device), mask.to(self.torch_device)
-        hidden = self._network(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        ids, mask = ids.to(self.device), mask.to(self.device)
+        hidden = self.module(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         return nn.functional.normalize((hidden * mask[..., None]).sum(dim=1)).cpu().numpy()

@@ -18,6 +18,7 @@ from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, require_loadable
 from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
     KnownInputs,
@@ -103,10 +104,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
                 raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
             require_connection()
         parts = [data, validation] if validation else [data]
-        spec.check_files(parts)
-        digests = require_loadable(parts)
+        context = FitContext(self.resources)
+        open_encoder(spec, data, context)
+        context.digests.update(require_loadable(parts))
         spec.check_resources(parts, self.resources)
-        context = FitContext(self.resources, digests=digests)
         if validation:
             data = without_shared(data, validation, context)
         model = spec.fit(data, validation, context)

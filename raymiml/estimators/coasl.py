@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from raymiml.cluster.resources import Resources
-from raymiml.coasl import defaults
+from raymiml.coasl.decisions import fit_decision_rule
+from raymiml.coasl.inputs import build_inputs, held_out_rows, resolve_settings
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
@@ -26,19 +27,13 @@ from raymiml.estimators.bounds import (
     Share,
     Whole,
 )
-from raymiml.estimators.coasl_decisions import fit_decision_rule
 from raymiml.estimators.coasl_predictor import CoASLPredictor
-from raymiml.estimators.coasl_training import (
-    BlendPart,
-    score_fold,
-    train_blend,
-    train_peers,
-)
-from raymiml.estimators.context import FitContext
+from raymiml.estimators.coasl_training import train_peers
+from raymiml.estimators.context import FitContext, check_own_gpu
+from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.settings import Settings
-from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
+from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.held_out import N_FOLDS, needs_folds
 from raymiml.labels.thresholds import Objective
@@ -48,9 +43,7 @@ log = logging.getLogger(__name__)
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
 ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
-_PICTURE_SETTINGS = ("backbone", "image_size", "freeze_backbone")
 _SECONDS_PER_VECTOR = 1e-4
-_FLOPS_PER_CORE, _SECONDS_TO_DECODE = 3e10, 0.005
 
 
 class CoASL(Estimator):
@@ -231,55 +224,58 @@ class CoASLSpec(MethodSpec):
     """How Co-ASL is fitted, searched and placed on workers."""
 
     name, title, estimator, predictor = "coasl", "Co-ASL", CoASL, CoASLPredictor
-    kinds = ("vectors", "pictures", "bags", "recordings", "texts")
+    kinds = ("bags", "vectors")
     short_names: ClassVar = {"m": "margin"}
     search_metric, has_epochs = "map", True
     can_use_gpu = True
-    feature_settings = (*_PICTURE_SETTINGS, *ENCODER_SETTINGS)
+    feature_settings = ("freeze_backbone",)
     ranking_settings: ClassVar = {"blend": False}
 
     @property
     def blends(self) -> bool:
         return bool(self.settings["blend"] and self.settings["selection"] == "entry")
 
-    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
-        from raymiml.estimators.coasl_inputs import held_out_rows
+    def trains_backbone(self, data: LabeledData) -> bool:
+        return _has_backbone(data) and not self.settings["freeze_backbone"]
 
+    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         return held_out_rows(data, self.settings["validation_fraction"], seed)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[CoASLPredictor, DecisionRule]:
-        from raymiml.coasl.inference import InferenceNetwork
-        from raymiml.estimators.coasl_inputs import build_inputs
+        from raymiml.coasl.blend import Blend, BlendPart, fit_blend, score_fold
 
-        settings = self.settings
-        refit = self.may_train_on_validation and not self.trains_backbone(data)
-        inputs, frozen, compressor = build_inputs(data, validation, settings, seed, context)
-        result = train_peers(inputs, context)
+        settings, train = self.settings, partial(train_peers, context)
+        backbone = open_encoder(self, data, context)
+        inputs, compressor = build_inputs(
+            data, validation, settings, seed, context.executor, backbone
+        )
+        result = train(inputs)
         kept, last = getattr(result, settings["keep"]), result.history[-1]
         rates = last["forget_rate"], last.get("missing_rate", 0.0)
         if settings["forget_rate"] == "auto" and settings["selection"] == "entry":
             message = "Taken for noise: %.0f%% of the labels given, and %.1f%% of those not given."
             log.info(message, 100 * rates[0], 100 * rates[1])
-        peers = InferenceNetwork(inputs.config.architecture, kept.weights)
-        predictor = CoASLPredictor(peers, frozen, compressor, kept.epoch, *rates, result.history)
-        parts = [BlendPart("the peers", inputs, kept, 1.0)]
+        peers = BlendPart("the peers", inputs, kept, 1.0)
+        blend, parts = Blend(peers.network), [peers]
+        # A backbone takes too long to be trained again, for a refit or for folds.
+        refit = self.may_train_on_validation and not backbone
         if validation and self.blends:
-            networks, parts = train_blend(inputs, result, settings["keep"], refit, context)
-            predictor = replace(predictor, blended=networks)
+            blend, parts = fit_blend(peers, rates[0], settings["keep"], refit, train)
         scores = np.sum([p.share * p.kept.scores for p in parts if validation], axis=0)
         on_folds = (
-            None if self.trains_backbone(data) else partial(score_fold, parts, refit, context)
+            None if backbone else partial(score_fold, parts, refit, train, context.may_use_gpu)
         )
         rule = fit_decision_rule(data, validation, scores, settings["threshold"], seed, on_folds)
-        return predictor, rule
+        return CoASLPredictor(blend, compressor, kept.epoch, *rates, result.history), rule
 
     def predict_validation(
         self, model: FittedModel, validation: LabeledData, context: FitContext
     ) -> Predictions:
         assert isinstance(model.predictor, CoASLPredictor)
-        return replace(model, predictor=model.predictor.before_refit()).predict(validation, context)
+        predictor = replace(model.predictor, blend=model.predictor.blend.before_refit())
+        return replace(model, predictor=predictor).predict(validation, context)
 
     def search_space(self, data: LabeledData) -> Settings:
         rate = self.effective_settings(data)["learning_rate"]
@@ -293,44 +289,26 @@ class CoASLSpec(MethodSpec):
         return space if self.settings["selection"] in ("none", "decoupling") else space | rates
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
-        # Each of two peers makes a forward pass, and a backward pass that costs twice as much.
-        per_input = self._picture_seconds(6) if self.trains_backbone(data) else _SECONDS_PER_VECTOR
-        seconds = per_input * bag_sizes(data).sum() * self.effective_settings(data)["n_epochs"]
+        n_inputs = int(bag_sizes(data).sum()) * self.effective_settings(data)["n_epochs"]
         first, refit = (1.5, 1) if self.blends else (1, 0)
         if self.trains_backbone(data):
-            return float(seconds * first)
+            from raymiml.encoders.picture_encoder import picture_seconds
+
+            # Each of two peers makes a forward pass, and a backward pass that costs twice as much.
+            return n_inputs * picture_seconds(self.settings, n_passes=6) * first
         n_folds = N_FOLDS if needs_folds(self.settings["threshold"], data, None) else 0
-        return float(seconds * (first * (1 + n_folds) + refit))
-
-    def encoding_seconds(self, data: LabeledData) -> float:
-        if data.kind == "pictures" and self.settings["freeze_backbone"]:
-            return len(data) * self._picture_seconds(1)
-        return super().encoding_seconds(data)
-
-    def _picture_seconds(self, n_passes: int) -> float:
-        from raymiml.encoders.backbones import forward_flops
-
-        flops = forward_flops(self.settings["backbone"], self.settings["image_size"])
-        return n_passes * flops / _FLOPS_PER_CORE + _SECONDS_TO_DECODE
+        return n_inputs * _SECONDS_PER_VECTOR * (first * (1 + n_folds) + refit)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        kind = "bags" if kind_of(data).has_instances else data.kind
-        settings = defaults.resolve_settings(
-            self.without_unused_encoder_settings(data), kind, len(data)
-        )
+        takes_bags, trains_backbone = kind_of(data).has_instances, self.trains_backbone(data)
+        used = super().effective_settings(data)
+        settings = resolve_settings(used, len(data), takes_bags, trains_backbone)
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}
-        unused |= {"hidden_size"} if self.trains_backbone(data) else {"augment"}
-        unused |= set() if data.kind == "pictures" else set(_PICTURE_SETTINGS)
+        unused |= {"hidden_size"} if trains_backbone else {"augment"}
+        unused |= set() if _has_backbone(data) else {"freeze_backbone"}
         return {name: value for name, value in settings.items() if name not in unused}
-
-    def check_files(self, parts: Sequence[LabeledData]) -> None:
-        super().check_files(parts)
-        if parts[0].kind == "pictures":
-            from raymiml.estimators.picture_features import load_backbone
-
-            load_backbone(self.settings, 0, FitContext())
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         """Also check the GPU, and the memory for a backbone on this machine's CPUs.
@@ -362,42 +340,7 @@ class CoASLSpec(MethodSpec):
         size = self.effective_settings(data)["batch_size"]
         return for_backbone(resources, size) if self.trains_backbone(data) else resources
 
-    def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
-        import torch
 
-        has_gpus = kind_of(data).is_file and torch.cuda.device_count() > 1
-        return has_gpus or self.encoding_gains_from_ray(data)
-
-    def needs_all_workers(self, data: LabeledData) -> bool:
-        return self.trains_backbone(data)
-
-    def for_many_fits(self, data: LabeledData) -> Settings:
-        """Freeze the backbone: fine-tuning it for each fit takes hours, and this minutes."""
-        return {"freeze_backbone": True} if data.kind == "pictures" else {}
-
-    def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
-        if data.kind != "pictures" or self.trains_backbone(data):
-            return super().encode(data, context)
-        from raymiml.estimators.picture_features import frozen_features, load_backbone
-
-        backbone = load_backbone(self.settings, self.draw_seed(), context)
-        return replace(data, X=frozen_features(backbone, data, context))
-
-    def encode_for_correction(self, data: LabeledData, context: FitContext) -> LabeledData:
-        return self.with_settings({"freeze_backbone": True}).encode(data, context)
-
-    def precompute(
-        self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
-    ) -> None:
-        if data.kind != "pictures":
-            return super().precompute(data, validation, searched, context)
-        from raymiml.estimators.picture_features import backbone_key, frozen_features, load_backbone
-
-        backbone = load_backbone(self.settings, self.draw_seed(), context)
-        context.precomputed[backbone_key(self.settings)] = backbone
-        for part in (data, validation) if self.settings["freeze_backbone"] else ():
-            X = frozen_features(backbone, part, context)
-            context.precomputed.setdefault("features", []).append((backbone, part.X, X))
-
-    def trains_backbone(self, data: LabeledData) -> bool:
-        return data.kind == "pictures" and not self.settings["freeze_backbone"]
+def _has_backbone(data: LabeledData) -> bool:
+    """Tell whether the samples' encoder is the one that `backbone` names."""
+    return "backbone" in kind_of(data).encoder_settings

@@ -1,27 +1,35 @@
 """`FitContext`: how a fit runs, as opposed to what it learns."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from raymiml.cluster import gpus
-from raymiml.cluster.connection import is_connected
+from raymiml.cluster.connection import is_connected, is_job_driver
 from raymiml.cluster.resources import Resources
+from raymiml.core.errors import RunError
 from raymiml.core.executor import Executor, SerialExecutor
+from raymiml.encoders.base import Encoded, Encoder
 from raymiml.storage.location import Location
+
+log = logging.getLogger(__name__)
 
 EpochCallback = Callable[[dict[str, Any], int], None]
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """The workers, the checkpoint folder, the precomputed work and the callbacks of a fit.
+    """The workers, the checkpoint folder, the callbacks, and the work that a run's fits share.
 
     resources: the Ray workers to use, or None for this process.
     checkpoint_dir: where a fit keeps what it needs to resume after this process has ended.
-    precomputed: what `MethodSpec.precompute` has done for the same data and seed.
     callbacks: each gets an epoch's metrics and the number of epochs. It may raise to stop the fit.
     digests: the digest of each stored sample's content, by its reference, if they were checked.
+    encoders: those that have been opened, by their settings.
+    encoded: by an encoder's key, each sample that it has encoded. A sweep's trials so get them
+        also on nodes that do not share the cache on disk.
+    precomputed: what IMIMLC has done for the same data and seed.
     """
 
     resources: Resources | None = None
@@ -29,6 +37,8 @@ class FitContext:
     precomputed: dict[Any, Any] = field(default_factory=dict)
     callbacks: Sequence[EpochCallback] = ()
     digests: dict[str, str] = field(default_factory=dict)
+    encoders: dict[str, Encoder] = field(default_factory=dict)
+    encoded: dict[str, dict[Any, Encoded]] = field(default_factory=dict)
 
     def has_checked(self, references: Sequence[str]) -> bool:
         return self.digests.keys() >= set(references)
@@ -55,3 +65,27 @@ class FitContext:
     def may_use_gpu(self) -> bool:
         """Whether the work that stays in this process may take a GPU."""
         return gpus.may_use_gpu(has_workers=self.resources is not None and is_connected())
+
+
+def check_own_gpu() -> bool:
+    """Tell whether this process will compute on a GPU, and warn if it leaves one unused."""
+    import torch
+
+    from raymiml.encoders.devices import find_gpu_fault, has_nvidia_gpu
+
+    if not gpus.may_use_gpu(has_workers=False):
+        if is_job_driver() and has_nvidia_gpu():
+            log.warning(
+                "This runs on the CPU, since the job has reserved no GPU for its driver. Give "
+                "`ray job submit` the option --entrypoint-num-gpus 1."
+            )
+        return False
+    is_available = torch.cuda.is_available()
+    if (is_available or has_nvidia_gpu()) and (fault := find_gpu_fault()):
+        if is_available:
+            raise RunError(
+                f"torch cannot use this machine's GPU: {fault} To use the CPU, set "
+                "CUDA_VISIBLE_DEVICES to nothing."
+            )
+        log.warning("This runs on the CPU, since torch cannot use this machine's GPU: %s", fault)
+    return is_available

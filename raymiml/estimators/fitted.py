@@ -11,22 +11,21 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.classes import positive_class
 from raymiml.data.dataset import Checked, LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
+from raymiml.data.kinds import KINDS
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import IDENTITY
 from raymiml.data.passes import batch_rows, map_to_rows
-from raymiml.encoders.bag_encoder import BagEncoder, encoder_class
+from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import (
-    encode_for_prediction,
-    warn_of_low_rates,
-    without_silence,
-)
+from raymiml.estimators.encoding import encode, without_silence
 from raymiml.estimators.instance_scores import (
+    BagSizes,
     InstanceScores,
+    Stretches,
     raw_scores_in_batches,
     score_instances,
 )
 from raymiml.estimators.predictor import Predictor
-from raymiml.estimators.stretches import BagSizes, Stretches
 from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective
@@ -42,7 +41,7 @@ class FittedModel:
 
     parameters: the estimator's, without `resources`.
     reader_options: the keywords that the training file was read with. Later files get them too.
-    encoder: turns the recordings or texts of `schema` into the bags that the predictor takes.
+    encoder: turns the samples of `schema` into the vectors or bags that the predictor takes.
     bag_sizes: those of training. A model of format 1 does not know them.
     classes: the value that each label stands for, if training had a flat `y` of classes.
     trained_on: a digest of each training sample. A model of format 1 or 2 has none.
@@ -54,7 +53,7 @@ class FittedModel:
     predictor: Predictor
     rule: DecisionRule
     reader_options: dict[str, Any] = field(default_factory=dict)
-    encoder: BagEncoder | None = None
+    encoder: Encoder | None = None
     bag_sizes: BagSizes | None = None
     classes: list[Any] | None = None
     trained_on: np.ndarray | None = None
@@ -64,13 +63,9 @@ class FittedModel:
         return Scorer.of(self.parameters, self.schema.label_names)
 
     @property
-    def source_kind(self) -> str:
+    def source_kind(self) -> SampleKind:
         """The kind of sample that training had or, if it had shards, that they were made from."""
-        return str(self.schema.encoding["kind"]) if self.schema.encoding else self.schema.kind
-
-    @property
-    def _has_ordered_instances(self) -> bool:
-        return self.source_kind in ("recordings", "texts")
+        return KINDS[self.schema.encoding["kind"] if self.schema.encoding else self.schema.kind]
 
     @property
     def medians(self) -> np.ndarray | None:
@@ -98,7 +93,10 @@ class FittedModel:
         if data.origin.encoder_key == self.encoder.key:
             return data
         self.warn_if_unlike_training(data := align_features(data, self.schema))
-        return encode_for_prediction(self.encoder, data, context or FitContext())
+        context = context or FitContext()
+        # Only samples that are scored are cached, since a season of sound is too much.
+        is_scored = self.encoder.key in context.encoded or context.has_checked(data.X)
+        return encode(self.encoder, data, context, use_cache=is_scored)
 
     def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
         data, context = self.encode(data, context), context or FitContext()
@@ -109,12 +107,12 @@ class FittedModel:
                 "Predicting", FittedModel._batch_scores, self, data.X, executor
             )
         else:
-            data = without_silence(data) if self._has_ordered_instances else data
+            data = without_silence(data) if self.source_kind.has_spans else data
             raw_scores = self._raw_scores(data, context)
         return self.rule.predict(raw_scores, is_nonempty(data))
 
     def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
-        if not self._has_ordered_instances:
+        if not self.source_kind.has_spans:
             return self.predictor.raw_scores(data, context)
         stretches = self.stretches_of(data)
         return stretches.highest(raw_scores_in_batches(self.predictor, stretches.data.X, context))
@@ -123,21 +121,19 @@ class FittedModel:
         return self._raw_scores(LabeledData(Checked(X)), FitContext())
 
     def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
-        data = self.encode(data, context)
         self.require_explanations()
-        return _by_bag(data, self.predictor.explain)
+        return _by_bag(self.encode(data, context), self.predictor.explain)
 
     def predict_instances(
         self, data: LabeledData, context: FitContext | None = None
     ) -> list[np.ndarray]:
-        data = self.encode(data, context)
         self.require_explanations()
-        self.warn_if_unlike_training(data)
+        self.warn_if_unlike_training(data := self.encode(data, context))
         return _by_bag(data, lambda bags: self.score_instances(bags).probabilities)
 
     def score_instances(self, bags: LabeledData) -> InstanceScores:
         """Score the instances of encoded bags that are in memory."""
-        if not self._has_ordered_instances:
+        if not self.source_kind.has_spans:
             return score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
         audible = without_silence(bags)
         found = score_instances(
@@ -150,9 +146,9 @@ class FittedModel:
         return Stretches.of(bags, self.bag_sizes) if self.bag_sizes else Stretches.whole(bags)
 
     def warn_if_unlike_training(self, data: LabeledData) -> None:
-        if self.encoder:
-            return warn_of_low_rates(self.encoder, data)
-        if not self.bag_sizes or self._has_ordered_instances:
+        if self.encoder and not data.origin.encoder_key:
+            return self.encoder.warn_if_unsuited(data.X)
+        if not self.bag_sizes or self.source_kind.has_spans:
             return
         if len(rows := np.flatnonzero(self.bag_sizes.is_far_exceeded(bag_sizes(data)))):
             warn_of_data(
@@ -198,8 +194,9 @@ class FittedModel:
             header["method"], header["parameters"], schema, own.from_file(header, arrays), rule
         )
         sizes, encoder = header.get("bag_sizes"), None
-        if config := header.get("encoder"):
-            encoder = encoder_class(schema.kind)(config, strip_prefix("encoder", arrays))
+        if config := header.get("encoder") or header.get("frozen_backbone"):
+            weights = strip_prefix("encoder", arrays) | strip_prefix("frozen", arrays)
+            encoder = encoder_class(schema.sample_kind)(config, weights)
             encoder.check_size()
         sizes = sizes and BagSizes(*map(int, sizes))
         model = replace(model, reader_options=header["reading"], classes=header.get("classes"))

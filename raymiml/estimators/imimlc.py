@@ -22,7 +22,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import given_any
 from raymiml.estimators.settings import Settings, default_settings
-from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
+from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
 from raymiml.imimlc.checkpoints import StageCheckpoints
@@ -185,17 +185,14 @@ class IMIMLCSpec(MethodSpec):
     """How IMIMLC is fitted, searched and placed on workers."""
 
     name, title, estimator, predictor = "imimlc", "IMIMLC", IMIMLC, IMIMLCPredictor
-    kinds = ("bags", "vectors", "recordings", "texts")
+    kinds = ("bags", "vectors")
     short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
-    feature_settings = ("recipe", "n_components", "rank", *ENCODER_SETTINGS)
+    feature_settings = ("recipe", "n_components", "rank")
 
-    @property
-    def trains_on_validation(self) -> bool:
-        return self.may_train_on_validation and self.settings["recipe"] == "auto"
-
-    def joins(self, validation: LabeledData) -> bool:
+    def trains_on(self, validation: LabeledData) -> bool:
         """Leave out a validation part that is too large to be held out for the last stage."""
-        return self.trains_on_validation and len(validation) <= sampling.MAX_HELD_OUT
+        may_join = self.may_train_on_validation and self.settings["recipe"] == "auto"
+        return may_join and len(validation) <= sampling.MAX_HELD_OUT
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
@@ -220,7 +217,7 @@ class IMIMLCSpec(MethodSpec):
                 data, validation, *rest, context.precomputed, checkpoints
             )
             return IMIMLCPredictor(compressor, stages), rule
-        n_validation = len(validation) if validation and self.joins(validation) else 0
+        n_validation = len(validation) if validation and self.trains_on(validation) else 0
         is_validation = np.arange(len(data)) >= len(data) - n_validation
         # What a sweep has precomputed is for the training bags alone.
         precomputed = {} if n_validation else context.precomputed
@@ -258,7 +255,7 @@ class IMIMLCSpec(MethodSpec):
         return n_fits * cost.estimate_seconds(size, settings["recipe"], rank)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        return resolve_settings(self.without_unused_encoder_settings(data), data.Y.shape[1])
+        return resolve_settings(super().effective_settings(data), data.Y.shape[1])
 
     def size_and_rank(self, data: LabeledData) -> tuple[cost.ProblemSize, int | None]:
         """Measure the problem, and choose the large-data path's rank, or None for exact kernels."""
@@ -279,7 +276,8 @@ class IMIMLCSpec(MethodSpec):
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         super().check_resources(parts, resources)
-        size, rank = self.size_and_rank(concatenate(parts[: 1 + self.trains_on_validation]))
+        joined = [part for part in parts[1:2] if self.trains_on(part)]
+        size, rank = self.size_and_rank(concatenate([parts[0], *joined]))
         remedy = f"Lower rank, which is {rank}" if rank else f"Set rank to {cost.DEFAULT_RANK}"
         n_bytes = cost.estimate_bytes(size, self.settings["recipe"], rank)
         require_memory(n_bytes, f"{remedy}, or train on a part of the data with data.subsample.")
@@ -291,11 +289,10 @@ class IMIMLCSpec(MethodSpec):
     def precompute(
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
-        data, validation = self.encode(data, context), self.encode(validation, context)
         # The features depend on the labels, which each fit corrects for itself.
         if self.size_and_rank(data)[1] or data.trusted is not None or data.weights is not None:
             return
-        config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.draw_seed())
+        config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.seed)
         data, validation = map(
             OutlierCompressor.fit_sample(data.X, config.seed, context.executor).apply,
             (data, validation),

@@ -31,19 +31,22 @@ def export_onnx(model: FittedModel, target: Location) -> None:
     import torch
 
     from raymiml.coasl.onnx_network import OnnxNetwork
+    from raymiml.encoders.torch_network import TorchNetwork
 
-    weighted = predictor.weighted_networks(may_use_gpu=False)
     network = OnnxNetwork(
-        [(weight, deepcopy(own.module)) for weight, own in weighted],
-        deepcopy(predictor.frozen.placed(False).module) if predictor.frozen else None,
+        [(weight, deepcopy(own.module)) for weight, own in predictor.blend.weighted()],
+        deepcopy(model.encoder.module) if isinstance(model.encoder, TorchNetwork) else None,
         predictor.compressor,
         model.rule,
-        schema.kind,
+        schema.sample_kind,
     )
     metadata = {"raymiml_version": VERSION, "label_names": json.dumps(schema.label_names)}
-    if backbone := (predictor.frozen or predictor.peers).backbone:
-        example = torch.zeros(2, backbone.image_size, backbone.image_size, 3, dtype=torch.uint8)
-        metadata["image_size"] = str(backbone.image_size)
+    if schema.sample_kind.is_file:
+        size = model.parameters["image_size"]
+        example, metadata["image_size"] = (
+            torch.zeros(2, size, size, 3, dtype=torch.uint8),
+            str(size),
+        )
     else:
         example = torch.zeros(2, schema.n_features, dtype=network.feature_type)
         metadata["feature_names"] = json.dumps(schema.feature_names)

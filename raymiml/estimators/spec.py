@@ -3,31 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from raymiml.cluster.connection import worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.align import Schema
 from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.copy_keys import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
+from raymiml.data.kinds import KINDS
+from raymiml.data.kinds.texts import PATHS_HINT
 from raymiml.data.own_consensus import with_own_consensus
-from raymiml.data.pictures import is_picture_name
 from raymiml.data.targets import Targets
-from raymiml.encoders.bag_encoder import SETTINGS
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import (
-    encode_for_training,
-    estimate_encoding_seconds,
-    load_encoder,
-    warn_of_low_rates,
-    without_silence,
-)
+from raymiml.estimators.encoding import encode_for_training, open_encoder, training_arrays
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
     drop_unchecked,
@@ -35,14 +28,12 @@ from raymiml.estimators.inputs import (
     require_one_class,
     warn_of_rare_labels,
 )
+from raymiml.estimators.instance_scores import BagSizes
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
-from raymiml.estimators.stretches import BagSizes
 from raymiml.estimators.training_samples import digest_samples
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
-
-ENCODER_SETTINGS = SETTINGS["recordings"]
 
 
 @dataclass(frozen=True)
@@ -55,12 +46,13 @@ class MethodSpec(ABC):
     name, title: the method in job and model files, and in reports.
     estimator: the scikit-learn class, whose signature defines the settings and their defaults.
     predictor: the class of what `fit_predictor` returns, which loads itself from a model file.
-    kinds: the kinds of sample that it learns from.
+    kinds: the arrays that it learns from, "bags" or "vectors". It also takes every kind of sample
+        that is encoded as those, if the estimator has the settings of that kind's encoder.
     short_names: the paper's letters for settings, which job files accept.
     search_metric: what a sweep chooses by, unless its job says otherwise.
     has_epochs: whether a sweep can stop a trial early.
     can_use_gpu: whether its fits should reserve the GPUs that a job asks for.
-    feature_settings: the settings that `precompute`, `encode` and `check_files` depend on.
+    feature_settings: the settings that `precompute` depends on, beside the encoder's.
     ranking_settings: cheaper ones, for fits that only rank a sweep's trials or an audit's entries.
 
     `may_train_on_validation` is set by a run that has itself split the validation data from the
@@ -91,22 +83,9 @@ class MethodSpec(ABC):
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, settings=self.settings | check_settings(self.estimator, changes))
 
-    @property
-    def feature_key(self) -> str:
-        """The values of `feature_settings`. Specs that share them can share their features."""
-        return repr([self.settings[name] for name in self.feature_settings])
-
-    @property
-    def trains_on_validation(self) -> bool:
-        """Whether `fit_predictor` gets the validation samples at the end of its training data."""
-        return False
-
-    def joins(self, validation: LabeledData) -> bool:
-        """Tell whether `trains_on_validation` holds for this validation data."""
-        return self.trains_on_validation
-
-    def draw_seed(self) -> int:
-        """Draw the integer from which all of a fit's randomness follows."""
+    @cached_property
+    def seed(self) -> int:
+        """The integer from which all of a fit's randomness follows. It is drawn once."""
         state = self.random_state
         state = state.randint(2**31) if isinstance(state, np.random.RandomState) else state
         try:
@@ -119,59 +98,73 @@ class MethodSpec(ABC):
     def fit(
         self, data: LabeledData, validation: LabeledData | None, context: FitContext
     ) -> FittedModel:
-        """Fit a model. `validation` is aligned to `data`, and the slow checks have been made."""
+        """Encode the samples, correct their labels, learn, and set the thresholds.
+
+        `validation` is aligned to `data`, and the slow checks have been made.
+        """
         data, validation = with_own_consensus(data, validation)
         self.check_data(data)
         learned = [data, validation] if validation and self.may_train_on_validation else [data]
         if any(part.origin.copy_keys is None for part in learned):
             data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
             validation = rest[0] if rest else validation
-        if kind_of(data).has_spans:
-            bags = self.encode(data, context), validation and self.encode(validation, context)
-            warn_of_low_rates(encoder := load_encoder(data, self.settings, context), data)
-            return replace(self.fit(*bags, context), schema=Schema.of(data), encoder=encoder)
+        schema, trained_on = Schema.of(data), digest_samples(learned)
+
+        samples = data.X
+        data, validation, encoder = encode_for_training(self, data, validation, context)
+        if encoder:
+            encoder.warn_if_unsuited(samples)
+            self.check_data(data)
+
         if self.is_exclusive(data):
-            data, validation = (
-                _trusted_as_classes(data),
-                validation and _trusted_as_classes(validation),
-            )
-        seed, encode = self.draw_seed(), partial(self.encode_for_correction, context=context)
+            data = _trusted_as_classes(data)
+            validation = validation and _trusted_as_classes(validation)
+        seed, is_split = self.seed, self.may_train_on_validation
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
-        spec, is_split = self, self.may_train_on_validation
+
+        def as_arrays(part: LabeledData) -> LabeledData:
+            backbone = open_encoder(self, part, context)
+            return training_arrays(backbone, part, context) if backbone else part
+
         data, validation = correct_labels(
-            data, validation, encode, seed, is_split, context.executor
+            data, validation, as_arrays, seed, is_split, context.executor
         )
+
+        spec = self
         validation = validation and drop_unchecked(validation)
-        if validation and self.joins(validation):
+        if validation and self.trains_on(validation):
             data = concatenate([data, validation])
         warn_of_rare_labels(data)
         if is_held_out.any():
             data, validation = data[~is_held_out], data[is_held_out]
             spec = replace(self, may_train_on_validation=True)
         predictor, rule = spec.fit_predictor(drop_unchecked(data), validation, seed, context)
-        rule = self._finished_rule(rule, data)
+
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
-        sizes = BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None
-        model = FittedModel(self.name, parameters, Schema.of(data), predictor, rule)
-        trained_on = digest_samples(learned)
-        return replace(model, bag_sizes=sizes, classes=data.origin.classes, trained_on=trained_on)
+        return FittedModel(
+            self.name,
+            parameters,
+            schema,
+            predictor,
+            _finished_rule(self, rule, data),
+            encoder=encoder,
+            bag_sizes=BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None,
+            classes=data.origin.classes,
+            trained_on=trained_on,
+        )
 
     def is_exclusive(self, data: LabeledData) -> bool:
         """Tell whether each sample has one class. A lone label is present or absent anyway."""
         return bool(self.settings.get("exclusive")) and data.Y.shape[1] > 1
 
-    def _finished_rule(self, rule: DecisionRule, data: LabeledData) -> DecisionRule:
-        """Apply what is the same for all methods: exclusive classes, and a fixed probability."""
-        objective = self.settings.get("threshold", "f1_micro")
-        if self.is_exclusive(data):
-            rule = replace(rule, thresholds=0 * rule.thresholds, exclusive=True)
-        if (rule.exclusive or not rule.held_out) and rule.can_tune(objective):
-            rule = rule.tuned(objective, positive_class(data.label_names))
-        rule = rule.summarised()
-        if unsupported := rule.describe_unsupported(objective, data.label_names):
-            warn_of_data(unsupported)
-        return rule
+    def trains_on(self, validation: LabeledData) -> bool:
+        """Tell whether `fit_predictor` gets these samples at the end of its training data too."""
+        return False
+
+    def trains_backbone(self, data: LabeledData) -> bool:
+        """Tell whether `fit_predictor` gets the files themselves, to fine-tune their encoder."""
+        return False
 
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         """Mark the samples to validate on, when a fit gets no validation data."""
@@ -197,33 +190,16 @@ class MethodSpec(ABC):
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         """Estimate a fit's time on one core, closely enough to tell seconds from minutes."""
 
-    def encoding_seconds(self, data: LabeledData) -> float:
-        """Estimate the same for `encode`, which all of a run's fits share."""
-        return estimate_encoding_seconds(data, self.settings)
-
-    def trains_backbone(self, data: LabeledData) -> bool:
-        return False
-
     def effective_settings(self, data: LabeledData) -> Settings:
         """Resolve the settings, so that they are equal for specs that would fit the same model."""
-        return self.settings
-
-    def without_unused_encoder_settings(self, data: LabeledData) -> Settings:
-        used = {"pictures": ("pretrained",), **SETTINGS}.get(data.kind, ())
-        return {k: v for k, v in self.settings.items() if k in used or k not in ENCODER_SETTINGS}
-
-    def check_kind(self, data: LabeledData) -> None:
-        if data.kind not in self.kinds:
-            kinds = " or ".join(filter(None, [", ".join(self.kinds[:-1]), self.kinds[-1]]))
-            raise InputError(
-                f"{data.origin.source} holds {data.kind}, and {self.estimator.__name__} learns "
-                f"from {kinds}.{_hint_at_texts(data)}"
-            )
+        unused = {name for kind in KINDS.values() for name in kind.encoder_settings}
+        unused -= set(kind_of(data).encoder_settings)
+        return {name: value for name, value in self.settings.items() if name not in unused}
 
     def check_data(self, data: LabeledData) -> None:
         """Refuse data that the method cannot learn from. This check is quick."""
         source = data.origin.source
-        self.check_kind(data)
+        require_kind(self, data)
         require_labels(data)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")
@@ -234,11 +210,6 @@ class MethodSpec(ABC):
         if self.is_exclusive(data):
             require_one_class(data)
             check_class_objective(self.settings["threshold"], data.Y.shape[1])
-
-    def check_files(self, parts: Sequence[LabeledData]) -> None:
-        """Refuse files that the settings name for this data, if they cannot be loaded."""
-        if kind_of(parts[0]).has_spans:
-            load_encoder(parts[0], self.settings, FitContext())
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
         """Refuse a fit on `parts[0]` that this machine or the connected Ray cannot do."""
@@ -253,46 +224,45 @@ class MethodSpec(ABC):
         """Resolve `resources` as a fit would use them on the connected Ray."""
         return resources
 
-    def gains_from_ray(self, data: LabeledData, has_validation: bool) -> bool:
-        """Tell whether a local Ray would save one fit more time than it takes to start."""
-        return worth_starting(
-            self.estimate_seconds(data, has_validation) + self.encoding_seconds(data)
-        )
-
-    def encoding_gains_from_ray(self, data: LabeledData) -> bool:
-        return kind_of(data).has_spans and worth_starting(self.encoding_seconds(data))
-
-    def needs_all_workers(self, data: LabeledData) -> bool:
-        """Tell whether each of many fits should have all workers in turn, and not one each."""
-        return False
-
-    def for_many_fits(self, data: LabeledData) -> Settings:
-        """Give the defaults that change when a run makes many fits, as an audit does."""
-        return {}
-
-    def encode(self, data: LabeledData, context: FitContext) -> LabeledData:
-        """Compute features that many fits can take in place of `data`, with the same results."""
-        if not kind_of(data).has_spans:
-            return data
-        encoder = load_encoder(data, self.settings, context)
-        return without_silence(encode_for_training(encoder, data, context))
-
-    def encode_for_correction(self, data: LabeledData, context: FitContext) -> LabeledData:
-        """Give `data` as vectors or bags, by which its labels are corrected before the fit."""
-        return data
-
-    def precompute(
+    def precompute(  # noqa: B027
         self, data: LabeledData, validation: LabeledData, searched: set[str], context: FitContext
     ) -> None:
-        """Add to `context.precomputed` the work that a sweep's trials have in common."""
-        for part in (data, validation):
-            self.encode(part, context)
+        """Keep in the context the work on encoded data that a sweep's trials have in common."""
+
+
+def require_kind(spec: MethodSpec, data: LabeledData) -> None:
+    """Refuse a kind of sample that the method cannot learn from."""
+    taken = [
+        name
+        for name, kind in KINDS.items()
+        if ("bags" if kind.has_instances else "vectors") in spec.kinds
+        and spec.settings.keys() >= set(kind.encoder_settings)
+    ]
+    if data.kind not in taken:
+        kind, kinds = kind_of(data), " or ".join(filter(None, [", ".join(taken[:-1]), taken[-1]]))
+        is_prose = (
+            isinstance(data.X[0], str)
+            and kind.is_file
+            and not any(map(kind.has_name, data.X[:100]))
+        )
+        raise InputError(
+            f"{data.origin.source} holds {data.kind}, and {spec.estimator.__name__} learns from "
+            f"{kinds}." + f" {PATHS_HINT}" * is_prose
+        )
+
+
+def _finished_rule(spec: MethodSpec, rule: DecisionRule, data: LabeledData) -> DecisionRule:
+    """Apply what is the same for all methods: exclusive classes, and a fixed probability."""
+    objective = spec.settings.get("threshold", "f1_micro")
+    if spec.is_exclusive(data):
+        rule = replace(rule, thresholds=0 * rule.thresholds, exclusive=True)
+    if (rule.exclusive or not rule.held_out) and rule.can_tune(objective):
+        rule = rule.tuned(objective, positive_class(data.label_names))
+    rule = rule.summarised()
+    if unsupported := rule.describe_unsupported(objective, data.label_names):
+        warn_of_data(unsupported)
+    return rule
 
 
 def _trusted_as_classes(data: LabeledData) -> LabeledData:
     return data if data.trusted is None else replace(data, trusted=with_others_absent(data.trusted))
-
-
-def _hint_at_texts(data: LabeledData) -> str:
-    is_prose = isinstance(data.X[0], str) and not any(map(is_picture_name, data.X[:100]))
-    return " A list of strings means paths: give texts as Texts([...])." if is_prose else ""

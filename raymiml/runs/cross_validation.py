@@ -9,15 +9,16 @@ import safetensors.numpy
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
-from raymiml.data.dataset import LabeledData, kind_of, loaded
+from raymiml.data.dataset import LabeledData, loaded
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.own_consensus import with_own_consensus
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder, training_arrays
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
-from raymiml.runs.prediction.best_instances import best_instances
+from raymiml.runs.prediction.best_instances import best_spans
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 
@@ -31,7 +32,7 @@ _KEYS = ("scores", "logits", "predicted")
 class CVSplit(NamedTuple):
     """The rows to train on, validate on and predict, with that fit's seed and use of validation.
 
-    finds_best_instances: the fit also stores what `read_best_instances` gives.
+    finds_best_spans: the fit also stores what `read_best_spans` gives.
     """
 
     train: np.ndarray
@@ -39,7 +40,7 @@ class CVSplit(NamedTuple):
     test: np.ndarray
     seed: int
     may_train_on_validation: bool = False
-    finds_best_instances: bool = False
+    finds_best_spans: bool = False
 
 
 def cross_validate(
@@ -94,9 +95,9 @@ def read_predictions(file: Location) -> Predictions:
     return Predictions(*(arrays[key] for key in _KEYS))
 
 
-def read_best_instances(file: Location) -> np.ndarray:
-    """Give the place of the instance that scores highest, for each test bag and label."""
-    return safetensors.numpy.load(file.read_bytes())["best_instances"]
+def read_best_spans(file: Location) -> np.ndarray:
+    """Give the span of the instance that scores highest, for each test bag and label."""
+    return safetensors.numpy.load(file.read_bytes())["best_spans"]
 
 
 def _can_use_gpu(candidate: Candidate) -> bool:
@@ -106,18 +107,20 @@ def _can_use_gpu(candidate: Candidate) -> bool:
 def _prepare(
     candidates: Sequence[Candidate], data: LabeledData, context: FitContext
 ) -> Iterator[_FitInputs]:
-    """Encode the data for each candidate. Those on one frozen backbone share its features."""
-    encoded: dict[object, LabeledData] = {}
+    """Encode the data for each candidate, once for all that have the same encoder."""
+    encoded: dict[str, LabeledData] = {}
     for candidate in candidates:
         if isinstance(candidate, Baseline):
-            # A baseline learns from the bags of the job's own model.
-            bags = next(iter(encoded.values())) if kind_of(data).has_spans else data
-            yield candidate, bags, FitContext()
-            continue
-        if (key := candidate.feature_key) not in encoded:
-            encoded[key] = candidate.encode(data, context)
-        resources = context.resources if candidate.needs_all_workers(encoded[key]) else None
-        yield candidate, encoded[key], FitContext(resources)
+            # A baseline learns from the features of the job's own model.
+            yield candidate, next(iter(encoded.values()), data), FitContext()
+        elif candidate.trains_backbone(data):
+            yield candidate, data, FitContext(context.resources)
+        elif encoder := open_encoder(candidate, data, context):
+            if encoder.key not in encoded:
+                encoded[encoder.key] = training_arrays(encoder, data, context)
+            yield candidate, encoded[encoder.key], FitContext()
+        else:
+            yield candidate, data, FitContext()
 
 
 def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arrays:
@@ -137,8 +140,8 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arr
     spec = type(candidate)(candidate.settings, split.seed, split.may_train_on_validation)
     model = run_silently(lambda: spec.fit(train, validation, context))
     arrays = _to_arrays(run_silently(lambda: model.predict(test, context)))
-    if split.finds_best_instances:
-        arrays["best_instances"] = run_silently(lambda: best_instances(model, test))
+    if split.finds_best_spans:
+        arrays["best_spans"] = run_silently(lambda: best_spans(model, test))
     return arrays
 
 

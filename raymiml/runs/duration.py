@@ -4,14 +4,17 @@ Both go by the methods' fixed estimates, and never by the clock.
 """
 
 import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import joblib
 
-from raymiml.cluster.connection import connect
+from raymiml.cluster.connection import connect, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.core.messages import counted, format_duration
 from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.encoders.base import encoder_class
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.spec import MethodSpec
 
@@ -22,16 +25,53 @@ _LONG_SECONDS = 30
 _LAPTOP_CORES, _MAX_LAPTOP_SECONDS = 4, 3600
 
 
-def log_estimate(
-    seconds: float, spec: MethodSpec, data: LabeledData, context: FitContext, spreads: bool
-) -> None:
-    """Turn one core's `seconds` into this run's, and log them if they are many."""
-    uses_encoder = kind_of(data).is_file or kind_of(data).has_spans
+class Work(NamedTuple):
+    """A run's seconds on one core, and whether a local Ray would save more than its start takes.
+
+    spreads: whether the fits can be shared among workers.
+    """
+
+    fit_seconds: float
+    encoding_seconds: float
+    spreads: bool
+    gains_from_ray: bool
+
+
+def estimate_work(
+    spec: MethodSpec,
+    parts: Sequence[LabeledData],
+    fit_seconds: float,
+    spreads: bool,
+    start_up_factor: float = 1,
+) -> Work:
+    """Add the encoding of `parts` to the method's estimate of a run's fits.
+
+    start_up_factor: how many times as long as Ray itself the fits' workers take to start.
+    """
+    kind, encoding = kind_of(parts[0]), 0.0
+    shared = fit_seconds / start_up_factor if spreads else 0
+    if kind.encoder and not spec.trains_backbone(parts[0]):
+        encoder = encoder_class(kind)
+        encoding = sum(encoder.estimate_seconds(part.X, spec.settings) for part in parts)
+        shared += 0 if encoder.uses_all_cores else encoding
+    gains = worth_starting(shared)
+    if not (gains or spreads) and kind.is_file and spec.can_use_gpu:
+        import torch
+
+        gains = torch.cuda.device_count() > 1
+    return Work(fit_seconds, encoding, spreads, gains)
+
+
+def log_estimate(work: Work, data: LabeledData, context: FitContext) -> None:
+    """Turn one core's seconds into this run's, and log them if they are many."""
+    seconds, uses_encoder = work.fit_seconds + work.encoding_seconds, kind_of(data).encoder
     if context.resources:
         from raymiml.cluster.capacity import max_workers
 
         n_workers = context.resources.n_workers or max(1, max_workers(context.resources))
-        n_cores = n_workers * context.resources.cpus_per_worker if spreads or uses_encoder else 1
+        n_cores = (
+            n_workers * context.resources.cpus_per_worker if work.spreads or uses_encoder else 1
+        )
     else:
         n_cores = joblib.cpu_count() if uses_encoder else 1
     if seconds / n_cores < _LONG_SECONDS:
@@ -40,7 +80,7 @@ def log_estimate(
     if uses_encoder and _has_gpu(context.resources):
         log.info("Without the GPU, this would take %s.", estimate)
     else:
-        may_be_cached = spec.encoding_seconds(data) > seconds / 10
+        may_be_cached = work.encoding_seconds > seconds / 10
         rest = ", or less if the features are cached" if may_be_cached else ""
         log.info("This should take %s%s.", estimate, rest)
 

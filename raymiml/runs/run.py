@@ -20,12 +20,13 @@ from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.evaluation import metrics
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.baseline_check import baseline_scores
-from raymiml.runs.duration import log_estimate, should_freeze
+from raymiml.runs.duration import estimate_work, log_estimate, should_freeze
 from raymiml.runs.inputs.data_files import read_files
 from raymiml.runs.inputs.data_splits import DataSplits, split_files
 from raymiml.runs.outputs import resuming
@@ -98,6 +99,7 @@ class Run:
 
     given_settings: the model settings that the user set, before defaults were filled in.
     documents: the files that the readers opened, among them those that they found themselves.
+    context: what all of its fits share, such as the encoder. It has no workers until `connect`.
     """
 
     job: Job
@@ -105,6 +107,7 @@ class Run:
     splits: DataSplits
     directory: RunDirectory
     documents: Sequence[Location]
+    context: FitContext
 
     @classmethod
     def read(cls, job: Job, directory: RunDirectory, executor: Executor) -> "Run":
@@ -112,13 +115,13 @@ class Run:
         with recording_documents() as documents:
             files = read_files(job)
         whole = files.by_name["train"]
-        resolved = job.resolve(whole.kind)
+        resolved, context = job.resolve(whole.kind), FitContext()
         # Splitting loads all samples' files, so a wrong method or network is refused first.
-        resolved.spec.check_kind(whole)
+        require_kind(resolved.spec, whole)
         if kind_of(whole).is_file and job.task != "tune" and not directory.record:
-            resolved.spec.check_files([whole])
+            open_encoder(resolved.spec, whole, context)
         splits = split_files(job, files, executor, directory.stored_split)
-        run = cls(resolved, job.model, splits, directory, documents)
+        run = cls(resolved, job.model, splits, directory, documents, context)
         run.job.spec.check_data(splits.train)
         Y = splits.train.Y
         if "exclusive" not in job.model and Y.shape[1] > 1 and not len(not_one_class(Y)):
@@ -134,7 +137,10 @@ class Run:
 
     def use_defaults_for_many_fits(self) -> None:
         """Apply the method's cheaper defaults, to the settings that the user has not set."""
-        cheaper = self.job.spec.for_many_fits(self.splits.train)
+        # Fine-tuning a backbone for each fit takes hours, and a frozen one minutes.
+        cheaper = (
+            {"freeze_backbone": True} if self.job.spec.trains_backbone(self.splits.train) else {}
+        )
         if self.job.task == "audit":
             cheaper |= self.job.spec.ranking_settings
         changes = {key: value for key, value in cheaper.items() if key not in self.given_settings}
@@ -168,25 +174,29 @@ class Run:
 
     @contextmanager
     def connect(
-        self, specs: Sequence[MethodSpec], seconds: float, gains_from_ray: bool
+        self, specs: Sequence[MethodSpec], seconds: float, start_up_factor: float = 1
     ) -> Iterator[FitContext]:
         """Connect to the Ray that the job asks for, and make the slow checks for these fits.
 
         seconds: the fits' estimate for one core, without encoding.
+        start_up_factor: as for `estimate_work`.
         """
-        parts, resources = list(self.splits.by_name().values()), self.job.resources
-        for spec in {spec.feature_key: spec for spec in specs}.values():
-            spec.check_files(parts)
-        scratch, digests = self.directory.scratch, self.splits.digests
-        gains_from_ray |= self.job.asks_for_ray or specs[0].encoding_gains_from_ray(parts[0])
-        with connect(self.job.ray, gains_from_ray) as on_ray:
-            context = FitContext(resources if on_ray else None, scratch, digests=digests)
+        job, parts = self.job, list(self.splits.by_name().values())
+        for spec in specs:
+            open_encoder(spec, parts[0], self.context)
+        spreads = job.task != "train" or not specs[0].has_epochs
+        work = estimate_work(specs[0], parts, seconds, spreads, start_up_factor)
+        with connect(job.ray, work.gains_from_ray or job.asks_for_ray) as on_ray:
+            context = replace(
+                self.context,
+                resources=job.resources if on_ray else None,
+                checkpoint_dir=self.directory.scratch,
+                digests=self.splits.digests,
+            )
             # A check may start a node, which those that need all workers have to choose.
-            for spec in sorted(specs, key=lambda spec: not spec.needs_all_workers(parts[0])):
+            for spec in sorted(specs, key=lambda spec: not spec.trains_backbone(parts[0])):
                 spec.check_resources(parts, context.resources)
-            seconds += sum(map(specs[0].encoding_seconds, parts))
-            spreads = self.job.task != "train" or not specs[0].has_epochs
-            log_estimate(seconds, specs[0], parts[0], context, spreads)
+            log_estimate(work, parts[0], context)
             yield context
 
     @contextmanager

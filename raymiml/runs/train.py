@@ -35,9 +35,8 @@ def train_run(run: Run) -> None:
         return
     splits = run.splits
     spec = replace(run.job.spec, may_train_on_validation=splits.has_split_validation)
-    gains = spec.gains_from_ray(splits.train, bool(splits.validation))
     seconds = spec.estimate_seconds(splits.train, bool(splits.validation))
-    with run.connect([spec], seconds, gains) as context, run.running():
+    with run.connect([spec], seconds) as context, run.running():
         fit_and_score(run, spec, context, keeps_model=run.directory.is_intact(FILE_NAME))
 
 
@@ -54,11 +53,12 @@ def fit_and_score(
     sweep: the report's sections on how the settings were found.
     """
     validation, test = run.splits.validation, run.splits.test
+    has_learned_validation = validation and spec.trains_on(validation)
     # Out-of-fold scores are not stored, so the model is fitted again if that gives the same one.
-    if keeps_model and (run.directory.is_outdated or not spec.trains_on_validation):
+    if keeps_model and (run.directory.is_outdated or not has_learned_validation):
         model = _stored_model(run)
         # Any other scores on samples that it has learned from would flatter it.
-        validation = None if spec.trains_on_validation else validation
+        validation = None if has_learned_validation else validation
     else:
         model = spec.fit(run.splits.train, validation, context)
         run.directory.confirm()

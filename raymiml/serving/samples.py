@@ -24,7 +24,6 @@ MAX_INSTANCES, MAX_NUMBERS = 250_000, 5_000_000
 MAX_SECONDS, MAX_WINDOWS, MAX_SOUND_NUMBERS = 600, 20_000, 250_000_000
 MAX_PIXELS, MAX_PICTURE_BYTES = 500_000_000, 2**30
 MAX_CHARACTERS, MAX_SENTENCES = 200_000, 20_000
-FILE_KINDS = ("pictures", "recordings")
 
 # Work is in rough seconds of one core. It only sorts requests into queues and batches.
 WORK_PER_BYTE = 1e-7
@@ -51,16 +50,16 @@ def sample_name(position: int) -> str:
 
 def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedRequest:
     """Read `{"samples": [...]}`, or one file."""
-    kind = model.schema.kind
+    kind = model.schema.sample_kind
     items: list[Any] = _listed(body) if is_json else [body]
     names = list(map(sample_name, range(len(items))))
-    if kind == "texts":
+    if kind.is_file:
+        items = list(map(_as_bytes, items, names)) if is_json else items
+        measure = _FILE_MEASURES.get(kind.name, _measure_bytes)
+        work = measure(model, dict(zip(names, items, strict=True)))
+    elif kind.encoder:
         items = list(map(_as_text, items, names))
         work = _measure_texts(items)
-    elif kind in FILE_KINDS:
-        items = list(map(_as_bytes, items, names)) if is_json else items
-        files = dict(zip(names, items, strict=True))
-        work = _measure_pictures(files) if kind == "pictures" else _measure_recordings(model, files)
     else:
         work = _measure_numbers(model, items)
         items = [_as_numbers(model, item, name) for item, name in zip(items, names, strict=True)]
@@ -89,7 +88,11 @@ def _measure_texts(texts: list[Text]) -> float:
     return _WORK_PER_SENTENCE * n_sentences + _WORK_PER_CHARACTER * n_characters
 
 
-def _measure_pictures(files: dict[str, bytes]) -> float:
+def _measure_bytes(model: FittedModel, files: dict[str, bytes]) -> float:
+    return WORK_PER_BYTE * sum(map(len, files.values()))
+
+
+def _measure_pictures(model: FittedModel, files: dict[str, bytes]) -> float:
     n_pixels = 0
     for name, content in files.items():
         size = measure_picture(content, name)
@@ -114,10 +117,14 @@ def _measure_recordings(model: FittedModel, files: dict[str, bytes]) -> float:
     return _WORK_PER_WINDOW * n_windows + _WORK_PER_NUMBER * n_numbers * window / hop
 
 
+# The kinds whose small files can hold much work.
+_FILE_MEASURES = {"pictures": _measure_pictures, "recordings": _measure_recordings}
+
+
 def _measure_numbers(model: FittedModel, items: list[Any]) -> float:
     """Count by the model's width, since one nominal value stands for many numbers."""
     n_instances = len(items)
-    if model.schema.kind == "bags":
+    if model.schema.sample_kind.has_instances:
         n_instances = sum(len(item) for item in items if isinstance(item, list))
     require_at_most(n_instances, MAX_INSTANCES, "instances")
     require_at_most(n_numbers := n_instances * model.schema.n_features, MAX_NUMBERS, "numbers")
@@ -142,7 +149,7 @@ def _as_bytes(item: Any, name: str) -> bytes:
 
 def _as_numbers(model: FittedModel, item: Any, name: str) -> np.ndarray:
     """Convert a vector, or a bag of them. Each is a list in the model's order, or has its names."""
-    schema, is_bag = model.schema, model.schema.kind == "bags"
+    schema, is_bag = model.schema, model.schema.sample_kind.has_instances
     rows = item if is_bag else [item]
     if not (isinstance(rows, list) and all(isinstance(row, list | dict) for row in rows)):
         form = "a list of instances, each " * is_bag

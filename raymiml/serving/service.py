@@ -79,11 +79,11 @@ class PredictionService:
     def _predict_together(self, requests: list[CheckedRequest], folder: Path) -> list[Answers]:
         listed = (sample for request in requests for sample in request.samples)
         X: Any = [self._load(own, samples.sample_name(n), folder) for n, own in enumerate(listed)]
-        X = np.array(X) if self._model.schema.kind == "vectors" else X
+        ending = "".join(self._model.schema.sample_kind.endings[:1])
         try:
             predictions = self._model.predict(LabeledData(X))
         except InputError as error:
-            cause = str(error).replace(f"{folder}{os.sep}", "").replace(".wav", "")
+            cause = str(error).replace(f"{folder}{os.sep}", "").replace(ending, "")
             raise type(error)(cause) from None
         names = self._model.schema.label_names
         answers = (
@@ -96,13 +96,14 @@ class PredictionService:
         return [list(islice(answers, len(request.samples))) for request in requests]
 
     def _load(self, sample: Any, name: str, folder: Path) -> Any:
-        """Give a sample as the model takes it: a picture at its size, and a recording as a path."""
-        if self._model.schema.kind == "pictures":
+        """Give a sample as the model takes it: a picture at its size, another file as a path."""
+        kind = self._model.schema.sample_kind
+        if kind.name == "pictures":
             size = self._model.parameters["image_size"]
             return as_picture_files([decode_picture(sample, name, size)])[0]
-        if self._model.schema.kind == "recordings":
+        if kind.is_file:
             # libsndfile tells the format from the content, whatever the name's ending.
-            (path := folder / f"{name}.wav").write_bytes(sample)
+            (path := folder / f"{name}{kind.endings[0]}").write_bytes(sample)
             return str(path)
         return sample
 
@@ -151,7 +152,7 @@ class PredictionService:
     def _is_json(self, request: Request) -> bool:
         """Tell JSON from a single file, by the request's Content-Type."""
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        takes_files = self._model.schema.kind in samples.FILE_KINDS
+        takes_files = self._model.schema.sample_kind.is_file
         is_file = media_type.startswith(("image/", "audio/", "application/octet-stream"))
         if media_type != "application/json" and not (takes_files and is_file):
             file = ", or one file as image/*, audio/* or application/octet-stream" * takes_files
@@ -166,7 +167,7 @@ class PredictionService:
         vector = [0.0] * schema.n_features
         example = {"vectors": vector, "bags": [vector], "texts": "A text."}.get(schema.kind, "")
         content: Any = {"application/json": {"schema": body, "example": {"samples": [example]}}}
-        if schema.kind in samples.FILE_KINDS:
+        if schema.sample_kind.is_file:
             content["application/octet-stream"] = {"schema": {"type": "string", "format": "binary"}}
         limit = f"At most {samples.MAX_BYTES:,} bytes."
         return {"required": True, "description": limit, "content": content}

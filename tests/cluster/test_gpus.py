@@ -12,9 +12,10 @@ import ray
 import torch
 
 from raymiml import CoASL, Resources, read_dataset, run
-from raymiml.coasl import devices, inference
+from raymiml.coasl import inference
 from raymiml.core.errors import InputError, RunError
 from raymiml.data.readers import streaming
+from raymiml.encoders import devices, torch_network
 from raymiml.estimators.context import FitContext
 from tests.helpers import TINY, cli, separable_vectors, write_native, write_pictures
 
@@ -52,8 +53,8 @@ def make_stand_ins(folder):
         stand_in = SimpleNamespace(device=device, cuda=cuda, ones=torch.ones, __version__="2")
         stand_in.version = SimpleNamespace(cuda="13.0")
         set_attribute(devices, "torch", stand_in)
-        load = inference.load_state_arrays
-        set_attribute(inference, "load_state_arrays", lambda *a: record("load") or load(*a))
+        load = torch_network.load_state_arrays
+        set_attribute(torch_network, "load_state_arrays", lambda *a: record("load") or load(*a))
 
     return patch
 
@@ -119,7 +120,7 @@ def test_a_sweeps_driver_leaves_the_gpu_alone_and_a_plain_fit_takes_it(events, t
 
 def test_pictures_load_the_model_once_on_each_gpu(events, folder, tmp_path, monkeypatch):
     monkeypatch.setitem(streaming._SAMPLES_PER_CHUNK, "pictures", 2)
-    monkeypatch.setattr(inference, "_PICTURES_PER_TASK", 2)
+    monkeypatch.setattr(inference.InferenceNetwork, "task_size", 2)
     data = read_dataset(path := write_pictures(tmp_path))
     model = CoASL(**TINY | {"n_epochs": 1}).fit(data)
     model.save(tmp_path / "model")

@@ -12,7 +12,7 @@ from raymiml.cluster.capacity import CapacityWaiter, for_backbone
 from raymiml.cluster.train import MAX_RESTARTS, train_on_ray
 from raymiml.coasl import loop
 from raymiml.coasl.config import TrainingProgress
-from raymiml.coasl.devices import WorkerDevice
+from raymiml.coasl.loaders import WorkerDevice
 from raymiml.core import progress
 from raymiml.core.errors import RunError
 from tests.coasl.helpers import assert_close, in_group, inputs_for

@@ -10,10 +10,12 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from raymiml.coasl import loop
-from raymiml.coasl.devices import WorkerDevice
+from raymiml.coasl.inputs import build_inputs
+from raymiml.coasl.loaders import WorkerDevice
+from raymiml.core.executor import SerialExecutor
 from raymiml.estimators.coasl import CoASLSpec
-from raymiml.estimators.coasl_inputs import build_inputs
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import open_encoder
 from tests.helpers import separable_vectors
 
 
@@ -21,9 +23,10 @@ def inputs_for(data=None, validation=None, **settings):
     """Build training inputs. Dropout is off by default, so the number of workers cannot matter."""
     usual = {"selection": "sample", "forget_rate": 0.5, "ramp_epochs": 0, "dropout": 0}
     usual |= {"n_epochs": 3, "batch_size": 16, "hidden_size": 32}
-    spec = CoASLSpec.create(**usual | settings)
+    spec = CoASLSpec.create(0, **usual | settings)
     data = separable_vectors(n_bags=49) if data is None else data
-    return build_inputs(data, validation, spec.settings, 0, FitContext())[0]
+    backbone = open_encoder(spec, data, FitContext())
+    return build_inputs(data, validation, spec.settings, 0, SerialExecutor(), backbone)[0]
 
 
 def with_config(inputs, **changes):

@@ -1,12 +1,12 @@
 import json
+from dataclasses import asdict
 
 import pytest
 
 from raymiml.coasl.config import Architecture
-from raymiml.encoders.config import BackboneConfig
 
-BACKBONE = BackboneConfig(name="resnet18", image_size=64, mean=[0.4], std=[0.2], n_features=512)
 STORED = '{"name": "resnet18", "image_size": 64, "mean": [0.4], "std": [0.2], "n_features": 512}'
+BACKBONE = json.loads(STORED)
 
 
 @pytest.mark.parametrize(("backbone", "stored_backbone"), [(None, "null"), (BACKBONE, STORED)])
@@ -17,5 +17,5 @@ def test_each_field_is_stored_under_its_released_key(backbone, stored_backbone):
         '{"n_peers": 2, "n_features": 3, "n_labels": 4, "hidden_size": 5, "dropout": 0.5, '
         f'"backbone": {stored_backbone}, "takes_bags": true}}'
     )
-    assert json.dumps(architecture.to_dict()) == stored
-    assert Architecture.from_dict(json.loads(stored)) == architecture
+    assert json.dumps(asdict(architecture)) == stored
+    assert Architecture(**json.loads(stored)) == architecture

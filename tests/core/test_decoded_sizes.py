@@ -14,9 +14,9 @@ from raymiml import IMIMLC, LabeledData, Texts
 from raymiml.core.limits import LimitError
 from raymiml.data import recordings
 from raymiml.data.pictures import decode_picture, measure_picture
+from raymiml.data.recordings import DEFAULT_BAND
 from raymiml.data.texts import Text
 from raymiml.encoders import recording_encoder, spectrograms
-from raymiml.encoders.bag_encoder import DEFAULT_BAND
 from tests import media
 from tests.helpers import python, refused
 
@@ -76,7 +76,16 @@ def test_silent_windows_do_not_reach_the_backbone(tmp_path, monkeypatch):
     sound = media.sound([("owl", 0.2)], seconds=1)
     soundfile.write(file := tmp_path / "a.flac", np.pad(sound, (8000 * 30, 0)), 8000)
     soundfile.write(alone := tmp_path / "b.flac", sound, 8000)
-    encoder = recording_encoder.RecordingEncoder.open("test_resnet", False, 1, 1, "auto")
+    encoder = recording_encoder.RecordingEncoder.open(
+        {
+            "encoder": "test_resnet",
+            "pretrained": False,
+            "window": 1,
+            "hop": 1,
+            "band": DEFAULT_BAND,
+        },
+        0,
+    )
     sizes, features = [], recording_encoder._features
     monkeypatch.setattr(
         recording_encoder, "_features", lambda *own: sizes.append(len(own[2])) or features(*own)

@@ -4,9 +4,14 @@ import safetensors.torch
 import timm
 import torch
 
-from raymiml.coasl.inference import InferenceNetwork
-from raymiml.encoders.backbones import open_backbone
+from raymiml.encoders.picture_encoder import PictureEncoder
 from tests.helpers import write_pictures
+
+
+def open_backbone(name, size, pretrained, seed):
+    return PictureEncoder.open(
+        {"backbone": name, "image_size": size, "pretrained": pretrained}, seed
+    )
 
 
 @pytest.mark.parametrize(
@@ -14,9 +19,9 @@ from tests.helpers import write_pictures
 )
 def test_other_families_encode_pictures(name, tmp_path):
     write_pictures(tmp_path, 1)
-    backbone, weights = open_backbone(name, 64, False, seed=0)
-    features = InferenceNetwork(backbone, weights).outputs([str(tmp_path / "0.png")])
-    assert features.shape == (1, backbone.n_features)
+    encoder = open_backbone(name, 64, False, seed=0)
+    [(features, _)] = encoder.encode([str(tmp_path / "0.png")])
+    assert features.shape == (1, encoder.config["n_features"])
     assert np.isfinite(features).all()
 
 
@@ -27,7 +32,7 @@ def test_weights_come_from_a_file_whatever_its_classifier(file, tmp_path):
         torch.save({"model": {f"module.{k}": v for k, v in state.items()}}, tmp_path / file)
     else:
         safetensors.torch.save_file(state, tmp_path / file)
-    _, weights = open_backbone("test_resnet", 32, str(tmp_path / file), seed=0)
+    weights = open_backbone("test_resnet", 32, str(tmp_path / file), seed=0).weights
     np.testing.assert_array_equal(weights["conv1.0.weight"], state["conv1.0.weight"])
     with pytest.raises(ValueError, match='not weights of "test_efficientnet"'):
         open_backbone("test_efficientnet", 32, str(tmp_path / file), seed=0)

@@ -7,10 +7,11 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from raymiml import CoASL, evaluate, load_model, run
+from raymiml.coasl import blend
+from raymiml.coasl.blend import choose_weight
 from raymiml.core import progress
-from raymiml.estimators import coasl_training
+from raymiml.estimators import coasl
 from raymiml.estimators.base import fitted_model
-from raymiml.estimators.coasl_training import choose_weight
 from raymiml.evaluation.metrics import expected_map
 from tests.helpers import history, separable_bags, separable_vectors, write_native
 
@@ -21,15 +22,14 @@ DATA = separable_vectors()
 @pytest.fixture
 def trainings(monkeypatch):
     """The inputs of each training, with the blend fixed at one half."""
-    seen, train = [], coasl_training.train_peers
+    seen, train = [], coasl.train_peers
 
-    def record(inputs, *rest):
+    def record(context, inputs, *rest):
         seen.append(inputs)
-        return train(inputs, *rest)
+        return train(context, inputs, *rest)
 
-    for module in ("coasl", "coasl_training"):
-        monkeypatch.setattr(f"raymiml.estimators.{module}.train_peers", record)
-    monkeypatch.setattr(coasl_training, "choose_weight", lambda *_: 0.5)
+    monkeypatch.setattr(coasl, "train_peers", record)
+    monkeypatch.setattr(blend, "choose_weight", lambda *_: 0.5)
     return seen
 
 
@@ -83,7 +83,8 @@ def test_a_saved_blend_predicts_and_explains_as_before(trainings, tmp_path):
     assert loaded.blend_ == 0.5
     np.testing.assert_array_equal(loaded.predict_proba(bags), model.predict_proba(bags))
     np.testing.assert_array_equal(loaded.explain(bags)[0], model.explain(bags)[0])
-    peers = replace(fitted, predictor=replace(fitted.predictor, blended=()))
+    alone = blend.Blend(fitted.predictor.blend.peers)
+    peers = replace(fitted, predictor=replace(fitted.predictor, blend=alone))
     assert not np.allclose(peers.predict(bags).margins, model.decision_function(bags))
 
 
@@ -94,7 +95,8 @@ def test_a_run_scores_validation_before_the_refit_and_resumes_within_it(training
     assert [len(inputs.train.Y) for inputs in trainings] == [72, 72, 96, 96]
     validation = replace(DATA[:24], X=trainings[0].validation.X, Y=trainings[0].validation.Y)
     model = fitted_model(load_model(tmp_path / "whole"))
-    first = replace(model, predictor=model.predictor.before_refit()).predict(validation)
+    predictor = replace(model.predictor, blend=model.predictor.blend.before_refit())
+    first = replace(model, predictor=predictor).predict(validation)
     assert scores["validation"] == pytest.approx(first.metrics(validation.Y))
     refitted = evaluate(load_model(tmp_path / "whole"), validation, include_training=True)
     assert scores["validation"] != refitted

@@ -40,7 +40,7 @@ def test_frozen_features_are_computed_once_per_picture(tmp_path):
             CoASL(**TINY | {"n_epochs": 1} | changes, freeze_backbone=True, random_state=0).fit(
                 data
             )
-        return sum(stage.total for stage in stages if stage.name == "Frozen features")
+        return sum(stage.total for stage in stages if stage.name == "Encoding")
 
     assert [n_computed(), n_computed(gamma_neg=2), n_computed(image_size=20)] == [48, 0, 48]
     os.utime(data.X[3], (0, 0))

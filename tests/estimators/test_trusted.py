@@ -116,7 +116,7 @@ def test_trusted_marks_alone_are_enough(model):
 def test_trusted_marks_do_not_redraw_the_samples_that_a_fit_holds_out(monkeypatch):
     held_out, train = [], coasl.train_peers
     monkeypatch.setattr(
-        coasl, "train_peers", lambda i, c: held_out.append(i.validation.X) or train(i, c)
+        coasl, "train_peers", lambda c, i: held_out.append(i.validation.X) or train(c, i)
     )
     for trusted in (None, TRUSTED, TRUTH[350:450]):
         with warnings.catch_warnings(action="ignore"):

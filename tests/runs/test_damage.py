@@ -48,7 +48,7 @@ def test_damage_is_found_in_a_run_without_checksums(task, stored, monkeypatch, c
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(MethodSpec, "check_files", interrupt)
+    monkeypatch.setattr(MethodSpec, "check_resources", interrupt)
     for file in results(folder := stored / task):
         content = truncate(file)
         with pytest.raises(KeyboardInterrupt):

@@ -53,7 +53,7 @@ def test_a_frozen_backbone_is_announced_recorded_resumed_and_cached(tmp_path, mo
     monkeypatch.setattr("raymiml.runs.duration._MAX_LAPTOP_SECONDS", 3600)
     assert "already finished" in cli(*command, run, "--resume").stderr
     shapes, outputs = [], InferenceNetwork.outputs
-    spy = lambda network, X: shapes.append(network.backbone) or outputs(network, X)  # noqa: E731
+    spy = lambda network, X: shapes.append(network.config.backbone) or outputs(network, X)  # noqa: E731
     monkeypatch.setattr(InferenceNetwork, "outputs", spy)
     cli("evaluate", run, listed)
     cli("train", "--job", run / "job.yaml", "-o", tmp_path / "again")

@@ -42,7 +42,7 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def few(tmp_path, monkeypatch):
     """Six clips, which make three shards."""
-    monkeypatch.setattr("raymiml.runs.prediction.embed._SAMPLES_PER_SHARD", {"recordings": 2})
+    monkeypatch.setattr("raymiml.data.kinds.recordings.Recordings.shard_size", 2)
     return media.write_recordings(tmp_path / "few", 6)
 
 
@@ -70,6 +70,7 @@ def test_a_second_embed_is_kept_out_of_the_folder(few, tmp_path):
 def test_a_killed_embed_is_finished_by_the_same_command(few, tmp_path):
     program = """if True:
         import os, signal
+        from raymiml.data.kinds import KINDS
         from raymiml.cli.commands import main
         from raymiml.runs.prediction import embed
 
@@ -78,7 +79,7 @@ def test_a_killed_embed_is_finished_by_the_same_command(few, tmp_path):
             if "id" in table.column_names and "clip2.wav" in table["id"].to_pylist():
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        embed._SAMPLES_PER_SHARD, embed.pq.write_table = {"recordings": 2}, write_or_die
+        KINDS["recordings"].shard_size, embed.pq.write_table = 2, write_or_die
         main()
     """
     command = ["embed", str(few), "-o", str(shards := tmp_path / "s"), *SOUND]

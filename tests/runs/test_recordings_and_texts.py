@@ -235,7 +235,7 @@ def test_votes_on_recordings(listed, tmp_path):
 
 
 def test_embed_writes_shards_that_keep_the_times(listed, tmp_path, monkeypatch):
-    monkeypatch.setattr("raymiml.runs.prediction.embed._SAMPLES_PER_SHARD", {"recordings": 16})
+    monkeypatch.setattr("raymiml.data.kinds.recordings.Recordings.shard_size", 16)
     shards = tmp_path / "s"
     assert "40 samples to 3 shards" in cli("embed", listed, "-o", shards, *SET_SOUND).stdout
     data, given = read_dataset(shards), read_dataset(listed)

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from raymiml import IMIMLC, CoASL, evaluate, read_dataset, run
+from raymiml.coasl import inputs as coasl_inputs
 from raymiml.coasl import stored_loader
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.data import passes
 from raymiml.data.dataset import is_on_storage
 from raymiml.data.readers import bag_list
 from raymiml.data.readers.shards.shard import Shard
-from raymiml.estimators import coasl_inputs
 from raymiml.evaluation import splits
 from raymiml.imimlc import sampling
 from tests.helpers import (

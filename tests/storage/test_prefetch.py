@@ -9,7 +9,7 @@ import pytest
 
 from raymiml import CoASL, read_dataset
 from raymiml.data.kinds.pictures import Pictures
-from raymiml.encoders.picture_transforms import load_pictures
+from raymiml.encoders.picture_encoder import load_pictures
 from raymiml.storage.prefetch import N_IN_FLIGHT, prefetch
 from tests.coasl.helpers import assert_close, inputs_for, train
 from tests.helpers import TINY, write_pictures

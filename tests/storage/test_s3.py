@@ -8,7 +8,7 @@ from pyarrow import fs
 from raymiml import load_model, read_dataset, run
 from raymiml.config.job import load_job
 from raymiml.core import progress
-from raymiml.estimators import callbacks
+from raymiml.estimators import coasl_training
 from raymiml.storage import location
 from raymiml.storage.location import Location
 from tests.helpers import TINY, cli, refused, write_pictures
@@ -121,7 +121,7 @@ def test_no_layout_is_looked_for_above_the_allowed_prefix(strict_s3):
 
 @pytest.mark.parametrize("n_failures", [2, 1000])
 def test_training_outlasts_failed_checkpoints(n_failures, strict_s3, bag_file, monkeypatch, caplog):
-    monkeypatch.setattr(callbacks, "_RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(coasl_training, "_RETRY_SECONDS", (0, 0))
     left = iter(range(n_failures, -1000, -1))
     strict_s3.fails = lambda action, key: action == "PUT" and key.endswith(".pt") and next(left) > 0
     job = {"data": {"train": bag_file}, "model": {"method": "coasl", "n_epochs": 2}, "ray": "off"}

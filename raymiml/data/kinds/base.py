@@ -52,7 +52,7 @@ class SampleKind(ABC):
     encoder: its `Encoder` as "module:Class", unless the samples are arrays already. The module is
         imported only when it is needed, since most import torch.
     encoder_settings: the estimator's settings that the encoder depends on.
-    batch_size: how many samples are encoded or predicted at a time.
+    batch_size: how many samples `predict` takes at a time.
     shard_size: how many `embed` puts in a shard.
     hints: what to tell a caller who gave another kind in place of this one, by that kind's name.
     """
@@ -74,10 +74,6 @@ class SampleKind(ABC):
     @abstractmethod
     def check(self, X: Any, ids: list[str]) -> Any:
         """Convert a caller's array or list to this kind's form, or give None for another kind."""
-
-    @property
-    def is_encoded_as_bags(self) -> bool:
-        return self.has_spans
 
     def coerce(self, X: Any) -> Any:
         """Rewrite samples that are known to be of this kind, but that `check` may not recognise."""

@@ -7,15 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
-from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import encode_for_training, load_encoder
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities
@@ -24,11 +20,10 @@ from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects
 from raymiml.runs.cross_validation import (
     CVSplit,
     cross_validate,
-    read_best_instances,
+    read_best_spans,
     read_predictions,
 )
 from raymiml.runs.inputs.data_splits import DataSplits
-from raymiml.runs.prediction.best_instances import spans_at
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import Location, PathLike
@@ -54,8 +49,7 @@ def _audit(given: Job, run: Run) -> None:
         run.splits, len(data), run.job.split.n_folds or _DEFAULT_FOLDS, run.job.seed
     )
     seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
-    gains = worth_starting(seconds)
-    with run.connect([spec], seconds, gains) as context, run.running():
+    with run.connect([spec], seconds) as context, run.running():
         [files] = cross_validate([spec], data, folds, context, "Folds")
         predictions = _average(folds, map(read_predictions, files), data.Y.shape)
         if spec.is_exclusive(data):
@@ -68,7 +62,7 @@ def _audit(given: Job, run: Run) -> None:
         scored = _evaluate_splits(run, predictions)
         run.directory.write_json("noise.json", noise)
         run.write_metrics(scored)
-        spans = _best_spans(spec, data, folds, files, context)
+        spans = _best_spans(data, folds, files)
         # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
         own = given.split if given.split.validation or given.split.test else SplitSection()
         arguments = as_arguments(replace(given, split=replace(own, n_folds=None)), spec.name)
@@ -89,10 +83,10 @@ def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> 
     rows, _, others = np.split(np.arange(n_samples), [len(train), len(splits.train)])
     tests = {n: np.append(rows[folds == n], others) for n in np.unique(folds)}
     teaches = ~np.isin(rows, splits.shared_rows)
-    is_timed = kind_of(train).is_encoded_as_bags
+    is_timed = kind_of(train).has_spans
     learned = (np.append(rows[teaches & (folds != n)], splits.added_rows(tests[n])) for n in tests)
     return [
-        CVSplit(own, rows[:0], test, seed, finds_best_instances=is_timed)
+        CVSplit(own, rows[:0], test, seed, finds_best_spans=is_timed)
         for own, test in zip(learned, tests.values(), strict=True)
     ]
 
@@ -110,20 +104,15 @@ def _average(
 
 
 def _best_spans(
-    spec: MethodSpec,
-    data: LabeledData,
-    folds: list[CVSplit],
-    files: list[Location],
-    context: FitContext,
+    data: LabeledData, folds: list[CVSplit], files: list[Location]
 ) -> np.ndarray | None:
     """Find where in each recording or text each label scores highest, by a fit that left it out."""
-    if not kind_of(data).is_encoded_as_bags:
+    if not kind_of(data).has_spans:
         return None
-    places = np.zeros(data.Y.shape, dtype=int)
+    spans = np.zeros((*data.Y.shape, 2))
     for fold, file in zip(folds, files, strict=True):
-        places[fold.test] = read_best_instances(file)
-    encoder = load_encoder(data, spec.settings, context)
-    return spans_at(encode_for_training(encoder, data, context), places)
+        spans[fold.test] = read_best_spans(file)
+    return spans
 
 
 def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation]:

@@ -10,7 +10,7 @@ from raymiml.core.memory import require_memory
 from raymiml.core.messages import did_you_mean, listing
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.estimators import baselines
-from raymiml.estimators.spec import ENCODER_SETTINGS, MethodSpec
+from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.cross_validation import Candidate
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def _make_baseline(job: Job, data: LabeledData, name: str) -> Candidate:
     if name in _BASELINE_SETTINGS:
         return _make_variant(job, data, _BASELINE_SETTINGS[name])
     if isinstance(baseline := _BASELINE_CLASSES[name](), baselines.BagVectorBaseline):
-        if data.kind == "pictures":
+        if kind_of(data).encoder and not kind_of(data).has_instances:
             raise InputError(f'The rival "{name}" cannot learn from {data.kind}. Leave it out.')
         n_bytes = _BYTES_PER_PAIR * (len(data) ** 2 + int(bag_sizes(data).sum()) * data.n_features)
         require_memory(n_bytes, f'Leave "{name}" out of compare.rivals.')
@@ -90,7 +90,7 @@ def _make_baseline(job: Job, data: LabeledData, name: str) -> Candidate:
 def _make_variant(job: Job, data: LabeledData, changes: Mapping[str, Any]) -> MethodSpec:
     """Apply `changes` to the job's settings or, if they name another method, to its defaults."""
     is_same_method = str(changes.get("method", job.spec.name)).lower() == job.spec.name
-    shared = {name: job.model[name] for name in ENCODER_SETTINGS if kind_of(data).has_spans}
+    shared = {name: job.model[name] for name in kind_of(data).encoder_settings}
     shared |= {"exclusive": True} if job.model.get("exclusive") else {}
     base = {"seed": job.seed, "model": job.model if is_same_method else shared}
     spec = load_job(base, [{"model": changes}]).resolve(data.kind).spec

@@ -7,7 +7,6 @@ from itertools import cycle
 
 import numpy as np
 
-from raymiml.cluster.connection import worth_starting
 from raymiml.config.job import CompareSection, Job
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
@@ -47,8 +46,7 @@ def _compare(run: Run) -> None:
         return
     specs = [each for each in candidates.values() if isinstance(each, MethodSpec)]
     seconds = sum(spec.estimate_seconds(train[splits[0].train], True) for spec in specs)
-    gains = worth_starting(len(splits) * seconds)
-    with run.connect(specs, len(splits) * seconds, gains) as context, run.running():
+    with run.connect(specs, len(splits) * seconds) as context, run.running():
         log.info("Comparing %s on %s.", listing(candidates), counted(len(splits), "split"))
         write_table(run.directory / "split.parquet", split_table(run.splits, splits))
         # Models learn from the injected noise, and are scored against the labels without it.

@@ -11,9 +11,7 @@ from raymiml.storage.location import Location, PathLike
 
 def sample_files(data: object) -> list[str]:
     """List the files that a data set's samples are, or in which they stay."""
-    if not isinstance(data, LabeledData):
-        return []
-    return data.X if data.kind == "pictures" else kind_of(data).files(data.X)
+    return kind_of(data).files(data.X) if isinstance(data, LabeledData) else []
 
 
 def refuse_replacing(

@@ -2,10 +2,10 @@
 
 import json
 import logging
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,24 +22,19 @@ from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of, require_loadable
 from raymiml.data.encoding import Encoding, as_metadata, describe_difference, read_encoding
 from raymiml.data.kinds.base import digest
-from raymiml.data.recordings import Part, duration
-from raymiml.encoders.bag_encoder import DEFAULT_BAND, EncodedBag
+from raymiml.data.recordings import DEFAULT_BAND, duration
+from raymiml.encoders.base import Encoder
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoded_bags import (
-    cached_encoding,
-    load_encoder,
-    with_bags,
-)
-from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.encoding import open_encoder, training_arrays
+from raymiml.estimators.spec import MethodSpec, require_kind
+from raymiml.runs.duration import estimate_work
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
 from raymiml.storage import parquet
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.model_file import checksum
 from raymiml.storage.tables import table_without_credentials
 
 log = logging.getLogger(__name__)
 
-_SAMPLES_PER_SHARD = {"pictures": 8192, "recordings": 512, "texts": 2048}
 _SHARD_NAME = re.compile(r"part-\d+-of-\d+\.parquet")
 # Holds a digest of the data and the settings, by which a rerun knows its own shards.
 _JOB_KEY = b"raymiml.job"
@@ -64,29 +59,27 @@ def embed(job: Job, output: PathLike) -> tuple[int, int]:
 
 def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confirm) -> int:
     spec, digests = _checked_spec(job, data), require_loadable([data])
-    parts = batch_slices(len(data), _SAMPLES_PER_SHARD[data.kind])
+    parts = batch_slices(len(data), kind_of(data).shard_size)
     # By these names, a reader notices if the folder is not complete.
     shards = {f"part-{n:05}-of-{len(parts):05}.parquet": rows for n, rows in enumerate(parts)}
     samples = fingerprint(data), [*digests.values()], _split_columns(data)
     job_digest = digest([], [samples, values_without_credentials(spec.settings), job.seed, *shards])
     kept = _earlier_shards(folder, job_digest)
     folder.remove_partial_files("part-")
-    gains = (
-        spec.gains_from_ray(data, False)
-        if data.kind == "pictures"
-        else spec.encoding_gains_from_ray(data)
-    )
+    gains = estimate_work(spec, [data], 0, spreads=False).gains_from_ray
     missing = [name for name in shards if name not in kept]
     with connect(job.ray if missing else "off", job.asks_for_ray or gains) as on_ray:
         context = FitContext(job.resources if on_ray else None, digests=digests)
         MethodSpec.check_resources(spec, [data], context.resources)
-        encoding = _open_encoder(spec, data, context)
+        encoder = open_encoder(spec, data, context)
+        assert encoder
+        encoding = {"kind": data.kind} | encoder.describe()
         for own in kept.values():
             if difference := describe_difference(own, encoding):
                 raise InputError(f"{folder}: its shards have {difference}. Name a new folder.")
         with stage("Writing shards", total=len(missing)) as progress:
             for name in progress.track(missing):
-                table = _shard_table(spec, data[shards[name]], context)
+                table = _shard_table(encoder, data[shards[name]], context)
                 metadata = (table.schema.metadata or {}) | as_metadata(encoding)
                 table = table.replace_schema_metadata(metadata | {_JOB_KEY: job_digest})
                 confirm()
@@ -96,12 +89,12 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
 
 
 def _checked_spec(job: Job, data: LabeledData) -> MethodSpec:
-    if data.kind not in _SAMPLES_PER_SHARD:
+    if not kind_of(data).encoder:
         raise InputError(f"{data.origin.source} holds {data.kind}, which are features already.")
     if data.weights is not None:
         log.info("The shards get the votes' consensus, without how sure each mark is.")
     spec = job.resolve(data.kind).spec
-    spec.check_kind(data)
+    require_kind(spec, data)
     # Not by the sample rates, so that the shards of two commands go together.
     return spec.with_settings({"band": DEFAULT_BAND}) if spec.settings["band"] == "auto" else spec
 
@@ -127,49 +120,20 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
     return found
 
 
-def _open_encoder(spec: MethodSpec, data: LabeledData, context: FitContext) -> Encoding:
-    """Open the encoder once for all shards, and describe what their features depend on."""
-    if kind_of(data).has_spans:
-        encoder = load_encoder(data, spec.settings, context)
-        config, weights = encoder.config, encoder.weights
-    else:
-        from raymiml.estimators.picture_features import backbone_key, load_backbone
-
-        network = load_backbone(spec.settings, spec.draw_seed(), context)
-        context.precomputed[backbone_key(spec.settings)] = network
-        assert network.backbone
-        config, weights = network.backbone.to_dict(), network.weights
-    # A tokenizer's JSON may differ between the versions of its library.
-    weights = {name: array for name, array in weights.items() if name != "tokenizer"}
-    name = config.get("backbone") or config["name"]
-    return {
-        "kind": data.kind,
-        "network": posixpath.basename(name.rstrip("/")),
-        "weights": checksum({key: config.get(key) for key in ("mean", "std")}, weights),
-        **{key: config[key] for key in ("window", "hop", "band", "image_size") if key in config},
-    }
-
-
-def _shard_table(spec: MethodSpec, data: LabeledData, context: FitContext) -> pa.Table:
+def _shard_table(encoder: Encoder, data: LabeledData, context: FitContext) -> pa.Table:
     """Encode some samples. Recordings keep their files and those files' lengths, for Raven."""
-    if not kind_of(data).has_spans:
-        return native_table(spec.encode_for_correction(data, context))
-    encoder = load_encoder(data, spec.settings, context)
-    bags = list(map(_without_silence, cached_encoding(encoder, data, context)))
-    table = native_table(with_bags(encoder, data, bags))
+    # The context would otherwise come to hold the features of all shards.
+    kind, table = (
+        kind_of(data),
+        native_table(training_arrays(encoder, data, replace(context, encoded={}))),
+    )
     if data.kind != "recordings":
         return table
-    files = [Part.of(reference).file for reference in kind_of(data).for_workers(data.X)]
+    files = kind.groups(kind.for_workers(data.X))
     seconds = {file: duration(file) for file in set(files)}
     return table.append_column("path", [files]).append_column(
         "duration", [[seconds[file] for file in files]]
     )
-
-
-def _without_silence(bag: EncodedBag) -> EncodedBag:
-    """Leave out digital silence, which a model of the recordings would not learn from either."""
-    is_audible = bag.features.any(axis=1)
-    return EncodedBag(bag.features[is_audible], bag.spans[is_audible])
 
 
 def _split_columns(data: LabeledData) -> dict[str, list[str]]:
@@ -187,10 +151,10 @@ def native_table(data: LabeledData) -> pa.Table:
     if kind_of(data).has_instances:
         offsets = np.cumsum([0, *map(len, data.X)], dtype=np.int32)
         columns["instances"] = pa.ListArray.from_arrays(offsets, values)
-        for name in data.origin.carried.column_names if data.origin.carried is not None else ():
-            columns[name] = pa.ListArray.from_arrays(
-                offsets, data.origin.carried[name].combine_chunks()
-            )
+        if data.origin.carried is not None:
+            carried = data.origin.carried.take(np.concatenate(data.origin.rows) - 1)
+            for name in carried.column_names:
+                columns[name] = pa.ListArray.from_arrays(offsets, carried[name].combine_chunks())
     else:
         columns["features"] = values
     columns |= _split_columns(data)

@@ -9,10 +9,9 @@ from raymiml.core.executor import SerialExecutor
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.readers.dispatch import read_with
-from raymiml.estimators.context import FitContext
+from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.inputs import align_for_scoring
-from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.training_samples import recognise, without_training
 from raymiml.runs.baseline_check import log_scores
 from raymiml.runs.outputs.directory import RunDirectory

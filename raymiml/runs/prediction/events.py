@@ -60,7 +60,7 @@ def join_instances(
 
 
 def events_table(
-    bags: LabeledData, scored: InstanceScores, names: list[str], are_texts: bool
+    bags: LabeledData, scored: InstanceScores, names: list[str], joins_gaps: bool
 ) -> pa.Table:
     """Tabulate the events of each bag, in the order of their starts."""
     rows = []
@@ -71,7 +71,7 @@ def events_table(
             (name, names[label], round(start, 4), round(end, 4), round(score, 6))
             for label in np.flatnonzero(is_detected.any(axis=0))
             for start, end, score in join_instances(
-                spans, is_detected[:, label], scores[:, label], are_texts
+                spans, is_detected[:, label], scores[:, label], joins_gaps
             )
         ]
         rows += sorted(own, key=lambda row: row[2])

@@ -17,14 +17,14 @@ from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
-from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.encoding import embedding_hint
 from raymiml.data.readers import streaming
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
+from raymiml.estimators.context import check_own_gpu
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.own_gpu import check_own_gpu
 from raymiml.estimators.registry import load_model
 from raymiml.runs.outputs.overwrite import refuse_replacing
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables
@@ -74,7 +74,7 @@ def predict_file(
     model = open_model(model_path, threshold)
     if any(wanted):
         model.require_explanations()
-    if for_raven and model.source_kind == "texts":
+    if for_raven and model.source_kind.name == "texts":
         raise InputError(f"{events}: Raven's tables are for sound. Name a .csv or .parquet file.")
 
     def write(read_file: Callable[..., Any]) -> int:
@@ -118,7 +118,7 @@ def read_for(
         return reader.read(path, model.reader_options, model.schema, read_file, medians)
     except InputError as error:
         if model.schema.encoding and not parquet_files(Location.of(path)):
-            hint = embedding_hint(model.schema.encoding, model.source_kind)
+            hint = embedding_hint(model.schema.encoding, model.source_kind.name)
             raise InputError(f"{error}{hint}") from None
         raise
 
@@ -134,23 +134,17 @@ def _write_predictions(
     """Predict a chunk at a time, here or on Ray, and count the samples."""
     resources, total = Resources(None), None
     if isinstance(data, LabeledData):
-        if data.kind == model.schema.kind and (kind := kind_of(data)).is_file:
+        kind = kind_of(data)
+        if kind.name == model.schema.kind and kind.is_file:
             require_loadable([data])
-            if on_ray:
-                from raymiml.cluster import capacity, shared_files
-
-                resources = capacity.with_gpu(resources)
-                shared_files.require_shared(kind.files(data.X), resources)
-            else:
+            if not on_ray:
                 check_own_gpu()
-        elif on_ray and model.encoder:
-            from raymiml.cluster.capacity import with_gpu
+        if on_ray:
+            from raymiml.cluster import capacity, shared_files
 
-            resources = with_gpu(resources)
-        elif on_ray and is_on_storage(data):
-            from raymiml.cluster.shared_files import require_shared
-
-            require_shared(data.X.files, resources)
+            resources = capacity.with_gpu(resources) if kind.encoder else resources
+            if paths := kind.files(data.X):
+                shared_files.require_shared(paths, resources)
         total = len(data)
         data = streaming.split_into_chunks(data)
 

@@ -43,7 +43,7 @@ def prediction_tables(model: FittedModel, samples: LabeledData, wanted: Wanted) 
     if wanted.instances:
         others.append(_instances_table(data, scored.probabilities, names))
     if wanted.events:
-        table = events.events_table(data, scored, names, model.source_kind == "texts")
+        table = events.events_table(data, scored, names, model.source_kind.joins_gaps)
         others.append(raven.with_files(table, samples, data) if wanted.for_raven else table)
     return [pa.table(columns | probability_columns(expit(predictions.logits), names)), *others]
 

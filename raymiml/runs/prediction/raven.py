@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.encoding import read_encoding
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.recordings import Part, duration
@@ -46,7 +46,7 @@ def is_raven_name(target: Location) -> bool:
 def what_was_heard(model: FittedModel, source: Location) -> Heard:
     """Ask the model, and the shards at `source` if `embed` wrote them."""
     if model.encoder:
-        return Heard(model.encoder.config["band"], {})
+        return Heard(model.encoder.config.get("band", _ANY_BAND), {})
     encoding = model.schema.encoding
     files: dict[str, tuple[str, float]] = {}
     for shard in parquet_files(source):
@@ -64,8 +64,7 @@ def with_files(found: pa.Table, data: LabeledData, bags: LabeledData) -> pa.Tabl
 
     A bag tells only its id, such as `long.wav#t=14,16`, and where its last instance ends.
     """
-    if data.kind == "recordings":
-        files = [Part.of(reference).file for reference in data.X]
+    if files := kind_of(data).groups(data.X):
         seconds = {file: duration(file) for file in set(files)}
         ends = [seconds[file] for file in files]
     else:

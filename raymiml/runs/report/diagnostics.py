@@ -79,9 +79,10 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
         how = "estimated" if settings["forget_rate"] == "auto" else "set by the job"
         notes.append(f"The share that was dropped, {model.forget_rate:.1%}, was {how}.")
     if settings["selection"] == "entry" and settings["blend"]:
-        refit = " It was then trained again with the validation samples." * model.is_refitted
+        refit = " It was then trained again with the validation samples." * model.blend.is_refitted
+        share = model.blend.cross_entropy_share
         notes.append(
-            f"By validation mAP the model is {1 - model.blend:.0%} the peers and {model.blend:.0%} "
+            f"By validation mAP the model is {1 - share:.0%} the peers and {share:.0%} "
             f"a network that learned by plain cross-entropy.{refit} The curves are the peers'. "
             "“model.blend=false” leaves the peers alone."
         )

@@ -7,15 +7,17 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from itertools import product
 
-from raymiml.cluster.connection import START_UP_SECONDS, worth_starting
+from raymiml.cluster.connection import START_UP_SECONDS
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import encode_for_training
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.report.model_selection import sweep_section
@@ -48,15 +50,16 @@ def _tune(run: Run) -> None:
     # The checks should open a backbone that is searched, and not fetch the default one.
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
     spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
-    features = {name: values[0] for name, values in lists.items() if name in spec.feature_settings}
+    features = {
+        name: values[0] for name, values in lists.items() if name in _feature_settings(spec, train)
+    }
     spec = spec.with_settings(features)
     seconds = search.max_trials * spec.estimate_seconds(train, True)
     seconds = min(seconds, search.seconds or math.inf)
     # The refit may have more samples than a trial, so it is the one to check.
     refit = replace(spec, may_train_on_validation=run.splits.has_split_validation)
-    gains = worth_starting(seconds / _START_UP_FACTOR)
     seconds += run.job.spec.with_settings(features).estimate_seconds(train, True)
-    with run.connect([refit], seconds, gains) as context:
+    with run.connect([refit], seconds, _START_UP_FACTOR) as context:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
         run.job = replace(run.job, search=search)
@@ -132,7 +135,7 @@ def _run_sweep(
     train, validation = with_own_consensus(run.splits.train, run.splits.validation)
     assert validation
     resources = each if each and each.n_workers != 1 else None
-    trial_context = FitContext(resources, precomputed=context.precomputed)
+    trial_context = replace(context, resources=resources, checkpoint_dir=None)
     inputs = TrialInputs(spec, train, validation, trial_context)
     _precompute(inputs, search, context)
     total = int(search.max_trials) if math.isfinite(search.max_trials) else None
@@ -148,13 +151,22 @@ def _run_sweep(
     return sweep
 
 
+def _feature_settings(spec: MethodSpec, train: LabeledData) -> tuple[str, ...]:
+    return *spec.feature_settings, *kind_of(train).encoder_settings
+
+
 def _precompute(inputs: TrialInputs, search: SearchSection, context: FitContext) -> None:
     """Do once what trials have in common, for each value that the settings behind it can take."""
-    space = {n: values for n, values in search.space.items() if n in inputs.spec.feature_settings}
+    names = _feature_settings(inputs.spec, inputs.train)
+    space = {name: values for name, values in search.space.items() if name in names}
     if all(isinstance(values, list) for values in space.values()):
         for values in product(*space.values()):
             spec = inputs.spec.with_settings(dict(zip(space, values, strict=True)))
             # The trials with these settings meet such an error too, and record it.
             with suppress(InputError):
-                parts = drop_unchecked(inputs.train), drop_unchecked(inputs.validation)
+                train, validation, _ = encode_for_training(
+                    spec, inputs.train, inputs.validation, context
+                )
+                assert validation
+                parts = drop_unchecked(train), drop_unchecked(validation)
                 spec.precompute(*parts, set(search.space), context)

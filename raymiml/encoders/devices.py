@@ -2,27 +2,11 @@
 
 import os
 from glob import glob
-from typing import NamedTuple
 
 import torch
 
 # For each major version of CUDA, from NVIDIA's table of minor version compatibility.
 _MIN_DRIVERS = {"11": 450, "12": 525, "13": 580}
-
-
-class WorkerDevice(NamedTuple):
-    """A worker's device, and the number of processes that decode pictures for it."""
-
-    device: torch.device
-    n_loader_processes: int = 0
-
-    @classmethod
-    def for_single_process(cls, device: torch.device) -> "WorkerDevice":
-        """Choose the number of loader processes for a worker that has the machine to itself.
-
-        On a CPU the network needs all cores, so pictures are decoded between steps.
-        """
-        return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
 
 
 def default_device(may_use_gpu: bool = True) -> torch.device:

@@ -1,0 +1,60 @@
+"""`TorchNetwork`: a `Network` whose torch module is built on first use."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from raymiml.encoders.base import Network
+from raymiml.encoders.devices import default_device
+from raymiml.storage.model_file import Arrays
+
+
+class TorchNetwork(Network):
+    """A subclass says how to `build` its module. Building leaves torch's random state alone."""
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """Build the module that the config describes, with any weights. It downloads nothing."""
+
+    def load_weights(self, module: Any) -> None:
+        load_state_arrays(module, self.weights)
+
+    @cached_property
+    def device(self) -> torch.device:
+        return default_device(self.may_use_gpu)
+
+    @cached_property
+    def module(self) -> Any:
+        """The module with its weights, on its device and in evaluation mode."""
+        with torch.random.fork_rng(devices=[]):
+            self.load_weights(module := self.build())
+        return to_device(module, self.device).eval()
+
+    def check_size(self) -> None:
+        """Count the declared parameters on the meta device, which allocates nothing."""
+        try:
+            with torch.random.fork_rng(devices=[]), torch.device("meta"):
+                n_declared: float = sum(own.numel() for own in self.build().parameters())
+        except RuntimeError:  # A size overflows.
+            n_declared = math.inf
+        if n_declared > sum(array.size for array in self.weights.values()):
+            raise ValueError("its header declares a larger network than it has weights for")
+
+
+def to_device(module: nn.Module, device: torch.device) -> nn.Module:
+    """Move `module` to `device`, in the channels-last layout that batches of pictures have."""
+    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def state_arrays(module: nn.Module) -> Arrays:
+    """Copy the module's state_dict to NumPy arrays."""
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_state_arrays(module: nn.Module, arrays: Arrays) -> None:
+    """Load NumPy arrays as the module's state_dict."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
