@@ -26,7 +26,6 @@ Candidate = MethodSpec | Baseline
 
 # A candidate, the data as it takes it, and the context of each of its fits.
 _FitInputs = tuple[Candidate, LabeledData, FitContext]
-_KEYS = ("scores", "logits", "predicted")
 
 
 class CVSplit(NamedTuple):
@@ -59,7 +58,8 @@ def cross_validate(
     assert folder
     inputs = list(_prepare(candidates, data, context))
     files = [
-        [predictions_file(folder, c, s) for s in range(len(splits))] for c in range(len(candidates))
+        [folder / f"model{c}-split{s}.safetensors" for s in range(len(splits))]
+        for c in range(len(candidates))
     ]
     pairs = [(c, s) for s in range(len(splits)) for c in range(len(candidates))]
     missing = [(c, s) for c, s in pairs if not _is_stored(files[c][s])]
@@ -79,10 +79,6 @@ def cross_validate(
     return files
 
 
-def predictions_file(folder: Location, candidate: int, split: int) -> Location:
-    return folder / f"model{candidate}-round{split}.safetensors"
-
-
 def _is_stored(file: Location) -> bool:
     try:
         return file.is_file() and bool(read_predictions(file))
@@ -92,7 +88,7 @@ def _is_stored(file: Location) -> bool:
 
 def read_predictions(file: Location) -> Predictions:
     arrays = safetensors.numpy.load(file.read_bytes())
-    return Predictions(*(arrays[key] for key in _KEYS))
+    return Predictions(*(arrays[key] for key in Predictions._fields))
 
 
 def read_best_spans(file: Location) -> np.ndarray:
@@ -146,4 +142,4 @@ def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arr
 
 
 def _to_arrays(predictions: Predictions) -> Arrays:
-    return dict(zip(_KEYS, map(np.ascontiguousarray, predictions), strict=True))
+    return {key: np.ascontiguousarray(array) for key, array in predictions._asdict().items()}

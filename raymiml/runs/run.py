@@ -33,10 +33,10 @@ from raymiml.runs.outputs import resuming
 from raymiml.runs.outputs.annotators import annotators_table
 from raymiml.runs.outputs.directory import RunDirectory, result_names
 from raymiml.runs.outputs.history import History
-from raymiml.runs.outputs.overwrite import refuse_replacing, sample_files
 from raymiml.runs.prediction.prediction_tables import probability_columns
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.outputs import refuse_replacing
 from raymiml.storage.tables import write_table
 
 log = logging.getLogger(__name__)
@@ -206,7 +206,8 @@ class Run:
         names = "run.json", "job.yaml", "history.jsonl", *result_names(job.task)
         targets = [directory / name for name in names]
         targets += [scratch / name for name in scratch.names()]
-        samples = (file for part in self.splits.by_name().values() for file in sample_files(part))
+        parts = self.splits.by_name().values()
+        samples = (file for part in parts for file in kind_of(part).files(part.X))
         inputs: list[str | Location] = [*named_paths(asdict(job)), *self.documents, *samples]
         remedy = "Move it out of the run's folder."
         refuse_replacing(targets, inputs, "an input of the run", remedy)

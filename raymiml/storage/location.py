@@ -139,11 +139,22 @@ class Location:
         """The path or URI in a form that means the same from any working directory."""
         return self.path if self.is_local else self.shown
 
+    def identity(self) -> tuple[object, object]:
+        """Make a key that all names of one file or folder share.
+
+        A local file's inode is the same through links, bind mounts and, where a file system ignores
+        case, capitals. An object's path is the same whatever options its URI has.
+        """
+        if not self.is_local:
+            return self.filesystem.type_name, self.path
+        with suppress(OSError):
+            # Some mounted file systems number no files.
+            if (status := os.stat(self.path)).st_ino:
+                return status.st_dev, status.st_ino
+        return "local", os.path.realpath(self.path)
+
     def is_same(self, other: "Location") -> bool:
-        """Tell whether both are one file or folder, following symbolic links."""
-        if self.is_local and other.is_local:
-            return os.path.realpath(self.path) == os.path.realpath(other.path)
-        return self.path == other.path and bool(self.filesystem.equals(other.filesystem))
+        return self.identity() == other.identity()
 
     def is_file(self) -> bool:
         return bool(self._file_type() == fs.FileType.File)

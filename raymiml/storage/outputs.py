@@ -5,12 +5,23 @@ an output that has been edited since. So a hidden receipt beside each output hol
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from raymiml.core.errors import InputError
 from raymiml.storage.location import RECEIPT_ENDING, Location, PathLike, Sink, as_bytes
+
+
+def refuse_replacing(
+    targets: Iterable[Location], inputs: Iterable[PathLike | Location], what: str, remedy: str
+) -> None:
+    """Raise if one of `targets` is among the command's `inputs`, directly or through links."""
+    existing = {target.identity(): target for target in targets if target.is_file()}
+    for source in map(Location.of, inputs) if existing else ():
+        if target := existing.get(source.identity()):
+            alias = "" if str(source) == str(target) else f" ({source})"
+            raise InputError(f"{target}: this is {what}{alias}, and would be replaced. {remedy}")
 
 
 @dataclass(frozen=True, repr=False)

@@ -75,7 +75,7 @@ def test_an_intact_model_is_not_trained_again_for_its_report(stored, monkeypatch
 
 def test_a_damaged_fit_is_made_again(quick_job, tmp_path):
     scores = run(quick_job("audit"), folder := tmp_path / "run")
-    truncate(folder / "ray/model0-round1.safetensors")
+    truncate(folder / "ray/model0-split1.safetensors")
     (folder / "noise.json").unlink()
     assert run(quick_job("audit"), folder, resume=True) == scores
     assert read_json(folder / "noise.json")

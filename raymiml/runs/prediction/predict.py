@@ -26,11 +26,10 @@ from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import check_own_gpu
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
-from raymiml.runs.outputs.overwrite import refuse_replacing
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables
 from raymiml.runs.prediction.raven import Heard, is_raven_name, raven_writer, what_was_heard
 from raymiml.storage.location import Location
-from raymiml.storage.outputs import Output
+from raymiml.storage.outputs import Output, refuse_replacing
 from raymiml.storage.tables import check_table_name, table_writer
 
 log = logging.getLogger(__name__)
