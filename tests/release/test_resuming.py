@@ -88,6 +88,17 @@ def test_a_damaged_result_is_made_again_on_the_stored_split_or_nothing_is_touche
     assert contents(folder).get(model) == before.get(model)
 
 
+def test_data_that_is_now_refused_needs_its_option_only_to_mend_a_result():
+    folder = "format-2/train-trusted"
+    scores = read_json(f"{folder}/metrics.json")
+    Path(folder, "metrics.json").unlink()
+    before = contents(folder)
+    assert "--labels owl,wren,jay" in refused(*resume(folder))
+    assert contents(folder) == before
+    cli(*resume(folder, "--labels", "owl,wren,jay"))
+    assert read_json(f"{folder}/metrics.json")["test"] == pytest.approx(scores["test"])
+
+
 def test_a_model_reads_the_file_that_the_release_guessed_at_as_it_did():
     folder, file = "format-2/train-guessed", "format-2/guessed.csv"
     cli("predict", folder, file, "-o", "now.csv", "--ray", "off")

@@ -64,7 +64,8 @@ def test_a_released_run_gets_its_model_back(stored):
 
 
 def test_an_intact_model_is_not_trained_again_for_its_report(stored, monkeypatch):
-    job = {"data": {"train": stored / "vectors.csv"}, "model": {"n_epochs": 3}}
+    data = {"train": stored / "vectors.csv", "labels": ["owl", "wren", "jay"]}
+    job = {"data": data, "model": {"n_epochs": 3}}
     run(job, folder := stored / "run")
     shutil.rmtree(folder / "ray")
     report, lines = truncate(folder / "report.html"), history(folder)
