@@ -35,9 +35,8 @@ _DEFAULT_FOLDS = 5
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
     split = SplitSection(validation=0, test=0, n_folds=job.split.n_folds or _DEFAULT_FOLDS)
-    return execute(
-        replace(job.for_task("audit"), split=split), output, resume, partial(_audit, job)
-    )
+    folded = replace(job.for_task("audit"), split=split)
+    return execute(folded, output, resume, partial(_audit, job))
 
 
 def _audit(given: Job, run: Run) -> None:
@@ -45,9 +44,7 @@ def _audit(given: Job, run: Run) -> None:
     if run.is_done():
         return
     spec, data = run.job.spec, concatenate(list(run.splits.by_name().values()))
-    folds = _make_folds(
-        run.splits, len(data), run.job.split.n_folds or _DEFAULT_FOLDS, run.job.seed
-    )
+    folds = _make_folds(run.job, run.splits, len(data))
     seconds = len(folds) * spec.estimate_seconds(run.splits.train, False)
     with run.connect([spec], seconds) as context, run.running():
         [files] = cross_validate([spec], data, folds, context, "Folds")
@@ -69,12 +66,13 @@ def _audit(given: Job, run: Run) -> None:
         report_audit(run, scored["out_of_fold"], p_wrong, spans, noise, arguments)
 
 
-def _make_folds(splits: DataSplits, n_samples: int, n_folds: int, seed: int) -> list[CVSplit]:
+def _make_folds(job: Job, splits: DataSplits, n_samples: int) -> list[CVSplit]:
     """Fold the training file. Every fold also predicts the validation and test files.
 
     Samples that trusted files add are only trained on.
     """
-    train = splits.given_train
+    train, seed, n_folds = splits.given_train, job.seed, job.split.n_folds
+    assert n_folds
     rng = np.random.default_rng(seed)
     folds = stratified_folds(train.Y, n_folds, rng, split_groups(train))
     if len(np.unique(folds[(train.Y == 1).any(axis=1)])) < 2:

@@ -215,7 +215,8 @@ class RunDirectory:
             "made" if self.has_finished else "began",
             folder,
         )
-        for name in ("job.yaml", "run.json"):
+        # These stay in place too, where this or a later attempt may write over them.
+        for name in ("job.yaml", "run.json", *kept):
             if (self / name).is_file():
                 (self / folder / name).write((self / name).read_bytes())
         for name in filter(lambda name: (self / name).is_file(), moved):
