@@ -27,7 +27,9 @@ def as_sequence(X: Any) -> Any:
     """Convert `X` to a dense matrix, or to a list with an item per sample."""
     if sparse.issparse(X):
         return _dense(X)
-    if isinstance(X, str | bytes | Mapping | os.PathLike) or not hasattr(X, "__iter__"):
+    if isinstance(X, str | bytes | Mapping | os.PathLike) or not (
+        hasattr(X, "__iter__") or hasattr(X, "__array__")
+    ):
         raise InputError(f"X is a {type(X).__name__}. {SAMPLE_FORMS} Read files with read_dataset.")
     if not hasattr(X, "__array__"):
         return list(X)
@@ -116,9 +118,11 @@ def as_label_matrix(Y: Any, ids: list[str], copy: bool = True) -> np.ndarray:
         is_zero, is_minus_one = block == 0, block == -1
         if (odd := ~(is_zero | is_minus_one | (block == 1) | np.isnan(block))).any():
             row, column = np.argwhere(odd)[0]
+            value = block[row, column]
             raise InputError(
-                f'sample "{ids[rows.start + row]}": label {column + 1} is {block[row, column]:g}. '
-                "Use 1 for present, 0 or -1 for absent, and NaN for not checked."
+                f'sample "{ids[rows.start + row]}": label {column + 1} is {value:g}. '
+                + ("A continuous value is no label. " if np.isfinite(value) and value % 1 else "")
+                + "Use 1 for present, 0 or -1 for absent, and NaN for not checked."
             )
         has_zero, has_minus_one = has_zero or is_zero.any(), has_minus_one or is_minus_one.any()
     if has_minus_one and has_zero:

@@ -266,8 +266,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
-        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = not getattr(self, "exclusive", False)
+        tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
 
 

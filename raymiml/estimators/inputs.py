@@ -48,8 +48,8 @@ def as_data(
     """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
-    Y = y if Y is None else Y
     known, given = known or KnownInputs(), {k: v for k, v in given.items() if v is not None}
+    Y = _flat_if_classes(y if Y is None else Y, bool(known.classes))
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
     if known.classes is not None and (found := as_classes(Y, includes_marks=True)):
         found = found.in_order_of(given.get("label_names"))
@@ -74,6 +74,16 @@ def as_data(
         # The caller may have changed the samples in place since they were checked.
         return replace(X, **given, _samples=None)
     return LabeledData(X, **given)
+
+
+def _flat_if_classes(Y: Any, has_classes: bool) -> Any:
+    """Flatten one column of classes, such as `frame[["species"]]`. One of marks stays a label."""
+    if hasattr(Y, "__array__") and not hasattr(Y, "shape"):
+        Y = np.asarray(Y)
+    if not hasattr(Y, "__array__") or Y.shape[1:] != (1,):
+        return Y
+    column = Y.iloc[:, 0] if hasattr(Y, "iloc") else np.ravel(Y)
+    return column if as_classes(column, includes_marks=has_classes) else Y
 
 
 def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:

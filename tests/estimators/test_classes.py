@@ -48,6 +48,12 @@ def test_a_flat_y_of_marks_stays_one_label_unless_the_classes_are_exclusive(y):
     assert IMIMLC("paper", exclusive=True).fit(X, y).predict(X).tolist() == y.tolist()
 
 
+def test_one_column_of_classes_is_a_flat_y_also_where_it_holds_only_0_and_1():
+    model = QUICK.fit(X, pd.DataFrame({"species": NUMBERS}))
+    assert model.predict(X[:2]).tolist() == [0, 0]
+    assert model.score(X[:100], NUMBERS[:100, None]) == model.score(X[:100], NUMBERS[:100]) > 0.8
+
+
 def test_two_classes_are_scored_as_scikit_learn_scores_them():
     rows, y = np.arange(50, 150), np.where(NUMBERS == 1, "cancer", "normal")
     model = IMIMLC(random_state=0).fit(X[rows[::2], :2], y[rows[::2]])

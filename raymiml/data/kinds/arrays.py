@@ -50,7 +50,7 @@ class Vectors(SampleKind):
         if isinstance(X, list):
             X = checks.as_float_samples(X, ids)
             if any(row.ndim == 0 for row in X):
-                raise InputError(f"X holds single values. {checks.SAMPLE_FORMS}")
+                raise InputError(f"X holds single values. Reshape your data. {checks.SAMPLE_FORMS}")
             checks.require_same_width(X, ids, "sample")
             X = np.stack(X)
         vectors = checks.as_floats(X, "X")
