@@ -17,9 +17,10 @@ from raymiml.core.executor import SerialExecutor
 from raymiml.data.targets import Targets
 from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
-from raymiml.imimlc import auto, recipes, stacking
+from raymiml.imimlc import auto, kernels, recipes, sampling, stacking
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.features.featurizer import BagFeatures
+from raymiml.imimlc.features import scaler_choice
+from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.ragged import RaggedBags
 
 METRICS = ("auc_macro", "f1_micro", "hamming_loss")
@@ -37,16 +38,16 @@ class Ablations:
 
     def __init__(self, train: LabeledData, test: LabeledData, seed: int) -> None:
         self._config = IMIMLCConfig.of(IMIMLCSpec.create().settings, train.Y.shape[1], False, seed)
-        self._train, self._folds = recipes.assign_folds(train, seed)
+        self._train, self._folds = sampling.assign_folds(train, seed)
         self._test = test
 
     def __iter__(self) -> Iterator[tuple[str, metrics.Scores]]:
-        features = recipes.featurize(self._train, self._folds, self._config, SerialExecutor())
+        inputs = self._train.X, self._train.Y, self._folds, self._config, SerialExecutor()
+        features = featurize(*inputs)
         meta_features = self._meta_features(features, self._folds)
         yield "", self._scores(*meta_features)
-        standardised = recipes.featurize(
-            self._train, self._folds, self._config, SerialExecutor(), scalers=["standard"]
-        )
+        with patch.object(scaler_choice, "SCALERS", ["standard"]):
+            standardised = featurize(*inputs)
         yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
         for name, columns in _META_FEATURES_OF.items():
             kept = [column not in columns for column in auto.META_FEATURES]
@@ -59,16 +60,9 @@ class Ablations:
 
     def _meta_features(self, features: BagFeatures, folds: np.ndarray) -> tuple[Any, Any]:
         """Fit the base learners, and return the training and the test bags' meta-features."""
-        config = self._config
-        combined = recipes.combine_kernels(features, config.kernel_gamma)
+        bag_kernels = kernels.fit_kernels(features, self._config.kernel_gamma)
         learners, meta_features = auto.fit_base_learners(
-            features,
-            combined,
-            self._train.Y,
-            folds,
-            config.subtasks,
-            config.base_cost,
-            SerialExecutor(),
+            features, bag_kernels, self._train.Y, folds, self._config, SerialExecutor()
         )
         return meta_features, learners.meta_features(RaggedBags.of(self._test.X))
 

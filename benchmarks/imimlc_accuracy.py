@@ -44,13 +44,14 @@ def ablation_scores(
     assert isinstance(fitted, PaperModel)
     train, test = map(predictor.compressor.apply, (train, test))
     if "mean-embedding" in ablations:
-        config = IMIMLCConfig.of(spec.settings, train.Y.shape[1], False, spec.draw_seed())
+        config = IMIMLCConfig.of(spec.settings, train.Y.shape[1], False, spec.seed)
         scaler = StandardScaler()
         means = scaler.fit_transform(RaggedBags.of(train.X).means())
         gamma = 1 / means.shape[1]
         test_means = scaler.transform(RaggedBags.of(test.X).means())
         embedding = FisherEmbedding(fitted.mixture, means, test_means, support=means)
-        refit = fit_paper(embedding, train.Y, replace(config, kernel_gamma=gamma), SerialExecutor())
+        config = replace(config, kernel_gamma=gamma)
+        refit = fit_paper(embedding, embedding.kernel(gamma), train.Y, config, SerialExecutor())
         yield "mean embedding", refit.threshold_svms.margins(refit.ensemble.soft_labels(test_means))
     if "fixed-thresholds" in ablations:
         soft = fitted.ensemble.soft_labels(fisher_vectors(fitted.mixture, test.X))

@@ -84,10 +84,10 @@ def _thread_controller(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def single_threaded(shared: tuple[Callable[[Any, Any], Any], Any], item: Any) -> Any:
-    """Call a function on one thread, as in `executor.map(single_threaded, (f, shared), items)`.
+def single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
+    """Call a function on one thread, as in `executor.map(single_threaded, partial(f, X), items)`.
 
     The number of threads changes the rounding, which later steps would magnify.
     """
     with thread_limit(1):
-        return shared[0](shared[1], item)
+        return function(item)

@@ -1,6 +1,6 @@
 """Compress outlying feature values, so that they do not decide how a method scales the rest."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ from raymiml.core.executor import Executor, batch_slices
 from raymiml.data.dataset import Checked, LabeledData
 from raymiml.data.passes import sample_instances, sizes_of
 from raymiml.data.stored_samples import StoredSamples, split_rows
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 # A value is an outlier if it lies this many times as far from the median as the one before it.
 _MIN_GAP = 5
@@ -39,8 +38,6 @@ class OutlierCompressor:
     nearest: np.ndarray
     farthest: np.ndarray
     offset: np.ndarray
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("median", "radius", "nearest", "farthest", "offset")
 
     @classmethod
     def fit(cls, X: Any) -> "OutlierCompressor":
@@ -70,13 +67,17 @@ class OutlierCompressor:
         return fitted
 
     @property
+    def is_identity(self) -> bool:
+        return not np.isfinite(self.radius).any()
+
+    @property
     def has_outliers(self) -> np.ndarray:
         """Mark the features that had outliers in training."""
         return np.asarray(self.nearest > 2 * self.radius)
 
     def transform(self, X: Any) -> Any:
         """Map vectors or a list of bags. If no value changes, the result is `X` itself."""
-        if not np.isfinite(self.radius).any():
+        if self.is_identity:
             return X
         if isinstance(X, StoredSamples):
             return X.map_rows(self.transform)
@@ -104,16 +105,6 @@ class OutlierCompressor:
         """Transform a data set's samples."""
         X = self.transform(data.X)
         return data if X is data.X else replace(data, X=Checked(X))
-
-    def to_arrays(self) -> Arrays:
-        return add_prefix("outliers", dict(zip(self.FILE_KEYS, astuple(self), strict=True)))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "OutlierCompressor":
-        """Read it from a model's arrays. A model of format 1 has none, and changes no value."""
-        if own := strip_prefix("outliers", arrays):
-            return cls(*(own[key] for key in cls.FILE_KEYS))
-        return IDENTITY
 
 
 IDENTITY = OutlierCompressor(*np.array([[0], [np.inf], [np.inf], [np.inf], [0]]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,8 @@ class _Batches(Sequence[Any]):
         return take(self.X, self.rows[number]), [array[self.rows[number]] for array in self.arrays]
 
 
-def _load_and_apply(shared: tuple[Callable[..., Any], Any], batch: tuple[Any, list[Any]]) -> Any:
-    return shared[0](shared[1], load_if_stored(batch[0]), *batch[1])
+def _load_and_apply(function: Callable[..., Any], shared: Any, batch: tuple[Any, list[Any]]) -> Any:
+    return function(shared, load_if_stored(batch[0]), *batch[1])
 
 
 def map_samples(
@@ -77,7 +78,7 @@ def map_samples(
     batches = _Batches(X, arrays, batch_rows(X))
     run = executor.map_stored if isinstance(X, StoredSamples) else executor.map
     with stage(name, total=len(batches)) as progress:
-        results = run(single_threaded, (_load_and_apply, (function, shared)), batches)
+        results = run(single_threaded, partial(_load_and_apply, function, shared), batches)
         yield from zip(batches.rows, progress.track(results), strict=True)
 
 

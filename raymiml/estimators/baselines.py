@@ -69,7 +69,7 @@ class BagVectorBaseline(Baseline):
                 transformed[transform] = transform(_without_empty_bags(validation))
             scores = decision_function(transformed[transform])
             predicted = self._rule.predict(scores, is_nonempty(validation)).labels
-            return float(np.nan_to_num(metrics.f1(validation.Y, predicted), nan=1))
+            return metrics.f1_for_choice(validation.Y, predicted)
 
         fits = self._fit_grid(data[is_nonempty(data)])
         best = max(fits, key=validation_f1) if validation else next(fits)

@@ -10,7 +10,7 @@ from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import run_network
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
+from raymiml.storage.model_file import Arrays, add_prefix, from_arrays, strip_prefix, to_arrays
 
 if TYPE_CHECKING:
     from raymiml.coasl.blend import Blend
@@ -71,7 +71,8 @@ class CoASLPredictor:
             "forget_rate": self.forget_rate,
             "missing_rate": self.missing_rate,
         }
-        arrays = add_prefix("network", self.blend.peers.weights) | self.compressor.to_arrays()
+        arrays = add_prefix("network", self.blend.peers.weights)
+        arrays |= to_arrays(self.compressor, "outliers")
         for number, (network, weight, held_out_weight) in enumerate(self.blend.others):
             entry = {"weight": weight, "held_out_weight": held_out_weight}
             header.setdefault("blended", []).append(
@@ -95,10 +96,6 @@ class CoASLPredictor:
             Member(load(own, f"blended.{n}"), float(own["weight"]), float(own["held_out_weight"]))
             for n, own in enumerate(header.get("blended", []))
         )
-        blend, compressor = (
-            Blend(load(header, "network"), others),
-            OutlierCompressor.from_arrays(arrays),
-        )
-        return cls(
-            blend, compressor, header["epoch"], header["forget_rate"], header["missing_rate"]
-        )
+        compressor = from_arrays(OutlierCompressor, arrays, "outliers")
+        rates = header["forget_rate"], header["missing_rate"]
+        return cls(Blend(load(header, "network"), others), compressor, header["epoch"], *rates)

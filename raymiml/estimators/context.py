@@ -11,6 +11,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import RunError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.encoders.base import Encoded, Encoder
+from raymiml.imimlc.paths import Precomputed
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,12 @@ class FitContext:
     encoders: those that have been opened, by their settings.
     encoded: by an encoder's key, each sample that it has encoded. A sweep's trials so get them
         also on nodes that do not share the cache on disk.
-    precomputed: what IMIMLC has done for the same data and seed.
+    precomputed: what IMIMLC has done for the same data and seed, by the settings behind it.
     """
 
     resources: Resources | None = None
     checkpoint_dir: Location | None = None
-    precomputed: dict[Any, Any] = field(default_factory=dict)
+    precomputed: dict[str, Precomputed] = field(default_factory=dict)
     callbacks: Sequence[EpochCallback] = ()
     digests: dict[str, str] = field(default_factory=dict)
     encoders: dict[str, Encoder] = field(default_factory=dict)

@@ -30,7 +30,14 @@ from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix, write_model
+from raymiml.storage.model_file import (
+    Arrays,
+    add_prefix,
+    from_arrays,
+    strip_prefix,
+    to_arrays,
+    write_model,
+)
 
 _SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names", "encoding")
 
@@ -71,7 +78,7 @@ class FittedModel:
     def medians(self) -> np.ndarray | None:
         """Each feature's median in training. A model of format 1 does not know them."""
         compressor = getattr(self.predictor, "compressor", IDENTITY)
-        return None if compressor is IDENTITY else compressor.median
+        return None if compressor.is_identity else compressor.median
 
     def with_threshold(self, objective: Objective) -> Self:
         """Copy the model with thresholds that are tuned for a checked objective."""
@@ -166,7 +173,7 @@ class FittedModel:
             )
 
     def save(self, target: Location) -> None:
-        """Write the model file. docs/files.md lists its keys, which no release may change."""
+        """Write the model file. docs/files.md lists its keys."""
         own_header, own_arrays = self.predictor.to_file()
         header = {
             "method": self.method,
@@ -182,24 +189,22 @@ class FittedModel:
             "encoder", self.encoder.weights if self.encoder else {}
         )
         own_arrays |= {} if self.trained_on is None else {"trained_on": self.trained_on}
-        write_model(target, header, own_arrays | add_prefix("verdict", self.rule.to_arrays()))
+        write_model(target, header, own_arrays | to_arrays(self.rule.summarised(), "rule"))
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
-        header = {"encoding": None} | header
         schema = Schema(*(header[key] for key in _SCHEMA_KEYS))
-        rule = DecisionRule.from_arrays(strip_prefix("verdict", arrays))
+        rule = from_arrays(DecisionRule, arrays, "rule")
         model = cls(
             header["method"], header["parameters"], schema, own.from_file(header, arrays), rule
         )
-        sizes, encoder = header.get("bag_sizes"), None
-        if config := header.get("encoder") or header.get("frozen_backbone"):
-            weights = strip_prefix("encoder", arrays) | strip_prefix("frozen", arrays)
-            encoder = encoder_class(schema.sample_kind)(config, weights)
+        sizes, encoder = header["bag_sizes"], None
+        if config := header["encoder"]:
+            encoder = encoder_class(schema.sample_kind)(config, strip_prefix("encoder", arrays))
             encoder.check_size()
         sizes = sizes and BagSizes(*map(int, sizes))
-        model = replace(model, reader_options=header["reading"], classes=header.get("classes"))
+        model = replace(model, reader_options=header["reading"], classes=header["classes"])
         return replace(model, encoder=encoder, bag_sizes=sizes, trained_on=arrays.get("trained_on"))
 
 

@@ -25,14 +25,14 @@ from raymiml.estimators.settings import Settings, default_settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes, sampling
 from raymiml.imimlc.auto import AutoModel
-from raymiml.imimlc.checkpoints import StageCheckpoints
 from raymiml.imimlc.config import IMIMLCConfig, mixture_sizes, resolve_settings
 from raymiml.imimlc.features import instance_selection
 from raymiml.imimlc.paper import PaperModel
+from raymiml.imimlc.paths import Checkpoints, ExactPath, FitPath, LowRankPath, Precomputed
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.held_out import N_FOLDS, needs_folds
 from raymiml.labels.thresholds import Objective
-from raymiml.storage.model_file import Arrays
+from raymiml.storage.model_file import Arrays, from_arrays, to_arrays
 
 log = logging.getLogger(__name__)
 
@@ -172,13 +172,13 @@ class IMIMLCPredictor:
         return {"n_components_": n_components, "n_subtasks_": d, "subset_size_": k}
 
     def to_file(self) -> tuple[dict[str, Any], Arrays]:
-        return {}, self.compressor.to_arrays() | self.stages.to_arrays()
+        return {}, to_arrays(self.compressor, "outliers") | to_arrays(self.stages, "stages")
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
-        is_paper = header["parameters"]["recipe"] == "paper"
-        compressor = OutlierCompressor.from_arrays(arrays)
-        return cls(compressor, (PaperModel if is_paper else AutoModel).from_arrays(arrays))
+        model_class = PaperModel if header["parameters"]["recipe"] == "paper" else AutoModel
+        compressor = from_arrays(OutlierCompressor, arrays, "outliers")
+        return cls(compressor, from_arrays(model_class, arrays, "stages"))
 
 
 class IMIMLCSpec(MethodSpec):
@@ -201,28 +201,25 @@ class IMIMLCSpec(MethodSpec):
         config = IMIMLCConfig.of(settings, size.n_labels, validation is not None, seed)
         _record_path(size, rank, settings)
         _warn_of_caps(size.n_labels, config.subtasks, settings)
-        config = replace(config, rank=rank)
+        config, executor = replace(config, rank=rank), context.executor
+        n_joined = len(validation) if validation and self.trains_on(validation) else 0
         key = digest([config.subtasks], [sorted(settings.items()), seed, rank, size])
-        checkpoints = StageCheckpoints(context.checkpoint_dir if rank else None, key)
-
-        def find_outliers() -> Arrays:
-            return OutlierCompressor.fit_sample(data.X, seed, context.executor).to_arrays()
-
-        found = checkpoints.restore_or_run("search for outliers", find_outliers)
-        compressor = OutlierCompressor.from_arrays(found)
-        data, validation = compressor.apply(data), validation and compressor.apply(validation)
-        rest = config, settings["threshold"], context.executor
-        if settings["recipe"] == "paper":
-            stages, rule = recipes.fit_paper(
-                data, validation, *rest, context.precomputed, checkpoints
-            )
-            return IMIMLCPredictor(compressor, stages), rule
-        n_validation = len(validation) if validation and self.trains_on(validation) else 0
-        is_validation = np.arange(len(data)) >= len(data) - n_validation
+        checkpoints = Checkpoints(context.checkpoint_dir if rank else None, key)
         # What a sweep has precomputed is for the training bags alone.
-        precomputed = {} if n_validation else context.precomputed
+        shared = not n_joined and context.precomputed.get(self._precomputed_key(data))
+        path: FitPath = ExactPath(config, executor, shared or Precomputed())
+        if rank:
+            path = LowRankPath(config, executor, checkpoints)
+
+        find_outliers = OutlierCompressor.fit_sample
+        compressor = checkpoints.run("search for outliers", find_outliers, data.X, seed, executor)
+        data, validation = compressor.apply(data), validation and compressor.apply(validation)
+        if settings["recipe"] == "paper":
+            stages, rule = recipes.fit_paper(data, validation, settings["threshold"], path)
+            return IMIMLCPredictor(compressor, stages), rule
+        is_validation = np.arange(len(data)) >= len(data) - n_joined
         model, rule, out_of_fold = recipes.fit_auto(
-            data, *rest, precomputed, checkpoints, is_validation
+            data, is_validation, settings["threshold"], path
         )
         return IMIMLCPredictor(compressor, model, out_of_fold), rule
 
@@ -297,11 +294,15 @@ class IMIMLCSpec(MethodSpec):
             OutlierCompressor.fit_sample(data.X, config.seed, context.executor).apply,
             (data, validation),
         )
-        gamma_varies, precomputed = "kernel_gamma" in searched, context.precomputed
+        path, is_gamma_fixed = ExactPath(config, context.executor), "kernel_gamma" not in searched
         if self.settings["recipe"] == "paper":
-            recipes.precompute_paper(data, validation, config, gamma_varies, precomputed)
+            path.precompute_paper(data, validation, kernels=is_gamma_fixed)
         else:
-            recipes.precompute_auto(data, config, gamma_varies, context.executor, precomputed)
+            path.precompute_auto(data, kernels=is_gamma_fixed)
+        context.precomputed[self._precomputed_key(data)] = path.shared
+
+    def _precomputed_key(self, data: LabeledData) -> str:
+        return repr([data.origin.encoder_key, *map(self.settings.get, self.feature_settings)])
 
 
 def _record_path(size: cost.ProblemSize, rank: int | None, settings: Settings) -> None:

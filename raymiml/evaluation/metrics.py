@@ -66,6 +66,11 @@ def f1(Y: np.ndarray, predicted: np.ndarray, axis: int | None = None) -> np.ndar
     return _ratio(2 * n_true_positives, n_true + n_predicted)
 
 
+def f1_for_choice(Y: np.ndarray, predicted: np.ndarray) -> float:
+    """Compute micro F1 to choose a model by. With nothing present or predicted, it counts as 1."""
+    return float(np.nan_to_num(f1(Y, predicted), nan=1))
+
+
 def auc(Y: np.ndarray, scores: np.ndarray) -> float:
     """Compute the ROC AUC over all entries, or NaN if they are all of one class."""
     return _auc_and_ap(Y.ravel(), scores.ravel())[0]

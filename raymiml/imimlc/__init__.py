@@ -10,13 +10,14 @@ Where the paper's equations are:
     7        Its weight vector         `svm.DualCoefficients.margins`
     8        Adaptive threshold        the SVM's intercept, from `svm.solve_dual`
 
-A fit starts in `recipes`. `paper` is the published method, `auto` is the default, which extends
-it, and `low_rank` fits either on large data. `codebook` keeps the training instances out of all.
+A fit starts in `recipes`. `paper` is the published method, and `auto` is the default, which extends
+it: its stage 1 is in `features`, and its stage 3 in `stacking`. `low_rank` fits either on large
+data. `paths` runs the exact or the large-data steps, and holds all that is cached or checkpointed.
+`codebook` keeps the training instances out of every model.
 
 In shapes, n counts bags, N instances, D features, L labels (the paper's C), G mixture components,
 M landmarks (the paper's M is our n) and R Nystroem features. There are d subtasks of k labels. `Y`
 is (n, L), of 1, 0 and NaN for an unchecked entry.
 
-The keys in `to_arrays` and `from_arrays` belong to the model file's format, and stay as they are
-where a field has another name.
+The fields of `PaperModel` and `AutoModel`, and of all that they hold, name the model file's arrays.
 """

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit
@@ -10,18 +10,19 @@ from scipy.special import expit
 from raymiml.core.executor import Executor, batch_slices, single_threaded, thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc import coding
+from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import BagFeatures, BagFeaturizer
 from raymiml.imimlc.fisher import DiagonalGMM
-from raymiml.imimlc.kernels import KernelCombination, distances_per_embedding
-from raymiml.imimlc.nystroem import NystroemKernel
-from raymiml.imimlc.one_vs_rest import MAX_UNCHECKED_SHARE, fit_kernel_least_squares
+from raymiml.imimlc.kernels import BagKernels, KernelCombination
+from raymiml.imimlc.least_squares import fit_kernel_least_squares
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
 from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
-from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
 META_FEATURES = ("coded", "soft_label", "one_vs_rest", "best_match", "logit_1", "logit_2", "proba")
 EMPTY_BAG_LOGIT = -30.0
+# With more of any label's entries unchecked, the one-vs-rest SVMs are ones that can leave them out.
+_MAX_UNCHECKED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class BaseLearners:
     def meta_features(self, bags: RaggedBags) -> np.ndarray:
         """Score bags with every base learner, in the form that `stack_scores` gives."""
         embeddings, logits = self.featurizer.transform(bags)
-        mean, match = self.combination.kernels(distances_per_embedding(embeddings, self._support64))
+        mean, match = self.combination.kernels(embeddings, self._support64)
         margins = [self.mean_svms.margins(mean), self.match_svms.margins(match)]
         return stack_scores(self.subtasks, margins, logits)
 
@@ -72,20 +73,18 @@ def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.nda
 
 def fit_base_learners(
     features: BagFeatures,
-    combined: tuple[KernelCombination, list[NystroemKernel]],
+    kernels: BagKernels,
     Y: np.ndarray,
     folds: np.ndarray,
-    subtasks: np.ndarray,
-    cost: float,
+    config: IMIMLCConfig,
     executor: Executor,
 ) -> tuple[BaseLearners, np.ndarray]:
     """Fit the base SVMs, and return the learners with the out-of-fold meta-features.
 
-    `combined` is the result of `kernels.fit_kernels`. If no bag is in a fold (all are -1), the
-    SVMs' scores are in-sample.
+    If no bag is in a fold (all are -1), the SVMs' scores are in-sample.
     """
-    combination, kernels = combined
-    mean, match = (kernel.matrix for kernel in kernels)
+    mean, match = kernels.mean.matrix, kernels.match.matrix
+    subtasks, cost = config.subtasks, config.base_cost
     held_out = [folds == fold for fold in np.unique(folds[folds >= 0])]
     is_learned = [*(~rows for rows in held_out), np.ones(len(Y), dtype=bool)]
     total = len(is_learned) * (subtasks.size + 2 * Y.shape[1])
@@ -97,10 +96,10 @@ def fit_base_learners(
             return list(map(duals.select_columns, batch_slices(len(by_fold), len(targets))))
 
         def fit_one_vs_rest(kernel: np.ndarray) -> list[DualCoefficients]:
-            if np.isnan(Y).mean(axis=0).max() > MAX_UNCHECKED_SHARE:
+            if np.isnan(Y).mean(axis=0).max() > _MAX_UNCHECKED_SHARE:
                 return fit_hinge(kernel, signed_targets(Y))
-            shared = fit_kernel_least_squares, (kernel, Y, cost)
-            fits = list(executor.map(single_threaded, shared, is_learned))
+            fit = partial(fit_kernel_least_squares, kernel, Y, cost)
+            fits = list(executor.map(single_threaded, fit, is_learned))
             progress.advance(len(fits) * Y.shape[1])
             return fits
 
@@ -112,8 +111,10 @@ def fit_base_learners(
                 _out_of_fold(on_mean, mean, held_out),
                 _out_of_fold(on_match, match, held_out),
             ]
-            svms = kernels[0].over_support(on_mean[-1]), kernels[1].over_support(on_match[-1])
-    learners = BaseLearners(features.featurizer, features.support, combination, subtasks, *svms)
+            svms = kernels.mean.over_support(on_mean[-1]), kernels.match.over_support(on_match[-1])
+    learners = BaseLearners(
+        features.featurizer, features.support, kernels.combination, subtasks, *svms
+    )
     return learners, stack_scores(subtasks, margins, features.logits)
 
 
@@ -170,32 +171,6 @@ class AutoModel:
             for row, bag_proba in zip(rows, batch.with_values(proba).bags(), strict=True):
                 per_bag[row] = bag_proba
         return per_bag
-
-    def to_arrays(self) -> Arrays:
-        learners = self.base_learners
-        return {
-            **learners.featurizer.to_arrays(),
-            **{f"support.{n}.vectors": vectors for n, vectors in enumerate(learners.support)},
-            **add_prefix("blend", learners.combination.to_arrays()),
-            "subtasks": learners.subtasks,
-            **add_prefix("coded", learners.mean_svms.to_arrays()),
-            **add_prefix("matched", learners.match_svms.to_arrays()),
-            **add_prefix("pooled", self.meta_classifier.to_arrays()),
-            **add_prefix("threshold", self.threshold_svms.to_arrays()),
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "AutoModel":
-        support = [part["vectors"] for part in numbered_sections(strip_prefix("support", arrays))]
-        sections = strip_prefix("coded", arrays), strip_prefix("matched", arrays)
-        svms = [DualCoefficients.from_arrays(section, len(support[0])) for section in sections]
-        featurizer = BagFeaturizer.from_arrays(arrays)
-        combination = KernelCombination.from_arrays(strip_prefix("blend", arrays))
-        return cls(
-            BaseLearners(featurizer, support, combination, arrays["subtasks"], *svms),
-            MetaClassifier.from_arrays(strip_prefix("pooled", arrays)),
-            ThresholdSVMs.from_arrays(strip_prefix("threshold", arrays)),
-        )
 
 
 def _nonempty_batches(bags: Bags) -> Iterator[tuple[np.ndarray, RaggedBags]]:

@@ -1,7 +1,7 @@
 """Stage 1 (section 3.1): embed a bag as the Fisher vector of its instances under a mixture."""
 
 import warnings
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -9,7 +9,6 @@ from scipy.special import softmax
 from raymiml.core.executor import batch_slices
 from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
 from raymiml.imimlc.ragged import Bags, bag_batches
-from raymiml.storage.model_file import Arrays
 
 VARIANCE_FLOOR = 1e-3
 # A feature whose range is below this is constant: dividing by its deviation could overflow.
@@ -30,18 +29,9 @@ class DiagonalGMM:
     weights: np.ndarray
     means: np.ndarray
     variances: np.ndarray
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("center", "scale", "weights", "means", "variances")
 
     def standardize(self, instances: np.ndarray) -> np.ndarray:
         return np.asarray((instances - self.center) / self.scale)
-
-    def to_arrays(self) -> Arrays:
-        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "DiagonalGMM":
-        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def fit_mixture(bags: Bags, n_components: int, seed: int) -> DiagonalGMM:

@@ -1,65 +1,16 @@
 """Nystroem features: approximate an RBF kernel through the similarities to some landmarks."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
-from raymiml.imimlc.features.scalers import Scaler
-from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import DualCoefficients, rbf_kernel, rbf_kernel_float32
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
+from raymiml.imimlc.svm import DualCoefficients
 
 _MIN_EIGENVALUE = 1e-4
 # Keeps the kernel of equal support vectors invertible, as a share of its diagonal.
 _JITTER = 1e-3
-
-
-@dataclass(frozen=True)
-class NystroemMap:
-    """Maps instances to features whose dot products approximate an RBF kernel.
-
-    landmarks: (M, D), scaled. basis: (M, R), which turns similarities to the landmarks into those
-    features.
-    """
-
-    scaler: Scaler
-    landmarks: np.ndarray
-    gamma: np.ndarray
-    basis: np.ndarray
-
-    def similarities(self, bags: RaggedBags, dtype: Any = np.float64) -> RaggedBags:
-        """Replace each instance by its M kernel values against the landmarks."""
-        return self.scaled_similarities(bags.with_values(self.scaler(bags.values)), dtype)
-
-    def scaled_similarities(self, bags: RaggedBags, dtype: Any) -> RaggedBags:
-        """Compute `similarities` for instances that have been scaled already."""
-        kernel = rbf_kernel if dtype == np.float64 else rbf_kernel_float32
-        return bags.with_values(kernel(bags.values, self.landmarks, float(self.gamma)))
-
-    def to_arrays(self) -> Arrays:
-        arrays = {"landmarks": self.landmarks, "gamma": self.gamma, "basis": self.basis}
-        return arrays | add_prefix("view", self.scaler.to_arrays())
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "NystroemMap":
-        scaler = Scaler.from_arrays(strip_prefix("view", arrays))
-        return cls(scaler, arrays["landmarks"], arrays["gamma"], arrays["basis"])
-
-
-def fit_nystroem(
-    scaler: Scaler, scaled: np.ndarray, landmarks: np.ndarray, gamma_scale: float
-) -> NystroemMap:
-    """Build a map for some `scaled` instances, on landmarks that are scaled too.
-
-    Gamma is `gamma_scale` over twice the scaled instances' total variance.
-    """
-    landmarks = landmarks.astype(np.float32)
-    gamma = gamma_scale / (2 * (float(scaled.var(axis=0).sum()) or 1))
-    basis = nystroem_basis(rbf_kernel(landmarks, landmarks, gamma))
-    return NystroemMap(scaler, landmarks, np.array(gamma), basis)
 
 
 def nystroem_basis(kernel: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 These are stages 1 to 3, and sections 3.1 to 3.3 of the paper.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,6 @@ from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.nystroem import NystroemKernel
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, SVMSolution, fit_svms, rbf_kernel
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 # The calibration slope without validation data: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0
@@ -75,54 +74,28 @@ class PaperModel:
         scores = self.scores(singletons or bags[:1])[: len(singletons)]
         return np.split(expit(DEFAULT_SLOPE * scores), np.cumsum([len(bag) for bag in bags])[:-1])
 
-    def to_arrays(self) -> Arrays:
-        return {
-            **add_prefix("mixture", self.mixture.to_arrays()),
-            "subtasks": self.ensemble.subtasks,
-            **add_prefix("base", self.ensemble.svms.to_arrays()),
-            **add_prefix("threshold", self.threshold_svms.to_arrays()),
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "PaperModel":
-        return cls(
-            DiagonalGMM.from_arrays(strip_prefix("mixture", arrays)),
-            CodedEnsemble(arrays["subtasks"], KernelSVMs.from_arrays(strip_prefix("base", arrays))),
-            KernelSVMs.from_arrays(strip_prefix("threshold", arrays)),
-        )
-
 
 @dataclass(frozen=True)
 class FisherEmbedding:
     """Stage 1's mixture and Fisher vectors, which k, d and the costs do not change.
 
     support: the Fisher vectors of the bags that stand in for the training bags in the model.
-    kernels: the training vectors' kernel by gamma, if one was computed ahead.
     """
 
     mixture: DiagonalGMM
     vectors: np.ndarray
     validation_vectors: np.ndarray
     support: np.ndarray
-    kernels: dict[float, NystroemKernel] = field(default_factory=dict)
-    _caches: dict[tuple[float, float], dict[bytes, SVMSolution]] = field(default_factory=dict)
 
     def kernel(self, gamma: float) -> NystroemKernel:
-        exact = (rbf_kernel(own, self.support, gamma) for own in (self.vectors, self.support))
-        return self.kernels.get(gamma) or NystroemKernel.of(*exact)
-
-    def svm_cache(self, gamma: float, cost: float) -> dict[bytes, SVMSolution]:
-        """Return the base SVMs fitted so far with these settings, and drop those of any others.
-
-        A larger d only adds to them.
-        """
-        if (gamma, cost) not in self._caches:
-            self._caches.clear()
-        return self._caches.setdefault((gamma, cost), {})
+        """Compute the training bags' RBF kernel, as far as the stand-ins can express it."""
+        with stage("Kernels"):
+            exact = (rbf_kernel(own, self.support, gamma) for own in (self.vectors, self.support))
+            return NystroemKernel.of(*exact)
 
 
 def embed_bags(
-    bags: Bags, Y: np.ndarray, validation: Bags, n_components: int, seed: int, gamma: float | None
+    bags: Bags, Y: np.ndarray, validation: Bags, n_components: int, seed: int
 ) -> FisherEmbedding:
     """Fit the mixture, and compute both sets' Fisher vectors (equation 1)."""
     sample = sample_instances(bags, N_SAMPLED_INSTANCES, seed, SerialExecutor())
@@ -131,10 +104,7 @@ def embed_bags(
         codebook = fit_codebook(sample, mixture.standardize, rng)
         support = embed_stand_ins(mixture, codebook, choose_support_bags(bags, Y, rng), rng)
         vectors = fisher_vectors(mixture, bags), fisher_vectors(mixture, validation)
-        embedding = FisherEmbedding(mixture, *vectors, support)
-        if gamma:
-            embedding.kernels[gamma] = embedding.kernel(gamma)
-        return embedding
+        return FisherEmbedding(mixture, *vectors, support)
 
 
 def embed_stand_ins(
@@ -145,14 +115,21 @@ def embed_stand_ins(
 
 
 def fit_paper(
-    embedding: FisherEmbedding, Y: np.ndarray, config: IMIMLCConfig, executor: Executor
+    embedding: FisherEmbedding,
+    kernel: NystroemKernel,
+    Y: np.ndarray,
+    config: IMIMLCConfig,
+    executor: Executor,
+    solved: dict[bytes, SVMSolution] | None = None,
 ) -> PaperModel:
-    """Fit the coded ensemble on the embedded bags, and the threshold SVMs on its soft labels."""
+    """Fit the coded ensemble on the embedded bags, and the threshold SVMs on its soft labels.
+
+    solved: base SVMs that need not be fitted again, as `svm.fit_svms` takes them.
+    """
     gamma, cost, subtasks = config.kernel_gamma, config.base_cost, config.subtasks
-    kernel = embedding.kernel(gamma)
     with stage("Base SVMs", total=subtasks.size) as progress:
         problem = SVMProblem(kernel.matrix, coding.column_targets(Y, subtasks), cost)
-        duals = fit_svms(problem, executor, progress, embedding.svm_cache(gamma, cost))
+        duals = fit_svms(problem, executor, progress, solved)
         svms = KernelSVMs(embedding.support, gamma, kernel.over_support(duals))
         ensemble = CodedEnsemble(subtasks, svms)
         margins = (duals.margins(kernel.matrix[rows]) for rows in batch_slices(len(Y), 1024))
@@ -169,6 +146,6 @@ def fit_threshold_svms(X: np.ndarray, Y: np.ndarray, cost: float, executor: Exec
     intercept stands for the garbled equation 8.
     """
     with stage("Threshold SVMs", total=Y.shape[1]) as progress:
-        gamma = 1 / (X.shape[1] * (float(X.var()) or 1))
+        gamma = svm.scale_gamma(X)
         problem = SVMProblem(rbf_kernel(X, X, gamma), svm.signed_targets(Y), cost)
         return KernelSVMs.of(X, gamma, fit_svms(problem, executor, progress))

@@ -1,8 +1,10 @@
-"""Choose the bags and the labels that a part of the fit learns from, if it cannot take all."""
+"""Choose the inner folds, and what a part of the fit learns from if it cannot take everything."""
 
 import numpy as np
 
 from raymiml.core.executor import batch_slices
+from raymiml.data.dataset import LabeledData, is_nonempty
+from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
 
 # The labels that the instance models cover, and on the large-data path the instances that stage 1
 # learns from, and the bags that stage 3 does.
@@ -34,3 +36,29 @@ def n_held_out(n_bags: int) -> int:
     """Count the bags of the large-data path's one fold, or give 0 if they are too few for that."""
     wanted = int(min(max(_HELD_OUT_SHARE * n_bags, _MIN_HELD_OUT), MAX_HELD_OUT))
     return wanted if n_bags >= N_FOLDS * wanted else 0
+
+
+def assign_folds(
+    data: LabeledData, seed: int, is_validation: np.ndarray | None = None, n_held_out: int = 0
+) -> tuple[LabeledData, np.ndarray]:
+    """Drop the bags without instances, and return the rest with their inner folds.
+
+    The bags in `is_validation` are fold 0, which others join if it would be less than half a fold.
+
+    n_held_out: make only that one fold, of about so many bags. The others get -1.
+    """
+    is_kept, rng = is_nonempty(data), np.random.default_rng(seed)
+    is_fixed = np.zeros(len(data), dtype=bool) if is_validation is None else is_validation
+    data, is_fixed = data if is_kept.all() else data[is_kept], is_fixed[is_kept]
+    rest, folds = data[~is_fixed] if is_fixed.any() else data, np.zeros(len(data), dtype=int)
+    groups = split_groups(rest)
+    if n_held_out:
+        share = max(0, n_held_out - is_fixed.sum()) / len(rest)
+        # A few large groups are better cut than left to fill the fold, or to leave it empty.
+        groups = groups if len(set(groups or ())) >= N_FOLDS else None
+        folds[~is_fixed] = stratified_split(rest.Y, [1 - share, share], rng, groups) - 1
+        return data, folds
+    first = int(is_fixed.mean() >= 0.5 / N_FOLDS)
+    rest_folds = stratified_folds(rest.Y, N_FOLDS - first, rng, groups)
+    folds[~is_fixed] = np.maximum(rest_folds, 0) + 1 if first else rest_folds
+    return data, folds

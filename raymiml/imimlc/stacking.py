@@ -5,7 +5,8 @@ threshold SVM sees the probabilities of all labels beside that label's own meta-
 corrects the label's logit: by more, the more bags it had to learn from.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.sampling import MIN_BAGS_FOR_THRESHOLD_SVM
 from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
 from raymiml.labels.calibration import fit_logistic, fit_platt, label_log_odds
-from raymiml.storage.model_file import Arrays
 
 _GAMMA_SCALE = 2
 _LINEAR_KERNEL_WEIGHT = 0.1
@@ -40,20 +40,11 @@ class MetaClassifier:
     prior: np.ndarray
     first_pass: np.ndarray
     second_pass: np.ndarray
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("center", "scale", "prior", "first", "second")
 
     def __call__(self, meta_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Compute (n, L) logits, and the (n, L, F) standardised features behind them."""
         X = _add_context((meta_features - self.center) / self.scale, self.prior, self.first_pass)
         return _affine(X, self.second_pass), X
-
-    def to_arrays(self) -> Arrays:
-        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "MetaClassifier":
-        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def _affine(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -110,9 +101,8 @@ def _fit_label(problem: _ThresholdSVMProblem, label: int) -> _ThresholdSVMSoluti
     for fold in np.unique(problem.folds[problem.folds >= 0]):
         held_out = problem.folds == fold
         [fit] = fit_columns(SVMProblem(kernel, (target * ~held_out)[None], problem.cost), [0])
-        margins[held_out] = (fit.coefficients @ kernel[fit.support_indices])[
-            held_out
-        ] + fit.intercept
+        products = fit.coefficients @ kernel[fit.support_indices]
+        margins[held_out] = products[held_out] + fit.intercept
     [fit] = fit_columns(SVMProblem(kernel, target[None], problem.cost), [0])
     dual_coef = np.bincount(fit.support_indices, fit.coefficients, len(X))
     linear_weights = dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1]
@@ -120,14 +110,13 @@ def _fit_label(problem: _ThresholdSVMProblem, label: int) -> _ThresholdSVMSoluti
 
 
 def _fit_label_low_rank(
-    shared: tuple[_ThresholdSVMProblem, np.ndarray], label: int
+    problem: _ThresholdSVMProblem, basis: np.ndarray, label: int
 ) -> _ThresholdSVMSolution:
     """Fit one label's threshold SVM with a squared hinge loss, on Nystroem features."""
-    (rbf, features, targets, folds, cost), basis = shared
+    rbf, features, targets, folds, cost = problem
     scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
     X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
-    problem = least_squares.HingeProblem(X, targets[label], folds, cost)
-    weights, margins = least_squares.fit_squared_hinge(problem)
+    weights, margins = least_squares.fit_squared_hinge(X, targets[label], folds, cost)
     return _ThresholdSVMSolution(
         basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
     )
@@ -157,20 +146,6 @@ class ThresholdSVMs:
         margins += np.einsum("nlf,lf->nl", features, self.linear_weights)
         inputs = _stack_corrections(logits, margins, self.shrinkage, self.platt)
         return _affine(inputs, self.output_weights)
-
-    def to_arrays(self) -> Arrays:
-        return {
-            **self.svms.to_arrays(),
-            "own_weights": self.linear_weights,
-            "say": self.shrinkage,
-            "line": self.platt,
-            "mix": self.output_weights,
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "ThresholdSVMs":
-        svms = KernelSVMs.from_arrays(arrays)
-        return cls(svms, arrays["own_weights"], arrays["say"], arrays["line"], arrays["mix"])
 
 
 def _stack_corrections(
@@ -216,7 +191,9 @@ def fit_threshold_svms(
         else:
             basis = nystroem_basis(problem.rbf)
             problem = problem._replace(rbf=rbf_kernel(proba, support, gamma) @ basis)
-            fits = executor.map(single_threaded, (_fit_label_low_rank, (problem, basis)), labels)
+            fits = executor.map(
+                single_threaded, partial(_fit_label_low_rank, problem, basis), labels
+            )
         for label, fit in zip(labels, progress.track(fits), strict=True):
             dual_coef[label], linear_weights[label], intercepts[label], margins[:, label] = fit
     platt = np.array(fit_platt(margins[:, labels], truth[:, labels]) if labels else (1.0, 0.0))

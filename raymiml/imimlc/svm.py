@@ -12,7 +12,6 @@ from scipy import sparse
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import Stage
-from raymiml.storage.model_file import Arrays
 
 _MIN_DENSITY = 0.02
 _MIN_EXPONENT = -28
@@ -42,6 +41,11 @@ def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
     kernel = neg_sq_distances(A, B)
     kernel *= gamma
     return np.exp(kernel, out=kernel)
+
+
+def scale_gamma(X: np.ndarray) -> float:
+    """Choose an RBF kernel's gamma as scikit-learn's `gamma="scale"` does."""
+    return 1 / (X.shape[1] * (float(X.var()) or 1))
 
 
 def rbf_kernel_float32(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
@@ -168,24 +172,6 @@ class DualCoefficients:
         dense = self.coefficients.nnz >= _MIN_DENSITY * np.prod(self.coefficients.shape)
         return self.coefficients.T.toarray() if dense else self.coefficients.T
 
-    def to_arrays(self) -> Arrays:
-        return {
-            "coefficients": self.coefficients.data,
-            "indices": self.coefficients.indices.astype(np.int32),
-            "offsets": self.coefficients.indptr.astype(np.int64),
-            "intercepts": self.intercepts,
-            "machine_of": self.svm_index,
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, n_samples: int) -> "DualCoefficients":
-        coefficients = sparse.csr_array(
-            (arrays["coefficients"], arrays["indices"], arrays["offsets"]),
-            shape=(len(arrays["intercepts"]), n_samples),
-        )
-        coefficients.check_format(full_check=True)
-        return cls(coefficients, arrays["intercepts"], arrays["machine_of"])
-
 
 def fit_svms(
     problem: SVMProblem,
@@ -241,12 +227,3 @@ class KernelSVMs:
     @cached_property
     def _support64(self) -> np.ndarray:
         return self.support_vectors.astype(np.float64, copy=False)
-
-    def to_arrays(self) -> Arrays:
-        kernel = {"support": self.support_vectors, "gamma": np.array(self.gamma)}
-        return kernel | self.duals.to_arrays()
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "KernelSVMs":
-        duals = DualCoefficients.from_arrays(arrays, len(arrays["support"]))
-        return cls(arrays["support"], float(arrays["gamma"]), duals)

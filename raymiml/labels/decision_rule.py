@@ -19,7 +19,6 @@ from raymiml.labels.thresholds import (
     supports_aim,
     tune_thresholds,
 )
-from raymiml.storage.model_file import Arrays, strip_prefix
 
 MIN_CLASS_PROBABILITY = 1e-12
 # Below this probability, the nearest label is no better than none.
@@ -63,7 +62,7 @@ class HeldOutScores:
     keeps_zero: for micro F1 the threshold is 0, as in IMIMLC's equation 8.
     """
 
-    entries: tuple[np.ndarray, np.ndarray] | ScoreHistograms
+    entries: ScoreHistograms | tuple[np.ndarray, np.ndarray]
     all_have_labels: bool = False
     is_calibrated: bool = False
     keeps_zero: bool = False
@@ -83,7 +82,7 @@ class DecisionRule:
     """
 
     thresholds: np.ndarray
-    calibration: tuple[float, float | np.ndarray] = (1.0, 0.0)
+    calibration: tuple[float, np.ndarray | float] = (1.0, 0.0)
     always_label: bool = False
     held_out: HeldOutScores | None = None
     exclusive: bool = False
@@ -189,29 +188,6 @@ class DecisionRule:
             f"{listing(found)}. Such a label may {outcome}, and still miss the aim. Label more "
             "samples that have it, or lower the aim."
         )
-
-    def to_arrays(self) -> Arrays:
-        line, always_label = np.hstack(self.calibration), np.array(self.always_label)
-        arrays = {"cuts": self.thresholds, "line": line, "always_label": always_label}
-        arrays |= {"exclusive": np.array(True)} if self.exclusive else {}
-        if own := self.held_out:
-            flags = np.array([own.all_have_labels, own.is_calibrated, own.keeps_zero])
-            arrays |= {"held_out.histograms": np.stack(self._histograms), "held_out.flags": flags}
-        return arrays
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "DecisionRule":
-        calibration = float(arrays["line"][0]), arrays["line"][1:]
-        always_label, exclusive = bool(arrays["always_label"]), "exclusive" in arrays
-        rule = cls(arrays["cuts"], calibration, always_label, exclusive=exclusive)
-        if not (own := strip_prefix("held_out", arrays)):
-            return rule
-        if "histograms" in own:
-            histograms = ScoreHistograms(*own["histograms"])
-        else:
-            # Format 2 holds a row for each sample.
-            histograms = ScoreHistograms.exact(rule.logits(own["scores"]), own["truth"])
-        return replace(rule, held_out=HeldOutScores(histograms, *own["flags"].tolist()))
 
 
 def check_class_objective(objective: Objective, n_classes: int) -> None:

@@ -3,11 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import is_dataclass
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from scipy import sparse
 
 from raymiml.core import limits
 from raymiml.core.credentials import values_without_credentials
@@ -15,6 +18,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.version import VERSION
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
+from raymiml.storage.old_formats import upgrade
 
 FORMAT_VERSION = 3
 FILE_NAME = "model.safetensors"
@@ -48,7 +52,7 @@ def require_model_or_nothing(target: Location) -> None:
 
 
 def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
-    """Read the header and the arrays, after checking the format version and the checksum."""
+    """Read the header and the arrays in today's format, after checking the checksum."""
     content = source.read_bytes()
     length = int.from_bytes(content[:8], "little")
     if length <= len(content):
@@ -75,7 +79,12 @@ def read_model(source: Location) -> tuple[dict[str, Any], Arrays]:
             f"{source}: the model file is damaged: its content does not match its checksum. "
             "Copy it again from where it was trained."
         )
-    return header, arrays
+    if version == FORMAT_VERSION:
+        return header, arrays
+    try:
+        return upgrade(header | {"format_version": FORMAT_VERSION}, arrays)
+    except (IndexError, *_PARSING_ERRORS) as error:
+        raise InputError(f"{source}: this is no model of format {version} ({error!r}).") from error
 
 
 def add_prefix(prefix: str, arrays: Arrays) -> Arrays:
@@ -89,10 +98,55 @@ def strip_prefix(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
-def numbered_sections(arrays: Arrays) -> list[Arrays]:
-    """Split the arrays by their prefixes 0, 1, 2 and so on."""
-    n_sections = len({name.split(".")[0] for name in arrays})
-    return [strip_prefix(str(number), arrays) for number in range(n_sections)]
+def to_arrays(value: Any, name: str) -> Arrays:
+    """Flatten nested dataclasses, tuples and lists into arrays, each named by its path from `name`.
+
+    So the fields of a class that is stored this way are a part of the format. To rename one, give
+    the format a new version, and the old name a line in `old_formats`.
+    """
+    if isinstance(value, sparse.csr_array):
+        parts = {"data": value.data, "shape": np.array(value.shape)}
+        parts |= {"indices": value.indices.astype(np.int32), "indptr": value.indptr.astype(int)}
+    elif is_dataclass(value) or hasattr(value, "_fields"):
+        parts = {field: getattr(value, field) for field in get_type_hints(type(value))}
+    elif isinstance(value, list | tuple):
+        parts = {str(number): item for number, item in enumerate(value)}
+    else:
+        return {} if value is None else {name: np.asarray(value, order="C")}
+    flattened = (to_arrays(part, f"{name}.{key}") for key, part in parts.items())
+    return {path: array for own in flattened for path, array in own.items()}
+
+
+def from_arrays(annotation: Any, arrays: Arrays, name: str) -> Any:
+    """Rebuild what `to_arrays` has flattened. The annotation says which classes, never the file.
+
+    A union is read as its first member, or as None if it allows that and no array is there.
+    """
+
+    def part(own_annotation: Any, key: object) -> Any:
+        return from_arrays(own_annotation, arrays, f"{name}.{key}")
+
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        is_none = NoneType in members and name not in arrays and not strip_prefix(name, arrays)
+        return None if is_none else from_arrays(members[0], arrays, name)
+    if origin is list:
+        numbers = {path.partition(".")[0] for path in strip_prefix(name, arrays)}
+        return [part(members[0], number) for number in range(len(numbers))]
+    if origin is tuple:
+        return tuple(part(member, number) for number, member in enumerate(members))
+    if annotation is sparse.csr_array:
+        *content, shape = (
+            arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr", "shape")
+        )
+        matrix = sparse.csr_array(tuple(content), shape=tuple(shape))
+        matrix.check_format(full_check=True)
+        return matrix
+    if annotation in (bool, int, float):
+        return annotation(arrays[name])
+    if annotation is np.ndarray:
+        return arrays[name]
+    return annotation(*(part(own, field) for field, own in get_type_hints(annotation).items()))
 
 
 def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:

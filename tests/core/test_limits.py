@@ -86,7 +86,7 @@ def test_a_pictures_pixels(tmp_path):
         ("coasl-bags", ["architecture", "hidden_size"], 30_000),
         ("coasl-bags", ["architecture", "hidden_size"], 10**12),
         ("coasl-pictures", ["architecture", "backbone", "name"], "vit_gigantic_patch14_224"),
-        ("coasl-frozen", ["frozen_backbone", "name"], "vit_gigantic_patch14_224"),
+        ("coasl-frozen", ["encoder", "name"], "vit_gigantic_patch14_224"),
     ],
 )
 def test_a_network_that_its_file_has_no_weights_for(name, path, value, tmp_path):

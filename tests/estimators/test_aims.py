@@ -97,8 +97,7 @@ def test_an_empty_bag_with_a_label_does_not_pull_the_threshold_down():
 def test_the_model_file_keeps_no_row_of_a_held_out_sample(tmp_path):
     IMIMLC(random_state=0).fit(separable_bags(n_bags=300)).save(tmp_path / "model")
     arrays = {k: v for k, v in load_file(tmp_path / "model").items() if "held_out" in k}
-    assert set(arrays) == {"verdict.held_out.histograms", "verdict.held_out.flags"}
-    assert arrays["verdict.held_out.histograms"].shape[1] < 100
+    assert 0 < max(len(array) for array in arrays.values() if array.ndim) < 100
 
 
 def test_the_papers_recipe_tunes_on_folds_if_it_has_no_validation_data():

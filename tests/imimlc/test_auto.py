@@ -6,7 +6,7 @@ from scipy.optimize import approx_fprime
 
 from raymiml import IMIMLC, LabeledData, evaluate
 from raymiml.core import progress
-from raymiml.imimlc import recipes
+from raymiml.imimlc import sampling
 from raymiml.imimlc.features import instance_model
 from raymiml.imimlc.svm import signed_targets
 from tests.helpers import separable_bags, separable_vectors
@@ -84,9 +84,9 @@ def test_the_scaler_is_chosen_from_the_data():
 
 def test_inner_folds_keep_groups_whole():
     data = replace(separable_bags(), groups=[n % 12 for n in range(120)])
-    nonempty, folds = recipes.assign_folds(data, seed=0)
+    nonempty, folds = sampling.assign_folds(data, seed=0)
     assert len(set(zip(nonempty.groups, folds, strict=True))) == 12
-    assert len(set(folds)) == recipes.N_FOLDS
+    assert len(set(folds)) == sampling.N_FOLDS
 
 
 @pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")

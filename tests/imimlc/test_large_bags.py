@@ -88,4 +88,4 @@ def test_a_sample_of_instances_comes_from_all_bags():
 
 def test_small_bags_get_no_selector():
     model = fitted_model(IMIMLC().fit(separable_bags(30)))
-    assert not any(key.startswith("selector") for key in model.predictor.to_file()[1])
+    assert model.predictor.stages.base_learners.featurizer.selector is None

@@ -10,8 +10,8 @@ from sklearn.svm import LinearSVC
 from raymiml import IMIMLC, CoASL, evaluate, load_model, read_dataset, run
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage, listening
-from raymiml.imimlc import cost, least_squares, one_vs_rest, sampling
-from raymiml.imimlc.checkpoints import StageCheckpoints
+from raymiml.imimlc import cost, least_squares, sampling
+from raymiml.imimlc.paths import Checkpoints
 from raymiml.storage.location import Location
 from tests.helpers import history, separable_bags, write_pictures
 
@@ -38,16 +38,14 @@ def test_newtons_method_reaches_liblinears_solution(problem):
     X, targets, folds = problem
     target = targets[:, 0] * (np.arange(200) >= 50)
     reference = LinearSVC(C=0.5, intercept_scaling=100).fit(X[50:], target[50:])
-    actual = least_squares.fit_squared_hinge(
-        least_squares.HingeProblem(X, target, folds, least_squares.RIDGE_TIMES_COST)
-    )
+    actual = least_squares.fit_squared_hinge(X, target, folds, least_squares.RIDGE_TIMES_COST)
     np.testing.assert_allclose(actual[0], [*reference.coef_[0], *reference.intercept_], atol=1e-2)
 
 
 def test_the_one_vs_rest_block_is_a_kernel_ridge_regression_about_the_mean(problem):
     X, targets, folds = problem
     kernel, rows = rbf_kernel(X, gamma=0.1).astype(float), folds != 0
-    svms = one_vs_rest.fit_kernel_least_squares((kernel, (targets > 0) * 1.0, 10), rows)
+    svms = least_squares.fit_kernel_least_squares(kernel, (targets > 0) * 1.0, 10, rows)
     mean, reference = targets[rows].mean(axis=0), KernelRidge(alpha=0.5, kernel="precomputed")
     reference.fit(kernel[rows][:, rows] + 1, targets[rows] - mean)
     expected = reference.predict(kernel[:, rows] + 1) + mean
@@ -90,9 +88,11 @@ def test_a_killed_fit_goes_on_after_its_last_finished_stage(
 def test_a_stage_of_another_fit_or_a_damaged_one_is_run_again(tmp_path):
     folder, values = Location.of(tmp_path), iter(range(9))
 
+    def step() -> int:
+        return next(values)
+
     def result(key):
-        checkpoints = StageCheckpoints(folder, key)
-        return checkpoints.restore_or_run("stage", lambda: {"n": np.array(next(values))})["n"]
+        return Checkpoints(folder, key).run("stage", step)
 
     assert [result("a"), result("a"), result("b")] == [0, 0, 1]
     [file] = tmp_path.iterdir()

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from raymiml import IMIMLC, CoASL
+from raymiml import IMIMLC, CoASL, load_model
 from raymiml.core.executor import SerialExecutor
+from raymiml.estimators.base import fitted_model
 from raymiml.imimlc import codebook, fisher
 from raymiml.imimlc.features import instance_selection, scalers
-from raymiml.imimlc.nystroem import NystroemMap
+from raymiml.imimlc.paper import PaperModel
 from raymiml.imimlc.ragged import RaggedBags
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import read_model, strip_prefix
+from raymiml.storage.model_file import read_model
 
 N_FEATURES = 24
 # In deviations per feature. Two unrelated instances are 1.4 apart, and a mean of three is about
@@ -31,25 +32,30 @@ def saved_arrays(model, X, Y, tmp_path):
     return read_model(Location.of(tmp_path / "model"))[1]
 
 
+def saved_stages(model, X, Y, tmp_path):
+    model.fit(X, Y).save(tmp_path / "model")
+    return fitted_model(load_model(tmp_path / "model")).predictor.stages
+
+
 def n_recovered(instances, guesses):
     instances = instances.reshape(-1, N_FEATURES)
     return int((cdist(instances, guesses).min(axis=1) < NEAR * N_FEATURES**0.5).sum())
 
 
-def undo_scaler(arrays, scaled):
-    if arrays["rotation"].size:
-        scaled = scaled @ np.linalg.inv(arrays["rotation"])
-    values = scaled * arrays["scale"] + arrays["center"]
-    if not arrays["quantiles"].size:
+def undo_scaler(scaler, scaled):
+    if scaler.rotation.size:
+        scaled = scaled @ np.linalg.inv(scaler.rotation)
+    values = scaled * scaler.scale + scaler.center
+    if not scaler.quantiles.size:
         return values
-    levels = np.linspace(0, 1, len(arrays["quantiles"]))
-    pairs = zip(values.T, arrays["quantiles"].T, strict=True)
+    levels = np.linspace(0, 1, len(scaler.quantiles))
+    pairs = zip(values.T, scaler.quantiles.T, strict=True)
     return np.column_stack([np.interp(ranks, levels, steps) for ranks, steps in pairs])
 
 
 def undo_fisher_vectors(mixture, vectors):
     """Give a guess per vector and component, which is right if one instance fell to it."""
-    weights, means, deviations = mixture["weights"], mixture["means"], mixture["variances"] ** 0.5
+    weights, means, deviations = mixture.weights, mixture.means, mixture.variances**0.5
     gradients = np.sign(vectors) * vectors.astype(float) ** 2
     first, second = (
         gradients[:, len(weights) :].reshape(len(vectors), 2, *means.shape).swapaxes(0, 1)
@@ -61,7 +67,7 @@ def undo_fisher_vectors(mixture, vectors):
         inputs = np.column_stack([second[row, component], np.ones(len(own))])
         factor = abs(np.linalg.lstsq(inputs, own**2)[0][1]) ** 0.5
         guesses.append(means[component] + deviations[component] * own / (factor or 1))
-    return np.array(guesses) * mixture["scale"] + mixture["center"]
+    return np.array(guesses) * mixture.scale + mixture.center
 
 
 def locate(nystroem, similarities):
@@ -74,20 +80,19 @@ def locate(nystroem, similarities):
     return np.array(points)
 
 
-def guesses_by_array(arrays):
-    mixture = strip_prefix("mixture", arrays)
-    if "base.support" in arrays:
-        return {"base": undo_fisher_vectors(mixture, arrays["base.support"])}
-    scaled = undo_fisher_vectors(mixture, arrays["support.0.vectors"])
-    guesses = {"Fisher vectors": undo_scaler(strip_prefix("lens.0.view", arrays), scaled)}
-    for lens in range(2):
-        view = strip_prefix(f"lens.{lens}.view", arrays)
-        nystroem = NystroemMap.from_arrays(strip_prefix(f"lens.{lens}", arrays))
-        means, best = (arrays[f"support.{2 * lens + n}.vectors"] for n in (1, 2))
+def guesses_by_array(stages):
+    if isinstance(stages, PaperModel):
+        return {"base": undo_fisher_vectors(stages.mixture, stages.ensemble.svms.support_vectors)}
+    support = stages.base_learners.support
+    maps = [model.nystroem for model in stages.base_learners.featurizer.instance_models]
+    scaled = undo_fisher_vectors(stages.mixture, support[0])
+    guesses = {"Fisher vectors": undo_scaler(maps[0].scaler, scaled)}
+    for n, nystroem in enumerate(maps):
+        means, best = support[2 * n + 1 : 2 * n + 3]
         similarities = means @ np.linalg.pinv(nystroem.basis)
-        guesses[f"landmarks {lens}"] = undo_scaler(view, nystroem.landmarks)
-        guesses[f"means {lens}"] = undo_scaler(view, locate(nystroem, similarities))
-        guesses[f"best matches {lens}"] = undo_scaler(view, locate(nystroem, best))
+        guesses[f"landmarks {n}"] = undo_scaler(nystroem.scaler, nystroem.landmarks)
+        guesses[f"means {n}"] = undo_scaler(nystroem.scaler, locate(nystroem, similarities))
+        guesses[f"best matches {n}"] = undo_scaler(nystroem.scaler, locate(nystroem, best))
     return guesses
 
 
@@ -99,8 +104,8 @@ def test_landmarks_and_support_vectors_give_back_no_instance(
 ):
     bags, Y = generate(bag_size, n_copies)
     X = bags[:, 0] if bag_size == 1 else list(bags)
-    arrays = saved_arrays(IMIMLC(recipe, rank=rank, random_state=0), X, Y, tmp_path)
-    counts = {name: n_recovered(bags, own) for name, own in guesses_by_array(arrays).items()}
+    stages = saved_stages(IMIMLC(recipe, rank=rank, random_state=0), X, Y, tmp_path)
+    counts = {name: n_recovered(bags, own) for name, own in guesses_by_array(stages).items()}
     assert not any(counts.values()), counts
 
 
@@ -109,8 +114,8 @@ def test_that_recovery_succeeds_where_instances_stand_for_themselves(recipe, tmp
     monkeypatch.setattr(codebook, "GROUP_SIZE", 1)
     monkeypatch.setattr(codebook, "_SHARES", [1])
     bags, Y = generate(1)
-    arrays = saved_arrays(IMIMLC(recipe, random_state=0), bags[:, 0], Y, tmp_path)
-    counts = {name: n_recovered(bags, own) for name, own in guesses_by_array(arrays).items()}
+    stages = saved_stages(IMIMLC(recipe, random_state=0), bags[:, 0], Y, tmp_path)
+    counts = {name: n_recovered(bags, own) for name, own in guesses_by_array(stages).items()}
     assert min(counts.values()) > 60, counts
 
 
@@ -156,7 +161,7 @@ def test_the_prototypes_of_large_bags_give_back_no_instance(n_positives):
     )
     means = selector.prototypes[:-1, :-1]
     differences = [(n + 1) * a - n * b for n in range(17) for a in means for b in means]
-    guesses = undo_scaler(selector.scaler.to_arrays(), np.array(differences))
+    guesses = undo_scaler(selector.scaler, np.array(differences))
     assert not n_recovered(bags, guesses)
 
 

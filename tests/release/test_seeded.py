@@ -1,12 +1,12 @@
-"""The same seed learns what it did, and the model file has the keys that it had."""
+"""The same seed learns what it did, and the model file has the keys of an upgraded stored one."""
 
-import json
 import re
 
 import numpy as np
 import pytest
-from safetensors import safe_open
 
+from raymiml.storage.location import Location
+from raymiml.storage.model_file import read_model
 from tests.helpers import read_json
 from tests.release.seeded import FITS, RECORD, fitted, outputs
 
@@ -22,9 +22,8 @@ STORED_AS = {
     "entry, frozen": "coasl-frozen",
 }
 _SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained", "exclusive")
-LATER_KEYS = {"bag_sizes", "classes", "encoder", "encoding"}
-LATER_KEYS |= {f"parameters.{name}" for name in _SETTINGS}
-LATER_ARRAYS = ("outliers.", "verdict.held_out.", "trained_on")
+LATER_KEYS = {f"parameters.{name}" for name in _SETTINGS}
+LATER_ARRAYS = ("rule.held_out.", "trained_on")
 
 
 def header_keys(header):
@@ -33,13 +32,10 @@ def header_keys(header):
 
 
 def file_keys(path):
-    """The header's keys, and the arrays' names and types. Names inside a backbone are timm's."""
-    with safe_open(path, "numpy") as file:
-        names, header = file.keys(), json.loads(file.metadata()["raymiml"])
-        names = [name for name in names if not name.startswith(LATER_ARRAYS)]
-        arrays = {
-            (re.sub(r"(frozen|body)\..*", r"\1", n), file.get_slice(n).get_dtype()) for n in names
-        }
+    """The keys, and the arrays' names and types, as read today. Names in a backbone are timm's."""
+    header, stored = read_model(Location.of(path))
+    names = [name for name in stored if not name.startswith(LATER_ARRAYS)]
+    arrays = {(re.sub(r"(encoder|body)\..*", r"\1", name), stored[name].dtype) for name in names}
     return header_keys(header) - LATER_KEYS, arrays
 
 

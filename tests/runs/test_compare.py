@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import run
-from raymiml.imimlc import recipes
+from raymiml.imimlc import sampling
 from raymiml.runs import cross_validation
 from tests.helpers import (
     TINY,
@@ -180,7 +180,7 @@ def test_a_held_out_file_without_groups_leaves_the_inner_folds_theirs(task, tmp_
         "train": write_native(tmp_path / "train.parquet", separable_bags(60), site=sites),
         "test": write_native(tmp_path / "test.parquet", separable_bags(20, seed=1)),
     }
-    n_cut, assign_folds = [], recipes.assign_folds
+    n_cut, assign_folds = [], sampling.assign_folds
 
     def counting_cut_sites(data, *arguments):
         data, folds, *rest = assign_folds(data, *arguments)
@@ -188,7 +188,7 @@ def test_a_held_out_file_without_groups_leaves_the_inner_folds_theirs(task, tmp_
         n_cut.append(len(set(zip(own, folds, strict=True))) - len(set(own)))
         return data, folds, *rest
 
-    monkeypatch.setattr(recipes, "assign_folds", counting_cut_sites)
+    monkeypatch.setattr(sampling, "assign_folds", counting_cut_sites)
     job = quick(None, task=task, model={}, compare={"n_repeats": 1})
     run(job | {"data": files | {"group": "site"}}, tmp_path / "run")
     assert set(n_cut) == {0}

@@ -15,6 +15,7 @@ from sklearn.model_selection import cross_val_score
 from raymiml import IMIMLC, CoASL, LabeledData, Texts, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.encoders.recording_encoder import RecordingEncoder
+from raymiml.imimlc import paper
 from raymiml.runs.prediction.events import join_instances
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model
@@ -88,6 +89,16 @@ def test_a_model_hears_the_same_at_another_loudness(sound_run, tmp_path):
         soundfile.write(path, media.sound([("owl", 1)], seed=99) * gain, 8000, "FLOAT")
     assert model.predict(paths).tolist() == [[1, 0], [1, 0]]
     np.testing.assert_allclose(*model.decision_function(paths), atol=1e-3)
+
+
+def test_each_window_of_a_sweep_is_fitted_on_its_own_features(listed, tmp_path, monkeypatch):
+    n_instances, embed_bags = [], paper.embed_bags
+    monkeypatch.setattr(
+        paper, "embed_bags", lambda X, *rest: n_instances.append(len(X[0])) or embed_bags(X, *rest)
+    )
+    job = {"data": {"train": listed}, "model": SOUND | {"recipe": "paper", "n_components": 1}}
+    run(job | {"search": {"space": {"window": [1, 2]}}, "ray": "off"}, tmp_path / "run")
+    assert len(n_instances) == len(set(n_instances)) == 2
 
 
 def test_the_report_draws_and_plays_detections(sound_run):

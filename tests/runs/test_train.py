@@ -10,7 +10,7 @@ from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.imimlc import IMIMLCSpec
-from raymiml.imimlc import recipes, sampling, stacking
+from raymiml.imimlc import sampling, stacking
 from raymiml.storage.location import Location
 from tests.helpers import history, read_json, separable_bags, write_native
 
@@ -189,7 +189,7 @@ def test_a_label_that_only_a_named_validation_file_has_is_not_learned(job, bag_f
 def test_the_validation_bags_are_in_one_inner_fold_that_is_never_tiny(share):
     data = separable_bags(200)
     is_validation = np.arange(200) >= 200 * (1 - share)
-    folds = recipes.assign_folds(data, 0, is_validation)[1]
+    folds = sampling.assign_folds(data, 0, is_validation)[1]
     assert set(folds[is_validation]) == {0}
     assert np.bincount(folds).min() >= 15
     assert (folds == 0).sum() >= 40

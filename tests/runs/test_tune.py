@@ -8,7 +8,7 @@ from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
 from raymiml.imimlc import paper
-from raymiml.imimlc.features import featurizer, scaler_choice
+from raymiml.imimlc.features import scaler_choice
 from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,
@@ -174,4 +174,4 @@ def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refi
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
-    assert len(calls) == 2 * len(featurizer.SCALERS)
+    assert len(calls) == 2 * len(scaler_choice.SCALERS)

@@ -1,10 +1,12 @@
 import csv
 import os
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import safetensors.numpy
+from scipy import sparse
 
 from raymiml.storage import model_file
 from raymiml.storage.location import Location
@@ -85,3 +87,21 @@ def test_text_stays_text_in_a_csv(tmp_path):
         ["'@a", "owl;'=1+1", "-0.5"],
         ["-3", '"a;b"', "1.0"],
     ]
+
+
+class Stored(NamedTuple):
+    matrices: list[sparse.csr_array]
+    pair: tuple[float, bool]
+    note: np.ndarray | None
+
+
+def test_nested_values_come_back_from_their_arrays_and_indices_are_checked():
+    matrices = [sparse.csr_array(np.eye(2, n)) for n in range(1, 12)]
+    arrays = model_file.to_arrays(Stored(matrices, (0.5, True), None), "x")
+    loaded = model_file.from_arrays(Stored, arrays, "x")
+    assert [matrix.toarray().tolist() for matrix in loaded.matrices] == [
+        matrix.toarray().tolist() for matrix in matrices
+    ]
+    assert loaded[1:] == ((0.5, True), None)
+    with pytest.raises(ValueError, match="ind"):
+        model_file.from_arrays(Stored, arrays | {"x.matrices.0.indices": np.array([7])}, "x")

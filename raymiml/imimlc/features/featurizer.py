@@ -5,7 +5,6 @@ instance models, on the best scaler and the second best, each with its entry of 
 and of `_L2_PENALTIES`.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,20 +15,19 @@ from raymiml.core.progress import stage
 from raymiml.imimlc.codebook import (
     N_SAMPLED_INSTANCES,
     Codebook,
+    choose_support_bags,
     fit_codebook,
     with_common_instances,
 )
+from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features import instance_model
-from raymiml.imimlc.features.instance_model import InstanceModel
-from raymiml.imimlc.features.instance_selection import InstanceSelector
+from raymiml.imimlc.features.instance_model import InstanceModel, fit_nystroem
+from raymiml.imimlc.features.instance_selection import InstanceSelector, fit_selectors, load_reduced
 from raymiml.imimlc.features.scaler_choice import choose_scalers
-from raymiml.imimlc.features.scalers import SCALERS
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
-from raymiml.imimlc.nystroem import NystroemMap, fit_nystroem
 from raymiml.imimlc.ragged import Bags, RaggedBags
 from raymiml.imimlc.sampling import commonest_labels
 from raymiml.imimlc.svm import signed_targets
-from raymiml.storage.model_file import Arrays, add_prefix, numbered_sections, strip_prefix
 
 N_LANDMARKS = 600
 _GAMMA_SCALES, _L2_PENALTIES = (3, 2), (0.08, 0.04)
@@ -90,22 +88,6 @@ class BagFeaturizer:
         per_batch = [self.transform(batch, np.float32)[0] for batch in batches]
         return rounded([np.concatenate(parts) for parts in zip(*per_batch, strict=True)])
 
-    def to_arrays(self) -> Arrays:
-        arrays = {"modelled": self.is_modelled, **add_prefix("mixture", self.mixture.to_arrays())}
-        for index, model in enumerate(self.instance_models):
-            section = model.nystroem.to_arrays() | {"head": model.weights}
-            arrays |= add_prefix(f"lens.{index}", section)
-        return arrays | add_prefix("selector", self.selector.to_arrays() if self.selector else {})
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "BagFeaturizer":
-        parts = numbered_sections(strip_prefix("lens", arrays))
-        models = [InstanceModel(NystroemMap.from_arrays(part), part["head"]) for part in parts]
-        mixture = DiagonalGMM.from_arrays(strip_prefix("mixture", arrays))
-        own = strip_prefix("selector", arrays)
-        selector = InstanceSelector.from_arrays(own) if own else None
-        return cls(models, mixture, arrays["modelled"], selector)
-
 
 def rounded(embeddings: list[np.ndarray]) -> list[np.ndarray]:
     """Round embeddings to float16, which keeps the model file small."""
@@ -158,15 +140,6 @@ class FoldFeaturizers(NamedTuple):
         models = [replace(model, weights=weights[fold]) for model, weights in pairs]
         return replace(self.featurizer, instance_models=models)
 
-    def to_arrays(self) -> Arrays:
-        by_model = {f"folds.{n}.head": weights for n, weights in enumerate(self.fold_weights)}
-        return self.featurizer.to_arrays() | by_model
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "FoldFeaturizers":
-        sections = numbered_sections(strip_prefix("folds", arrays))
-        return cls(BagFeaturizer.from_arrays(arrays), [section["head"] for section in sections])
-
 
 @dataclass(frozen=True)
 class BagFeatures:
@@ -197,20 +170,20 @@ def fit_featurizers(
     bags: RaggedBags,
     Y: np.ndarray,
     folds: np.ndarray,
-    n_components: int,
-    seed: int,
+    selectors: list[InstanceSelector],
+    config: IMIMLCConfig,
     executor: Executor,
-    scalers: Sequence[str] = SCALERS,
 ) -> tuple[FoldFeaturizers, Codebook]:
-    """Pick the best two of `scalers`, and fit the mixture, the codebook and the instance models.
+    """Pick the best two scalers, and fit the mixture, the codebook and the instance models.
 
+    bags: as `selectors` have reduced them.
     folds: (n,) from 0, or -1 for a bag that every fit learns from.
     """
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(config.seed)
     sample = bags.values[rng.permutation(len(bags.values))[:N_SAMPLED_INSTANCES]]
-    best = choose_scalers(scalers, sample, bags, Y, folds, rng, executor)
+    best = choose_scalers(sample, bags, Y, folds, rng, executor)
     with stage("Fisher vectors"), thread_limit(1):
-        mixture = fit_mixture([best[0](sample)], n_components, seed)
+        mixture = fit_mixture([best[0](sample)], config.mixture_sizes[0], config.seed)
         codebook = with_common_instances(fit_codebook(sample, best[0], rng), sample, bags)
 
     is_modelled = commonest_labels(Y)
@@ -228,4 +201,20 @@ def fit_featurizers(
             )
             models.append(fits[-1])
             fold_weights.append(np.array([fit.weights for fit in fits])[:-1])
-    return FoldFeaturizers(BagFeaturizer(models, mixture, is_modelled), fold_weights), codebook
+    featurizer = BagFeaturizer(models, mixture, is_modelled, selectors[-1] if selectors else None)
+    return FoldFeaturizers(featurizer, fold_weights), codebook
+
+
+def featurize(
+    bags: Bags, Y: np.ndarray, folds: np.ndarray, config: IMIMLCConfig, executor: Executor
+) -> BagFeatures:
+    """Fit stage 1 on all training bags, and embed them and their stand-ins."""
+    selectors = fit_selectors(bags, Y, folds, config.seed, executor)
+    reduced = RaggedBags.of(load_reduced(selectors, bags, folds, executor))
+    fitted, codebook = fit_featurizers(reduced, Y, folds, selectors, config, executor)
+    with stage("Embeddings"), thread_limit(1):
+        embeddings, logits = fitted.transform(reduced, folds)
+        rng = np.random.default_rng([config.seed, 3])
+        chosen = choose_support_bags(reduced.bags(), Y, rng)
+        support = fitted.featurizer.embed_stand_ins(codebook, chosen, rng)
+    return BagFeatures(fitted.featurizer, rounded(embeddings), logits, support)

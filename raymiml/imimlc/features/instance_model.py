@@ -8,15 +8,18 @@ share each product with the features, and the loss is a sum over batches of bags
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from raymiml.core.executor import Executor, Handle, single_threaded
 from raymiml.core.progress import Stage
-from raymiml.imimlc.nystroem import NystroemMap
+from raymiml.imimlc.features.scalers import Scaler
+from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.ragged import RaggedBags
+from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32
 
 MAX_ITER = 20
 _CURVATURE = 0.02
@@ -24,6 +27,42 @@ _MAX_PROBABILITY = 1 - 1e-6
 _MAX_LOGIT = 40
 _INSTANCES_PER_TASK = 6144
 _N_PRECONDITIONING_INSTANCES = 4000
+
+
+@dataclass(frozen=True)
+class NystroemMap:
+    """Maps instances to features whose dot products approximate an RBF kernel.
+
+    landmarks: (M, D), scaled. basis: (M, R), which turns similarities to the landmarks into those
+    features.
+    """
+
+    scaler: Scaler
+    landmarks: np.ndarray
+    gamma: float
+    basis: np.ndarray
+
+    def similarities(self, bags: RaggedBags, dtype: Any = np.float64) -> RaggedBags:
+        """Replace each instance by its M kernel values against the landmarks."""
+        return self.scaled_similarities(bags.with_values(self.scaler(bags.values)), dtype)
+
+    def scaled_similarities(self, bags: RaggedBags, dtype: Any) -> RaggedBags:
+        """Compute `similarities` for instances that have been scaled already."""
+        kernel = rbf_kernel if dtype == np.float64 else rbf_kernel_float32
+        return bags.with_values(kernel(bags.values, self.landmarks, self.gamma))
+
+
+def fit_nystroem(
+    scaler: Scaler, scaled: np.ndarray, landmarks: np.ndarray, gamma_scale: float
+) -> NystroemMap:
+    """Build a map for some `scaled` instances, on landmarks that are scaled too.
+
+    Gamma is `gamma_scale` over twice the scaled instances' total variance.
+    """
+    landmarks = landmarks.astype(np.float32)
+    gamma = gamma_scale / (2 * (float(scaled.var(axis=0).sum()) or 1))
+    basis = nystroem_basis(rbf_kernel(landmarks, landmarks, gamma))
+    return NystroemMap(scaler, landmarks, gamma, basis)
 
 
 @dataclass(frozen=True)
@@ -118,9 +157,9 @@ def _precondition(
 
 
 def _training_batch(
-    shared: tuple[NystroemMap, np.ndarray], part: tuple[RaggedBags, np.ndarray]
+    nystroem: NystroemMap, matrix: np.ndarray, part: tuple[RaggedBags, np.ndarray]
 ) -> TrainingBatch:
-    (nystroem, matrix), (bags, targets) = shared, part
+    bags, targets = part
     features = nystroem.similarities(bags, np.float32).values @ matrix[:-1] + matrix[-1]
     return TrainingBatch(features, bags.sizes, targets)
 
@@ -136,7 +175,7 @@ def fit_instance_models(
     """Fit a model to each of the S sets of `targets`, which are as in `TrainingBatch`."""
     matrix, penalties = _precondition(nystroem, bags.values, l2)
     parts = [(part, targets[..., rows].copy()) for rows, part in bags.batches(_INSTANCES_PER_TASK)]
-    prepare = _training_batch, (nystroem, matrix.astype(np.float32))
+    prepare = partial(_training_batch, nystroem, matrix.astype(np.float32))
     batches = executor.map_to_handles(single_threaded, prepare, parts)
     start = np.zeros((*targets.shape[:2], len(penalties)))
     n_instances = np.maximum(targets.any(axis=1) @ bags.sizes, 1)[:, None]
@@ -146,8 +185,8 @@ def fit_instance_models(
         weights = flat.reshape(start.shape)
         gradient = penalties * weights
         loss = float(gradient.ravel() @ flat) / 2
-        shared = _batch_loss, weights.astype(np.float32)
-        for batch_loss, batch_gradient in executor.map(single_threaded, shared, batches):
+        loss_of = partial(_batch_loss, weights.astype(np.float32))
+        for batch_loss, batch_gradient in executor.map(single_threaded, loss_of, batches):
             loss += batch_loss
             gradient += batch_gradient
         return loss, gradient.ravel()

@@ -22,7 +22,6 @@ from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
 from raymiml.imimlc.features.scalers import Scaler, fit_scaler
 from raymiml.imimlc.ragged import Bags
 from raymiml.imimlc.sampling import commonest_labels, shuffle_rare_first
-from raymiml.storage.model_file import Arrays, add_prefix, strip_prefix
 
 MAX_BAG_SIZE = 256
 _N_KEY_INSTANCES, _MIN_SAMPLED = 96, 128
@@ -56,15 +55,6 @@ class InstanceSelector:
         rest, n_more = order[~is_kept[order]], self.n_kept - int(is_kept.sum())
         is_kept[rest[((np.arange(n_more) + 0.5) * len(rest) / n_more).astype(int)]] = True
         return np.asarray(bag[order[is_kept[order]]])
-
-    def to_arrays(self) -> Arrays:
-        arrays = {"prototypes": self.prototypes, "n_kept": np.array(self.n_kept)}
-        return arrays | add_prefix("scaler", self.scaler.to_arrays())
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "InstanceSelector":
-        scaler = Scaler.from_arrays(strip_prefix("scaler", arrays))
-        return cls(scaler, arrays["prototypes"], int(arrays["n_kept"]))
 
 
 def n_kept(n_labels: int) -> int:

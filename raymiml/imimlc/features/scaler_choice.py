@@ -1,13 +1,13 @@
 """Rank the scalers by how well a ridge regression learns the labels after each."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
-from raymiml.imimlc.features.scalers import Scaler, fit_scaler
-from raymiml.imimlc.nystroem import fit_nystroem
+from raymiml.imimlc.features.instance_model import fit_nystroem
+from raymiml.imimlc.features.scalers import SCALERS, Scaler, fit_scaler
 from raymiml.imimlc.ragged import RaggedBags
 
 _N_BAGS, _N_LANDMARKS = 2000, 300
@@ -17,7 +17,6 @@ _N_FOLDS = 5
 
 
 def choose_scalers(
-    names: Sequence[str],
     instances: np.ndarray,
     bags: RaggedBags,
     Y: np.ndarray,
@@ -29,26 +28,25 @@ def choose_scalers(
 
     If only one suits the data, it is given twice. Bags in no fold are dealt to folds in turn.
     """
-    with stage("Scaling", total=len(names)) as progress:
+    with stage("Scaling", total=len(SCALERS)) as progress:
         subset = rng.permutation(len(Y)) < _N_BAGS
         folds = np.where(folds >= 0, folds, np.arange(len(Y)) % _N_FOLDS)
-        inputs = instances, bags[subset], Y[subset], folds[subset]
-        scored = progress.track(executor.map(single_threaded, (score_scaler, inputs), names))
-        ranked = sorted(zip(scored, names, strict=True), key=lambda pair: pair[0][0])
+        score = partial(score_scaler, instances, bags[subset], Y[subset], folds[subset])
+        scored = progress.track(executor.map(single_threaded, score, SCALERS))
+        ranked = sorted(zip(scored, SCALERS, strict=True), key=lambda pair: pair[0][0])
         best = ([(scaler, name) for (_, scaler), name in ranked if scaler] * 2)[:2]
         progress.details["views"] = " and ".join(name for _, name in best)
     return [scaler for scaler, _ in best]
 
 
 def score_scaler(
-    inputs: tuple[np.ndarray, RaggedBags, np.ndarray, np.ndarray], name: str
+    instances: np.ndarray, bags: RaggedBags, Y: np.ndarray, folds: np.ndarray, name: str
 ) -> tuple[float, Scaler | None]:
     """Fit a scaler, and measure the out-of-fold error of ridge regression on mean embeddings.
 
     Returns the squared error at the best gamma, and the scaler, or None if it does not suit
     the data.
     """
-    instances, bags, Y, folds = inputs
     scaler = fit_scaler(name, instances)
     if scaler is None:
         return np.inf, None

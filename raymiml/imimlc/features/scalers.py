@@ -1,12 +1,11 @@
 """Scale instances before distances are taken, in ways among which the training data picks."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
 from raymiml.imimlc.codebook import GROUP_SIZE
 from raymiml.imimlc.fisher import MIN_RANGE
-from raymiml.storage.model_file import Arrays
 
 SCALERS = ("standard", "half_white", "white", "root", "rank", "common")
 
@@ -23,26 +22,17 @@ class Scaler:
     replace each value by its rank, or empty. rotation: (D, D) to whiten, or empty.
     """
 
-    root: np.ndarray
+    root: bool
     quantiles: np.ndarray
     center: np.ndarray
     scale: np.ndarray
     rotation: np.ndarray
-    # The model file's key of each field, in their order.
-    FILE_KEYS = ("root", "quantiles", "center", "scale", "rotation")
 
     def __call__(self, instances: np.ndarray) -> np.ndarray:
         """Scale (N, D) instances."""
-        mapped = _nonlinear_map(instances, bool(self.root), self.quantiles)
+        mapped = _nonlinear_map(instances, self.root, self.quantiles)
         scaled = (mapped - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
-
-    def to_arrays(self) -> Arrays:
-        return dict(zip(self.FILE_KEYS, astuple(self), strict=True))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Scaler":
-        return cls(*(arrays[key] for key in cls.FILE_KEYS))
 
 
 def _nonlinear_map(instances: np.ndarray, root: bool, quantiles: np.ndarray) -> np.ndarray:
@@ -107,4 +97,4 @@ def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
         scale = np.ones(n_features)
     if name == "common":
         scale = np.full(n_features, np.sqrt(mapped.var(axis=0).mean()) or 1)
-    return Scaler(np.array(name == "root"), quantiles, center, scale, rotation)
+    return Scaler(name == "root", quantiles, center, scale, rotation)
