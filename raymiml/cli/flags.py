@@ -60,7 +60,9 @@ reader_options = _combine(
         type=click.Choice(["refuse", "median", "drop"]),
         help="What to do about missing features.  [default: refuse]",
     ),
-    click.option("--annotator", metavar="NAME", help="The column that says who cast each vote."),
+    click.option(
+        "--annotator", metavar="NAME", help="The column that says who cast each vote, or none."
+    ),
     click.option("--text", metavar="NAME", help="The column whose cells are texts to learn from."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

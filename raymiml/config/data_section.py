@@ -19,6 +19,7 @@ from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import (
     KEYWORDS,
+    NO_ANNOTATOR,
     Blank,
     Gaps,
     MinusOne,
@@ -35,6 +36,8 @@ _LASTING_KEYWORDS = (
     *("labels", "features", "id", "label_columns"),
     *("separator", "no_label", "minus_one", "blank", "gaps", "annotator", "text"),
 )
+# With these, a doubt about its cells does not hide that a file has labels.
+_ANY_CELLS = {"blank": "unchecked", "minus_one": "unchecked"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class DataSection:
         if_present: keywords to use where none is set, if the file has what they name.
         schema: what training read, whose names pick out the features and the labels.
         """
-        if self.annotator and self.train:
+        if self.annotator not in (None, "", NO_ANNOTATOR) and self.train:
             return self._read_among_votes(path, if_present or {}, schema, reader, training_medians)
         options = ReadOptions(schema=schema, training_medians=training_medians)
         given = {key: getattr(self, key) for key in KEYWORDS if getattr(self, key) is not None}
@@ -98,7 +101,13 @@ class DataSection:
                     log.info(note, path, error.name)
                 del optional[lacking[0]]
 
-    def read_like(self, path: str, train: LabeledData, if_present: dict[str, Any]) -> LabeledData:
+    def read_like(
+        self,
+        path: str,
+        train: LabeledData,
+        if_present: dict[str, Any],
+        reader: Callable[[str, ReadOptions], Any] = read_with,
+    ) -> LabeledData:
         """Read a further file, with the names, medians and groups of the training file."""
 
         def medians() -> np.ndarray:
@@ -106,7 +115,7 @@ class DataSection:
                 return OutlierCompressor.fit_sample(train.X, 0, SerialExecutor()).median
             return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
 
-        data: LabeledData = self.read(path, if_present, Schema.of(train), training_medians=medians)
+        data: LabeledData = self.read(path, if_present, Schema.of(train), reader, medians)
         role = train.origin.group_role
         return grouped_by(data, role) if role and role in data.origin.split_columns else data
 
@@ -122,7 +131,7 @@ class DataSection:
             try:
                 return alone.read(path, if_present, None, *rest)
             except UnknownNameError as error:
-                if error.name != self.annotator or not self._has_held_out_votes():
+                if error.name != self.annotator or not (self.trusted or self._has_held_out_votes()):
                     raise
             return replace(alone, annotator=None).read(path, if_present, None, *rest)
         optional = if_present | {"annotator": self.annotator}
@@ -131,7 +140,7 @@ class DataSection:
             optional["labels"] = self.labels or self.label_columns
             return plain.read(path, optional, schema, *rest)
         with suppress(InputError), silenced():
-            own = plain.read(path, optional, schema, *rest).label_names
+            own = plain.read(path, _ANY_CELLS | optional, schema, *rest).label_names
             if not set(own or ()).isdisjoint(schema.label_names):
                 alone = plain
         return replace(alone, annotator=None).read(path, optional, schema, *rest)
@@ -139,7 +148,7 @@ class DataSection:
     def _has_held_out_votes(self) -> bool:
         for path in filter(None, (self.validation, self.test)):
             with suppress(InputError), silenced():
-                return bool(replace(self, train=None).read(path))
+                return bool(replace(self, train=None).read(path, _ANY_CELLS))
         return False
 
     def lasting_options(self, origin: Origin) -> dict[str, Any]:

@@ -75,7 +75,8 @@ def read_dataset(
         What to do about missing features: fill in each one's median, or leave out the rows.
     annotator : str, optional
         The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
-        then the votes' consensus, and `weights` says how sure each of its marks is.
+        then the votes' consensus, and `weights` says how sure each of its marks is. "none"
+        gives a sample the labels of all its rows, though they look like votes.
     text : str, optional
         The column whose cells are texts. Each becomes a bag of sentences.
     resources : Resources, optional

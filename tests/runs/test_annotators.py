@@ -25,7 +25,7 @@ def _files(tmp_path, monkeypatch):
         Path(name).write_text("\n".join(lines))
 
     def names(marks):
-        return ";".join(np.array(["cat", "dog"])[marks])
+        return ";".join(np.array(["cat", "dog"])[marks]) or "[]"
 
     ballots = [
         (n, worker, names(truth[n] ^ (rng.random(2) < error)))

@@ -21,6 +21,7 @@ from tests.runs.helpers import load_splits
 
 IDS = ["007", "=1+1", "b c", *(f"r{n}" for n in range(3, 20))]
 TWO = {("007", "owl"): 1, ("=1+1", "wren"): 0}
+NONE = {("r5", "owl"): 0, ("r5", "wren"): 0}
 WHOLE = {("007", "owl"): 1, ("007", "wren"): 1, ("r5", "owl"): 0, ("r5", "wren"): 1}
 
 
@@ -96,6 +97,11 @@ def fits(monkeypatch):
             "id,labels\nr5,owl\nr6,[]",
             {(n, k): (n, k) == ("r5", "owl") for n in ("r5", "r6") for k in ("owl", "wren")},
         ),
+        ("id,labels\nr5,[]\nr6,?", NONE),
+        (f"clip,f1,f2,f3,labels\nr5,{features(5)},[]", NONE),
+        ("id,labels\nr5,", NONE),
+        # The data has been corrected since the audit.
+        ("id,label,given,checked\nr3,owl,0,1", {("r3", "owl"): 1}),
         (f"clip,f1,f2,f3,wren,owl\n007,{features(0)},1,1\nr5,{features(5)},1,0", WHOLE),
         (f"clip,f1,f2,f3,owl\nnew,{features(30)},1\nr5,{features(5)},", {("new", "owl"): 1}),
     ],
@@ -125,13 +131,15 @@ def test_a_workbook_and_a_folder_are_read(read, tmp_path):
         ("id,label,checked\nr3,owl,1\nr4,owl,wrong", 'line 3: "checked" is "wrong"'),
         ("id,label,checked\nr3,owl,x", '"checked" is "x"'),
         ("id,label,checked\nr3,owl,1\n,owl,1", 'line 3: column "id" is empty'),
-        ("id,label,checked\nr3,owl,1\nr3,owl,0", '"owl" of "r3" disagree'),
+        ("id,label,checked\nr3,owl,1\nr3,owl,0", '"r3" disagree on "owl"'),
         ("id,label,given,suggested,score,checked\nr3,owl,1,0,0.9,", "nothing is checked"),
         ("id,label,given,suggested,score\nr3,owl,1,0,0.9", 'no column "checked"'),
         ("id,owl,wren\nr3,,\nr4,,", "nothing is checked"),
         ("id,owl,wren,checked\nr3,1,0,1\nr4,0,0,0", 'no column "label"'),
         ("owl,wren\n1,0\n0,1", "no column holds the ids"),
-        ("id,labels\nr3,owl\n" + "".join(f"r{n},\n" for n in range(4, 20)), "none or not checked"),
+        ("id,labels\nr3,owl\nr4,", "none or not checked"),
+        (f"clip,f1,f2,f3,labels\nr3,{features(3)},owl\nr4,{features(4)},", "none or not checked"),
+        ("id,label,given,checked\nr3,owl,0,1\nr4,owl,0,1", 'mark in 1 row, such as "owl" of "r3"'),
         (f"clip,f1,f2,f3,owl,wren\nr5,{features(6)},1,0", '"r5" is another sample'),
     ],
 )
@@ -140,12 +148,16 @@ def test_a_fault_is_named(read, text, message):
         read(text)
 
 
-def test_doubts_are_warned_of(read):
-    with pytest.warns(DataWarning, match="trusted to mean none, for 1 sample"):
-        assert entries(read("id,labels\nr5,wren\nr6,"))["r6", "wren"] == 0
+def test_the_runs_keywords_say_what_a_trusted_files_cells_mean(read):
     assert ("r6", "wren") not in entries(read("id,labels\nr5,wren\nr6,", blank="unchecked"))
-    with pytest.warns(DataWarning, match='not the data\'s mark in 1 row, such as "owl" of "r3"'):
-        read("id,label,given,checked\nr3,owl,0,1\nr4,owl,0,1")
+    assert entries(read("id,labels\nr5,nocall", no_label="nocall")) == NONE
+
+
+def test_a_panels_votes_are_refused_until_they_are_weighed(read):
+    panel = "id,by,labels\n" + "".join(f"007,{w},owl;wren\nr5,{w},wren\n" for w in "abc")
+    with pytest.raises(InputError, match="annotator='by'"):
+        read(panel + "r5,d,owl;wren")
+    assert entries(read(panel + "r5,d,owl;wren", annotator="by")) == WHOLE
 
 
 def test_files_add_up_and_must_agree(read):
@@ -173,8 +185,9 @@ def test_ids_that_files_share_are_told_apart(tmp_path):
         return [np.flatnonzero(d.trusted[:, 0] == 1).tolist() for d in (splits.train, splits.test)]
 
     assert trusted_rows("id,species0\ntrain:3,1\ntest:5,1") == [[2], [4]]
-    with pytest.warns(DataWarning, match='Write "train:3" or "test:3"'):
-        assert trusted_rows("id,species0\n3,1") == [[2], []]
+    assert trusted_rows("id,label,suggested,checked\n3,species0,1,1") == [[2], []]
+    with pytest.raises(InputError, match='Write "train:3" or "test:3"'):
+        trusted_rows("id,species0\n3,1")
 
 
 def test_a_data_file_without_ids_is_matched_by_content(tmp_path):

@@ -18,6 +18,7 @@ MinusOne = Literal["absent", "unchecked", "present"]
 Blank = Literal["absent", "unchecked"]
 Gaps = Literal["refuse", "median", "drop"]
 
+NO_ANNOTATOR = "none"
 MARK_OF = {"present": 1.0, "absent": 0.0, "unchecked": np.nan}
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -37,6 +38,8 @@ class ReadOptions:
     label_file, labels: the `labels` keyword, which is either a file or folder, or names.
     has_groups: false if the `group` keyword says that there are none.
     infers_group: false if that keyword says anything.
+    may_hold_votes: false if the `annotator` keyword says that there is none.
+    is_trusted: the file's labels override the data's, so no empty cell is taken for absent unasked.
     path: the data's, for the commands that a message prints. A table in memory has none.
     schema: what training read, whose names settle what would be ambiguous.
     training_medians: gives the median of each of the schema's features, which then fills gaps.
@@ -62,6 +65,8 @@ class ReadOptions:
     text: str | None = None
     has_groups: bool = field(default=True, compare=False)
     infers_group: bool = field(default=True, compare=False)
+    may_hold_votes: bool = field(default=True, compare=False)
+    is_trusted: bool = field(default=False, compare=False)
     path: str | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)
@@ -85,6 +90,7 @@ class ReadOptions:
         values = {name: getattr(self, name) for name in KEYWORDS}
         values["labels"] = self.label_file or self.labels
         values["group"] = self.group if self.has_groups else NO_GROUP
+        values["annotator"] = self.annotator if self.may_hold_votes else NO_ANNOTATOR
         return {
             name: str(value) if isinstance(value, Location) else value
             for name, value in values.items()
@@ -103,6 +109,9 @@ class ReadOptions:
             values["infers_group"] = False
             if not values["has_groups"]:
                 values["group"] = None
+        if "annotator" in values:
+            values["may_hold_votes"] = values["annotator"] != NO_ANNOTATOR
+            values["annotator"] = values["annotator"] if values["may_hold_votes"] else None
         if "root" in values:
             values["root"] = Location.of(values["root"])
         for name in _NAME_LISTS:

@@ -10,14 +10,15 @@ import numpy as np
 
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import Job
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.align import Schema
 from raymiml.data.copies import find_copies
 from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.data.readers.labels.trusted import TrustedRows, read_trusted
-from raymiml.data.readers.options import Blank, ReadOptions, is_label_file
+from raymiml.data.readers.options import ReadOptions, is_label_file
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merge_marks
 
@@ -51,7 +52,7 @@ def apply_trusted(
     """Give the aligned `files` their trusted marks, and collect the trusted files' own samples."""
     train, names = files["train"], SampleNames(files)
     keywords = {key: getattr(job.data, key) for key in _SHARED_KEYWORDS}
-    options = ReadOptions(schema=Schema.of(train)).with_keywords(**keywords)
+    options = ReadOptions(schema=Schema.of(train), is_trusted=True).with_keywords(**keywords)
     sources = [
         read_trusted(path, train, names, options, partial(_read_data, job.data, path, train))
         for path in job.data.trusted_paths
@@ -72,8 +73,10 @@ def apply_trusted(
     for source in sources:
         if isinstance(source, TrustedRows):
             matched.append(source.match(names, train.label_names))
+            if not source.is_audits:
+                names.refuse_shared(source.ids, source.source)
             if source.given is not None and not job.noise.rate:
-                _check_given(source._replace(marks=source.given).match(names, []), pool, names)
+                _require_same_marks(source, matched[-1], pool, names)
     trusted = merge_marks(replace(pool, ids=names.names, _verified=pool.X), matched).trusted
     *own, of_added = np.split(trusted, np.cumsum([len(data) for data in files.values()]))
     marked = {
@@ -98,14 +101,18 @@ def log_trusted(parts: Mapping[str, LabeledData]) -> None:
     log.info("Trusted entries, and how many override the given mark: %s.", ", ".join(lines))
 
 
-def _read_data(section: DataSection, path: str, train: LabeledData, blank: Blank) -> LabeledData:
+def _read_data(section: DataSection, path: str, train: LabeledData) -> LabeledData:
     """Read a trusted file as a data file that holds its own labels."""
     keywords = {key: getattr(section, key) for key in _OPTIONAL_KEYWORDS}
     if is_label_file(section.labels):
         del keywords["labels"]
     optional = train.origin.inferred_options | {k: v for k, v in keywords.items() if v}
     cleared: dict[str, Any] = dict.fromkeys(_OPTIONAL_KEYWORDS)
-    return replace(section, blank=blank, **cleared).read_like(path, train, optional)
+
+    def reader(file: str, options: ReadOptions) -> LabeledData:
+        return read_with(file, replace(options, is_trusted=True))
+
+    return replace(section, **cleared).read_like(path, train, optional, reader)
 
 
 def _require_groups(job: Job, source: LabeledData, train: LabeledData) -> None:
@@ -119,12 +126,19 @@ def _require_groups(job: Job, source: LabeledData, train: LabeledData) -> None:
         )
 
 
-def _check_given(seen: MatchedMarks, data: LabeledData, names: SampleNames) -> None:
-    """Warn if the marks that the reviewer saw are not the data's, as when its rows have moved."""
-    if len(differing := np.argwhere(seen.marks == 1 - data.Y[seen.rows])):
+def _require_same_marks(
+    source: TrustedRows, checked: MatchedMarks, data: LabeledData, names: SampleNames
+) -> None:
+    """Refuse if the reviewer saw other marks than the data's, as when its rows have moved.
+
+    Data that has since been corrected as the file says is fine, since nothing is overridden.
+    """
+    seen, Y = source._replace(marks=source.given).match(names, []), data.Y[checked.rows]
+    if len(differing := np.argwhere(seen.marks == 1 - Y)) and (checked.marks == 1 - Y).any():
         number, label = differing[0]
-        warn_of_data(
+        raise InputError(
             f'{seen.source}: "given" is not the data\'s mark in {counted(len(differing), "row")}, '
-            f'such as "{data.label_names[label]}" of "{names.names[seen.rows[number]]}". If the '
-            "data has changed since that audit, check that the ids still name the same samples."
+            f'such as "{data.label_names[label]}" of "{names.names[seen.rows[number]]}", so the '
+            "data has changed since that audit. If the ids still name the same samples, remove "
+            'the column "given". If not, use the data that was audited.'
         )

@@ -1,7 +1,6 @@
 import pytest
 
 from raymiml import read_dataset, run
-from raymiml.core.errors import DataWarning
 from tests.data.readers.helpers import follow, paths, quietly
 from tests.helpers import TINY, cli, write_pictures
 
@@ -108,7 +107,7 @@ def test_rows_that_are_ballots_are_not_joined_unasked(write):
         read_dataset("d.csv")
     assert follow(caught.value)[-1].Y.tolist() == [[1, 1], [0, 1]]
     write(files={"d.csv": "path,worker,tags\na.jpg,w1,cat\na.jpg,w2,dog\n"})
-    with pytest.warns(DataWarning, match="If they are votes"):
+    with pytest.raises(ValueError, match="--annotator worker"):
         read_dataset("d.csv")
 
 

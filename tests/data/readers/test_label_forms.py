@@ -104,9 +104,10 @@ def test_what_minus_one_and_a_blank_mean(write):
         [first, second] for first in ("cat dog?", "cat", "cat dog") for second in ("", "cat?")
     ]
     write(files={"d.csv": "path,cat,dog\na.jpg,1,-1\nb.jpg,,1"})
-    with pytest.warns(DataWarning, match="may mean uncertain") as warned:
-        assert tags(read_dataset("d.csv")) == ["cat", "cat? dog"]
-    assert tags(follow(warned[0].message)[0]) == ["cat dog?", "dog"]
+    with pytest.raises(ValueError, match="both empty cells and -1") as caught:
+        read_dataset("d.csv")
+    assert tags(follow(caught.value)[0]) == ["cat dog?", "dog"]
+    assert tags(quietly("d.csv", blank="unchecked")) == ["cat", "cat? dog"]
     with pytest.raises(ValueError, match="minus_one is 'maybe'"):
         read_dataset("d.csv", minus_one="maybe")
 
@@ -118,18 +119,11 @@ def test_the_separator_and_a_word_for_no_label(write):
         "",
         "cat/fox",
     ]
-    with pytest.warns(DataWarning, match="may mean none") as warned:
-        assert "No Finding" in read_dataset("d.csv", separator="/").label_names
-    assert follow(warned[0].message)[0].label_names == ["cat", "cat dog", "fox"]
+    with pytest.raises(ValueError, match="may mean none") as caught:
+        read_dataset("d.csv", separator="/")
+    assert follow(caught.value)[0].label_names == ["cat", "cat dog", "fox"]
     with pytest.warns(DataWarning, match='Did you mean "No Finding"'):
         read_dataset("d.csv", separator="/", no_label="No Findings")
-
-
-def test_a_word_for_no_label_is_refused_where_no_release_read_the_file(write):
-    write("x/a.jpg", "x/b.jpg", files={"d.csv": "path,tags\na.jpg,cat|dog\nb.jpg,nocall"})
-    with pytest.raises(ValueError, match="may mean none") as caught:
-        read_dataset("d.csv")
-    assert [tags(data)[1] for data in follow(caught.value)] == ["", "nocall"]
 
 
 def test_spellings_are_one_label_unless_the_model_has_both(write, caplog):

@@ -4,7 +4,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import read_dataset
-from raymiml.core.errors import DataWarning
 
 EXPECTED = [[1, 1], [0, 1], [0, 0]]
 
@@ -58,8 +57,8 @@ def test_spaces_separate_only_where_cells_are_combinations(read):
 
     assert names("haze", "haze road", "road") == ["haze", "road"]
     assert names("hot dog", "dog", "stop sign") == ["dog", "hot dog", "stop sign"]
-    with pytest.warns(DataWarning, match="read as one label each"):
-        assert names("haze road", "clear road") == ["clear road", "haze road"]
+    with pytest.raises(ValueError, match="one label or several"):
+        names("haze road", "clear haze road")
 
 
 @pytest.mark.parametrize(

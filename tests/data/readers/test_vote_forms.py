@@ -80,9 +80,50 @@ def test_every_form_gives_one_consensus_in_the_table_or_beside_it(write, kind, f
 def test_votes_without_the_keyword_print_a_command_that_reads_them(write, kind, form):
     text = votes_csv(form, *KINDS.get(kind, ()))
     write(*pictures(kind), files={"d.csv": samples_csv("vectors"), "v.csv": text})
-    with pytest.raises((DataWarning, InputError)) as caught:
+    with pytest.raises(InputError) as caught:
         quietly(*(("v.csv",) if kind in KINDS else ("d.csv", "v.csv")))
     assert tags(follow(caught.value)[0]) == CONSENSUS
+
+
+@pytest.mark.parametrize("header", ["worker", "wer"])
+@pytest.mark.parametrize("prefix", ["w", "10"])
+@pytest.mark.parametrize("kind", ["pictures", "second file"])
+def test_ticks_are_weighed_or_joined_only_as_the_user_says(write, kind, prefix, header):
+    text = votes_csv("ticks", *KINDS.get(kind, ())).replace("worker", header)
+    files = {"d.csv": samples_csv("vectors"), "v.csv": text.replace(",w1", f",{prefix}1")}
+    files["v.csv"] = files["v.csv"].replace(",w2", f",{prefix}2").replace(",w3", f",{prefix}3")
+    write(*pictures(kind), files=files)
+    with pytest.raises(InputError, match="as the votes of several") as caught:
+        read_dataset(*(("v.csv",) if kind in KINDS else ("d.csv", "v.csv")))
+    assert list(map(tags, follow(caught.value))) == [
+        CONSENSUS,
+        ["cat dog", "dog", "cat", "cat dog"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("label", ["cat", "cat", "dog"]),
+        ("source,label", ["human,cat", "model,dog"]),
+        ("start,type,label", ["1,song,cat", "4,call,cat", "7,song,dog"]),
+        ("call,label", ["1,cat", "2,cat", "3,dog"]),
+        ("seconds,labels", ["5,cat", "10,cat;dog", "15,cat"]),
+        ("x,y,w,label", ["1,2,3,cat", "4,5,6,cat", "7,8,9,dog"]),
+    ],
+)
+def test_rows_of_labels_calls_or_boxes_are_no_votes(write, header, rows):
+    text = "\n".join([f"id,{header}", *(f"{name},{row}" for name in BALLOTS for row in rows)])
+    write(files={"d.csv": samples_csv("vectors"), "v.csv": text})
+    assert tags(quietly("d.csv", labels="v.csv")) == ["cat dog"] * 4
+
+
+@pytest.mark.parametrize("kind", ["vectors", "bags"])
+def test_an_annotators_spellings_are_one(write, kind):
+    text = votes_csv("lists", *KINDS[kind]).replace("w1", "Zo\u00eb", 1).replace("w1", "ZOE\u0308")
+    write(files={"d.csv": text})
+    data = quietly("d.csv", annotator="worker")
+    assert (data.origin.annotators.names, tags(data)) == (["Zo\u00eb", "w2", "w3"], CONSENSUS)
 
 
 def test_annotators_who_agree_are_joined_without_a_warning(write):

@@ -23,8 +23,8 @@ from raymiml.data.label_lists import LabelMatrix, from_lists
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import RECORDINGS
 from raymiml.data.readers.folders import FOLDER, open_files, subfolder_column
-from raymiml.data.readers.labels.label_cells import parse_together
 from raymiml.data.readers.labels.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
+from raymiml.data.readers.labels.name_cells import parse_together
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.split_columns import per_sample, role_of

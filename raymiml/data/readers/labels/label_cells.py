@@ -1,26 +1,18 @@
-"""Read labels from their columns: a mark per column, names in a cell, or a row per entry."""
+"""Read what each row of a table says of its labels: marks, names, or the mark of one name."""
 
 import logging
 import re
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
-from raymiml.data.label_lists import (
-    LabelMatrix,
-    NameLists,
-    from_lists,
-    in_natural_order,
-    numbered_labels,
-    spelling_key,
-)
-from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
-from raymiml.data.readers.bag_rows import RowGrouping, factorize
-from raymiml.data.readers.labels.name_cells import parse_names
+from raymiml.core.messages import counted
+from raymiml.data.label_lists import LabelMatrix, NameLists, numbered_labels, spelling_key
+from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.labels.name_cells import parse_together
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import parse_mark
@@ -31,6 +23,32 @@ log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"""\w[^;|,'"\]]*""")
 _CLASS_NUMBER = re.compile(r"\d*(\.0+)?")
+_VOTE = re.compile("vote")
+_ANSWER = re.compile(r"answer|response|value|mark|judge?ment|decision|(is_)?present")
+# Empty cells are asked about if more samples have them than both of these, or this many in a row.
+_MAX_EMPTY_SHARE, _MAX_EMPTY, _LONG_RUN = 1 / 3, 4, 20
+
+
+class RowNames(NamedTuple):
+    """The labels that each row names. Rows with the same cells share a code and a list.
+
+    marks: if each row is one entry, whether the label that it names is present.
+    """
+
+    codes: np.ndarray
+    lists: NameLists
+    marks: np.ndarray | None = None
+
+    @property
+    def is_checked(self) -> np.ndarray:
+        """Mark the rows that say anything, if only that there is no label."""
+        if self.marks is not None:
+            return ~np.isnan(self.marks)
+        return np.asarray(np.array([row is not None for row in self.lists])[self.codes])
+
+    def unlisted(self, options: ReadOptions) -> float:
+        """Give the mark of a label that has no row. It is like an empty cell of marks."""
+        return 0 if self.marks is None else MARK_OF[_blank_mark(self.marks, options)]
 
 
 def lists_names(column: Column) -> bool:
@@ -64,48 +82,115 @@ def complement_each_other(columns: list[Column]) -> bool:
     return True
 
 
-def read_labels(
-    table: Table, names: Sequence[str], grouping: RowGrouping, options: ReadOptions, joins: bool
-) -> LabelMatrix:
-    """Read a row of labels per sample.
+def is_vote_column(column: Column) -> bool:
+    """Tell whether a column is named as the one that says yes or no to a row's label."""
+    is_answer = usual.is_named(column.name, _ANSWER) and column.is_mostly_marks
+    return is_answer or usual.is_named(column.name, _VOTE)
 
-    joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
+
+def parse_labels(
+    table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions, joins: bool
+) -> LabelMatrix | RowNames:
+    """Parse the label columns, in whichever form they are. A matrix has a row per row.
+
+    samples: the sample of each row.
+    joins: a sample may have a row for each of its labels.
     """
-    are_classes = _are_classes(table, names, options)
-    listing = list(names) if are_classes else name_columns(table, names)
-    if len(listing) == 1 and len(names) == 2 and joins:
-        marks = next(name for name in names if name not in listing)
-        return _from_entries(table, listing[0], marks, grouping, options)
-    if len(listing) < len(names):
-        Y = read_marks(table, names, options)
-        is_unnamed = not table.has_header
-        return LabelMatrix(
-            grouping.per_sample(Y, list(names), table.place), [*names], False, is_unnamed
-        )
-    codes, lists = parse_together(table, names, options)
+    if decoded := table.labels:
+        return decoded._replace(Y=without_minus_one(decoded.Y, table.source, options))
+    are_classes = _are_classes(table, columns, options)
+    listing = list(columns) if are_classes else name_columns(table, columns)
+    if len(columns) == 2 and joins:
+        listing = [name for name in listing if not is_vote_column(table[name])]
+        if len(listing) == 1:
+            return parse_entries(table, listing[0], *set(columns).difference(listing), options)
+    if len(listing) < len(columns):
+        Y, is_unticked = _read_marks(table, columns, options)
+        if not options.blank and is_unticked.any():
+            _question_empty(table, samples, is_unticked, ~is_unticked, options)
+        return LabelMatrix(Y, [*columns], is_unnamed=not table.has_header)
+    found = RowNames(*parse_together(table, columns, options))
     if are_classes:
-        lists = [row and list(map(_class_name, row)) for row in lists]
-    elif (in_cells := marks_in_cells(lists, table)) is not None:
-        Y = grouping.per_sample(in_cells[codes], list(names) * len(lists[0] or ()), table.place)
+        found = found._replace(lists=[row and list(map(_class_name, row)) for row in found.lists])
+    elif (marks := _marks_in_cells(found.lists, table)) is not None:
+        Y = without_minus_one(marks, table.source, options)[found.codes]
         return LabelMatrix(Y, numbered_labels(Y.shape[1]), is_unnamed=True)
-    if joins:
-        return from_lists(_join_rows(table, codes, lists, grouping), table.source)
-    keys = [None if row is None else frozenset(map(spelling_key, row)) for row in lists]
-    try:
-        grouping.per_sample(
-            factorize(keys)[0][codes, None], [" and ".join(names)], table.place, hint=""
-        )
-    except InputError as error:
-        keywords = {"labels": options.path, "label_columns": list(names)}
-        readings = [
-            Reading("the labels of all its rows, name this same file with --labels", keywords)
-        ]
-        raise ambiguity(str(error).strip(), readings if options.path else [], options) from None
-    codes = codes[grouping.order[grouping.starts]]
-    limits.require_numbers(len(codes) * len({x for row in lists for x in row or ()}), table.source)
-    used, codes = np.unique(codes, return_inverse=True)
-    labels = from_lists([lists[code] for code in used], table.source)
-    return labels._replace(Y=labels.Y[codes])
+    return _with_empty_cells(found, table, columns, samples, options)
+
+
+def parse_entries(table: Table, label: str, mark: str, options: ReadOptions) -> RowNames:
+    """Parse rows that each name one label, and say whether it is present."""
+    marks = _read_marks(table, [mark], options)[0][:, 0]
+    codes, texts = table[label].factorized
+    if "" in texts:
+        table.take(np.flatnonzero(marks == 1)).factorize_nonempty(label)
+    meant = "absent" if _blank_mark(marks, options) == "absent" else "not checked"
+    log.info('%s: a label with no row in "%s" is %s.', table.source, label, meant)
+    return RowNames(codes, [[text] if text else [] for text in texts], marks)
+
+
+def _with_empty_cells(
+    found: RowNames, table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions
+) -> RowNames:
+    """Give the rows whose cells of names are empty their meaning."""
+    if not (is_empty := _are_empty(table, columns)).any():
+        return found
+    codes, lists = found.codes, [*found.lists, []]
+    if table.is_events:
+        # A row that holds only an id stands for an empty label file, or a recording without calls.
+        is_bare = _are_empty(table, [n for n in table.names if table.known.get(n) != "id"])
+        codes, is_empty = np.where(is_bare, len(lists) - 1, codes), is_empty & ~is_bare
+    if not options.blank:
+        words = set(map(spelling_key, options.no_label or ()))
+        nones = (words.issuperset(map(spelling_key, row)) for row in found.lists if row is not None)
+        is_filled = RowNames(codes, lists).is_checked
+        _question_empty(table, samples, is_empty, is_filled, options, says_none=any(nones))
+    if options.blank != "unchecked":
+        codes = np.where(is_empty, len(lists) - 1, codes)
+    return RowNames(codes, lists)
+
+
+def _are_empty(table: Table, columns: Sequence[str]) -> np.ndarray:
+    """Mark the rows in which all these columns are empty. A list, even an empty one, is not."""
+    is_empty = np.ones(table.cells.num_rows, dtype=bool)
+    for column in (table[name] for name in columns):
+        has_empty = not column.is_nested and "" in column.distinct
+        is_empty &= has_empty and column.factorized[0] == column.distinct.index("")
+    return is_empty
+
+
+def _question_empty(
+    table: Table,
+    samples: np.ndarray,
+    is_empty: np.ndarray,
+    is_filled: np.ndarray,
+    options: ReadOptions,
+    says_none: bool = False,
+) -> None:
+    """Refuse samples whose label cells are all empty, unless they are few and scattered.
+
+    says_none: the file has another way to say that there is no label.
+    """
+    is_bare = (np.bincount(samples, is_empty) > 0) & (np.bincount(samples, is_filled) == 0)
+    if not (n_bare := int(is_bare.sum())):
+        return
+    share = f"{n_bare:,} of {counted(len(is_bare), 'sample')}"
+    found = f"{table.source}: the labels of {share} are empty"
+    is_many = n_bare > max(_MAX_EMPTY, _MAX_EMPTY_SHARE * len(is_bare))
+    # So many in a row are where the labelling stopped.
+    has_run = np.ones(_LONG_RUN, dtype=bool).tobytes() in is_bare.tobytes()
+    if not (is_many or has_run or says_none or options.is_trusted):
+        log.info("%s, and are read as none. If nobody checked them, add --blank unchecked.", found)
+        return
+    readings = [
+        Reading("an empty cell as no label", {"blank": "absent"}),
+        Reading("an empty cell as not checked", {"blank": "unchecked"}),
+    ]
+    problem = (
+        f"{found}, which may mean none or not checked. Write ? where nobody checked, and [] or 0 "
+        "where there is none. Or say it once, for all of a run's files."
+    )
+    raise ambiguity(problem, readings, options)
 
 
 def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bool:
@@ -127,12 +212,25 @@ def _class_name(text: str) -> str:
     return text.partition(".")[0]
 
 
-def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.ndarray:
-    """Read (n_rows, len(names)) marks as 1, 0 and NaN.
+def _marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
+    """Read cells such as 1,0,1 as a mark per nameless label, or give None if they list names."""
+    marks = [[parse_mark(item) for item in row or ()] for row in lists]
+    if not any(marks) or any(None in row for row in marks):
+        return None
+    if len(lengths := set(map(len, marks))) == 1 and lengths != {1}:
+        return np.array(marks, dtype=np.float32)
+    if any(len(row) > 2 and len(set(row)) < len(row) for row in marks):
+        raise InputError(
+            f"{table.source}: the labels are lists of 0 and 1, but of {min(lengths)} to "
+            f"{max(lengths)} marks. Give every sample one for each label."
+        )
+    return None
 
-    Unless the keywords say otherwise, -1 is absent. An empty cell is not checked, or absent if
-    some cell says present and none says absent.
-    """
+
+def _read_marks(
+    table: Table, names: Sequence[str], options: ReadOptions
+) -> tuple[np.ndarray, np.ndarray]:
+    """Read (n_rows, len(names)) marks as 1, 0 and NaN. Mark the rows that only blanks make 0."""
     Y = np.empty((len(names), table.cells.num_rows), dtype=np.float32)
     is_blank = np.zeros(Y.shape, dtype=bool)
     for row, blanks, name in zip(Y, is_blank, names, strict=True):
@@ -144,18 +242,43 @@ def read_marks(table: Table, names: Sequence[str], options: ReadOptions) -> np.n
         if "" in texts:
             blanks[:] = codes == texts.index("")
     n_blank = int(is_blank.sum())
-    if (is_minus_one := Y == -1).any():
-        _question_minus_one(table, bool((Y == 0).any()), n_blank > 0, options)
-        Y[is_minus_one] = MARK_OF[options.minus_one or "absent"]
-    if n_blank:
-        only_present = (Y == 1).any() and not (Y == 0).any()
-        Y[is_blank] = MARK_OF[
-            meaning := options.blank or ("absent" if only_present else "unchecked")
+    Y = without_minus_one(Y, table.source, options, has_blanks=n_blank > 0)
+    if not n_blank:
+        return Y.T, is_blank[0]
+    Y[is_blank] = MARK_OF[meaning := _blank_mark(Y, options)]
+    meant = "absent" if meaning == "absent" else "not checked"
+    log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meant)
+    return Y.T, is_blank.all(axis=0) & (meaning == "absent")
+
+
+def _blank_mark(marks: np.ndarray, options: ReadOptions) -> str:
+    """Say what a mark that is left out means: absent only if none says so, and some say present."""
+    if options.is_trusted:
+        return "unchecked"
+    return options.blank or ("absent" if (marks == 1).any() and 0 not in marks else "unchecked")
+
+
+def without_minus_one(
+    Y: np.ndarray, source: object, options: ReadOptions, has_blanks: bool = False
+) -> np.ndarray:
+    """Replace -1 with what it means. It is absent, unless 0 or an empty cell may say that."""
+    if np.fmin.reduce(Y, axis=None, initial=0) >= 0:
+        return Y
+    has_blanks = has_blanks and options.blank != "unchecked" and not options.is_trusted
+    if not options.minus_one and (0 in Y or has_blanks):
+        blanks = ("absent", "unchecked") if has_blanks and not options.blank else (None,)
+        readings = [
+            Reading(
+                f"-1 as {minus_one}" + (f" and a blank as {blank}" if blank else ""),
+                {"minus_one": minus_one} | ({"blank": blank} if blank else {}),
+            )
+            for minus_one in ("unchecked", "absent", "present")
+            for blank in blanks
         ]
-        reason = ", since no cell says 0" if only_present and not options.blank else ""
-        meant = "absent" if meaning == "absent" else "not checked"
-        log.info("%s: %d empty label cells mean %s%s.", table.source, n_blank, meant, reason)
-    return Y.T
+        other = "0" if 0 in Y else "empty cells"
+        problem = f"{source}: the labels hold both {other} and -1, so -1 may mean not checked."
+        raise ambiguity(problem, readings, options)
+    return np.where(Y == -1, np.float32(MARK_OF[options.minus_one or "absent"]), Y)
 
 
 def _not_a_mark(
@@ -175,115 +298,3 @@ def _not_a_mark(
         classes = {keyword: [name], "separator": ";"}
         more.insert(0, Reading(f'the numbers in "{name}" as classes', classes))
     return ambiguity(problem, readings * bool(others) + more, options)
-
-
-def _question_minus_one(
-    table: Table, has_zeros: bool, has_blanks: bool, options: ReadOptions
-) -> None:
-    """Refuse -1 beside 0, and warn of -1 beside blanks, unless a keyword says what it means."""
-    if options.minus_one or not (has_zeros or (has_blanks and options.blank != "unchecked")):
-        return
-    readings = [
-        Reading(
-            f"-1 as {minus_one}" + (f" and a blank as {blank}" if blank else ""),
-            {"minus_one": minus_one} | ({"blank": blank} if blank else {}),
-        )
-        for minus_one in ("unchecked", "absent", "present")
-        for blank in (("absent", "unchecked") if has_blanks and not options.blank else (None,))
-    ]
-    if has_zeros:
-        problem = f"{table.source}: the labels hold both 0 and -1, so -1 may mean not checked."
-        raise ambiguity(problem, readings, options)
-    problem = f"{table.source}: -1 is read as absent, but beside blanks it may mean uncertain."
-    warn_of_reading(problem, readings[0], options)
-
-
-def parse_together(
-    table: Table, names: Sequence[str], options: ReadOptions
-) -> tuple[np.ndarray, NameLists]:
-    """Parse columns of names as `parse_names` does one. A row has the names of them all."""
-    codes, lists = parse_names(table, names[0], options)
-    for name in names[1:]:
-        more_codes, more = parse_names(table, name, options)
-        codes, pairs = factorize(list(zip(codes.tolist(), more_codes.tolist(), strict=True)))
-        lists = [_union([lists[first], more[second]]) for first, second in pairs]
-    return codes, lists
-
-
-def _union(lists: NameLists) -> list[str] | None:
-    checked = [names for names in lists if names is not None]
-    return [name for names in checked for name in names] if checked else None
-
-
-def marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
-    """Read cells such as 1,0,1 as a mark per nameless label, or give None if they list names."""
-    marks = [[parse_mark(item) for item in row or ()] for row in lists]
-    if not any(marks) or any(None in row for row in marks):
-        return None
-    if len(lengths := set(map(len, marks))) == 1 and lengths != {1}:
-        return np.array(marks, dtype=np.float32)
-    if any(len(row) > 2 and len(set(row)) < len(row) for row in marks):
-        raise InputError(
-            f"{table.source}: the labels are lists of 0 and 1, but of {min(lengths)} to "
-            f"{max(lengths)} marks. Give every sample one for each label."
-        )
-    return None
-
-
-def _join_rows(
-    table: Table, codes: np.ndarray, lists: NameLists, grouping: RowGrouping
-) -> NameLists:
-    """Give each sample the names of all its rows."""
-    if len(codes) == len(grouping.ids):
-        return [lists[code] for code in codes[grouping.order].tolist()]
-    own = [dict.fromkeys(rows.tolist()) for rows in grouping.split(codes[grouping.order])]
-    log.info("%s: a sample with several rows gets the labels of them all.", table.source)
-    return [_union([lists[code] for code in cells]) for cells in own]
-
-
-def refuse_ballots(
-    table: Table, names: Sequence[str], grouping: RowGrouping, options: ReadOptions
-) -> None:
-    """Refuse a picture whose rows list names that overlap but differ, as annotators' ballots do.
-
-    Where few pictures have several rows, those are corrections or repeats.
-    """
-    if np.mean(grouping.sizes > 1) < 1 / 3 or name_columns(table, names) != list(names):
-        return
-    codes, lists = parse_together(table, names, options)
-    for sample, rows in zip(grouping.ids, grouping.split(codes[grouping.order]), strict=True):
-        ballots = {frozenset(map(spelling_key, lists[code] or ())) for code in rows.tolist()}
-        if sum(map(len, ballots)) > len(frozenset().union(*ballots)):
-            problem = (
-                f'{table.source}: the rows of "{sample}" each list its labels, and disagree, as '
-                "the votes of several annotators do. To weigh them, name the column that says who "
-                "voted with --annotator."
-            )
-            keywords = {"labels": options.path, "label_columns": list(names)}
-            readings = [Reading("every label that any row gives", keywords)]
-            raise ambiguity(problem, readings if options.path else [], options)
-
-
-def _from_entries(
-    table: Table, name: str, mark: str, grouping: RowGrouping, options: ReadOptions
-) -> LabelMatrix:
-    """Read rows that each mark one label of one sample.
-
-    An entry without a row is like an empty cell: not checked, or absent if no row says absent.
-    """
-    marks = read_marks(table, [mark], options)[:, 0]
-    codes, texts = table.factorize_nonempty(name)
-    names = in_natural_order(texts)
-    limits.require_numbers(len(grouping.ids) * len(names), table.source)
-    entries = grouping.sample_of_row, factorize(texts, names)[0][codes]
-    meaning = options.blank or ("unchecked" if (marks == 0).any() else "absent")
-    Y = np.full((len(grouping.ids), len(names)), MARK_OF[meaning], dtype=np.float32)
-    Y[entries] = marks
-    if len(rows := np.flatnonzero((Y[entries] != marks) & ~np.isnan(marks))):
-        sample, label = grouping.ids[entries[0][rows[0]]], names[entries[1][rows[0]]]
-        raise InputError(
-            f'{table.place(int(rows[0]))}: the rows of "{sample}" disagree on "{label}". Keep one.'
-        )
-    meant = "absent" if meaning == "absent" else "not checked"
-    log.info("%s: a label with no row in %s is %s.", table.source, quoted([name]), meant)
-    return LabelMatrix(Y, names, is_open=True, unlisted=MARK_OF[meaning])

@@ -2,7 +2,8 @@
 
 import logging
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,18 @@ from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.labels import label_cells
 from raymiml.data.readers.labels.label_folder import read_label_folder
+from raymiml.data.readers.labels.label_rows import read_labels
 from raymiml.data.readers.labels.open_images import with_confidence
 from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
 from raymiml.data.readers.labels.rejected_rows import counted_rows
-from raymiml.data.readers.labels.vote_cells import VoteTable
-from raymiml.data.readers.labels.vote_roles import offering_votes, with_vote_column
+from raymiml.data.readers.labels.vote_roles import with_vote_column
 from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
 from raymiml.data.readers.split_columns import bare_name, per_sample, read_split_columns, role_of
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.usual_names import ID_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -75,9 +77,8 @@ def is_in_label_file(column: Column, options: ReadOptions) -> bool:
     if not options.label_file:
         return False
     ids = column.distinct
-    ragged = read_ragged_labels(options.label_file, with_stems(ids))
-    own = [ragged[0]] if ragged else [c.distinct for c in _open(options, ids).columns.values()]
-    return any(2 * len(set(in_spelling_of(ids, names)) & set(ids)) > len(ids) for names in own)
+    others = open_label_table(options, ids).columns.values()
+    return any(2 * _n_among(ids, other.distinct) > len(ids) for other in others)
 
 
 def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: str) -> FileLabels:
@@ -85,15 +86,11 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
 
     `key` is the id column of the file `data_file`, which has these `ids`.
     """
-    source, columns = options.label_file, dict[str, Any](labels=[])
+    source, table = options.label_file, open_label_table(options, ids, key)
     assert source
-    table = None
-    if ragged := read_ragged_labels(source, with_stems(ids)):
-        options.refuse_annotator(source)
-        file_ids, labels = ragged
-    else:
-        table = _open(options, ids, key)
-        file_ids, labels, columns = _read_table(table, key, ids, options)
+    annotator = options.annotator and table.require(options.annotator)
+    key = find_id_column(table, key, partial(_n_among, ids), [annotator] if annotator else [])
+    file_ids, labels, columns = read_keyed_labels(table, key, options)
     row_of = {name: row for row, name in enumerate(in_spelling_of(ids, file_ids))}
     blank = options.blank or ("unchecked" if options.annotator else "absent")
     if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
@@ -109,7 +106,8 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
             raise ambiguity(
                 f"{problem} Add one, also for a sample without labels.", readings, options
             )
-        warn_of_data(f"{problem} The labels of {counted(len(lacking), 'sample')} are {blank}.")
+        note = f"{problem} The labels of {counted(len(lacking), 'sample')} are {blank}."
+        log.info("%s", note) if options.blank else warn_of_data(note)
     known = set(ids)
     extra_ids = [name for name in row_of if name not in known]
     blank_row = np.full((1, len(labels.names)), MARK_OF[blank], np.float32)
@@ -120,7 +118,7 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
         votes = [*labels.votes, None]
         labels = labels._replace(weights=weights[rows], votes=[votes[row] for row in rows])
     found = FileLabels(labels, extra_ids, columns)
-    if not table or not (others := [table[name] for name in columns["unused"]]):
+    if not (others := [table[name] for name in columns["unused"]]):
         return found
     sample_of = {name: number for number, name in enumerate(ids + extra_ids)}
     codes, texts = table[columns["id"]].factorized
@@ -144,30 +142,45 @@ def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -
     return found._replace(labels=labels, extra_ids=[])
 
 
-def _open(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:
-    """Open the label file as a table. The data's `ids` tell a first row from a header."""
+def open_label_table(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:
+    """Open the label file or folder as a table. The data's `ids` tell a first row from a header."""
     assert options.label_file
     if options.label_file.is_dir():
         return read_label_folder(options.label_file)
+    ids = {*ids, *map(_without_ending, ids)}
+    if ragged := read_ragged_labels(options.label_file, ids):
+        return ragged
     is_data = options.path in (options.label_file.shown, str(options.label_file))
     own = ReadOptions(
         id=key,
-        labels=options.label_columns,
+        labels=None if options.is_trusted else options.label_columns,
         header=options.header if is_data else None,
         sheet=options.sheet,
         path=options.path,
     )
-    return open_table(options.label_file, own, with_stems(ids))
+    return open_table(options.label_file, own, ids)
 
 
-def _read_table(
-    table: Table, key: str, ids: list[str], options: ReadOptions
-) -> tuple[list[str], LabelMatrix, dict[str, Any]]:
-    """Find the column of the `ids`, and read the table by it."""
-    annotator = options.annotator and table.require(options.annotator)
-    named = table.find(key) if table.has_header else None
-    key = named or next(iter(table.known_as("id")), None) or _find_id_column(table, ids, annotator)
-    return read_keyed_labels(table, key, options)
+def find_id_column(
+    table: Table, key: str, n_known: Callable[[list[str]], int], taken: Collection[str]
+) -> str:
+    """Find the column of ids: the one called as the data's `key`, or the one with most of them.
+
+    n_known: counts the cells that are ids of the data.
+    """
+    named = [table.find(key) if table.has_header else None, *table.known_as("id")]
+    if found := next(filter(None, named), None):
+        return found
+    columns = [c for name, c in table.columns.items() if not c.is_nested and name not in taken]
+    counts = {c.name: n_known(c.distinct) for c in columns if not c.is_marks or len(c.cells) == 1}
+    most = max(counts.values(), default=0)
+    best, usual = [name for name in counts if counts[name] == most], table.find(*ID_NAMES)
+    if usual in best:
+        return str(usual)
+    if not best or (len(best) > 1 and most not in (1, 2)):
+        found = f"the ids could be in any of {quoted(best)}" if most else "no column holds the ids"
+        raise InputError(f'{table.source}: {found}. Call their column "{key}".')
+    return best[0]
 
 
 def read_keyed_labels(
@@ -182,12 +195,8 @@ def read_keyed_labels(
     given = [name for name in table.matching(options.label_columns or ()) if name != annotator]
     names = given or _find_label_columns(table, free, key, options)
     grouping = RowGrouping.of(*table.factorize_nonempty(key))
-    if annotator:
-        names = with_vote_column(table, names)
-        labels = VoteTable(table, grouping, options).read(names)
-    else:
-        with offering_votes(table, key, names, options):
-            labels = label_cells.read_labels(table, names, grouping, options, joins=True)
+    names = with_vote_column(table, names) if annotator else names
+    labels = read_labels(table, names, grouping, options, key, joins=True)
     used = {key, annotator, *names}
     unused = [name for name in table.names if name not in used]
     return (
@@ -220,17 +229,8 @@ def _find_label_columns(
     raise ambiguity(f"{table.source}: {problem}", readings, options)
 
 
-def _find_id_column(table: Table, ids: list[str], annotator: str | None) -> str:
-    """Find the column that holds most of the ids."""
-    columns = [c for name, c in table.columns.items() if not c.is_nested and name != annotator]
-    n_matches = {c.name: len(set(in_spelling_of(ids, c.distinct)) & set(ids)) for c in columns}
-    best = [name for name, count in n_matches.items() if count == max(n_matches.values())]
-    if not best or (len(best) > 1 and n_matches[best[0]] > 2):
-        raise InputError(
-            f"{table.source}: the ids could be in any of {quoted(best or table.names)}. Give that "
-            "column the name that it has in the data."
-        )
-    return best[0]
+def _n_among(ids: Sequence[str], names: list[str]) -> int:
+    return len(set(in_spelling_of(ids, names)).intersection(ids))
 
 
 def in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
@@ -245,10 +245,6 @@ def in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
         if is_one_to_one and not known.isdisjoint(respelled):
             return respelled
     return names
-
-
-def with_stems(ids: Collection[str]) -> set[str]:
-    return {*ids, *map(_without_ending, ids)}
 
 
 def _without_ending(name: str) -> str:

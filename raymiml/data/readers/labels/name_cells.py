@@ -4,7 +4,7 @@ import ast
 import json
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,8 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import NameLists, spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
+from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import MISSING, as_text
 from raymiml.data.readers.tables.table import Table, first_row
@@ -24,10 +25,32 @@ _SEPARATORS = ";|,"
 _LIST_STARTS = ("[", "{", "('")
 # The keys under which an object of JSON holds the names of its labels.
 _NAME_KEY = re.compile(r"choices|taxonomy|\w*labels?|name|category|class")
+# Spaces may separate labels if this share of the cells with spaces look like combinations.
+_MIN_COMBINED, _MAX_COMPARED = 0.2, 200
 
 
-def parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndarray, NameLists]:
-    """Parse a column into each row's code, and a list of names per code or None for not checked."""
+def parse_together(
+    table: Table, names: Sequence[str], options: ReadOptions
+) -> tuple[np.ndarray, NameLists]:
+    """Parse columns into each row's code, and for each code the names in all its cells.
+
+    A code has None if its cells are all empty, or say not checked.
+    """
+    codes, lists = _parse_names(table, names[0], options)
+    for name in names[1:]:
+        more_codes, more = _parse_names(table, name, options)
+        codes, pairs = factorize(list(zip(codes.tolist(), more_codes.tolist(), strict=True)))
+        lists = [union([lists[first], more[second]]) for first, second in pairs]
+    return codes, lists
+
+
+def union(lists: NameLists) -> list[str] | None:
+    """Join the lists that were checked, or give None if none was."""
+    checked = [names for names in lists if names is not None]
+    return [name for names in checked for name in names] if checked else None
+
+
+def _parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndarray, NameLists]:
     column = table[name]
     if column.is_nested:
         codes = np.arange(len(column.cells))
@@ -42,9 +65,7 @@ def parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndarr
     lists: NameLists = []
     for code, text in enumerate(texts):
         try:
-            if not text:
-                lists.append(None if options.blank == "unchecked" else [])
-            elif spelling_key(text) in whole or text in options.expected_labels:
+            if text and (spelling_key(text) in whole or text in options.expected_labels):
                 lists.append([text])
             else:
                 lists.append(None if text.lower() in MISSING else split_names(text, separator))
@@ -69,27 +90,46 @@ def _find_separator(
     symbols = [symbol for symbol in _SEPARATORS if not any(symbol in label for label in known)]
     if symbol := next((s for s in symbols if any(s in text for text in texts)), None):
         return symbol
-    if not _spaces_separate(texts, known):
+    cells = list(dict.fromkeys(tuple(spelling_key(text).split()) for text in texts if text))
+    if not (spaced := [cell for cell in cells if len(cell) > 1]):
+        return None
+    words = {word for cell in cells for word in cell}
+    if known:
+        keys = set(map(spelling_key, known))
+        separate = any(map(keys.issuperset, spaced)) and not any(" " in label for label in known)
+    elif not (separate := all(re.fullmatch(r"-?\d+(\.0)?", word) for word in words)):
+        are_combined = _share_combined(spaced, cells) >= _MIN_COMBINED
+        separate = are_combined and len(cells) > len(words)
+        if not separate and (are_combined or len(spaced) > len(words)):
+            examples = quoted((text for text in texts if " " in text), 3)
+            readings = [
+                Reading("a label per word", {"separator": " "}),
+                Reading("one label per cell", {"separator": ";"}),
+            ]
+            problem = f'{table.source}: {examples} in "{name}" could each be one label or several.'
+            raise ambiguity(problem, readings, options)
+    if not separate:
         return None
     options.inferred["separator"] = " "
     log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
     return " "
 
 
-def _spaces_separate(texts: Sequence[str], known: Collection[str]) -> bool:
-    """Tell whether spaces separate labels, or are part of their names.
+def _share_combined(spaced: list[tuple[str, ...]], cells: list[tuple[str, ...]]) -> float:
+    """Give the share of the cells with spaces whose words combine as freely as tags do.
 
-    Distinct cells that outnumber their words are combinations of those words.
+    A name puts a new word before a kind, as "barn owl" does. Tags also add words to another cell's,
+    start with a word that ends another cell, or hold their own words together with an underscore.
     """
-    cells = set(map(spelling_key, filter(None, texts)))
-    words = {word for cell in cells for word in cell.split()}
-    spaced = [cell for cell in cells if " " in cell]
-    if known:
-        are_known = any(set(cell.split()) <= set(map(spelling_key, known)) for cell in spaced)
-        return are_known and not any(" " in label for label in known)
-    if all(re.fullmatch(r"-?\d+(\.0)?", word) for word in words):
-        return bool(spaced)
-    return len(cells) > len(words)
+    # A Latin name such as "Bubo bubo" shows nothing.
+    cells = [cell for cell in cells if len(set(cell)) == len(cell)]
+    last_words, sets = {cell[-1] for cell in cells}, [set(cell) for cell in cells if len(cell) > 1]
+
+    def is_combined(cell: tuple[str, ...]) -> bool:
+        own = set(cell)
+        return cell[0] in last_words or "_" in "".join(cell) or any(other < own for other in sets)
+
+    return float(np.mean([is_combined(cell) for cell in spaced[:_MAX_COMPARED]]))
 
 
 def split_names(text: str, separator: str | None) -> list[str]:
@@ -123,7 +163,7 @@ def names_in(value: Any) -> list[str]:
 
 
 def _check_separator(labels: set[str], table: Table, name: str, options: ReadOptions) -> None:
-    """Refuse mixed separators, and warn of names that may be several with spaces between."""
+    """Refuse a name that holds a separator, if a part of it is a label too."""
     for label in sorted(labels):
         for symbol in _SEPARATORS:
             if symbol in label and any(part.strip() in labels for part in label.split(symbol)):
@@ -134,13 +174,3 @@ def _check_separator(labels: set[str], table: Table, name: str, options: ReadOpt
                 )
                 reading = Reading("one label", {"separator": next(used)})
                 raise ambiguity(problem, [reading], options)
-    keys = set(map(spelling_key, labels))
-    spaced = sorted(label for label in labels if " " in label)
-    words = [word for key in keys for word in key.split()]
-    has_other = any(symbol in text for text in table[name].distinct for symbol in ";|,[")
-    least = 1 if all(map(str.islower, spaced)) else 1.4
-    do_recur = not has_other and len(words) > least * len(set(words))
-    joined = [label for label in spaced if do_recur or keys.issuperset(label.casefold().split())]
-    if joined and not options.schema:
-        problem = f"{table.source}: {quoted(joined, 4)} are read as one label each."
-        warn_of_reading(problem, Reading("a label per word", {"separator": " "}), options)

@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from raymiml.core.errors import warn_of_data
-from raymiml.core.messages import did_you_mean
+from raymiml.core.messages import did_you_mean, quoted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity, warn_of_reading
+from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.options import ReadOptions
 
-_NEGATION = re.compile(r"(?i)no[ _-].+|nocall|none|nothing")
-_MAX_CHANCE = 1e-3
+_NONE = re.compile(r"(?i)no[ _-]?(finding|call|label|tag)s?|none|nothing")
+# Beside other labels, these say something of their own: "no helmet" does beside "rider".
+_NONE_IF_ALONE = re.compile(r"(?i)no[ _-].+|normal|healthy|negative|background")
 
 
 def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
@@ -22,7 +23,7 @@ def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
         return data
     if options.no_label is None:
         if data.origin.has_open_labels and not options.schema:
-            _question_lone_label(data, options)
+            _question_words(data, options)
         return data
     if data.origin.annotators:
         # Such words were taken out before the votes were counted.
@@ -41,26 +42,19 @@ def true_labels(names: list[str], source: str, options: ReadOptions) -> np.ndarr
     return np.flatnonzero(~np.isin(keys, list(map(spelling_key, words))))
 
 
-def _question_lone_label(data: LabeledData, options: ReadOptions) -> None:
-    """Warn of a label that always stands alone, in a file where every sample has some label.
-
-    Its wording has to be a denial, or its standing alone too regular for chance. If the pictures
-    had to be searched for, no release has read the file, and a denial is refused instead.
-    """
+def _question_words(data: LabeledData, options: ReadOptions) -> None:
+    """Refuse names that may mean none. Where no sample has two labels, they are classes."""
     present = data.Y == 1
-    n_labels = present.sum(axis=1)
-    if ((n_labels == 0) & ~np.isnan(data.Y).all(axis=1)).any():
+    if not (has_several := present.sum(axis=1) > 1).any():
         return
-    for column in np.flatnonzero(present.any(axis=0) & ~present[n_labels > 1].any(axis=0)):
-        name, is_own = data.label_names[column], present[:, column]
-        others = n_labels[~is_own & (n_labels > 0)]
-        chance = (((others == 1).sum() + 1) / (others.sum() + 1)) ** is_own.sum()
-        is_denial = _NEGATION.fullmatch(name) is not None and len(others) > 0
-        if not is_denial and (chance > _MAX_CHANCE or is_own.mean() < 0.05):
-            continue
-        problem = f'{data.origin.source}: "{name}" never stands beside another label'
-        as_none = Reading(f'"{name}" as a word for no label', {"no_label": [name]})
-        if is_denial and data.origin.were_files_searched:
-            as_label = Reading(f'"{name}" as a label', {"no_label": [""]})
-            raise ambiguity(f"{problem}, and may mean none.", [as_none, as_label], options)
-        warn_of_reading(f"{problem}. It is read as a label, but may mean none.", as_none, options)
+    words = [
+        name
+        for name, is_beside in zip(data.label_names, present[has_several].any(axis=0), strict=True)
+        if _NONE.fullmatch(name) or (_NONE_IF_ALONE.fullmatch(name) and not is_beside)
+    ]
+    if words:
+        readings = [Reading(f'"{word}" as no label', {"no_label": [word]}) for word in words]
+        readings += [Reading("all these as no label", {"no_label": words})] * (len(words) > 1)
+        readings.append(Reading(f"{quoted(words)} as a label", {"no_label": [""]}))
+        problem = f"{data.origin.source}: {quoted(words)} could be a label, or may mean none."
+        raise ambiguity(problem, readings, options)

@@ -7,7 +7,8 @@ import numpy as np
 from raymiml.core.messages import quoted
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping, joint_codes, n_distinct_per_code
-from raymiml.data.readers.labels.vote_roles import is_vote_column
+from raymiml.data.readers.labels.label_cells import is_vote_column
+from raymiml.data.readers.labels.vote_roles import annotators_of
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
 from raymiml.data.readers.tables.roles import ColumnRoles
@@ -48,7 +49,7 @@ def first_copies(
     if instances.max() + 1 == len(grouping.ids):
         return np.isin(np.arange(len(matrix)), grouping.starts)
     instances = joint_codes(instances, *codes([roles.instance]))
-    [annotators] = codes([roles.annotator])
+    annotators = annotators_of(table[str(roles.annotator)])[0][grouping.order]
     n_annotators = n_distinct_per_code(annotators, samples)[samples]
     for row in np.flatnonzero(n_distinct_per_code(annotators, instances)[instances] < n_annotators)[
         :1

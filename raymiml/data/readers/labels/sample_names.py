@@ -76,16 +76,14 @@ class SampleNames:
             matches.append(self._rows[part][key] if located else [])
         return matches
 
-    def describe_shared(self, names: Sequence[str]) -> str | None:
-        """Say which of these bare ids several files have, if any."""
+    def refuse_shared(self, names: Sequence[str], source: str) -> None:
+        """Raise if several files have one of these bare ids."""
         shared = {key: p for key in map(cell_key, names) if len(p := self._parts_with(key)) > 1}
-        if not shared:
-            return None
-        key, (first, second, *_) = next(iter(shared.items()))
-        return (
-            f"the {first} and {second} files both have the ids {quoted(shared, 3)}. They are taken "
-            f'for the {first} file\'s. Write "{first}:{key}" or "{second}:{key}" to say which.'
-        )
+        for key, (first, second, *_) in shared.items():
+            raise InputError(
+                f"{source}: the {first} and {second} files both have the ids {quoted(shared, 3)}. "
+                f'Write "{first}:{key}" or "{second}:{key}" to say which.'
+            )
 
     def describe_unknown(self, name: str) -> str:
         """Say what may have become of a name that is unknown."""

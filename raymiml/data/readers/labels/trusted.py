@@ -1,59 +1,60 @@
 """Read a trusted file: a row per entry, a label file, or a data file with samples of its own."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, quoted
+from raymiml.data.copies import rows_by_key
 from raymiml.data.dataset import LabeledData, is_from_files, kind_of
-from raymiml.data.label_lists import LabelMatrix, spelling_key
+from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers import libsvm, native
-from raymiml.data.readers.ambiguity import AmbiguityError, silenced
+from raymiml.data.readers.ambiguity import AmbiguityError, running_command, silenced
+from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.digits import DEMO_PREFIX
-from raymiml.data.readers.labels import label_cells, label_file
-from raymiml.data.readers.labels.checked_entries import entry_columns, read_entries
-from raymiml.data.readers.labels.label_folder import read_label_folder
-from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
+from raymiml.data.readers.labels import label_file
+from raymiml.data.readers.labels.label_cells import parse_entries
+from raymiml.data.readers.labels.label_rows import from_entries, read_labels
+from raymiml.data.readers.labels.no_label import true_labels
 from raymiml.data.readers.labels.rejected_rows import counted_rows
 from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
     TEXT_SUFFIXES,
     WORKBOOK_SUFFIXES,
-    Blank,
     ReadOptions,
 )
+from raymiml.data.readers.tables.cells import parse_mark
 from raymiml.data.readers.tables.label_roles import is_metadata
-from raymiml.data.readers.tables.sources import open_table
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Table, first_row
 from raymiml.data.readers.tables.usual_names import ID_NAMES
-from raymiml.data.trusted import MatchedMarks, align_marks, find_label
+from raymiml.data.trusted import MatchedMarks, align_marks, find_label, unknown_label
 from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
-_TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet")
-# Empty cells of names are refused if their share is this far above that of unlabelled samples.
-_MAX_SURPLUS_OF_EMPTY, _MIN_EMPTY_REFUSED = 0.5, 5
-_FORMS = "Give the columns id, label and checked; or the ids with a 0/1 column per label."
+log = logging.getLogger(__name__)
 
-# Reads the file as a data set, with this meaning of an empty label cell.
-DataReader = Callable[[Blank], LabeledData]
+_TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet")
+_FORMS = "Give the columns id, label and checked; or the ids with a 0/1 column per label."
+_MEND = 'Write 1 under "checked" where the label is truly present, and 0 where it is absent.'
 
 
 class TrustedRows(NamedTuple):
-    """The marks of a trusted file without samples, a row each, in the order of the data's labels.
+    """The marks of a trusted file without samples, by id and in the order of the data's labels.
 
     given: the marks that the reviewer saw, if the file says.
+    is_audits: an audit wrote the ids, so a bare one means the first file that has it.
     """
 
     source: str
     ids: list[str]
     marks: np.ndarray
     given: np.ndarray | None = None
+    is_audits: bool = False
 
     def match(self, names: SampleNames, label_names: list[str]) -> MatchedMarks:
         """Find each row's samples, and refuse an id that is unknown."""
@@ -66,48 +67,62 @@ class TrustedRows(NamedTuple):
                 f'{self.source} checks "{label}" of "{name}", but the data has no such sample'
                 f"{others}. {names.describe_unknown(name)}"
             )
-        # An audit writes a bare id only for the first file that has it.
-        if self.given is None and (shared := names.describe_shared(self.ids)):
-            warn_of_data(f"{self.source}: {shared}")
         return MatchedMarks.of(self.source, matches, self.marks)
 
 
 def read_trusted(
-    path: str, data: LabeledData, names: SampleNames, options: ReadOptions, read_data: DataReader
+    path: str,
+    data: LabeledData,
+    names: SampleNames,
+    options: ReadOptions,
+    read_data: Callable[[], LabeledData],
 ) -> TrustedRows | LabeledData:
     """Read the marks that a file has for `data`, or the whole file if it holds samples too.
 
     options: the keywords that `data` was read with, and its schema.
+    read_data: reads the file as a data set.
     """
     source = Location.of(path)
     if not path.startswith(DEMO_PREFIX) and source.is_dir() and "suspects.csv" in source.names():
         source = source / "suspects.csv"
-    read_samples = partial(_read_samples, read_data, data, options)
     if path.startswith(DEMO_PREFIX) or not _may_be_table(source):
-        return read_samples()
-    ids, key = label_file.with_stems([*names.ids, *names.names]), _id_column_of(data)
-    options = replace(options, label_file=source, path=str(source))
+        return read_data()
+    key = data.origin.columns.get("id") or data.origin.columns.get("path")
+    key = key[0] if isinstance(key, list) else key
+    # `inspect` cannot read this file alone, so a program is told the keywords instead.
+    options = replace(options, label_file=source, path=running_command({}) and str(source))
     try:
-        if not source.is_dir() and (ragged := read_ragged_labels(source, ids)):
-            return _as_rows(str(source), *ragged, data, options)
-        own = ReadOptions(id=key, sheet=options.sheet)
-        table = read_label_folder(source) if source.is_dir() else open_table(source, own, ids)
+        table = label_file.open_label_table(options, [*names.ids, *names.names], key)
     except InputError:
         # An export of pictures, or a data file that needs the reader's keywords.
         if _try_reading(read_data):
-            return read_samples()
+            return read_data()
         raise
-    if columns := entry_columns(table, data.label_names):
-        entries = read_entries(table, _find_ids(table, key, names, columns), *columns, data)
-        return TrustedRows(table.source, *entries)
-    has_features = bool(data.n_features) and _has_features(table, data)
-    has_features |= "text" in data.origin.columns and bool(table.find(data.origin.columns["text"]))
-    if has_features or (is_from_files(data) and _has_own_files(read_data, names)):
-        return read_samples()
+    entry = _entry_columns(table, data.label_names)
+    if not entry and (_has_samples(table, data) or _has_own_files(read_data, data, names)):
+        return read_data()
+
+    def n_known(cells: list[str]) -> int:
+        return sum(map(bool, names.find(cells, table.source)))
+
+    # Class numbers and scores may match numbered samples too.
+    numbers = [n for n in table.names[1:] if table[n].is_numeric and n != table.find(*ID_NAMES)]
+    key = (key and table.find(key)) or "id"
+    key = label_file.find_id_column(table, key, n_known, [*(entry or ()), *numbers])
+    if entry:
+        return _read_entries(table, key, *entry, data, options)
     try:
-        return _read_label_table(table, _find_ids(table, key, names), data, options)
+        ids, labels = _read_label_table(table, key, data.label_names, options)
     except AmbiguityError as error:
+        # That option would be taken for the data's columns too.
+        if error.readings and "label_columns" not in error.readings[0].keywords:
+            raise
         raise InputError(f"{error.problem} {_FORMS}") from None
+    kept = true_labels(labels.names, table.source, options)
+    own = _as_labels([labels.names[n] for n in kept], data, table.source)
+    marks = align_marks(labels._replace(Y=labels.Y[:, kept], names=own), data, table.source)
+    rows = np.flatnonzero(~np.isnan(marks).all(axis=1))
+    return TrustedRows(table.source, [ids[row] for row in rows], marks[rows])
 
 
 def _may_be_table(source: Location) -> bool:
@@ -117,37 +132,10 @@ def _may_be_table(source: Location) -> bool:
     return not (name.endswith(".txt") and libsvm.looks_like_libsvm(source))
 
 
-def _id_column_of(data: LabeledData) -> str | None:
-    name = data.origin.columns.get("id") or data.origin.columns.get("path")
-    return name if name is None or isinstance(name, str) else name[0]
-
-
-def _find_ids(
-    table: Table, key: str | None, names: SampleNames, taken: tuple[str, ...] = ()
-) -> str:
-    """Find the column of ids: the one with the data's own name for it, or else a usual one.
-
-    Any other column must hold known ids, and be text or come first, as marks hold "1" too.
-    """
-    named = [table.find(name) for name in (key, "id") if name]
-    if found := next(filter(None, [*named, *table.known_as("id")]), None):
-        return found
-    usual = table.find(*ID_NAMES)
-    columns = [c for c in table.columns.values() if not c.is_nested and c.name not in taken]
-    columns = [c for c in columns if c.is_text or c.name in (usual, table.names[0])]
-    n_known = {
-        column.name: sum(map(bool, names.find(column.distinct, table.source)))
-        for column in columns
-        if not column.is_marks or len(column.cells) == 1
-    }
-    best = max(n_known, key=n_known.__getitem__) if any(n_known.values()) else usual
-    if not best:
-        raise InputError(f'{table.source}: no column holds the ids of the data. Call theirs "id".')
-    return best
-
-
-def _has_features(table: Table, data: LabeledData) -> bool:
-    """Tell whether a table holds bags or vectors like the data's, beside its labels."""
+def _has_samples(table: Table, data: LabeledData) -> bool:
+    """Tell whether a table holds texts, bags or vectors like the data's, beside its labels."""
+    if not data.n_features:
+        return "text" in data.origin.columns and bool(table.find(data.origin.columns["text"]))
     columns = [c for c in table.columns.values() if find_label(c.name, data.label_names) is None]
     if native.is_native(table.cells.schema, ReadOptions()) or any(c.is_vectors for c in columns):
         return True
@@ -163,17 +151,19 @@ def _has_features(table: Table, data: LabeledData) -> bool:
     return n_numbers >= data.n_features and len(columns) != len(data.label_names) + 1
 
 
-def _try_reading(read_data: DataReader) -> LabeledData | None:
+def _try_reading(read_data: Callable[[], LabeledData]) -> LabeledData | None:
     try:
         with silenced():
-            return read_data("unchecked")
+            return read_data()
     except InputError:
         return None
 
 
-def _has_own_files(read_data: DataReader, names: SampleNames) -> bool:
+def _has_own_files(
+    read_data: Callable[[], LabeledData], data: LabeledData, names: SampleNames
+) -> bool:
     """Tell whether a list names files that are there, and is more than ids of the data."""
-    if not (listed := _try_reading(read_data)) or not is_from_files(listed):
+    if not (is_from_files(data) and (listed := _try_reading(read_data)) and is_from_files(listed)):
         return False
     is_known = [bool(rows) for rows in names.find(listed.ids, listed.origin.source)]
     if all(is_known) and (listed.origin.were_files_searched or "id" in listed.origin.columns):
@@ -184,85 +174,88 @@ def _has_own_files(read_data: DataReader, names: SampleNames) -> bool:
     )
 
 
-def _read_samples(read_data: DataReader, data: LabeledData, options: ReadOptions) -> LabeledData:
-    trusted = read_data("unchecked")
-    origin = trusted.origin
-    labels = LabelMatrix(trusted.Y, [], origin.has_open_labels, unlisted=origin.unlisted)
-    if trusted.Y is not None and not _may_have_empty_cells(labels, options):
-        return trusted
-    with silenced():
-        filled = read_data("absent")
-    if trusted.Y is not None:
-        _check_empty_cells(trusted.Y, filled.Y, data, origin.source)
-    return filled
+def _entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | None:
+    """Find the columns with each entry's label and its mark, if the table has a row per entry."""
+    label, checked = table.find("label", "tag", "class", "species"), table.find("checked")
+    if not label or (table[label].is_marks and label in label_names):
+        if checked and checked not in label_names:
+            raise InputError(
+                f'{table.source}: there is a column "{checked}", but no column "label" that names '
+                f'one label per row. Add that, or remove "{checked}" and the rows not checked.'
+            )
+        return None
+    if checked:
+        return label, checked
+    if table.find("given") and table.find("suggested"):
+        raise InputError(f'{table.source}: there is no column "checked". Add it. {_MEND}')
+    last = table.names[-1]
+    is_mark = last != label and table[last].is_mostly_marks and last not in label_names
+    return (label, last) if len(table.names) == 3 and is_mark else None
+
+
+def _read_entries(
+    table: Table, key: str, label: str, checked: str, data: LabeledData, options: ReadOptions
+) -> TrustedRows:
+    """Read the rows that are filled in, and the marks in the column "given" if there is one."""
+    codes, texts = table[checked].factorized
+    marks = list(map(parse_mark, texts))
+    for code, (text, mark) in enumerate(zip(texts, marks, strict=True)):
+        # A cross may tick the row off, and -1 may mean unsure.
+        if mark is None or mark == -1 or text.lower() == "x":
+            raise InputError(
+                f'{table.place(first_row(codes, code))}: "{checked}" is "{text[:40]}". Write 1 if '
+                "the label is truly present and 0 if it is absent, or leave the cell empty."
+            )
+    values = np.array(marks)[codes]
+    if not len(rows := np.flatnonzero(~np.isnan(values))):
+        raise InputError(f"{table.source}: nothing is checked. {_MEND}")
+    note = '%s: under "%s", 1 means that the label is truly present (%d), and 0 absent (%d).'
+    log.info(note, table.source, checked, (values == 1).sum(), (values == 0).sum())
+    table = table.take(rows)
+    grouping = RowGrouping.of(*table.factorize_nonempty(key))
+    codes, texts = table.factorize_nonempty(label)
+    lists: list[list[str] | None] = []
+    for code, name in enumerate(_as_labels(texts, data, table.source)):
+        if (column := find_label(name, data.label_names)) is None:
+            place = table.place(first_row(codes, code))
+            raise InputError(f"{place}: {unknown_label(name, data.label_names)}")
+        lists.append([data.label_names[column]])
+
+    def read(column: str) -> np.ndarray:
+        with silenced():
+            entries = parse_entries(table, label, column, options)._replace(lists=lists)
+        return align_marks(from_entries(entries, table, grouping, options), data, table.source)
+
+    seen = table.find("given")
+    given = read(seen) if seen and table[seen].is_mostly_marks else None
+    is_audits = bool(seen or table.find("suggested"))
+    return TrustedRows(table.source, grouping.ids, read(checked), given, is_audits)
 
 
 def _read_label_table(
-    table: Table, key: str, data: LabeledData, options: ReadOptions
-) -> TrustedRows:
+    table: Table, key: str, label_names: list[str], options: ReadOptions
+) -> tuple[list[str], LabelMatrix]:
     """Read a table as `--labels` does, but with the data's labels to pick out its 0/1 columns."""
     annotator = options.annotator and table.find(options.annotator)
-    columns = _mark_columns(table, key, data.label_names)
-    named = columns or [name for name in options.label_columns or () if table.find(name)]
-    options = replace(options, label_columns=named or None, annotator=annotator)
-    unchecked = replace(options, blank="unchecked")
-    if columns and not annotator:
-        # Rows of one sample may then check different labels.
-        table = table.take(counted_rows(table, options))
-        labels = LabelMatrix(label_cells.read_marks(table, columns, unchecked), columns)
-        return _as_rows(table.source, table.texts(key), labels, data, options)
-    ids, labels, _ = label_file.read_keyed_labels(table, key, unchecked)
-    if _may_have_empty_cells(labels, options):
-        with silenced():
-            filled = label_file.read_keyed_labels(table, key, replace(options, blank="absent"))[1]
-        if not table.is_events:
-            _check_empty_cells(labels.Y, filled.Y, data, table.source)
-        labels = filled
-    return _as_rows(table.source, ids, labels, data, options)
-
-
-def _mark_columns(table: Table, key: str, label_names: list[str]) -> list[str]:
-    """List the columns that are named as labels, with other 0/1 columns, which may be misspelt."""
     free = [c for name, c in table.columns.items() if name not in (key, table.find("id"))]
     known = [c for c in free if find_label(cell_key(c.name), label_names) is not None]
+    # Other 0/1 columns may be labels that are misspelt.
     others = [c for c in free if c.is_marks and not c.is_blank and not is_metadata(table, c)]
-    return [c.name for c in free if c in known or c in others] if known else []
+    marks = [c.name for c in free if c in known or c in others] if known else []
+    named = marks or [name for name in options.label_columns or () if table.find(name)]
+    options = replace(options, label_columns=named or None, annotator=annotator)
+    if annotator or not marks:
+        return label_file.read_keyed_labels(table, key, options)[:2]
+    # The rows of one sample stay apart, as they may check different labels.
+    table = table.take(counted_rows(table, options))
+    rows = RowGrouping.of(np.arange(table.cells.num_rows), table.texts(key))
+    return rows.ids, read_labels(table, marks, rows, options, key=None, joins=False)
 
 
-def _may_have_empty_cells(labels: LabelMatrix, options: ReadOptions) -> bool:
-    """Tell whether the file lists names, and has rows that may mean a sample without labels."""
-    lists_names = labels.is_open and labels.unlisted == 0
-    return lists_names and options.blank != "unchecked" and bool(np.isnan(labels.Y).any())
-
-
-def _check_empty_cells(unfilled: np.ndarray, Y: np.ndarray, data: LabeledData, source: str) -> None:
-    """Refuse empty cells of names if they are so many that they probably mean not checked."""
-    n_empty = int((np.isnan(unfilled).all(axis=1) & ~np.isnan(Y).all(axis=1)).sum())
-    surplus = n_empty / len(Y) - (data.Y == 0).all(axis=1).mean()
-    if surplus > _MAX_SURPLUS_OF_EMPTY and n_empty >= _MIN_EMPTY_REFUSED:
-        raise InputError(
-            f"{source}: {n_empty:,} of {counted(len(Y), 'sample')} have an empty cell of labels, "
-            "which may mean none or not checked. Write [] for none, and ? for not checked."
-        )
-    if n_empty:
-        warn_of_data(
-            f"{source}: an empty cell of labels is trusted to mean none, for "
-            f"{counted(n_empty, 'sample')}. Write ? for a sample that was not checked, or [] for "
-            "one that has none."
-        )
-
-
-def _as_rows(
-    source: str, ids: list[str], labels: LabelMatrix, data: LabeledData, options: ReadOptions
-) -> TrustedRows:
-    """Align a label file's marks with the data's labels, and keep the rows that check any."""
-    words = set(map(spelling_key, options.no_label or ()))
-    is_checked = ~np.isnan(labels.Y).all(axis=1)
-    kept = [n for n, name in enumerate(labels.names) if spelling_key(name) not in words]
-    names, Y = [labels.names[n] for n in kept], labels.Y[:, kept]
-    names = [name if name in data.label_names else cell_key(name) for name in names]
-    if labels.is_open and not names and labels.names:
-        names, Y = data.label_names[:1], np.where(is_checked, 0, np.nan)[:, None]
-    marks = align_marks(labels._replace(Y=Y, names=names), data, source)
-    rows = np.flatnonzero(~np.isnan(marks).all(axis=1))
-    return TrustedRows(source, [ids[row] for row in rows], marks[rows])
+def _as_labels(cells: list[str], data: LabeledData, source: str) -> list[str]:
+    """Give the label that each cell stands for, which writing it to a table may have changed."""
+    places = rows_by_key(map(cell_key, data.label_names))
+    found = [[data.label_names[n] for n in places.get(cell_key(cell), ())] for cell in cells]
+    if alike := next((names for names in found if len(names) > 1), None):
+        raise InputError(f"{source}: a label could be any of {quoted(alike)}. Rename one of them.")
+    return [names[0] if names else cell_key(cell) for names, cell in zip(found, cells, strict=True)]

@@ -1,6 +1,5 @@
 """Read a table's rows as annotators' votes, and give their consensus as the labels."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,21 +13,18 @@ from raymiml.data.label_lists import (
     LabelMatrix,
     NameLists,
     in_natural_order,
-    numbered_labels,
+    join_spellings,
     spelling_key,
 )
-from raymiml.data.readers.assembly import without_minus_one
 from raymiml.data.readers.bag_rows import RowGrouping, joint_codes, n_distinct_per_code
-from raymiml.data.readers.labels import label_cells
+from raymiml.data.readers.labels.label_cells import parse_labels
 from raymiml.data.readers.labels.no_label import true_labels
 from raymiml.data.readers.labels.rejected_rows import counted_rows
-from raymiml.data.readers.labels.vote_roles import is_vote_column
+from raymiml.data.readers.labels.vote_roles import annotators_of
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.vote_layout import Votes
 from raymiml.data.votes import FileVotes, SampleVotes, consensus
-
-log = logging.getLogger(__name__)
 
 
 class VoteTable:
@@ -42,32 +38,33 @@ class VoteTable:
         self.table, self.options = table.take(self.rows), options
         self.ids, self.samples = grouping.ids, grouping.sample_of_row[self.rows]
         self.column = table.require(str(options.annotator))
-        self.annotators, self.annotator_names = self.table[self.column].factorized
+        self.annotators, self.annotator_names = annotators_of(self.table[self.column])
 
     def read(self, columns: Sequence[str]) -> LabelMatrix:
         """Read the label columns, in whichever form they hold the votes."""
-        table, options = self.table, self.options
-        listing = label_cells.name_columns(table, columns)
-        if len(columns) == len(listing) == 2:
-            listing = [name for name in columns if not is_vote_column(table[name])]
-        if len(columns) == 2 and len(listing) == 1:
-            return self._read_single_votes(listing[0], *set(columns).difference(listing))
-        if len(listing) < len(columns):
-            marks = label_cells.read_marks(table, columns, options)
-            return self.of_marks(LabelMatrix(marks, [*columns], is_unnamed=not table.has_header))
-        codes, lists = label_cells.parse_together(table, columns, options)
-        if (in_cells := label_cells.marks_in_cells(lists, table)) is not None:
-            marks = without_minus_one(in_cells[codes], table.source, options)
-            names = numbered_labels(marks.shape[1])
-            return self.of_marks(LabelMatrix(marks, names, is_unnamed=True))
-        is_cast = np.array([row is not None for row in lists])[codes]
-        self._require_annotators(np.array([bool(row) for row in lists])[codes])
-        if any(len(row or ()) > 1 for row in lists):
-            self._warn_of_repeats(codes, "The labels of them all count, as one ballot.")
-        ticks, names = self._ticks(codes, lists)
-        return self._of_ballots(is_cast, ticks.row, ticks.col, names)
+        rows = parse_labels(self.table, columns, self.samples, self.options, joins=True)
+        if isinstance(rows, LabelMatrix):
+            # What a format has decoded still has the rejected rows, and each spelling apart.
+            if self.table.labels:
+                Y, names, _ = join_spellings(rows.Y[self.rows], rows.names, self.table.source)
+                rows = rows._replace(Y=Y, names=names)
+            return self._of_marks(rows)
+        ticks, names = self._ticks(rows.codes, rows.lists)
+        is_cast = rows.is_checked
+        if rows.marks is None:
+            self._require_annotators(np.array([bool(row) for row in rows.lists])[rows.codes])
+            if any(len(row or ()) > 1 for row in rows.lists):
+                self._warn_of_repeats(rows.codes, "The labels of them all count, as one ballot.")
+            return self._of_ballots(is_cast, ticks.row, ticks.col, names)
+        self._require_annotators(is_cast)
+        if np.isnan(rows.unlisted(self.options)):
+            own, labels = (index[is_cast[ticks.row]] for index in ticks.coords)
+            found = self._of_votes(own, labels, rows.marks[own], names)
+            return found._replace(is_open=True, unlisted=np.nan)
+        is_yes = rows.marks[ticks.row] == 1
+        return self._of_ballots(is_cast, ticks.row[is_yes], ticks.col[is_yes], names)
 
-    def of_marks(self, marks: LabelMatrix) -> LabelMatrix:
+    def _of_marks(self, marks: LabelMatrix) -> LabelMatrix:
         """Find the consensus of a row of marks for each of `rows`. NaN is no vote."""
         self._require_annotators((marks.Y == 1).any(axis=1))
         kept = true_labels(marks.names, self.table.source, self.options)
@@ -81,48 +78,16 @@ class VoteTable:
             found = self._of_votes(rows, labels, Y[rows, labels], names)
         return found._replace(is_open=marks.is_open, is_unnamed=marks.is_unnamed)
 
-    def of_lists(self, lists: NameLists, declared: list[str] | None) -> LabelMatrix:
-        """Find the consensus of a ballot for each of `rows`, as the native layout lists it."""
-        self._require_annotators(np.array(list(map(bool, lists))))
-        ticks, names = self._ticks(np.arange(len(lists)), lists, declared)
-        is_cast = np.array([row is not None for row in lists])
-        found = self._of_ballots(is_cast, ticks.row, ticks.col, names, averages=True)
-        return found._replace(is_open=not declared)
-
-    def _read_single_votes(self, label: str, vote: str) -> LabelMatrix:
-        """Read rows that each vote on one label.
-
-        A label without a row was not voted on. If no row says absent, it is absent instead.
-        """
-        marks = label_cells.read_marks(self.table, [vote], self.options)[:, 0]
-        self._require_annotators(is_cast := ~np.isnan(marks))
-        codes, texts = self.table[label].factorized
-        if "" in texts:
-            self.table.take(np.flatnonzero(marks == 1)).factorize_nonempty(label)
-        ticks, names = self._ticks(codes, [[text] if text else [] for text in texts])
-        rows, labels = ticks.row[is_cast[ticks.row]], ticks.col[is_cast[ticks.row]]
-        if self.options.blank == "unchecked" or (
-            (marks[rows] == 0).any() and not self.options.blank
-        ):
-            found = self._of_votes(rows, labels, marks[rows], names)
-            return found._replace(is_open=True, unlisted=np.nan)
-        log.info('%s: a label with no row in "%s" is a vote of absent.', self.table.source, label)
-        is_yes = marks[rows] == 1
-        return self._of_ballots(is_cast, rows[is_yes], labels[is_yes], names)
-
-    def _ticks(
-        self, codes: np.ndarray, lists: NameLists, declared: list[str] | None = None
-    ) -> tuple[sparse.coo_array, list[str]]:
+    def _ticks(self, codes: np.ndarray, lists: NameLists) -> tuple[sparse.coo_array, list[str]]:
         """Mark the labels that each row names. A label is called by its commonest spelling."""
         counts: Counter[str] = Counter()
         for row, n_rows in zip(lists, np.bincount(codes, minlength=len(lists)), strict=True):
             counts.update(dict.fromkeys(row or (), n_rows))
         spellings = sorted(counts, key=lambda name: (counts[name], -len(name), name))
-        key_of = str if declared else spelling_key
-        names = declared or in_natural_order({key_of(name): name for name in spellings}.values())
+        names = in_natural_order({spelling_key(name): name for name in spellings}.values())
         names = [names[n] for n in true_labels(names, self.table.source, self.options)]
-        place = {key_of(name): column for column, name in enumerate(names)}
-        columns = {name: place[key] for name in counts if (key := key_of(name)) in place}
+        place = {spelling_key(name): column for column, name in enumerate(names)}
+        columns = {name: place[key] for name in counts if (key := spelling_key(name)) in place}
         pairs = [(n, columns[x]) for n, row in enumerate(lists) for x in row or () if x in columns]
         index = tuple(np.array(pairs, dtype=int).reshape(-1, 2).T)
         ticks = sparse.csr_array((np.ones(len(pairs)), index), shape=(len(lists), len(names)))

@@ -1,29 +1,24 @@
-"""Find the columns of a table with a row per vote, and one that may say who voted."""
+"""Find the columns of a table with a row per vote, and refuse votes that are not weighed."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_commands
+from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import factorize, joint_codes, n_distinct_per_code
-from raymiml.data.readers.labels.label_cells import lists_names
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.labels.label_cells import is_vote_column, lists_names
+from raymiml.data.readers.options import NO_ANNOTATOR, ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.table import Table
 
-_VOTE = re.compile("vote")
-_ANSWER = re.compile(r"answer|response|value|mark|judge?ment|decision|(is_)?present")
-
-
-def is_vote_column(column: Column) -> bool:
-    """Tell whether a column is named as the one that says yes or no to a row's label."""
-    is_answer = usual.is_named(column.name, _ANSWER) and column.is_mostly_marks
-    return is_answer or usual.is_named(column.name, _VOTE)
+# Like a time, these say where in its sample a row belongs.
+_PLACE = re.compile(
+    r"(second|sec|minute|frame|window|segment|instance|call|selection|index)s?(_?(id|no|number))?"
+)
 
 
 def with_vote_column(table: Table, labels: list[str]) -> list[str]:
@@ -74,29 +69,57 @@ def find_single_votes(free: list[Column], annotator: Column, key: Column | None)
     return [varying[0].name, votes[0].name] if len(varying) == 1 and is_vote else []
 
 
-def vote_readings(
+def annotators_of(column: Column) -> tuple[np.ndarray, list[str]]:
+    """Give each row's annotator as a code, and the names. Spellings of one become the first."""
+    codes, texts = column.factorized
+    merged = factorize(list(map(spelling_key, texts)))[0]
+    return merged[codes], [texts[n] for n in np.unique(merged, return_index=True)[1]]
+
+
+def refuse_votes(
     table: Table, key: str | None, labels: Sequence[str], options: ReadOptions
-) -> list[Reading]:
-    """Offer to read rows as votes, by each column whose annotators disagree on some sample.
+) -> None:
+    """Refuse to join a sample's rows if they look like votes, as one slip would become a label.
 
     key: the column that says which sample a row belongs to.
     """
-    if options.annotator or not key or not labels or table[key].is_unique:
+    if not (key and options.may_hold_votes) or table[key].is_unique:
+        return
+    readings = vote_readings(table, key, labels, options)
+    if not readings and len(labels) == 1 and table[labels[0]].is_lists:
+        n_lists = n_distinct_per_code(_answer_codes(table[labels[0]]), table[key].factorized[0])
+        if np.mean(n_lists > 1) < 1 / 3 or _are_events(table, key, labels):
+            return
+    elif not readings:
+        return
+    problem = (
+        f"{table.source}: the rows of one sample disagree on its labels, as the votes of several "
+        "annotators do. To weigh them, name the column that says who voted with --annotator."
+    )
+    joined = Reading("every label that any row gives", {"annotator": NO_ANNOTATOR})
+    raise ambiguity(problem, [*readings, joined], options)
+
+
+def vote_readings(
+    table: Table, key: str | None, labels: Sequence[str], options: ReadOptions
+) -> list[Reading]:
+    """Offer to read rows as votes, by each column whose annotators disagree on some sample."""
+    if options.annotator or not (options.may_hold_votes and key and labels) or table[key].is_unique:
         return []
-    others = [column for name, column in table.columns.items() if name not in (key, *labels)]
+    samples, said = table[key].factorized[0], with_vote_column(table, list(labels))
+    answers = joint_codes(samples, *(_answer_codes(table[name]) for name in said))
+    others = [column for name, column in table.columns.items() if name not in (key, *said)]
     voters = [column for column in others if usual.is_named(column.name, usual.ANNOTATORS)]
-    if not voters and len(labels) == 1 and table[labels[0]].is_lists:
-        texts = [column for column in others if column.is_text and not column.is_nested]
-        voters = [c for c in texts if _recurs_once_per_sample(c, table[key])]
     if not voters:
-        return []
-    samples = table[key].factorized[0]
-    said = [_answer_codes(table[name]) for name in with_vote_column(table, list(labels))]
-    answers = joint_codes(samples, *said)
+        # Among rows of calls or boxes, it takes three names per sample to suggest voters.
+        are_events = _are_events(table, key, said)
+        others = [c for c in others if c.is_text or not (are_events or c.is_fractional)]
+        voters = [c for c in others if _acts_as_voter(c, samples, answers, 2 + are_events)]
 
     def disagree(voter: Column) -> bool:
-        n_voters = n_distinct_per_code(voter.factorized[0], samples)[samples]
-        return bool((n_distinct_per_code(voter.factorized[0], answers)[answers] < n_voters).any())
+        codes = annotators_of(voter)[0]
+        n_voters = n_distinct_per_code(codes, samples)[samples]
+        return bool((n_distinct_per_code(codes, answers)[answers] < n_voters).any())
 
     return [
         Reading(f'the votes of the annotators in "{voter.name}"', {"annotator": voter.name})
@@ -111,28 +134,25 @@ def _answer_codes(column: Column) -> np.ndarray:
     return np.asarray(factorize([frozenset(row) - {""} for row in names])[0][codes])
 
 
-def _recurs_once_per_sample(column: Column, key: Column) -> bool:
-    is_other = usual.is_named(column.name, usual.TIMES, usual.GROUPS, usual.LABEL_WORD)
-    recurs = np.bincount(column.factorized[0]).max() > 1
-    return bool(recurs and not is_other and column.is_unique_within(key))
+def _are_events(table: Table, key: str, labels: Sequence[str]) -> bool:
+    """Tell whether a sample's rows differ in a place, or in three numbers, as calls or boxes do."""
+    numbers = (c for name, c in table.columns.items() if c.is_numeric and name not in labels)
+    varying = list(islice((c for c in numbers if not c.is_constant_within(table[key])), 3))
+    has_place = any(usual.is_named(c.name, usual.TIMES, _PLACE) for c in varying)
+    return table.is_events or has_place or len(varying) == 3
 
 
-@contextmanager
-def offering_votes(
-    table: Table, key: str | None, labels: Sequence[str], options: ReadOptions
-) -> Iterator[None]:
-    """Add `annotator` to the block's refusal, or else warn, if the rows look like votes."""
-    readings = vote_readings(table, key, labels, options)
-    try:
-        yield
-    except AmbiguityError as error:
-        raise ambiguity(error.problem, [*readings, *error.readings], options) from None
-    except InputError as error:
-        raise (ambiguity(str(error), readings, options) if readings else error) from None
-    if readings:
-        voter = readings[0].keywords["annotator"]
-        problem = (
-            f'{table.source}: the rows of one sample differ in "{voter}" and in their labels. '
-            "If they are votes, one annotator's mistake becomes a label."
-        )
-        warn_of_data(with_commands(problem, readings, options))
+def _acts_as_voter(column: Column, samples: np.ndarray, answers: np.ndarray, n_least: int) -> bool:
+    """Tell whether a column's values behave as annotators do, whatever it is called.
+
+    They recur, and most samples have `n_least` of them. Each gives an answer once, and some agree.
+    """
+    if column.is_nested or usual.is_named(column.name, usual.TIMES, usual.LABEL_WORD, _PLACE):
+        return False
+    codes = column.factorized[0]
+    if 3 * len(column.distinct) > 2 * len(codes):
+        return False
+    if np.median(n_distinct_per_code(codes, samples)) < n_least:
+        return False
+    n_votes, n_answers = joint_codes(answers, codes).max() + 1, answers.max() + 1
+    return bool(n_votes > 0.9 * len(codes) and n_answers < 0.9 * n_votes)

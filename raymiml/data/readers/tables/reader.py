@@ -14,9 +14,8 @@ import numpy as np
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.label_lists import LabelMatrix, join_spellings, numbered_labels, spelling_key
+from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
-from raymiml.data.readers.assembly import without_minus_one
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.file_kinds import BAG_FILES
@@ -30,11 +29,10 @@ from raymiml.data.readers.labels.label_file import (
     read_label_file,
     without_extra_ids,
 )
+from raymiml.data.readers.labels.label_rows import read_labels
 from raymiml.data.readers.labels.open_images import with_confidence
 from raymiml.data.readers.labels.rejected_rows import counted_rows
 from raymiml.data.readers.labels.repeated_samples import first_copies, group_by_features
-from raymiml.data.readers.labels.vote_cells import VoteTable
-from raymiml.data.readers.labels.vote_roles import offering_votes
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables.cells import as_text
@@ -199,30 +197,16 @@ def _read_own_labels(
     table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
 ) -> LabelMatrix | None:
     """Read a row of labels per sample: from those that the format has decoded, or from cells."""
-    if ready := table.labels:
-        Y = without_minus_one(ready.Y, table.source, options)
-        if roles.annotator:
-            votes = VoteTable(table, grouping, options)
-            Y, names, _ = join_spellings(Y[votes.rows], ready.names, table.source)
-            return votes.of_marks(ready._replace(Y=Y, names=names))
-        if len(grouping.ids) < len(Y):
-            Y = grouping.per_sample(Y, numbered_labels(Y.shape[1]), table.place)
-        return ready._replace(Y=Y)
-    if not roles.labels and not (table.samples and roles.annotator):
-        return None
-    if not roles.labels:
-        keyed = replace(options, label_columns=options.labels)
-        _, labels, found = read_keyed_labels(table, table.require(roles.id or "id"), keyed)
-        roles.labels = found["labels"]
-        return labels
-    if roles.annotator:
-        return VoteTable(table, grouping, options).read(roles.labels)
-    with offering_votes(table, roles.path or roles.id, roles.labels, options):
-        if roles.path:
-            label_cells.refuse_ballots(table, roles.labels, grouping, options)
+    if roles.labels or table.labels:
+        options = replace(options, annotator=roles.annotator)
         joins = bool(roles.path) or table.is_events
-        labels = label_cells.read_labels(table, roles.labels, grouping, options, joins)
-    return labels._replace(Y=without_minus_one(labels.Y, table.source, options))
+        return read_labels(table, roles.labels, grouping, options, roles.path or roles.id, joins)
+    if not (table.samples and roles.annotator):
+        return None
+    keyed = replace(options, label_columns=options.labels)
+    _, labels, found = read_keyed_labels(table, table.require(roles.id or "id"), keyed)
+    roles.labels = found["labels"]
+    return labels
 
 
 def _read_second_file(

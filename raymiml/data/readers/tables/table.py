@@ -35,6 +35,7 @@ class Table:
     samples, labels: those that the format has decoded, with one for each row. Beside such
         `samples`, a column has no role unless it is `known` or a keyword names it.
     label_file: the second file or folder of labels that the format has found.
+    label_names: those that the format lists, whether or not a cell names them.
     is_events: a row is one event of a sample, such as a call. A sample has all its rows' labels.
     has_foreign_paths: the paths are those of the machine that wrote the file.
     has_counter: a nameless first column counted the rows, and was left out.
@@ -52,6 +53,7 @@ class Table:
     samples: Samples | None = None
     labels: LabelMatrix | None = None
     label_file: Location | None = None
+    label_names: Sequence[str] = ()
     is_events: bool = False
     has_foreign_paths: bool = False
     has_counter: bool = False
