@@ -21,7 +21,7 @@ from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
 from raymiml.data.passes import take as take_rows
 from raymiml.data.stored_samples import StoredSamples, split_rows
-from raymiml.data.votes import Annotators, SampleVotes
+from raymiml.data.votes.consensus import Annotators, SampleVotes
 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"

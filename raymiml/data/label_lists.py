@@ -12,7 +12,7 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, listing, quoted
-from raymiml.data.votes import Annotators, SampleVotes
+from raymiml.data.votes.consensus import Annotators, SampleVotes
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from raymiml.data.copy_keys import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.texts import PATHS_HINT
-from raymiml.data.own_consensus import with_own_consensus
 from raymiml.data.targets import Targets
+from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode_for_training, open_encoder, training_arrays
 from raymiml.estimators.fitted import FittedModel

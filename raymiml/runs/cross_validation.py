@@ -11,8 +11,8 @@ from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.dataset import LabeledData, loaded
 from raymiml.data.gaps import filled_from_first
-from raymiml.data.own_consensus import with_own_consensus
 from raymiml.data.targets import with_trusted_marks
+from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder, training_arrays

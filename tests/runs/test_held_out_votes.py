@@ -10,7 +10,7 @@ from pyarrow.parquet import read_table
 from raymiml import IMIMLC, CoASL, load_model, read_dataset
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import concatenate
-from raymiml.data.own_consensus import with_own_consensus
+from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators import spec
 from raymiml.runs import cross_validation
 from tests.helpers import cli

@@ -15,7 +15,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.own_consensus import with_own_consensus
+from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode_for_training
 from raymiml.estimators.inputs import drop_unchecked

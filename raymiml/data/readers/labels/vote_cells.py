@@ -23,8 +23,8 @@ from raymiml.data.readers.labels.rejected_rows import counted_rows
 from raymiml.data.readers.labels.vote_roles import annotators_of
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.vote_layout import Votes
-from raymiml.data.votes import FileVotes, SampleVotes, consensus
+from raymiml.data.votes.consensus import FileVotes, SampleVotes, consensus
+from raymiml.data.votes.layout import Votes
 
 
 class VoteTable:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from raymiml.data.vote_layout import VoteLayout, Votes
+from raymiml.data.votes.layout import VoteLayout, Votes
 
 # The prior variance of an annotator's rate around the crowd's, in logits.
 _PRIOR_VARIANCE = 2

@@ -8,7 +8,7 @@ import numpy as np
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.base import digest
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.votes import FileVotes, consensus
+from raymiml.data.votes.consensus import FileVotes, consensus
 
 
 def with_own_consensus(
