@@ -372,6 +372,12 @@ def is_from_files(data: LabeledData) -> bool:
     return kind_of(data).is_file or "path" in data.origin.columns
 
 
+def has_row_numbers(data: LabeledData) -> bool:
+    """Tell whether the ids only count the samples, and so mean nothing in another data set."""
+    counts = all(name == str(number) for number, name in enumerate(data.ids, start=1))
+    return counts and "id" not in data.origin.columns
+
+
 def bag_sizes(data: LabeledData) -> np.ndarray:
     """Count each sample's instances. A sample that is no bag counts as one."""
     return kind_of(data).bag_sizes(data.X)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-# Per sample: its source, its row there, its number of instances, and its `content_key`.
+# Per sample: its source, its row there, its number of instances, and its checksum.
 INDEX_TYPE = np.dtype([("source", "i4"), ("row", "i4"), ("size", "i4"), ("key", "u8")])
 _ROWS_PER_LOAD = 65_536
 
@@ -88,7 +88,7 @@ class StoredSamples(Sequence[Any]):
         if isinstance(X, StoredSamples):
             return X
         entries, has_instances = np.zeros(len(X), INDEX_TYPE), isinstance(X, list)
-        entries["row"], entries["key"] = np.arange(len(X)), content_keys(X)
+        entries["row"], entries["key"] = np.arange(len(X)), sample_checksums(X)
         entries["size"] = [len(bag) for bag in X] if has_instances else 1
         return cls((_InMemory(X),), entries, X[0].shape[-1], has_instances)
 
@@ -181,7 +181,7 @@ def split_rows(values: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
     return [values[start:end] for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
 
 
-def content_keys(X: Any) -> np.ndarray:
-    """Hash each bag or vector to 64 bits. An empty bag gets 0."""
+def sample_checksums(X: Any) -> np.ndarray:
+    """Hash the very bytes of each bag or vector to 64 bits. An empty bag gets 0."""
     keys = (hashlib.sha256(x.tobytes()).digest()[:8] if x.size else bytes(8) for x in X)
     return np.frombuffer(b"".join(keys), dtype="<u8")

@@ -10,7 +10,14 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.copies import are_identical, find_copies, rows_by_key
-from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, concatenate
+from raymiml.data.dataset import (
+    IN_MEMORY,
+    LabeledData,
+    Origin,
+    bag_sizes,
+    concatenate,
+    has_row_numbers,
+)
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.targets import Targets
@@ -43,12 +50,6 @@ def add_trusted(data: LabeledData, trusted: LabeledData) -> LabeledData:
         trusted = replace(trusted, origin=replace(trusted.origin, source="trusted"))
     data, matched = match_data(data, trusted, has_row_numbers(data))
     return merge_marks(data, [matched])
-
-
-def has_row_numbers(data: LabeledData) -> bool:
-    """Tell whether the ids only count the samples, and so mean nothing in another data set."""
-    counts = all(name == str(number) for number, name in enumerate(data.ids, start=1))
-    return counts and "id" not in data.origin.columns
 
 
 def match_data(

@@ -13,7 +13,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.align import Schema
 from raymiml.data.classes import positive_class, with_others_absent
-from raymiml.data.copy_keys import with_copy_keys
+from raymiml.data.copies import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.texts import PATHS_HINT

@@ -4,7 +4,7 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted
-from raymiml.data.copy_keys import content_keys, has_copy_among, hashed, with_copy_keys, with_ids
+from raymiml.data.copies import content_keys, has_copy_among, hashed, with_copy_keys, with_ids
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.groups import PERSON, has_same
 from raymiml.data.targets import is_checked

@@ -1,6 +1,5 @@
 """`raymiml inspect`: summarise a data set, and warn of what would harm a model."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import run_silently
-from raymiml.data.copy_keys import content_keys, keys_by_chance
+from raymiml.data.copies import content_keys, keys_by_chance, rows_by_key
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded
 from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
 from raymiml.data.passes import map_samples
@@ -128,7 +127,5 @@ def _describe_outliers(data: LabeledData) -> Iterator[str]:
 
 
 def _find_duplicates(data: LabeledData, keys: np.ndarray) -> list[list[str]]:
-    alike = defaultdict(list)
-    for name, key in zip(data.ids, keys.tolist(), strict=True):
-        alike[key].append(name)
-    return [ids for key, ids in alike.items() if key and len(ids) > 1]
+    alike = (rows for key, rows in rows_by_key(keys.tolist()).items() if key and len(rows) > 1)
+    return [[data.ids[row] for row in rows] for rows in alike]

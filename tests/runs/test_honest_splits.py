@@ -17,7 +17,7 @@ from raymiml.coasl import inputs as coasl_inputs
 from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.executor import SerialExecutor
-from raymiml.data.copy_keys import with_copy_keys
+from raymiml.data.copies import with_copy_keys
 from raymiml.data.texts import Texts
 from raymiml.evaluation import splits as splits_module
 from raymiml.evaluation.splits import split_groups

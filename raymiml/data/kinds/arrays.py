@@ -84,9 +84,6 @@ class _StoredFeatures(SampleKind):
         """Digest the samples' hashes, so that the files can move."""
         return digest([np.ascontiguousarray(X.entries["key"]).view("<u4")], None)
 
-    def duplicate_keys(self, X: Any) -> list[int | None]:
-        return [key or None for key in X.entries["key"].tolist()]
-
     def files(self, X: Any) -> list[str]:
         return list(X.files)
 

@@ -4,13 +4,12 @@ import base64
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.stored_samples import content_keys
 from raymiml.storage.uri import is_uri
 
 _ROWS_PER_UPDATE = 4096
@@ -102,10 +101,6 @@ class SampleKind(ABC):
     def fingerprint(self, X: Any) -> str:
         """Digest all samples, so that a resumed run can tell that they have changed."""
         return digest(self.matrices(X), None)
-
-    def duplicate_keys(self, X: Any) -> Sequence[Hashable | None]:
-        """Give each sample a key that only its duplicates share, or None if it is empty."""
-        return [key or None for key in content_keys(X).tolist()]
 
     def groups(self, X: Any) -> list[str]:
         """Name what each sample is a part of, if samples can be parts. No split cuts those."""

@@ -61,9 +61,6 @@ class FileKind(SampleKind):
         """
         return digest([], [os.path.relpath(path, os.path.dirname(X[0]) or ".") for path in X])
 
-    def duplicate_keys(self, X: Any) -> list[str]:
-        return X
-
     def for_workers(self, X: Any) -> list[str]:
         return [Location.of(path).absolute for path in X]
 

@@ -62,9 +62,6 @@ class TextKind(SampleKind):
     def fingerprint(self, X: Any) -> str:
         return digest([], X)
 
-    def duplicate_keys(self, X: Any) -> list[str | None]:
-        return [text.strip() or None for text in X]
-
     def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> str:
         if len(sample) <= _MAX_CHARACTERS:
             return sample

@@ -24,7 +24,7 @@ from raymiml.data.readers.file_kinds import is_array_name
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
 from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples, content_keys, split_rows
+from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples, sample_checksums, split_rows
 from raymiml.storage.documents import record_documents
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
@@ -117,7 +117,7 @@ def _check_all(
                 _require_memory(n_bytes, source)
             elif n_bytes > MAX_BYTES_IN_MEMORY:
                 bag = bag._replace(instances=np.empty((0, 0)))
-            digest, [key] = hashlib.sha256(content).hexdigest(), content_keys([values])
+            digest, [key] = hashlib.sha256(content).hexdigest(), sample_checksums([values])
             found[path] = _CheckedFile(bag, values.shape, digest, key, is_finite)
     traits = {
         path: {"features": own.shape[1], "columns": frozenset(own.bag.feature_names or ()) or None}

@@ -13,7 +13,7 @@ from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import Executor
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.copy_keys import with_copy_keys
+from raymiml.data.copies import with_copy_keys
 from raymiml.data.dataset import LabeledData, concatenate, require_loadable
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import Targets

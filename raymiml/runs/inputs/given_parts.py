@@ -10,7 +10,7 @@ from raymiml.config.job import Job
 from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.copy_keys import has_copy_among
+from raymiml.data.copies import has_copy_among
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, has_same, part_named, without_groups
 from raymiml.data.readers.ambiguity import running_command

@@ -14,13 +14,13 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.align import Schema
 from raymiml.data.copies import find_copies
-from raymiml.data.dataset import LabeledData, concatenate
+from raymiml.data.dataset import LabeledData, concatenate, has_row_numbers
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.data.readers.labels.trusted import TrustedRows, read_trusted
 from raymiml.data.readers.options import ReadOptions, is_label_file
 from raymiml.data.targets import Targets
-from raymiml.data.trusted import MatchedMarks, has_row_numbers, match_data, merge_marks
+from raymiml.data.trusted import MatchedMarks, match_data, merge_marks
 
 log = logging.getLogger(__name__)
 

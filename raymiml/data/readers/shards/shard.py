@@ -23,7 +23,7 @@ from raymiml.data.readers.tables.roles import ColumnRoles
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table, is_index
 from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES, normalize_name
-from raymiml.data.stored_samples import content_keys
+from raymiml.data.stored_samples import sample_checksums
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 
@@ -143,7 +143,7 @@ def _summarise(layout: ShardLayout, file: SampleFile) -> ShardSummary | None:
         rows=rows.astype(np.int32),
         end_ids=(data.ids[0], data.ids[-1]) if is_by_id else None,
         sizes=sizes,
-        keys=content_keys(data.X),
+        keys=sample_checksums(data.X),
         has_instances=has_instances,
         n_features=data.n_features,
         feature_names=data.feature_names,

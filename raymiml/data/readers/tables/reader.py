@@ -42,7 +42,7 @@ from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
-from raymiml.data.stored_samples import StoredSamples, content_keys
+from raymiml.data.stored_samples import StoredSamples, sample_checksums
 from raymiml.data.texts import Text
 
 log = logging.getLogger(__name__)
@@ -261,7 +261,9 @@ def _join_rows(table: Table, ready: Samples, grouping: RowGrouping) -> Samples:
         numbers = grouping.order + 1 if ready.instance_ids is None else ready.instance_ids
         X = grouping.split(ready.X[grouping.order])
         return replace(ready, X=X, instance_ids=grouping.split(numbers))
-    keys = factorize(ready.X if isinstance(ready.X[0], str) else content_keys(ready.X).tolist())[0]
+    keys = factorize(
+        ready.X if isinstance(ready.X[0], str) else sample_checksums(ready.X).tolist()
+    )[0]
     hint = "Repeat the whole sample on the row of each vote."
     grouping.per_sample(keys[:, None], ["the features"], table.place, hint)
     return ready.take(grouping.order[grouping.starts])
