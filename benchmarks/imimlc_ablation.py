@@ -24,6 +24,8 @@ from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.ragged import RaggedBags
 
 METRICS = ("auc_macro", "f1_micro", "hamming_loss")
+# In the order of `auto.stack_scores`.
+_META_FEATURES = ("coded", "soft_label", "one_vs_rest", "best_match", "logit_1", "logit_2", "proba")
 _META_FEATURES_OF = {
     "Coded ensemble": ("coded", "soft_label"),
     "One-vs-rest block": ("one_vs_rest",),
@@ -50,7 +52,7 @@ class Ablations:
             standardised = featurize(*inputs)
         yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
         for name, columns in _META_FEATURES_OF.items():
-            kept = [column not in columns for column in auto.META_FEATURES]
+            kept = [column not in columns for column in _META_FEATURES]
             yield name, self._scores(*(part[..., kept] for part in meta_features))
         in_sample = self._meta_features(features, np.full(len(self._train), -1))
         yield "Out-of-fold SVM scores", self._scores(*in_sample)

@@ -1,13 +1,13 @@
 """Publish the progress of stages of work to listeners, which display or record it."""
 
-import logging
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from raymiml.core.silence import silenced
 
 Result = TypeVar("Result")
 
@@ -85,11 +85,5 @@ def count_in_stage(detail: str, key: str) -> None:
 
 def run_silently(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function without notes, warnings or the caller's progress listeners."""
-    logger = logging.getLogger("raymiml")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return Context().run(function, *arguments)
-    finally:
-        logger.setLevel(level)
+    with silenced("raymiml"):
+        return Context().run(function, *arguments)

@@ -19,7 +19,6 @@ from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
 from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
 
-META_FEATURES = ("coded", "soft_label", "one_vs_rest", "best_match", "logit_1", "logit_2", "proba")
 EMPTY_BAG_LOGIT = -30.0
 # With more of any label's entries unchecked, the one-vs-rest SVMs are ones that can leave them out.
 _MAX_UNCHECKED_SHARE = 0.1
@@ -57,7 +56,7 @@ def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.nda
     """Stack the base learners' scores as input to the meta-classifier.
 
     `margins` are those of `mean_svms` and `match_svms`, and `logits` the instance models'.
-    The result is (n, L, len(META_FEATURES)):
+    The result is (n, L, 7), with these in their order:
 
     coded: the mean margin of the coded columns in which the label is +1.
     soft_label: the paper's soft label (equations 2 and 3).

@@ -37,6 +37,7 @@ from raymiml.storage.model_file import from_arrays, read_model, to_arrays, write
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Solutions = dict[bytes, SVMSolution]
 
 
 class PaperFit(NamedTuple):
@@ -70,17 +71,16 @@ class Precomputed:
 
     embeddings: dict[int, paper.FisherEmbedding] = field(default_factory=dict)
     fisher_kernels: dict[tuple[int, float], NystroemKernel] = field(default_factory=dict)
-    solved: dict[tuple[float, float], dict[int, dict[bytes, SVMSolution]]] = field(
-        default_factory=dict
-    )
+    solved: dict[int, tuple[tuple[float, float], Solutions]] = field(default_factory=dict)
     features: BagFeatures | None = None
     bag_kernels: dict[float, BagKernels] = field(default_factory=dict)
 
-    def solved_svms(self, size: int, gamma: float, cost: float) -> dict[bytes, SVMSolution] | None:
+    def solved_svms(self, size: int, gamma: float, cost: float) -> Solutions | None:
         if size not in self.embeddings:
             return None
-        self.solved = {(gamma, cost): self.solved.get((gamma, cost), {})}
-        return self.solved[gamma, cost].setdefault(size, {})
+        if size not in self.solved or self.solved[size][0] != (gamma, cost):
+            self.solved[size] = (gamma, cost), {}
+        return self.solved[size][1]
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,6 @@ class ScoreHistograms(NamedTuple):
     n_present: np.ndarray
 
     @classmethod
-    def exact(cls, logits: np.ndarray, truth: np.ndarray) -> "ScoreHistograms":
-        """Give each entry its own bin. `truth` holds probabilities, and NaN for not checked."""
-        return cls(logits, ~np.isnan(truth), np.nan_to_num(truth))
-
-    @classmethod
     def of(cls, logits: np.ndarray, truth: np.ndarray) -> "ScoreHistograms":
         """Count each label in narrow bins of its own.
 

@@ -15,8 +15,12 @@ from raymiml.labels.noise_rates import (
 from raymiml.labels.thresholds import supports_aim, tune_thresholds
 
 
+def unbinned(logits, truth):
+    return ScoreHistograms(logits, ~np.isnan(truth), np.nan_to_num(truth))
+
+
 def tune(scores, Y, objective):
-    return tune_thresholds(ScoreHistograms.exact(scores, Y), objective)
+    return tune_thresholds(unbinned(scores, Y), objective)
 
 
 def simulate(n_samples=4000, slope=2.0, offset=-1.0, seed=0):
@@ -175,4 +179,4 @@ def test_scores_that_know_nothing_show_no_noise():
 def test_a_recall_that_flags_most_other_samples_is_not_supported():
     truth = np.tile((np.arange(400) < 40)[:, None] * 1.0, 2)
     logits = np.random.default_rng(0).normal(size=truth.shape) + truth * [4, 0]
-    assert supports_aim(ScoreHistograms.exact(logits, truth), {"recall": 0.9}) == [True, False]
+    assert supports_aim(unbinned(logits, truth), {"recall": 0.9}) == [True, False]

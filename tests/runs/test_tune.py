@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from raymiml import load_model, run
-from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
+from raymiml.encoders.picture_encoder import PictureEncoder
 from raymiml.imimlc import paper
 from raymiml.imimlc.features import scaler_choice
 from raymiml.runs.tuning import samplers
@@ -83,14 +83,14 @@ def test_the_papers_grid_embeds_once_and_runs_capped_settings_once(job, tmp_path
 def test_frozen_features_are_computed_once_even_without_a_cache(tmp_path, monkeypatch):
     listed = write_pictures(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(listed))
-    calls = counted_calls(monkeypatch, InferenceNetwork, "outputs")
+    calls = counted_calls(monkeypatch, PictureEncoder, "encode")
     model = TINY | {"freeze_backbone": True, "n_epochs": 2}
     search = {"space": {"gamma_neg": [1, 2, 3]}}
     run(
         {"data": {"train": listed}, "model": model, "search": search, "ray": "off"},
         tmp_path / "run",
     )
-    assert sum(len(X) for _, X in calls if isinstance(X, list)) == 48
+    assert sum(len(X) for _, X in calls) == 48
 
 
 def test_a_failed_trial_is_listed_and_the_sweep_goes_on(tmp_path):
