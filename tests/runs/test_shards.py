@@ -15,7 +15,7 @@ from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.data import passes
 from raymiml.data.dataset import is_on_storage
 from raymiml.data.readers import bag_list
-from raymiml.data.readers.shards.shard import Shard
+from raymiml.data.readers.stored_files import SampleFile
 from raymiml.evaluation import splits
 from raymiml.imimlc import sampling
 from tests.helpers import (
@@ -139,8 +139,8 @@ def test_each_worker_of_coasl_streams_only_its_own_shards(tmp_path, monkeypatch)
     monkeypatch.setattr(stored_loader, "MAX_KEPT_NUMBERS", 0)
     data = separable_vectors(n_bags=1280)
     X = read_dataset(write_shards(tmp_path / "shards", data, 64)).X
-    opened, read = [], Shard.read
-    monkeypatch.setattr(Shard, "read", lambda shard: opened.append(shard.file) or read(shard))
+    opened, fetch = [], SampleFile.fetch
+    monkeypatch.setattr(SampleFile, "fetch", lambda file: opened.append(file) or fetch(file))
     order = stored_loader.sample_order(X, 32, np.random.default_rng(0))
     assert sorted(order) == list(range(1280))
     assert len(set(order[:32] // 20)) == 16

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +71,7 @@ def decode(table: Table, options: ReadOptions) -> Table:
         samples = replace(samples, instance_labels=given)
     samples = samples.with_origin(encoding=read_encoding(table.cells.schema, table.source))
     cells = table.cells.drop_columns(table.known_as("features") + table.known_as("carried"))
-    return replace(table, cells=cells, samples=samples, labels=read_labels(table))
+    return replace(table, cells=cells, samples=samples, labels=read_labels(table, options))
 
 
 def with_roles(cells: pa.Table, source: str, folder: Location, options: ReadOptions) -> Table:
@@ -84,11 +83,8 @@ def with_roles(cells: pa.Table, source: str, folder: Location, options: ReadOpti
     labels = list(map(table.require, options.labels or ())) or ["labels"]
     are_lists = all(name in table.columns and is_list(table[name].cells.type) for name in labels)
     # Votes may also stand in other columns, which the builder reads as those of any table.
-    if (
-        labels[0] in table.columns
-        and not options.label_file
-        and (are_lists or not options.annotator)
-    ):
+    is_listed = labels[0] in table.columns and (are_lists or not options.annotator)
+    if is_listed and not options.label_file:
         if len(labels) > 1:
             raise InputError(f"{table.source}: --labels takes the one column of lists of names.")
         known |= dict.fromkeys([labels[0], "unknown"], "labels")
@@ -174,25 +170,24 @@ def read_features(table: Table) -> Samples:
     return samples.with_origin(carried=carried, rows=split_rows(np.arange(len(rows)) + 1, sizes))
 
 
-def read_labels(table: Table) -> LabelMatrix | None:
+def read_labels(table: Table, options: ReadOptions) -> LabelMatrix | None:
     """Read the lists of the labels that are present, and of those that were not checked."""
-    if not (columns := table.known_as("labels")):
+    if not (columns := table.known_as("labels")) or options.samples_only:
         return None
     listed = [_listed_names(table, name) for name in columns]
     declared, source = declared_names(table, "label_names"), table.source
-    names = declared or in_natural_order({name for own in listed for name in own.names})
+    names = declared or in_natural_order({n for _, own in listed for n in own.unique().tolist()})
     is_unchecked = np.asarray(table.cells[columns[0]].is_null())
     if not names and is_unchecked.any():
         return None
 
-    position = {label: column for column, label in enumerate(names)}
     limits.require_numbers(len(is_unchecked) * len(names), source, table.cells.nbytes)
     Y = np.zeros((len(is_unchecked), len(names)), dtype=np.float32)
     Y[is_unchecked] = np.nan
-    for (rows, codes, own), value in zip(listed, (1.0, np.nan), strict=False):
-        places = np.array([position.get(label, -1) for label in own], dtype=np.int32)[codes]
+    for (rows, own), value in zip(listed, (1.0, np.nan), strict=False):
+        places = np.asarray(pc.index_in(own, pa.array(names, own.type)).fill_null(-1))
         for first in np.flatnonzero(places < 0)[:1]:
-            label = own[codes[first]]
+            label = str(own[first])
             raise InputError(
                 f'{source}: sample "{_id_of(table, rows[first])}" has the label "{label}", which '
                 f"the file's label_names lack. {did_you_mean(label, names)}"
@@ -200,36 +195,27 @@ def read_labels(table: Table) -> LabelMatrix | None:
         for first in np.flatnonzero(Y[rows, places] == 1)[:1]:
             raise InputError(
                 f'{source}: sample "{_id_of(table, rows[first])}" has the label '
-                f'"{own[codes[first]]}" in both "{columns[0]}" and "unknown". Keep one.'
+                f'"{own[first]}" in both "{columns[0]}" and "unknown". Keep one.'
             )
         Y[rows, places] = value
     return LabelMatrix(Y, names, is_open=not declared)
 
 
-class _ListedNames(NamedTuple):
-    """For each name in a column of lists: its row, and its place among the distinct `names`."""
-
-    rows: np.ndarray
-    codes: np.ndarray
-    names: list[str]
-
-
-def _listed_names(table: Table, name: str) -> _ListedNames:
-    """Read a column in which each cell is a list of label names, or null."""
+def _listed_names(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
+    """Give the row and the text of each name in a column of lists. A null lists none."""
     cells = table.cells[name].combine_chunks()
     if is_list(cells.type) and not (flat := cells.flatten()).null_count:
         flat = flat.dictionary_decode() if pa.types.is_dictionary(flat.type) else flat
         if flat.type in _TEXT_TYPES:
             rows = np.repeat(np.arange(len(cells), dtype=np.int32), _list_lengths(cells))
-            encoded = flat.cast(pa.large_string()).dictionary_encode()
-            return _ListedNames(rows, np.asarray(encoded.indices), encoded.dictionary.to_pylist())
+            return rows, flat.cast(pa.large_string())
     for row, cell in enumerate(cells.to_pylist()):
         if cell is not None and not (isinstance(cell, list) and all(type(x) is str for x in cell)):
             raise InputError(
                 f'{table.place(row)}: column "{name}" holds {cell!r:.60}. It takes a list of label '
                 'names as text, such as ["owl", "wren"].'
             )
-    return _ListedNames(np.empty(0, int), np.empty(0, int), [])
+    return np.empty(0, int), pa.array([], pa.string())
 
 
 def declared_names(table: Table, key: str) -> list[str] | None:

@@ -1,10 +1,12 @@
 import bz2
 import gzip
+import re
 
 import numpy as np
 import pytest
 
 from raymiml import read_dataset
+from tests.data.readers.helpers import follow
 
 CLEAN = r"""@relation birds
 @attribute id {007,b}
@@ -122,14 +124,44 @@ FLAT = """@relation 'moods'
 """
 
 
-@pytest.mark.parametrize(
-    ("relation", "xml"), [("moods", None), ("m: -C -2", None), ("m: -C 1", ["sad", "calm"])]
-)
+@pytest.mark.parametrize(("relation", "xml"), [("m: -C -2", None), ("m: -C 1", ["sad", "calm"])])
 def test_flat_and_sparse_rows_with_a_nominal_feature(tmp_path, relation, xml):
     data = read(tmp_path, FLAT.replace("moods", relation), xml)
     assert data.feature_names == ["tempo", "key=major", "key=minor", "key=none"]
     assert data.X.tolist() == [[1.5, 0, 1, 0], [0, 1, 0, 0]]
     assert (data.label_names, data.Y.tolist()) == (["calm", "sad"], [[1, 0], [0, 1]])
+
+
+def test_several_last_attributes_are_labels_only_if_numbered_names_show_it(tmp_path):
+    with pytest.raises(ValueError, match="could be a label or a feature") as caught:
+        read(tmp_path, FLAT)
+    assert [data.label_names for data in follow(caught.value)] == [["calm", "sad"], ["sad"]]
+    numbered = FLAT.replace("tempo", "f1").replace("key", "f2")
+    assert read(tmp_path, numbered).label_names == ["calm", "sad"]
+    assert read(tmp_path, FLAT.replace("calm", "y1").replace("sad", "y2")).n_features == 4
+
+
+def test_flat_rows_with_one_id_are_a_bag_and_a_patient_is_no_feature(tmp_path):
+    header = "bag numeric,patient {p,q},tempo numeric,case numeric,sad {0,1}"
+    lines = [f"@attribute {item}" for item in re.split(r",(?=\w+ )", header)]
+    rows = ["7,p,1.5,0.5,1", "8,?,2,0.25,0", "7,p,3,1.5,1"]
+    data = read(tmp_path, "\n".join(["@relation r", *lines, "@data", *rows]))
+    assert (data.ids, data.feature_names, data.Y.tolist()) == (
+        ["7", "8"],
+        ["tempo", "case"],
+        [[1], [0]],
+    )
+    assert (data.X[0].tolist(), data.instance_ids[0].tolist()) == ([[1.5, 0.5], [3, 1.5]], [1, 3])
+    assert data.origin.split_columns["person"].values.tolist() == ["p", ""]
+
+
+def test_a_missing_nominal_value_is_a_gap_in_each_of_its_features(tmp_path):
+    text = FLAT.replace("moods", "m: -C -2") + "2,?,0,0\n"
+    with pytest.raises(ValueError, match=r'line 9: attribute "key" holds "[?]"'):
+        read(tmp_path, text)
+    assert read(tmp_path, text, gaps="median").X[2].tolist() == [2, 0.5, 0.5, 0]
+    with pytest.raises(ValueError, match='line 9: attribute "key" holds "flat", and not one of'):
+        read(tmp_path, text.replace("?", "flat"))
 
 
 def test_mekas_count_takes_the_first_attributes_and_nothing_else_is_guessed(tmp_path):

@@ -128,6 +128,38 @@ def test_a_folder_per_class(write):
     assert quietly("parts").Y is None
 
 
+def test_subfolders_beside_a_list_are_labels_only_if_asked(write):
+    write(
+        "set/cat/1.jpg",
+        "set/dog/2.jpg",
+        files={"set/tags.csv": "file,tags\ncat/1.jpg,fox\ndog/2.jpg,"},
+    )
+    assert (data := quietly("set")).Y is None
+    assert list(map(tags, follow(data.origin.labels_hint))) == [["cat", "dog"]]
+    assert tags(quietly("set", labels="set/tags.csv", blank="absent")) == ["fox", ""]
+
+
+def test_cvat_tags_whose_attributes_vary_are_refused(write):
+    tag = '<tag label="cat"><attribute name="coat">{}</attribute></tag>'.format
+    alike = CVAT.replace('<tag label="cat"/>', tag("red"))
+    varying = alike.replace('"c.jpg"/>', f'"c.jpg">{tag("grey")}</image>')
+    write(*NAMES, files={"alike.xml": alike, "varying.xml": varying})
+    assert tags(quietly("alike.xml")) == EXPECTED
+    with pytest.raises(ValueError, match='"coat" may be labels') as caught:
+        read_dataset("varying.xml")
+    assert list(map(tags, follow(caught.value))) == [[*EXPECTED[:2], "cat"]]
+
+
+def test_a_yolo_set_that_lacks_its_validation_pictures_is_refused(write):
+    config = "train: images\nnames: [cat, dog]\n{}: lost".format
+    write("images/a.jpg", files={"labels/a.txt": "0 0 0 1 1", "d.yaml": config("val")})
+    with pytest.raises(FileNotFoundError, match=r'"val" names .*lost') as caught:
+        read_dataset("d.yaml")
+    assert tags(quietly(str(caught.value).split('"')[-2])) == ["cat"]
+    write(files={"d.yaml": config("test")})
+    assert quietly("d.yaml", labels="dog").label_names == ["dog"]
+
+
 @pytest.mark.filterwarnings("ignore:With . labels?")
 @pytest.mark.parametrize(("name", "top"), [("d.svm", ""), ("d.txt", ""), ("d", "# made today\n")])
 def test_libsvm(write, name, top):

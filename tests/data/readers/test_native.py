@@ -43,6 +43,20 @@ def test_reads_vectors_without_labels(tmp_path):
     assert (data.X.tolist(), data.Y) == ([[1, 2], [3, 4], [5, 6]], None)
 
 
+def test_labels_may_come_from_a_second_file(tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("id,owl\nc,1\n007,0\nb,0\nsilent,0\n")
+    data = read(tmp_path, labels=None, options={"labels": labels})
+    assert (data.ids, data.Y.ravel().tolist()) == ([*COLUMNS["id"], "silent"], [0, 0, 1, 0])
+    assert list(map(len, data.X)) == [1, 0, 2, 0]
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+@pytest.mark.parametrize("gaps", ["median", "drop"])
+def test_accepting_gaps_accepts_no_infinity(tmp_path, gaps):
+    with pytest.raises(ValueError, match='bag "c", instance 1: feature 2 is infinite'):
+        read(tmp_path, instances=[[[None, 2]], [], [[3, np.inf]]], options={"gaps": gaps})
+
+
 def test_reads_a_sliced_arrow_table_and_a_data_frame():
     table = pa.table(COLUMNS).slice(1)
     for given in (table, table.to_pandas()):

@@ -75,7 +75,9 @@ def test_bags_come_back_as_they_were_written(form, tmp_path):
             as_delimited(data, path, *form)
         else:
             path.write_text(as_arff(data, form), encoding="utf-8")
-        found = read_dataset(path)
+        # One feature is no numbered series, which would show where the labels begin.
+        is_evident = data.n_features > 1 or form not in ("flat", "sparse")
+        found = read_dataset(path, labels=None if is_evident else data.label_names)
         assert [np.atleast_2d(x).tolist() for x in found.X] == [bag.tolist() for bag in data.X]
         assert (found.ids, found.label_names) == (data.ids, data.label_names)
         np.testing.assert_array_equal(found.Y, data.Y)

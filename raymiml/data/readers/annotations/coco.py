@@ -102,34 +102,37 @@ def _label_matrix(
     Categories that share a name are one label. A picture that lists the categories known to be
     absent, as in LVIS, was not checked for any other.
     """
-
-    def positions(items: list[dict[str, Any]], key: str, noun: str) -> list[int]:
-        known: dict[str, int] = {}
-        for position, item in enumerate(items):
-            if known.setdefault(_normalize_id(item["id"]), position) != position:
-                raise InputError(f"{source}: more than one {noun} has the id {item['id']}.")
-        for number, annotation in enumerate(annotations, start=1):
-            if _normalize_id(annotation[key]) not in known:
-                raise InputError(
-                    f"{source}: annotation {number} has the {key} {annotation[key]}, and there "
-                    f"is no such {noun}."
-                )
-        return [known[_normalize_id(annotation[key])] for annotation in annotations]
-
     limits.require_numbers(len(images) * len(names), source)
-    column_of = {name: column for column, name in enumerate(names)}
-    columns = np.array([column_of[str(item["name"]).strip()] for item in categories], dtype=int)
+    row_of, place_of = (
+        _positions(images, "image", source),
+        _positions(categories, "category", source),
+    )
+    column_by_name = {name: column for column, name in enumerate(names)}
+    column_of = {k: column_by_name[str(categories[n]["name"]).strip()] for k, n in place_of.items()}
     Y = np.zeros((len(images), len(names)), dtype=np.float32)
-    pairs = zip(categories, columns.tolist(), strict=True)
-    column_by_id = {_normalize_id(item["id"]): column for item, column in pairs}
     for row, image in zip(Y, images, strict=True):
         for key, mark in ("neg_category_ids", 0), ("not_exhaustive_category_ids", 1):
             if isinstance(ids := image.get(key), list):
                 row[:] = row if mark else np.nan
-                row[[column_by_id[n] for n in map(_normalize_id, ids) if n in column_by_id]] = mark
-    rows = positions(images, "image_id", "image")
-    Y[rows, columns[positions(categories, "category_id", "category")]] = 1
+                row[[column_of[n] for n in map(_normalize_id, ids) if n in column_of]] = mark
+    for number, annotation in enumerate(annotations, start=1):
+        image_id, category_id = (_normalize_id(annotation[k]) for k in ("image_id", "category_id"))
+        if image_id not in row_of or category_id not in column_of:
+            noun = "category" if image_id in row_of else "image"
+            raise InputError(
+                f"{source}: annotation {number} has the {noun}_id {annotation[f'{noun}_id']}, and "
+                f"there is no such {noun}."
+            )
+        Y[row_of[image_id], column_of[category_id]] = 1
     return Y
+
+
+def _positions(items: list[dict[str, Any]], noun: str, source: Location) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for position, item in enumerate(items):
+        if known.setdefault(_normalize_id(item["id"]), position) != position:
+            raise InputError(f"{source}: more than one {noun} has the id {item['id']}.")
+    return known
 
 
 def _normalize_id(value: str | float) -> str:

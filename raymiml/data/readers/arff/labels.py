@@ -6,14 +6,17 @@ from itertools import takewhile
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
+from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.arff.syntax import ArffAttribute, ArffFile
 from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.tables.usual_names import in_series
 from raymiml.storage.documents import read_xml, uncompressed_name
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
 _BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
+_MAX_CUTS = 5
 
 
 def find_label_names(arff: ArffFile, options: ReadOptions, source: Location) -> list[str]:
@@ -91,12 +94,20 @@ def _labels_by_position(arff: ArffFile, options: ReadOptions, source: Location) 
             )
         return [attribute.name for attribute in last]
     binary = [attribute.name for attribute in free if _is_binary(attribute)]
-    n_last = len(list(takewhile(_is_binary, reversed(free))))
-    if not options.features and binary and not len(binary) == n_last < len(free):
-        raise InputError(
-            f"{source}: each of the 0/1 attributes {quoted(binary)} could be a label or a feature. "
-            "Name the labels, or their XML file, with --labels."
-        )
-    if binary:
-        log.info("%s: the labels are taken to be %s.", source, quoted(binary))
-    return binary
+    last = binary[len(binary) - len(list(takewhile(_is_binary, reversed(free)))) :]
+    if options.features or not binary:
+        return binary
+    if last == binary and len(last) < len(free):
+        # Numbered names show where the features end, as in any table.
+        series = in_series([attribute.name for attribute in free])
+        before, first, final = (series.get(free[n].name) for n in (-len(last) - 1, -len(last), -1))
+        if len(last) == 1 or (first != before and (before or first == final)):
+            return last
+    choices = [last[cut:] for cut in range(min(len(last), _MAX_CUTS))]
+    readings = [Reading(f"the labels {quoted(own, 4)}", {"labels": own}) for own in choices]
+    raise ambiguity(
+        f"{source}: each of the 0/1 attributes {quoted(binary)} could be a label or a feature. "
+        "Name the labels, or their XML file, with --labels.",
+        readings,
+        options,
+    )

@@ -1,6 +1,6 @@
 """Open ARFF as a table: relational files hold bags, and flat or sparse ones vectors."""
 
-from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -30,46 +30,39 @@ def open_arff(source: Location, options: ReadOptions) -> Table:
     bag, labels = next(iter(arff.relational), None), find_label_names(arff, options, source)
     names = [attribute.name for attribute in arff.attributes if attribute is not bag]
     require_names(filter(None, [options.id, options.group]), names, source, "attribute")
-    ids = [n for n in names if n.lower() in ("id", *BAG_NAMES) and n not in labels]
-    taken = set() if bag else {options.id, options.group, *ids, *labels}
+    named = {*labels, *(() if bag else options.features or ())}
+    ids = [name for name in names if name.lower() in ("id", *BAG_NAMES) and name not in named]
     attributes = {a.name: a for a in (bag.children if bag else arff.attributes)}
-    usable = [n for n, a in attributes.items() if a.kind != "string" and n not in taken]
-    features = dict.fromkeys(n for n in options.features or usable if bag or n not in labels)
-    require_names(
-        features, attributes, source, "attribute in the bag called" if bag else "attribute"
-    )
+    noun = "attribute in the bag called" if bag else "attribute"
+    require_names(options.features or (), attributes, source, noun)
+    taken = set() if bag else {options.id, options.group, *ids, *labels}
+    chosen = options.features or [name for name, a in attributes.items() if a.kind != "string"]
+    features = {name: "features" for name in chosen if name not in taken}
 
     others = {a.name for a in arff.attributes if bag or a.name not in features}
     limits.require_numbers(len(arff.rows) * len(arff.attributes), source, len(text))
     values = ArffValues(arff.rows, arff.attributes, as_text=others)
     # In a sparse file, an attribute such as "patient" counts a word.
     is_dense = not arff.rows[0][1].startswith("{")
-    kept = [
-        name
-        for name in names
-        if name in others or name in taken or (is_dense and may_bear_on_split(name))
-    ]
+    kept = [name for name in names if name in others or (is_dense and may_bear_on_split(name))]
     cells = pa.table({name: values.column(name, "?" * (name in labels)) for name in kept})
     table = Table(str(source), source.parent, cells, values.places.__getitem__)
     if options.infers_group and not (bag or options.features):
         learned = {name.partition("=")[0] for name in options.expected_features}
-        for name in {name for name in kept if role_of(table[name])} - learned:
-            features.pop(name, None)
+        others |= {name for name in kept if role_of(table[name])} - learned
+        features = {name: role for name, role in features.items() if name not in others}
+    free = [name for name in kept if name in others and name not in (options.group, *labels)]
+    keys = chain([options.id], ids, (name for name in free if table[name].is_unique))
+    known = dict.fromkeys(islice(filter(None, keys), 1), "id") | dict.fromkeys(labels, "labels")
 
-    known = dict.fromkeys(attributes.keys() - names, "unused") | dict.fromkeys(features, "features")
-    unused = [n for n in kept if (bag or n not in features) and n not in (options.group, *labels)]
-    distinct = (name for name in unused if table[name].is_unique)
-    if key := options.id or next((n for n in ids if n in unused), None) or next(distinct, None):
-        known[key] = "id"
-    sizes = None
+    sizes, unused = None, {name: "unused" for name in attributes if bag and name not in features}
     if bag:
         limits.require_numbers(text.count("\\n") * len(attributes), source, len(text))
-        values, sizes = _read_instances(values, bag, attributes.keys() - features)
+        values, sizes = _read_instances(values, bag, set(unused))
     X, encoded = values.features(list(features), options.accepts_gaps, source, len(text))
     nominal = frozenset(name for name in features if is_one_hot(attributes[name]))
     samples = Samples.of_numbers(X, sizes, feature_names=encoded, by_id=not bag)
-    table = table.with_known(known | dict.fromkeys(labels, "labels"))
-    return replace(table, samples=samples.with_origin(nominal=nominal))
+    return table.with_known(features | unused | known, samples=samples.with_origin(nominal=nominal))
 
 
 def _read_instances(

@@ -56,7 +56,7 @@ class ArffValues:
     ) -> tuple[np.ndarray, list[str]]:
         """Encode these attributes as a matrix, and name its columns."""
         attributes = [self._attributes[self._position[name]] for name in names]
-        values = self._matrix[:, [self._position[name] for name in names]]
+        values = self._matrix.take([self._position[name] for name in names], axis=1)
         for row, column in () if accepts_gaps else np.argwhere(np.isnan(values))[:1]:
             raise GapError(f'{self.places[row]}: attribute "{names[column]}" holds "?".')
         encoded = [f for attribute in attributes for f in _feature_names(attribute)]

@@ -100,7 +100,7 @@ def open_shards(
         _refuse_scattered_bag(table, roles.id, ends)
     # Arrow would keep the memory that the shards' ids and labels have passed through.
     pa.default_memory_pool().release_unused()
-    return table if roles else replace(table, labels=native.read_labels(table))
+    return table if roles else replace(table, labels=native.read_labels(table, options))
 
 
 def _shard_file(folder: Location, name: str) -> SampleFile:
