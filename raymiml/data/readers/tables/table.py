@@ -177,6 +177,11 @@ class Table:
 
     def texts(self, name: str) -> list[str]:
         """Return all cells of a column as text, refusing an empty one."""
+        if self.cells[name].type in (pa.string(), pa.large_string()):
+            # Ids seldom repeat, so this is far quicker than to look each one up.
+            texts = pc.utf8_trim_whitespace(self.cells[name]).to_numpy().tolist()
+            if all(texts):
+                return list(texts)
         codes, texts = self.factorize_nonempty(name)
         return [texts[code] for code in codes.tolist()]
 
