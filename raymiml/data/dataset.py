@@ -220,7 +220,7 @@ class LabeledData:
             self.Y = found.Y
             self.origin = replace(self.origin, classes=found.classes, has_open_labels=True)
             self.label_names = found.names if self.label_names is None else self.label_names
-        elif (lists := as_name_lists(self.Y)) is not None and any(lists):
+        elif (lists := as_name_lists(self.Y)) is not None and (any(lists) or None not in lists):
             declared = () if self.label_names is None else list(self.label_names)
             self.Y, self.label_names, is_open, *_ = from_lists(lists, "Y", declared)
             self.origin = replace(self.origin, has_open_labels=is_open)

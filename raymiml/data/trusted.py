@@ -87,6 +87,9 @@ def align_marks(labels: LabelMatrix, data: LabeledData, source: str) -> np.ndarr
     A label without a column is not checked, but one that lists of names leave out is absent.
     """
     wanted, names = data.label_names, labels.names
+    if labels.is_open and not names:
+        # Every sample has an empty list, as rejected false alarms do.
+        return np.zeros((len(labels.Y), len(wanted)), dtype=np.float32)
     is_checked = ~np.isnan(labels.Y)
     if not is_checked.any():
         raise InputError(

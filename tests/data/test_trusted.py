@@ -74,6 +74,7 @@ def test_a_missing_column_is_unchecked_and_a_missing_name_is_absent(named):
 
     assert marked([[1]], ["Wren"]) == {("a", "wren"): 1}
     assert marked([["wren"]]) == {("a", "owl"): 0, ("a", "wren"): 1}
+    assert marked([[]]) == {("a", "owl"): 0, ("a", "wren"): 0}
     with pytest.warns(DataWarning, match='left out: "jay"'):
         assert marked([[0, 1]], ["owl", "jay"]) == {("a", "owl"): 0}
     with pytest.raises(InputError, match=r'no label "wern". Did you mean "wren"'):

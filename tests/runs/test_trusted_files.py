@@ -117,6 +117,8 @@ def test_a_workbook_and_a_folder_are_read(read, tmp_path):
     book.save(tmp_path / "t.xlsx")
     assert entries(read(tmp_path / "t.xlsx")) == TWO
     (folder := tmp_path / "labels").mkdir()
+    write(folder / "r5.txt", "")
+    assert entries(read(folder)) == NONE
     write(folder / "007.txt", "owl\nwren\n")
     write(folder / "r5.txt", "wren\n")
     assert entries(read(folder)) == WHOLE
@@ -150,7 +152,8 @@ def test_a_fault_is_named(read, text, message):
 
 def test_the_runs_keywords_say_what_a_trusted_files_cells_mean(read):
     assert ("r6", "wren") not in entries(read("id,labels\nr5,wren\nr6,", blank="unchecked"))
-    assert entries(read("id,labels\nr5,nocall", no_label="nocall")) == NONE
+    with pytest.warns(DataWarning, match='data.csv: no sample says "nocall"'):
+        assert entries(read("id,labels\nr5,nocall", no_label="nocall")) == NONE
 
 
 def test_a_panels_votes_are_refused_until_they_are_weighed(read):

@@ -77,10 +77,10 @@ def apply_trusted(
                 names.refuse_shared(source.ids, source.source)
             if source.given is not None and not job.noise.rate:
                 _require_same_marks(source, matched[-1], pool, names)
-    trusted = merge_marks(replace(pool, ids=names.names, _verified=pool.X), matched).trusted
+    trusted = merge_marks(replace(pool, ids=names.names), matched).trusted
     *own, of_added = np.split(trusted, np.cumsum([len(data) for data in files.values()]))
     marked = {
-        name: replace(data, trusted=marks, _verified=data.X)
+        name: replace(data, trusted=marks)
         for (name, data), marks in zip(files.items(), own, strict=True)
     }
     return marked, replace(pool[n_given:], trusted=of_added) if len(of_added) else None

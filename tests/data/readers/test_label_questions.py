@@ -100,6 +100,10 @@ def test_few_or_explicit_samples_without_labels_are_read(table, cells, keywords)
     assert tags(quietly(table(cells * 30), **keywords))[-1] == ""
 
 
+def test_a_column_that_is_empty_throughout_holds_no_labels(table):
+    assert quietly(table([""] * 30), labels="tags").Y is None
+
+
 @pytest.mark.parametrize("blank", [None, "unchecked"])
 def test_an_empty_label_file_is_explicit(write, blank):
     rows = "".join(f"s{n},.{n}1\n" for n in range(9))

@@ -133,7 +133,9 @@ def _with_empty_cells(
     found: RowNames, table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions
 ) -> RowNames:
     """Give the rows whose cells of names are empty their meaning."""
-    if not (is_empty := _are_empty(table, columns)).any():
+    is_empty = _are_empty(table, columns)
+    # A column that is empty throughout holds no labels, unless the file is to be scored.
+    if not is_empty.any() or (is_empty.all() and not options.schema):
         return found
     codes, lists = found.codes, [*found.lists, []]
     if table.is_events:

@@ -110,13 +110,7 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
         log.info("%s", note) if options.blank else warn_of_data(note)
     known = set(ids)
     extra_ids = [name for name in row_of if name not in known]
-    blank_row = np.full((1, len(labels.names)), MARK_OF[blank], np.float32)
-    rows = [row_of.get(name, -1) for name in ids + extra_ids]
-    labels = labels._replace(Y=np.concatenate([labels.Y, blank_row])[rows])
-    if labels.weights is not None and labels.votes:
-        weights = np.concatenate([labels.weights, np.ones_like(blank_row)])
-        votes = [*labels.votes, None]
-        labels = labels._replace(weights=weights[rows], votes=[votes[row] for row in rows])
+    labels = _take(labels, [row_of.get(name, -1) for name in ids + extra_ids], MARK_OF[blank])
     found = FileLabels(labels, extra_ids, columns)
     if not (others := [table[name] for name in columns["unused"]]):
         return found
@@ -128,18 +122,23 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
 
 def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -> FileLabels:
     """Leave out the consensus on samples that the data lacks, such as those of a test file."""
-    if not found.extra_ids:
-        return found
     log.info(
         "%s: the votes on %s that %s lacks serve only to rate the annotators: %s.",
         *(options.label_file, counted(len(found.extra_ids), "sample"), data_file),
         quoted(found.extra_ids, 3),
     )
-    labels, own = found.labels, slice(-len(found.extra_ids))
-    assert labels.weights is not None
-    assert labels.votes
-    labels = labels._replace(Y=labels.Y[own], weights=labels.weights[own], votes=labels.votes[own])
-    return found._replace(labels=labels, extra_ids=[])
+    rows = list(range(len(found.labels.Y) - len(found.extra_ids)))
+    return found._replace(labels=_take(found.labels, rows, np.nan), extra_ids=[])
+
+
+def _take(labels: LabelMatrix, rows: list[int], mark: float) -> LabelMatrix:
+    """Take these rows of the labels. Row -1 has no votes, and this mark throughout."""
+    Y = np.pad(labels.Y, [(0, 1), (0, 0)], constant_values=mark)[rows]
+    if labels.weights is None or not labels.votes:
+        return labels._replace(Y=Y)
+    weights = np.pad(labels.weights, [(0, 1), (0, 0)], constant_values=1)[rows]
+    votes = [*labels.votes, None]
+    return labels._replace(Y=Y, weights=weights, votes=[votes[row] for row in rows])
 
 
 def open_label_table(options: ReadOptions, ids: Collection[str], key: str | None = None) -> Table:

@@ -57,6 +57,7 @@ def read_label_folder(folder: Location, names: list[str] | None = None) -> Table
             records.append({FILE_COLUMN: sample, **dict(zip(own_keys, row.cells, strict=False))})
             places.append(f"{folder / name}, line {row.line}")
     keys = list(filter(None, dict.fromkeys(key for record in records for key in record)))
+    keys += ["labels"] * (len(keys) == 1)
     cells = pa.table({key: [record.get(key, "") for record in records] for key in keys})
     table = Table(str(folder), folder, cells, places.__getitem__, has_header=has_header)
     table = table.with_known({FILE_COLUMN: "id"}, is_events=True)

@@ -18,7 +18,7 @@ from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
 from raymiml.data.readers.labels.label_cells import RowNames, parse_labels
 from raymiml.data.readers.labels.name_cells import union
-from raymiml.data.readers.labels.vote_cells import VoteTable
+from raymiml.data.readers.labels.vote_cells import read_votes
 from raymiml.data.readers.labels.vote_roles import refuse_votes, vote_readings
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.table import Table
@@ -40,7 +40,7 @@ def read_labels(
     joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
     """
     if options.annotator:
-        return VoteTable(table, grouping, options).read(columns)
+        return read_votes(table, columns, grouping, options)
     if joins:
         refuse_votes(table, key, columns, options)
     rows = parse_labels(table, columns, grouping.sample_of_row, options, joins)
@@ -105,9 +105,10 @@ def _joined(rows: RowNames, table: Table, grouping: RowGrouping) -> NameLists:
 
 def _as_matrix(lists: NameLists, table: Table, options: ReadOptions) -> LabelMatrix:
     """Build the matrix. If a later file names no label, one of training's shows what is checked."""
-    labels = from_lists(lists, table.source, table.label_names)._replace(is_open=True)
+    labels = from_lists(lists, table.source, table.label_names)
     words = set(map(spelling_key, options.no_label or ()))
     if options.expected_labels and words.issuperset(map(spelling_key, labels.names)):
         emptied = [row and [] for row in lists]
         return from_lists(emptied, table.source, options.expected_labels)._replace(is_open=True)
-    return labels
+    # Without any column, the matrix could not show which samples are not checked.
+    return labels._replace(is_open=bool(labels.names) or None not in lists)

@@ -29,6 +29,8 @@ def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
         # Such words were taken out before the votes were counted.
         return data
     kept = true_labels(data.label_names, data.origin.source, options)
+    if not len(kept) and np.isnan(data.Y).any():
+        return replace(data, Y=None, label_names=None)
     return replace(data, Y=data.Y[:, kept], label_names=[data.label_names[n] for n in kept])
 
 

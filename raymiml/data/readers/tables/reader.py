@@ -93,7 +93,7 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
         samples = samples.with_origin(labels_hint=_labels_hint(table, roles, options))
     if samples.are_bag_files:
         samples = load_bags(samples, labels.names if labels else (), options)
-    has_labels = labels and (labels.names or table.labels)
+    has_labels = labels and (labels.names or (labels.is_open and not from_file))
     data = samples.as_data(labels if has_labels else None, options.accepts_gaps)
     return with_gaps_mended(data, samples.medians, options) if samples.is_finite is False else data
 
