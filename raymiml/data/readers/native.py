@@ -71,7 +71,11 @@ def decode(table: Table, options: ReadOptions) -> Table:
         samples = replace(samples, instance_labels=given)
     samples = samples.with_origin(encoding=read_encoding(table.cells.schema, table.source))
     cells = table.cells.drop_columns(table.known_as("features") + table.known_as("carried"))
-    return replace(table, cells=cells, samples=samples, labels=read_labels(table, options))
+    table, columns = replace(table, cells=cells, samples=samples), table.known_as("labels")
+    if options.annotator and len(columns) == 1 and table[columns[0]].is_nested:
+        # As a matrix, ballots would take memory for every label that they do not tick.
+        return replace(table, label_names=declared_names(table, "label_names") or ())
+    return replace(table, labels=read_labels(table, options))
 
 
 def with_roles(cells: pa.Table, source: str, folder: Location, options: ReadOptions) -> Table:

@@ -53,8 +53,9 @@ def union(lists: NameLists) -> list[str] | None:
 def _parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndarray, NameLists]:
     column = table[name]
     if column.is_nested:
-        codes = np.arange(len(column.cells))
-        return codes, [cell and names_in(cell) for cell in column.cells.to_pylist()]
+        cells = column.cells.to_pylist()
+        codes, rows = factorize([None if cell is None else tuple(names_in(cell)) for cell in cells])
+        return codes, [None if row is None else list(row) for row in rows]
     codes, texts = column.factorized
     whole = set(map(spelling_key, options.no_label or ()))
     plain = [t for t in texts if not t.startswith(_LIST_STARTS) and spelling_key(t) not in whole]
