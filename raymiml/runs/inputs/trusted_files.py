@@ -133,6 +133,7 @@ def _require_same_marks(
 
     Data that has since been corrected as the file says is fine, since nothing is overridden.
     """
+    assert source.given is not None
     seen, Y = source._replace(marks=source.given).match(names, []), data.Y[checked.rows]
     if len(differing := np.argwhere(seen.marks == 1 - Y)) and (checked.marks == 1 - Y).any():
         number, label = differing[0]

@@ -122,7 +122,10 @@ def test_the_separator_and_a_word_for_no_label(write):
     with pytest.raises(ValueError, match="may mean none") as caught:
         read_dataset("d.csv", separator="/")
     assert follow(caught.value)[0].label_names == ["cat", "cat dog", "fox"]
-    with pytest.warns(DataWarning, match='Did you mean "No Finding"'):
+    with (
+        pytest.warns(DataWarning, match='Did you mean "No Finding"'),
+        pytest.raises(ValueError, match="may mean none"),
+    ):
         read_dataset("d.csv", separator="/", no_label="No Findings")
 
 

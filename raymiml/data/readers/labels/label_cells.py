@@ -103,7 +103,8 @@ def parse_labels(
     if len(columns) == 2 and joins:
         listing = [name for name in listing if not is_vote_column(table[name])]
         if len(listing) == 1:
-            return parse_entries(table, listing[0], *set(columns).difference(listing), options)
+            [mark] = set(columns).difference(listing)
+            return parse_entries(table, listing[0], mark, options)
     if len(listing) < len(columns):
         Y, is_unticked = _read_marks(table, columns, options)
         if not options.blank and is_unticked.any():
@@ -250,7 +251,7 @@ def _read_marks(
     Y[is_blank] = MARK_OF[meaning := _blank_mark(Y, options)]
     meant = "absent" if meaning == "absent" else "not checked"
     log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meant)
-    return Y.T, is_blank.all(axis=0) & (meaning == "absent")
+    return Y.T, np.asarray(is_blank.all(axis=0)) & (meaning == "absent")
 
 
 def _blank_mark(marks: np.ndarray, options: ReadOptions) -> str:

@@ -18,17 +18,16 @@ _NONE_IF_ALONE = re.compile(r"(?i)no[ _-].+|normal|healthy|negative|background")
 
 
 def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
-    """Remove the labels that `no_label` names. Without that keyword, look for such a label."""
-    if data.Y is None:
-        return data
-    if options.no_label is None:
-        if data.origin.has_open_labels and not options.schema:
-            _question_words(data, options)
-        return data
-    if data.origin.annotators:
-        # Such words were taken out before the votes were counted.
+    """Remove the labels that `no_label` names. If it names none, look for such a label."""
+    # Such words were taken out of votes before they were counted.
+    if data.Y is None or (data.origin.annotators and options.no_label):
         return data
     kept = true_labels(data.label_names, data.origin.source, options)
+    if len(kept) == len(data.label_names):
+        is_settled = options.schema or "" in (options.no_label or ())
+        if data.origin.has_open_labels and not is_settled:
+            _question_words(data, options)
+        return data
     if not len(kept) and np.isnan(data.Y).any():
         return replace(data, Y=None, label_names=None)
     return replace(data, Y=data.Y[:, kept], label_names=[data.label_names[n] for n in kept])
