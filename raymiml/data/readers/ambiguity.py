@@ -1,4 +1,4 @@
-"""Refuse, or warn of, a file that has several readings, with the command that picks each."""
+"""Refuse a file that has several readings, with the command that picks each."""
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from raymiml.core import silence
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError
 from raymiml.data.readers.options import ReadOptions
 
 _MAX_READINGS = 8
@@ -36,11 +36,6 @@ def ambiguity(problem: str, readings: Sequence[Reading], options: ReadOptions) -
     error = AmbiguityError(with_commands(problem, readings, options))
     error.problem, error.readings = problem, readings
     return error
-
-
-def warn_of_reading(problem: str, other: Reading, options: ReadOptions) -> None:
-    """Warn that the reading that was taken may be wrong, and print the command for the other."""
-    warn_of_data(with_commands(problem, [other], options))
 
 
 def with_commands(problem: str, readings: Sequence[Reading], options: ReadOptions) -> str:

@@ -27,11 +27,6 @@ def is_bag_name(name: str) -> bool:
 
 
 def is_sample_name(name: str) -> bool:
-    """Tell whether a name is that of a picture or an array."""
-    return PICTURES.has_name(name) or is_array_name(name)
-
-
-def _is_any_sample(name: str) -> bool:
     """Tell whether a name can only be a sample's. A table or a text may hold anything."""
     return is_array_name(name) or any(k.is_file and k.has_name(name) for k in kinds.file_kinds())
 
@@ -73,7 +68,7 @@ PICTURES, RECORDINGS, TEXT_FILES = (
     FileKind.of(kinds.KINDS[name]) for name in ("pictures", "recordings", "texts")
 )
 BAG_FILES = FileKind("files of features", is_bag_name)
-SAMPLE_FILES = FileKind("files", _is_any_sample)
+SAMPLE_FILES = FileKind("files", is_sample_name)
 
 
 def file_kinds(schema: Schema | None = None) -> list[FileKind]:

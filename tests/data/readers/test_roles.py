@@ -173,6 +173,13 @@ def test_the_command_line_prints_the_users_own_command(write):
     assert said == ['  id: "take"', '  group: "site"', '  features: "a"', '  labels: "owl"']
 
 
+def test_spellings_of_a_category_are_one_feature():
+    colours = ["red", "Red", "red", "dark  blue", "dark blue", "dark blue"]
+    data = read_dataset({"id": list("abcdef"), "a": [0.5] * 6, "colour": colours, "y": [0, 1] * 3})
+    assert data.feature_names == ["a", "colour=dark blue", "colour=red"]
+    assert data.X[:, 2].tolist() == [1, 1, 1, 0, 0, 0]
+
+
 def test_a_table_in_memory_is_advised_keywords():
     with pytest.raises(ValueError, match="id='take'"):
         read_dataset({"take": ["p", "p"], "a": [0.5, 0.6], "owl": [1, 1]})

@@ -41,7 +41,7 @@ def shard_sizes(source: Location) -> dict[str, int]:
     """Give the bytes of each Parquet file in and below a folder, or of those that fit a pattern.
 
     Names are relative to the folder. One that starts with a dot or an underscore is a writer's own,
-    and a run's folder is passed over. A folder that also has pictures or arrays holds no shards.
+    and a run's folder is passed over. A folder that also has files of samples holds no shards.
     """
     folder, pattern = (source.parent, source.name) if is_pattern(source) else (source, None)
     found = folder.entries(recursive=not pattern or "**" in pattern) if folder.is_dir() else []

@@ -1,6 +1,6 @@
 """Read feature columns as a matrix: numbers, vectors in one cell, or nominal values."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,10 +12,10 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.data import checks
-from raymiml.data.label_lists import in_natural_order
+from raymiml.data.label_lists import in_natural_order, spelling_key
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.tables.cells import MISSING
-from raymiml.data.readers.tables.column import VECTOR_SEPARATOR, VECTOR_WRAPPING
+from raymiml.data.readers.tables.column import VECTOR_SEPARATOR, VECTOR_WRAPPING, Column
 from raymiml.data.readers.tables.number_cells import not_a_number, number_columns
 from raymiml.data.readers.tables.table import Table, expand_vectors
 
@@ -23,8 +23,13 @@ _NUMBERS_PER_BATCH = 2**18
 _MIN_ROWS_PER_BATCH = 256
 
 
-def feature_columns(table: Table, names: Sequence[str], nominal: set[str]) -> pa.Table:
-    """Convert the features to columns of floats, with NaN or null for a gap."""
+def feature_columns(
+    table: Table, names: Sequence[str], nominal: set[str], expected: Collection[str] = ()
+) -> pa.Table:
+    """Convert the features to columns of floats, with NaN or null for a gap.
+
+    expected: the features that a model knows.
+    """
     numeric = [name for name in names if name not in nominal and table[name].is_numeric]
     numbers = dict(zip(numeric, number_columns(table, numeric), strict=True))
     columns: dict[str, Any] = {}
@@ -34,11 +39,9 @@ def feature_columns(table: Table, names: Sequence[str], nominal: set[str]) -> pa
         elif table[name].number_lists or table[name].is_nested:
             columns |= expand_vectors(name, _parse_vectors(table, name), table.source)
         elif name in nominal:
-            codes, texts = table[name].factorized
-            limits.require_numbers(len(codes) * (len(columns) + len(texts)), table.source)
-            place = {text: code for code, text in enumerate(texts)}
-            gaps = np.where(codes == place.pop("", -1), np.float32(np.nan), np.float32(0))
-            columns |= {f"{name}={t}": (codes == place[t]) + gaps for t in in_natural_order(place)}
+            n_values = len(columns) + len(table[name].distinct)
+            limits.require_numbers(table.cells.num_rows * n_values, table.source)
+            columns |= _one_hot(table[name], set(expected))
         else:
             codes, texts = table[name].factorized
             values = [{"true": 1.0, "false": 0.0}.get(text.lower(), np.nan) for text in texts]
@@ -46,6 +49,19 @@ def feature_columns(table: Table, names: Sequence[str], nominal: set[str]) -> pa
     if not columns:
         raise InputError(f"{table.source}: the columns of the features are empty.")
     return pa.table(columns)
+
+
+def _one_hot(column: Column, expected: set[str]) -> dict[str, np.ndarray]:
+    """Give a 0/1 column per value, in its commonest spelling unless a model knows another."""
+    codes, texts = column.factorized
+    commonest = {
+        spelling_key(texts[n]): texts[n] for n in np.bincount(codes).argsort(kind="stable")
+    }
+    spelled = [t if f"{column.name}={t}" in expected else commonest[spelling_key(t)] for t in texts]
+    values = np.array(spelled, dtype=object)
+    gaps = np.where((values == "")[codes], np.float32(np.nan), np.float32(0))
+    names = in_natural_order(set(spelled) - {""})
+    return {f"{column.name}={name}": (values == name)[codes] + gaps for name in names}
 
 
 def _parse_vectors(table: Table, name: str) -> pa.ChunkedArray:

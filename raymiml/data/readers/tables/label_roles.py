@@ -5,6 +5,7 @@ from itertools import groupby
 
 from raymiml.core.messages import quoted
 from raymiml.data.groups import SPLIT
+from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.labels.label_cells import complement_each_other, lists_names
 from raymiml.data.readers.labels.vote_roles import find_single_votes, vote_readings
@@ -43,7 +44,11 @@ def is_category(table: Table, column: Column, key: Column | None) -> bool:
     if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
         return False
     n_samples = len(key.distinct if key and column.is_constant_within(key) else column.cells)
-    return 2 <= len(set(column.distinct) - {""}) <= min(_MAX_CATEGORIES, n_samples / 2)
+    return (
+        2
+        <= len(set(map(spelling_key, column.distinct)) - {""})
+        <= min(_MAX_CATEGORIES, n_samples / 2)
+    )
 
 
 def find_labels(

@@ -280,7 +280,7 @@ def _read_features(
     table: Table, roles: ColumnRoles, grouping: RowGrouping, options: ReadOptions
 ) -> Samples:
     """Read bags or vectors from columns. A bag whose one row has no features is empty."""
-    columns = feature_columns(table, roles.features, roles.nominal)
+    columns = feature_columns(table, roles.features, roles.nominal, options.expected_features)
     matrix, has_gaps = feature_matrix(columns, grouping, table)
     if roles.annotator:
         is_kept = first_copies(matrix, table, roles, grouping, options)
