@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from raymiml.data.passes import take
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import join, take
 from raymiml.data.targets import presence_probabilities
 from raymiml.storage.model_file import Arrays
 
@@ -100,15 +99,7 @@ class LabeledSamples(NamedTuple):
     @classmethod
     def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":
         """Join two sets of samples. A field that either lacks is left out."""
-
-        def join(a: Any, b: Any) -> Any:
-            if a is None or b is None:
-                return None
-            if isinstance(a, StoredSamples) or isinstance(b, StoredSamples):
-                return StoredSamples.concatenate([a, b])
-            return np.concatenate([a, b]) if isinstance(a, np.ndarray) else [*a, *b]
-
-        return cls(*map(join, first, second))
+        return cls(*map(join, zip(first, second, strict=True)))
 
 
 class TrainingInputs(NamedTuple):

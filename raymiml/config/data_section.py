@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from pydantic import Field
 from raymiml.core.errors import InputError
 from raymiml.core.executor import SerialExecutor
 from raymiml.data.align import Schema
-from raymiml.data.dataset import LabeledData, Origin, is_on_storage, kind_of
+from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.gaps import feature_medians
 from raymiml.data.groups import grouped_by
-from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import (
@@ -109,12 +110,7 @@ class DataSection:
         reader: Callable[[str, ReadOptions], Any] = read_with,
     ) -> LabeledData:
         """Read a further file, with the names, medians and groups of the training file."""
-
-        def medians() -> np.ndarray:
-            if is_on_storage(train):
-                return OutlierCompressor.fit_sample(train.X, 0, SerialExecutor()).median
-            return np.asarray(np.median(np.concatenate(kind_of(train).matrices(train.X)), axis=0))
-
+        medians = partial(feature_medians, train.X, SerialExecutor())
         data: LabeledData = self.read(path, if_present, Schema.of(train), reader, medians)
         role = train.origin.group_role
         return grouped_by(data, role) if role and role in data.origin.split_columns else data

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import numbered_labels, spelling_key
 from raymiml.data.numbered_columns import places_among_unnamed
+from raymiml.data.passes import map_instances
 
 
 @dataclass(frozen=True)
@@ -126,13 +126,7 @@ def _as_other_arrays(data: LabeledData) -> LabeledData:
 def _with_features(data: LabeledData, order: np.ndarray, names: list[str]) -> LabeledData:
     if names == data.feature_names:
         return data
-    kind, reorder = kind_of(data), partial(take_columns, order)
-
-    def convert(X: Any) -> Any:
-        if is_on_storage(data):
-            return X.map_rows(reorder, len(order))
-        return list(map(reorder, X)) if kind.has_instances else reorder(X)
-
+    convert = partial(map_instances, function=partial(take_columns, order), n_features=len(order))
     return with_samples(data, convert, feature_names=names)
 
 

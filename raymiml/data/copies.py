@@ -26,6 +26,7 @@ from raymiml.data.dataset import (
     is_on_storage,
     kind_of,
     loaded,
+    pieces,
     require_loadable,
 )
 from raymiml.data.passes import batch_rows, map_to_rows, sample_instances, sizes_of, take
@@ -173,13 +174,14 @@ def find_copies(
             keys = content_keys(data, digests or {}, SerialExecutor()).tolist()
         by_key = rows_by_key(keys)
         return [by_key.get(key, []) if key else [] for key in wanted]
-    samples = loaded(samples)
-    if is_on_storage(data):
-        found: list[list[int]] = [[] for _ in samples.ids]
-        for rows in batch_rows(data.X):
-            for own, copies in zip(found, find_copies(samples, loaded(data[rows])), strict=True):
-                own += rows[copies].tolist()
-        return list(map(sorted, found))
+    samples, found = loaded(samples), [list[int]() for _ in samples.ids]
+    for rows, piece in pieces(data):
+        for own, copies in zip(found, _find_numbers(samples, loaded(piece)), strict=True):
+            own += rows[copies].tolist()
+    return list(map(sorted, found))
+
+
+def _find_numbers(samples: LabeledData, data: LabeledData) -> list[list[int]]:
     bags, filled = as_bags(data), np.flatnonzero(is_nonempty(data))
     if not len(filled):
         return [[] for _ in samples.ids]

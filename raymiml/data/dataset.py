@@ -1,7 +1,7 @@
 """`LabeledData`: samples, their labels and their names, whatever file they came from."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
+from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.classes import as_classes
@@ -19,6 +20,7 @@ from raymiml.data.kinds import check_samples
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
+from raymiml.data.passes import batch_rows, join
 from raymiml.data.passes import take as take_rows
 from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.data.votes.consensus import Annotators, SampleVotes
@@ -294,15 +296,6 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     Trusted marks and weights are filled in instead. So are groups, if the first has them: each
     sample that has none is a group by its id.
     """
-
-    def join(values: list[Any]) -> Any:
-        if any(value is None for value in values):
-            return None
-        if any(isinstance(value, StoredSamples) for value in values):
-            return StoredSamples.concatenate(values)
-        is_array = isinstance(values[0], np.ndarray)
-        return np.concatenate(values) if is_array else [item for part in values for item in part]
-
     joined = {name: join([getattr(part, name) for part in parts]) for name in ("X", *_PER_SAMPLE)}
     for name, default in ENTRY_DEFAULTS.items():
         arrays = [getattr(part, name) for part in parts]
@@ -348,6 +341,17 @@ def as_bags(data: LabeledData) -> Any:
 def is_on_storage(data: LabeledData) -> bool:
     """Tell whether the samples are bags or vectors that are loaded only where work runs."""
     return isinstance(data.X, StoredSamples)
+
+
+def pieces(data: LabeledData, size: int | None = None) -> Iterator[tuple[np.ndarray, LabeledData]]:
+    """Yield the positions and the samples of each piece that may be `loaded` at once.
+
+    Samples on storage go by their files. Those in memory are one piece, or come `size` at a time.
+    """
+    if is_on_storage(data):
+        return ((rows, data[rows]) for rows in batch_rows(data.X))
+    blocks, rows = batch_slices(len(data), size or len(data)), np.arange(len(data))
+    return ((rows[block], data[block] if size else data) for block in blocks)
 
 
 def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledData:

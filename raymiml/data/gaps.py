@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.executor import Executor
-from raymiml.data.dataset import Checked, LabeledData, as_read, is_on_storage, kind_of
+from raymiml.data.dataset import Checked, LabeledData, as_read
 from raymiml.data.outliers import N_SAMPLED_INSTANCES
-from raymiml.data.passes import sample_instances
+from raymiml.data.passes import map_instances, sample_instances
 from raymiml.data.stored_samples import StoredSamples
 
 
@@ -20,24 +20,29 @@ def medians_of(values: np.ndarray) -> np.ndarray:
         return np.asarray(np.nan_to_num(np.nanmedian(values, axis=0)))
 
 
-def filled(medians: np.ndarray, X: Any) -> Any:
-    """Put the medians in the gaps of bags or vectors. Those on storage are filled as they load."""
+def feature_medians(X: Any, executor: Executor) -> np.ndarray:
+    """Give the medians of all bags or vectors, or of a sample of those that are on storage."""
     if isinstance(X, StoredSamples):
-        return X.map_rows(partial(filled, medians))
-    if isinstance(X, list):
-        return [filled(medians, bag) for bag in X]
-    return np.where(np.isnan(X), medians.astype(X.dtype), X) if X.size else X
+        return medians_of(sample_instances(X, N_SAMPLED_INSTANCES, 0, executor))
+    return medians_of(np.concatenate(X) if isinstance(X, list) else X)
+
+
+def filled(medians: np.ndarray, X: Any) -> Any:
+    """Put the medians in the gaps of bags or vectors."""
+    return map_instances(X, partial(_fill, medians))
+
+
+def _fill(medians: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return (
+        np.where(np.isnan(values), medians.astype(values.dtype), values) if values.size else values
+    )
 
 
 def filled_from_first(parts: list[Any], executor: Executor) -> list[Any]:
     """Fill the gaps of these parts again, with the first one's medians. A part may be None."""
     if all(part.origin.with_gaps is None for part in filter(None, parts)):
         return parts
-    X = as_read(parts[0])
-    if is_on_storage(parts[0]):
-        medians = medians_of(sample_instances(X, N_SAMPLED_INSTANCES, 0, executor))
-    else:
-        medians = medians_of(np.concatenate(kind_of(parts[0]).matrices(X)))
+    medians = feature_medians(as_read(parts[0]), executor)
 
     def refilled(data: LabeledData) -> LabeledData:
         X = filled(medians, as_read(data))

@@ -9,7 +9,7 @@ import numpy as np
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
-from raymiml.data.stored_samples import StoredSamples, load_if_stored
+from raymiml.data.stored_samples import RowMap, StoredSamples, load_if_stored
 
 # A batch has at least so many instances, or more if there would be too many batches. Neither
 # depends on the workers, so sums over the batches round alike however many there are.
@@ -27,6 +27,23 @@ def sizes_of(X: Any) -> np.ndarray:
 
 def take(X: Any, rows: np.ndarray) -> Any:
     return [X[row] for row in rows.tolist()] if isinstance(X, list | tuple) else X[rows]
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Put samples, or values that each sample has, one after the other. None if any part is."""
+    if any(part is None for part in parts):
+        return None
+    if any(isinstance(part, StoredSamples) for part in parts):
+        return StoredSamples.concatenate(parts)
+    is_array = isinstance(parts[0], np.ndarray)
+    return np.concatenate(parts) if is_array else [item for part in parts for item in part]
+
+
+def map_instances(X: Any, function: RowMap, n_features: int | None = None) -> Any:
+    """Apply a function to each matrix of instances or vectors: on storage, as it is loaded."""
+    if isinstance(X, StoredSamples):
+        return X.map_rows(function, n_features)
+    return list(map(function, X)) if isinstance(X, list) else function(X)
 
 
 def batch_rows(X: Any) -> list[np.ndarray]:

@@ -10,11 +10,19 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.classes import positive_class
-from raymiml.data.dataset import Checked, LabeledData, bag_sizes, is_nonempty, is_on_storage, loaded
+from raymiml.data.dataset import (
+    Checked,
+    LabeledData,
+    bag_sizes,
+    is_nonempty,
+    is_on_storage,
+    loaded,
+    pieces,
+)
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import IDENTITY
-from raymiml.data.passes import batch_rows, map_to_rows
+from raymiml.data.passes import map_to_rows
 from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode, without_silence
@@ -219,9 +227,7 @@ def _by_bag(
     data: LabeledData, score: Callable[[LabeledData], list[np.ndarray]]
 ) -> list[np.ndarray]:
     """Give `score(data)`, a batch at a time if the bags are on storage."""
-    if not is_on_storage(data):
-        return score(data)
     by_row: dict[int, np.ndarray] = {}
-    for rows in batch_rows(data.X):
-        by_row.update(zip(rows.tolist(), score(loaded(data[rows])), strict=True))
+    for rows, piece in pieces(data):
+        by_row.update(zip(rows.tolist(), score(loaded(piece)), strict=True))
     return [by_row[row] for row in range(len(data))]

@@ -7,9 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
-from raymiml.data.passes import batch_rows
+from raymiml.data.dataset import LabeledData
 from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
 from raymiml.data.readers.options import ReadOptions
@@ -28,14 +26,6 @@ _MAX_SAMPLES = 4096
 
 class NonContiguousBagError(Exception):
     """A bag's rows are not adjacent, so the file cannot be read in chunks."""
-
-
-def split_into_chunks(data: LabeledData) -> Iterator[LabeledData]:
-    """Split a data set that has just been read into chunks of samples, in their order."""
-    if is_on_storage(data):
-        return (data[rows] for rows in batch_rows(data.X))
-    size = kind_of(data).batch_size
-    return (data[block] for block in batch_slices(len(data), size))
 
 
 def drop_unused_rows(data: LabeledData) -> LabeledData:

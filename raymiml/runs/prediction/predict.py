@@ -17,7 +17,7 @@ from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.progress import run_silently, stage
 from raymiml.data.align import align_features
-from raymiml.data.dataset import LabeledData, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, kind_of, pieces, require_loadable
 from raymiml.data.encoding import embedding_hint
 from raymiml.data.readers import streaming
 from raymiml.data.readers.shards.listing import parquet_files
@@ -145,7 +145,7 @@ def _write_predictions(
             if paths := kind.files(data.X):
                 shared_files.require_shared(paths, resources)
         total = len(data)
-        data = streaming.split_into_chunks(data)
+        data = (piece for _, piece in pieces(data, kind_of(data).batch_size))
 
     def prepare(chunk: LabeledData) -> LabeledData:
         model.warn_if_unlike_training(chunk := align_features(chunk, model.schema))
