@@ -87,6 +87,13 @@ def test_a_flat_matrix_in_a_struct_is_bags_once_its_index_is_named(tmp_path):
     assert (data.Y.tolist(), data.instance_ids[1].tolist()) == (Y.tolist(), [1, 4])
 
 
+def test_the_instances_of_a_bag_must_agree_on_its_labels(tmp_path):
+    variables = {"X": np.arange(8).reshape(4, 2), "owner": [2, 10, 1, 2], "y": Y[[0, 1, 2, 1]]}
+    scipy.io.savemat(tmp_path / "d.mat", variables)
+    with pytest.raises(ValueError, match='row 4: the rows of "2" disagree'):
+        read_dataset(tmp_path / "d.mat", id="owner")
+
+
 def test_a_train_and_a_test_pair_are_joined(tmp_path):
     variables = {"more": cells(BAGS), "a": Y, "b": 1 - Y}
     data = read(tmp_path, variables, features=["bags", "more"], labels=["a", "b"])

@@ -132,7 +132,7 @@ def _known_roles(table: Table, options: ReadOptions) -> ColumnRoles:
             "annotator", options.label_file or options.samples_only or not table.names
         ),
         text=column("text", options.schema),
-        labels=table.known_as("labels"),
+        labels=[name for name in table.known_as("labels") if name in table.columns],
     )
     others = {*roles.labels, roles.annotator}
     roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
