@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+import threading
 import zipfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ from raymiml.storage.prefetch import in_memory
 
 _FEATURES, _COORDINATES = "features", "coords"
 _COORDINATE_COLUMNS = (("x", "y"), ("coord_x", "coord_y"), ("x_coord", "y_coord"))
+# Training loads files on several threads. If two silenced the notes at once, they would stay so.
+_SILENCING = threading.Lock()
 
 
 class DecodedBag(NamedTuple):
@@ -137,7 +140,7 @@ def _decode_parquet(file: Location) -> DecodedBag:
 
 def _decode_text(file: Location) -> DecodedBag:
     # An outer recording would keep every file's content, and the notes would repeat for each.
-    with recording_documents(), silenced():
+    with recording_documents(), _SILENCING, silenced():
         if not read_text(file).strip(' \t\r\n",;'):
             return _EMPTY
         rows = sniff_delimiter(file)[2]

@@ -1,6 +1,8 @@
 """A folder of shards reads as the one file that they make, and its samples stay on storage."""
 
+import logging
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -231,6 +233,14 @@ def test_stored_samples_are_references_that_can_be_taken_and_joined(tmp_path):
     joined = concatenate([data[[30, 2]], wide[[5]], data[[3, 30]]])
     assert_same(joined, wide[[30, 2, 5, 3, 30]])
     assert len(joined.X.files) == 2
+
+
+def test_loading_on_several_threads_leaves_the_notes_on(tmp_path):
+    X = read_dataset(write_shards(tmp_path / "shards", BAGS, 20)).X
+    level = logging.getLogger("raymiml.data").level
+    with ThreadPoolExecutor(8) as pool:
+        assert len(list(pool.map(X.__getitem__, range(40)))) == 40
+    assert logging.getLogger("raymiml.data").level == level
 
 
 def test_shards_at_a_uri(strict_s3, tmp_path):

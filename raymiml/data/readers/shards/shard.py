@@ -13,7 +13,6 @@ from raymiml.core.errors import GapError, InputError
 from raymiml.data.dataset import Checked, LabeledData, as_bags, bag_sizes, kind_of
 from raymiml.data.encoding import Encoding, read_encoding
 from raymiml.data.readers import native
-from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.gaps import without_gap_rows
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import may_bear_on_split
@@ -61,8 +60,7 @@ class ShardLayout:
 
     def read(self, file: SampleFile) -> LabeledData:
         """Read a shard's samples, without their labels."""
-        with silenced():
-            return self.checked(self.open(fetch_cells(file, self.options)[0], file)[1])
+        return self.checked(self.open(fetch_cells(file, self.options)[0], file)[1])
 
     def open(self, cells: pa.Table, file: SampleFile) -> tuple[Table, Samples]:
         """Give a shard as a table, and its samples with their gaps."""
@@ -109,8 +107,7 @@ class ShardSummary(NamedTuple):
 def summarise_shard(layout: ShardLayout, file: SampleFile) -> ShardSummary | InputError | None:
     """Read and check a whole shard. The result is its fault if it has one, or None if no rows."""
     try:
-        with silenced():
-            return _summarise(layout, file)
+        return _summarise(layout, file)
     except InputError as error:
         # A subclass may take other arguments, and then does not survive the way from a worker.
         return (GapError if isinstance(error, GapError) else InputError)(str(error))
