@@ -79,7 +79,7 @@ def test_pictures_prepared_as_the_manual_says(is_frozen, tmp_path):
 def test_a_model_of_the_first_release(tmp_path):
     stored = ROOT / "tests/release/format-1"
     (model := load_model(stored / "coasl-vectors.safetensors")).save(tmp_path / "m.onnx")
-    X = read_dataset(stored / "vectors.csv").X.astype(np.float32)
+    X = read_dataset(stored / "vectors.csv", labels=model.label_names_).X.astype(np.float32)
     check(model, tmp_path / "m.onnx", X, [X])
 
 
