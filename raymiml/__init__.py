@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from raymiml.cluster.resources import Resources as Resources
     from raymiml.config.reading import read_dataset as read_dataset
     from raymiml.data.dataset import LabeledData as LabeledData
-    from raymiml.data.texts import Texts as Texts
+    from raymiml.data.kinds.texts import Texts as Texts
     from raymiml.estimators.coasl import CoASL as CoASL
     from raymiml.estimators.evaluation import evaluate as evaluate
     from raymiml.estimators.imimlc import IMIMLC as IMIMLC
@@ -30,7 +30,7 @@ _MODULE_OF = {
     "IMIMLC": "estimators.imimlc",
     "LabeledData": "data.dataset",
     "Resources": "cluster.resources",
-    "Texts": "data.texts",
+    "Texts": "data.kinds.texts",
     "evaluate": "estimators.evaluation",
     "load_model": "estimators.registry",
     "read_dataset": "config.reading",

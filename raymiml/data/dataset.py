@@ -169,7 +169,6 @@ class LabeledData:
     origin: Origin = field(default_factory=Origin, kw_only=True)
     # `dataclasses.replace` hands this on, so a copy checks its samples only if they are others.
     _samples: Any = field(default=None, kw_only=True)
-    _verified: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         try:
@@ -180,11 +179,6 @@ class LabeledData:
             raise type(error)(f"{self.origin.source}: {error}") from None
 
     def _check(self) -> None:
-        if self.X is self._verified is not None and not isinstance(
-            next(iter(self.X[:1] if isinstance(self.X, list) else ()), None), str | bytes
-        ):
-            self.X = Checked(self.X)
-        self._verified = None
         if isinstance(self.X, StoredSamples | Checked):
             self.X = self.X.X if isinstance(self.X, Checked) else self.X
             self._samples = Checked(self.X, array_kind(self.X))

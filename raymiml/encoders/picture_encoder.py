@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 from raymiml.core.executor import batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.data.kinds.files import load_samples
-from raymiml.data.pictures import decode_picture
+from raymiml.data.kinds.pictures import decode_picture
 from raymiml.encoders import backbones
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.torch_network import TorchNetwork, state_arrays

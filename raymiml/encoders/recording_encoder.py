@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError, warn_of_data
-from raymiml.data.recordings import (
+from raymiml.data.kinds.recordings import (
     DEFAULT_BAND,
     Part,
     duration,

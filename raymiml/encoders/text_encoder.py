@@ -15,8 +15,8 @@ from torch import nn
 
 from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.core.executor import batch_slices
+from raymiml.data.kinds.texts import Text
 from raymiml.data.stored_samples import split_rows
-from raymiml.data.texts import Text
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.torch_network import TorchNetwork, load_state_arrays
 from raymiml.storage.model_file import strip_prefix

@@ -12,10 +12,10 @@ from raymiml.core.errors import InputError
 from raymiml.core.limits import LimitError
 from raymiml.core.messages import counted, quoted
 from raymiml.data import checks
+from raymiml.data.kinds.pictures import measure_picture
+from raymiml.data.kinds.recordings import measure_sound
+from raymiml.data.kinds.texts import Text
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.pictures import measure_picture
-from raymiml.data.recordings import measure_sound
-from raymiml.data.texts import Text
 from raymiml.estimators.fitted import FittedModel
 from raymiml.storage.documents import parse_json
 

@@ -20,8 +20,7 @@ from raymiml.core.limits import LimitError
 from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
-from raymiml.data.kinds.pictures import as_picture_files
-from raymiml.data.pictures import decode_picture
+from raymiml.data.kinds.pictures import as_picture_files, decode_picture
 from raymiml.runs.prediction.predict import open_model
 from raymiml.serving import samples
 from raymiml.serving.overload import QueuesByWork, Uploads

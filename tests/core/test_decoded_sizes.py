@@ -12,10 +12,10 @@ from PIL import Image
 from benchmarks.costly_inputs import blank_png, jpeg_of_scans, noise, picture, silent_flac
 from raymiml import IMIMLC, LabeledData, Texts
 from raymiml.core.limits import LimitError
-from raymiml.data import recordings
-from raymiml.data.pictures import decode_picture, measure_picture
-from raymiml.data.recordings import DEFAULT_BAND
-from raymiml.data.texts import Text
+from raymiml.data.kinds import recordings
+from raymiml.data.kinds.pictures import decode_picture, measure_picture
+from raymiml.data.kinds.recordings import DEFAULT_BAND
+from raymiml.data.kinds.texts import Text
 from raymiml.encoders import recording_encoder, spectrograms
 from tests import media
 from tests.helpers import python, refused
@@ -92,7 +92,7 @@ def test_silent_windows_do_not_reach_the_backbone(tmp_path, monkeypatch):
     )
     padded, expected = encoder.encode([str(file), str(alone)])
     assert sizes == [1, 1]
-    assert len(padded.spans) == 31
+    assert len(padded.places) == 31
     np.testing.assert_array_equal(padded.features, np.pad(expected.features, ((30, 0), (0, 0))))
 
 
@@ -105,7 +105,7 @@ def test_a_spectrogram_is_the_same_in_pieces(monkeypatch):
 
 _MEASURE = """
 import re, sys
-from raymiml.data.recordings import as_mp3, iter_windows
+from raymiml.data.kinds.recordings import as_mp3, iter_windows
 from raymiml.encoders.spectrograms import log_spectrogram
 
 def peak():

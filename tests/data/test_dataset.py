@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raymiml import LabeledData
+from raymiml import IMIMLC, LabeledData
 from raymiml.core.errors import DataWarning
+from raymiml.data import dataset
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import Origin, fingerprint
 
@@ -44,6 +45,17 @@ def test_indexing_keeps_each_sample_with_its_own_facts():
         [2, 1],
     )
     assert [bag.tolist() for bag in data.X] == [BAGS[2], BAGS[1]]
+
+
+def test_samples_are_checked_again_only_if_they_are_replaced_or_handed_to_a_model(monkeypatch):
+    data = LabeledData(BAGS, np.eye(3))
+    with monkeypatch.context() as patched:
+        patched.delattr(dataset, "check_samples")
+        assert replace(data[1:], groups=["x", "y"]).kind == "bags"
+    assert replace(data, X=np.eye(3)).kind == "vectors"
+    data.X[1][0, 0] = np.nan
+    with pytest.raises(ValueError, match='bag "2", instance 1: feature 1 is NaN'):
+        IMIMLC().fit(data)
 
 
 def test_the_fingerprint_sees_where_one_bag_ends():

@@ -24,7 +24,7 @@ class Genes(FileKind):
 
 
 class BaseCounter(Encoder):
-    """Counts each base, and mixes the counts at random."""
+    """Counts the bases in a gene, or in each half as a bag, and mixes the counts at random."""
 
     n_opened = 0
 
@@ -34,7 +34,13 @@ class BaseCounter(Encoder):
         return cls({"n_features": 8}, {"mix": np.random.default_rng(seed).normal(size=(4, 8))})
 
     def encode(self, samples):
-        counts = load_samples(samples, lambda content, _: [[*map(content.count, b"ACGT")]])
+        n_parts = 2 if Genes.has_instances else 1
+
+        def count(content, reference):
+            parts = np.array_split(np.frombuffer(content, np.uint8), n_parts)
+            return [[(part == base).sum() for base in b"ACGT"] for part in parts]
+
+        counts = load_samples(samples, count)
         return [Encoded((own @ self.weights["mix"]).astype(np.float32)) for own in counts]
 
 
@@ -54,8 +60,11 @@ def listed(tmp_path, monkeypatch):
     return tmp_path / "genes.csv"
 
 
-@pytest.mark.parametrize("method", ["coasl", "imimlc"])
-def test_a_registered_kind_is_trained_on_reported_and_predicted(method, listed, tmp_path):
+@pytest.mark.parametrize(("method", "as_bags"), [("coasl", False), ("imimlc", True)])
+def test_a_registered_kind_is_trained_on_reported_and_predicted(
+    method, as_bags, listed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Genes, "has_instances", as_bags)
     quick = ["--set=model.n_epochs=10", "--set=model.blend=false"] * (method == "coasl")
     cli("train", listed, "-o", run := tmp_path / "run", f"--set=model.method={method}", *quick)
     assert BaseCounter.n_opened == 1
@@ -67,6 +76,7 @@ def test_a_registered_kind_is_trained_on_reported_and_predicted(method, listed, 
     predicted = pd.read_csv(tmp_path / "predicted.csv").filter(like="p_")
     np.testing.assert_allclose(predicted, model.predict_proba(data.X), atol=1e-5)
     assert (predicted.round() == data.Y).to_numpy().mean() > 0.95
+    assert not as_bags or model.explain(data)[0].shape == (2, 3)
     assert BaseCounter.n_opened == 1, "the model file holds the encoder"
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from raymiml.data import pictures
-from raymiml.data.pictures import decode_picture
+from raymiml.data.kinds import pictures
+from raymiml.data.kinds.pictures import decode_picture
 from tests.helpers import cli, python
 
 

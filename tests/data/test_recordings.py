@@ -6,8 +6,8 @@ import soundfile
 
 from raymiml import LabeledData, read_dataset
 from raymiml.core.errors import InputError
-from raymiml.data import recordings
 from raymiml.data.dataset import require_loadable
+from raymiml.data.kinds import recordings
 from raymiml.encoders.spectrograms import band_edges, log_spectrogram
 from tests.media import sound, write_recordings
 

@@ -2,7 +2,7 @@ import pytest
 
 from raymiml import IMIMLC, LabeledData, Texts, read_dataset
 from raymiml.core.errors import InputError
-from raymiml.data.texts import MAX_SENTENCE_LENGTH, Text
+from raymiml.data.kinds.texts import MAX_SENTENCE_LENGTH, Text
 
 
 @pytest.mark.parametrize(

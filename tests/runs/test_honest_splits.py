@@ -18,7 +18,7 @@ from raymiml.config.job import load_job
 from raymiml.core.errors import DataWarning, InputError
 from raymiml.core.executor import SerialExecutor
 from raymiml.data.copies import with_copy_keys
-from raymiml.data.texts import Texts
+from raymiml.data.kinds.texts import Texts
 from raymiml.evaluation import splits as splits_module
 from raymiml.evaluation.splits import split_groups
 from tests.helpers import (

@@ -1,33 +1,88 @@
-"""Recordings: a list of paths or URIs of sound files. Each becomes a bag of windows."""
+"""Recordings: sound files, which are read a window at a time so that their length takes no memory.
 
+A sample is a path or URI. With `#t=START,END` after it, in seconds, it is that part of the file.
+"""
+
+import hashlib
+import io
 import logging
 import os
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.core.progress import stage
-from raymiml.data import recordings
 from raymiml.data.kinds.base import EmbeddedMedia, LoadCheck
 from raymiml.data.kinds.files import FileKind
-from raymiml.data.recordings import Checked, Part, check_recording, is_recording_name
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
 
 log = logging.getLogger(__name__)
 
+# In Hz: what is heard unless a model says otherwise.
+DEFAULT_BAND = (20.0, 16_000.0)
 _MAX_THREADS = 16
 _ULTRASONIC_RATE = 100_000
 # The sound of all previews together. At about 6 kB a second, it takes 10 MB as base64.
 _TOTAL_SECONDS, _MAX_SECONDS = 1200, 30
+_PART = re.compile(r"(.*)#t=([\d.]+),([\d.]+)", re.DOTALL)
+_NUMBERS_PER_BLOCK, _BYTES_PER_REQUEST = 2**19, 2**22
+_UNKNOWN_LENGTH = 2**63 - 1
+# A last window, which ends with the recording, is added if this share of one is left over.
+_MIN_REMAINDER = 0.1
+# One value for this share of a window is digital silence.
+_MIN_DROPOUT, _N_SAMPLED_FILES = 0.05, 20
+
+
+class Part(NamedTuple):
+    """A file, and the seconds at which to start and to end. Without an end, all the rest."""
+
+    file: str
+    start: float = 0.0
+    end: float | None = None
+
+    @classmethod
+    def of(cls, reference: str) -> "Part":
+        found = _PART.fullmatch(reference)
+        return cls(found[1], float(found[2]), float(found[3])) if found else cls(reference)
+
+    @property
+    def reference(self) -> str:
+        if self.end is None:
+            return self.file
+        start, end = (np.format_float_positional(t, 3, trim="-") for t in (self.start, self.end))
+        return f"{self.file}#t={start},{end}"
+
+
+class Window(NamedTuple):
+    """Some (samples, channels) of sound, with their place in the file in seconds."""
+
+    start: float
+    end: float
+    samples: np.ndarray
+    rate: int
+
+
+class _CheckedFile(NamedTuple):
+    """The SHA-256 of a recording's file, its sample rate and its length."""
+
+    digest: str
+    rate: int
+    seconds: float
 
 
 class Recordings(FileKind):
     """Samples that are sound files, or parts of them."""
 
     name, noun, default_method = "recordings", "recording", "imimlc"
-    endings = recordings.SUFFIXES
+    endings = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
     has_instances = has_spans = True
     encoder = "raymiml.encoders.recording_encoder:RecordingEncoder"
     encoder_settings = ("encoder", "pretrained", "window", "hop", "band")
@@ -35,7 +90,7 @@ class Recordings(FileKind):
     batch_size, shard_size = 8, 512
 
     def has_name(self, name: str) -> bool:
-        return is_recording_name(name)
+        return super().has_name(Part.of(name).file)
 
     def groups(self, X: Any) -> list[str]:
         return [Part.of(reference).file for reference in X]
@@ -52,10 +107,10 @@ class Recordings(FileKind):
         files = list(dict.fromkeys(part.file for part in parts.values()))
         with stage("Checking recordings", total=len(files)) as progress:
             results = map_on_threads(
-                _checked_or_error, files, min(_MAX_THREADS, os.cpu_count() or 1)
+                self._checked_or_error, files, min(_MAX_THREADS, os.cpu_count() or 1)
             )
             found = dict(zip(files, progress.track(results), strict=True))
-        checked = {file: own for file, own in found.items() if isinstance(own, Checked)}
+        checked = {file: own for file, own in found.items() if isinstance(own, _CheckedFile)}
         if n_fast := sum(own.rate >= _ULTRASONIC_RATE for own in checked.values()):
             note = "%s could hold ultrasound. A model hears it only if its band is set to reach it."
             log.info(note, counted(n_fast, "recording"))
@@ -78,11 +133,175 @@ class Recordings(FileKind):
         seconds = min(_MAX_SECONDS, max(_TOTAL_SECONDS / n_shown, span[1] - span[0]))
         return sound_of(part_around(sample, span, seconds))
 
+    def _checked_or_error(self, file: str) -> _CheckedFile | str:
+        if not self.has_name(file):
+            return f"{file}: its name does not end as a recording's does."
+        try:
+            return check_recording(file)
+        except InputError as error:
+            return str(error)
+
+
+@contextmanager
+def opened(file: str) -> Iterator[Any]:
+    """Open a `soundfile.SoundFile`. A file that cannot be decoded raises an `InputError`."""
+    source = Location.of(file)
+    try:
+        with source.open() as stream:
+            content = (
+                source.path if source.is_local else io.BufferedReader(stream, _BYTES_PER_REQUEST)
+            )
+            with _opened_within_limits(content, stream.size(), str(source)) as sound:
+                yield sound
+    except FileNotFoundError as error:
+        raise InputError(str(error)) from error
+
+
+@contextmanager
+def _opened_within_limits(content: Any, n_bytes: int, name: str) -> Iterator[Any]:
+    """Open a path or a stream, and check its header. libsndfile reads no more than that gives."""
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(content) as sound:
+            rate, n_channels = sound.samplerate, sound.channels
+            limits.require_within(rate, limits.MAX_SAMPLE_RATE, f"Hz, with {rate:,}", name)
+            what = f"channels, with {n_channels:,}"
+            limits.require_within(n_channels, limits.MAX_CHANNELS, what, name)
+            if sound.frames == _UNKNOWN_LENGTH:
+                raise InputError(f"{name}: its header does not give its length. Encode it again.")
+            # An MP3's length may be an estimate, and its size grows with its length in any case.
+            if sound.format != "MP3":
+                limits.require_sound(sound.frames, rate, n_channels, n_bytes, name)
+            yield sound
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"{name}: this is no WAV, FLAC, Ogg or MP3 file, or it is damaged: {error.error_string}"
+        ) from error
+
+
+def _blocks(sound: Any, part: Part, min_size: int = 1) -> Iterator[np.ndarray]:
+    """Read a part in blocks. An MP3's header need not have its length, so that is not asked."""
+    n_left = np.inf if part.end is None else round((part.end - part.start) * sound.samplerate)
+    if part.end is not None and not part.start < part.end:
+        raise InputError(f"{part.reference}: the part does not end after its start.")
+    if part.start * sound.samplerate > sound.frames:
+        raise InputError(f"{part.reference}: the part starts after the end of the recording.")
+    if part.start:
+        sound.seek(round(part.start * sound.samplerate))
+    size, n_read = max(min_size, _NUMBERS_PER_BLOCK // sound.channels), 0
+    while len(block := sound.read(int(min(size, n_left - n_read)), "float32", always_2d=True)):
+        n_read += len(block)
+        seconds = n_read // sound.samplerate
+        limits.require_within(seconds, limits.MAX_RECORDING_SECONDS, "seconds", part.file)
+        if not np.isfinite(block).all():
+            raise InputError(f"{part.file}: some of its samples are NaN or infinite.")
+        yield block
+
+
+def iter_windows(reference: str, window: float, hop: float) -> Iterator[Window]:
+    """Yield windows of `window` seconds, one every `hop`. A shorter recording is repeated."""
+    part = Part.of(reference)
+    with opened(part.file) as sound:
+        rate = sound.samplerate
+        size, buffer = max(1, round(window * rate)), np.empty((0, sound.channels), np.float32)
+        what = f"numbers in a window, with {size * sound.channels:,} in {window:g} s"
+        limits.require_within(size * sound.channels, limits.MAX_WINDOW_NUMBERS, what, part.file)
+        offset = n_windows = n_covered = 0
+
+        def cut(start: int) -> Window:
+            samples = buffer[start - offset : start - offset + size]
+            seconds = (round(part.start + n / rate, 4) for n in (start, start + len(samples)))
+            return Window(*seconds, np.resize(samples, (size, sound.channels)), rate)  # type: ignore[call-arg]
+
+        for block in _blocks(sound, part, size // 2 + 1):
+            offset += max(0, len(buffer) - size)
+            buffer = np.concatenate([buffer[-size:], block])
+            while (start := round(n_windows * hop * rate)) + size <= offset + len(buffer):
+                yield cut(start)
+                n_windows, n_covered = n_windows + 1, start + size
+        n_samples = offset + len(buffer)
+        if not n_windows or n_samples - n_covered > _MIN_REMAINDER * size:
+            yield cut(max(0, n_samples - size))
+
+
+def without_dropouts(samples: np.ndarray) -> np.ndarray:
+    """Cut digital silence out of a window, and repeat the rest to fill it. With none left it is 0.
+
+    Against silence, the faintest noise would look like the loudest call.
+    """
+    starts = np.flatnonzero(np.append(True, (samples[1:] != samples[:-1]).any(axis=1)))
+    lengths = np.diff(starts, append=len(samples))
+    is_kept = np.repeat(lengths < _MIN_DROPOUT * len(samples), lengths)
+    if is_kept.all():
+        return samples
+    return np.resize(samples[is_kept], samples.shape) * (is_kept.mean() >= _MIN_DROPOUT)
+
+
+def sampled_rates(references: Sequence[str]) -> dict[str, int]:
+    """Give the sample rates of a few of these recordings. Unreadable ones are named elsewhere."""
+    rates = {}
+    for reference in references[:: 1 + len(references) // _N_SAMPLED_FILES]:
+        with suppress(InputError), opened(file := Part.of(reference).file) as sound:
+            rates[file] = sound.samplerate
+    return rates
+
+
+def check_recording(file: str) -> _CheckedFile:
+    """Decode a whole file and digest it, a block at a time."""
+    with opened(file) as sound:
+        rate = sound.samplerate
+        seconds = sum(map(len, _blocks(sound, Part(file)))) / rate
+    digest = hashlib.sha256()
+    with Location.of(file).open() as stream:
+        while content := stream.read(_BYTES_PER_REQUEST):
+            digest.update(content)
+    return _CheckedFile(digest.hexdigest(), rate, seconds)
+
+
+def duration(file: str) -> float:
+    with opened(file) as sound:
+        return float(sound.frames / sound.samplerate)
+
+
+def measure_sound(content: bytes, name: str, max_seconds: float) -> tuple[float, int]:
+    """Give a file's seconds, and its numbers per second, by its header.
+
+    An MP3 that seems to be past `max_seconds` is decoded up to a second beyond that.
+    """
+    with _opened_within_limits(io.BytesIO(content), len(content), name) as sound:
+        n_frames = sound.frames
+        if sound.format == "MP3" and n_frames > max_seconds * sound.samplerate:
+            n_frames = sum(map(len, _blocks(sound, Part(name, 0, max_seconds + 1))))
+        return n_frames / sound.samplerate, sound.samplerate * sound.channels
+
+
+def _as_mono(block: np.ndarray) -> np.ndarray:
+    """Average the channels. One that would cancel the first is inverted."""
+    return np.asarray((block * np.where(block[:, 0] @ block < 0, -1, 1)).mean(axis=1))
+
+
+def as_mp3(reference: str, max_seconds: float) -> bytes:
+    """Encode a recording's start for a browser: in mono at 32 kHz, and nearly at full scale."""
+    import soundfile
+    from scipy.signal import resample_poly
+
+    part = Part.of(reference)
+    part = part._replace(end=min(part.start + max_seconds, part.end or np.inf))
+    with opened(part.file) as sound:
+        samples = np.concatenate([np.zeros(1), *map(_as_mono, _blocks(sound, part))])
+        # The filter grows with the terms of the ratio.
+        ratio = Fraction(32_000, sound.samplerate).limit_denominator(1000)
+        samples = resample_poly(samples, *ratio.as_integer_ratio())
+    samples *= 0.9 / max(abs(samples).max(), 1e-3)
+    soundfile.write(content := io.BytesIO(), samples, 32_000, format="MP3", compression_level=0.6)
+    return content.getvalue()
+
 
 def part_around(reference: str, span: Sequence[float], seconds: float) -> Part:
     """Choose that many seconds of a recording, with the span as near their middle as it can be."""
     part = Part.of(reference)
-    length = recordings.duration(part.file)
+    length = duration(part.file)
     last = min(part.end or length, length)
     start = max(part.start, min((sum(span) - seconds) / 2, last - seconds))
     return Part(part.file, start, min(start + seconds, last))
@@ -90,16 +309,7 @@ def part_around(reference: str, span: Sequence[float], seconds: float) -> Part:
 
 def sound_of(clip: Part) -> EmbeddedMedia:
     """Encode a clip, and describe it by its times and its file's length."""
-    length, end = recordings.duration(clip.file), clip.end or 0
+    length, end = duration(clip.file), clip.end or 0
     times = f"{clip.start:,.1f} to {end:,.1f} s of" if end - clip.start < length else "All"
-    content = recordings.as_mp3(clip.reference, end - clip.start)
+    content = as_mp3(clip.reference, end - clip.start)
     return EmbeddedMedia(content, "audio/mpeg", f"{times} {length:,.1f} s")
-
-
-def _checked_or_error(file: str) -> Checked | str:
-    if not is_recording_name(file):
-        return f"{file}: its name does not end as a recording's does."
-    try:
-        return check_recording(file)
-    except InputError as error:
-        return str(error)

@@ -1,25 +1,104 @@
 """Texts: a list of `Text`. Each becomes a bag of sentences."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
+from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.kinds.files import as_paths
-from raymiml.data.texts import Text
 from raymiml.storage.documents import read_text, record_documents
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
 
 PATHS_HINT = "A list of strings means paths: give texts as Texts([...])."
 _MAX_CHARACTERS, _CHARACTERS_BEFORE = 2500, 200
+# A longer stretch without a sentence's end is cut, since an encoder would not read all of it.
+MAX_SENTENCE_LENGTH = 800
+_BREAK = re.compile(r"""[.!?…]["'’”)\]]*\s+|[。！？][」』”）]*\s*|\n\s*\n\s*|\n(?=[-*•]\s)""")  # noqa: RUF001
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:al|approx|ca|cf|dr|e\.g|eq|figs?|i\.e|mrs?|ms|prof|spp?|st|vs)|(?<![\w.])(?-i:[A-Z]))\.\s+\Z",
+    re.IGNORECASE,
+)
 
 
-def is_text_name(name: str) -> bool:
-    return TextKind().has_name(name)
+class Text(str):
+    """A string that is a sample itself, and not the path of one."""
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        """Each sentence's start and end, as indices into the string."""
+        name = f"The text that starts with {self[:40]!r}"
+        limits.require_within(len(self), limits.MAX_TEXT_CHARACTERS, "characters", name)
+        spans = list(islice(self._iter_spans(), limits.MAX_TEXT_SENTENCES + 1))
+        limits.require_within(len(spans), limits.MAX_TEXT_SENTENCES, "sentences", name)
+        return spans
+
+    def _iter_spans(self) -> Iterator[tuple[int, int]]:
+        breaks = (found.end() for found in _BREAK.finditer(self) if self._is_break(found))
+        for start, end in pairwise(chain([0], breaks, [len(self)])):
+            yield from self._pieces(start, end)
+
+    def _is_break(self, found: re.Match[str]) -> bool:
+        """A full stop ends no sentence after an abbreviation, or mostly before a small letter."""
+        if not found[0].startswith(".") or found[0].count("\n") > 1:
+            return True
+        before = self[max(0, found.start() - 8) : found.end()]
+        after = self[found.end() : found.end() + 3]
+        is_lower = after.isalpha() and after.islower() and not self._lacks_capitals
+        return not (
+            _ABBREVIATION.search(before) or (is_lower and not self[found.start() - 1].isspace())
+        )
+
+    @cached_property
+    def _lacks_capitals(self) -> bool:
+        return self.islower()
+
+    def _pieces(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Trim a stretch of its spaces, and cut it between words if it is too long."""
+        stretch = self[start:end]
+        start, end = end - len(stretch.lstrip()), start + len(stretch.rstrip())
+        while end - start > MAX_SENTENCE_LENGTH:
+            limit = start + MAX_SENTENCE_LENGTH
+            space = self.rfind(" ", start + MAX_SENTENCE_LENGTH // 2, limit)
+            yield start, limit if space < 0 else space
+            start = limit if space < 0 else space + 1
+        if start < end:
+            yield start, end
+
+
+class Texts(list[Text]):
+    """Texts to learn from or to predict, where a plain list of strings would mean paths.
+
+    Each becomes a bag of sentences. One without any is an empty bag.
+
+    Parameters
+    ----------
+    texts : iterable of str
+
+    Examples
+    --------
+    >>> from raymiml import LabeledData, Texts
+    >>> LabeledData(Texts(["An owl hoots. A wren sings.", "Rain."]), [["owl", "wren"], []])
+    <LabeledData: 2 texts, 2 labels>
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        if isinstance(texts, str):
+            raise InputError("Texts takes a list of texts. Put a single one in a list.")
+        if hasattr(texts, "columns") or isinstance(texts, Mapping):
+            raise InputError("Texts takes a list of texts. Give one column of this table.")
+        super().__init__()
+        for number, text in enumerate(texts, start=1):
+            if not isinstance(text, str):
+                raise InputError(f'text {number} is {text!r:.60}. Give a string, or "" for none.')
+            self.append(Text(text))
 
 
 def read_texts(paths: list[str]) -> list[Text]:

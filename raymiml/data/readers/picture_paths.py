@@ -4,7 +4,7 @@ from pathlib import PureWindowsPath
 
 from raymiml.core.errors import InputError
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.file_kinds import PICTURES
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
@@ -29,6 +29,6 @@ def list_files(folder: Location) -> list[str]:
 
 def list_pictures(folder: Location) -> list[str]:
     """List a folder's pictures as `list_files` does, refusing a folder that has none."""
-    if not (names := list(filter(is_picture_name, list_files(folder)))):
+    if not (names := list(filter(PICTURES.has_name, list_files(folder)))):
         raise InputError(f"{folder}: this folder holds no pictures. Name a file.")
     return names

@@ -22,7 +22,7 @@ from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of, require_loadable
 from raymiml.data.encoding import Encoding, as_metadata, describe_difference, read_encoding
 from raymiml.data.kinds.base import digest
-from raymiml.data.recordings import DEFAULT_BAND, duration
+from raymiml.data.kinds.recordings import DEFAULT_BAND, duration
 from raymiml.encoders.base import Encoder
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder, training_arrays

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.encoding import read_encoding
+from raymiml.data.kinds.recordings import Part, duration
 from raymiml.data.readers.shards.listing import parquet_files
-from raymiml.data.recordings import Part, duration
 from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction import events
 from raymiml.storage import parquet

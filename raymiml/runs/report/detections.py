@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import listing
-from raymiml.data import recordings
 from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.kinds import recordings
 from raymiml.data.kinds.recordings import part_around, sound_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation

@@ -17,8 +17,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
-from raymiml.data import recordings
 from raymiml.data.groups import SPLIT
+from raymiml.data.kinds import recordings
 from raymiml.data.label_lists import LabelMatrix, from_lists
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import RECORDINGS

@@ -7,7 +7,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import LabelMatrix, in_natural_order
-from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.file_kinds import PICTURES
 from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.samples import Samples
@@ -44,7 +44,7 @@ def open_voc(source: Location, root: Location, options: ReadOptions) -> Table:
         log.info("%s: all its pictures are read. For one part, name a list in ImageSets.", source)
     else:
         ids = [line.split()[0] for line in read_text(source).splitlines() if line.strip()]
-    files = {n.rpartition(".")[0]: n for n in (root / "JPEGImages").names() if is_picture_name(n)}
+    files = {n.rpartition(".")[0]: n for n in (root / "JPEGImages").names() if PICTURES.has_name(n)}
     annotations = prefetch(root / "Annotations" / f"{name}.xml" for name in ids)
     labels = [_read_annotation(file) for file in annotations]
     declared = _declared_classes(root / "ImageSets" / "Main")

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import NameLists, from_lists
-from raymiml.data.pictures import is_picture_name
+from raymiml.data.readers.file_kinds import PICTURES
 from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.picture_paths import list_pictures, resolve_path
@@ -53,7 +53,7 @@ def yolo_config(folder: Location) -> Location | None:
 
 def _has_labels_beside(names: list[str]) -> bool:
     known = set(names)
-    return any(f"{n.rpartition('.')[0]}.txt" in known for n in names if is_picture_name(n))
+    return any(f"{n.rpartition('.')[0]}.txt" in known for n in names if PICTURES.has_name(n))
 
 
 def open_yolo(

@@ -14,6 +14,7 @@ import numpy as np
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.kinds.texts import Text
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
 from raymiml.data.readers.bag_list import load_bags
@@ -43,7 +44,6 @@ from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
 from raymiml.data.stored_samples import StoredSamples, sample_checksums
-from raymiml.data.texts import Text
 
 log = logging.getLogger(__name__)
 
