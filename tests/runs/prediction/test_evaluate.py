@@ -20,7 +20,7 @@ from tests.helpers import (
     write_pictures,
     write_shards,
 )
-from tests.runs.test_honest_splits import noise, saved
+from tests.runs.inputs.test_honest_splits import noise, saved
 
 
 def scores(*arguments):
