@@ -22,11 +22,15 @@ _PARTS = {
 }
 
 
+def bare_name(name: str) -> str:
+    """Keep only a name's letters and digits, in lower case: "Patient_ID" is "patientid"."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def part_named(text: str) -> str | None:
     """Give the part of a split that a cell names, as "Val" and "test_set" do."""
-    word = re.sub(r"[\W_]", "", text.lower())
     patterns = {part: rf"({words})(set|data|split)?\d*" for part, words in _PARTS.items()}
-    return next((part for part in patterns if re.fullmatch(patterns[part], word)), None)
+    return next((part for part in patterns if re.fullmatch(patterns[part], bare_name(text))), None)
 
 
 def can_group(role: str, column: SplitColumn) -> bool:

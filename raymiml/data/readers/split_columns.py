@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from raymiml.data.dataset import SplitColumn
-from raymiml.data.groups import PERSON, SITE, SPLIT, can_group, part_named
+from raymiml.data.groups import PERSON, SITE, SPLIT, bare_name, can_group, part_named
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.tables.cells import MISSING
 from raymiml.data.readers.tables.column import Column
@@ -29,11 +29,6 @@ _ANY = re.compile("|".join(f"(?P<_{n}>{pattern})" for n, (_, pattern) in enumera
 # Any other name without an ending such as "id" may also be that of a label or a measure.
 _SURE = re.compile(rf"patient|participant|subject|subj|site|mrn|\w+{_NUMBER}")
 _ONLY_AS_TEXT = re.compile(r"\w+s|cent(er|re)")
-
-
-def bare_name(name: str) -> str:
-    """Keep only a name's letters and digits, in lower case: "Patient_ID" is "patientid"."""
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def may_bear_on_split(name: str) -> bool:

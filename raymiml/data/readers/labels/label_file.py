@@ -11,6 +11,7 @@ import numpy as np
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import SplitColumn
+from raymiml.data.groups import bare_name
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
@@ -22,7 +23,7 @@ from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
 from raymiml.data.readers.labels.rejected_rows import counted_rows
 from raymiml.data.readers.labels.vote_roles import with_vote_column
 from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
-from raymiml.data.readers.split_columns import bare_name, per_sample, read_split_columns, role_of
+from raymiml.data.readers.split_columns import per_sample, read_split_columns, role_of
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
 from raymiml.data.readers.tables.sources import open_table
