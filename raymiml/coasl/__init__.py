@@ -10,7 +10,7 @@ Two peer networks, the paper's f and g, each select the labels that the other on
     Lines 8 to 11: the exchange              selection.exchange_selections
     The networks f and g                     networks.PeerEnsemble
 
-`entry_rule.EntrySelection`, the default rule, is not in the paper. It selects entries, where an
+`selection.EntrySelection`, the default rule, is not in the paper. It selects entries, where an
 entry is one label of one sample: positive (1), negative (0) or unchecked (NaN).
 
 Nor are `blend`, which joins the peers with a network of plain cross-entropy, and `decisions`, which

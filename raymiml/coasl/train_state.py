@@ -12,10 +12,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from raymiml.coasl import selection
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.entry_rule import EntrySelection
 from raymiml.coasl.loss import asymmetric_loss, expected_loss
 from raymiml.coasl.networks import init_peers
-from raymiml.coasl.selection import PeerOutputs, SelectionRule, exchange_selections
+from raymiml.coasl.selection import EntrySelection, PeerOutputs, SelectionRule, exchange_selections
 from raymiml.encoders.torch_network import to_device
 
 SELECTION_RULES: dict[str, type[SelectionRule]] = {

@@ -28,7 +28,7 @@ from raymiml.data.readers.options import (
     UnknownNameError,
     is_label_file,
 )
-from raymiml.estimators.bounds import Whole
+from raymiml.estimators.settings import Whole
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,15 @@ from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.kinds import KINDS
-from raymiml.estimators.bounds import Count, Share, Whole
 from raymiml.estimators.registry import METHODS
-from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
+from raymiml.estimators.settings import (
+    Count,
+    Share,
+    Whole,
+    check_settings,
+    default_settings,
+    refuse_unknown,
+)
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.noise_injection import NoiseKind
 from raymiml.storage.documents import parse_yaml, read_text, require_shallow

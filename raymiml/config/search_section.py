@@ -9,8 +9,13 @@ import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean, quoted
-from raymiml.estimators.bounds import Count, Positive
-from raymiml.estimators.settings import check_settings, default_settings, refuse_unknown
+from raymiml.estimators.settings import (
+    Count,
+    Positive,
+    check_settings,
+    default_settings,
+    refuse_unknown,
+)
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS
 

@@ -16,7 +16,12 @@ from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.bounds import (
+from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.coasl_training import train_peers
+from raymiml.estimators.context import FitContext, check_own_gpu
+from raymiml.estimators.encoding import open_encoder
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.settings import (
     Auto,
     Band,
     BoolOrPath,
@@ -24,15 +29,10 @@ from raymiml.estimators.bounds import (
     NameOrPath,
     NonNegative,
     Positive,
+    Settings,
     Share,
     Whole,
 )
-from raymiml.estimators.coasl_predictor import CoASLPredictor
-from raymiml.estimators.coasl_training import train_peers
-from raymiml.estimators.context import FitContext, check_own_gpu
-from raymiml.estimators.encoding import open_encoder
-from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.settings import Settings
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.held_out import N_FOLDS, needs_folds

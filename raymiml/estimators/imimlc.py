@@ -17,11 +17,19 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.data.targets import is_checked
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.bounds import Auto, Band, BoolOrPath, Count, NameOrPath, Positive
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.instance_scores import given_any
-from raymiml.estimators.settings import Settings, default_settings
+from raymiml.estimators.settings import (
+    Auto,
+    Band,
+    BoolOrPath,
+    Count,
+    NameOrPath,
+    Positive,
+    Settings,
+    default_settings,
+)
 from raymiml.estimators.spec import MethodSpec
 from raymiml.imimlc import cost, recipes, sampling
 from raymiml.imimlc.auto import AutoModel

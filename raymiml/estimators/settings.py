@@ -1,14 +1,28 @@
-"""Check settings against type annotations, so that a signature is their one definition."""
+"""Check settings against type annotations, so that a signature is their only definition."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+_FROM_PATH = BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+# Left to right, so that the text "false" of a job file is not taken for a file's name.
+BoolOrPath = Annotated[bool | str, Field(union_mode="left_to_right"), _FROM_PATH]
+NameOrPath = Annotated[str, _FROM_PATH]
+# A list, since a job file and a model's header have no tuples.
+Band = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]
 
 # The parameters that say how a fit runs. A job file sets them outside its `model` section.
 RUN_PARAMETERS = ("random_state", "resources")

@@ -18,7 +18,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder, training_arrays
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
-from raymiml.runs.prediction.best_instances import best_spans
+from raymiml.runs.prediction.events import best_spans
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 

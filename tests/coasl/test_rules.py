@@ -4,8 +4,7 @@ import torch
 
 from raymiml import CoASL, evaluate
 from raymiml.coasl.attention import BagBatch, attention_pool
-from raymiml.coasl.entry_rule import N_PROTECTED_POSITIVES
-from raymiml.coasl.selection import PeerOutputs, exchange_selections
+from raymiml.coasl.selection import N_PROTECTED_POSITIVES, PeerOutputs, exchange_selections
 from raymiml.coasl.train_state import SELECTION_RULES
 from raymiml.labels.noise_injection import with_noise
 from tests.coasl.helpers import inputs_for, with_config

@@ -7,8 +7,8 @@ import pytest
 
 from raymiml import load_model, run
 from raymiml.estimators.base import Estimator
-from raymiml.estimators.bounds import Positive
 from raymiml.estimators.registry import METHODS
+from raymiml.estimators.settings import Positive
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule
 from tests.helpers import separable_vectors, write_native

@@ -1,12 +1,16 @@
-"""The kinds of file that a list may name for a sample, told apart by their endings."""
+"""The files that a list or a folder has for its samples: their kinds and their paths."""
 
 import posixpath
 import re
 from collections.abc import Callable
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
+from raymiml.core.errors import InputError
 from raymiml.data import kinds
 from raymiml.data.align import Schema
+from raymiml.data.label_lists import in_natural_order
+from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
 _SLIDE_ENDING = re.compile(r"\.(svs|ndpi|mrxs|scn|vsi|bif|czi)\Z", re.IGNORECASE)
@@ -83,3 +87,28 @@ def file_kinds(schema: Schema | None = None) -> list[FileKind]:
 def kind_of_files(names: list[str]) -> FileKind:
     """Tell from the endings what some listed files are. Without a known one they are pictures."""
     return next((kind for kind in file_kinds() if any(map(kind.has_name, names))), PICTURES)
+
+
+def is_absolute(path: str) -> bool:
+    return is_uri(path) or path.startswith("/") or bool(PureWindowsPath(path).drive)
+
+
+def resolve_path(path: str, folder: Location) -> str:
+    """Make a listed picture's path absolute. Lists written on Windows hold backslashes."""
+    if is_absolute(path):
+        return path
+    return (folder / path.replace("\\", "/").removeprefix("./")).absolute
+
+
+def list_files(folder: Location) -> list[str]:
+    """List the relative paths of the files in and below a folder, apart from hidden ones."""
+    found = folder.entries(recursive=True)
+    relative = (info.path[len(folder.path) :].lstrip("/") for info in found if info.is_file)
+    return in_natural_order(name for name in relative if "/." not in f"/{name}")
+
+
+def list_pictures(folder: Location) -> list[str]:
+    """List a folder's pictures as `list_files` does, refusing a folder that has none."""
+    if not (names := list(filter(PICTURES.has_name, list_files(folder)))):
+        raise InputError(f"{folder}: this folder holds no pictures. Name a file.")
+    return names

@@ -15,11 +15,12 @@ from raymiml.data.readers.file_kinds import (
     PICTURES,
     SAMPLE_FILES,
     FileKind,
+    is_absolute,
+    resolve_path,
     without_clam_copies,
     without_slide_ending,
 )
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import is_absolute, resolve_path
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 

@@ -18,11 +18,11 @@ from raymiml.data.readers.file_kinds import (
     FileKind,
     file_kinds,
     is_array_name,
+    list_files,
     without_clam_copies,
 )
 from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location

@@ -1,4 +1,4 @@
-"""Join neighbouring instances into timed detections."""
+"""Join neighbouring instances into timed detections, and find where a label scores highest."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, is_nonempty
-from raymiml.data.readers.tables.number_cells import number_columns
+from raymiml.data.readers.tables.feature_cells import number_columns
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import END_TIMES, START_TIMES, is_named
-from raymiml.estimators.instance_scores import InstanceScores
+from raymiml.estimators.encoding import without_silence
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.instance_scores import InstanceScores, score_instances
 from raymiml.storage.location import Location
 
 COLUMNS = {"id": "str", "label": "str", "start": "float64", "end": "float64", "score": "float64"}
@@ -78,3 +80,16 @@ def events_table(
     return pa.Table.from_pylist(
         [dict(zip(COLUMNS, r, strict=True)) for r in rows], pa.schema(COLUMNS)
     )
+
+
+def best_spans(model: FittedModel, samples: LabeledData) -> np.ndarray:
+    """Give the (n_samples, n_labels, 2) starts and ends of the best instances, or 0 for none."""
+    bags = without_silence(model.encode(samples))
+    scores = score_instances(model.predictor, model.rule, bags, model.stretches_of(bags), True)
+    found = np.zeros((len(bags), len(model.schema.label_names), 2))
+    for row, (spans, own) in enumerate(
+        zip(instance_spans(bags), scores.probabilities, strict=True)
+    ):
+        if len(own):
+            found[row] = spans[own.argmax(axis=0)]
+    return found

@@ -21,7 +21,7 @@ from raymiml.data.dataset import LabeledData, kind_of, pieces, require_loadable
 from raymiml.data.encoding import embedding_hint
 from raymiml.data.readers import streaming
 from raymiml.data.readers.shards.listing import parquet_files
-from raymiml.data.readers.tables.number_cells import AmbiguousDecimalSeparatorError
+from raymiml.data.readers.tables.feature_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.context import check_own_gpu
 from raymiml.estimators.fitted import FittedModel

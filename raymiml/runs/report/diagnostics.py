@@ -14,7 +14,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.predictor import Predictor
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.auditing.suspects_file import without_trusted
-from raymiml.runs.prediction.best_instances import best_spans
+from raymiml.runs.prediction.events import best_spans
 from raymiml.runs.prediction.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard

@@ -21,15 +21,14 @@ from raymiml.data.groups import SPLIT
 from raymiml.data.kinds import recordings
 from raymiml.data.label_lists import LabelMatrix, from_lists
 from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import RECORDINGS
+from raymiml.data.readers.file_kinds import RECORDINGS, list_files
 from raymiml.data.readers.folders import FOLDER, open_files, subfolder_column
 from raymiml.data.readers.labels.label_folder import FILE_COLUMN, read_label_folder, sample_of_file
 from raymiml.data.readers.labels.name_cells import parse_together
 from raymiml.data.readers.options import MARK_OF, ReadOptions
-from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.split_columns import per_sample, role_of
 from raymiml.data.readers.tables import raven
-from raymiml.data.readers.tables.number_cells import number_columns
+from raymiml.data.readers.tables.feature_cells import number_columns
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.sources import open_table
 from raymiml.data.readers.tables.table import Table

@@ -10,9 +10,9 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.readers.file_kinds import resolve_path
 from raymiml.data.readers.listed import found_pictures, listed_samples
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.picture_paths import resolve_path
 from raymiml.data.readers.tables.table import Table
 from raymiml.storage.location import Location
 

@@ -9,10 +9,9 @@ from urllib.parse import unquote
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import NameLists, from_lists
-from raymiml.data.readers.file_kinds import PICTURES
+from raymiml.data.readers.file_kinds import PICTURES, list_pictures, resolve_path
 from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.picture_paths import list_pictures, resolve_path
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.storage.documents import parse_yaml, read_text

@@ -6,8 +6,8 @@ from itertools import islice
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
+from raymiml.data.readers.file_kinds import list_files
 from raymiml.data.readers.options import TEXT_SUFFIXES
-from raymiml.data.readers.picture_paths import list_files
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.cells import is_number
 from raymiml.data.readers.tables.rows import CsvRow, split_rows

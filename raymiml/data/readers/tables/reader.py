@@ -37,8 +37,7 @@ from raymiml.data.readers.labels.repeated_samples import first_copies, group_by_
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix
-from raymiml.data.readers.tables.number_cells import not_a_number
+from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix, not_a_number
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table

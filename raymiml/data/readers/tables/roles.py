@@ -315,7 +315,7 @@ def _counts_rows(column: Column) -> bool:
 
 def _rises(column: Column) -> bool:
     numbers = column.numbers
-    return numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2
+    return bool(numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2)
 
 
 def _may_be_label(column: Column, key: Column | None) -> bool:
