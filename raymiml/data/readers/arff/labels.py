@@ -85,14 +85,14 @@ def _labels_by_position(arff: ArffFile, options: ReadOptions, source: Location) 
     taken = {options.id, options.group, *(options.features or ())}
     free = [attribute for attribute in arff.attributes if attribute.name not in taken]
     if any(attribute.kind == "relational" for attribute in free):
-        last = list(takewhile(lambda a: a.kind != "relational", reversed(free)))[::-1]
-        if others := [a.name for a in last if not _is_binary(a)]:
+        after = list(takewhile(lambda a: a.kind != "relational", reversed(free)))[::-1]
+        if others := [a.name for a in after if not _is_binary(a)]:
             raise InputError(
                 f"{source}: {quoted(others)} follow the bag but are not declared {{0,1}}, so it is "
                 "not evident which attributes are labels. Name the labels, or their XML file, "
                 "with --labels."
             )
-        return [attribute.name for attribute in last]
+        return [attribute.name for attribute in after]
     binary = [attribute.name for attribute in free if _is_binary(attribute)]
     last = binary[len(binary) - len(list(takewhile(_is_binary, reversed(free)))) :]
     if options.features or not binary:
