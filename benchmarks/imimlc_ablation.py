@@ -19,7 +19,7 @@ from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
 from raymiml.imimlc import auto, kernels, recipes, sampling, stacking
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.features import scalers
+from raymiml.imimlc.features import scaler_choice
 from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.ragged import RaggedBags
 
@@ -48,7 +48,7 @@ class Ablations:
         features = featurize(*inputs)
         meta_features = self._meta_features(features, self._folds)
         yield "", self._scores(*meta_features)
-        with patch.object(scalers, "SCALERS", ["standard"]):
+        with patch.object(scaler_choice, "SCALERS", ["standard"]):
             standardised = featurize(*inputs)
         yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
         for name, columns in _META_FEATURES_OF.items():

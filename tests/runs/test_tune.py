@@ -8,7 +8,7 @@ from raymiml.config.search_section import Range
 from raymiml.core.errors import RunError
 from raymiml.encoders.picture_encoder import PictureEncoder
 from raymiml.imimlc import paper
-from raymiml.imimlc.features import scalers
+from raymiml.imimlc.features import scaler_choice
 from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,
@@ -169,9 +169,9 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refit(
     job, tmp_path, monkeypatch
 ):
-    calls = counted_calls(monkeypatch, scalers, "score_scaler")
+    calls = counted_calls(monkeypatch, scaler_choice, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
-    assert len(calls) == 2 * len(scalers.SCALERS)
+    assert len(calls) == 2 * len(scaler_choice.SCALERS)

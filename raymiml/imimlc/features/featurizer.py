@@ -23,7 +23,7 @@ from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features import instance_model
 from raymiml.imimlc.features.instance_model import InstanceModel, fit_nystroem
 from raymiml.imimlc.features.instance_selection import InstanceSelector, fit_selectors, load_reduced
-from raymiml.imimlc.features.scalers import choose_scalers
+from raymiml.imimlc.features.scaler_choice import choose_scalers
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.ragged import Bags, RaggedBags
 from raymiml.imimlc.sampling import commonest_labels
