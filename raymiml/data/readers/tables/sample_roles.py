@@ -123,6 +123,7 @@ def find_text_column(
     """Find the one of `columns` whose cells are the samples, as `find_file_column` does files."""
     if is_vector(numbers) or (options.schema and numbers):
         return None
+    columns = [c for c in columns if not (numbers and usual.is_named(c.name, usual.NOTES))]
     texts = [column for column in columns if is_prose(column)]
     readings = [Reading(f'the texts in "{c.name}"', {"text": c.name}) for c in texts]
     if len(texts) > 1:

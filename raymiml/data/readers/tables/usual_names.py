@@ -28,7 +28,8 @@ SPAN = START_TIMES, END_TIMES
 GROUPS = re.compile("group|patient")
 BOOKKEEPING = re.compile(r"group|patient|site|fold|split|instance_labels?|.*_id|row_name")
 INDEX = re.compile("index|unnamed:_0|selection")
-NO_CATEGORY = re.compile(r"(.*_)?(notes?|comments?|remarks?|file(_?name)?|path|url)")
+NOTES = re.compile(r"(.*_)?(notes?|remarks?)")
+NO_CATEGORY = re.compile(rf"{NOTES.pattern}|(.*_)?(comments?|file(_?name)?|path|url)")
 ANNOTATORS = re.compile(
     r"(.*[_.:])?(annotator|worker|rater|labell?er|tagger|voter|reviewer|coder|judge|observer|user"
     r"|expert|reader|(completed|annotated|labell?ed)_by)_?(id|name)?"
