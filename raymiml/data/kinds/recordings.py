@@ -82,7 +82,10 @@ class Recordings(FileKind):
     """Samples that are sound files, or parts of them."""
 
     name, noun, default_method = "recordings", "recording", "imimlc"
-    endings = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+    endings = (
+        *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"),
+        *(".aifc", ".m4a", ".w64", ".rf64", ".caf"),
+    )
     has_instances = has_spans = True
     encoder = "raymiml.encoders.recording_encoder:RecordingEncoder"
     encoder_settings = ("encoder", "pretrained", "window", "hop", "band")
