@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
+from raymiml import read_dataset
 from raymiml.data.kinds import pictures
 from raymiml.data.kinds.pictures import decode_picture
 from tests.helpers import cli, python
@@ -30,6 +31,16 @@ def seen(picture, path, **options):
 def test_colours_are_a_viewers(mode, colour, name, shown, tmp_path):
     pixels = seen(Image.new(mode, (8, 6), colour), tmp_path / name)
     np.testing.assert_allclose(pixels, np.broadcast_to(shown, (6, 8, 3)), atol=2)
+
+
+@pytest.mark.parametrize(
+    "ending", ["jfif", "JPE", "apng", "pnm", "jp2", "qoi", "dib", "pcx", "tga"]
+)
+def test_a_less_usual_ending_is_a_picture(ending, tmp_path):
+    Image.new("RGB", (8, 6)).save(tmp_path / "a.png")
+    pixels = seen(Image.new("RGB", (8, 6), (200, 100, 0)), tmp_path / f"b.{ending}")
+    np.testing.assert_allclose(pixels[0, 0], (200, 100, 0), atol=2)
+    assert read_dataset(tmp_path).ids == ["a.png", f"b.{ending}"]
 
 
 def test_a_camera_held_sideways_gives_an_upright_picture(tmp_path):

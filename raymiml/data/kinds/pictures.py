@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,19 +21,32 @@ from raymiml.data.kinds.base import LoadCheck, digest
 from raymiml.data.kinds.files import FileKind, as_paths, load_samples
 from raymiml.storage.location import Location
 
-_NETPBM = (".ppm", ".pgm")
 _QUALITIES = (85, 60)
 _CONTENT = bytes | bytearray | memoryview
 _CHANNELS = (1, 3, 4)
 _PNG_MODES, _TIFF_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA"), ("CMYK", "F", "I", "I;16B")
 # Pillow would otherwise also try formats such as EPS, which it hands to another program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_ENDINGS_BY_FORMAT = {
+    "JPEG": (".jpg", ".jpeg", ".jfif", ".jpe", ".jif", ".pjpeg", ".pjp", ".mpo"),
+    "PNG": (".png", ".apng"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
+    "JPEG2000": (".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    "QOI": (".qoi",),
+    "DIB": (".dib",),
+    "PCX": (".pcx",),
+    "TGA": (".tga",),
+}
 _FILTER = Image.Resampling.BILINEAR
 _STRIP_PIXELS = 2**20
 _LARGE_PIXELS = 2**25
 _MAX_SIDE = 2**16
 # The memory that decoding takes at its peak. The other formats stay within the default.
-_BYTES_PER_PIXEL, _DEFAULT_BYTES_PER_PIXEL = {"WEBP": 16, "AVIF": 10}, 8
+_BYTES_PER_PIXEL, _DEFAULT_BYTES_PER_PIXEL = {"WEBP": 16, "AVIF": 10, "JPEG2000": 24}, 8
 _JPEG_START_OF_SCAN = b"\xff\xda"
 
 _decoding_large = threading.Lock()
@@ -42,7 +56,7 @@ class Pictures(FileKind):
     """Samples that are picture files. Each becomes a vector, unless a backbone is fine-tuned."""
 
     name, noun = "pictures", "picture"
-    endings = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", *_NETPBM)
+    endings = tuple(chain.from_iterable(_ENDINGS_BY_FORMAT.values()))
     encoder = "raymiml.encoders.picture_encoder:PictureEncoder"
     encoder_settings = ("backbone", "image_size", "pretrained")
 
@@ -201,7 +215,7 @@ def _size_of(picture: Image.Image) -> PictureSize:
 def _opened_within_limits(content: bytes, path: str) -> Iterator[Image.Image]:
     """Open a picture and check its header. An error within the block is blamed on the file."""
     try:
-        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
+        picture = Image.open(io.BytesIO(content), formats=list(_ENDINGS_BY_FORMAT))
         limits.require_picture(_size_of(picture).n_bytes, len(content), path)
         if picture.info.get("progressive"):
             # Each scan is a pass over all pixels, and takes only a few bytes.
