@@ -5,7 +5,7 @@ import math
 import pickle
 import threading
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ import numpy as np
 from raymiml.core import limits, memory
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
-from raymiml.data.readers.ambiguity import silenced
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced
+from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.cells import is_number
 from raymiml.data.readers.tables.delimited import read_text_table
 from raymiml.data.readers.tables.feature_cells import feature_columns
@@ -50,8 +50,11 @@ class DecodedBag(NamedTuple):
 _EMPTY = DecodedBag(np.empty((0, 0), np.float32))
 
 
-def decode_bag(content: bytes, reference: str) -> DecodedBag:
-    """Decode a file by the ending of `reference`, or raise an `InputError` that names it."""
+def decode_bag(content: bytes, reference: str, array: str | None = None) -> DecodedBag:
+    """Decode a file by the ending of `reference`, or raise an `InputError` that names it.
+
+    array: what the features are called within the file, if an option says so.
+    """
     file = in_memory(content, reference)
     ending = file.name.lower().rpartition(".")[2]
     if ending not in _DECODERS:
@@ -59,6 +62,9 @@ def decode_bag(content: bytes, reference: str) -> DecodedBag:
     if not content and _DECODERS[ending] is not _decode_text:
         raise InputError(f"{file}: it has no bytes, as after a copy that failed. Copy it again.")
     try:
+        if _DECODERS[ending] in (_decode_hdf5, _decode_torch):
+            return _DECODERS[ending](file, array)
+        require_names([array] if array else [], [], file, "column in its list, nor an array")
         return _DECODERS[ending](file)
     except (InputError, MemoryError):
         raise
@@ -80,13 +86,15 @@ def _decode_npy(file: Location) -> DecodedBag:
     return _as_bag(npy.read_array(stream, allow_pickle=False), None, file)
 
 
-def _decode_hdf5(file: Location) -> DecodedBag:
+def _decode_hdf5(file: Location, array: str | None) -> DecodedBag:
     import h5py
 
-    def read(name: str) -> np.ndarray:
+    def own(name: str) -> Any:
         # A soft link may lead on to an external one.
-        node = root[name] if isinstance(root.get(name, getlink=True), h5py.HardLink) else None
-        if not isinstance(node, h5py.Dataset) or node.is_virtual or node.external:
+        return root[name] if isinstance(root.get(name, getlink=True), h5py.HardLink) else None
+
+    def read(name: str) -> np.ndarray:
+        if not isinstance(node := own(name), h5py.Dataset) or node.is_virtual or node.external:
             raise InputError(
                 f'{file}: "{name}" is a link or a group, or lies in another file. Store the array '
                 "itself."
@@ -97,11 +105,11 @@ def _decode_hdf5(file: Location) -> DecodedBag:
         return np.empty(0) if node.shape is None else np.asarray(node[()])
 
     with h5py.File(io.BytesIO(file.read_bytes())) as root:
-        _require_features(names := list(root), file)
-        return _as_bag(read(_FEATURES), read(_COORDINATES) if _COORDINATES in names else None, file)
+        name = _find_features({name: own(name) for name in root}, array, file)
+        return _as_bag(read(name), read(_COORDINATES) if _COORDINATES in list(root) else None, file)
 
 
-def _decode_torch(file: Location) -> DecodedBag:
+def _decode_torch(file: Location, array: str | None) -> DecodedBag:
     import torch
 
     def as_array(tensor: Any) -> np.ndarray:
@@ -128,9 +136,9 @@ def _decode_torch(file: Location) -> DecodedBag:
             f"when loaded. {mend}"
         ) from None
     saved = saved if isinstance(saved, dict) else {_FEATURES: saved}
-    _require_features(list(saved), file)
+    name = _find_features(saved, array, file)
     coordinates = as_array(saved[_COORDINATES]) if _COORDINATES in saved else None
-    return _as_bag(as_array(saved[_FEATURES]), coordinates, file)
+    return _as_bag(as_array(saved[name]), coordinates, file)
 
 
 def _decode_parquet(file: Location) -> DecodedBag:
@@ -202,9 +210,25 @@ def _as_bag(features: np.ndarray, coordinates: np.ndarray | None, file: Location
     return DecodedBag(instances, coordinates.reshape(-1, 2).astype(wide))
 
 
-def _require_features(names: list[str], file: Location) -> None:
-    if _FEATURES not in names:
-        raise InputError(f'{file}: it has no "{_FEATURES}", but {quoted(names, 5) or "nothing"}.')
+def _find_features(arrays: dict[str, Any], array: str | None, file: Location) -> str:
+    """Name the features among a file's arrays: "features", or else the only matrix that fits."""
+    require_names([array] if array else [], list(map(str, arrays)), file, "array")
+    if array or _FEATURES in arrays:
+        return array or _FEATURES
+    shapes = {name: tuple(getattr(own, "shape", None) or ()) for name, own in arrays.items()}
+    n_rows = shapes.pop(_COORDINATES, ())[-2:-1]
+    # One or two columns are scores or places.
+    fitting = [
+        name
+        for name, shape in shapes.items()
+        if (len(shape) > 1 or len(shapes) == 1) and shape[-1:] > (2,)
+        if math.prod(shape[:-2]) == 1 and n_rows in ((), shape[-2:-1])
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    names = quoted(map(str, fitting or arrays), 5) or "nothing"
+    readings = [Reading(f'the features in "{name}"', {"features": [name]}) for name in fitting]
+    raise ambiguity(f'{file}: it has no "{_FEATURES}", but {names}.', readings, ReadOptions())
 
 
 def _require_real(dtype: np.dtype, file: Location) -> None:
@@ -221,7 +245,7 @@ def _require_room(shape: Sequence[int], item_bytes: int, file: Location) -> None
     limits.require_within(n_bytes, memory.machine_bytes(), "bytes of memory here", file)
 
 
-_DECODERS = {
+_DECODERS: dict[str, Callable[..., DecodedBag]] = {
     "npy": _decode_npy,
     **dict.fromkeys(("h5", "hdf5"), _decode_hdf5),
     **dict.fromkeys(("pt", "pth"), _decode_torch),

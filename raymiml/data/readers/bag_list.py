@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,10 @@ from raymiml.core.progress import stage
 from raymiml.data import checks
 from raymiml.data.dataset import Checked, LabeledData, Origin
 from raymiml.data.numbered_columns import places_among_unnamed
+from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity
 from raymiml.data.readers.bag_file import DecodedBag, decode_bag
 from raymiml.data.readers.file_kinds import is_array_name
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples, sample_checksums, split_rows
@@ -31,6 +32,8 @@ from raymiml.storage.prefetch import prefetch
 
 # More than this stays on storage, and each file is read again where it is needed.
 MAX_BYTES_IN_MEMORY = 2**30
+
+Decode = Callable[[bytes, str], DecodedBag]
 
 
 class _CheckedFile(NamedTuple):
@@ -43,11 +46,18 @@ class _CheckedFile(NamedTuple):
     is_finite: bool
 
 
-def load_bags(listed: Samples, label_names: Collection[str], options: ReadOptions) -> Samples:
-    """Replace the paths of files with their bags. A column named as a label is no feature."""
-    paths, source = listed.X, listed.origin.source
+def load_bags(
+    listed: Samples, label_names: Collection[str], array: str | None, options: ReadOptions
+) -> Samples:
+    """Replace the paths of files with their bags. A column named as a label is no feature.
+
+    array: what the features are called within each file, if an option says so.
+    """
+    files_of = [[own] if isinstance(own, str) else own for own in listed.X]
+    paths, source = [path for own in files_of for path in own], listed.origin.source
     labels = frozenset(name.lower() for name in (*label_names, *options.expected_labels))
-    found = _check_all(list(dict.fromkeys(paths)), labels, source, options)
+    decode = partial(_decode, lower_labels=labels, array=array)
+    found = _check_all(list(dict.fromkeys(paths)), decode, source, options)
     record_documents(map(Location.of, found))
     if empty := [path for path, own in found.items() if not own.shape[0]]:
         n_files = counted(len(empty), "file")
@@ -59,35 +69,46 @@ def load_bags(listed: Samples, label_names: Collection[str], options: ReadOption
     names = list(mode([tuple(own) for own in named if own] or [()]))
     if not all(named):
         names = [names[column] for column in np.argsort(places_among_unnamed(names, source))]
-    bags, sizes = [found[path].bag for path in paths], [found[path].shape[0] for path in paths]
+    parts_of = [[found[path] for path in own] for own in files_of]
+    sizes = [sum(part.shape[0] for part in parts) for parts in parts_of]
     X: Any
     if all(len(own.bag.instances) for own in filled):
-        X = [in_order(bag.instances, bag.feature_names, names, width) for bag in bags]
+        X = [
+            _joined([in_order(p.bag.instances, p.bag.feature_names, names, width) for p in parts])
+            for parts in parts_of
+        ]
     else:
-        entries = np.zeros(len(paths), INDEX_TYPE)
-        entries["source"], entries["size"] = range(len(paths)), sizes
-        entries["key"] = [found[path].key for path in paths]
-        files = (SampleFile(Location.of(p).absolute, p, found[p].digest) for p in paths)
-        sources = (StoredFile([f], partial(_read_again, labels), 1, names, width) for f in files)
+        entries = np.zeros(len(sizes), INDEX_TYPE)
+        entries["source"], entries["size"] = range(len(sizes)), sizes
+        entries["key"] = [sum(int(part.key) for part in parts) % 2**64 for parts in parts_of]
+        files = {p: SampleFile(Location.of(p).absolute, p, found[p].digest) for p in found}
+        read = partial(_read_again, decode)
+        sources = (StoredFile([files[p] for p in own], read, 1, names, width) for own in files_of)
         X = StoredSamples(tuple(sources), entries, width, has_instances=True)
     return replace(
         listed,
         X=X,
         feature_names=names if names and all(named) else None,
-        instance_ids=[np.arange(1, size + 1) for size in sizes],
-        origin=_with_coordinates(listed.origin, bags, sizes),
+        instance_ids=[_joined([np.arange(p.shape[0]) + 1 for p in parts]) for parts in parts_of],
+        origin=_with_places(listed.origin, paths, found, sizes),
         is_finite=all(own.is_finite for own in filled),
     )
 
 
-def _read_again(lower_labels: frozenset[str], file: SampleFile) -> LabeledData:
-    bag = _decode(file.fetch()[0].read_bytes(), file.reference, lower_labels)
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _read_again(decode: Decode, file: SampleFile) -> LabeledData:
+    bag = decode(file.fetch()[0].read_bytes(), file.reference)
     return LabeledData(Checked([bag.instances]), feature_names=bag.feature_names)
 
 
-def _decode(content: bytes, path: str, lower_labels: frozenset[str]) -> DecodedBag:
+def _decode(
+    content: bytes, path: str, lower_labels: frozenset[str], array: str | None
+) -> DecodedBag:
     """Decode a file without its columns of labels."""
-    bag = decode_bag(content, path)
+    bag = decode_bag(content, path, array)
     names = bag.feature_names or []
     kept = [place for place, name in enumerate(names) if name.lower() not in lower_labels]
     if len(kept) in (0, len(names)):
@@ -97,7 +118,7 @@ def _decode(content: bytes, path: str, lower_labels: frozenset[str]) -> DecodedB
 
 
 def _check_all(
-    paths: list[str], labels: frozenset[str], source: str, options: ReadOptions
+    paths: list[str], decode: Decode, source: str, options: ReadOptions
 ) -> dict[str, _CheckedFile]:
     """Decode each file, or name all that are at fault. Mending gaps takes all of them in memory."""
     found, faults, n_bytes = {}, {}, 0
@@ -106,10 +127,19 @@ def _check_all(
     with stage("Reading bags", total=len(paths)) as progress:
         for path, file in zip(paths, progress.track(prefetch(paths)), strict=True):
             try:
-                bag = _decode(content := file.read_bytes(), path, labels)
+                bag = decode(content := file.read_bytes(), path)
                 if not (is_finite := checks.in_range(values := bag.instances)):
                     _refuse_values(bag, path, options)
             except (InputError, FileNotFoundError) as error:
+                if isinstance(error, AmbiguityError) and not found:
+                    given = list(options.features or ())
+                    readings = [
+                        Reading(description, {"features": given + own["features"]})
+                        for description, own in error.readings
+                    ]
+                    raise ambiguity(error.problem, readings, options) from None
+                if isinstance(error, UnknownNameError) and not found:
+                    raise
                 faults[path] = str(error)
                 continue
             n_bytes += values.nbytes
@@ -165,21 +195,28 @@ def _refuse_values(bag: DecodedBag, path: str, options: ReadOptions) -> None:
         raise InputError(f"{path}: feature {feature} of instance {row + 1} is {value:g}.{hint}")
 
 
-def _with_coordinates(origin: Origin, bags: list[DecodedBag], sizes: list[int]) -> Origin:
-    """Carry the coordinates as a table with a row per instance, with null where a file has none."""
-    columns = dict(origin.columns)
+def _with_places(
+    origin: Origin, paths: list[str], found: dict[str, _CheckedFile], sizes: list[int]
+) -> Origin:
+    """Carry each instance's coordinates, which may be null, and its file if a bag has several."""
+    columns, carried = dict(origin.columns), {}
+    bags, counts = [found[path].bag for path in paths], [found[path].shape[0] for path in paths]
     if unused := list(dict.fromkeys(name for bag in bags for name in bag.unused)):
         columns["files' unused"] = unused
-    if all(bag.coordinates is None for bag in bags):
+    if len(paths) > len(sizes):
+        names = pa.array([Location.of(path).name for path in paths])
+        carried["file"] = names.take(np.repeat(range(len(paths)), counts))
+    if any(bag.coordinates is not None for bag in bags):
+        places = np.concatenate(
+            [
+                np.zeros((count, 2), np.int64) if bag.coordinates is None else bag.coordinates
+                for bag, count in zip(bags, counts, strict=True)
+            ]
+        )
+        is_null = np.repeat([bag.coordinates is None for bag in bags], counts)
+        carried |= {name: pa.array(places[:, n], mask=is_null) for n, name in enumerate("xy")}
+        columns["coordinates"] = ["x", "y"]
+    if not carried:
         return replace(origin, columns=columns)
-    places = np.concatenate(
-        [
-            np.zeros((size, 2), np.int64) if bag.coordinates is None else bag.coordinates
-            for bag, size in zip(bags, sizes, strict=True)
-        ]
-    )
-    is_null = np.repeat([bag.coordinates is None for bag in bags], sizes)
-    carried = pa.table({name: pa.array(places[:, n], mask=is_null) for n, name in enumerate("xy")})
-    rows = split_rows(np.arange(len(places)) + 1, np.array(sizes))
-    columns["coordinates"] = carried.column_names
-    return replace(origin, columns=columns, carried=carried, rows=rows)
+    rows = split_rows(np.arange(sum(sizes)) + 1, np.array(sizes))
+    return replace(origin, columns=columns, carried=pa.table(carried), rows=rows)

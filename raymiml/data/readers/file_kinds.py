@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ from raymiml.data.label_lists import in_natural_order
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
-_SLIDE_ENDING = re.compile(r"\.(svs|ndpi|mrxs|scn|vsi|bif|czi)\Z", re.IGNORECASE)
+_SLIDE_ENDING = re.compile(r"(?i)\.(svs|ndpi|mrxs|scn|vsi|bif|czi|sdpc|dcm|(ome\.|qp)?tiff?)\Z")
+# Label Studio keeps an uploaded file in a folder of its own, with a random start to its name.
+_UPLOAD_PREFIX = re.compile(r"\A(.*/)?upload/(\d+/)?[0-9a-zA-Z]{8}-")
 # CLAM writes these under a slide's name too. They hold no features.
 _CLAM_BY_PRODUCTS = ("patches", "masks", "stitches")
 
@@ -35,8 +37,14 @@ def is_sample_name(name: str) -> bool:
     return is_array_name(name) or any(k.is_file and k.has_name(name) for k in kinds.file_kinds())
 
 
-def without_slide_ending(name: str) -> str:
-    return _SLIDE_ENDING.sub("", name)
+def renamings(names: Sequence[str], kind: "FileKind") -> Iterator[tuple[list[str], "FileKind"]]:
+    """Yield listed names as written, and as other tools rename files, with the kind to look for."""
+    yield list(names), kind
+    features = FileKind(kind.plural, lambda name: kind.has_name(name) and is_bag_name(name))
+    for pattern, own_kind in (_SLIDE_ENDING, features), (_UPLOAD_PREFIX, kind):
+        renamed = [pattern.sub("", name) for name in names]
+        if renamed != list(names) and len(set(renamed)) == len(set(names)):
+            yield renamed, own_kind
 
 
 def without_clam_copies(paths: list[str]) -> list[str]:

@@ -12,13 +12,14 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import listing
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import (
+    BAG_FILES,
     PICTURES,
     SAMPLE_FILES,
     FileKind,
     is_absolute,
+    renamings,
     resolve_path,
     without_clam_copies,
-    without_slide_ending,
 )
 from raymiml.data.readers.options import ReadOptions
 from raymiml.storage.location import Location
@@ -80,9 +81,10 @@ class FileSearch:
         """Give each file's absolute path. One that is not found keeps the path as written."""
         written = [resolve_path(name, self._base) for name in names]
         probes = _probes(names)
-        if (not self._may_shorten and all(map(is_absolute, probes))) or self._exist_as_written(
-            probes
-        ):
+        # A list may name a slide, which lies beside the file of its features.
+        is_literal = kind != BAG_FILES or any(map(kind.has_name, probes))
+        is_elsewhere = not self._may_shorten and all(map(is_absolute, probes))
+        if is_literal and (is_elsewhere or self._exist_as_written(probes)):
             return written
         matches = self._matches(names, kind)
         for name, found in zip(names, matches, strict=True):
@@ -118,10 +120,8 @@ class FileSearch:
 
     def _matches(self, names: Sequence[str], kind: FileKind) -> list[list[tuple[str, str]]]:
         """List each name's files, as a folder below the base and a path within that."""
-        spellings = list(self._spellings(names))
-        if (stems := list(map(without_slide_ending, names))) != list(names):
-            spellings += self._spellings(stems)
-        for spelled in spellings:
+        spellings = [(s, k) for own, k in renamings(names, kind) for s in self._spellings(own)]
+        for spelled, kind in spellings:
             wanted, first_folders = set(spelled), {n.partition("/")[0] for n in spelled if "/" in n}
             found = defaultdict(list)
             for folder in self._listings:

@@ -19,7 +19,8 @@ def listed_samples(
     columns: Mapping[str, Sequence[Any]] | None = None,
 ) -> Table:
     """Keep the labels that the keyword `labels` names. `columns` have a value for each sample."""
-    require_names(options.features or (), (), source, "column")
+    if not samples.are_bag_files:
+        require_names(options.features or (), (), source, "column")
     if not (labels and labels.names) or options.samples_only:
         labels = None
     else:

@@ -4,6 +4,7 @@ import ast
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,9 @@ from raymiml.data.readers.tables.table import Table, first_row
 log = logging.getLogger(__name__)
 
 _SEPARATORS = ";|,"
+# doccano joins names with "#", and Appen puts each on a line. Both may also be part of a name.
+# Each is given as an option writes it.
+_DOUBTFUL_SEPARATORS = {r"\n": re.compile(r"[\r\n]"), "#": re.compile(r"[^\s#]#[^\s#]")}
 _LIST_STARTS = ("[", "{", "('")
 # The keys under which an object of JSON holds the names of its labels.
 _NAME_KEY = re.compile(r"choices|taxonomy|\w*labels?|name|category|class")
@@ -73,8 +77,7 @@ def _parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndar
         except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             raise InputError(
                 f'{table.place(first_row(codes, code))}: column "{name}" holds {text[:60]!r}, '
-                "which cannot be read. Write names on one line with ; between them, and close "
-                "every quote."
+                "which cannot be read. Write names with ; between them, and close every quote."
             ) from None
     if unchecked := [text for text, row in zip(texts, lists, strict=True) if text and row is None]:
         log.info('%s: %s in "%s" means not checked.', table.source, quoted(unchecked), name)
@@ -89,7 +92,16 @@ def _find_separator(
     """Find what separates the names in a cell. A model's labels show what is part of a name."""
     known = options.expected_labels
     symbols = [symbol for symbol in _SEPARATORS if not any(symbol in label for label in known)]
-    if symbol := next((s for s in symbols if any(s in text for text in texts)), None):
+    symbol = next((s for s in symbols if any(s in text for text in texts)), None)
+    for doubtful, pattern in _DOUBTFUL_SEPARATORS.items():
+        joined = [text for text in texts if pattern.search(text) and text not in known]
+        if joined and not (symbol and doubtful == "#"):
+            counts = Counter(part for t in texts for part in split_names(t, doubtful))
+            counts.update(known)
+            if any(min(counts[x] for x in split_names(t, doubtful)) > 1 for t in joined):
+                return doubtful
+            raise _one_or_several(joined, doubtful, table, name, options)
+    if symbol:
         return symbol
     cells = list(dict.fromkeys(tuple(spelling_key(text).split()) for text in texts if text))
     if not (spaced := [cell for cell in cells if len(cell) > 1]):
@@ -102,18 +114,24 @@ def _find_separator(
         are_combined = _share_combined(spaced, cells) >= _MIN_COMBINED
         separate = are_combined and len(cells) > len(words)
         if not separate and (are_combined or len(spaced) > len(words)):
-            examples = quoted((text for text in texts if " " in text), 3)
-            readings = [
-                Reading("a label per word", {"separator": " "}),
-                Reading("one label per cell", {"separator": ";"}),
-            ]
-            problem = f'{table.source}: {examples} in "{name}" could each be one label or several.'
-            raise ambiguity(problem, readings, options)
+            raise _one_or_several([t for t in texts if " " in t], " ", table, name, options)
     if not separate:
         return None
     options.inferred["separator"] = " "
     log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
     return " "
+
+
+def _one_or_several(
+    cells: list[str], separator: str, table: Table, name: str, options: ReadOptions
+) -> InputError:
+    readings = [
+        Reading("a label per word" if separator == " " else "several", {"separator": separator}),
+        Reading("one label per cell", {"separator": ";"}),
+    ]
+    examples = quoted((" ".join(cell.split()) for cell in cells), 3)
+    problem = f'{table.source}: {examples} in "{name}" could each be one label or several.'
+    return ambiguity(problem, readings, options)
 
 
 def _share_combined(spaced: list[tuple[str, ...]], cells: list[tuple[str, ...]]) -> float:
@@ -135,10 +153,10 @@ def _share_combined(spaced: list[tuple[str, ...]], cells: list[tuple[str, ...]])
 
 def split_names(text: str, separator: str | None) -> list[str]:
     """Split a cell into label names, at the separator or as a list of Python or JSON."""
-    if ("\n" in text or "\r" in text) and not text.startswith("["):
-        raise ValueError(text)
     if not text.startswith(_LIST_STARTS):
+        text, separator = "\n".join(text.splitlines()), separator and separator.replace(r"\n", "\n")
         parts = text.split(None if separator == " " else separator) if separator else [text]
+        parts = [part.replace("\n", " ") for part in parts]
     elif not {"'", '"'} & set(text) and text[-1] in "]}":
         parts = re.split("[,;|]" if re.search(r"[^-0-9.\s]", text[1:-1]) else r"[,\s]", text[1:-1])
     else:

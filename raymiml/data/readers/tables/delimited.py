@@ -1,4 +1,7 @@
-"""Read CSV and TSV as a `Table`: a tidy file with Arrow, any other with the slower `csv`."""
+"""Read CSV and TSV as a `Table`: a tidy file with Arrow, and any other with the slower `csv`.
+
+Arrow cannot read a quoted cell after a space, as AudioSet writes it, nor name the line of a fault.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -13,7 +16,14 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.header import Header, find_header
-from raymiml.data.readers.tables.rows import PADDING, CsvRow, iter_rows, sniff_delimiter
+from raymiml.data.readers.tables.rows import (
+    N_SNIFFED_ROWS,
+    PADDING,
+    CsvRow,
+    first_stray_quote,
+    iter_rows,
+    sniff_delimiter,
+)
 from raymiml.data.readers.tables.table import Table, is_id_index
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, is_usual_name
 from raymiml.storage.documents import open_decompressed
@@ -46,7 +56,24 @@ def iter_text_tables(source: Location, options: ReadOptions, n_cells: int) -> It
 
 def _read_header(source: Location, options: ReadOptions, ids: Collection[str]) -> Header:
     delimiter, width, rows = sniff_delimiter(source)
-    return find_header(rows, width, delimiter, source, options, ids)
+    is_quoted = True
+    # Programs write texts between tabs without quoting, and people forget to between commas.
+    if (delimiter == "\t" or _has_sentences(rows)) and (
+        line := first_stray_quote(source, delimiter)
+    ):
+        plain = list(islice(iter_rows(source, delimiter, is_quoted=False), N_SNIFFED_ROWS))
+        first = next((row.cells for row in plain if len(row.cells) == width), ['"'])
+        if delimiter != "\t" or all(cell.startswith('"') for cell in first if cell):
+            raise InputError(
+                f"{source}, line {line}: a quote opens a cell here, and does not close at its end. "
+                "Check that you close every quote, and double those within a quoted cell."
+            )
+        rows, is_quoted = plain, False
+    return find_header(rows, width, delimiter, source, options, ids)._replace(is_quoted=is_quoted)
+
+
+def _has_sentences(rows: list[CsvRow]) -> bool:
+    return any(cell.count(" ") > 2 for row in rows for cell in row.cells)
 
 
 def make_table(
@@ -85,7 +112,7 @@ def _line_finder(source: Location, header: Header) -> Callable[[int], str]:
 
 
 def _data_rows(source: Location, header: Header) -> Iterator[CsvRow]:
-    rows = iter_rows(source, str(header.delimiter))
+    rows = iter_rows(source, str(header.delimiter), header.is_quoted)
     return (row for row in rows if row.line >= header.below[0].line)
 
 
@@ -106,7 +133,9 @@ def _read_with_arrow(source: Location, header: Header, as_text: set[str]) -> Col
             table = pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size),
-                pyarrow.csv.ParseOptions(delimiter=header.delimiter),
+                pyarrow.csv.ParseOptions(
+                    delimiter=header.delimiter, quote_char=header.is_quoted and '"'
+                ),
                 pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
             )
     except pa.ArrowInvalid:
@@ -115,7 +144,7 @@ def _read_with_arrow(source: Location, header: Header, as_text: set[str]) -> Col
     texts = [place for place, kind in enumerate(types.values()) if kind == pa.string()]
     distinct = pc.unique(pa.chunked_array([c for n in texts for c in columns[n].chunks], "str"))
     trimmed = pc.utf8_trim(distinct, PADDING)
-    if pc.any(pc.match_substring_regex(trimmed, '^"|[\r\n]')).as_py():
+    if header.is_quoted and pc.any(pc.match_substring_regex(trimmed, '^"|[\r\n]')).as_py():
         return None
     for place in texts if not trimmed.equals(distinct) else ():
         columns[place] = pc.utf8_trim(columns[place], PADDING)
@@ -142,8 +171,10 @@ def _checked_cells(row: CsvRow, header: Header, source: Location) -> list[str]:
     """Return a row's cells, refusing an unclosed quote or a wrong number of values."""
     width, delimiter = len(header.names), str(header.delimiter)
     for cell in row.cells:
-        is_multiline = "\n" in cell or "\r" in cell
-        if is_multiline and any(x.count(delimiter) >= width - 1 for x in cell.splitlines()[1:]):
+        later = cell.splitlines()[1:] if "\n" in cell or "\r" in cell else []
+        # In a sentence, a space follows the comma.
+        counts = [line.count(delimiter) - line.count(f"{delimiter} ") for line in later]
+        if counts and 2 * counts.count(width - 1) >= len(counts) and width > 1:
             raise InputError(
                 f"{source}, line {row.line}: a quote opens here and swallows the next rows. "
                 "Check that you close every quote."

@@ -33,6 +33,7 @@ class Header(NamedTuple):
     below: the first rows of data.
     n_labels: the count of labels that stood above the header, if one did.
     has_generated_names: the header is missing or names too few columns.
+    is_quoted: quotes enclose cells. Otherwise they are part of the text.
     """
 
     delimiter: str | None
@@ -42,6 +43,7 @@ class Header(NamedTuple):
     below: list[CsvRow]
     n_labels: int | None = None
     has_generated_names: bool = False
+    is_quoted: bool = True
 
 
 def find_header(

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymiml.data.readers.file_kinds import PICTURES
+from raymiml.data.readers.file_kinds import SAMPLE_FILES
 from raymiml.data.readers.labels.name_cells import names_in
 from raymiml.data.readers.tables.table import Table
 
@@ -47,7 +47,7 @@ def recognise(table: Table) -> Table:
         return table
     known = {name: "carried" for name in table.names if name.startswith(_BOOKKEEPING)}
     texts = [c for name, c in table.columns.items() if name not in known and c.is_text]
-    paths = [column for column in texts if any(map(PICTURES.has_name, column.sample))]
+    paths = [column for column in texts if any(map(SAMPLE_FILES.has_name, column.sample))]
     if len(paths) != 1:
         return table
     others = [column for column in texts if column not in paths]

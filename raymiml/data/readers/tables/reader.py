@@ -91,7 +91,7 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
     if not (labels or table.samples or options.samples_only):
         samples = samples.with_origin(labels_hint=_labels_hint(table, roles, options))
     if samples.are_bag_files:
-        samples = load_bags(samples, labels.names if labels else (), options)
+        samples = load_bags(samples, labels.names if labels else (), roles.array, options)
     has_labels = labels and (labels.names or (labels.is_open and not from_file))
     data = samples.as_data(labels if has_labels else None, options.accepts_gaps)
     return with_gaps_mended(data, samples.medians, options) if samples.is_finite is False else data
@@ -132,6 +132,7 @@ def _known_roles(table: Table, options: ReadOptions) -> ColumnRoles:
         ),
         text=column("text", options.schema),
         labels=[name for name in table.known_as("labels") if name in table.columns],
+        array=next((n for n in reversed(options.features or ()) if not table.find(n)), None),
     )
     others = {*roles.labels, roles.annotator}
     roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
@@ -167,12 +168,17 @@ def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGr
         ids = table.texts(roles.id) if roles.id else ready.ids or table.row_numbers(n_rows)
         return RowGrouping.of(*factorize(ids) if roles.annotator else (np.arange(n_rows), ids))
     joins = roles.annotator or (options.label_file and str(options.label_file) == table.source)
-    if roles.path and not (joins or label_cells.name_columns(table, roles.labels)):
+    key = roles.key(table)
+    if (
+        roles.path
+        and key == roles.path
+        and not (joins or label_cells.name_columns(table, roles.labels))
+    ):
         grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
     elif roles.text and roles.annotator and not roles.id:
         codes, texts = table[roles.text].factorized
         grouping = RowGrouping.of(codes, table.row_numbers(len(texts)))
-    elif key := roles.path or roles.id:
+    elif key:
         grouping = RowGrouping.of(*table.factorize_nonempty(key))
     else:
         grouping = RowGrouping.of(np.arange(n_rows), table.row_numbers(n_rows))
@@ -199,7 +205,7 @@ def _read_own_labels(
     if roles.labels or table.labels:
         options = replace(options, annotator=roles.annotator)
         joins = bool(roles.path) or table.is_events
-        return read_labels(table, roles.labels, grouping, options, roles.path or roles.id, joins)
+        return read_labels(table, roles.labels, grouping, options, roles.key(table), joins)
     if not (table.samples and roles.annotator):
         return None
     keyed = replace(options, label_columns=options.labels)
@@ -220,7 +226,9 @@ def _read_second_file(
         )
         raise ambiguity(problem, readings, options)
     is_own = roles.path and str(options.label_file) == table.source
-    found = read_label_file(options, roles.path if is_own else key, grouping.ids, table.source)
+    found = read_label_file(
+        options, roles.key(table) if is_own else key, grouping.ids, table.source
+    )
     if not options.features:
         copies = set(map(table.find, [*found.labels.names, *found.columns["labels"]]))
         copies = copies if table.has_header else set()
@@ -241,9 +249,13 @@ def _read_samples(
     if not roles.path:
         return _read_features(table, roles, grouping, options)
     first_rows = grouping.order[grouping.starts].tolist()
-    paths, ids = table.texts(roles.path), table.texts(roles.id or roles.path)
+    ids, (codes, names) = table.texts(roles.id or roles.path), table.factorize_nonempty(roles.path)
     search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
-    X = search.resolve([paths[row] for row in first_rows], table.source, roles.file_kind)
+    paths = search.resolve(names, table.source, roles.file_kind)
+    X: list[Any] = [paths[code] for code in codes[first_rows].tolist()]
+    if roles.key(table) != roles.path:
+        own = grouping.split(codes[grouping.order])
+        X = [list(dict.fromkeys(paths[code] for code in files)) for files in own]
     return Samples(
         X,
         ids=[ids[row] for row in first_rows],

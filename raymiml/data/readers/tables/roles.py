@@ -5,17 +5,18 @@ ids, the labels and the features. What they leave open is refused, with a comman
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
-from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import PICTURES, FileKind
+from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced
+from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
 from raymiml.data.readers.labels.vote_roles import vote_readings, with_vote_column
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
@@ -40,6 +41,7 @@ class ColumnRoles:
     file_kind: what the files in `path` are. text: the column whose cells are the samples.
     nominal: those of the features that are one-hot encoded.
     carried: the columns that are kept with the samples, but not learned from.
+    array: what the features are called within each file of `path`, if an option says so.
     split_columns: those that name people, sites or parts. They may have another role too.
     """
 
@@ -55,6 +57,14 @@ class ColumnRoles:
     file_kind: FileKind = PICTURES
     text: str | None = None
     split_columns: list[str] = field(default_factory=list)
+    array: str | None = None
+
+    def key(self, table: Table) -> str | None:
+        """Give the column that says which sample a row belongs to. A bag may have several files."""
+        may_join = self.path and self.id and self.file_kind == BAG_FILES
+        if may_join and not table[str(self.path)].is_constant_within(table[str(self.id)]):
+            return self.id
+        return self.path or self.id
 
     def free(self, table: Table) -> list[Column]:
         """List the table's columns that have no role yet."""
@@ -67,7 +77,18 @@ def find_roles(
     table: Table, options: ReadOptions, is_in_label_file: Callable[[Column], bool] = lambda _: False
 ) -> ColumnRoles:
     """Assign the roles that are given, and then the samples, the ids, the labels and the rest."""
-    roles = _given_roles(table, options)
+    try:
+        roles = _given_roles(table, options)
+    except UnknownNameError as error:
+        others = [name for name in options.features or () if name != error.name]
+        if len(others) < len(options.features or ()) <= 2:
+            with suppress(UnknownNameError):
+                roles = _given_roles(table, own := replace(options, features=others))
+                with suppress(InputError), silenced():
+                    _assign_samples(table, roles, own)
+                if roles.path and roles.file_kind == BAG_FILES:
+                    return replace(find_roles(table, own, is_in_label_file), array=error.name)
+        raise
     if not (roles.text or table.is_events or len(roles.features) > 1):
         _assign_samples(table, roles, options)
     if roles.path or roles.text:
@@ -76,7 +97,7 @@ def find_roles(
         _assign_ids(table, roles, options, is_in_label_file)
     has_samples = bool(roles.path or roles.text or roles.features)
     if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
-        key = roles.path or roles.id
+        key = roles.key(table)
         roles.labels = find_labels(table, options, roles.free(table), key, has_samples)
     if roles.annotator:
         roles.labels = with_vote_column(table, roles.labels)

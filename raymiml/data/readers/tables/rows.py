@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.storage.documents import open_decompressed, read_text
 from raymiml.storage.location import Location
@@ -23,11 +25,11 @@ class CsvRow(NamedTuple):
     cells: list[str]
 
 
-def iter_rows(source: Location, delimiter: str) -> Iterator[CsvRow]:
+def iter_rows(source: Location, delimiter: str, is_quoted: bool = True) -> Iterator[CsvRow]:
     """Yield a file's rows that hold any text, without the spaces around their cells."""
     try:
         with io.TextIOWrapper(open_decompressed(source), "utf-8", newline="") as file:
-            yield from _parse_lines(file, delimiter, source)
+            yield from _parse_lines(file, delimiter, source, is_quoted)
     except UnicodeDecodeError:
         read_text(source)
         raise
@@ -38,7 +40,9 @@ def split_rows(text: str, delimiter: str, source: Location) -> list[CsvRow]:
     return list(_parse_lines(io.StringIO(text, newline=""), delimiter, source))
 
 
-def _parse_lines(file: Iterable[str], delimiter: str, source: Location) -> Iterator[CsvRow]:
+def _parse_lines(
+    file: Iterable[str], delimiter: str, source: Location, is_quoted: bool = True
+) -> Iterator[CsvRow]:
     n_bytes, first = 0, 1
 
     def lines() -> Iterator[str]:
@@ -47,14 +51,46 @@ def _parse_lines(file: Iterable[str], delimiter: str, source: Location) -> Itera
             n_bytes += len(line.encode())
             yield line.removeprefix("\ufeff")
 
-    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    # This limit is the process's, and 131,072 characters by default.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TEXT_CHARACTERS))
+    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     try:
         for cells in reader:
             if any(cells := [cell.strip(PADDING) for cell in cells]):
                 yield CsvRow(first, n_bytes, cells)
             first = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{source}, line {first}: {error}. Is a quote left open?") from error
+        raise InputError(
+            f"{source}, line {first}: {error}. Cut a text that is so long, or close its quote."
+        ) from error
+
+
+def first_stray_quote(source: Location, delimiter: str) -> int | None:
+    """Find the first line with a quote that no program which quotes its cells would have written.
+
+    Between tabs, that is any quote in a cell that is not quoted whole. Between other delimiters
+    it has to open a cell, since an inch mark further in does no harm.
+    """
+    edge = f"[^{delimiter}\r\n]"
+    start = f'(?<!{edge})[ \ufeff]*+"'
+    body = re.compile(f'(?:[^"]++|"")*+(?:(?P<open>\\Z)|" *+(?!{edge}))')
+    quote, opened = re.compile(f'(?P<start>{start})|"'), None
+    with io.TextIOWrapper(open_decompressed(source), "utf-8", "replace", newline="") as file:
+        for number, line in enumerate(file, start=1):
+            place = 0
+            while line.find('"', place) >= 0:
+                if not opened:
+                    found = quote.search(line, place)
+                    assert found
+                    place, opened = found.end(), number if found["start"] else None
+                    if not opened and delimiter == "\t":
+                        return number
+                elif rest := body.match(line, place):
+                    place, opened = rest.end(), opened if rest["open"] is not None else None
+                else:
+                    return opened
+    return opened
 
 
 def sniff_delimiter(source: Location) -> tuple[str, int, list[CsvRow]]:

@@ -45,6 +45,8 @@ def find_file_column(
     if not found:
         return None
     [(column, kind)] = found.items()
+    if with_endings and not options.schema and _names_slides(column, kind, search):
+        kind = BAG_FILES
     if options.header is None and table.has_header and search.share_found([column.name], kind):
         problem = (
             f'{table.source}: "{column.name}" in the first row names one of the {kind.plural}.'
@@ -78,6 +80,12 @@ def _by_endings(
         return found
     paths = {column: kind for column, kind in found.items() if column.name.lower() == "path"}
     return paths or {c: k for c, k in found.items() if search.share_found(c.sample, k)} or found
+
+
+def _names_slides(column: Column, kind: FileKind, search: FileSearch) -> bool:
+    """Tell whether files such as "a.tif" are not there, but their features such as "a.h5" are."""
+    is_lost = not search.share_found(column.sample, kind)
+    return is_lost and search.share_found(column.sample, BAG_FILES) > 0
 
 
 def _by_search(

@@ -26,7 +26,7 @@ class Samples:
     by_id: rows with one id are one sample. `X` is then a matrix with an instance for each row,
         or it stays on storage and has a sample for each id.
     is_blank: marks the bags that are empty because their one row has no features.
-    are_bag_files: `X` names a file of features for each bag.
+    are_bag_files: `X` names a file of features for each bag, or a list of them.
     medians: those of the features of samples that stay on storage.
     """
 
