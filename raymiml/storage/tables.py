@@ -15,7 +15,10 @@ from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
 from raymiml.storage.location import Location
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+# Text that already starts as a guarded one does gets a further apostrophe, so that it reads back.
+_FORMULA = re.compile(r"'*([\t\r]|\s*[=+\-@])")
+# The columns in which the tables that raymiml writes hold a user's names, and where a name starts.
+_NAME_STARTS = {"id": "^", "label": "^", "annotator": "^", "labels": '^|;|"'}
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
@@ -73,8 +76,19 @@ def csv_lines(rows: Any, delimiter: str = ",") -> bytes:
 
 
 def without_guard(text: str) -> str:
-    """Remove the apostrophe that `csv_lines` puts before text that looks like a formula."""
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text[1:]) else text
+    """Remove all apostrophes before text that looks like a formula, as `csv_lines` puts one."""
+    return text.lstrip("'") if _FORMULA.match(text) else text
+
+
+def without_guards(cells: pa.Table) -> pa.Table:
+    """Undo the guards of `csv_lines`, in the columns of ids and labels of a table that was read."""
+    for number, field in enumerate(cells.schema):
+        if (start := _NAME_STARTS.get(field.name.lower())) and field.type == pa.string():
+            guarded = f"({start})'({_FORMULA.pattern})"
+            if pc.any(pc.match_substring(cells[number], "'")).as_py():
+                plain = pc.replace_substring_regex(cells[number], guarded, r"\1\2")
+                cells = cells.set_column(number, field, plain)
+    return cells
 
 
 def _escape_cell(value: Any) -> Any:

@@ -16,6 +16,11 @@ from raymiml.storage.uri import is_uri
 _SLIDE_ENDING = re.compile(r"(?i)\.(svs|ndpi|mrxs|scn|vsi|bif|czi|sdpc|dcm|(ome\.|qp)?tiff?)\Z")
 # Label Studio keeps an uploaded file in a folder of its own, with a random start to its name.
 _UPLOAD_PREFIX = re.compile(r"\A(.*/)?upload/(\d+/)?[0-9a-zA-Z]{8}-")
+# Hidden files, and the thumbnails and bins of Synology, QNAP, macOS, Windows and Linux.
+_SYSTEM_FILE = re.compile(
+    r"(?i)(\A|/)(\.[^/]+|@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|__MACOSX|Icon\r"
+    r"|\$RECYCLE\.BIN|System Volume Information|(eh)?Thumbs\.db|desktop\.ini|lost\+found)(/|\Z)"
+)
 # CLAM writes these under a slide's name too. They hold no features.
 _CLAM_BY_PRODUCTS = ("patches", "masks", "stitches")
 
@@ -108,11 +113,16 @@ def resolve_path(path: str, folder: Location) -> str:
     return (folder / path.replace("\\", "/").removeprefix("./")).absolute
 
 
+def is_system_file(path: str) -> bool:
+    """Tell by its relative path whether a file or folder is the system's, and none of a user's."""
+    return _SYSTEM_FILE.search(path) is not None
+
+
 def list_files(folder: Location) -> list[str]:
-    """List the relative paths of the files in and below a folder, apart from hidden ones."""
+    """List the relative paths of the files in and below a folder, apart from the system's."""
     found = folder.entries(recursive=True)
     relative = (info.path[len(folder.path) :].lstrip("/") for info in found if info.is_file)
-    return in_natural_order(name for name in relative if "/." not in f"/{name}")
+    return in_natural_order(name for name in relative if not is_system_file(name))
 
 
 def list_pictures(folder: Location) -> list[str]:

@@ -17,6 +17,7 @@ from raymiml.data.readers.file_kinds import (
     SAMPLE_FILES,
     FileKind,
     is_absolute,
+    is_system_file,
     renamings,
     resolve_path,
     without_clam_copies,
@@ -151,7 +152,8 @@ class FileSearch:
     def _files_below(self, folder: _Listing, name: str) -> list[str]:
         place = self._base / (folder.path + name)
         entries = (info for info in place.entries(recursive=True) if info.is_file)
-        return [name + info.path[len(place.path) :] for info in entries]
+        paths = (name + info.path[len(place.path) :] for info in entries)
+        return [path for path in paths if not is_system_file(path)]
 
     @cached_property
     def _listings(self) -> list[_Listing]:
@@ -162,7 +164,7 @@ class FileSearch:
             listings.append(found := _Listing(path, [], []))
             with suppress(OSError):
                 for info in (self._base / path[:-1] if path else self._base).entries():
-                    if not info.base_name.startswith((".", "__")):
+                    if not (is_system_file(info.base_name) or info.base_name.startswith("__")):
                         (found.files if info.is_file else found.folders).append(info.base_name)
             if path.count("/") < _MAX_DEPTH:
                 queue += [f"{path}{name}/" for name in sorted(found.folders)]

@@ -5,12 +5,14 @@ each sample's file and that file's length, also where nothing was detected.
 """
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from raymiml.core.credentials import without_credentials
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.encoding import read_encoding
 from raymiml.data.kinds.recordings import Part, duration
@@ -94,11 +96,19 @@ def raven_writer(target: Location, heard: Heard) -> Iterator[Callable[[pa.Table]
                 n_written, file = n_written + 1, file_of[row["id"]]
                 times = (round(start_of[file] + row[key], 4) for key in ("start", "end"))
                 name = posixpath.basename(Uri.parse(file).path if is_uri(file) else file)
-                place = _one_cell(name), _one_cell(file), row["start"]
+                place = _path_cell(name), _path_cell(file), row["start"]
                 cells = n_written, "Spectrogram 1", 1, *times, *heard.band, *place
-                sink.write(csv_lines([(*cells, _one_cell(row["label"]), row["score"])], "\t"))
+                # Raven would take the quotes or the apostrophe of CSV for part of a file's name.
+                sink.write("".join(f"{cell}\t" for cell in cells).encode())
+                sink.write(csv_lines([(_one_cell(row["label"]), row["score"])], "\t"))
 
         yield write_selections
+
+
+def _path_cell(path: str) -> str:
+    """Put "./" before a path that a spreadsheet would run or unquote. It names the same file."""
+    path = _one_cell(without_credentials(path))
+    return f"./{path}" if re.match(r'[\s"=+\-@]', path) else path
 
 
 def _one_cell(text: str) -> str:

@@ -10,6 +10,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import NameLists, from_lists
 from raymiml.data.readers.file_kinds import PICTURES, list_pictures, resolve_path
+from raymiml.data.readers.folders import name_left_out
 from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.samples import Samples
@@ -136,7 +137,8 @@ def _picture_paths(place: Location, config: Location) -> list[str]:
     A list's paths start at its own folder, or else at the config's or the one above that.
     """
     if place.is_dir():
-        return [(place / name).absolute for name in list_pictures(place)]
+        name_left_out(place, PICTURES, names := list_pictures(place), ReadOptions())
+        return [(place / name).absolute for name in names]
     lines = list(filter(None, map(str.strip, read_text(place).splitlines())))
     here = Location.of(config.absolute).parent
     for folder in place.parent, here, here.parent:

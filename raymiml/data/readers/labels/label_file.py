@@ -236,6 +236,9 @@ def _n_among(ids: Sequence[str], names: list[str]) -> int:
 def in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
     """Respell names as the `ids`, if only folders or a file's ending keep all of them apart."""
     known = set(ids)
+    # A cell loses the spaces around it, and a file's name keeps them.
+    if padded := {bare: name for name in known if (bare := name.strip()) not in known}:
+        names = [padded.get(name, name) for name in names]
     if not known.isdisjoint(names):
         return names
     for shorten in (_without_ending, lambda name: posixpath.basename(_without_ending(name))):

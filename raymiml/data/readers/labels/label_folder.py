@@ -16,13 +16,9 @@ from raymiml.data.readers.tables.usual_names import LABEL_NAMES
 from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
+from raymiml.storage.tables import without_guards
 
 FILE_COLUMN = "label file"
-
-
-def sample_of_file(name: str) -> str:
-    """Give the name of the sample that a label file is called after."""
-    return re.sub(r"(\.Table\.\d+)?(\.selections?)?\.\w+$", "", name, flags=re.IGNORECASE)
 
 
 def read_label_folder(folder: Location, names: list[str] | None = None) -> Table:
@@ -32,7 +28,7 @@ def read_label_folder(folder: Location, names: list[str] | None = None) -> Table
     """
     if names is None:
         names = [name for name in list_files(folder) if name.lower().endswith(TEXT_SUFFIXES)]
-        names = [name for name in names if raven.is_table_name(name)] or names
+        names = raven.label_files(names) or names
     if not names:
         raise InputError(f"{folder}: this folder holds no .txt, .csv or .tsv file of labels.")
     files = dict(zip(names, map(_read_rows, prefetch(folder / n for n in names)), strict=True))
@@ -45,11 +41,11 @@ def read_label_folder(folder: Location, names: list[str] | None = None) -> Table
     for name, rows in files.items():
         keys: list[str] = []
         if rows and _is_header(rows[0].cells, has_numbers):
-            keys, rows, has_header = rows[0].cells, rows[1:], True
+            keys, rows, has_header = raven.respelled(rows[0].cells), rows[1:], True
             refuse_duplicate_names(keys, folder / name)
         elif not has_numbers:
             rows = [row._replace(cells=[cell]) for row in rows for cell in row.cells]
-        sample = sample_of_file(name)
+        sample = raven.sample_of_file(name)
         for row in rows or [CsvRow(1, 0, [])]:
             if keys and any(row.cells[len(keys) :]):
                 raise InputError(f"{folder / name}, line {row.line}: it is longer than the header.")
@@ -59,7 +55,9 @@ def read_label_folder(folder: Location, names: list[str] | None = None) -> Table
     keys = list(filter(None, dict.fromkeys(key for record in records for key in record)))
     keys += ["labels"] * (len(keys) == 1)
     cells = pa.table({key: [record.get(key, "") for record in records] for key in keys})
-    table = Table(str(folder), folder, cells, places.__getitem__, has_header=has_header)
+    table = Table(
+        str(folder), folder, without_guards(cells), places.__getitem__, has_header=has_header
+    )
     table = table.with_known({FILE_COLUMN: "id"}, is_events=True)
     others = [table[name] for name in keys[1:]]
     texts = [column for column in others if column.is_text]

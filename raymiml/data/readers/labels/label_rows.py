@@ -47,7 +47,12 @@ def read_labels(
     if isinstance(rows, RowNames) and rows.marks is not None:
         return from_entries(rows, table, grouping, options)
     if isinstance(rows, RowNames) and joins:
-        return _as_matrix(_joined(rows, table, grouping), table, options)
+        labels = _as_matrix(_joined(rows, table, grouping), table, options)
+        if table.is_events:
+            # A call that nobody has named may be of any label that the sample does not have.
+            unsure = np.unique(grouping.sample_of_row[~rows.is_checked])
+            labels.Y[unsure] = np.where(labels.Y[unsure] == 1, 1, np.nan)
+        return labels
     if isinstance(rows, LabelMatrix) and len(rows.Y) == len(grouping.ids):
         return rows
     try:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.file_kinds import BAG_FILES, file_kinds, is_sample_name
+from raymiml.data.readers.file_kinds import BAG_FILES, file_kinds, is_sample_name, is_system_file
 from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.column import Column
@@ -48,6 +48,7 @@ def shard_sizes(source: Location) -> dict[str, int]:
     sizes = {info.path[len(folder.path) :].lstrip("/"): info.size for info in found if info.is_file}
     runs = tuple(name.removesuffix("run.json") for name in sizes if name.endswith("/run.json"))
     names = [name for name in sizes if not (re.search(r"(^|/)[._]", name) or name.startswith(runs))]
+    names = [name for name in names if not is_system_file(name)]
     if not pattern and any(map(is_sample_name, names)):
         return {}
     names = [n for n in names if n.lower().endswith(_ENDING) and fnmatchcase(n, pattern or "*")]

@@ -28,6 +28,7 @@ from raymiml.data.readers.tables.table import Table, is_id_index
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, is_usual_name
 from raymiml.storage.documents import open_decompressed
 from raymiml.storage.location import Location
+from raymiml.storage.tables import without_guards
 
 _FLOAT = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 _ROWS_PER_BATCH = 10_000
@@ -96,7 +97,7 @@ def make_table(
     return Table(
         str(source),
         source.parent,
-        pa.table(named),
+        without_guards(pa.table(named)),
         place,
         header.delimiter,
         header.has_generated_names,

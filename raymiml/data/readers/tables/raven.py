@@ -1,27 +1,80 @@
-"""Recognise Raven's selection tables, which have a row per call, with measures and a species."""
+"""Recognise selection tables, which have a row per call: Raven's own, and BirdNET's results."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Table, refuse_duplicate_names
 
+# What follows a recording's name in the names of its label files, or is the name of one for all
+# recordings. BirdNET writes its results in several forms at once, so only the first form that a
+# folder has is read. What people have marked comes before them.
+_MARKED = r"(\.Table\.\d+)?\.selections?\.txt|(?<!\.BirdNET)\.selections?\.table\.txt"
+_RAVEN_FORMS = (_MARKED, r"\.BirdNET\.selection\.table\.txt", r"BirdNET_SelectionTable\.txt")
+_FORMS = (
+    rf"{_MARKED}|\.audacity\.txt",
+    *_RAVEN_FORMS[1:],
+    r"\.BirdNET\.results\.csv",
+    r"BirdNET_CombinedTable\.csv",
+)
+_ENDING = re.compile(
+    r"(?i)(\.Table\.\d+|\.BirdNET)?(\.selections?(\.table)?|\.audacity|(?<=BirdNET)\.results)?\.\w+$"
+)
 _FILE_COLUMNS = ("Begin File", "Begin Path")
+_TIMES = ("Begin Time (s)", "End Time (s)")
+_NAMES = ("Selection", "View", *_TIMES, *_FILE_COLUMNS, "End File", "End Path", "File Offset (s)")
 _BOOKKEEPING = re.compile(
-    r"Selection|View|Channel|(Begin|End) (Time \(s\)|File|Path|Date.*|Clock Time|Hour)"
+    r"(?i)Selection|View|Channel|(Begin|End) (Time \(s\)|File|Path|Date.*|Clock Time|Hour)"
     r"|(File Offset|(Beg|End) File Samp|(Begin|End) Sample).*|Notes?|Comments?"
 )
 _SPECIES = re.compile(r"(?i)species|annotations?|labels?|tags?|class")
+COMMON_NAME = "Common Name"
 
 
 def is_table_name(name: str) -> bool:
-    return re.search(r"(?i)\.selections?(\.table)?\.txt$", name) is not None
+    return any(re.search(rf"(?i)({form})$", name) for form in _RAVEN_FORMS)
+
+
+def label_files(names: Sequence[str], marked: Iterable[str] = ()) -> list[str]:
+    """List the files of the first form among these names. The `marked` ones are of the first."""
+    own = set(marked)
+    for form in _FORMS:
+        pattern = re.compile(rf"(?i)({form})$")
+        if found := [name for name in names if pattern.search(name) or name in own]:
+            return found
+    return []
+
+
+def sample_of_file(name: str) -> str:
+    """Give the name of the sample that a label file is called after."""
+    return _ENDING.sub("", name)
+
+
+def respelled(header: Sequence[str]) -> list[str]:
+    """Spell Raven's columns as Raven does, whatever their case, width, spaces and brackets."""
+
+    def key(name: str) -> str:
+        return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+    usual = {key(name): name for name in _NAMES}
+    names = [usual.get(key(name), name) for name in header]
+    return names if set(_TIMES) <= set(names) else list(header)
+
+
+def is_birdnets(table: Table) -> bool:
+    """Tell BirdNET's results, as a selection table or as CSV."""
+    has_times = table.find("Start (s)", "Begin Time (s)")
+    return bool(has_times and table.find(COMMON_NAME) and table.find("Confidence"))
 
 
 def is_selection_table(table: Table) -> bool:
-    return {"Selection", "Begin Time (s)", "End Time (s)"} <= table.columns.keys()
+    has_counter = any(unicodedata.normalize("NFKC", n).lower() == "selection" for n in table.names)
+    return has_counter and set(_TIMES) <= set(respelled(table.names))
 
 
 def recognise(table: Table) -> Table:
@@ -31,12 +84,16 @@ def recognise(table: Table) -> Table:
     """
     if not is_selection_table(table):
         return table
+    refuse_duplicate_names(names := respelled(table.names), table.source)
+    table = _without_filler(replace(table, cells=table.cells.rename_columns(names)))
     known = dict.fromkeys(filter(_BOOKKEEPING.fullmatch, table.names), "carried") | {**table.known}
     others = [column for name, column in table.columns.items() if name not in known]
-    if not table.known_as("id") and (name := table.find(*_FILE_COLUMNS)):
-        known[name] = "id"
+    if not table.known_as("id") and (files := [n for n in _FILE_COLUMNS if n in table.columns]):
+        # Recorders on one schedule give their files equal names.
+        known[max(files, key=lambda name: len(table[name].distinct))] = "id"
     texts = [column for column in others if column.is_text]
-    named = [column for column in texts if _SPECIES.fullmatch(column.name)] or texts
+    named = [column for column in texts if _SPECIES.fullmatch(column.name)]
+    named = named or [c for c in texts if c.name == table.find(COMMON_NAME)] or texts
     # Tables that were joined may each have had their own name for the column.
     n_filled = sum(np.array(c.distinct, dtype=object)[c.factorized[0]] != "" for c in named)
     if named and np.max(n_filled) <= 1:
@@ -46,17 +103,26 @@ def recognise(table: Table) -> Table:
     if "View" not in table.columns:
         return table
     # Raven writes a selection once for each view, and only a spectrogram's row has all measures.
-    is_waveform = np.array([str(v).startswith("Waveform") for v in table.cells["View"].to_pylist()])
+    is_waveform = np.array([str(v)[:8].lower() == "waveform" for v in table["View"].cells])
     if is_waveform.all() or not is_waveform.any():
         return table
-    rows, place = np.flatnonzero(~is_waveform), table.place
-    return replace(table, cells=table.cells.take(rows), place=lambda row: place(int(rows[row])))
+    return table.take(np.flatnonzero(~is_waveform))
+
+
+def _without_filler(table: Table) -> Table:
+    """Make an empty list of BirdNET's "nocall", which stands where a file has no detection."""
+    cells = table.cells
+    for name in filter(None, map(table.find, (COMMON_NAME, "Scientific Name", "Species Code"))):
+        if cells[name].type == pa.string():
+            emptied = pc.replace_substring_regex(cells[name], "^nocall$", "[]")
+            cells = cells.set_column(cells.column_names.index(name), name, emptied)
+    return replace(table, cells=cells)
 
 
 def with_own_recording(table: Table, file_name: str) -> Table:
     """Give a selection table that names no recording the one that the file is called after."""
     if not is_selection_table(table) or table.known_as("id") or table.find("recording", "file"):
         return table
-    name = re.sub(r"(?i)(\.Table\.\d+)?(\.selections?)?\.\w+$", "", file_name)
+    name = sample_of_file(file_name)
     cells = table.cells.append_column("recording", pa.repeat(name, table.cells.num_rows))
     return replace(table, cells=cells)
