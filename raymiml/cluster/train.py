@@ -3,13 +3,13 @@
 import _thread
 import logging
 import os
-import socket
 import threading
 import time
 import uuid
 from contextlib import suppress
 from typing import Any, cast
 
+import psutil
 import ray
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
@@ -75,7 +75,8 @@ def _prepare_worker() -> RunError | None:
 
 def _init_process_group(store_url: str) -> None:
     """Join torch's process group on the loopback interface."""
-    interface = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+    addresses = psutil.net_if_addrs()
+    interface = next(n for n in addresses if any(a.address == "127.0.0.1" for a in addresses[n]))
     os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()

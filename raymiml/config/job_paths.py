@@ -1,5 +1,6 @@
 """Resolve the values of a job that name files."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -47,7 +48,7 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return False
         if key == "encoder":
             # A name on the hub has a slash too.
-            return value.startswith((".", "/", "~"))
+            return value.startswith((".", "~")) or os.path.isabs(value)
         if key == "pretrained":
             return isinstance(check_settings(CoASL, {key: value})[key], str)
         return "/" in value or is_label_file(value) if key == "labels" else key in _PATH_KEYS

@@ -1,6 +1,8 @@
 """The executor protocol, through which the mathematics runs in one process or on Ray."""
 
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -91,3 +93,14 @@ def single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
     """
     with thread_limit(1):
         return function(item)
+
+
+def fork_safe_lock() -> threading.Lock:
+    """Make a lock that a fork waits for, so that no child starts with it held."""
+    lock = threading.Lock()
+    # Windows has no forks.
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock

@@ -1,8 +1,9 @@
 """Measure the machine's memory, and refuse a fit that needs more."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from raymiml.core.errors import InputError
 
@@ -11,7 +12,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def machine_bytes() -> int:
     """Return the physical memory, or the container's limit if that is lower."""
-    n_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    n_bytes = int(psutil.virtual_memory().total)
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             n_bytes = min(n_bytes, int(Path(path).read_text()))

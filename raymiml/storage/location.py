@@ -84,7 +84,8 @@ class Location:
     """A file or folder on a pyarrow file system.
 
     `shown` is how the user spelled `path`. It and `absolute` can be opened again, so they keep a
-    URI's credentials. `str` leaves those out, for messages.
+    URI's credentials. `str` leaves those out, for messages. `path` has forward slashes on Windows
+    too, as Arrow's listings have.
     """
 
     filesystem: fs.FileSystem
@@ -98,7 +99,8 @@ class Location:
             return path
         shown = os.fspath(path)
         if not is_uri(shown):
-            return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(shown)), shown)
+            absolute = os.path.abspath(os.path.expanduser(shown))
+            return cls(fs.LocalFileSystem(), absolute.replace(os.sep, "/"), shown)
         shown = with_escaped_credentials(shown)
         try:
             filesystem, inner_path = _open_uri(Uri.parse(shown))
@@ -116,8 +118,8 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         if is_uri(self.shown):
             return Location.of(str(Uri.parse(self.shown).join(name)))
-        path, shown = (posixpath.join(base, name) for base in (self.path, self.shown))
-        return Location(self.filesystem, path, shown)
+        path, shown = (os.path.join(base, name) for base in (self.path, self.shown))
+        return Location(self.filesystem, path.replace(os.sep, "/"), shown)
 
     @property
     def name(self) -> str:
@@ -127,8 +129,8 @@ class Location:
     def parent(self) -> "Location":
         if is_uri(self.shown):
             return self / ".."
-        shown = posixpath.dirname(self.shown.rstrip("/"))
-        return Location(self.filesystem, posixpath.dirname(self.path), shown)
+        shown = os.path.dirname(self.shown.rstrip("/" + os.sep))
+        return Location(self.filesystem, os.path.dirname(self.path), shown)
 
     @property
     def is_local(self) -> bool:
@@ -295,15 +297,18 @@ class Location:
             # The block may work for hours.
             with self._explaining_write_errors():
                 s3_object.check_writable()
-        with tempfile.NamedTemporaryFile(prefix="raymiml-") as spool:
+        # Windows could not open a `NamedTemporaryFile` a second time.
+        with tempfile.TemporaryDirectory(prefix="raymiml-") as folder:
+            spool = os.path.join(folder, "upload")
             name = f"{self} (on its way through {tempfile.gettempdir()})"
-            with Sink(pa.OSFile(spool.name, "wb"), name) as sink:
+            with Sink(pa.OSFile(spool, "wb"), name) as sink:
                 yield sink
             with self._explaining_write_errors():
                 if s3_object:
-                    s3_object.put(spool)
+                    with open(spool, "rb") as content:
+                        s3_object.put(content)
                 else:
-                    fs.copy_files(spool.name, self.path, destination_filesystem=self.filesystem)
+                    fs.copy_files(spool, self.path, destination_filesystem=self.filesystem)
 
     def _refuse_folder(self) -> None:
         if self.is_dir():
@@ -352,5 +357,6 @@ def _copy_permissions(source: str, target: str) -> None:
     with suppress(OSError):
         status = os.stat(source)
         os.chmod(target, status.st_mode & 0o777)
-        os.chown(target, -1, status.st_gid)
-        os.chown(target, status.st_uid, -1)
+        if hasattr(os, "chown"):
+            os.chown(target, -1, status.st_gid)
+            os.chown(target, status.st_uid, -1)

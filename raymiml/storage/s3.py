@@ -4,7 +4,6 @@ Arrow sends a HEAD before each GET, and it cannot abort an upload: dropping a st
 """
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -16,6 +15,8 @@ import botocore.session
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
+from raymiml.core.executor import fork_safe_lock
+
 _N_ATTEMPTS = 3
 _N_CONNECTIONS = 64
 # botocore repeats a failed request, but not one whose answer breaks off.
@@ -26,13 +27,8 @@ _BROKEN_OFF = (
 )
 _ERROR_CLASSES = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError}
 
-_making_client = threading.Lock()
 # A loader process that is forked while another thread holds the lock would wait for ever.
-os.register_at_fork(
-    before=_making_client.acquire,
-    after_in_parent=_making_client.release,
-    after_in_child=_making_client.release,
-)
+_making_client = fork_safe_lock()
 
 
 class S3Object:

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import os
 import threading
 import time
 import uuid
@@ -14,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from raymiml.core.errors import InputError, RunError
+from raymiml.core.executor import fork_safe_lock
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,7 @@ _POLL_SECONDS = 1.0
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 # A child that is forked during a renewal could inherit a locked mutex of the storage client.
-_renewing = threading.Lock()
-os.register_at_fork(
-    before=_renewing.acquire, after_in_parent=_renewing.release, after_in_child=_renewing.release
-)
+_renewing = fork_safe_lock()
 
 # Raises a `RunError` if another run has taken the folder over.
 Confirm = Callable[[], None]

@@ -43,6 +43,8 @@ def folder_remover(job: Job, ids: Iterable[str]) -> Callable[[str], str]:
     marks = {own: "."} if os.path.isabs(own) else {}
     for folder in sorted([*others, _shared_folder(ids)], key=len, reverse=True):
         marks.setdefault(folder, "...")
+    # A command on Windows may spell a folder with either kind of slash.
+    marks |= {folder.replace("/", os.sep): mark for folder, mark in marks.items()}
     # A value of --set may be JSON.
     marks |= {json.dumps(folder)[1:-1]: mark for folder, mark in marks.items()}
     if not (folders := [re.escape(folder) for folder in marks if folder.strip("/")]):
