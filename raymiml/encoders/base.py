@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.base import SampleKind
 from raymiml.storage.model_file import Arrays, checksum
 
@@ -82,6 +83,9 @@ class Encoder(Network, ABC):
     def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
         """Estimate the time to encode the samples on one core."""
         return 0.0
+
+    def require_readable(self, data: LabeledData, is_training: bool) -> None:
+        """Refuse samples whose features would say nothing of their content."""
 
     def warn_if_unsuited(self, samples: Sequence[Any]) -> None:
         """Warn of samples that lack some of what the encoder takes in."""

@@ -5,23 +5,28 @@ come with transformers are built from those, so nothing is fetched and no hub's 
 """
 
 import json
-from collections.abc import Sequence
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
+import regex
 import torch
 from torch import nn
 
 from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.core.executor import batch_slices
-from raymiml.data.kinds.texts import Text
+from raymiml.core.messages import counted, quoted
+from raymiml.data.dataset import LabeledData
+from raymiml.data.kinds.texts import TEXT_RULES, Text, rules_of
 from raymiml.data.stored_samples import split_rows
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.torch_network import TorchNetwork, load_state_arrays
 from raymiml.storage.model_file import strip_prefix
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _MAX_TOKENS, _MAX_LAYERS = 512, 128
 _SENTENCES_PER_BATCH = 16
 # On one core, with the default model.
@@ -29,6 +34,12 @@ _SECONDS_PER_SENTENCE = 0.015
 # These keys of a config, and these kinds of network, have transformers fetch code from a hub.
 _FETCHING_KEYS = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
 _FETCHING_TYPES = ("mra", "yoso")
+# A lone letter is often a symbol, or part of a smiley. A long run is cut to fit `max_tokens`.
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{1,199}")
+_LATIN = regex.compile(r"\p{Latin}")
+_EMOJI = regex.compile(r"\p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0f]?")
+# Foreign names may account for this many unknown letters.
+_LETTERS_OF_NAMES = 30
 
 
 def _transformers() -> Any:
@@ -59,8 +70,17 @@ def _checked_config(values: dict[str, Any]) -> Any:
     return config
 
 
+def _unknown_share(words: Counter[str], count_unknown: Callable[[str], int]) -> float:
+    """Give the share of unknown letters, or 0 if those may be foreign names."""
+    n_letters = sum(n * len(word) for word, n in words.items())
+    n_unknown = sum(n * count_unknown(word) for word, n in words.items())
+    n_latin = sum(n for word, n in words.items() if _LATIN.match(word))
+    may_be_names = n_unknown <= _LETTERS_OF_NAMES or 2 * n_latin >= words.total()
+    return 0.0 if may_be_names else n_unknown / n_letters
+
+
 class TextEncoder(TorchNetwork, Encoder):
-    """Its config has `name`, `network`, `max_tokens` and `n_features`."""
+    """Its config has `name`, `network`, `max_tokens`, `n_features` and `text_rules`."""
 
     place_columns = ("start", "end")
 
@@ -98,6 +118,7 @@ class TextEncoder(TorchNetwork, Encoder):
             # RoBERTa's first two positions are not for tokens.
             "max_tokens": min(_MAX_TOKENS, n_positions - 2),
             "n_features": network.config.hidden_size,
+            "text_rules": TEXT_RULES,
         }
         weights = {f"network.{k}": v.numpy() for k, v in network.float().state_dict().items()}
         return cls(config, weights | {"tokenizer": np.frombuffer(description.encode(), np.uint8)})
@@ -122,10 +143,56 @@ class TextEncoder(TorchNetwork, Encoder):
         tokenizer.enable_truncation(min(self.config["max_tokens"], _MAX_TOKENS))
         return tokenizer
 
+    @cached_property
+    def _unknown_id(self) -> int | None:
+        """The token that stands for all that the vocabulary lacks. One of bytes needs none."""
+        model = json.loads(self.weights["tokenizer"].tobytes())["model"]
+        return model.get("unk_id", self._tokenizer.token_to_id(model.get("unk_token") or ""))
+
+    def _count_unknown_letters(self, word: str) -> int:
+        found = self._tokenizer.encode(word, add_special_tokens=False)
+        tokens = zip(found.ids, found.offsets, strict=True)
+        return len({n for own, span in tokens if own == self._unknown_id for n in range(*span)})
+
+    def require_readable(self, data: LabeledData, is_training: bool) -> None:
+        """Refuse a text that is mostly unknown tokens, since all such texts get the same scores.
+
+        Training is also refused in a language whose letters are only partly known, as Japanese is
+        to the default encoder.
+        """
+        count_unknown, unread = cache(self._count_unknown_letters), []
+        all_words: Counter[str] = Counter()
+        for name, text in zip(data.ids, data.X, strict=True):
+            all_words.update(words := _WORD.findall(text))
+            unknown = list(filter(None, map(count_unknown, words)))
+            may_be_names = 2 * len(unknown) <= len(words) and sum(unknown) <= _LETTERS_OF_NAMES
+            if sum(unknown) > sum(map(len, words)) / 2 and not may_be_names:
+                unread.append(name)
+        if unread:
+            problem = f"most letters of {counted(len(unread), 'text')}, with the id"
+            problem += f"{'s' * (len(unread) > 1)} {quoted(unread, 5)}"
+        elif is_training and (share := _unknown_share(all_words, count_unknown)) > 0.1:
+            problem = f"{share:.0%} of the letters of these texts"
+        else:
+            return
+        advice = "train with an encoder that knows their language"
+        if self.config["name"] != MULTILINGUAL_MODEL:
+            advice += f". This one reads most scripts:\n  --set model.encoder={MULTILINGUAL_MODEL}"
+        example = max(all_words, key=lambda word: all_words[word] * count_unknown(word))
+        raise InputError(
+            f'{data.origin.source}: the tokenizer of "{self.config["name"]}" cannot read '
+            f'{problem}. "{example[:30]}" is unknown to it, for example. Leave such texts out, '
+            f"or {advice}"
+        )
+
     @torch.no_grad()
     def encode(self, samples: Sequence[str]) -> list[Encoded]:
-        spans = [Text(text).spans for text in samples]
+        rules = rules_of(self.config)
+        spans = [Text(text).find_spans(rules) for text in samples]
         sentences = [text[a:b] for text, own in zip(samples, spans, strict=True) for a, b in own]
+        if rules > 1:
+            # An unknown emoji would make the word that it touches unknown too.
+            sentences = [_EMOJI.sub(r" \g<0> ", sentence) for sentence in sentences]
         # A lone surrogate is no UTF-8, which the tokenizer takes.
         tokens = [
             self._tokenizer.encode(s.encode(errors="replace").decode()).ids for s in sentences

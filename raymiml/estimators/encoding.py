@@ -1,6 +1,6 @@
 """Turn samples into the arrays that methods learn from: here or on Ray, and through the cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.cluster.connection import is_connected
+from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.core.progress import stage
+from raymiml.data.copies import content_keys
 from raymiml.data.dataset import Checked, LabeledData, kind_of, require_loadable
 from raymiml.data.stored_samples import split_rows
 from raymiml.encoders.base import Encoded, Encoder, Network, encoder_class
@@ -19,6 +21,9 @@ from raymiml.estimators.inputs import drop_unchecked
 
 if TYPE_CHECKING:
     from raymiml.estimators.spec import MethodSpec
+
+# Features that differ by less than this share of their largest differ by rounding alone.
+_ROUNDING = 1e-5
 
 
 def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> Encoder | None:
@@ -40,7 +45,10 @@ def encode_for_training(
     Arrays stay as they are, and so do the files on which a backbone is fine-tuned.
     """
     encoder, kind = open_encoder(spec, train, context), kind_of(train)
-    if not encoder or spec.trains_backbone(train):
+    if not encoder:
+        return train, validation, None
+    if spec.trains_backbone(train):
+        require_distinct(train, (encoder.encode([own])[0].features for own in train.X), context)
         return train, validation, None
 
     # An unchecked sample only counts for the sizes of bags, and in the correction of labels.
@@ -49,28 +57,59 @@ def encode_for_training(
     )
     if not (kind.has_instances or is_corrected):
         train = drop_unchecked(train)
-    train = training_arrays(encoder, train, context)
-    return train, validation and training_arrays(encoder, validation, context), encoder
+    arrays = training_arrays(encoder, train, context)
+    require_distinct(train, arrays.X, context)
+    return arrays, validation and training_arrays(encoder, validation, context), encoder
+
+
+def require_distinct(
+    data: LabeledData, features: Iterable[np.ndarray], context: FitContext
+) -> None:
+    """Refuse different samples that all have the same features, since any model would be constant.
+
+    `features` has each sample's vector or bag. It is read only up to the first that differs.
+    """
+    rows, first = [], None
+    for row, own in enumerate(features):
+        if not len(own):
+            continue
+        mean = np.atleast_2d(own).mean(axis=0, dtype=np.float64)
+        first = mean if first is None else first
+        if not np.allclose(mean, first, rtol=0, atol=_ROUNDING * abs(first).max()):
+            return
+        rows.append(row)
+    if rows and len(set(content_keys(data[rows], context.digests, context.executor))) > 1:
+        raise InputError(
+            f"{data.origin.source}: these {len(rows):,} {data.kind} are not all the same, but the "
+            "encoder gives them the same features, so nothing can be learned. Check that they "
+            "hold what you expect, and that these settings suit them: "
+            f"{', '.join(kind_of(data).encoder_settings)}."
+        )
 
 
 def training_arrays(encoder: Encoder, data: LabeledData, context: FitContext) -> LabeledData:
     """Encode samples to learn from: through the cache, and without silent instances."""
-    arrays = encode(encoder, data, context, use_cache=True)
+    arrays = encode(encoder, data, context, use_cache=True, is_training=True)
     return without_silence(arrays) if kind_of(data).has_spans else arrays
 
 
 def encode(
-    encoder: Encoder, data: LabeledData, context: FitContext, use_cache: bool
+    encoder: Encoder,
+    data: LabeledData,
+    context: FitContext,
+    use_cache: bool,
+    is_training: bool = False,
 ) -> LabeledData:
     """Put vectors or bags in the place of the samples. Bags carry their instances' places."""
     kind = kind_of(data)
     if use_cache:
         known = context.encoded.setdefault(encoder.key, {})
         if missing := [row for row, sample in enumerate(data.X) if sample not in known]:
-            part = data[missing]
+            encoder.require_readable(part := data[missing], is_training)
             known.update(zip(part.X, _through_cache(encoder, part, context), strict=True))
         encoded = [known[sample] for sample in data.X]
     else:
+        encoder.require_readable(data, is_training)
         encoded = list(_run_encoder(encoder, kind.for_workers(data.X), context))
     X, origin = [own.features for own in encoded], replace(data.origin, encoder_key=encoder.key)
     if not kind.has_instances:

@@ -15,7 +15,7 @@ from raymiml.data.targets import with_trusted_marks
 from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import open_encoder, training_arrays
+from raymiml.estimators.encoding import open_encoder, require_distinct, training_arrays
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.prediction.events import best_spans
@@ -114,6 +114,7 @@ def _prepare(
         elif encoder := open_encoder(candidate, data, context):
             if encoder.key not in encoded:
                 encoded[encoder.key] = training_arrays(encoder, data, context)
+                require_distinct(data, encoded[encoder.key].X, context)
             yield candidate, encoded[encoder.key], FitContext()
         else:
             yield candidate, data, FitContext()

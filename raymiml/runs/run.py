@@ -118,8 +118,9 @@ class Run:
         resolved, context = job.resolve(whole.kind), FitContext()
         # Splitting loads all samples' files, so a wrong method or network is refused first.
         require_kind(resolved.spec, whole)
-        if kind_of(whole).is_file and job.task != "tune" and not directory.record:
-            open_encoder(resolved.spec, whole, context)
+        is_new_fit = job.task != "tune" and not directory.record
+        if is_new_fit and (encoder := open_encoder(resolved.spec, whole, context)):
+            encoder.require_readable(whole, is_training=True)
         splits = split_files(job, files, executor, directory.stored_split)
         run = cls(resolved, job.model, splits, directory, documents, context)
         run.job.spec.check_data(splits.train)

@@ -14,7 +14,7 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data import checks
 from raymiml.data.kinds.pictures import measure_picture
 from raymiml.data.kinds.recordings import measure_sound
-from raymiml.data.kinds.texts import Text
+from raymiml.data.kinds.texts import Text, rules_of
 from raymiml.data.label_lists import spelling_key
 from raymiml.estimators.fitted import FittedModel
 from raymiml.storage.documents import parse_json
@@ -59,7 +59,7 @@ def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedReque
         work = measure(model, dict(zip(names, items, strict=True)))
     elif kind.encoder:
         items = list(map(_as_text, items, names))
-        work = _measure_texts(items)
+        work = _measure_texts(model, items)
     else:
         work = _measure_numbers(model, items)
         items = [_as_numbers(model, item, name) for item, name in zip(items, names, strict=True)]
@@ -81,9 +81,10 @@ def _listed(body: bytes) -> list[Any]:
     return items
 
 
-def _measure_texts(texts: list[Text]) -> float:
+def _measure_texts(model: FittedModel, texts: list[Text]) -> float:
+    assert model.encoder
     require_at_most(n_characters := sum(map(len, texts)), MAX_CHARACTERS, "characters")
-    n_sentences = sum(len(text.spans) for text in texts)
+    n_sentences = sum(len(text.find_spans(rules_of(model.encoder.config))) for text in texts)
     require_at_most(n_sentences, MAX_SENTENCES, "sentences")
     return _WORK_PER_SENTENCE * n_sentences + _WORK_PER_CHARACTER * n_characters
 

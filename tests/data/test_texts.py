@@ -1,8 +1,12 @@
+# ruff: noqa: RUF001
+from time import process_time
+from timeit import repeat
+
 import pytest
 
 from raymiml import IMIMLC, LabeledData, Texts, read_dataset
 from raymiml.core.errors import InputError
-from raymiml.data.kinds.texts import MAX_SENTENCE_LENGTH, Text
+from raymiml.data.kinds.texts import MAX_SENTENCE_LENGTH, TEXT_RULES, Text
 
 
 @pytest.mark.parametrize(
@@ -13,11 +17,45 @@ from raymiml.data.kinds.texts import MAX_SENTENCE_LENGTH, Text
         ["no capitals here.", "none here either."],
         ["Spaced tokens end here .", "miRNAs follow ."],
         ["フクロウが鳴く。", "雨だ。"],
+        ["उल्लू बोला।", "रात हुई ॥", "हवा चली |", "सुबह हुई"],
+        ["هل نامت البومة؟", "نعم.", "الو بولا۔", "رات ہوئی۔"],
+        ["Բուն կանչեց։", "Գիշեր է:", "Անձրև է"],
+        ["ጉጉት ጮኸ።", "ሌሊት ነው፡፡", "ዝናብ አለ፧", "አዎ"],
+        ["ညမှာ၊ ဇီးကွက် အော်တယ်။", "មានភ្លៀង។", "ཆར་པ་འབབ།", "မိုးရွာတယ်။"],
+        ["Πού είναι;", "Εδώ.", "TNF-α; IL-6 and a | b: c."],
+        ["ბუ NATO-ში კივის.", "ღამეა."],
+        ["«Сова кричит.»", "„Es regnet.“", "« Il pleut. »", "Oui."],
     ],
 )
 def test_sentences_and_their_spans(sentences):
     text = Text(f"  {' '.join(sentences)}\n")
     assert [text[start:end] for start, end in text.spans] == sentences
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["真的吗？！", "“下雨了。”", "“对!”", "走吧"],
+        ["値は３．５である．", "次へ｡", "終わり"],
+        ["रात हुई।", "हवा चली।"],
+    ],
+)
+def test_some_scripts_need_no_space_after_a_sentence(sentences):
+    text = Text("".join(sentences))
+    assert [text[start:end] for start, end in text.spans] == sentences
+
+
+@pytest.mark.parametrize(
+    "piece", ["a." + " " * 60, "क। ", ".", "。", "\n ", ".)", "中!"], ids=range(7)
+)
+def test_splitting_takes_linear_time(piece):
+    def seconds(n_pieces):
+        text = Text(piece * n_pieces)
+        return min(
+            repeat(lambda: text.find_spans(TEXT_RULES), timer=process_time, repeat=2, number=1)
+        )
+
+    assert seconds(16_000) < 64 * seconds(1000)
 
 
 def test_paragraphs_part_sentences_and_a_wrapped_line_does_not():

@@ -7,6 +7,7 @@ from itertools import chain, islice, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
+import regex
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
@@ -22,6 +23,32 @@ _MAX_CHARACTERS, _CHARACTERS_BEFORE = 2500, 200
 # A longer stretch without a sentence's end is cut, since an encoder would not read all of it.
 MAX_SENTENCE_LENGTH = 800
 _BREAK = re.compile(r"""[.!?…]["'’”)\]]*\s+|[。！？][」』”）]*\s*|\n\s*\n\s*|\n(?=[-*•]\s)""")  # noqa: RUF001
+# Unicode's list of sentence ends lacks the Tibetan ones, and has a Burmese and an Armenian comma.
+_TERMINAL = r"[[\p{Sentence_Terminal}\u0f0d\u0f0e]--[.!?\u104a\u2024]]"
+_CLOSERS = r"""(?:[\p{Pe}\p{Pf}]|["'\p{Pi}](?!\w))*"""
+_ENDS_OF_ALL_SCRIPTS = (
+    # A wide full stop also stands in numbers and in Latin abbreviations.
+    rf"(?![\uff0e\ufe52][\d\p{{Latin}}]){_TERMINAL}(?:\s?{_TERMINAL}|[!?])*",
+    r"[!?](?<=[\p{Han}\p{Hiragana}\p{Katakana}].)[!?]*",
+    # Guillemets, and German quotes.
+    r"[.!?…](?:\s?»|[«“‘›‹])(?=\s)",  # noqa: RUF001
+    # Greek's question mark. One or two Greek letters are more often a symbol in another language.
+    r"[;\u037e](?<=\p{Greek}{3}.)(?=\s)",
+    # What keyboards offer in place of a script's own full stop.
+    r":(?<=\p{Armenian}.)(?=\s)",
+    r"(?:::|\u1361\u1361)(?<=\p{Ethiopic} ?..)",
+    r"\|(?<=[\p{Devanagari}\p{Bengali}\p{Gurmukhi}] ?.)\|?",
+    # Georgian letters count as small ones, but also start a sentence.
+    r"\.(?<=\p{Georgian}{2}.)(?=\s)",
+)
+# A model splits texts by the rules that it was trained with, so each change gets a new number.
+TEXT_RULES = 2
+_BREAKS: dict[int, Any] = {
+    1: _BREAK,
+    2: regex.compile(
+        rf"(?P<certain>{'|'.join(_ENDS_OF_ALL_SCRIPTS)}){_CLOSERS}\s*|{_BREAK.pattern}", regex.V1
+    ),
+}
 _ABBREVIATION = re.compile(
     r"(?:\b(?:al|approx|ca|cf|dr|e\.g|eq|figs?|i\.e|mrs?|ms|prof|spp?|st|vs)|(?<![\w.])(?-i:[A-Z]))\.\s+\Z",
     re.IGNORECASE,
@@ -34,20 +61,24 @@ class Text(str):
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         """Each sentence's start and end, as indices into the string."""
+        return self.find_spans(TEXT_RULES)
+
+    def find_spans(self, rules: int) -> list[tuple[int, int]]:
+        """Find the sentences as the rules of this number do."""
         name = f"The text that starts with {self[:40]!r}"
         limits.require_within(len(self), limits.MAX_TEXT_CHARACTERS, "characters", name)
-        spans = list(islice(self._iter_spans(), limits.MAX_TEXT_SENTENCES + 1))
+        spans = list(islice(self._iter_spans(rules), limits.MAX_TEXT_SENTENCES + 1))
         limits.require_within(len(spans), limits.MAX_TEXT_SENTENCES, "sentences", name)
         return spans
 
-    def _iter_spans(self) -> Iterator[tuple[int, int]]:
-        breaks = (found.end() for found in _BREAK.finditer(self) if self._is_break(found))
+    def _iter_spans(self, rules: int) -> Iterator[tuple[int, int]]:
+        breaks = (found.end() for found in _BREAKS[rules].finditer(self) if self._is_break(found))
         for start, end in pairwise(chain([0], breaks, [len(self)])):
             yield from self._pieces(start, end)
 
     def _is_break(self, found: re.Match[str]) -> bool:
         """A full stop ends no sentence after an abbreviation, or mostly before a small letter."""
-        if not found[0].startswith(".") or found[0].count("\n") > 1:
+        if found.lastgroup == "certain" or not found[0].startswith(".") or found[0].count("\n") > 1:
             return True
         before = self[max(0, found.start() - 8) : found.end()]
         after = self[found.end() : found.end() + 3]
@@ -71,6 +102,11 @@ class Text(str):
             start = limit if space < 0 else space + 1
         if start < end:
             yield start, end
+
+
+def rules_of(encoder_config: Mapping[str, Any]) -> int:
+    """Give the number of the rules that a model was trained with. The first were not recorded."""
+    return int(encoder_config.get("text_rules", 1))
 
 
 class Texts(list[Text]):
