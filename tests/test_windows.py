@@ -12,7 +12,7 @@ _WITHOUT_POSIX = """
 import os, signal, sys
 
 # These tell Windows by its name, and so would not do without what is deleted below.
-import boto3, filelock, psutil, sklearn.svm
+import boto3, filelock, psutil, sklearn.svm, torch
 
 for name in (
     "chown fchmod fchown fork getegid geteuid getgid getloadavg getpgid getuid kill killpg mkfifo "
