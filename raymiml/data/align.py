@@ -89,16 +89,17 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.feature_names == schema.feature_names:
         return data
     position = _positions(data.feature_names, schema.feature_names)
-    stems = tuple(f"{name}=" for name in data.origin.nominal)
+    stems = tuple(spelling_key(f"{name}=") for name in data.origin.nominal)
     # A nominal feature has a column per value, and a file need not hold every value.
-    missing = [n for n in schema.feature_names if n not in position and not n.startswith(stems)]
+    missing = [n for n in schema.feature_names if n not in position]
+    missing = [name for name in missing if not spelling_key(name).startswith(stems)]
     if missing and not (data.origin.has_sparse_features and len(missing) < schema.n_features):
         raise InputError(
             f"{source} lacks features that training used: {quoted(missing)}. "
             f"It has {quoted(data.feature_names)}."
         )
     known = set(schema.feature_names)
-    if surplus := [n for n in data.feature_names if n not in known and n.startswith(stems)]:
+    if surplus := [n for n in position if n not in known and spelling_key(n).startswith(stems)]:
         message = f"{source} has values that training did not, so they count as none: "
         warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])

@@ -1,6 +1,7 @@
 """What the cells prove is inferred, what they leave open is asked, and every role is said."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,10 @@ def table(header):
         "k": lambda: np.arange(24) // 3 % 2,
         "n": lambda: np.arange(24) // 3 % 4,
         "t": lambda: [f"We saw {n} of them at dawn." for n in range(24)],
+        "y": lambda: np.array(["benign", "malignant"])[np.arange(24) // 3 % 2],
+        "o": lambda: np.array(["jay", "owl"])[np.arange(24) // 3 % 2],
+        "j": lambda: 1 - np.arange(24) // 3 % 2,
+        "d": lambda: rng.choice(["2020-01-31", "2020-02-01"], 24),
         "v": lambda: [json.dumps(row) for row in rng.normal(size=(24, 2)).tolist()],
     }
     columns = (name.partition(":") for name in header.split())
@@ -75,6 +80,9 @@ def roles_of(data):
         ("record:r load owl:m", "load > owl"),
         ("record:r name:i load owl:m", "load > owl"),
         ("id:i colour:c load owl:m", "colour=blue colour=green colour=red load > owl"),
+        ("load colour:c owl:m", "load colour=blue colour=green colour=red > owl"),
+        ("id:i seen:d load owl:m", "load > owl"),
+        ("id:i bird:o f1 f2 owl:k jay:j", "f1 f2 > owl jay"),
         ("id:i site:c worker:c notes:c load owl:m", "load > owl"),
         ("p0:m p1:w p2:m p3:w p4:m class:n", "p0 p1 p2 p3 p4 > 0 1 2 3"),
         ("p0:m p1:w p2:m class:m", "p0 p1 p2 > class"),
@@ -102,6 +110,7 @@ def test_what_the_rules_settle(write, header, expected):
         ("clip:b low wren:n owl:k jay:k", ["low wren > owl jay", "low wren owl > jay"]),
         ("id:i load time speed owl:m", ["load speed > owl", "load time speed > owl"]),
         ("id:i age smoker:m type:c", ["age smoker > blue green red", f"age {TYPES} > smoker"]),
+        ("id:i finding:y a ill:k", ["a > ill", "finding=benign finding=malignant a > ill"]),
         ("id:i time load owl:m", ["load > owl", "time load > owl"]),
         ("id:i load row:r owl:m", ["load > owl", "load row > owl"]),
         ("record:g load owl:m", ["load > owl", "record load > owl"]),
@@ -178,6 +187,43 @@ def test_spellings_of_a_category_are_one_feature():
     data = read_dataset({"id": list("abcdef"), "a": [0.5] * 6, "colour": colours, "y": [0, 1] * 3})
     assert data.feature_names == ["a", "colour=dark blue", "colour=red"]
     assert data.X[:, 2].tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def test_an_empty_cell_is_none_of_a_categorys_words():
+    colours = ["red", "red", "blue", "", "blue", "red"]
+    data = read_dataset({"id": list("abcdef"), "a": [0.5] * 6, "colour": colours, "y": [0, 1] * 3})
+    assert data.X[2:4, 1:].tolist() == [[1, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("data", ["d.csv", "shards"])
+def test_words_that_restate_a_second_files_labels_are_asked_about(write, data):
+    table("id:i finding:y a ill:k")
+    frame = pd.read_csv("d.csv")
+    frame[["id", "ill"]].to_csv("y.csv", index=False)
+    frame.drop(columns="ill").to_csv("d.csv", index=False)
+    Path("shards").mkdir()
+    frame.drop(columns="ill").to_parquet("shards/a.parquet")
+    with pytest.raises(ValueError, match="restate the labels") as caught:
+        read_dataset(data, labels="y.csv")
+    assert [own.n_features for own in follow(caught.value)] == [1, 3]
+
+
+def test_a_column_of_classes_that_may_name_bags_is_offered_as_the_labels(write):
+    table("length width variety:c")
+    with pytest.raises(ValueError, match="--labels variety"):
+        read_dataset("d.csv")
+
+
+def test_a_few_rows_in_capitals_keep_their_running_ids_and_their_words(write):
+    table("record:r load colour:c owl:m")
+    cli("train", "d.csv", "-o", "run", "--method", "imimlc", "--ray", "off")
+    frame = pd.read_csv("d.csv").query("colour == 'red'").iloc[[2, 0]]
+    frame.assign(colour="RED").rename(columns=str.upper).to_csv("few.csv", index=False)
+    assert "count as none" not in cli("predict", "run", "few.csv", "-o", "few_p.csv").stderr
+    cli("predict", "run", "d.csv", "-o", "p.csv")
+    few, whole = (pd.read_csv(name, index_col="id")["p_owl"] for name in ("few_p.csv", "p.csv"))
+    np.testing.assert_allclose(few, whole[frame["record"]], atol=1e-4)
+    assert few.index.tolist() == frame["record"].tolist()
 
 
 def test_a_table_in_memory_is_advised_keywords():

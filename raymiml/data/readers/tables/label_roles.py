@@ -3,10 +3,13 @@
 import re
 from itertools import groupby
 
+import numpy as np
+
 from raymiml.core.messages import quoted
 from raymiml.data.groups import SPLIT
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.bag_rows import n_distinct_per_code
 from raymiml.data.readers.labels.label_cells import complement_each_other, lists_names
 from raymiml.data.readers.labels.vote_roles import find_single_votes, vote_readings
 from raymiml.data.readers.options import ReadOptions
@@ -21,6 +24,9 @@ _MIN_PREFIX = 5
 _MAX_CUTS = 5
 # A column of words with more values than this is carried along, and not learned from.
 _MAX_CATEGORIES = 50
+_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}")
+# Fewer samples with the same labels may have the same word by chance.
+_MIN_REPEATS = 4
 
 
 def is_metadata(table: Table, column: Column) -> bool:
@@ -43,12 +49,24 @@ def is_category(table: Table, column: Column, key: Column | None) -> bool:
     is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
     if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
         return False
+    # Words that name other columns only say which of those is marked.
+    if any(map(_DATE.match, column.sample)) or all(map(table.find, filter(None, column.sample))):
+        return False
     n_samples = len(key.distinct if key and column.is_constant_within(key) else column.cells)
-    return (
-        2
-        <= len(set(map(spelling_key, column.distinct)) - {""})
-        <= min(_MAX_CATEGORIES, n_samples / 2)
-    )
+    n_words = len(set(map(spelling_key, column.distinct)) - {""})
+    return 2 <= n_words <= min(_MAX_CATEGORIES, n_samples / 2)
+
+
+def follows_from_labels(column: Column, label_sets: np.ndarray, samples: np.ndarray) -> bool:
+    """Tell whether samples with the same labels have the same word, as if it restated them.
+
+    label_sets, samples: each row's code for its labels, and for its sample.
+    """
+    words = column.factorized[0]
+    if n_distinct_per_code(words, label_sets).max() > 1:
+        return False
+    n_repeats = n_distinct_per_code(samples, words) - n_distinct_per_code(label_sets, words)
+    return bool(np.count_nonzero(n_repeats >= _MIN_REPEATS) > 1)
 
 
 def find_labels(

@@ -38,7 +38,7 @@ from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix, not_a_number
-from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
+from raymiml.data.readers.tables.roles import ColumnRoles, find_roles, question_leaks
 from raymiml.data.readers.tables.samples import Samples
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
@@ -235,6 +235,9 @@ def _read_second_file(
         if features := [name for name in roles.features if name not in copies]:
             roles.carried += [name for name in roles.features if name in copies]
             roles.features = features
+    if found.labels.names:
+        marks = (np.nan_to_num(own, nan=2).astype(np.int8) for own in found.labels.Y.T)
+        question_leaks(table, roles, options, (own[grouping.sample_of_row] for own in marks))
     return found
 
 
@@ -304,6 +307,11 @@ def _read_features(
         if is_blank.any():
             is_bags, is_kept = True, np.repeat(~is_blank, grouping.sizes)
             matrix, grouping = matrix[is_kept], grouping.keeping(is_kept)
+    if has_gaps and not options.gaps:
+        # An empty cell among words is none of them.
+        stems = tuple(f"{name}=" for name in roles.nominal)
+        is_word = np.array([name.startswith(stems) for name in columns.column_names])
+        matrix[:, is_word] = np.nan_to_num(matrix[:, is_word])
     has_gaps = has_gaps and len(gaps := np.argwhere(np.isnan(matrix))) > 0
     if has_gaps and not options.accepts_gaps:
         row, column = gaps[grouping.order[gaps[:, 0]].argmin()]

@@ -4,7 +4,7 @@ An option, a model's own names or the file's format come first. Then the rules f
 ids, the labels and the features. What they leave open is refused, with a command for each reading.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +14,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced
+from raymiml.data.readers.bag_rows import joint_codes
 from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
 from raymiml.data.readers.labels.vote_roles import vote_readings, with_vote_column
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
@@ -23,6 +24,7 @@ from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import (
     Layout,
     find_labels,
+    follows_from_labels,
     in_order,
     is_category,
     is_metadata,
@@ -110,6 +112,8 @@ def find_roles(
     roles.nominal |= {name for name in roles.features if _is_nominal(table[name])}
     roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
     _refuse_names_as_features(table, roles, options)
+    if roles.labels:
+        question_leaks(table, roles, options, (table[n].factorized[0] for n in roles.labels))
     if options.samples_only:
         roles.group, roles.split_columns = None, []
     roles.carried = [column.name for column in roles.free(table)]
@@ -214,9 +218,13 @@ def _find_id(
         if not usual.is_named(column.name, usual.LABEL_WORD)
     ]
     first = table[table.names[0]]
+    labels = [c for c in free if c.is_marks or usual.is_named(c.name, usual.LABEL_WORD)]
+    keys = [c for c in keys if c is first or not _is_no_bag(table, c, labels, options)]
     is_whole = first in free and first.is_numeric and not (first.is_fractional or first.is_marks)
     is_whole = is_whole and not usual.is_named(first.name, usual.INDEX, usual.TIMES)
     if is_whole and not keys and _counts_rows(first):
+        # Some of these rows, in a later file, no longer show that they were counted.
+        options.inferred["id"] = first.name
         return first.name
     may_be_ids = not table.has_header or (not (keys or role_of(first)) and _rises(first))
     if is_whole and may_be_ids and first not in keys:
@@ -227,14 +235,25 @@ def _find_id(
         return max(matched, key=lambda column: len(column.distinct)).name
     if options.schema and not options.schema.sample_kind.has_instances:
         return keys[0].name if keys[0].is_unique else None
-    others = [c.name for c in free if c.is_marks or usual.is_named(c.name, usual.LABEL_WORD)]
-    readings = vote_readings(table, keys[0].name, others, options)
+    readings = vote_readings(table, keys[0].name, [c.name for c in labels], options)
     readings += [Reading(f'a sample per value of "{c.name}"', {"id": c.name}) for c in keys[:3]]
     readings.append(Reading("a sample per row", {"id": usual.ROW_NUMBER}))
+    if keys[-1] is free[-1] and not (labels or options.labels or options.label_file):
+        readings.append(Reading(f'the labels in "{keys[-1].name}"', {"labels": [keys[-1].name]}))
     problem = f'the rows could be instances of the bags named in "{keys[0].name}", or each a sample'
     if keys[0].is_unique:
         problem = f'"{keys[0].name}" could name the samples, or be a feature'
     raise ambiguity(f"{table.source}: {problem}.", readings, options)
+
+
+def _is_no_bag(table: Table, column: Column, labels: list[Column], options: ReadOptions) -> bool:
+    """Tell whether a column has a few words, whose rows agree on no label and are no votes."""
+    if options.label_file or usual.is_id_name(column.name) or not is_category(table, column, None):
+        return False
+    labels = [*labels, *(table[name] for name in table.matching(options.labels or ()))]
+    if not labels or any(c.is_constant_within(column) for c in labels if len(c.distinct) > 1):
+        return False
+    return not vote_readings(table, column.name, [c.name for c in labels], options)
 
 
 def _find_voted_id(free: list[Column]) -> str | None:
@@ -308,12 +327,33 @@ def _doubtful_times(
     return times
 
 
+def question_leaks(
+    table: Table, roles: ColumnRoles, options: ReadOptions, labels: Iterable[np.ndarray]
+) -> None:
+    """Refuse to learn unasked from words that follow from the labels, as a class's name does.
+
+    labels: for each label column, a code for each row's cell.
+    """
+    if options.features or options.schema or not roles.nominal:
+        return
+    label_sets = joint_codes(*labels)
+    samples = table[roles.id].factorized[0] if roles.id else np.arange(len(label_sets))
+    words = [table[name] for name in roles.features if name in roles.nominal]
+    if leaks := [c.name for c in words if follows_from_labels(c, label_sets, samples)]:
+        choices = [[name for name in roles.features if name not in leaks], roles.features]
+        raise _which_features(table, options, leaks, choices, "only restate the labels")
+
+
 def _which_features(
-    table: Table, options: ReadOptions, doubtful: list[str], choices: list[list[str]]
+    table: Table,
+    options: ReadOptions,
+    doubtful: list[str],
+    choices: list[list[str]],
+    otherwise: str = "only describe the sample",
 ) -> InputError:
-    patterns = [table.as_patterns(names) for names in choices]
+    patterns = [table.as_patterns(names) for names in choices if names]
     readings = [Reading(f"the features {quoted(own, 6)}", {"features": own}) for own in patterns]
-    problem = f"{quoted(doubtful)} could be a feature, or only describe the sample."
+    problem = f"{quoted(doubtful)} could be a feature, or {otherwise}."
     return ambiguity(f"{table.source}: {problem}", readings, options)
 
 
