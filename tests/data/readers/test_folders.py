@@ -177,6 +177,15 @@ def test_the_path_tells_equal_names_apart(path):
         read_dataset("data")
 
 
+def test_a_table_belongs_to_the_recording_beside_it_if_its_paths_are_a_cards():
+    calls = {"north/a": "owl", "south/a": "wren", "a": "jay"}
+    for stem, name in calls.items():
+        record(f"data/{stem}.wav")
+        row = (1, 2, "D:\\card\\a.wav", name)
+        selections(f"data/{stem}.selections.txt", ["Begin Path", "Species"], row)
+    assert heard() == {f"{stem}.wav": name for stem, name in calls.items()}
+
+
 def full_width(text):
     return "".join(chr(ord(c) + 0xFEE0) if c != " " else "\u3000" for c in text)
 
@@ -242,7 +251,8 @@ def runs_in_a_spreadsheet(path, delimiter):
 def test_our_raven_table_reads_back_and_names_the_files():
     record(*(f"data/{name}" for name in ODD))
     rows = [{"id": n, "file": str(Path("data", n).absolute()), "end": 4.0} for n in ODD]
-    rows += [{"id": n, "label": x, "start": 1.0, "end": 2.0, "score": 0.9} for n, x in ODD.items()]
+    calls = ODD | {"a\tb.wav": "Owl, Tawny"}
+    rows += [{"id": n, "label": x, "start": 1, "end": 2.0, "score": 0.9} for n, x in calls.items()]
     keys = ("id", "file", "label", "start", "end", "score")
     with raven_writer(Location.of("calls.txt"), Heard((0, 100), {})) as write:
         write(pa.table({key: [row.get(key) for row in rows] for key in keys}))
@@ -250,9 +260,9 @@ def test_our_raven_table_reads_back_and_names_the_files():
     for name, line in zip(ODD, Path("calls.txt").read_text().splitlines()[1:], strict=True):
         file, path = line.split("\t")[7:9]
         assert "\t" in name or Path("data", file).samefile(path)
-    assert heard(labels="calls.txt") == ODD
+    assert heard(labels="calls.txt") == calls
     Path("calls.txt").rename("data/calls.selections.txt")
-    assert heard() == ODD
+    assert heard() == calls
 
 
 def test_our_csv_reads_back():

@@ -147,8 +147,9 @@ def _annotations(table: Table, spans: list[list[Span]], options: ReadOptions) ->
         raise ambiguity(
             f"{table.source}: no column is known to hold the labels.", readings, options
         )
-    # BirdNET names one species in a row, so its spaces separate nothing.
-    separator = options.separator or (";" if raven.is_birdnets(table) else None)
+    # A detector names one label in a row, so its spaces and commas separate nothing.
+    is_detected = raven.is_birdnets(table) or table.names[-2:] == ["Label", "Score"]
+    separator = options.separator or (";" if is_detected else None)
     codes, lists = parse_together(table, columns, replace(options, separator=separator))
     found = []
     has_label = _is_filled(table, columns)

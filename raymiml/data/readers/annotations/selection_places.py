@@ -46,12 +46,13 @@ def recording_of_row(
     def likeness(number: int, cells: Sequence[str]) -> list[int]:
         *folders, _ = paths[number]
         spellings = {names[number], names[number].rpartition(".")[0]}
-        found = []
+        found, is_whole = [], False
         for cell in cells:
             *own, _ = _parts(cell)
             n_last = len(posixpath.commonprefix([folders[::-1], own[::-1]]))
-            found += [n_last, len({*folders} & {*own}), bool(own) and n_last == len(folders)]
-        return [*found, len(spellings.intersection(cells[-1:]))]
+            found += [n_last, len({*folders} & {*own})]
+            is_whole |= bool(own) and n_last == len(folders)
+        return [*found, cells[-1] in spellings, is_whole]
 
     @cache
     def best(cells: tuple[str, ...], label_file: str) -> list[int]:

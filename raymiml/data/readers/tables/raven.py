@@ -121,7 +121,8 @@ def _without_filler(table: Table) -> Table:
 
 def with_own_recording(table: Table, file_name: str) -> Table:
     """Give a selection table that names no recording the one that the file is called after."""
-    if not is_selection_table(table) or table.known_as("id") or table.find("recording", "file"):
+    has_calls = is_selection_table(table) or is_birdnets(table)
+    if not has_calls or table.known_as("id") or table.find("recording", "file"):
         return table
     name = sample_of_file(file_name)
     cells = table.cells.append_column("recording", pa.repeat(name, table.cells.num_rows))
