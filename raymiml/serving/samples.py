@@ -108,7 +108,7 @@ def _measure_recordings(model: FittedModel, files: dict[str, bytes]) -> float:
     window, hop = model.encoder.config["window"], model.encoder.config["hop"]
     total_seconds = n_windows = n_numbers = 0.0
     for name, content in files.items():
-        seconds, numbers_per_second = measure_sound(content, name, MAX_SECONDS - total_seconds)
+        seconds, numbers_per_second = measure_sound(content, name)
         total_seconds += seconds
         n_windows += 1 + max(0, seconds - window) / hop
         n_numbers += numbers_per_second * max(seconds, window)

@@ -101,7 +101,7 @@ class PredictionService:
             size = self._model.parameters["image_size"]
             return as_picture_files([decode_picture(sample, name, size)])[0]
         if kind.is_file:
-            # libsndfile tells the format from the content, whatever the name's ending.
+            # The format is told from the content, whatever the name's ending.
             (path := folder / f"{name}{kind.endings[0]}").write_bytes(sample)
             return str(path)
         return sample

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,12 @@ from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.kinds.base import EmbeddedMedia, LoadCheck
 from raymiml.data.kinds.files import FileKind
+from raymiml.data.kinds.sound_containers import FLAC_START, Content
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
+
+if TYPE_CHECKING:
+    from raymiml.data.kinds.sound_decoding import Sound
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +37,7 @@ _ULTRASONIC_RATE = 100_000
 # The sound of all previews together. At about 6 kB a second, it takes 10 MB as base64.
 _TOTAL_SECONDS, _MAX_SECONDS = 1200, 30
 _PART = re.compile(r"(.*)#t=([\d.]+),([\d.]+)", re.DOTALL)
-_NUMBERS_PER_BLOCK, _BYTES_PER_REQUEST = 2**19, 2**22
-_UNKNOWN_LENGTH = 2**63 - 1
+_NUMBERS_PER_BLOCK, _BYTES_PER_READ, _BYTES_PER_REQUEST = 2**19, 2**17, 2**22
 # A last window, which ends with the recording, is added if this share of one is left over.
 _MIN_REMAINDER = 0.1
 # One value for this share of a window is digital silence.
@@ -146,57 +149,35 @@ class Recordings(FileKind):
 
 
 @contextmanager
-def opened(file: str) -> Iterator[Any]:
-    """Open a `soundfile.SoundFile`. A file that cannot be decoded raises an `InputError`."""
+def opened(file: str) -> Iterator["Sound"]:
+    """Open a recording's file. One that cannot be decoded whole raises an `InputError`."""
+    from raymiml.data.kinds.sound_decoding import decoding
+
     source = Location.of(file)
     try:
         with source.open() as stream:
-            content = (
-                source.path if source.is_local else io.BufferedReader(stream, _BYTES_PER_REQUEST)
-            )
-            with _opened_within_limits(content, stream.size(), str(source)) as sound:
+            n_buffered = _BYTES_PER_READ if source.is_local else _BYTES_PER_REQUEST
+            buffered, size = io.BufferedReader(stream, n_buffered), stream.size()
+            # Asking storage when a file was changed would cost a request.
+            changed = os.stat(source.path).st_mtime_ns if source.is_local else None
+            identity = source.absolute, size, changed, hash(buffered.peek()[:_BYTES_PER_READ])
+            with decoding(Content(buffered, size, str(source), source.is_local, identity)) as sound:
                 yield sound
     except FileNotFoundError as error:
         raise InputError(str(error)) from error
 
 
-@contextmanager
-def _opened_within_limits(content: Any, n_bytes: int, name: str) -> Iterator[Any]:
-    """Open a path or a stream, and check its header. libsndfile reads no more than that gives."""
-    import soundfile
-
-    try:
-        with soundfile.SoundFile(content) as sound:
-            rate, n_channels = sound.samplerate, sound.channels
-            limits.require_within(rate, limits.MAX_SAMPLE_RATE, f"Hz, with {rate:,}", name)
-            what = f"channels, with {n_channels:,}"
-            limits.require_within(n_channels, limits.MAX_CHANNELS, what, name)
-            if sound.frames == _UNKNOWN_LENGTH:
-                raise InputError(f"{name}: its header does not give its length. Encode it again.")
-            # An MP3's length may be an estimate, and its size grows with its length in any case.
-            if sound.format != "MP3":
-                limits.require_sound(sound.frames, rate, n_channels, n_bytes, name)
-            yield sound
-    except soundfile.LibsndfileError as error:
-        raise InputError(
-            f"{name}: this is no WAV, FLAC, Ogg or MP3 file, or it is damaged: {error.error_string}"
-        ) from error
-
-
-def _blocks(sound: Any, part: Part, min_size: int = 1) -> Iterator[np.ndarray]:
-    """Read a part in blocks. An MP3's header need not have its length, so that is not asked."""
-    n_left = np.inf if part.end is None else round((part.end - part.start) * sound.samplerate)
+def _blocks(sound: "Sound", part: Part, min_size: int = 1) -> Iterator[np.ndarray]:
+    """Read a part in blocks."""
     if part.end is not None and not part.start < part.end:
         raise InputError(f"{part.reference}: the part does not end after its start.")
-    if part.start * sound.samplerate > sound.frames:
+    if part.start > sound.seconds:
         raise InputError(f"{part.reference}: the part starts after the end of the recording.")
-    if part.start:
-        sound.seek(round(part.start * sound.samplerate))
-    size, n_read = max(min_size, _NUMBERS_PER_BLOCK // sound.channels), 0
-    while len(block := sound.read(int(min(size, n_left - n_read)), "float32", always_2d=True)):
-        n_read += len(block)
-        seconds = n_read // sound.samplerate
-        limits.require_within(seconds, limits.MAX_RECORDING_SECONDS, "seconds", part.file)
+    start, end = round(part.start * sound.rate), sound.n_frames
+    if part.end is not None:
+        end = start + round((part.end - part.start) * sound.rate)
+    size = max(min_size, _NUMBERS_PER_BLOCK // sound.n_channels)
+    for block in sound.iter_blocks(start, end, size):
         if not np.isfinite(block).all():
             raise InputError(f"{part.file}: some of its samples are NaN or infinite.")
         yield block
@@ -206,16 +187,16 @@ def iter_windows(reference: str, window: float, hop: float) -> Iterator[Window]:
     """Yield windows of `window` seconds, one every `hop`. A shorter recording is repeated."""
     part = Part.of(reference)
     with opened(part.file) as sound:
-        rate = sound.samplerate
-        size, buffer = max(1, round(window * rate)), np.empty((0, sound.channels), np.float32)
-        what = f"numbers in a window, with {size * sound.channels:,} in {window:g} s"
-        limits.require_within(size * sound.channels, limits.MAX_WINDOW_NUMBERS, what, part.file)
+        rate = sound.rate
+        size, buffer = max(1, round(window * rate)), np.empty((0, sound.n_channels), np.float32)
+        what = f"numbers in a window, with {size * sound.n_channels:,} in {window:g} s"
+        limits.require_within(size * sound.n_channels, limits.MAX_WINDOW_NUMBERS, what, part.file)
         offset = n_windows = n_covered = 0
 
         def cut(start: int) -> Window:
             samples = buffer[start - offset : start - offset + size]
-            seconds = (round(part.start + n / rate, 4) for n in (start, start + len(samples)))
-            return Window(*seconds, np.resize(samples, (size, sound.channels)), rate)  # type: ignore[call-arg]
+            first, last = (round(part.start + n / rate, 4) for n in (start, start + len(samples)))
+            return Window(first, last, np.resize(samples, (size, sound.n_channels)), rate)
 
         for block in _blocks(sound, part, size // 2 + 1):
             offset += max(0, len(buffer) - size)
@@ -246,37 +227,40 @@ def sampled_rates(references: Sequence[str]) -> dict[str, int]:
     rates = {}
     for reference in references[:: 1 + len(references) // _N_SAMPLED_FILES]:
         with suppress(InputError), opened(file := Part.of(reference).file) as sound:
-            rates[file] = sound.samplerate
+            rates[file] = sound.rate
     return rates
 
 
 def check_recording(file: str) -> _CheckedFile:
     """Decode a whole file and digest it, a block at a time."""
     with opened(file) as sound:
-        rate = sound.samplerate
-        seconds = sum(map(len, _blocks(sound, Part(file)))) / rate
-    digest = hashlib.sha256()
+        seconds = sum(map(len, _blocks(sound, Part(file)))) / sound.rate
+    digest, n_flac_starts = hashlib.sha256(), 0
     with Location.of(file).open() as stream:
         while content := stream.read(_BYTES_PER_REQUEST):
             digest.update(content)
-    return _CheckedFile(digest.hexdigest(), rate, seconds)
+            if sound.containers == ["flac"]:
+                n_flac_starts += len(re.findall(FLAC_START, content))
+    if n_flac_starts > 1:
+        raise InputError(
+            f"{Location.of(file)}: these are {n_flac_starts} joined FLAC files, which are read "
+            "only from a local disk. Copy it there, or use the files that it was made of."
+        )
+    return _CheckedFile(digest.hexdigest(), sound.rate, seconds)
 
 
 def duration(file: str) -> float:
+    """Give the seconds that a file decodes to, whatever its header says."""
     with opened(file) as sound:
-        return float(sound.frames / sound.samplerate)
+        return sound.seconds
 
 
-def measure_sound(content: bytes, name: str, max_seconds: float) -> tuple[float, int]:
-    """Give a file's seconds, and its numbers per second, by its header.
+def measure_sound(content: bytes, name: str) -> tuple[float, int]:
+    """Give a file's seconds, and its numbers per second, without decoding it."""
+    from raymiml.data.kinds.sound_decoding import decoding
 
-    An MP3 that seems to be past `max_seconds` is decoded up to a second beyond that.
-    """
-    with _opened_within_limits(io.BytesIO(content), len(content), name) as sound:
-        n_frames = sound.frames
-        if sound.format == "MP3" and n_frames > max_seconds * sound.samplerate:
-            n_frames = sum(map(len, _blocks(sound, Part(name, 0, max_seconds + 1))))
-        return n_frames / sound.samplerate, sound.samplerate * sound.channels
+    with decoding(Content(io.BytesIO(content), len(content), name)) as sound:
+        return sound.seconds, sound.rate * sound.n_channels
 
 
 def _as_mono(block: np.ndarray) -> np.ndarray:
@@ -294,7 +278,7 @@ def as_mp3(reference: str, max_seconds: float) -> bytes:
     with opened(part.file) as sound:
         samples = np.concatenate([np.zeros(1), *map(_as_mono, _blocks(sound, part))])
         # The filter grows with the terms of the ratio.
-        ratio = Fraction(32_000, sound.samplerate).limit_denominator(1000)
+        ratio = Fraction(32_000, sound.rate).limit_denominator(1000)
         samples = resample_poly(samples, *ratio.as_integer_ratio())
     samples *= 0.9 / max(abs(samples).max(), 1e-3)
     soundfile.write(content := io.BytesIO(), samples, 32_000, format="MP3", compression_level=0.6)
