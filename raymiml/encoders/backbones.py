@@ -15,6 +15,9 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.storage.location import Location
 
+# A user's own head, or one that only helps in training, may go by any of these names.
+_CLASSIFIERS = ("fc", "head", "heads", "classifier", "AuxLogits")
+
 
 class NormalizedBackbone(nn.Module):
     """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features).
@@ -119,7 +122,7 @@ def _download_backbone(name: str, image_size: int) -> Any:
         ) from error
 
 
-def _load_weights_file(body: nn.Module, name: str, source: Location) -> None:
+def _load_weights_file(body: Any, name: str, source: Location) -> None:
     """Load a .safetensors file, or a torch file of plain tensors, into `body`.
 
     A classifier in the file is ignored. The weights pass through the `checkpoint_filter_fn` that
@@ -142,11 +145,22 @@ def _load_weights_file(body: nn.Module, name: str, source: Location) -> None:
     filter_fn = getattr(family, "checkpoint_filter_fn", lambda w, _: w)
     mismatch = f'{source}: these are not weights of "{name}"'
     try:
-        missing = body.load_state_dict(filter_fn(weights, body), strict=False).missing_keys
+        missing, unexpected = body.load_state_dict(filter_fn(weights, body), strict=False)
     except (RuntimeError, KeyError, ValueError) as error:
         raise InputError(f"{mismatch}: {str(error).splitlines()[-1].strip()}") from error
-    if missing:
-        raise InputError(
-            f"{mismatch}: {counted(len(missing), 'tensor')} such as {missing[0]} "
-            "are missing. Set backbone to the network that they were made for."
-        )
+    unused = _outside_classifier(unexpected, body)
+    for keys, fault in ((missing, "lack"), (unused, "have a surplus of")):
+        if keys:
+            raise InputError(
+                f"{mismatch}: they {fault} {counted(len(keys), 'tensor')}, such as {keys[0]}. "
+                "Set backbone to the network that they were made for."
+            )
+
+
+def _outside_classifier(keys: list[str], body: Any) -> list[str]:
+    """Leave out the keys of a classifier, and of buffers that the network computes itself."""
+    own = body.pretrained_cfg.get("classifier") or ()
+    names = (own,) if isinstance(own, str) else own
+    prefixes = tuple(name.partition(".")[0] + "." for name in (*names, *_CLASSIFIERS))
+    buffers = dict(body.named_buffers())
+    return [key for key in keys if not key.startswith(prefixes) and key not in buffers]

@@ -38,6 +38,20 @@ def test_weights_come_from_a_file_whatever_its_classifier(file, tmp_path):
         open_backbone("test_efficientnet", 32, str(tmp_path / file), seed=0)
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "key"),
+    [
+        ("test_resnet", {"layers": [1, 1, 2, 1]}, "layer3.1."),
+        ("vit_tiny_patch16_224", {"init_values": 1e-5, "img_size": 32}, "ls1.gamma"),
+    ],
+)
+def test_weights_with_more_than_the_network_are_refused(name, changes, key, tmp_path):
+    state = timm.create_model(name, **changes).state_dict()
+    safetensors.torch.save_file(state, tmp_path / "w.safetensors")
+    with pytest.raises(ValueError, match=f"surplus of .* such as .*{key}"):
+        open_backbone(name, 32, str(tmp_path / "w.safetensors"), seed=0)
+
+
 def test_a_weights_file_cannot_run_code(tmp_path):
     class Trap:
         def __reduce__(self):
