@@ -48,7 +48,7 @@ class InferenceNetwork(TorchNetwork):
     def _batches(self, X: Any) -> Iterator[Any]:
         """Load picture files, bags or vectors in batches, on the CPU."""
         if backbone := self.config.backbone:
-            return picture_batches(X, backbone["image_size"])
+            return picture_batches(X, backbone)
         if self.config.takes_bags:
             return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
         return (as_float_tensor(X[b]) for b in batch_slices(len(X), _VECTORS_PER_BATCH))

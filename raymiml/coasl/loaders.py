@@ -73,14 +73,14 @@ class _PictureBatchDataset(Dataset[Tensor | Exception]):
     def __init__(self, paths: Sequence[str], config: CoASLConfig) -> None:
         backbone = config.architecture.backbone
         assert backbone
-        self._paths, self._config, self._image_size = paths, config, backbone["image_size"]
+        self._paths, self._config, self._backbone = paths, config, backbone
 
     def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | Exception:
         (indices, epoch), seeds = key, None
         if epoch is not None and self._config.augment:
             seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]
         try:
-            return load_pictures([self._paths[index] for index in indices], self._image_size, seeds)
+            return load_pictures([self._paths[index] for index in indices], self._backbone, seeds)
         except (InputError, MemoryError) as error:
             return error
 

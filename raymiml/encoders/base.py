@@ -14,6 +14,8 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.base import SampleKind
 from raymiml.storage.model_file import Arrays, checksum
 
+_DESCRIBED = ("window", "hop", "band", "image_size", "pixel_range")
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -76,6 +78,10 @@ class Encoder(Network, ABC):
     def open(cls, settings: dict[str, Any], seed: int) -> Self:
         """Open the encoder that resolved settings describe, which may download its weights."""
 
+    def fitted_to(self, samples: Sequence[Any], settings: dict[str, Any]) -> Self:
+        """Add to the config what is learned from the content of the training samples."""
+        return self
+
     @abstractmethod
     def encode(self, samples: Sequence[Any]) -> list[Encoded]: ...
 
@@ -104,9 +110,7 @@ class Encoder(Network, ABC):
         return {
             "network": posixpath.basename(name.rstrip("/")),
             "weights": checksum({key: config.get(key) for key in ("mean", "std")}, weights),
-            **{
-                key: config[key] for key in ("window", "hop", "band", "image_size") if key in config
-            },
+            **{key: config[key] for key in _DESCRIBED if key in config},
         }
 
 

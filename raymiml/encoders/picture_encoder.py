@@ -1,6 +1,8 @@
 """Encode pictures with a timm backbone. For fine-tuning, load them with ASL's augmentation."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,10 +15,12 @@ from torchvision.transforms import v2
 from raymiml.core.executor import batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
 from raymiml.data.kinds.files import load_samples
-from raymiml.data.kinds.pictures import decode_picture
+from raymiml.data.kinds.pictures import decode_picture, resolve_range
 from raymiml.encoders import backbones
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.torch_network import TorchNetwork, state_arrays
+
+log = logging.getLogger(__name__)
 
 _RAND_AUGMENT = v2.RandAugment(fill=128, interpolation=v2.InterpolationMode.BILINEAR)
 _CUTOUT_SIDE_FRACTION = 0.5
@@ -28,7 +32,7 @@ class PictureEncoder(TorchNetwork, Encoder):
     """A timm network without its classifier.
 
     Its config has `name`, `image_size`, `n_features`, and the `mean` and `std` of each colour, for
-    values from 0 to 1.
+    values from 0 to 1. Training adds `pixel_range`, which models of format 1 or 2 lack.
     """
 
     task_size, uses_all_cores = 256, True
@@ -46,6 +50,11 @@ class PictureEncoder(TorchNetwork, Encoder):
         config = {"name": name, "image_size": size, **colours, "n_features": n_features}
         return cls(config, state_arrays(body))
 
+    def fitted_to(self, samples: Sequence[Any], settings: dict[str, Any]) -> Self:
+        if pixel_range := resolve_range(samples, settings["pixel_range"]):
+            log.info("For each band, black and white are pixel_range %s.", pixel_range)
+        return replace(self, config=self.config | {"pixel_range": pixel_range})
+
     @classmethod
     def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
         return len(samples) * picture_seconds(settings, n_passes=1)
@@ -62,7 +71,7 @@ class PictureEncoder(TorchNetwork, Encoder):
 
     @torch.no_grad()
     def encode(self, samples: Sequence[Any]) -> list[Encoded]:
-        batches = picture_batches(samples, self.config["image_size"])
+        batches = picture_batches(samples, self.config)
         outputs = (self.module(batch.to(self.device)).cpu().numpy() for batch in batches)
         return [Encoded(vector[None]) for vectors in outputs for vector in vectors]
 
@@ -78,21 +87,26 @@ def picture_seconds(settings: dict[str, Any], n_passes: int) -> float:
     return n_passes * flops / _FLOPS_PER_CORE + _SECONDS_TO_DECODE
 
 
-def picture_batches(paths: Sequence[Any], size: int) -> Iterator[Tensor]:
+def picture_batches(paths: Sequence[Any], config: dict[str, Any]) -> Iterator[Tensor]:
     """Load pictures for a forward pass, decoding them on all of torch's threads."""
     for rows in batch_slices(len(paths), _PICTURES_PER_BATCH):
-        yield load_pictures(paths[rows], size, n_threads=torch.get_num_threads())
+        yield load_pictures(paths[rows], config, n_threads=torch.get_num_threads())
 
 
 def load_pictures(
-    paths: Sequence[str], size: int, seeds: Sequence[int] | None = None, n_threads: int = 1
+    paths: Sequence[str],
+    config: dict[str, Any],
+    seeds: Sequence[int] | None = None,
+    n_threads: int = 1,
 ) -> Tensor:
-    """Load a batch as one (n, 3, size, size) tensor, channels-last in memory.
+    """Load a batch as one (n, 3, size, size) tensor, channels-last, by an encoder's config.
 
     Pictures are squashed and not cropped, since a label may sit at the edge. With `seeds`, one for
     each picture, they are augmented.
     """
-    pictures = load_samples(paths, partial(decode_picture, size=size), n_threads)
+    size, pixel_range = config["image_size"], config.get("pixel_range")
+    decode = partial(decode_picture, size=size, pixel_range=pixel_range)
+    pictures = load_samples(paths, decode, n_threads)
     if seeds is not None:
         # This stays on the calling thread, since all threads share torch's generator.
         pictures = map(_augment, pictures, seeds)

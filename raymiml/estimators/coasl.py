@@ -19,7 +19,7 @@ from raymiml.estimators.base import Estimator
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.coasl_training import train_peers
 from raymiml.estimators.context import FitContext, check_own_gpu
-from raymiml.estimators.encoding import open_encoder
+from raymiml.estimators.encoding import fit_encoder
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.settings import (
     Auto,
@@ -31,6 +31,8 @@ from raymiml.estimators.settings import (
     Positive,
     Settings,
     Share,
+    Span,
+    SpansByDepth,
     Whole,
 )
 from raymiml.estimators.spec import MethodSpec
@@ -78,6 +80,9 @@ class CoASL(Estimator):
         Compute the backbone's features once, and train an MLP on them.
     image_size : int, default=224
         The side of the square that pictures are resized to.
+    pixel_range : pair of floats, dict or "auto", default="auto"
+        The values that become black and white in pictures of more than 8 bits. "auto" learns them
+        from the training pictures. A dict gives "integer" or "float" pictures a pair for each band.
     augment : bool, default=True
         Apply Cutout and RandAugment while a backbone is trained.
     hidden_size : int or "auto", default="auto"
@@ -161,6 +166,7 @@ class CoASL(Estimator):
         pretrained: BoolOrPath = True,
         freeze_backbone: bool = False,
         image_size: ImageSize = 224,
+        pixel_range: Span | SpansByDepth | Auto = "auto",
         augment: bool = True,
         hidden_size: Count | Auto = "auto",
         dropout: Share | Auto = "auto",
@@ -194,6 +200,7 @@ class CoASL(Estimator):
         self.pretrained = pretrained
         self.freeze_backbone = freeze_backbone
         self.image_size = image_size
+        self.pixel_range = pixel_range
         self.augment = augment
         self.hidden_size = hidden_size
         self.dropout = dropout
@@ -247,7 +254,7 @@ class CoASLSpec(MethodSpec):
         from raymiml.coasl.blend import Blend, BlendPart, fit_blend, score_fold
 
         settings, train = self.settings, partial(train_peers, context)
-        backbone = open_encoder(self, data, context)
+        backbone = fit_encoder(self, data, context)
         inputs, compressor = build_inputs(
             data, validation, settings, seed, context.executor, backbone
         )

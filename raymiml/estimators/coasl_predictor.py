@@ -38,6 +38,11 @@ class CoASLPredictor:
     def can_explain(self) -> bool:
         return self.blend.peers.config.takes_bags
 
+    @property
+    def backbone(self) -> dict[str, Any] | None:
+        """The config of the encoder that was fine-tuned, if one was."""
+        return self.blend.peers.config.backbone
+
     def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not (kind := kind_of(data)).is_file:
             X = self.compressor.transform(data.X)

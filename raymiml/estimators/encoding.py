@@ -37,6 +37,17 @@ def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) ->
     return context.encoders[key]
 
 
+def fit_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> Encoder | None:
+    """Give the opened encoder with what it learns from these samples, whose files were checked."""
+    if not (opened := open_encoder(spec, train, context)):
+        return None
+    kind = kind_of(train)
+    settings = {name: spec.settings[name] for name in kind.encoder_settings}
+    if (key := repr([settings, kind.fingerprint(train.X)])) not in context.encoders:
+        context.encoders[key] = opened.fitted_to(train.X, settings)
+    return context.encoders[key]
+
+
 def encode_for_training(
     spec: "MethodSpec", train: LabeledData, validation: LabeledData | None, context: FitContext
 ) -> tuple[LabeledData, LabeledData | None, Encoder | None]:
@@ -44,7 +55,7 @@ def encode_for_training(
 
     Arrays stay as they are, and so do the files on which a backbone is fine-tuned.
     """
-    encoder, kind = open_encoder(spec, train, context), kind_of(train)
+    encoder, kind = fit_encoder(spec, train, context), kind_of(train)
     if not encoder:
         return train, validation, None
     if spec.trains_backbone(train):

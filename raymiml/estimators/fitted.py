@@ -83,6 +83,12 @@ class FittedModel:
         return KINDS[self.schema.encoding["kind"] if self.schema.encoding else self.schema.kind]
 
     @property
+    def encoder_config(self) -> dict[str, Any]:
+        """The config of its encoder, whether that is frozen or fine-tuned. Empty without one."""
+        config = self.encoder.config if self.encoder else getattr(self.predictor, "backbone", None)
+        return config or {}
+
+    @property
     def medians(self) -> np.ndarray | None:
         """Each feature's median in training. A model of format 1 does not know them."""
         compressor = getattr(self.predictor, "compressor", IDENTITY)

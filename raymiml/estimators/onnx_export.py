@@ -47,6 +47,7 @@ def export_onnx(model: FittedModel, target: Location) -> None:
             torch.zeros(2, size, size, 3, dtype=torch.uint8),
             str(size),
         )
+        metadata["pixel_range"] = json.dumps(model.encoder_config.get("pixel_range") or {})
     else:
         example = torch.zeros(2, schema.n_features, dtype=network.feature_type)
         metadata["feature_names"] = json.dumps(schema.feature_names)

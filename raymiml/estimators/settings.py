@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import PydanticCustomError
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, did_you_mean
@@ -23,6 +31,16 @@ BoolOrPath = Annotated[bool | str, Field(union_mode="left_to_right"), _FROM_PATH
 NameOrPath = Annotated[str, _FROM_PATH]
 # A list, since a job file and a model's header have no tuples.
 Band = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]
+
+
+def _require_rising(pair: list[float]) -> list[float]:
+    if pair[0] >= pair[1]:
+        raise PydanticCustomError("rising", "a low value and then a higher one")
+    return pair
+
+
+Span = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_require_rising)]
+SpansByDepth = dict[Literal["integer", "float"], Annotated[list[Span], Field(min_length=1)]]
 
 # The parameters that say how a fit runs. A job file sets them outside its `model` section.
 RUN_PARAMETERS = ("random_state", "resources")

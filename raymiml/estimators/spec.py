@@ -20,7 +20,7 @@ from raymiml.data.kinds.texts import PATHS_HINT
 from raymiml.data.targets import Targets
 from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import encode_for_training, open_encoder, training_arrays
+from raymiml.estimators.encoding import encode_for_training, fit_encoder, training_arrays
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
     drop_unchecked,
@@ -122,8 +122,9 @@ class MethodSpec(ABC):
         seed, is_split = self.seed, self.may_train_on_validation
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
 
+        backbone = fit_encoder(self, data, context)
+
         def as_arrays(part: LabeledData) -> LabeledData:
-            backbone = open_encoder(self, part, context)
             return training_arrays(backbone, part, context) if backbone else part
 
         data, validation = correct_labels(

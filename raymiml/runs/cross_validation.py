@@ -15,7 +15,7 @@ from raymiml.data.targets import with_trusted_marks
 from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import open_encoder, require_distinct, training_arrays
+from raymiml.estimators.encoding import fit_encoder, require_distinct, training_arrays
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.prediction.events import best_spans
@@ -111,7 +111,7 @@ def _prepare(
             yield candidate, next(iter(encoded.values()), data), FitContext()
         elif candidate.trains_backbone(data):
             yield candidate, data, FitContext(context.resources)
-        elif encoder := open_encoder(candidate, data, context):
+        elif encoder := fit_encoder(candidate, data, context):
             if encoder.key not in encoded:
                 encoded[encoder.key] = training_arrays(encoder, data, context)
                 require_distinct(data, encoded[encoder.key].X, context)

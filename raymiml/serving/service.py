@@ -98,8 +98,9 @@ class PredictionService:
         """Give a sample as the model takes it: a picture at its size, another file as a path."""
         kind = self._model.schema.sample_kind
         if kind.name == "pictures":
-            size = self._model.parameters["image_size"]
-            return as_picture_files([decode_picture(sample, name, size)])[0]
+            config = self._model.encoder_config
+            picture = decode_picture(sample, name, config["image_size"], config.get("pixel_range"))
+            return as_picture_files([picture])[0]
         if kind.is_file:
             # The format is told from the content, whatever the name's ending.
             (path := folder / f"{name}{kind.endings[0]}").write_bytes(sample)

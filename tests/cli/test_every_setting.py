@@ -69,6 +69,7 @@ PICTURES = {
     "model.backbone": "test_resnet",
     "model.pretrained": False,
     "model.image_size": 16,
+    "model.pixel_range": [100, 4000],
     "model.augment": False,
     "model.freeze_backbone": False,
     "model.mixed_precision": False,

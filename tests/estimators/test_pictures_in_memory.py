@@ -41,6 +41,7 @@ def test_each_form_gives_what_the_files_give(form, model, data):
 def test_an_image_is_seen_as_its_file_is_in_any_mode_and_orientation(mode, model, data, tmp_path):
     (exif := Image.Exif())[274] = 1 if mode == "CMYK" else 6
     picture = Image.open(data.X[1]).convert("L" if mode == "I;16" else mode).convert(mode)
+    picture = picture.point(lambda value: 257 * value) if mode == "I;16" else picture
     picture.save(file := tmp_path / ("a.tif" if mode == "CMYK" else "a.png"), exif=exif)
     expected = model.predict_proba([file])
     np.testing.assert_array_equal(model.predict_proba([Image.open(file)]), expected)
@@ -59,7 +60,7 @@ def test_training_on_arrays_gives_the_model_of_the_files(is_frozen, data):
     [
         (np.zeros((20, 24, 3), np.uint8), "single picture"),
         (Image.new("RGB", (4, 4)), "single picture"),
-        ([np.full((20, 24, 3), -1.5)], "picture 1 has values from -1.5"),
+        ([np.full((20, 24, 3), -1.5)], "a picture has values from -1.5"),
         ([np.zeros((20, 24, 3)), np.zeros((20, 24, 7))], "picture 2 is an array"),
         ([b"text"], "not a picture"),
     ],

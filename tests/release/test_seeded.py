@@ -23,6 +23,7 @@ STORED_AS = {
 }
 _SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained", "exclusive")
 LATER_KEYS = {f"parameters.{name}" for name in _SETTINGS}
+LATER_KEYS |= {f"{key}.pixel_range" for key in ("parameters", "encoder", "architecture.backbone")}
 LATER_ARRAYS = ("rule.held_out.", "trained_on")
 
 

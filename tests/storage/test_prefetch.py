@@ -49,19 +49,19 @@ def pictures(strict_s3, tmp_path):
 @pytest.mark.parametrize("seeds", [None, range(N_FILES)])
 def test_a_batch_is_loaded_in_order(seeds, pictures, strict_s3):
     answer_only_together(strict_s3, ".png")
-    local, remote = (load_pictures(data.X, 16, seeds) for data in pictures)
+    local, remote = (load_pictures(data.X, {"image_size": 16}, seeds) for data in pictures)
     assert local.equal(remote)
     assert requests_for(strict_s3, ".png") == {"GET": N_FILES}
 
 
 @pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
-def test_the_check_each_epoch_and_a_prediction_get_a_picture_once(pictures, strict_s3):
+def test_the_check_the_range_each_epoch_and_a_prediction_get_a_picture_once(pictures, strict_s3):
     answer_only_together(strict_s3, ".png")
     settings = {"n_epochs": 2, "batch_size": N_FILES, "validation_fraction": 0}
     model = CoASL(**TINY | settings, selection="none").fit(pictures[1])
-    assert requests_for(strict_s3, ".png") == {"GET": 3 * N_FILES}
-    model.predict(pictures[1])
     assert requests_for(strict_s3, ".png") == {"GET": 4 * N_FILES}
+    model.predict(pictures[1])
+    assert requests_for(strict_s3, ".png") == {"GET": 5 * N_FILES}
 
 
 @pytest.mark.parametrize("hides_missing", [False, True])

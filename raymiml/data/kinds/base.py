@@ -122,8 +122,13 @@ class SampleKind(ABC):
         """Give the part of a sample around a span, to play or to read. `n_shown` share the page."""
         return f"{span[0]:g} to {span[1]:g}"
 
-    def load_thumbnails(self, X: Any, side: int, max_bytes: int) -> Sequence[bytes | None]:
-        """Load each sample as a JPEG within these limits, if it can be shown."""
+    def load_thumbnails(
+        self, X: Any, side: int, max_bytes: int, settings: Mapping[str, Any]
+    ) -> Sequence[bytes | None]:
+        """Load each sample as a JPEG within these limits, if it can be shown.
+
+        settings: those of the encoder, or its config, so that a sample looks as it does to that.
+        """
         return [None] * len(X)
 
 

@@ -4,50 +4,48 @@ import hashlib
 import io
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageCms, ImageOps
-from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH
 
-from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
+from raymiml.data.kinds.bands import (
+    FULL_RANGE,
+    MAX_SIDE,
+    STRIP_PIXELS,
+    PixelRange,
+    as_8_bits,
+    learn_range,
+)
 from raymiml.data.kinds.base import LoadCheck, digest
 from raymiml.data.kinds.files import FileKind, as_paths, load_samples
+from raymiml.data.kinds.picture_formats import (
+    DEEP_FORMATS,
+    ENDINGS_BY_FORMAT,
+    PictureSize,
+    open_picture,
+)
 from raymiml.storage.location import Location
 
 _QUALITIES = (85, 60)
 _CONTENT = bytes | bytearray | memoryview
 _CHANNELS = (1, 3, 4)
 _PNG_MODES, _TIFF_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA"), ("CMYK", "F", "I", "I;16B")
-# Pillow would otherwise also try formats such as EPS, which it hands to another program.
-_ENDINGS_BY_FORMAT = {
-    "JPEG": (".jpg", ".jpeg", ".jfif", ".jpe", ".jif", ".pjpeg", ".pjp", ".mpo"),
-    "PNG": (".png", ".apng"),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-    "AVIF": (".avif",),
-    "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
-    "JPEG2000": (".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
-    "QOI": (".qoi",),
-    "DIB": (".dib",),
-    "PCX": (".pcx",),
-    "TGA": (".tga",),
-}
 _FILTER = Image.Resampling.BILINEAR
-_STRIP_PIXELS = 2**20
-_LARGE_PIXELS = 2**25
-_MAX_SIDE = 2**16
-# The memory that decoding takes at its peak. The other formats stay within the default.
-_BYTES_PER_PIXEL, _DEFAULT_BYTES_PER_PIXEL = {"WEBP": 16, "AVIF": 10, "JPEG2000": 24}, 8
-_JPEG_START_OF_SCAN = b"\xff\xda"
+_LARGE_BYTES = 2**28
+_N_PICTURES_FOR_RANGE, _N_RANGE_THREADS = 256, 8
+_ENDINGS_OF_8_BITS = tuple(
+    end for name, own in ENDINGS_BY_FORMAT.items() if name not in DEEP_FORMATS for end in own
+)
+# In the header of a TIFF that holds a caller's array, which Pillow may not be able to read.
+_ARRAY_MARK, _HEADER_BYTES = "raymiml array", 1024
 
 _decoding_large = threading.Lock()
 
@@ -56,9 +54,9 @@ class Pictures(FileKind):
     """Samples that are picture files. Each becomes a vector, unless a backbone is fine-tuned."""
 
     name, noun = "pictures", "picture"
-    endings = tuple(chain.from_iterable(_ENDINGS_BY_FORMAT.values()))
+    endings = tuple(chain.from_iterable(ENDINGS_BY_FORMAT.values()))
     encoder = "raymiml.encoders.picture_encoder:PictureEncoder"
-    encoder_settings = ("backbone", "image_size", "pretrained")
+    encoder_settings = ("backbone", "image_size", "pretrained", "pixel_range")
 
     def check(self, X: Any, ids: list[str]) -> Any:
         """Take any list of paths, since a picture is decoded by its content and not its name."""
@@ -70,8 +68,12 @@ class Pictures(FileKind):
     def check_content(self, content: bytes, reference: str) -> None:
         decode_picture(content, reference, 1)
 
-    def load_thumbnails(self, X: Any, side: int, max_bytes: int) -> list[bytes]:
-        return list(load_samples(X, partial(_as_thumbnail, side=side, max_bytes=max_bytes)))
+    def load_thumbnails(
+        self, X: Any, side: int, max_bytes: int, settings: Mapping[str, Any]
+    ) -> list[bytes]:
+        pixel_range = resolve_range(X, settings.get("pixel_range"))
+        shrink = partial(_as_thumbnail, side=side, max_bytes=max_bytes, pixel_range=pixel_range)
+        return list(load_samples(X, shrink))
 
 
 class PicturesInMemory(Pictures):
@@ -81,7 +83,7 @@ class PicturesInMemory(Pictures):
         # Any other array may be a bag, so only a model of pictures takes it for one.
         are_pictures = isinstance(X, list) and any(
             isinstance(item, _CONTENT | Image.Image)
-            or (isinstance(item, np.ndarray) and item.ndim == 3 and item.dtype == np.uint8)
+            or (isinstance(item, np.ndarray) and item.ndim == 3)
             for item in X
         )
         return as_picture_files(X) if are_pictures else None
@@ -125,10 +127,11 @@ def _as_content(item: Any, name: str) -> bytes:
         return bytes(item)
     if isinstance(item, str | os.PathLike):
         return Location.of(item).read_bytes()
-    picture = item if isinstance(item, Image.Image) else _from_array(np.asarray(item), name)
-    if not (picture.width and picture.height):
+    if not isinstance(item, Image.Image):
+        return _array_as_content(np.asarray(item), name)
+    if not (item.width and item.height):
         raise InputError(f"{name} has no pixels.")
-    picture, content = ImageOps.exif_transpose(picture), io.BytesIO()
+    picture, content = ImageOps.exif_transpose(item), io.BytesIO()
     if picture.mode in _TIFF_MODES:
         picture.save(content, "TIFF", compression="raw")
     else:
@@ -137,7 +140,7 @@ def _as_content(item: Any, name: str) -> bytes:
     return content.getvalue()
 
 
-def _from_array(pixels: np.ndarray, name: str) -> Image.Image:
+def _array_as_content(pixels: np.ndarray, name: str) -> bytes:
     """Read (height, width) or (height, width, channels), or channels first as torch has them."""
     if pixels.ndim == 3 and pixels.shape[2] not in _CHANNELS and pixels.shape[0] in _CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
@@ -147,21 +150,26 @@ def _from_array(pixels: np.ndarray, name: str) -> Image.Image:
             f"{name} is an array of {pixels.dtype} with the shape {pixels.shape}. Give (height, "
             "width, 3) numbers in RGB, a PIL image, a file's bytes, or a path."
         )
-    white = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
-    if not 0 <= pixels.min() <= pixels.max() <= white:
-        raise InputError(
-            f"{name} has values from {pixels.min():g} to {pixels.max():g}. Give floats from 0 to "
-            "1, or whole numbers from 0 to 255. The model does its own normalising."
-        )
-    pixels = (
-        pixels if pixels.dtype == np.uint8 else (pixels * (255 / white)).round().astype("uint8")
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    is_deep = pixels.dtype.kind == "f" or pixels.dtype == np.uint16
+    if not is_deep and 0 <= pixels.min() <= pixels.max() <= 255:
+        white = 255 if pixels.dtype == bool else 1
+        return _as_content(Image.fromarray(pixels.astype(np.uint8) * white), name)
+    tifffile.imwrite(
+        content := io.BytesIO(),
+        pixels,
+        photometric="rgb" if pixels.ndim == 3 else "minisblack",
+        extrasamples=["unspecified"] if pixels.shape[2:] == (4,) else None,
+        software=_ARRAY_MARK,
     )
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return content.getvalue()
 
 
-def _as_thumbnail(content: bytes, reference: str, side: int, max_bytes: int) -> bytes:
+def _as_thumbnail(
+    content: bytes, reference: str, side: int, max_bytes: int, pixel_range: PixelRange | None
+) -> bytes:
     """Encode a picture as JPEG: at a lower quality, and then smaller, until it fits."""
-    picture = decode_picture(content, reference, side, keep_shape=True)
+    picture = decode_picture(content, reference, side, pixel_range, keep_shape=True)
     # A picture's own comment and profile have no place in a page that may be passed on.
     picture.info.clear()
     while True:
@@ -173,66 +181,61 @@ def _as_thumbnail(content: bytes, reference: str, side: int, max_bytes: int) -> 
         picture.thumbnail((side, side))
 
 
-class PictureSize(NamedTuple):
-    """A picture's pixels, and the bytes of memory that decoding them may take."""
+def resolve_range(X: Sequence[Any], setting: Any) -> PixelRange | None:
+    """Turn the setting `pixel_range` into a `PixelRange`. "auto" is learned from some of `X`."""
+    if setting != "auto":
+        return {key: [setting] for key in FULL_RANGE} if isinstance(setting, list) else setting
+    X = [x for x in X if isinstance(x, bytes) or not x.lower().endswith(_ENDINGS_OF_8_BITS)]
+    rows = np.random.default_rng(0).permutation(len(X))[:_N_PICTURES_FOR_RANGE]
+    samples = load_samples([X[row] for row in rows], _sample_values, _N_RANGE_THREADS)
+    return learn_range(filter(None, samples))
 
-    n_pixels: int
-    n_bytes: int
+
+def _sample_values(content: bytes, path: str) -> tuple[str, np.ndarray] | None:
+    with open_picture(content, path) as (size, source), _turn_to_decode(size.n_bytes):
+        if isinstance(source, Image.Image) or not (depth := (bands := source()).depth):
+            return None
+        return depth, bands.sample()
 
 
-def decode_picture(content: bytes, path: str, size: int, keep_shape: bool = False) -> Image.Image:
+def decode_picture(
+    content: bytes,
+    path: str,
+    size: int,
+    pixel_range: PixelRange | None = FULL_RANGE,
+    keep_shape: bool = False,
+) -> Image.Image:
     """Decode a picture upright, in RGB and on white, and squash it to `size` by `size`.
 
     With `keep_shape` it only shrinks until it fits. A large JPEG is decoded at the least scale that
     covers `size`. Only the decoded picture is ever held at full size, and one large one at a time.
+
+    A `pixel_range` of None is that of a model of format 1 or 2. Such a model has learned from what
+    Pillow makes of a file, such as a TIFF's first page, and so it gets that.
     """
-    with _opened_within_limits(content, path) as picture:
-        picture.draft("RGB", (size, size))
-        is_large = picture.width * picture.height > _LARGE_PIXELS
-        with _decoding_large if is_large else nullcontext(), closing(picture):
-            picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
-            scale = min(1, size / max(picture.size))
-            fitted = [max(1, round(scale * side)) for side in picture.size]
-            return _resize_as_rgb(picture, *(fitted if keep_shape else (size, size)))
+    with_bands = pixel_range is not None or _ARRAY_MARK.encode() in content[:_HEADER_BYTES]
+    with open_picture(content, path, with_bands) as ((n_pixels, n_bytes), picture):
+        if isinstance(picture, Image.Image) and picture.draft("RGB", (size, size)):
+            n_bytes = n_bytes // n_pixels * picture.width * picture.height
+        with _turn_to_decode(n_bytes):
+            if not isinstance(picture, Image.Image):
+                picture = as_8_bits(picture(), pixel_range, path)
+            with closing(picture):
+                picture.load()
+                ImageOps.exif_transpose(picture, in_place=True)
+                scale = min(1, size / max(picture.size))
+                fitted = [max(1, round(scale * side)) for side in picture.size]
+                return _resize_as_rgb(picture, *(fitted if keep_shape else (size, size)))
+
+
+def _turn_to_decode(n_bytes: int) -> AbstractContextManager[Any]:
+    return _decoding_large if n_bytes > _LARGE_BYTES else nullcontext()
 
 
 def measure_picture(content: bytes, path: str) -> PictureSize:
     """Give a picture's size by its header."""
-    with _opened_within_limits(content, path) as picture:
-        return _size_of(picture)
-
-
-def _size_of(picture: Image.Image) -> PictureSize:
-    # A TIFF is decoded in whole tiles, which may be larger than the picture.
-    tags = getattr(picture, "tag_v2", {})
-    n_pixels = max(picture.width * picture.height, tags.get(TILEWIDTH, 0) * tags.get(TILELENGTH, 0))
-    per_pixel = _BYTES_PER_PIXEL.get(picture.format or "", _DEFAULT_BYTES_PER_PIXEL)
-    return PictureSize(n_pixels, per_pixel * n_pixels)
-
-
-@contextmanager
-def _opened_within_limits(content: bytes, path: str) -> Iterator[Image.Image]:
-    """Open a picture and check its header. An error within the block is blamed on the file."""
-    try:
-        picture = Image.open(io.BytesIO(content), formats=list(_ENDINGS_BY_FORMAT))
-        limits.require_picture(_size_of(picture).n_bytes, len(content), path)
-        if picture.info.get("progressive"):
-            # Each scan is a pass over all pixels, and takes only a few bytes.
-            n_scans = content.count(_JPEG_START_OF_SCAN)
-            limits.require_within(n_scans, limits.MAX_JPEG_SCANS, "scans in a JPEG", path)
-        yield picture
-    except InputError:
-        raise
-    except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path}: this is not a picture in a known format.") from error
-    except Exception as error:  # Each of Pillow's decoders has its own kinds of error.
-        if isinstance(error, MemoryError) or "out of memory" in str(error):
-            raise MemoryError(
-                f"{path}: there is not enough memory to decode this picture, which takes 4 to 16 "
-                "bytes a pixel. Scale it down, or use a machine with more memory."
-            ) from error
-        raise InputError(f"{path}: this picture cannot be decoded ({error}).") from error
+    with open_picture(content, path) as opened:
+        return opened.size
 
 
 def _resize_as_rgb(picture: Image.Image, width: int, height: int) -> Image.Image:
@@ -240,11 +243,11 @@ def _resize_as_rgb(picture: Image.Image, width: int, height: int) -> Image.Image
 
     Pillow also resizes the rows first and then the columns, so strips give the same pixels.
     """
-    if max(picture.size) > _MAX_SIDE:
+    if max(picture.size) > MAX_SIDE:
         # The filter's table and the narrowed picture would grow with the side.
-        capped = min(picture.width, _MAX_SIDE), min(picture.height, _MAX_SIDE)
+        capped = min(picture.width, MAX_SIDE), min(picture.height, MAX_SIDE)
         picture = picture.resize(capped, Image.Resampling.NEAREST)
-    n_rows = _STRIP_PIXELS // picture.width
+    n_rows = STRIP_PIXELS // picture.width
     if picture.height <= n_rows:
         return _as_rgb(picture).resize((width, height), _FILTER)
     narrowed = Image.new("RGB", (width, picture.height))

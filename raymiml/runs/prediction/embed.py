@@ -25,7 +25,7 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import DEFAULT_BAND, duration
 from raymiml.encoders.base import Encoder
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import open_encoder, training_arrays
+from raymiml.estimators.encoding import fit_encoder, training_arrays
 from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.runs.duration import estimate_work
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
@@ -71,7 +71,7 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
     with connect(job.ray if missing else "off", job.asks_for_ray or gains) as on_ray:
         context = FitContext(job.resources if on_ray else None, digests=digests)
         MethodSpec.check_resources(spec, [data], context.resources)
-        encoder = open_encoder(spec, data, context)
+        encoder = fit_encoder(spec, data, context)
         assert encoder
         encoding = {"kind": data.kind} | encoder.describe()
         for own in kept.values():

@@ -115,7 +115,8 @@ def suspects_section(
         if kind.has_spans:
             span = best_spans(model, data[sample])[0, label]
             rows[-1].insert(1, kind.preview(data.X[sample], span, _N_SUSPECTS))
-        if kind.is_file and (jpeg := kind.load_thumbnails([data.X[sample]], *_THUMBNAIL_LIMITS)[0]):
+        shown = [data.X[sample] if kind.is_file else None]
+        if jpeg := kind.load_thumbnails(shown, *_THUMBNAIL_LIMITS, model.encoder_config)[0]:
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             thumbnail = EmbeddedMedia(jpeg, "image/jpeg", data.ids[sample])
             cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))

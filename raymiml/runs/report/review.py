@@ -1,6 +1,7 @@
 """The section of an audit's report in which a reviewer checks the suspects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _MAX_COLUMNS, _MAX_VALUES, _MAX_CHARACTERS = 8, 4, 300
 
 def review_section(
     splits: DataSplits,
+    settings: Mapping[str, Any],
     p_wrong: np.ndarray,
     notes: Sequence[str],
     arguments: Sequence[str],
@@ -30,6 +32,7 @@ def review_section(
 ) -> Section:
     """List the likeliest errors, each with its sample and two buttons.
 
+    settings: the model's, by which the samples are shown.
     arguments: the audit's data and flags, for the commands that come next.
     spans: of recordings or texts, where each sample scores highest for each label.
     with_details: show all carried columns, and the folders in ids.
@@ -40,7 +43,7 @@ def review_section(
         return Section("suspects", "Suspect labels", [*notes, "Every entry has been checked."])
     samples = _take_samples(parts, sorted({row for row, _ in entries}))
     shown = [sample.X[0] if kind.is_file else None for sample in samples.values()]
-    jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES)
+    jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES, settings)
     pictures = dict(zip(samples, jpegs, strict=True))
     ids = splits.entry_ids if with_details else without_shared_folder(splits.entry_ids)
     suspects, lines = [], []

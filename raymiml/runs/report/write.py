@@ -114,7 +114,9 @@ def report_audit(
     }
     estimates = "“False” and “Missing” are the numbers of wrong entries that there may be."
     sections = [
-        review_section(run.splits, p_wrong, notes, arguments, spans, with_details),
+        review_section(
+            run.splits, run.job.spec.settings, p_wrong, notes, arguments, spans, with_details
+        ),
         scores_section(out_of_fold, "out-of-fold", train, run.splits.notes),
         *decision_sections(out_of_fold),
         labels_section(train, out_of_fold, columns, f"{_SUPPORT} {estimates}"),

@@ -156,7 +156,7 @@ def test_two_hundred_noisy_pictures_fit_in_ten_megabytes(page, tmp_path):
     Image.fromarray(noise).save(tmp_path / "noise.bmp")
     data = LabeledData([tmp_path / "noise.bmp"] * 10, np.ones((10, 30)))
     splits = DataSplits(data, None, None, {}, [], entry_ids=data.ids)
-    html = render("Audit", "", [review_section(splits, np.full((10, 30), 0.5), [], [])])
+    html = render("Audit", "", [review_section(splits, {}, np.full((10, 30), 0.5), [], [])])
     (file := tmp_path / "report.html").write_text(html)
     assert file.stat().st_size < 9_000_000
     page.goto(file.as_uri())
