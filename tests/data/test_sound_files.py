@@ -31,6 +31,7 @@ TRAILERS = {
     "AIFF": b"ANNO\0\0\0\x20" + b"dawn" * 8,
     "CAF": b"info" + struct.pack(">Q", 12) + b"\0\0\0\1key\0dawn"[:11] + b"\0",
 }
+NOTE = b"(c) \3\0\0\0abc\0"
 TAG = b"ID3\4\0\0\0\0\1\0" + bytes(128)
 
 
@@ -101,7 +102,7 @@ def test_an_unfinished_or_stale_header_loses_no_sound_and_metadata_is_none(form,
         np.testing.assert_array_equal(decoded(content), by_libsndfile(encoded(form)))
 
 
-@pytest.mark.parametrize("trailer", [TAG, bytes(5000), b"note\3\0\0\0abc\0"])
+@pytest.mark.parametrize("trailer", [TAG, bytes(5000), b"\r\n", NOTE, NOTE + bytes(99), NOTE + TAG])
 def test_tags_and_padding_after_a_wav_are_no_sound(trailer):
     assert len(decoded(encoded("WAV") + trailer)) == 4 * RATE
 
@@ -135,7 +136,7 @@ def test_an_mp3_with_a_wrong_length_frame_is_as_long_as_its_frames(n_frames):
 )
 def test_joined_files_follow_each_other(form, subtype):
     first, second = (encoded(form, sweep(seconds), subtype=subtype) for seconds in (2, 3))
-    files = [first, second, second]
+    files = [first + NOTE * (form == "WAV"), second, second]
     expected = np.concatenate(list(map(by_libsndfile, files)))
     content = (TAG if form == "MP3" else b"").join(files)
     np.testing.assert_array_equal(decoded(content), expected)

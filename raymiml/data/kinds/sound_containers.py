@@ -17,7 +17,7 @@ from raymiml.core.errors import InputError
 _BLOCK = 2**16
 # The names that tags and chunks of metadata start with.
 _METADATA = re.compile(rb"LIST|list|[iI][dD]3|TAG|APET|guan|wamd|cue |bext|iXML|smpl|ANNO|info")
-_CHUNK_NAME = re.compile(rb"[\w ]{4}")
+_CHUNK_NAME = re.compile(rb"[ -~]{4}")
 _MP3_IN_WAV = re.compile(rb"RIFF.{8}fmt .{4}U\0", re.DOTALL)
 _COMPRESSED_CAF = re.compile(rb"caff.{24}(aac |alac|opus|flac)", re.DOTALL)
 FLAC_START = rb"fLaC[\0\x80]\0\0\x22"
@@ -203,17 +203,16 @@ def _after_sound(content: Content, end: int, n_padding: int, form: _Chunks) -> i
         return None
     # Not every program pads a chunk.
     for place in (end, end + n_padding):
-        if content.read(place, 4) in _CHUNKED:
-            return place
-        is_metadata = bool(_METADATA.match(content.read(place, 4)))
-        for _, _, chunk_end in _iter_chunks(content, place, form):
-            is_metadata |= 0 <= content.size - chunk_end < form.alignment
-            for following in (chunk_end, chunk_end + chunk_end % 2):
-                if content.read(following, 4) in _CHUNKED:
-                    return following
-        if is_metadata:
+        chunks = (own[2] for own in _iter_chunks(content, place, form) if own[2] <= content.size)
+        places = [place, *(last + n for last in chunks for n in range(min(2, form.alignment)))]
+        if joined := [own for own in places if content.read(own, 4) in _CHUNKED]:
+            return joined[0]
+        if any(_METADATA.match(content.read(own, 4)) for own in places):
             return content.size
-    return content.size if content.find(rb"[^\0]", end + n_padding) == content.size else None
+        # Too little for a chunk is too little for a sound, and zeros only fill the file up.
+        if content.find(rb"[^\0]", places[-1] + 8) == content.size:
+            return content.size
+    return None
 
 
 def _start_of_trailer(content: Content, body: int, form: _Chunks) -> int:
