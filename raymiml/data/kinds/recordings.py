@@ -158,10 +158,12 @@ def opened(file: str) -> Iterator["Sound"]:
         with source.open() as stream:
             n_buffered = _BYTES_PER_READ if source.is_local else _BYTES_PER_REQUEST
             buffered, size = io.BufferedReader(stream, n_buffered), stream.size()
-            # Asking storage when a file was changed would cost a request.
-            changed = os.stat(source.path).st_mtime_ns if source.is_local else None
-            identity = source.absolute, size, changed, hash(buffered.peek()[:_BYTES_PER_READ])
-            with decoding(Content(buffered, size, str(source), source.is_local, identity)) as sound:
+            path = source.path if source.is_local else None
+            # Asking storage when a file was changed would cost a request, so its start stands in.
+            version = os.stat(path).st_mtime_ns if path else None, hash(buffered.peek())
+            identity = source.absolute, size, version
+            content = Content(buffered, size, str(source), source.is_local, identity, path)
+            with decoding(content) as sound:
                 yield sound
     except FileNotFoundError as error:
         raise InputError(str(error)) from error

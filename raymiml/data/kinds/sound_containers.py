@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, product
+from itertools import chain, count, product
 from typing import BinaryIO, Literal, NamedTuple
 
 from raymiml.core import limits
@@ -93,6 +93,7 @@ class Content:
     name: str
     is_local: bool = True
     identity: Hashable = None
+    local_path: str | None = None
 
     def read(self, start: int, n_bytes: int) -> bytes:
         if start >= self.size:
@@ -109,6 +110,12 @@ class Content:
                 return min(start + found.start(), end)
             start, n_bytes = start + n_bytes, min(2 * n_bytes, _BLOCK)
         return end
+
+    def is_all_of(self, link: Link) -> bool:
+        """Tell whether a link of a known container is these bytes, with nothing to mend."""
+        place, patch = link.patch
+        is_whole = (link.start, link.end, link.padded_size) == (0, self.size, 0)
+        return is_whole and bool(link.container or patch) and self.read(place, len(patch)) == patch
 
     def damaged(self, cause: object) -> InputError:
         return InputError(
@@ -204,13 +211,14 @@ def _after_sound(content: Content, end: int, n_padding: int, form: _Chunks) -> i
     # Not every program pads a chunk.
     for place in (end, end + n_padding):
         chunks = (own[2] for own in _iter_chunks(content, place, form) if own[2] <= content.size)
-        places = [place, *(last + n for last in chunks for n in range(min(2, form.alignment)))]
-        if joined := [own for own in places if content.read(own, 4) in _CHUNKED]:
-            return joined[0]
-        if any(_METADATA.match(content.read(own, 4)) for own in places):
-            return content.size
+        later = (last + n for last in chunks for n in range(min(2, form.alignment)))
+        is_metadata = False
+        for following in chain([place], later):
+            if (name := content.read(following, 4)) in _CHUNKED:
+                return following
+            is_metadata |= bool(_METADATA.match(name))
         # Too little for a chunk is too little for a sound, and zeros only fill the file up.
-        if content.find(rb"[^\0]", places[-1] + 8) == content.size:
+        if is_metadata or content.find(rb"[^\0]", following + 8) == content.size:
             return content.size
     return None
 

@@ -1,7 +1,7 @@
 """Decode a sound file a block at a time, within the limits on its size.
 
 libsndfile decodes what it can, since it is the faster and keeps an Opus file's own rate. FFmpeg
-decodes the rest. Neither is given a path, only the bytes of one link.
+decodes the rest. It can follow references to other files, so it is only given a link's bytes.
 """
 
 import io
@@ -163,7 +163,9 @@ class Sound:
         """Open a link with libsndfile. The last stays open, since opening Vorbis takes a while."""
         if not self._last_opened or self._last_opened[0] is not link:
             self._stack.close()
-            sound = _SoundStream(_LinkFile(self._content, link), "r")
+            # With a path, it reads without calling Python, so threads do not wait for each other.
+            path = self._content.is_all_of(link) and self._content.local_path
+            sound = _SoundStream(path or _LinkFile(self._content, link), "r")
             self._last_opened = link, self._stack.enter_context(sound)
         return self._last_opened[1]
 
