@@ -50,7 +50,8 @@ def write_text_encoder(folder):
 
     words = {w.strip(".!?").lower() for s in (*WORDS.values(), *FILLERS) for w in s.split()}
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(words)]
-    BertTokenizer({word: number for number, word in enumerate(vocabulary)}).save_pretrained(folder)
+    numbers = {word: number for number, word in enumerate(vocabulary)}
+    BertTokenizer(numbers, do_lower_case=True).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

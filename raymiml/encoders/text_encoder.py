@@ -150,6 +150,9 @@ class TextEncoder(TorchNetwork, Encoder):
         return model.get("unk_id", self._tokenizer.token_to_id(model.get("unk_token") or ""))
 
     def _count_unknown_letters(self, word: str) -> int:
+        # WordPiece gives up on a long hash or link, which says nothing about the text's language.
+        if word.isascii():
+            return 0
         found = self._tokenizer.encode(word, add_special_tokens=False)
         tokens = zip(found.ids, found.offsets, strict=True)
         return len({n for own, span in tokens if own == self._unknown_id for n in range(*span)})

@@ -43,7 +43,7 @@ def test_an_unreadable_text_gets_no_prediction(stored, text):
 
 def test_emoji_and_foreign_names_refuse_no_text(stored):
     texts = ["An owl hoots 🦉🦉🦉", "owl🦉", "🦉", "ಠ_ಠ", "An owl: สมชาย รักธรรมชาติ", "12:30", ""]
-    assert stored.predict_proba(Texts(texts)).shape == (7, 2)
+    assert stored.predict_proba(Texts([*texts, "An owl " + "fe" * 64])).shape == (8, 2)
 
 
 def test_a_language_that_is_only_partly_known_stops_training(tmp_path, monkeypatch):
