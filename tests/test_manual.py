@@ -3,6 +3,8 @@
 tests/cluster runs the README's `raymiml demo` and `ray job submit`.
 """
 
+import io
+import json
 import re
 import shlex
 from functools import partial
@@ -11,10 +13,13 @@ import h5py
 import numpy as np
 import pytest
 import soundfile
+import tifffile
 import yaml
+from PIL import Image
 
 from raymiml import load_model
 from raymiml.config.job import load_job
+from raymiml.data.kinds.pictures import decode_picture
 from raymiml.encoders.backbones import create_backbone
 from tests import media
 from tests.helpers import ROOT, cli, separable_bags, write_pictures
@@ -96,6 +101,22 @@ def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
         expected = load_model("runs/tuned").predict_proba(["img/0001.jpg"])
         np.testing.assert_allclose(own["probabilities"], expected, atol=1e-4)
     assert all((run / "report.html").is_file() for run in (tmp_path / "runs").iterdir())
+
+
+@pytest.mark.parametrize("n_bands", [1, 3, 5])
+def test_deep_pictures_are_scaled_for_onnx_as_the_manual_says(n_bands):
+    values = np.random.default_rng(0).integers(7000, 9000, (8, 8, n_bands), np.uint16).squeeze()
+    pixel_range = {"integer": [[7100 + 99 * band, 8800] for band in range(n_bands)]}
+    own = {"np": np, "json": json, "Image": Image}
+    own["metadata"] = {"pixel_range": json.dumps(pixel_range)}
+    _, (_, scaling), (_, colours) = code_blocks("docs/deployment.md", "python")
+    if n_bands == 5:
+        scaling = scaling.replace("255 * shares", "255 * shares @ band_colours(5)")
+    exec(scaling + colours, own)
+    pages = np.moveaxis(np.atleast_3d(values), 2, 0)
+    tifffile.imwrite(content := io.BytesIO(), pages, photometric="minisblack")
+    expected = np.int16(decode_picture(content.getvalue(), "a", 8, pixel_range))
+    np.testing.assert_allclose(own["as_8_bits"](values).convert("RGB"), expected, atol=1)
 
 
 @pytest.mark.parametrize("page", ["jobs", "compare", "sweeps"])

@@ -69,11 +69,13 @@ def test_exclusive_classes(tmp_path):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_pictures_prepared_as_the_manual_says(is_frozen, tmp_path):
     data = read_dataset(write_pictures(tmp_path))
-    model = CoASL(**TINY, freeze_backbone=is_frozen, random_state=0).fit(data)
+    model = CoASL(**TINY, freeze_backbone=is_frozen, pixel_range=[5, 9], random_state=0).fit(data)
     model.save(tmp_path / "m.onnx")
     pictures = [Image.open(path).convert("RGB").resize((16, 16), Image.BILINEAR) for path in data.X]
     pixels = np.stack(pictures)
-    assert check(model, tmp_path / "m.onnx", data, [pixels[:1], pixels[1:]])["image_size"] == "16"
+    metadata = check(model, tmp_path / "m.onnx", data, [pixels[:1], pixels[1:]])
+    assert metadata["image_size"] == "16"
+    assert json.loads(metadata["pixel_range"]) == {"integer": [[5, 9]], "float": [[5, 9]]}
 
 
 def test_a_model_of_the_first_release(tmp_path):

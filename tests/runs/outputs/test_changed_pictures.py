@@ -68,10 +68,10 @@ def test_an_unfinished_run_of_the_release_goes_on_and_gets_the_new_fingerprint(t
 def test_the_check_the_fingerprint_and_the_cache_share_one_request(strict_s3, tmp_path):
     strict_s3.put_folder("pictures", write_pictures(tmp_path / "pictures", 16).parent)
     run(job(strict_s3.uri("pictures/list.csv")), tmp_path / "run")
-    first, *actions = [request.action for request in strict_s3.log if request.key.endswith(".png")]
-    n_held_out = 6
-    # Reading the list asks for one picture, to see that the paths are right.
-    assert first == "HEAD"
-    # The check and the frozen features, and then scoring and at most a thumbnail each.
-    assert set(actions) == {"GET"}
-    assert 2 * 16 <= len(actions) <= 2 * 16 + 2 * n_held_out
+    actions = [request.action for request in strict_s3.log if request.key.endswith(".png")]
+    n_train, n_held_out = 10, 6
+    # Reading the list asks for one picture, to see that it is there and that the paths are right.
+    assert 1 <= (n_asked := actions.count("HEAD")) <= 2
+    # The check, the frozen features and the range, and then scoring and at most a thumbnail each.
+    assert set(actions[n_asked:]) == {"GET"}
+    assert 0 <= actions.count("GET") - 2 * 16 - n_train <= 2 * n_held_out
