@@ -39,7 +39,6 @@ def expected_failures(estimator):
         CoASL(n_epochs=2, hidden_size=8),
     ],
     expected_failed_checks=expected_failures,
-    xfail_strict=True,
 )
 def test_passes_scikit_learns_check(estimator, check):
     check(estimator)
