@@ -12,7 +12,6 @@ from raymiml import IMIMLC, CoASL, Resources, read_dataset, run
 from raymiml.cluster.executor import RayExecutor
 from raymiml.core import progress
 from raymiml.core.errors import InputError, RunError
-from raymiml.data.readers import streaming
 from tests.helpers import (
     TINY,
     cli,
@@ -185,7 +184,7 @@ def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):
 
 @pytest.mark.parametrize("kind", ["bags", "pictures"])
 def test_predictions_through_ray_data_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_MAX_SAMPLES", 7)
+    monkeypatch.setattr("raymiml.data.kinds.arrays.Bags.batch_size", 7)
     monkeypatch.setattr("raymiml.data.kinds.pictures.Pictures.batch_size", 20)
     path = bag_file if kind == "bags" else write_pictures(tmp_path)
     model = IMIMLC("paper") if kind == "bags" else CoASL(**TINY | {"n_epochs": 1})

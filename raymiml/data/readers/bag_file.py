@@ -247,8 +247,11 @@ def _require_room(shape: Sequence[int], item_bytes: int, file: Location) -> None
 
 _DECODERS: dict[str, Callable[..., DecodedBag]] = {
     "npy": _decode_npy,
-    **dict.fromkeys(("h5", "hdf5"), _decode_hdf5),
-    **dict.fromkeys(("pt", "pth"), _decode_torch),
-    **dict.fromkeys(("csv", "tsv"), _decode_text),
+    "h5": _decode_hdf5,
+    "hdf5": _decode_hdf5,
+    "pt": _decode_torch,
+    "pth": _decode_torch,
+    "csv": _decode_text,
+    "tsv": _decode_text,
     "parquet": _decode_parquet,
 }

@@ -121,7 +121,7 @@ def _check_all(
     paths: list[str], decode: Decode, source: str, options: ReadOptions
 ) -> dict[str, _CheckedFile]:
     """Decode each file, or name all that are at fault. Mending gaps takes all of them in memory."""
-    found, faults, n_bytes = {}, {}, 0
+    found, faults, n_bytes = dict[str, _CheckedFile](), {}, 0
     if options.accepts_gaps:
         _require_memory(sum(map(_local_size, filter(is_array_name, paths))), source)
     with stage("Reading bags", total=len(paths)) as progress:

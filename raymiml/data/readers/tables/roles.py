@@ -82,10 +82,11 @@ def find_roles(
     try:
         roles = _given_roles(table, options)
     except UnknownNameError as error:
-        others = [name for name in options.features or () if name != error.name]
-        if len(others) < len(options.features or ()) <= 2:
+        columns = [name for name in options.features or () if name != error.name]
+        # One of the features may name an array within the files of bags.
+        if len(columns) < len(options.features or ()) <= 2:
             with suppress(UnknownNameError):
-                roles = _given_roles(table, own := replace(options, features=others))
+                roles = _given_roles(table, own := replace(options, features=columns))
                 with suppress(InputError), silenced():
                     _assign_samples(table, roles, own)
                 if roles.path and roles.file_kind == BAG_FILES:

@@ -53,8 +53,12 @@ def _parse_lines(
 
     # This limit is the process's, and 131,072 characters by default.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TEXT_CHARACTERS))
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    reader = csv.reader(
+        lines(),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+    )
     try:
         for cells in reader:
             if any(cells := [cell.strip(PADDING) for cell in cells]):
