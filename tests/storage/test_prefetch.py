@@ -41,7 +41,7 @@ def pictures(strict_s3, tmp_path):
     strict_s3.put_folder("pictures", tmp_path)
     remote = read_dataset(strict_s3.uri("pictures/list.csv"))
     # Reading the list asks for its first picture, to see that the paths are right.
-    assert requests_for(strict_s3, ".png") in ({"HEAD": 1}, {"HEAD": 2})
+    assert requests_for(strict_s3, ".png") == {"HEAD": 1}
     strict_s3.log.clear()
     return read_dataset(listed), remote
 

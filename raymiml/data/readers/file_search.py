@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,6 +44,14 @@ class _Listing(NamedTuple):
     folders: list[str]
 
 
+@dataclass
+class Lookups:
+    """What searches below one folder have asked of storage, so that a later one need not again."""
+
+    is_file: dict[str, bool] = field(default_factory=dict)
+    listings: dict[str, _Listing] = field(default_factory=dict)
+
+
 class FileSearch:
     """A search for files by name, with or without their ending.
 
@@ -56,11 +65,13 @@ class FileSearch:
         options: ReadOptions,
         max_folders: int = MAX_FOLDERS,
         is_foreign: bool = False,
+        lookups: Lookups | None = None,
     ) -> None:
         if options.root and not options.root.is_dir():
             raise InputError(f"{options.root}: there is no such folder. Mend --root.")
         self._base, self._options, self._max_folders = options.root or folder, options, max_folders
         self._may_shorten = is_foreign or options.root is not None
+        self._lookups = lookups or Lookups()
         self.has_searched = False
 
     def share_found(self, names: Sequence[str], kind: FileKind) -> float:
@@ -113,11 +124,14 @@ class FileSearch:
     def _exist_as_written(self, names: Sequence[str]) -> bool:
         """Tell whether any of these is a file. Another store than the list's is not asked."""
         own = (name for name in names if not is_uri(name) or not self._base.is_local)
-        for name in own:
+        return any(self._is_file(resolve_path(name, self._base)) for name in own)
+
+    def _is_file(self, reference: str) -> bool:
+        known = self._lookups.is_file
+        if reference not in known:
             with suppress(InputError, OSError):
-                if Location.of(resolve_path(name, self._base)).is_file():
-                    return True
-        return False
+                known[reference] = Location.of(reference).is_file()
+        return known.get(reference, False)
 
     def _matches(self, names: Sequence[str], kind: FileKind) -> list[list[tuple[str, str]]]:
         """List each name's files, as a folder below the base and a path within that."""
@@ -161,14 +175,21 @@ class FileSearch:
         queue = deque([""])
         while queue and len(listings) < self._max_folders:
             path = queue.popleft()
-            listings.append(found := _Listing(path, [], []))
+            listings.append(found := self._listing(path))
+            if path.count("/") < _MAX_DEPTH:
+                queue += [f"{path}{name}/" for name in sorted(found.folders)]
+        return listings
+
+    def _listing(self, path: str) -> _Listing:
+        known = self._lookups.listings
+        if path not in known:
+            found = _Listing(path, [], [])
             with suppress(OSError):
                 for info in (self._base / path[:-1] if path else self._base).entries():
                     if not (is_system_file(info.base_name) or info.base_name.startswith("__")):
                         (found.files if info.is_file else found.folders).append(info.base_name)
-            if path.count("/") < _MAX_DEPTH:
-                queue += [f"{path}{name}/" for name in sorted(found.folders)]
-        return listings
+            known[path] = found
+        return known[path]
 
     def _two_matches(
         self, name: str, found: list[tuple[str, str]], source: object, kind: FileKind

@@ -71,7 +71,7 @@ def test_the_check_the_fingerprint_and_the_cache_share_one_request(strict_s3, tm
     actions = [request.action for request in strict_s3.log if request.key.endswith(".png")]
     n_train, n_held_out = 10, 6
     # Reading the list asks for one picture, to see that it is there and that the paths are right.
-    assert 1 <= (n_asked := actions.count("HEAD")) <= 2
+    assert actions.count("HEAD") == 1
     # The check, the frozen features and the range, and then scoring and at most a thumbnail each.
-    assert set(actions[n_asked:]) == {"GET"}
+    assert set(actions[1:]) == {"GET"}
     assert 0 <= actions.count("GET") - 2 * 16 - n_train <= 2 * n_held_out

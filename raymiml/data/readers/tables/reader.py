@@ -253,7 +253,9 @@ def _read_samples(
         return _read_features(table, roles, grouping, options)
     first_rows = grouping.order[grouping.starts].tolist()
     ids, (codes, names) = table.texts(roles.id or roles.path), table.factorize_nonempty(roles.path)
-    search = FileSearch(table.folder, options, is_foreign=table.has_foreign_paths)
+    search = FileSearch(
+        table.folder, options, is_foreign=table.has_foreign_paths, lookups=table.lookups
+    )
     paths = search.resolve(names, table.source, roles.file_kind)
     X: list[Any] = [paths[code] for code in codes[first_rows].tolist()]
     if roles.key(table) != roles.path:

@@ -32,7 +32,8 @@ def find_file_column(
     numbers: the columns that could be learned from instead.
     """
     numbers = [] if options.root else numbers
-    search = FileSearch(table.folder, options, FEW_FOLDERS if numbers else MAX_FOLDERS)
+    max_folders = FEW_FOLDERS if numbers else MAX_FOLDERS
+    search = FileSearch(table.folder, options, max_folders, lookups=table.lookups)
     kinds = file_kinds(options.schema)
     columns = [c for c in columns if not (c.is_nested or c.is_mostly_marks or c.is_fractional)]
     found = with_endings = _by_endings(columns, kinds, search)

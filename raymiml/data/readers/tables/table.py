@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.readers.file_search import Lookups
 from raymiml.data.readers.options import require_names
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.column import Column, is_list
@@ -110,6 +111,11 @@ class Table:
     def columns(self) -> dict[str, Column]:
         pairs = zip(self.cells.column_names, self.cells.columns, strict=True)
         return {name: Column(name, cells, self.source) for name, cells in pairs}
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        """Shared by the search that finds the column of files and the one that finds each file."""
+        return Lookups()
 
     @property
     def names(self) -> list[str]:
