@@ -82,6 +82,11 @@ class Encoder(Network, ABC):
         """Add to the config what is learned from the content of the training samples."""
         return self
 
+    @property
+    def depends_on_samples(self) -> bool:
+        """Whether `fitted_to` could give another encoder for a part of the same samples."""
+        return False
+
     @abstractmethod
     def encode(self, samples: Sequence[Any]) -> list[Encoded]: ...
 

@@ -55,6 +55,10 @@ class PictureEncoder(TorchNetwork, Encoder):
             log.info("For each band, black and white are pixel_range %s.", pixel_range)
         return replace(self, config=self.config | {"pixel_range": pixel_range})
 
+    @property
+    def depends_on_samples(self) -> bool:
+        return bool(self.config.get("pixel_range"))
+
     @classmethod
     def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
         return len(samples) * picture_seconds(settings, n_passes=1)

@@ -13,6 +13,7 @@ from raymiml.data.dataset import LabeledData, loaded
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import with_trusted_marks
 from raymiml.data.votes.own_consensus import with_own_consensus
+from raymiml.encoders.base import Encoder
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import fit_encoder, require_distinct, training_arrays
@@ -24,7 +25,9 @@ from raymiml.storage.model_file import Arrays
 
 Candidate = MethodSpec | Baseline
 
-# A candidate, the data as it takes it, and the context of each of its fits.
+# The numbers of a candidate and a split.
+_Pair = tuple[int, int]
+# A candidate, the data as it takes it in one split, and the context of that fit.
 _FitInputs = tuple[Candidate, LabeledData, FitContext]
 
 
@@ -56,14 +59,18 @@ def cross_validate(
     """
     folder = context.checkpoint_dir
     assert folder
-    inputs = list(_prepare(candidates, data, context))
+    inputs = {
+        (c, s): (candidates[c], own, fit_context)
+        for c, (by_split, fit_context) in enumerate(_prepare(candidates, data, splits, context))
+        for s, own in enumerate(by_split)
+    }
     files = [
         [folder / f"model{c}-split{s}.safetensors" for s in range(len(splits))]
         for c in range(len(candidates))
     ]
     pairs = [(c, s) for s in range(len(splits)) for c in range(len(candidates))]
     missing = [(c, s) for c, s in pairs if not _is_stored(files[c][s])]
-    heavy = [(c, s) for c, s in missing if inputs[c][2].resources]
+    heavy = [pair for pair in missing if inputs[pair][2].resources]
     light = [pair for pair in missing if pair not in heavy]
     has_gpus = bool(context.resources and context.resources.gpus_per_worker)
     on_gpus = [(c, s) for c, s in light if has_gpus and _can_use_gpu(candidates[c])]
@@ -72,7 +79,7 @@ def cross_validate(
     with stage(stage_name, total=len(pairs)) as progress:
         progress.advance(len(pairs) - len(missing))
         for executor, todo in zip(executors, (on_cpus, on_gpus, heavy), strict=True):
-            items = [(c, splits[s]) for c, s in todo]
+            items = [((c, s), splits[s]) for c, s in todo]
             results = progress.track(executor.map(_fit_and_predict, inputs, items)) if todo else ()
             for (c, s), arrays in zip(todo, results, strict=True):
                 files[c][s].write(safetensors.numpy.save(arrays))
@@ -101,26 +108,44 @@ def _can_use_gpu(candidate: Candidate) -> bool:
 
 
 def _prepare(
-    candidates: Sequence[Candidate], data: LabeledData, context: FitContext
-) -> Iterator[_FitInputs]:
-    """Encode the data for each candidate, once for all that have the same encoder."""
+    candidates: Sequence[Candidate],
+    data: LabeledData,
+    splits: Sequence[CVSplit],
+    context: FitContext,
+) -> Iterator[tuple[list[LabeledData], FitContext]]:
+    """Yield each candidate's data for each split, and the context of its fits.
+
+    The data is encoded once for all that have the same encoder. An encoder that learns from the
+    samples sees only a split's training rows.
+    """
     encoded: dict[str, LabeledData] = {}
+    as_given, first_encoded = [data] * len(splits), None
+
+    def encode_once(encoder: Encoder) -> LabeledData:
+        if encoder.key not in encoded:
+            encoded[encoder.key] = training_arrays(encoder, data, context)
+            require_distinct(data, encoded[encoder.key].X, context)
+        return encoded[encoder.key]
+
     for candidate in candidates:
         if isinstance(candidate, Baseline):
             # A baseline learns from the features of the job's own model.
-            yield candidate, next(iter(encoded.values()), data), FitContext()
+            yield first_encoded or as_given, FitContext()
         elif candidate.trains_backbone(data):
-            yield candidate, data, FitContext(context.resources)
+            yield as_given, FitContext(context.resources)
         elif encoder := fit_encoder(candidate, data, context):
-            if encoder.key not in encoded:
-                encoded[encoder.key] = training_arrays(encoder, data, context)
-                require_distinct(data, encoded[encoder.key].X, context)
-            yield candidate, encoded[encoder.key], FitContext()
+            encoders = [encoder] * len(splits)
+            if encoder.depends_on_samples:
+                own = (fit_encoder(candidate, data[split.train], context) for split in splits)
+                encoders = list(filter(None, own))
+            by_split = list(map(encode_once, encoders))
+            first_encoded = first_encoded or by_split
+            yield by_split, FitContext()
         else:
-            yield candidate, data, FitContext()
+            yield as_given, FitContext()
 
 
-def _fit_and_predict(inputs: list[_FitInputs], item: tuple[int, CVSplit]) -> Arrays:
+def _fit_and_predict(inputs: dict[_Pair, _FitInputs], item: tuple[_Pair, CVSplit]) -> Arrays:
     (candidate, data, context), split = inputs[item[0]], item[1]
     train, test = data[split.train], data[split.test]
     validation = data[split.validation] if len(split.validation) else None

@@ -9,8 +9,9 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from raymiml import CoASL, load_model, read_dataset
+from raymiml import CoASL, load_model, read_dataset, run
 from raymiml.core.errors import InputError
+from raymiml.runs import cross_validation
 from raymiml.serving.service import PredictionService
 from tests.helpers import TINY, cli, refused
 
@@ -64,6 +65,35 @@ def test_only_training_pictures_set_the_range_and_the_cache_knows_it(tmp_path):
     assert given._model.encoder.key != learned._model.encoder.key
     with pytest.raises(InputError, match="a low value and then a higher one"):
         CoASL(**settings, pixel_range=(9, 9)).fit(train)
+
+
+@pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
+@pytest.mark.parametrize(("pixel_range", "n_ranges"), [("auto", 2), ([LOW, HIGH], 1)])
+def test_a_fold_s_range_is_not_set_by_the_pictures_that_it_holds_out(
+    pixel_range, n_ranges, tmp_path, monkeypatch
+):
+    frames = GREYS + np.uint16(LOW)
+    frames[0] += 5000
+    write(tmp_path / "deep", frames)
+    encoders, keys, fit = {}, {}, cross_validation._fit_and_predict
+    encode = cross_validation.training_arrays
+
+    def watched_encoding(encoder, *arguments):
+        assert encoder.key not in encoders
+        encoders[encoder.key] = encoder
+        return encode(encoder, *arguments)
+
+    def watched_fit(inputs, item):
+        keys[0 in item[1].train] = inputs[item[0]][1].origin.encoder_key
+        return fit(inputs, item)
+
+    monkeypatch.setattr(cross_validation, "training_arrays", watched_encoding)
+    monkeypatch.setattr(cross_validation, "_fit_and_predict", watched_fit)
+    model = TINY | {"n_epochs": 1, "freeze_backbone": True, "pixel_range": pixel_range}
+    data = {"train": tmp_path / "deep/list.csv"}
+    run({"task": "audit", "ray": "off", "data": data, "model": model}, tmp_path / "run")
+    assert encoders[keys[False]].config["pixel_range"]["integer"] == [[LOW, HIGH]]
+    assert len(set(keys.values())) == n_ranges
 
 
 def test_shards_with_another_range_are_refused_with_the_one_to_give(tmp_path):
