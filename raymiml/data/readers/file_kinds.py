@@ -42,10 +42,10 @@ def is_sample_name(name: str) -> bool:
     return is_array_name(name) or any(k.is_file and k.has_name(name) for k in kinds.file_kinds())
 
 
-def renamings(names: Sequence[str], kind: "FileKind") -> Iterator[tuple[list[str], "FileKind"]]:
+def renamings(names: Sequence[str], kind: "FileType") -> Iterator[tuple[list[str], "FileType"]]:
     """Yield listed names as written, and as other tools rename files, with the kind to look for."""
     yield list(names), kind
-    features = FileKind(kind.plural, lambda name: kind.has_name(name) and is_bag_name(name))
+    features = FileType(kind.plural, lambda name: kind.has_name(name) and is_bag_name(name))
     for pattern, own_kind in (_SLIDE_ENDING, features), (_UPLOAD_PREFIX, kind):
         renamed = [pattern.sub("", name) for name in names]
         if renamed != list(names) and len(set(renamed)) == len(set(names)):
@@ -69,7 +69,7 @@ def without_clam_copies(paths: list[str]) -> list[str]:
     ]
 
 
-class FileKind(NamedTuple):
+class FileType(NamedTuple):
     """What some files are called in a message, and the test of a file's name."""
 
     plural: str
@@ -77,27 +77,27 @@ class FileKind(NamedTuple):
     has_instances: bool = True
 
     @classmethod
-    def of(cls, kind: kinds.SampleKind) -> "FileKind":
+    def of(cls, kind: kinds.SampleKind) -> "FileType":
         return cls(kind.name, kind.has_name, kind.has_instances)
 
 
 PICTURES, RECORDINGS, TEXT_FILES = (
-    FileKind.of(kinds.KINDS[name]) for name in ("pictures", "recordings", "texts")
+    FileType.of(kinds.KINDS[name]) for name in ("pictures", "recordings", "texts")
 )
-BAG_FILES = FileKind("files of features", is_bag_name)
-SAMPLE_FILES = FileKind("files", is_sample_name)
+BAG_FILES = FileType("files of features", is_bag_name)
+SAMPLE_FILES = FileType("files", is_sample_name)
 
 
-def file_kinds(schema: Schema | None = None) -> list[FileKind]:
+def file_kinds(schema: Schema | None = None) -> list[FileType]:
     """List the kinds of file that a list may name, or the one that a model takes."""
     if not schema:
-        return [BAG_FILES, *map(FileKind.of, kinds.file_kinds())]
+        return [BAG_FILES, *map(FileType.of, kinds.file_kinds())]
     if (own := schema.sample_kind).endings:
-        return [FileKind.of(own)]
+        return [FileType.of(own)]
     return [BAG_FILES] if own.has_instances else []
 
 
-def kind_of_files(names: list[str]) -> FileKind:
+def kind_of_files(names: list[str]) -> FileType:
     """Tell from the endings what some listed files are. Without a known one they are pictures."""
     return next((kind for kind in file_kinds() if any(map(kind.has_name, names))), PICTURES)
 

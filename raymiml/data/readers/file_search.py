@@ -16,7 +16,7 @@ from raymiml.data.readers.file_kinds import (
     BAG_FILES,
     PICTURES,
     SAMPLE_FILES,
-    FileKind,
+    FileType,
     is_absolute,
     is_system_file,
     renamings,
@@ -74,7 +74,7 @@ class FileSearch:
         self._lookups = lookups or Lookups()
         self.has_searched = False
 
-    def share_found(self, names: Sequence[str], kind: FileKind) -> float:
+    def share_found(self, names: Sequence[str], kind: FileType) -> float:
         """Estimate the share of the names that have a file of this kind. A URI counts as one."""
         probes = _probes(names)
         if any(map(kind.has_name, probes)) and (
@@ -87,7 +87,7 @@ class FileSearch:
         self,
         names: Sequence[str],
         source: object,
-        kind: FileKind = PICTURES,
+        kind: FileType = PICTURES,
         is_quiet: bool = False,
     ) -> list[str]:
         """Give each file's absolute path. One that is not found keeps the path as written."""
@@ -133,7 +133,7 @@ class FileSearch:
                 known[reference] = Location.of(reference).is_file()
         return known.get(reference, False)
 
-    def _matches(self, names: Sequence[str], kind: FileKind) -> list[list[tuple[str, str]]]:
+    def _matches(self, names: Sequence[str], kind: FileType) -> list[list[tuple[str, str]]]:
         """List each name's files, as a folder below the base and a path within that."""
         spellings = [(s, k) for own, k in renamings(names, kind) for s in self._spellings(own)]
         for spelled, kind in spellings:
@@ -192,7 +192,7 @@ class FileSearch:
         return known[path]
 
     def _two_matches(
-        self, name: str, found: list[tuple[str, str]], source: object, kind: FileKind
+        self, name: str, found: list[tuple[str, str]], source: object, kind: FileType
     ) -> InputError:
         problem = f'{source}: "{name}" could be {" or ".join(sorted(map("".join, found))[:4])}.'
         folders = sorted({folder for folder, _ in found})

@@ -18,7 +18,7 @@ from raymiml.data.readers.file_kinds import (
     PICTURES,
     RECORDINGS,
     TEXT_FILES,
-    FileKind,
+    FileType,
     file_kinds,
     is_array_name,
     list_files,
@@ -66,7 +66,7 @@ _NON_EVENTS = ("noise", "other", "background", "silence")
 _N_FIRST_BYTES, _N_THREADS = 2**16, 16
 
 
-def sample_files(folder: Location, options: ReadOptions) -> tuple[FileKind, list[str]]:
+def sample_files(folder: Location, options: ReadOptions) -> tuple[FileType, list[str]]:
     """List the files of a model's kind, or else annotated recordings, or else the commonest kind.
 
     Text files are samples only for a model of texts. Tables are bags only where there are no
@@ -96,7 +96,7 @@ def own_label_files(names: list[str], recordings: list[str]) -> list[str]:
     return raven.label_files(names, tracks)
 
 
-def name_left_out(folder: Location, kind: FileKind, names: list[str], options: ReadOptions) -> None:
+def name_left_out(folder: Location, kind: FileType, names: list[str], options: ReadOptions) -> None:
     """Name the files that are neither these samples, nor their label files, nor known clutter."""
     files = _files_beside_labels(folder, options)
     if undecoded := _undecoded(kind, files, names):
@@ -116,7 +116,7 @@ def name_left_out(folder: Location, kind: FileKind, names: list[str], options: R
         warn_of_data(f"{note} {quoted(others)}. They are left out.")
 
 
-def _undecoded(kind: FileKind, files: list[str], names: list[str]) -> list[str]:
+def _undecoded(kind: FileType, files: list[str], names: list[str]) -> list[str]:
     """List the samples in a format that is not read, unless `names` has them in another."""
     found = list(filter(_UNDECODED[kind].search, files)) if kind in _UNDECODED else []
     stems = set(map(_stem, names if found else ()))
@@ -136,7 +136,7 @@ def _is_file(folder: Location, name: str, file: Location) -> bool:
     return name.endswith(file.name) and file.is_same(folder / name)
 
 
-def open_files(folder: Location, kind: FileKind, names: list[str], options: ReadOptions) -> Table:
+def open_files(folder: Location, kind: FileType, names: list[str], options: ReadOptions) -> Table:
     """Make a sample of each file. The subfolders are its labels, if nothing else may hold those."""
     if not names and kind not in _UNDECODED:
         raise InputError(f"{folder}: this folder holds no pictures or other samples. Name a file.")
@@ -196,7 +196,7 @@ def _open_bag_files(folder: Location, names: list[str], options: ReadOptions) ->
 
 
 def _subfolder_labels(
-    folder: Location, kind: FileKind, copies: list[list[str]], options: ReadOptions
+    folder: Location, kind: FileType, copies: list[list[str]], options: ReadOptions
 ) -> LabelMatrix:
     """Give each sample the labels of all the subfolders that hold it."""
     classes = {_first_folder(name) for own in copies for name in own}
@@ -212,7 +212,7 @@ def _subfolder_labels(
 
 
 def _labels_named(
-    name: str, known: Collection[str], folder: Location, kind: FileKind, options: ReadOptions
+    name: str, known: Collection[str], folder: Location, kind: FileType, options: ReadOptions
 ) -> list[str]:
     """Read a subfolder's name as BirdNET does: `owl,wren` has both, and `-owl` has look-alikes.
 

@@ -73,7 +73,7 @@ def apply_trusted(
     for source in sources:
         if isinstance(source, TrustedRows):
             matched.append(source.match(names, train.label_names))
-            if not source.is_audits:
+            if not source.is_from_audit:
                 names.refuse_shared(source.ids, source.source)
             if source.given is not None and not job.noise.rate:
                 _require_same_marks(source, matched[-1], pool, names)

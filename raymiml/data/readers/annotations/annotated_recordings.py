@@ -96,7 +96,7 @@ def _refuse_unread_times(table: Table) -> None:
 def _open_annotations(folder: Location, names: list[str], options: ReadOptions) -> Table | None:
     if (source := options.label_file) and not source.is_dir():
         table = open_table(source, ReadOptions(sheet=options.sheet), names)
-        return table if raven.is_selection_table(table) or raven.is_birdnets(table) else None
+        return table if raven.is_selection_table(table) or raven.is_birdnet_results(table) else None
     own = [] if source else own_label_files(list_files(folder), names)
     return read_label_folder(source or folder, None if source else own) if source or own else None
 
@@ -148,7 +148,7 @@ def _annotations(table: Table, spans: list[list[Span]], options: ReadOptions) ->
             f"{table.source}: no column is known to hold the labels.", readings, options
         )
     # A detector names one label in a row, so its spaces and commas separate nothing.
-    is_detected = raven.is_birdnets(table) or table.names[-2:] == ["Label", "Score"]
+    is_detected = raven.is_birdnet_results(table) or table.names[-2:] == ["Label", "Score"]
     separator = options.separator or (";" if is_detected else None)
     codes, lists = parse_together(table, columns, replace(options, separator=separator))
     found = []

@@ -120,7 +120,7 @@ def spans_of_rows(
     spans = [[span] for span in zip(files.tolist(), starts - origins, ends - origins, strict=True)]
     last_files = recording_of_row(table, names, _END_COLUMNS).tolist()
     # BirdNET pads the end of a file, and no detection of its runs on.
-    for rows in () if raven.is_birdnets(table) else sequences.values():
+    for rows in () if raven.is_birdnet_results(table) else sequences.values():
         origin_of = dict(zip(files[rows].tolist(), origins[rows], strict=True))
         for row in rows:
             spans[row] += _run_on(spans[row][0], last_files[row], origin_of, names, seconds)

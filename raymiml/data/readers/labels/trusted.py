@@ -47,14 +47,14 @@ class TrustedRows(NamedTuple):
     """The marks of a trusted file without samples, by id and in the order of the data's labels.
 
     given: the marks that the reviewer saw, if the file says.
-    is_audits: an audit wrote the ids, so a bare one means the first file that has it.
+    is_from_audit: an audit wrote the ids, so a bare one means the first file that has it.
     """
 
     source: str
     ids: list[str]
     marks: np.ndarray
     given: np.ndarray | None = None
-    is_audits: bool = False
+    is_from_audit: bool = False
 
     def match(self, names: SampleNames, label_names: list[str]) -> MatchedMarks:
         """Find each row's samples, and refuse an id that is unknown."""
@@ -228,8 +228,8 @@ def _read_entries(
 
     seen = table.find("given")
     given = read(seen) if seen and table[seen].is_mostly_marks else None
-    is_audits = bool(seen or table.find("suggested"))
-    return TrustedRows(table.source, grouping.ids, read(checked), given, is_audits)
+    is_from_audit = bool(seen or table.find("suggested"))
+    return TrustedRows(table.source, grouping.ids, read(checked), given, is_from_audit)
 
 
 def _read_label_table(

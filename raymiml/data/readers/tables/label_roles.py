@@ -85,7 +85,7 @@ def find_labels(
     if annotator and (found := find_single_votes(plain, table[annotator], key_column)):
         return found
     names = _find_names(table, plain)
-    layout = Layout(table, [c for c in free if c not in names], key_column)
+    layout = ColumnLayout(table, [c for c in free if c not in names], key_column)
     marks = layout.marks if has_samples else layout.possible_labels(bool(names))
     marks = [column for column in marks if column.is_marks or not names]
     if names and all(len(column.distinct) == 1 for column in marks):
@@ -107,10 +107,10 @@ def find_labels(
         texts = names or [column for column in plain if column.is_text]
         entries = [c for c in texts if is_per_row and (annotator or c.is_unique_within(key_column))]
     if not (names or entries) and len(choices) == 1:
-        return in_order(table, marks)
+        return names_in_table_order(table, marks)
 
     def reading(description: str, columns: list[Column]) -> Reading:
-        named = table.as_patterns(in_order(table, columns))
+        named = table.as_patterns(names_in_table_order(table, columns))
         keyword = "label_columns" if options.label_file else "labels"
         return Reading(f"{description} {quoted(named, 4)}", {keyword: named})
 
@@ -122,11 +122,13 @@ def find_labels(
     readings += [reading("all names in", names)] if len(names) > 1 else []
     readings += [reading("the labels", own) for own in choices if own]
     other = "something else" if names or has_samples else "a feature"
-    problem = f"each of {quoted(in_order(table, names, marks))} could be a label or {other}."
+    problem = (
+        f"each of {quoted(names_in_table_order(table, names, marks))} could be a label or {other}."
+    )
     raise ambiguity(f"{table.source}: {problem}", readings, options)
 
 
-def in_order(table: Table, *parts: list[Column]) -> list[str]:
+def names_in_table_order(table: Table, *parts: list[Column]) -> list[str]:
     """List the names of some columns in the table's order."""
     chosen = {column.name for part in parts for column in part}
     return [name for name in table.columns if name in chosen]
@@ -149,7 +151,7 @@ def _is_surely_names(column: Column) -> bool:
     return is_list or usual.is_named(column.name, usual.LABEL_WORD)
 
 
-class Layout:
+class ColumnLayout:
     """A table's columns of numbers, turned so that a run of 0/1 columns at one end comes last.
 
     measures: those that hold other numbers than 0 and 1, or are in a numbered series that does.

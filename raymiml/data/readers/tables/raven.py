@@ -66,7 +66,7 @@ def respelled(header: Sequence[str]) -> list[str]:
     return names if set(_TIMES) <= set(names) else list(header)
 
 
-def is_birdnets(table: Table) -> bool:
+def is_birdnet_results(table: Table) -> bool:
     """Tell BirdNET's results, as a selection table or as CSV."""
     has_times = table.find("Start (s)", "Begin Time (s)")
     return bool(has_times and table.find(COMMON_NAME) and table.find("Confidence"))
@@ -121,7 +121,7 @@ def _without_filler(table: Table) -> Table:
 
 def with_own_recording(table: Table, file_name: str) -> Table:
     """Give a selection table that names no recording the one that the file is called after."""
-    has_calls = is_selection_table(table) or is_birdnets(table)
+    has_calls = is_selection_table(table) or is_birdnet_results(table)
     if not has_calls or table.known_as("id") or table.find("recording", "file"):
         return table
     name = sample_of_file(file_name)

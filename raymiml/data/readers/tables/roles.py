@@ -15,19 +15,19 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced
 from raymiml.data.readers.bag_rows import joint_codes
-from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileKind
+from raymiml.data.readers.file_kinds import BAG_FILES, PICTURES, FileType
 from raymiml.data.readers.labels.vote_roles import vote_readings, with_vote_column
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.column import Column
 from raymiml.data.readers.tables.label_roles import (
-    Layout,
+    ColumnLayout,
     find_labels,
     follows_from_labels,
-    in_order,
     is_category,
     is_metadata,
+    names_in_table_order,
 )
 from raymiml.data.readers.tables.sample_roles import find_file_column, find_text_column, is_vector
 from raymiml.data.readers.tables.table import Table
@@ -56,7 +56,7 @@ class ColumnRoles:
     features: list[str] = field(default_factory=list)
     nominal: set[str] = field(default_factory=set)
     carried: list[str] = field(default_factory=list)
-    file_kind: FileKind = PICTURES
+    file_kind: FileType = PICTURES
     text: str | None = None
     split_columns: list[str] = field(default_factory=list)
     array: str | None = None
@@ -278,7 +278,7 @@ def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> li
     passed_over = set(roles.split_columns if options.infers_group else ())
     free = [column for column in roles.free(table) if column.name not in passed_over]
     with_labels = labels.union(column.name for column in free)
-    layout = Layout(table, [c for n, c in table.columns.items() if n in with_labels], key)
+    layout = ColumnLayout(table, [c for n, c in table.columns.items() if n in with_labels], key)
     unread = layout.unread_labels(labels)
     numbers = [
         column
@@ -294,7 +294,7 @@ def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> li
             "where they are with --root, or name a column of texts with --text."
         )
 
-    names = partial(in_order, table)
+    names = partial(names_in_table_order, table)
     vectors = [column for column in numbers if column.is_vectors]
     plain = [column for column in numbers if not column.is_vectors]
     if vectors and plain and not options.schema:

@@ -9,7 +9,7 @@ from raymiml.data.readers.file_kinds import (
     BAG_FILES,
     PICTURES,
     SAMPLE_FILES,
-    FileKind,
+    FileType,
     file_kinds,
     kind_of_files,
 )
@@ -26,7 +26,7 @@ _MIN_WORDS = 4
 
 def find_file_column(
     table: Table, options: ReadOptions, columns: list[Column], numbers: list[Column]
-) -> tuple[str, FileKind] | None:
+) -> tuple[str, FileType] | None:
     """Find the one of `columns` that names each sample's file, and the kind of those files.
 
     numbers: the columns that could be learned from instead.
@@ -67,8 +67,8 @@ def find_file_column(
 
 
 def _by_endings(
-    columns: list[Column], kinds: list[FileKind], search: FileSearch
-) -> dict[Column, FileKind]:
+    columns: list[Column], kinds: list[FileType], search: FileSearch
+) -> dict[Column, FileType]:
     """Find the columns whose cells end as files do. Of several, those whose files are there."""
     found = {
         column: kind
@@ -83,7 +83,7 @@ def _by_endings(
     return paths or {c: k for c, k in found.items() if search.share_found(c.sample, k)} or found
 
 
-def _names_slides(column: Column, kind: FileKind, search: FileSearch) -> bool:
+def _names_slides(column: Column, kind: FileType, search: FileSearch) -> bool:
     """Tell whether files such as "a.tif" are not there, but their features such as "a.h5" are."""
     is_lost = not search.share_found(column.sample, kind)
     return is_lost and search.share_found(column.sample, BAG_FILES) > 0
@@ -95,7 +95,7 @@ def _by_search(
     columns: list[Column],
     numbers: list[Column],
     search: FileSearch,
-) -> dict[Column, FileKind]:
+) -> dict[Column, FileType]:
     """Find the columns of ids that are the names of files without their endings."""
     keys = [c for c in columns if len(columns) == 1 or _may_be_ids(table, c)]
     keys = [c for c in keys if c.is_unique or not numbers]
@@ -143,7 +143,7 @@ def find_text_column(
 
 
 def is_prose(column: Column) -> bool:
-    """Tell whether a column is called "text", or holds other sentences in nearly every row."""
+    """Tell whether a column is called "text", or holds sentences of which over a fifth differ."""
     if not column.is_text or column.is_nested or usual.is_named(column.name, usual.LABEL_WORD):
         return False
     if usual.normalize_name(column.name) == "text":
@@ -163,7 +163,7 @@ def _are_few_and_whole(numbers: list[Column]) -> bool:
     return not (is_vector(numbers) or any(column.is_fractional for column in numbers))
 
 
-def _as_files(column: Column, kind: FileKind) -> Reading:
+def _as_files(column: Column, kind: FileType) -> Reading:
     return Reading(f'the {kind.plural} in "{column.name}"', {"features": [column.name]})
 
 
