@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev,onnx,serve,text]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,onnx,serve]'
 	touch $@
 
 demo: install

@@ -1,11 +1,13 @@
 """`IMIMLC()` on recordings: NIPS4B's scores and events, generated sounds, and an hour's cost."""
 
+import os
 import resource
 import tempfile
 import time
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -63,13 +65,15 @@ def joined_f1(model: FittedModel, test: LabeledData) -> float:
     return float(metrics.f1(test.Y, found))
 
 
-def score_splits(data: LabeledData, true: Events, seeds: range, joins: bool) -> list[str]:
+def score_splits(
+    data: LabeledData, true: Events, seeds: range, joins: bool, **settings: Any
+) -> list[str]:
     rows = []
     for seed in seeds:
         train, test = protocol.fit_and_test(data, seed, 0.8)
-        model = fitted_model(IMIMLC(random_state=seed).fit(train))
+        model = fitted_model(IMIMLC(random_state=seed, **settings).fit(train))
         assert model.encoder
-        bags = encode(model.encoder, test, FitContext(), use_cache=True)
+        bags = encode(model.encoder, test, FitContext())
         scores = model.predict(bags).metrics(test.Y)
         row = [scores[key] for key in ("auc_macro", "map", "f1_micro")]
         rows.append(
@@ -114,6 +118,7 @@ def generate(folder: Path, sound: str, n_recordings: int = 150) -> tuple[Labeled
 def predict_alone(model: Path, recording: Path) -> tuple[float, int]:
     """Run `raymiml predict --events` on one thread, and give its CPU seconds and its peak bytes."""
     torch.set_num_threads(1)
+    os.environ["XDG_CACHE_HOME"] = str(recording.with_suffix(".cache"))
     outputs = [
         "-o",
         str(recording.with_suffix(".csv")),
@@ -148,7 +153,9 @@ def fit_and_save(data: LabeledData, file: Path) -> None:
 @click.option("--part", type=click.Choice(["nips4b", "generated", "hour"]), default="nips4b")
 @click.option("--splits", default=5, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
-def main(data: Path, part: str, splits: int, first_seed: int) -> None:
+@click.option("--encoder", default="auto", show_default=True)
+@click.option("--hop", default="auto", show_default=True)
+def main(data: Path, part: str, splits: int, first_seed: int, encoder: str, hop: str) -> None:
     warnings.simplefilter("ignore", DataWarning)
     output.print_machine("torch", "timm")
     seeds, nips4b = range(first_seed, first_seed + splits), read_dataset(data / "labels.csv")
@@ -157,12 +164,15 @@ def main(data: Path, part: str, splits: int, first_seed: int) -> None:
             return measure_an_hour(nips4b, Path(folder))
         output.print_header(["Set", "Macro AUC", "mAP", "Micro F1", "Joined", "Top window"])
         for sound in ("low", "broadband") if part == "generated" else ():
-            output.print_row([sound, *score_splits(*generate(Path(folder), sound), seeds, False)])
+            output.print_row(
+                [sound, *score_splits(*generate(Path(folder), sound), seeds, False, hop=hop)]
+            )
         if part == "nips4b":
             true: Events = defaultdict(list)
             for event in pyarrow.csv.read_csv(data / "events.csv").to_pylist():
                 true[event["file"], event["label"]].append((event["start"], event["end"]))
-            output.print_row(["NIPS4B", *score_splits(nips4b, true, seeds, True)])
+            row = score_splits(nips4b, true, seeds, encoder == "auto", encoder=encoder, hop=hop)
+            output.print_row(["NIPS4B", *row])
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def score_sentences(test: LabeledData, scores: list[np.ndarray], known: Sentence
 @click.option("--method", type=click.Choice(["imimlc", "coasl"]), default="imimlc")
 @click.option("--splits", default=5, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
-def main(data: Path, method: str, splits: int, first_seed: int) -> None:
+@click.option("--encoder", default="auto", show_default=True)
+def main(data: Path, method: str, splits: int, first_seed: int, encoder: str) -> None:
     abstracts, known = read_dataset(data / "abstracts.parquet", text="text"), defaultdict(list)
     for row in pq.read_table(data / "sentences.parquet").sort_by("position").to_pylist():
         known[row["id"]].append((row["text"].strip(), row["labels"]))
@@ -43,9 +44,9 @@ def main(data: Path, method: str, splits: int, first_seed: int) -> None:
     for seed in range(first_seed, first_seed + splits):
         train, test = protocol.fit_and_test(abstracts, seed, 0.8)
         estimator = IMIMLC if method == "imimlc" else CoASL
-        model = fitted_model(estimator(random_state=seed).fit(train))
+        model = fitted_model(estimator(encoder=encoder, random_state=seed).fit(train))
         assert model.encoder
-        bags = encode(model.encoder, test, FitContext(), use_cache=True)
+        bags = encode(model.encoder, test, FitContext())
         scores = model.predict(bags).metrics(test.Y)
         instances = model.predict_instances(bags)
         if_known = [own * marks for own, marks in zip(instances, test.Y, strict=True)]

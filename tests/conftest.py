@@ -1,4 +1,5 @@
 import os
+import platform
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from tests.helpers import ROOT, separable_bags, write_native
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ.pop("RAY_ADDRESS", None)
+# So that a machine with bfloat16 instructions gives the same features as any other.
+if platform.machine() in ("x86_64", "AMD64"):
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 # A slow machine needs longer than Serve allows a proxy to start.
 os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
 

@@ -65,7 +65,7 @@ class ConsoleReporter(logging.Handler):
         # In a log, the bars are not drawn, and only measure the time that is left.
         if self._console.is_terminal:
             self._bars.start()
-        self._bars.update(self._bar_of[stage], completed=stage.done, description=_title(stage))
+        self._bars.update(self._bar_of[stage], completed=stage.done, description=_bar_title(stage))
         if stage.seconds is not None:
             self._bars.remove_task(self._bar_of.pop(stage))
             if not self._bar_of:
@@ -114,9 +114,14 @@ def _title(stage: progress.Stage) -> str:
     return f"{stage.name}, epoch {epoch} of {n_epochs}"
 
 
+def _bar_title(stage: progress.Stage) -> str:
+    return _format_progress(stage, None) if stage.unit else _title(stage)
+
+
 def _format_progress(stage: progress.Stage, seconds_left: float | None) -> str:
     unit = "step " if "n_epochs" in stage.details else ""
     count = f"{unit}{stage.done:,} of {stage.total:,}" if stage.total else "running"
+    count += f" {stage.unit}" if stage.total and stage.unit else ""
     rest = f", about {format_duration(seconds_left)} left" if seconds_left else ""
     return f"{_title(stage)}: {count}{rest}"
 

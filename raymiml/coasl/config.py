@@ -20,6 +20,7 @@ class Architecture:
 
     Each peer is `backbone` with a linear head or, without a backbone, an MLP. With `takes_bags`
     the MLP scores instances, and attention pools them. `backbone` is a `PictureEncoder`'s config.
+    With `n_cells`, each bag is that many cells of a picture, and then its pooled vector.
 
     The fields' names are keys in stored models.
     """
@@ -31,6 +32,7 @@ class Architecture:
     dropout: float
     backbone: dict[str, Any] | None = None
     takes_bags: bool = False
+    n_cells: int = 0
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class TrainingInputs(NamedTuple):
     """All that a worker needs to train. `pretrained` holds the backbone's initial weights.
 
     sample: if the training samples are on storage, some instances by which to standardise them.
+        Of pictures' cells, those are whole bags.
     """
 
     config: CoASLConfig

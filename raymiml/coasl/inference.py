@@ -1,7 +1,7 @@
 """Run trained peers, whose weights are kept as NumPy arrays."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,8 +10,12 @@ from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
 from raymiml.coasl.networks import PeerEnsemble, as_float_tensor
 from raymiml.core.executor import batch_slices
+from raymiml.data.stored_samples import load_if_stored
+from raymiml.encoders import hub
+from raymiml.encoders.backbones import renamed_bodies
 from raymiml.encoders.picture_encoder import check_image_size, picture_batches
 from raymiml.encoders.torch_network import TorchNetwork
+from raymiml.storage.model_file import Arrays
 
 _VECTORS_PER_BATCH = 4096
 _BAGS_PER_BATCH = 256
@@ -21,7 +25,15 @@ class InferenceNetwork(TorchNetwork):
     """The trained peers, or a single network, for prediction."""
 
     config: Architecture
-    task_size = 256
+
+    @classmethod
+    def from_stored(cls, config: Architecture, weights: Arrays) -> Self:
+        """Rebuild a network from a model file, which has what `stored_weights` gave."""
+        cls(config, weights).check_size()
+        return cls(config, renamed_bodies(config.backbone, weights, hub.from_published))
+
+    def stored_weights(self) -> Arrays:
+        return renamed_bodies(self.config.backbone, self.weights, hub.to_published)
 
     def build(self) -> PeerEnsemble:
         return PeerEnsemble(self.config)
@@ -48,7 +60,8 @@ class InferenceNetwork(TorchNetwork):
     def _batches(self, X: Any) -> Iterator[Any]:
         """Load picture files, bags or vectors in batches, on the CPU."""
         if backbone := self.config.backbone:
-            return picture_batches(X, backbone)
+            return (batch.pixels for batch in picture_batches(X, backbone, self.device))
         if self.config.takes_bags:
-            return (BagBatch.from_bags(X[b]) for b in batch_slices(len(X), _BAGS_PER_BATCH))
+            slices = batch_slices(len(X), _BAGS_PER_BATCH)
+            return (BagBatch.from_bags(load_if_stored(X[rows])) for rows in slices)
         return (as_float_tensor(X[b]) for b in batch_slices(len(X), _VECTORS_PER_BATCH))

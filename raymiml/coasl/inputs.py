@@ -11,8 +11,10 @@ from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, Trai
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.encoding import n_cells
 from raymiml.data.outliers import IDENTITY, N_SAMPLED_INSTANCES, OutlierCompressor
-from raymiml.data.passes import sample_instances
+from raymiml.data.passes import sample_instances, take
+from raymiml.data.stored_samples import load_if_stored
 from raymiml.data.targets import Targets, is_checked
 from raymiml.encoders.base import Encoder
 from raymiml.evaluation.splits import split_groups, stratified_split
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # The driver keeps every network's scores of these.
 _MAX_HELD_OUT_OF_STORED = 20_000
+_N_SAMPLED_PICTURES = 256
 _MAX_BATCH_SIZE, _MAX_BAGS_PER_BATCH = 128, 32
 _MIN_BATCHES, _MIN_STEPS, _MAX_RAMP_EPOCHS = 8, 500, 10
 
@@ -52,6 +55,11 @@ def resolve_settings(
     resolve("dropout", dropout)
     resolve("hidden_size", 128 if takes_bags else 512)
     return settings
+
+
+def has_plain_bags(data: LabeledData) -> bool:
+    """Tell bags from vectors, and from pictures' cells, which have the settings of vectors."""
+    return kind_of(data).has_instances and not n_cells(data.origin.encoding)
 
 
 def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
@@ -86,8 +94,11 @@ def build_inputs(
 
     backbone: the encoder to fine-tune, if the samples are picture files.
     """
-    kind, sample = kind_of(data), None
-    if is_on_storage(data):
+    kind, sample, cells = kind_of(data), None, n_cells(data.origin.encoding)
+    if cells:
+        rows = np.random.default_rng(seed).permutation(len(data))[:_N_SAMPLED_PICTURES]
+        compressor, sample = IDENTITY, np.concatenate(load_if_stored(take(data.X, np.sort(rows))))
+    elif is_on_storage(data):
         drawn = sample_instances(data.X, N_SAMPLED_INSTANCES, seed, executor)
         compressor = OutlierCompressor.of_sample(drawn, data.X)
         sample = compressor.transform(drawn)
@@ -101,7 +112,7 @@ def build_inputs(
         marks, weights, is_trusted = Targets.of(part)
         return LabeledSamples(X, marks, part.origin.clean_Y, weights, is_trusted)
 
-    settings = resolve_settings(settings, len(data), kind.has_instances, backbone is not None)
+    settings = resolve_settings(settings, len(data), has_plain_bags(data), backbone is not None)
     architecture = Architecture(
         n_peers=1 if settings["selection"] == "none" else 2,
         n_features=backbone.config["n_features"] if backbone else data.n_features,
@@ -110,6 +121,7 @@ def build_inputs(
         dropout=settings["dropout"],
         backbone=backbone.config if backbone else None,
         takes_bags=kind.has_instances,
+        n_cells=cells,
     )
     settings |= {"architecture": architecture, "seed": seed}
     config = CoASLConfig(**{field.name: settings[field.name] for field in fields(CoASLConfig)})

@@ -80,7 +80,8 @@ class _PictureBatchDataset(Dataset[Tensor | Exception]):
         if epoch is not None and self._config.augment:
             seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]
         try:
-            return load_pictures([self._paths[index] for index in indices], self._backbone, seeds)
+            paths = [self._paths[index] for index in indices]
+            return load_pictures(paths, self._backbone, seeds).pixels
         except (InputError, MemoryError) as error:
             return error
 

@@ -1,6 +1,7 @@
 """The peer networks. The attribute names of these modules are keys in stored models."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 
 from raymiml.coasl.attention import BagBatch, attention_pool, attention_weights
 from raymiml.coasl.config import Architecture, TrainingInputs
+from raymiml.coasl.loss import asymmetric_loss
 from raymiml.encoders.backbones import NormalizedBackbone
-from raymiml.encoders.torch_network import load_state_arrays
+from raymiml.labels.calibration import label_log_odds
 
 _INPUT_DROPOUT_RATIO = 0.4
 _INSTANCES_PER_PIECE = 16_384
@@ -88,6 +90,65 @@ class AttentionPoolingPeerNetwork(PeerNetwork):
         return torch.cat(logits), torch.cat(attention)
 
 
+class CellBatch(NamedTuple):
+    """Pictures as (n, n_cells, D) cells, and as (n, 2 * D) vectors: pooled, and the mean cell."""
+
+    cells: Tensor
+    vectors: Tensor
+
+
+class CellStandardizer(nn.Module):
+    """Takes pictures' bags apart, and standardises their cells and their vectors."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self._shape = architecture.n_cells + 1, architecture.n_features
+        self.cells = FeatureStandardizer(architecture.n_features)
+        self.vectors = FeatureStandardizer(2 * architecture.n_features)
+
+    def _split(self, instances: Tensor) -> CellBatch:
+        bags = instances.reshape(-1, *self._shape)
+        return CellBatch(bags[:, :-1], torch.cat([bags[:, -1], bags[:, :-1].mean(dim=1)], dim=1))
+
+    def fit(self, instances: np.ndarray) -> None:
+        cells, vectors = self._split(as_float_tensor(instances))
+        self.cells.fit(cells.flatten(0, 1).numpy())
+        self.vectors.fit(vectors.numpy())
+
+    def forward(self, bags: BagBatch | Tensor) -> CellBatch:
+        cells, vectors = self._split(bags.instances if isinstance(bags, BagBatch) else bags)
+        return CellBatch(self.cells(cells), self.vectors(vectors))
+
+
+class CellPeerNetwork(PeerNetwork):
+    """A peer for pictures as bags of cells, with two heads that each learn on their own.
+
+    One is the MLP, on the picture's vector. The other scores each cell linearly, and gives each
+    label the mean of its cells' logits under their own softmax. So it also says where a label is.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        n_features = architecture.n_features
+        super().__init__(replace(architecture, n_features=2 * n_features, takes_bags=False))
+        # It drops a feature in all of a picture's cells.
+        self.cell_dropout = nn.Dropout1d(_INPUT_DROPOUT_RATIO * architecture.dropout)
+        self.cell_head = nn.Linear(n_features, architecture.n_labels)
+
+    def forward(self, inputs: Any) -> Tensor:
+        """Give the (n, L) mean of the heads' logits or, in training, those of both: (2, n, L)."""
+        logits = self.cell_head(self.cell_dropout(inputs.cells.mT).mT).float()
+        by_cells = (logits * logits.softmax(dim=1)).sum(dim=1)
+        heads = torch.stack([super().forward(inputs.vectors).float(), by_cells])
+        return heads if self.training else heads.mean(dim=0)
+
+    def explain(self, inputs: Any) -> Tensor:
+        """Return each cell's probabilities over those of the picture's best: (n_instances, L)."""
+        log_p = nn.functional.logsigmoid(self.cell_head(inputs.cells))
+        shares = (log_p - log_p.amax(dim=1, keepdim=True)).exp()
+        # The pooled vector is an instance too, but is no place.
+        return nn.functional.pad(shares, (0, 0, 0, 1)).flatten(0, 1)
+
+
 def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
     """Build an MLP's hidden layers: one for vectors, and two for the instances of bags.
 
@@ -108,14 +169,18 @@ def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
 class PeerEnsemble(nn.Module):
     """The peers as one module, which maps a batch of n samples to (n_peers, n, L) float32 logits.
 
-    So one DDP wrapper and one optimizer serve both peers.
+    So one DDP wrapper and one optimizer serve both peers. Peers with several heads give
+    (n_peers, n_heads, n, L) in training.
     """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        n_features = architecture.n_features
-        self.prepare = nn.Identity() if architecture.backbone else FeatureStandardizer(n_features)
+        self.prepare: nn.Module = nn.Identity()
         peer_class = AttentionPoolingPeerNetwork if architecture.takes_bags else PeerNetwork
+        if architecture.n_cells:
+            self.prepare, peer_class = CellStandardizer(architecture), CellPeerNetwork
+        elif not architecture.backbone:
+            self.prepare = FeatureStandardizer(architecture.n_features)
         self.peers = nn.ModuleList(peer_class(architecture) for _ in range(architecture.n_peers))
 
     def forward(self, inputs: Tensor | BagBatch) -> Tensor:
@@ -124,7 +189,7 @@ class PeerEnsemble(nn.Module):
 
     def explain(self, bags: BagBatch) -> Tensor:
         """Return the mean of the peers' (n_instances, L) instance scores."""
-        peers = (peer for peer in self.peers if isinstance(peer, AttentionPoolingPeerNetwork))
+        peers: Any = self.peers
         return torch.stack([peer.explain(self.prepare(bags)) for peer in peers]).mean(dim=0)
 
 
@@ -132,13 +197,29 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
     """Build the peers to train, the same on every worker. They differ by their random weights."""
     torch.default_generator.manual_seed(inputs.config.seed_for("weights"))
     model, X = PeerEnsemble(inputs.config.architecture), inputs.train.X
+    if isinstance(model.prepare, FeatureStandardizer | CellStandardizer):
+        rows = X if inputs.sample is None else inputs.sample
+        model.prepare.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
     for module in model.modules():
-        if isinstance(module, FeatureStandardizer):
-            rows = X if inputs.sample is None else inputs.sample
-            module.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
-        elif isinstance(module, NormalizedBackbone) and inputs.pretrained:
-            load_state_arrays(module.body, inputs.pretrained)
+        if isinstance(module, NormalizedBackbone) and inputs.pretrained:
+            module.load_body(inputs.pretrained)
+        elif isinstance(module, CellPeerNetwork):
+            # From 0, a linear head spends most of its training on learning that labels are rare.
+            module.cell_head.bias.detach().copy_(_best_constants(inputs))
     return model
+
+
+def _best_constants(inputs: TrainingInputs) -> Tensor:
+    """Give each label the one logit for all samples that has the least loss."""
+    config, logits = inputs.config, torch.linspace(-10, 10, 201)[:, None]
+    shares = as_float_tensor(label_log_odds(inputs.train.probabilities)).sigmoid()
+    if_absent, if_present = (
+        asymmetric_loss(
+            logits, torch.tensor(mark), config.gamma_pos, config.gamma_neg, config.margin
+        )
+        for mark in (0.0, 1.0)
+    )
+    return logits[(shares * if_present + (1 - shares) * if_absent).argmin(dim=0), 0]
 
 
 def as_float_tensor(array: np.ndarray) -> Tensor:

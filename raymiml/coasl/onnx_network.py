@@ -45,6 +45,7 @@ class OnnxNetwork(nn.Module):
     The input is (n, size, size, 3) uint8 pictures, (n, D) vectors, or one bag's (instances, D).
 
     networks: each `PeerEnsemble` with its share of the blend. frozen: the backbone before them.
+    has_cells: the networks take pictures' bags, which all have one size.
     """
 
     def __init__(
@@ -54,15 +55,17 @@ class OnnxNetwork(nn.Module):
         compressor: OutlierCompressor,
         rule: DecisionRule,
         kind: SampleKind,
+        has_cells: bool,
     ) -> None:
         super().__init__()
         self.shares, modules = zip(*networks, strict=True)
         self.networks, self.frozen = nn.ModuleList(modules), frozen
         self.rule, self.kind = rule, kind
+        self.pools_one_bag = kind.has_instances and not has_cells
         # float32 has too few digits for a feature with a large offset, such as a timestamp.
         needs_double = not kind.is_file and (compressor.offset != 0)[compressor.radius > 0].any()
         self.feature_type = torch.float64 if needs_double else torch.float32
-        takes_features = frozen is not None or not kind.is_file
+        takes_features = (frozen is not None or not kind.is_file) and not has_cells
         self.compress = _Compressor(compressor, self.feature_type) if takes_features else None
         self.thresholds = nn.Parameter(torch.tensor(rule.thresholds, dtype=torch.float32))
         self.slope, offsets = rule.calibration
@@ -72,11 +75,10 @@ class OnnxNetwork(nn.Module):
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         if self.kind.is_file:
             samples = samples.float().permute(0, 3, 1, 2)
-        samples = samples if self.frozen is None else self.frozen(samples)
+        samples = samples if self.frozen is None else self.frozen(samples).float()
         samples = samples if self.compress is None else self.compress(samples)
         scores = [
-            _bag_logits(n, samples) if self.kind.has_instances else n(samples)
-            for n in self.networks
+            _bag_logits(n, samples) if self.pools_one_bag else n(samples) for n in self.networks
         ]
         raw = torch.stack(
             [w * s.mean(dim=0) for w, s in zip(self.shares, scores, strict=True)]
@@ -89,7 +91,7 @@ class OnnxNetwork(nn.Module):
             decisions = odds.argmax(dim=1, keepdim=True) == torch.arange(odds.shape[1])
         else:
             probabilities, decisions = logits.sigmoid(), raw >= self.thresholds
-        if self.kind.has_instances:
+        if self.pools_one_bag:
             decisions = decisions & _has_instances(samples)
         return probabilities, decisions.long()
 

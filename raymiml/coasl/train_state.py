@@ -15,6 +15,7 @@ from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.loss import asymmetric_loss, expected_loss
 from raymiml.coasl.networks import init_peers
 from raymiml.coasl.selection import EntrySelection, PeerOutputs, SelectionRule, exchange_selections
+from raymiml.encoders.devices import has_bfloat16
 from raymiml.encoders.torch_network import to_device
 
 SELECTION_RULES: dict[str, type[SelectionRule]] = {
@@ -26,7 +27,7 @@ SELECTION_RULES: dict[str, type[SelectionRule]] = {
 }
 
 _WARMUP_FRACTION = 0.2
-_HEAD_LR_MULTIPLIER = 10
+_HEAD_LR_MULTIPLIER, _CELL_LR_MULTIPLIER = 10, 3
 
 
 def make_scheduler(optimizer: torch.optim.Optimizer, n_steps: int) -> OneCycleLR:
@@ -80,21 +81,21 @@ class TrainState:
         self._scheduler = make_scheduler(self._optimizer, config.n_steps(len(self.Y)))
         self._amp_dtype: torch.dtype | None = None
         if config.mixed_precision and device.type == "cuda":
-            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            self._amp_dtype = torch.bfloat16 if has_bfloat16 else torch.float16
+            self._amp_dtype = torch.bfloat16 if has_bfloat16(device) else torch.float16
         self._scaler = torch.amp.GradScaler(enabled=self._amp_dtype == torch.float16)
         self.global_step = 0
 
     def _param_groups(self, is_pretrained: bool) -> list[dict[str, Any]]:
         """Group the parameters by peak learning rate and weight decay.
 
-        A new head has further to go than a pretrained backbone, so it gets a higher rate. Biases
-        and norms get no weight decay.
+        A new head has further to go than a pretrained backbone, so it gets a higher rate, and so
+        does the single layer on cells. Biases and norms get no weight decay.
         """
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.model.named_parameters():
             is_new_head = is_pretrained and ".encoder." not in name
             lr = self.config.learning_rate * (_HEAD_LR_MULTIPLIER if is_new_head else 1)
+            lr *= _CELL_LR_MULTIPLIER if ".cell_head." in name else 1
             decay = self.config.weight_decay if parameter.ndim > 1 else 0.0
             groups.setdefault((lr, decay), []).append(parameter)
         return [{"params": p, "lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
@@ -115,7 +116,9 @@ class TrainState:
         config, group = self.config, self._group
         with self.autocast():
             logits = self._forward(shard)
-        targets, shard_size = self.Y[indices], logits.shape[1]
+        targets, shard_size = self.Y[indices], logits.shape[-2]
+        # Each of a peer's heads has a loss of its own. Most peers have one.
+        logits = logits.view(len(logits), -1, *logits.shape[-2:])
         loss_settings = config.gamma_pos, config.gamma_neg, config.margin
         own_targets = group.shard_tensor(targets, shard_size)
         if self._entry_weights is None:
@@ -123,6 +126,7 @@ class TrainState:
         else:
             own_weights = group.shard_tensor(self._entry_weights[indices], shard_size)
             losses = expected_loss(logits, own_targets, own_weights, *loss_settings)
+        logits, losses = logits.mean(dim=1), losses.mean(dim=1)
         with torch.no_grad():
             gathered = group.all_gather(torch.stack([logits, losses]), len(indices))
             batch = PeerOutputs(indices, targets, *gathered)

@@ -6,6 +6,7 @@ from typing import Any
 
 from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.options import is_label_file
+from raymiml.encoders.names import is_onnx
 from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.settings import check_settings
 from raymiml.storage.location import Location
@@ -13,6 +14,7 @@ from raymiml.storage.uri import is_uri
 
 SPLIT_NAMES = ("train", "validation", "test")
 _PATH_KEYS = (*SPLIT_NAMES, "root", "trusted")
+_NETWORK_KEYS = ("encoder", "backbone")
 
 
 def with_absolute_paths(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,9 +48,9 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
     def is_path(key: str, value: Any) -> bool:
         if not isinstance(value, str) or value.startswith(DEMO_PREFIX):
             return False
-        if key == "encoder":
+        if key in _NETWORK_KEYS:
             # A name on the hub has a slash too.
-            return value.startswith((".", "~")) or os.path.isabs(value)
+            return value.startswith((".", "~")) or os.path.isabs(value) or is_onnx(value)
         if key == "pretrained":
             return isinstance(check_settings(CoASL, {key: value})[key], str)
         return "/" in value or is_label_file(value) if key == "labels" else key in _PATH_KEYS
@@ -58,7 +60,7 @@ def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict
             return {name: visit(name, values) for name, values in value.items()}
         if key == "models" and isinstance(value, Mapping):
             return {name: visit("space", model) for name, model in value.items()}
-        if key in ("pretrained", "encoder", "trusted") and isinstance(value, list):
+        if key in ("pretrained", "trusted", *_NETWORK_KEYS) and isinstance(value, list):
             return [visit(key, item) for item in value]
         if not is_path(key, value):
             return value

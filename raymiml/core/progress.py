@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ class Stage:
     """The progress of one step of a job.
 
     `seconds` is set when it ends without an error. `details` go to the run's history, and
-    `scores` only to TensorBoard.
+    `scores` only to TensorBoard. `unit` says what a stage of encoding counts, such as "pictures".
     """
 
     name: str
@@ -26,6 +26,7 @@ class Stage:
     details: dict[str, Any] = field(default_factory=dict)
     seconds: float | None = None
     scores: dict[str, Any] = field(default_factory=dict)
+    unit: str = ""
 
     def advance(self, amount: int = 1) -> None:
         """Count `amount` more units as done, and notify the listeners."""
@@ -62,9 +63,9 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def stage(name: str, total: int | None = None, **details: Any) -> Iterator[Stage]:
+def stage(name: str, total: int | None = None, unit: str = "", **details: Any) -> Iterator[Stage]:
     """Time a block as a `Stage`, and publish its start and its end."""
-    state = Stage(name, total, details=details)
+    state = Stage(name, total, details=details, unit=unit)
     token = _current.set(state)
     started = time.perf_counter()
     publish(state)
@@ -74,6 +75,12 @@ def stage(name: str, total: int | None = None, **details: Any) -> Iterator[Stage
         _current.reset(token)
     state.seconds = time.perf_counter() - started
     publish(state)
+
+
+def advance_within(amount: int) -> None:
+    """Count a part of a task as done, if the running stage has a `unit`, but not past its total."""
+    if (state := _current.get()) and state.unit and state.total:
+        state.advance(min(amount, state.total - state.done))
 
 
 def count_in_stage(detail: str, key: str) -> None:
@@ -87,3 +94,18 @@ def run_silently(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function without notes, warnings or the caller's progress listeners."""
     with silenced("raymiml"):
         return Context().run(function, *arguments)
+
+
+def run_within(outer: Stage, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Do as `run_silently` does, but show the progress of stages with its unit as `outer`'s."""
+    context, start = copy_context(), outer.done
+
+    def forward(inner: Stage) -> None:
+        if inner.unit and inner.unit == outer.unit and start + inner.done > outer.done:
+            context.run(outer.advance, start + inner.done - outer.done)
+
+    def listened() -> Result:
+        with listening(forward):
+            return function(*arguments)
+
+    return run_silently(listened)

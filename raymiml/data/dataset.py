@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError
-from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.classes import as_classes
@@ -81,8 +80,8 @@ class Origin:
     group_role: the one of those that is the groups, if no option or column `group` gave any.
     copy_keys: per sample, a number that only its copies share. A run or a fit sets them.
     with_gaps: the samples with NaN where a gap was filled, so that a run can fill it otherwise.
-    encoder_key: of the encoder whose bags these are, if they were recordings or texts.
-    encoding: how `embed` made these features, if the file says so.
+    encoder_key: of the encoder whose bags these are, if they were encoded in this run.
+    encoding: how an encoder made these features, if that is known.
     classes: the value that each label stands for, if Y was given as a class per sample.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     votes: per sample, its votes or None. A fit finds their consensus again, without held-out ones.
@@ -337,15 +336,20 @@ def is_on_storage(data: LabeledData) -> bool:
     return isinstance(data.X, StoredSamples)
 
 
-def pieces(data: LabeledData, size: int | None = None) -> Iterator[tuple[np.ndarray, LabeledData]]:
+def pieces(
+    data: LabeledData, amounts: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, LabeledData]]:
     """Yield the positions and the samples of each piece that may be `loaded` at once.
 
-    Samples on storage go by their files. Those in memory are one piece, or come `size` at a time.
+    Samples on storage go by their files. Those in memory are one piece or, with their kind's
+    `amounts`, come in its batches.
     """
     if is_on_storage(data):
         return ((rows, data[rows]) for rows in batch_rows(data.X))
-    blocks, rows = batch_slices(len(data), size or len(data)), np.arange(len(data))
-    return ((rows[block], data[block] if size else data) for block in blocks)
+    kind, rows = kind_of(data), np.arange(len(data))
+    if amounts is None:
+        return iter([(rows, data)])
+    return ((rows[block], data[block]) for block in kind.batches(amounts, kind.batch_size))
 
 
 def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledData:

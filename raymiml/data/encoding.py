@@ -30,6 +30,11 @@ def read_encoding(schema: pa.Schema, source: object) -> Encoding | None:
     return encoding
 
 
+def n_cells(encoding: Encoding | None) -> int:
+    """Count the cells of a picture's bag, or give 0. Its last instance is the whole picture."""
+    return int((encoding or {}).get("grid", 0)) ** 2
+
+
 def as_metadata(encoding: Encoding) -> dict[bytes, str]:
     return {_METADATA_KEY: json.dumps(encoding)}
 
@@ -41,9 +46,11 @@ def describe_difference(own: Encoding, usual: Encoding) -> str:
     """
     if own["kind"] != usual["kind"]:
         return f"{own['kind']} and not {usual['kind']}"
-    keys = [key for key in usual if key not in ("network", "weights")]
+    keys = [key for key in usual | own if key not in ("network", "weights")]
     differences = [
-        f"{key} {own.get(key)} and not {usual[key]}" for key in keys if own.get(key) != usual[key]
+        f"{key} {own.get(key)} and not {usual.get(key)}"
+        for key in keys
+        if own.get(key) != usual.get(key)
     ]
     if own["weights"] != usual["weights"]:
         is_namesake = own["network"] == usual["network"]

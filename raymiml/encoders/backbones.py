@@ -1,28 +1,39 @@
-"""Build timm backbones, with weights by name or from a file."""
+"""Networks for pictures: those of timm, those of transformers, and a user's `.onnx` file.
 
-import io
-import sys
+A backbone's config has its `name`, its `image_size`, and the `mean` and `std` of each colour, for
+values from 0 to 1. `network` describes one of transformers, `onnx` a file, and `timm` a timm
+network from the hub. Any other is the one that timm has under that name.
+"""
+
+import inspect
+import logging
+import math
+import os
 from functools import cache
 from typing import Any
 
-import safetensors.torch
-import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, did_you_mean, quoted
-from raymiml.storage.location import Location
+from raymiml.encoders import hub, timm_networks
+from raymiml.encoders.names import is_onnx
+from raymiml.encoders.onnx_module import OnnxModule, read_onnx
+from raymiml.encoders.timm_networks import image_size_error
+from raymiml.encoders.torch_network import load_state_arrays, state_arrays
+from raymiml.storage.model_file import Arrays, add_prefix
 
-# A user's own head, or one that only helps in training, may go by any of these names.
-_CLASSIFIERS = ("fc", "head", "heads", "classifier", "AuxLogits")
+log = logging.getLogger(__name__)
+
+_USUAL_SIZE, _USUAL_FLOPS = 224, 10**10
 
 
 class NormalizedBackbone(nn.Module):
     """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features).
 
-    It is built from a `PictureEncoder`'s config, which downloads nothing.
+    It is built from a backbone's config, which downloads nothing.
     """
 
     mean: Tensor
@@ -30,32 +41,167 @@ class NormalizedBackbone(nn.Module):
 
     def __init__(self, backbone: dict[str, Any]) -> None:
         super().__init__()
-        self.body = create_backbone(backbone["name"], backbone["image_size"])
+        self._config = backbone
+        self.body: Any
+        if "network" in backbone:
+            self.body = hub.build(backbone["network"])
+        elif "onnx" in backbone:
+            self.body = OnnxModule(backbone["onnx"])
+        else:
+            self.body = timm_networks.build(backbone["name"], backbone["image_size"], backbone)
         for name in ("mean", "std"):
             values = 255 * torch.tensor(backbone[name]).view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
 
+    def load_body(self, weights: Arrays) -> None:
+        """Load weights as an encoder keeps them."""
+        values = self._config.get("network")
+        load_state_arrays(self.body, hub.from_published(values, weights) if values else weights)
+
     def forward(self, pictures: Tensor) -> Tensor:
-        return self.body((pictures - self.mean) / self.std)
+        if "network" in self._config:
+            return self.with_patches(pictures)[0]
+        inputs = (pictures - self.mean) / self.std
+        is_last = self._config.get("has_channels_last")
+        return self.body(inputs.permute(0, 2, 3, 1) if is_last else inputs)
+
+    def with_patches(self, pictures: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Also give the (n, n_patches, width) tokens, row by row, if the network has any."""
+        inputs = (pictures - self.mean) / self.std
+        if "network" in self._config:
+            return self._run_transformers(inputs)
+        if not hasattr(self.body, "num_prefix_tokens"):
+            return self(pictures), None
+        tokens = self.body.forward_features(inputs)
+        patches = tokens[:, self.body.num_prefix_tokens :] if tokens.ndim == 3 else None
+        return self.body.forward_head(tokens), patches
+
+    def _run_transformers(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        size, values = self._config["image_size"], self._config["network"]
+        is_resized = size != values.get("image_size")
+        option = "interpolate_pos_encoding"
+        can_resize = option in inspect.signature(self.body.forward).parameters
+        outputs = self.body(pixel_values=inputs, **({option: is_resized} if can_resize else {}))
+        tokens, patches, n_prefix = outputs.last_hidden_state, None, 0
+        if tokens.ndim == 4:
+            tokens = tokens.flatten(2).mT
+        elif isinstance(patch_size := values.get("patch_size"), int):
+            n_prefix = max(0, tokens.shape[1] - (size // patch_size) ** 2)
+            is_whole_grid = tokens.shape[1] - n_prefix == (size // patch_size) ** 2
+            patches = tokens[:, n_prefix:] if is_whole_grid else None
+        if (pooled := outputs.get("pooler_output")) is None:
+            pooled = tokens[:, 0] if n_prefix else tokens.mean(dim=1)
+        return pooled.flatten(1), patches
 
 
-def initial_backbone(name: str, image_size: int, pretrained: bool | str, seed: int) -> Any:
-    """Create a timm backbone with its initial weights.
+def describe_backbone(name: str, image_size: int | str) -> dict[str, Any]:
+    """Give a named backbone's config. An `image_size` of "auto" is the network's own."""
+    if is_onnx(name):
+        return _describe_onnx(name, image_size)
+    if found := timm_networks.describe(name):
+        own_size = found.pop("input_size")[-1]
+        return {
+            "name": name,
+            "image_size": own_size if image_size == "auto" else image_size,
+        } | found
+    values = hub.describe(name, tower="vision_config")
+    if hub.network_class(values).main_input_name != "pixel_values":
+        raise InputError(
+            f'"{name}" is a network of the type "{values["model_type"]}", which takes no pictures.'
+        )
+    processing = hub.read_config(name, "preprocessor_config.json")
+    own_size = _declared_size(processing) or values.get("image_size") or _USUAL_SIZE
+    size = own_size if isinstance(image_size, str) else image_size
+    if isinstance(patch_size := values.get("patch_size"), int):
+        # The network would drop what is left over at the right and at the bottom.
+        size = patch_size * math.ceil(size / patch_size)
+    return {"name": name, "image_size": size, **_colours(name, processing), "network": values}
 
-    `pretrained` is True to download the weights, a path to read them from, or False to draw them
-    from `seed`.
-    """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        body = (_download_backbone if pretrained is True else create_backbone)(name, image_size)
-    if isinstance(pretrained, str):
-        _load_weights_file(body, name, Location.of(pretrained))
-    return body
+
+def _declared_size(processing: dict[str, Any]) -> int | None:
+    """Give the side of the pictures that an image processor of transformers makes."""
+    is_cropped = processing.get("do_center_crop", True) and processing.get("crop_size")
+    size = processing["crop_size"] if is_cropped else processing.get("size")
+    return size.get("height") or size.get("shortest_edge") if isinstance(size, dict) else size
 
 
-def activation_bytes(name: str, image_size: int) -> int:
+def _colours(name: str, processing: dict[str, Any]) -> dict[str, list[float]]:
+    """Give an image processor's scaling as a mean and a deviation for values from 0 to 1."""
+    mean, std = processing.get("image_mean"), processing.get("image_std")
+    if processing.get("do_normalize") is False:
+        mean, std = 0, 1
+    elif mean is None or std is None:
+        log.info("%s does not say how it takes colours, so they are scaled as for ImageNet.", name)
+        mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+    white = (
+        255 * processing.get("rescale_factor", 1 / 255)
+        if processing.get("do_rescale", True)
+        else 255
+    )
+    scaled = (torch.tensor(own, dtype=torch.float64).expand(3) / white for own in (mean, std))
+    return dict(zip(("mean", "std"), (own.tolist() for own in scaled), strict=True))
+
+
+def _describe_onnx(name: str, image_size: int | str) -> dict[str, Any]:
+    description, _, shape = read_onnx(name)
+    is_last = shape[1:2] != [3] and shape[3:] == [3]
+    sides = shape[1:3] if is_last else shape[2:]
+    if len(shape) != 4 or shape[3 if is_last else 1] not in (3, None) or sides[0] != sides[1]:
+        raise InputError(f"{name}: its input has the shape {shape}, and no square colour pictures.")
+    if sides[0] and image_size not in ("auto", sides[0]):
+        raise InputError(f"{name} takes pictures of {sides[0]} pixels. Leave image_size out.")
+    folder = os.path.dirname(os.path.abspath(os.path.expanduser(name)))
+    processing = (
+        hub.read_config(folder, "preprocessor_config.json") if os.path.isdir(folder) else {}
+    )
+    size = (
+        (sides[0] or _declared_size(processing) or _USUAL_SIZE)
+        if image_size == "auto"
+        else image_size
+    )
+    own = {"onnx": description, "has_channels_last": is_last}
+    return {"name": name, "image_size": size, **_colours(name, processing), **own}
+
+
+def initial_weights(config: dict[str, Any], pretrained: bool | str, seed: int) -> Arrays:
+    """Fetch a backbone's weights, read them from the file `pretrained`, or draw them if False."""
+    name = config["name"]
+    if not config.keys() & {"network", "onnx"}:
+        return state_arrays(
+            timm_networks.initial(name, config["image_size"], config, pretrained, seed)
+        )
+    require_own_weights(name, pretrained)
+    return (
+        read_onnx(name).weights
+        if "onnx" in config
+        else hub.download_weights(name, config["network"])
+    )
+
+
+def require_own_weights(name: str, pretrained: bool | str) -> None:
+    if pretrained is not True:
+        raise InputError(
+            f'"{name}" comes with its own weights. Leave out pretrained, which is for timm.'
+        )
+
+
+def renamed_bodies(config: dict[str, Any] | None, state: Arrays, rename: Any) -> Arrays:
+    """Apply `hub.to_published` or `hub.from_published` to each backbone in a state_dict."""
+    if not config or "network" not in config:
+        return state
+    by_body: dict[str, Arrays] = {}
+    renamed = {key: array for key, array in state.items() if ".body." not in key}
+    for key in state.keys() - renamed.keys():
+        prefix, _, rest = key.partition(".body.")
+        by_body.setdefault(f"{prefix}.body", {})[rest] = state[key]
+    for prefix, own in by_body.items():
+        renamed |= add_prefix(prefix, rename(config["network"], own))
+    return renamed
+
+
+def activation_bytes(name: str, image_size: int | str) -> int:
     """Measure the bytes that one picture's forward pass saves for the backward pass."""
-    saved_bytes: dict[int, int] = {}
+    config, saved_bytes = describe_backbone(name, image_size), dict[int, int]()
 
     def record_size(tensor: Tensor) -> Tensor:
         if tensor.grad_fn and tensor.shape[:1] == (2,):
@@ -63,104 +209,27 @@ def activation_bytes(name: str, image_size: int) -> int:
         return tensor
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        body = create_backbone(name, image_size)
+        backbone = NormalizedBackbone(config)
         with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
-            body(torch.zeros(2, 3, image_size, image_size))
+            backbone(blank_pictures(config, 2))
     return sum(saved_bytes.values()) // 2
 
 
 @cache
-def forward_flops(name: str, image_size: int) -> int:
+def forward_flops(name: str, image_size: int | str) -> int:
     """Count the floating-point operations of one picture's forward pass."""
+    if is_onnx(name):
+        return _USUAL_FLOPS
+    config = describe_backbone(name, image_size)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        body = create_backbone(name, image_size).eval().requires_grad_(False)
+        backbone = NormalizedBackbone(config).eval().requires_grad_(False)
         try:
             with FlopCounterMode(display=False) as counter:
-                body(torch.zeros(1, 3, image_size, image_size))
-        except (AssertionError, RuntimeError) as error:
-            raise image_size_error(name, image_size, error) from error
+                backbone(blank_pictures(config, 1))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise image_size_error(name, config["image_size"], error) from error
     return counter.get_total_flops()
 
 
-def create_backbone(name: str, image_size: int, pretrained: bool = False) -> Any:
-    """Create a timm network without its classifier.
-
-    Only names in timm's registry are taken. timm would fetch the configuration of a name such as
-    "hf-hub:...", also when it comes from a model file.
-    """
-    architecture = name.partition(".")[0]
-    if not timm.is_model(architecture):
-        hint = did_you_mean(architecture.rpartition("/")[2], timm.list_models())
-        raise InputError(f'timm has no backbone called "{name}". {hint}')
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        known = quoted(timm.list_pretrained(f"{architecture}.*")) or "none"
-        raise InputError(f'timm has no weights called "{name}". It has {known}.') from error
-    size_kwargs: Any = {"img_size": image_size} if config and config.fixed_input_size else {}
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **size_kwargs)
-    except AssertionError as error:
-        raise image_size_error(name, image_size, error) from error
-
-
-def image_size_error(name: str, image_size: int, error: Exception) -> InputError:
-    return InputError(f'"{name}" cannot take an image_size of {image_size} ({error}). Try 224.')
-
-
-def _download_backbone(name: str, image_size: int) -> Any:
-    """Create a timm network with its pretrained weights from the hub."""
-    try:
-        return create_backbone(name, image_size, pretrained=True)
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client and its HTTP library each have their own kinds.
-        raise InputError(
-            f'The pretrained weights of "{name}" could not be fetched '
-            f"({str(error).splitlines()[0][:200]}). Set pretrained to the path of a weights file, "
-            "or to false to start from random weights."
-        ) from error
-
-
-def _load_weights_file(body: Any, name: str, source: Location) -> None:
-    """Load a .safetensors file, or a torch file of plain tensors, into `body`.
-
-    A classifier in the file is ignored. The weights pass through the `checkpoint_filter_fn` that
-    timm keeps beside each family, which renames its authors' weights and resizes them.
-    """
-    content = source.read_bytes()
-    weights: Any
-    try:
-        if source.name.lower().endswith(".safetensors"):
-            weights = safetensors.torch.load(content)
-        else:
-            weights = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        weights = next((weights[key] for key in ("state_dict", "model") if key in weights), weights)
-        weights = {key.removeprefix("module."): value for key, value in weights.items()}
-    except Exception as error:  # Each format fails in several ways of its own.
-        raise InputError(
-            f"{source}: this is not a .safetensors file, or a torch file that holds only tensors."
-        ) from error
-    family = sys.modules[type(body).__module__]
-    filter_fn = getattr(family, "checkpoint_filter_fn", lambda w, _: w)
-    mismatch = f'{source}: these are not weights of "{name}"'
-    try:
-        missing, unexpected = body.load_state_dict(filter_fn(weights, body), strict=False)
-    except (RuntimeError, KeyError, ValueError) as error:
-        raise InputError(f"{mismatch}: {str(error).splitlines()[-1].strip()}") from error
-    unused = _outside_classifier(unexpected, body)
-    for keys, fault in ((missing, "lack"), (unused, "have a surplus of")):
-        if keys:
-            raise InputError(
-                f"{mismatch}: they {fault} {counted(len(keys), 'tensor')}, such as {keys[0]}. "
-                "Set backbone to the network that they were made for."
-            )
-
-
-def _outside_classifier(keys: list[str], body: Any) -> list[str]:
-    """Leave out the keys of a classifier, and of buffers that the network computes itself."""
-    own = body.pretrained_cfg.get("classifier") or ()
-    names = (own,) if isinstance(own, str) else own
-    prefixes = tuple(name.partition(".")[0] + "." for name in (*names, *_CLASSIFIERS))
-    buffers = dict(body.named_buffers())
-    return [key for key in keys if not key.startswith(prefixes) and key not in buffers]
+def blank_pictures(config: dict[str, Any], n_pictures: int) -> Tensor:
+    return torch.zeros(n_pictures, 3, config["image_size"], config["image_size"])

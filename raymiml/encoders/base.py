@@ -14,7 +14,11 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.base import SampleKind
 from raymiml.storage.model_file import Arrays, checksum
 
-_DESCRIBED = ("window", "hop", "band", "image_size", "pixel_range")
+_DESCRIBED = (
+    *("window", "hop", "band", "sample_rate"),
+    *("image_size", "pixel_range", "grid"),
+    *("pooling", "prompt", "max_tokens"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +26,11 @@ class Network:
     """A network as its config and its weights, which is all that is pickled or stored of it.
 
     may_use_gpu: whether it takes a GPU, if there is one wherever it has been sent.
-    task_size: how many samples a worker gets at a time.
     """
 
     config: Any
     weights: Arrays
     may_use_gpu: bool = False
-    task_size: ClassVar[int] = 32
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -46,7 +48,7 @@ class Network:
 
 
 class Encoded(NamedTuple):
-    """A sample's (n_instances, n_features) float32 features. A vector has one row.
+    """A sample's (n_instances, n_features) features, as float32 or less. A vector has one row.
 
     places: where each instance lies in the sample, with a column for each of `place_columns`.
     """
@@ -59,7 +61,8 @@ class Encoder(Network, ABC):
     """A frozen network that turns the samples of one kind into vectors or bags.
 
     Its config is a dict for the model file's header, with at least `n_features`. If the kind
-    `has_spans`, an instance whose features are all 0 holds nothing, and is not learned from.
+    `has_spans`, an instance whose features are all 0 holds nothing, and is not learned from. With
+    a `grid`, a sample is a bag of cells. With a `precision`, it may compute in that type.
 
     place_columns: what `Encoded.places` holds, such as an instance's start and end.
     uses_all_cores: whether one process keeps the machine busy, so that a local Ray gains nothing.
@@ -106,8 +109,9 @@ class Encoder(Network, ABC):
         """A digest of all that the features depend on."""
         return checksum({"class": type(self).__name__, **self.config}, self.weights)
 
-    def describe(self) -> dict[str, Any]:
-        """Say what the features depend on, as shards record it: see `data.encoding`."""
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """What the features depend on, as shards record it: see `data.encoding`."""
         config = self.config
         # A tokenizer's JSON may differ between the versions of its library.
         weights = {name: array for name, array in self.weights.items() if name != "tokenizer"}

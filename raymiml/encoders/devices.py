@@ -16,6 +16,14 @@ def default_device(may_use_gpu: bool = True) -> torch.device:
     return torch.device("cpu")
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Tell whether a device has instructions for bfloat16. Without them it is the slower type."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    is_allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def has_nvidia_gpu() -> bool:
     """Tell whether this process is shown an NVIDIA GPU, whether or not torch can use it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

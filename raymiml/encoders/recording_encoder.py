@@ -1,50 +1,57 @@
-"""Encode each window of a recording: a picture backbone on its spectrogram, and its bands' levels.
+"""Cut recordings into windows, and encode each with a network on its spectrogram or its waveform.
 
 A window's features depend on nothing outside it, so they are the same in a clip and in an hour.
 Those of digital silence are all 0.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
+from itertools import groupby, islice
 from statistics import median_low
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from raymiml.core import limits
+from raymiml.core import limits, progress
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.kinds.recordings import (
     DEFAULT_BAND,
-    Part,
-    duration,
     iter_windows,
+    length,
     sampled_rates,
     without_dropouts,
 )
-from raymiml.encoders.backbones import create_backbone, initial_backbone
+from raymiml.encoders import timm_networks
+from raymiml.encoders.backbones import require_own_weights
 from raymiml.encoders.base import Encoded, Encoder
-from raymiml.encoders.spectrograms import N_BANDS, N_FRAMES, log_spectrogram
-from raymiml.encoders.torch_network import TorchNetwork, state_arrays
+from raymiml.encoders.names import is_onnx
+from raymiml.encoders.spectrograms import SpectrogramNetwork
+from raymiml.encoders.torch_network import TorchNetwork
+from raymiml.encoders.waveforms import HubSoundNetwork, OnnxSoundNetwork
+from raymiml.storage.model_file import Arrays
+from raymiml.storage.prefetch import ahead
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
-# The backbone's stage whose cells cover so many pixels, and the ranges of pitch kept apart.
-_REDUCTION, _N_PITCH_RANGES = 8, 12
-_BACKGROUND_QUANTILE = 0.3
-_SHOWN_DECIBELS = (4, 30)
-# So that, on one scale, a clear call outweighs what noise does to the backbone's features.
-_DECIBELS_PER_UNIT = 3
-_WINDOWS_PER_BATCH = 8
+_USUAL_WINDOW, _HOP_SHARE = 1.0, 0.5
+# A batch has no more windows than this, nor more numbers unless one window has.
+_WINDOWS_PER_BATCH = {"cpu": 4, "cuda": 128}
+_NUMBERS_PER_BATCH = {"cpu": 2**20, "cuda": 2**24}
 # Of the sample rate. Above it, recorders and codecs filter the sound away.
 _USABLE_SHARE = 0.45
-# On one core, with the default backbone.
-_SECONDS_PER_WINDOW, _N_TIMED_RECORDINGS = 0.025, 20
+# On one core: for a window of the default backbone, and for a second of a waveform model.
+_SECONDS_PER_WINDOW, _SECONDS_PER_SECOND, _N_TIMED_RECORDINGS = 0.02, 0.2, 20
+
+
+class _Batch(NamedTuple):
+    """Audible windows as their network takes them, with each one's number among all windows."""
+
+    numbers: tuple[int, ...]
+    inputs: dict[str, Any]
 
 
 class RecordingEncoder(TorchNetwork, Encoder):
-    """Its config has `backbone`, `stage`, `mean`, `std`, `window`, `hop`, `band`, `n_features`."""
+    """Its config has `backbone`, `window`, `hop`, `band`, `n_features`, and its network's keys."""
 
     place_columns = ("start", "end")
 
@@ -52,6 +59,10 @@ class RecordingEncoder(TorchNetwork, Encoder):
     def resolve(cls, samples: Sequence[Any], settings: dict[str, Any]) -> dict[str, Any]:
         """End an "auto" band where the usual sample rate does."""
         if settings["band"] != "auto":
+            if tuple(settings["band"]) != DEFAULT_BAND and not _timm_network(settings):
+                raise InputError(
+                    f'"{settings["encoder"]}" hears the band that it was made for. Leave band out.'
+                )
             return settings
         rate, (low, high) = median_low(sampled_rates(samples).values() or [np.inf]), DEFAULT_BAND
         high = min(high, _USABLE_SHARE * rate)
@@ -59,82 +70,134 @@ class RecordingEncoder(TorchNetwork, Encoder):
 
     @classmethod
     def open(cls, settings: dict[str, Any], seed: int) -> Self:
-        name = DEFAULT_BACKBONE if settings["encoder"] == "auto" else settings["encoder"]
-        window, band = settings["window"], list(settings["band"])
-        config = {"backbone": name, "window": window, "hop": _hop(settings), "band": band}
+        config, weights = _open_network(settings)
+        name, rate, own_window = (
+            config["backbone"],
+            config.get("sample_rate"),
+            config.get("own_window"),
+        )
+        if settings["sample_rate"] not in ("auto", rate):
+            heard = f"hears {rate:,} Hz" if rate else "takes any rate"
+            raise InputError(f'"{name}" {heard}. Leave out sample_rate, which is for .onnx files.')
+        window, (low, high) = _window(settings, own_window), settings["band"]
+        if window > (own_window or window):
+            raise InputError(f'window is {window:g}, and "{name}" takes at most {own_window:g} s.')
+        band = [low, min(high, rate / 2) if rate else high]
+        config |= {"window": window, "hop": _hop(settings, window), "band": band}
         _check_windows(config)
-        body = initial_backbone(name, N_BANDS, settings["pretrained"], seed=0).eval()
-        config |= {key: list(body.pretrained_cfg[key]) for key in ("mean", "std")}
+        opened, rate = cls(config, weights), rate or 8000
+        noise = np.random.default_rng(0).random((round(window * rate), 1), np.float32)
         try:
-            stages = [stage["reduction"] for stage in body.feature_info]
-            config["stage"] = max(n for n, each in enumerate(stages) if each <= _REDUCTION)
-            body.prune_intermediate_layers([config["stage"]])
-            with torch.no_grad():
-                features = _features(body, config, torch.zeros(1, N_BANDS, N_FRAMES))
-        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+            n_features = opened._run(opened.module.prepare([noise], rate)).shape[1]
+        except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise InputError(
-                f'"{name}" cannot encode spectrograms ({error}). Set encoder to a convolutional '
-                'network of timm, such as "resnet34".'
+                f'"{name}" cannot encode a window of {window:g} s ({error}).'
             ) from error
-        return cls(config | {"n_features": features.shape[1]}, state_arrays(body))
+        return replace(opened, config=config | {"n_features": n_features})
 
     @classmethod
     def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
         """Go by the lengths of a few recordings."""
-        lengths = []
-        for part in map(Part.of, samples[:: 1 + len(samples) // _N_TIMED_RECORDINGS]):
-            # The check of all files names those that cannot be read.
-            with suppress(InputError):
-                lengths.append((part.end or duration(part.file)) - part.start)
-        return _SECONDS_PER_WINDOW * len(samples) * float(np.mean(lengths or [0])) / _hop(settings)
+        timed = samples[:: 1 + len(samples) // _N_TIMED_RECORDINGS]
+        window = _window(settings)
+        each = _SECONDS_PER_WINDOW if _timm_network(settings) else _SECONDS_PER_SECOND * window
+        return each * len(samples) * float(np.mean([*map(length, timed)])) / _hop(settings, window)
 
     def warn_if_unsuited(self, samples: Sequence[Any]) -> None:
         high, rates = self.config["band"][1], sampled_rates(samples)
         if rates and (rate := rates[file := min(rates, key=rates.__getitem__)]) < 2 * high:
+            remedy = f"with a band that ends by {rate // 2:,} Hz"
             warn_of_data(
                 f"{file} is sampled at {rate:,} Hz, so it is silent in part of the model's band, "
-                f"which reaches {high:,.0f} Hz. Its labels may be wrong. Train with a band that "
-                f"ends by {rate // 2:,} Hz."
+                f"which reaches {high:,.0f} Hz. Its labels may be wrong. Train "
+                f"{remedy if 'stage' in self.config else 'on recordings of that rate'}."
             )
 
     def build(self) -> Any:
-        body = create_backbone(self.config["backbone"], N_BANDS)
-        body.prune_intermediate_layers([self.config["stage"]])
-        return body
+        if "onnx" in self.config:
+            return OnnxSoundNetwork(self.config)
+        return (HubSoundNetwork if "network" in self.config else SpectrogramNetwork)(self.config)
+
+    def load_weights(self, module: Any) -> None:
+        module.load_body(self.weights)
 
     def check_size(self) -> None:
         _check_windows(self.config)
         super().check_size()
 
-    @torch.no_grad()
     def encode(self, samples: Sequence[str]) -> list[Encoded]:
-        return [self._encode(reference) for reference in samples]
-
-    def _encode(self, reference: str) -> Encoded:
-        """Encode the audible windows. One window's sound is held at a time."""
-        config, audible = self.config, []
+        """Encode the audible windows. A thread decodes one batch ahead, and no more is held."""
         spans: list[tuple[float, float]] = []
-        outputs: list[np.ndarray] = []
+        ends: list[int] = []
+        outputs, n_seconds = [], 0
+        for batch in ahead(self._batches(self.module, samples, spans, ends)):
+            outputs.append((list(batch.numbers), self._run(batch.inputs)))
+            n_before, n_seconds = n_seconds, int(batch.numbers[-1] * self.config["hop"])
+            progress.advance_within(n_seconds - n_before)
+        features = np.zeros((len(spans), self.config["n_features"]), np.float32)
+        while outputs:
+            numbers, own = outputs.pop()
+            features[numbers] = own
+        return list(
+            map(Encoded, np.split(features, ends[:-1]), np.split(np.array(spans), ends[:-1]))
+        )
 
-        def iter_spectrograms() -> Iterator[Tensor]:
-            for window in iter_windows(reference, config["window"], config["hop"]):
-                if (samples := without_dropouts(window.samples)).any():
-                    audible.append(len(spans))
-                    yield log_spectrogram(samples, window.rate, tuple(config["band"]))
-                spans.append((window.start, window.end))
+    def _batches(
+        self, module: Any, samples: Sequence[str], spans: list[tuple[float, float]], ends: list[int]
+    ) -> Iterator[_Batch]:
+        """Batch windows of one rate and shape. Note each one's span, and each recording's end."""
 
-        spectrograms = iter_spectrograms()
-        while batch := list(islice(spectrograms, _WINDOWS_PER_BATCH)):
-            decibels = torch.stack(batch).to(self.device)
-            outputs.extend(_features(self.module, config, decibels).cpu().numpy())
-        features = np.zeros((len(spans), config["n_features"]), np.float32)
-        for number, output in zip(audible, outputs, strict=True):
-            features[number] = output
-        return Encoded(features, np.array(spans))
+        def audible() -> Iterator[tuple[int, np.ndarray, int]]:
+            for reference in samples:
+                for window in iter_windows(reference, self.config["window"], self.config["hop"]):
+                    spans.append((window.start, window.end))
+                    if (sound := without_dropouts(window.samples)).any():
+                        yield len(spans) - 1, sound, window.rate
+                ends.append(len(spans))
+
+        device = self.device.type
+        for (rate, shape), alike in groupby(audible(), lambda own: (own[2], own[1].shape)):
+            n_numbers = max(
+                shape[0] * shape[1], self.config["window"] * self.config.get("sample_rate", 0)
+            )
+            size = np.clip(_NUMBERS_PER_BATCH[device] // n_numbers, 1, _WINDOWS_PER_BATCH[device])
+            while batch := list(islice(alike, int(size))):
+                numbers, sounds, _ = zip(*batch, strict=True)
+                yield _Batch(numbers, module.prepare(list(sounds), rate))
+
+    def _run(self, inputs: dict[str, Any]) -> np.ndarray:
+        placed = {k: v.to(self.device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
+        with self.inference():
+            return np.asarray(self.module(**placed).cpu().numpy())
 
 
-def _hop(settings: dict[str, Any]) -> float:
-    return settings["window"] / 2 if settings["hop"] == "auto" else settings["hop"]
+def _name(settings: dict[str, Any]) -> str:
+    return str(DEFAULT_BACKBONE if settings["encoder"] == "auto" else settings["encoder"])
+
+
+def _timm_network(settings: dict[str, Any]) -> dict[str, Any] | None:
+    return None if is_onnx(name := _name(settings)) else timm_networks.describe(name)
+
+
+def _open_network(settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
+    name = _name(settings)
+    if declared := _timm_network(settings):
+        config, weights = SpectrogramNetwork.open(name, declared, settings["pretrained"])
+    else:
+        require_own_weights(name, settings["pretrained"])
+        rate = settings["sample_rate"]
+        config, weights = (
+            OnnxSoundNetwork.open(name, rate) if is_onnx(name) else HubSoundNetwork.open(name)
+        )
+    return {"backbone": name} | config, weights
+
+
+def _window(settings: dict[str, Any], own: float | None = None) -> float:
+    return float(own or _USUAL_WINDOW) if settings["window"] == "auto" else settings["window"]
+
+
+def _hop(settings: dict[str, Any], window: float) -> float:
+    return _HOP_SHARE * window if settings["hop"] == "auto" else settings["hop"]
 
 
 def _check_windows(config: dict[str, Any]) -> None:
@@ -149,26 +212,7 @@ def _check_windows(config: dict[str, Any]) -> None:
         )
     if not 0 <= low < high:
         raise InputError(f"band is {low:g} to {high:g} Hz. Give the lower frequency first.")
-
-
-def _features(body: Any, config: dict[str, Any], decibels: Tensor) -> Tensor:
-    """Compute the features of (n, N_BANDS, N_FRAMES) spectrograms. Loudness changes none of them.
-
-    The backbone sees each band's level above its background. Its cells are averaged over time, but
-    not over all pitch, which tells species apart. A steady sound shows only in the levels.
-    """
-    background = decibels.quantile(_BACKGROUND_QUANTILE, dim=2, keepdim=True)
-    above, (low, high) = decibels - background, _SHOWN_DECIBELS
-    mean, std = (decibels.new_tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
-    pictures = (((above - low) / (high - low)).clamp(0, 1).flip(1)[:, None] - mean) / std
-    [cells] = body.forward_intermediates(
-        pictures.contiguous(memory_format=torch.channels_last),
-        indices=[config["stage"]],
-        stop_early=True,
-        intermediates_only=True,
+    n_numbers = (config.get("own_window") or window) * config.get("sample_rate", 0)
+    limits.require_within(
+        n_numbers, limits.MAX_WINDOW_NUMBERS, "numbers in a window", "The encoder"
     )
-    means = nn.functional.adaptive_avg_pool2d(cells, (_N_PITCH_RANGES, 1))
-    spectrum = background[..., 0] - background.mean(dim=(1, 2))[:, None]
-    changes = above.diff(dim=2).abs().mean(dim=2)
-    levels = [above.mean(dim=2), above.amax(dim=2), above.std(dim=2), changes, spectrum]
-    return torch.cat([means.flatten(1), torch.cat(levels, dim=1) / _DECIBELS_PER_UNIT], dim=1)

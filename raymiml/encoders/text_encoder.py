@@ -1,10 +1,10 @@
-"""Encode each sentence of a text as the mean of a Hugging Face model's token vectors.
+"""Encode each sentence of a text with a Hugging Face model, as its own configuration says.
 
-The model file holds the network's config, its weights and its tokenizer's JSON. Only classes that
-come with transformers are built from those, so nothing is fetched and no hub's code runs.
+The model file holds the network's config, its weights and its tokenizer's JSON.
 """
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
@@ -15,25 +15,33 @@ import regex
 import torch
 from torch import nn
 
-from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.texts import TEXT_RULES, Text, rules_of
 from raymiml.data.stored_samples import split_rows
+from raymiml.encoders import hub
 from raymiml.encoders.base import Encoded, Encoder
+from raymiml.encoders.names import is_onnx
 from raymiml.encoders.torch_network import TorchNetwork, load_state_arrays
-from raymiml.storage.model_file import strip_prefix
+from raymiml.storage.model_file import add_prefix, strip_prefix
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_MAX_TOKENS, _MAX_LAYERS = 512, 128
+_MAX_TOKENS = 512
 _SENTENCES_PER_BATCH = 16
 # On one core, with the default model.
 _SECONDS_PER_SENTENCE = 0.015
-# These keys of a config, and these kinds of network, have transformers fetch code from a hub.
-_FETCHING_KEYS = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
-_FETCHING_TYPES = ("mra", "yoso")
+# The kinds of pooling, by their names in the configs of older sentence-transformers.
+_POOLINGS = {
+    "cls_token": "cls",
+    "mean_tokens": "mean",
+    "max_tokens": "max",
+    "lasttoken": "lasttoken",
+}
+# E5 was trained with this before every text, which only its model cards say.
+_E5_NAME, _E5_PROMPT = regex.compile(r"(?i)(^|[-_/])e5-(small|base|large)"), "query: "
 # A lone letter is often a symbol, or part of a smiley. A long run is cut to fit `max_tokens`.
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{1,199}")
 _LATIN = regex.compile(r"\p{Latin}")
@@ -42,32 +50,40 @@ _EMOJI = regex.compile(r"\p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0f]?")
 _LETTERS_OF_NAMES = 30
 
 
-def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise MissingExtraError.of("Encoding texts", "text") from None
-    return transformers
+def _require_text_encoder(values: dict[str, Any]) -> None:
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
-
-def _checked_config(values: dict[str, Any]) -> Any:
-    """Build the config of a plain text encoder, such as BERT, and refuse any other."""
-    library, kind = _transformers(), values.get("model_type")
-    config_class = library.CONFIG_MAPPING[kind] if kind in library.CONFIG_MAPPING else None  # noqa: SIM401
-    is_known = config_class in library.MODEL_FOR_MASKED_LM_MAPPING and kind not in _FETCHING_TYPES
-    if (
-        not (config_class and is_known)
-        or config_class.sub_configs
-        or values.get("is_encoder_decoder")
-    ):
+    config = hub.checked_config(values)
+    if type(config) not in MODEL_FOR_MASKED_LM_MAPPING or values.get("is_encoder_decoder"):
         raise InputError(
-            f'A network of the type "{kind}" cannot encode sentences here. Set encoder to one of '
-            f'BERT\'s kind, such as "{DEFAULT_MODEL}".'
+            f'A network of the type "{config.model_type}" cannot encode sentences here. Set '
+            f'encoder to one of BERT\'s kind, such as "{DEFAULT_MODEL}".'
         )
-    config = config_class(**{k: v for k, v in values.items() if not k.startswith(_FETCHING_KEYS)})
-    if getattr(config, "num_hidden_layers", 0) > _MAX_LAYERS:
-        raise InputError(f"The text encoder is past the limit of {_MAX_LAYERS} layers.")
-    return config
+
+
+def _declared_use(name: str) -> dict[str, Any]:
+    """Read how a model is to be used, from the files that sentence-transformers saves with it."""
+    modules = hub.read_config(name, "modules.json")
+    folder = next((own["path"] for own in modules if own["type"].endswith(".Pooling")), None)
+    pooling = hub.read_config(name, f"{folder}/config.json") if folder else {}
+    modes = pooling.get("pooling_mode") or [
+        mode for key, mode in _POOLINGS.items() if pooling.get(f"pooling_mode_{key}")
+    ]
+    modes = [modes] if isinstance(modes, str) else modes
+    usage = hub.read_config(name, "config_sentence_transformers.json")
+    prompts = {key.lower(): prompt for key, prompt in (usage.get("prompts") or {}).items()}
+    prompt = prompts.get("classification") or prompts.get(
+        str(usage.get("default_prompt_name")).lower()
+    )
+    is_e5 = _E5_NAME.search(f"{name} /{hub.read_config(name).get('_name_or_path')}")
+    return {
+        "pooling": next((mode for mode in modes if mode in _POOLINGS.values()), "mean"),
+        "prompt": prompt or (_E5_PROMPT if is_e5 else ""),
+        "pools_prompt": bool(pooling.get("include_prompt", True)),
+        "lowers_case": bool(
+            hub.read_config(name, "sentence_bert_config.json").get("do_lower_case")
+        ),
+    }
 
 
 def _unknown_share(words: Counter[str], count_unknown: Callable[[str], int]) -> float:
@@ -80,47 +96,42 @@ def _unknown_share(words: Counter[str], count_unknown: Callable[[str], int]) -> 
 
 
 class TextEncoder(TorchNetwork, Encoder):
-    """Its config has `name`, `network`, `max_tokens`, `n_features` and `text_rules`."""
+    """Its config has `name`, `network`, `max_tokens`, `n_features` and `text_rules`.
+
+    It also has what `_declared_use` gives, unless its model is of format 2.
+    """
 
     place_columns = ("start", "end")
 
     @classmethod
     def open(cls, settings: dict[str, Any], seed: int) -> Self:
-        library = _transformers()
+        from transformers import AutoTokenizer
+
         name = DEFAULT_MODEL if settings["encoder"] == "auto" else settings["encoder"]
-        library.logging.disable_progress_bar()
-        try:
-            values = library.PreTrainedConfig.get_config_dict(name)[0]
-            with torch.random.fork_rng(devices=[]):
-                # A pooler that the weights lack is drawn at random. It is not used, but is stored.
-                torch.manual_seed(0)
-                network = library.AutoModel.from_pretrained(
-                    name,
-                    config=_checked_config(values),
-                    use_safetensors=True,
-                    trust_remote_code=False,
-                )
-            tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            description = tokenizer.backend_tokenizer.to_str()
-        except InputError:
-            raise
-        except Exception as error:  # The hub's client and each format fail in ways of their own.
-            cause = str(error).partition("\n")[0][:200]
+        if is_onnx(name):
             raise InputError(
-                f'The text encoder "{name}" could not be opened ({cause}). '
-                "Set encoder to a model on the Hugging Face hub, or to a folder that holds one."
-            ) from error
-        values = json.loads(network.config.to_json_string())
-        n_positions = getattr(network.config, "max_position_embeddings", _MAX_TOKENS)
+                f"{name}: an .onnx file has no tokenizer. Set encoder to the Hugging Face model or "
+                "the folder that it was exported from."
+            )
+        _require_text_encoder(values := hub.describe(name))
+        weights = add_prefix("network", hub.download_weights(name, values))
+        with hub.opening(name):
+            source = os.path.expanduser(name)
+            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            description, use = tokenizer.backend_tokenizer.to_str(), _declared_use(name)
+        n_positions = values.get("max_position_embeddings", _MAX_TOKENS)
+        declared = hub.read_config(name, "sentence_bert_config.json").get("max_seq_length")
+        declared = declared or tokenizer.model_max_length
+        # RoBERTa's first two positions are not for tokens.
+        max_tokens = min(_MAX_TOKENS, declared if declared <= n_positions else n_positions - 2)
         config = {
             "name": name,
-            "network": {k: v for k, v in values.items() if not k.startswith(_FETCHING_KEYS)},
-            # RoBERTa's first two positions are not for tokens.
-            "max_tokens": min(_MAX_TOKENS, n_positions - 2),
-            "n_features": network.config.hidden_size,
+            "network": values,
+            "max_tokens": max_tokens,
+            "n_features": hub.checked_config(values).hidden_size,
             "text_rules": TEXT_RULES,
+            **use,
         }
-        weights = {f"network.{k}": v.numpy() for k, v in network.float().state_dict().items()}
         return cls(config, weights | {"tokenizer": np.frombuffer(description.encode(), np.uint8)})
 
     @classmethod
@@ -128,11 +139,12 @@ class TextEncoder(TorchNetwork, Encoder):
         return _SECONDS_PER_SENTENCE * sum(len(text.spans) for text in samples)
 
     def build(self) -> Any:
-        config = _checked_config(self.config["network"])
-        return _transformers().AutoModel.from_config(config, trust_remote_code=False).float()
+        _require_text_encoder(self.config["network"])
+        return hub.build(self.config["network"])
 
     def load_weights(self, module: Any) -> None:
-        load_state_arrays(module, strip_prefix("network", self.weights))
+        weights = strip_prefix("network", self.weights)
+        load_state_arrays(module, hub.from_published(self.config["network"], weights))
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -188,7 +200,6 @@ class TextEncoder(TorchNetwork, Encoder):
             f"or {advice}"
         )
 
-    @torch.no_grad()
     def encode(self, samples: Sequence[str]) -> list[Encoded]:
         rules = rules_of(self.config)
         spans = [Text(text).find_spans(rules) for text in samples]
@@ -196,6 +207,8 @@ class TextEncoder(TorchNetwork, Encoder):
         if rules > 1:
             # An unknown emoji would make the word that it touches unknown too.
             sentences = [_EMOJI.sub(r" \g<0> ", sentence) for sentence in sentences]
+        sentences = [self.config.get("prompt", "") + sentence for sentence in sentences]
+        sentences = list(map(str.lower, sentences)) if self.config.get("lowers_case") else sentences
         # A lone surrogate is no UTF-8, which the tokenizer takes.
         tokens = [
             self._tokenizer.encode(s.encode(errors="replace").decode()).ids for s in sentences
@@ -203,19 +216,36 @@ class TextEncoder(TorchNetwork, Encoder):
         vectors = np.empty((len(tokens), self.config["n_features"]), dtype=np.float32)
         by_length = np.argsort([len(ids) for ids in tokens], kind="stable")
         for batch in batch_slices(len(tokens), _SENTENCES_PER_BATCH):
-            vectors[by_length[batch]] = self._mean_vectors([tokens[n] for n in by_length[batch]])
+            vectors[by_length[batch]] = self._pool([tokens[n] for n in by_length[batch]])
         features = split_rows(vectors, np.array([len(own) for own in spans]))
         return [
             Encoded(own, np.array(ends, dtype=np.int64).reshape(-1, 2))
             for own, ends in zip(features, spans, strict=True)
         ]
 
-    def _mean_vectors(self, tokens: list[list[int]]) -> np.ndarray:
-        """Average each sentence's token vectors, and scale that to unit length."""
+    def _pool(self, tokens: list[list[int]]) -> np.ndarray:
+        """Pool each sentence's token vectors, and scale that to unit length."""
         padding = self.config["network"].get("pad_token_id") or 0
         rows = [torch.tensor(ids or [padding]) for ids in tokens]
         ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
-        mask = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-        ids, mask = ids.to(self.device), mask.to(self.device)
-        hidden = self.module(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        return nn.functional.normalize((hidden * mask[..., None]).sum(dim=1)).cpu().numpy()
+        places, lengths = torch.arange(ids.shape[1]), torch.tensor(list(map(len, rows)))[:, None]
+        mask = places < lengths
+        with self.inference():
+            inputs = {
+                "input_ids": ids.to(self.device),
+                "attention_mask": mask.to(self.device).long(),
+            }
+            hidden = self.module(**inputs).last_hidden_state.float()
+        pooling = self.config.get("pooling")
+        if pooling in ("cls", "lasttoken"):
+            mask = places == (0 * lengths if pooling == "cls" else lengths - 1)
+        elif not self.config.get("pools_prompt", True):
+            # The prompt's own last token is the one that ends a text.
+            n_skipped = len(self._tokenizer.encode(self.config["prompt"]).ids) - 1
+            mask = mask & (places >= (lengths - 1).clamp(max=n_skipped))
+        is_left_out = ~mask[..., None].to(self.device)
+        if pooling == "max":
+            pooled = hidden.masked_fill(is_left_out, -torch.inf).amax(dim=1)
+        else:
+            pooled = hidden.masked_fill(is_left_out, 0).sum(dim=1)
+        return nn.functional.normalize(pooled).cpu().numpy()

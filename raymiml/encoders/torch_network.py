@@ -2,6 +2,8 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from torch import nn
 
 from raymiml.encoders.base import Network
-from raymiml.encoders.devices import default_device
+from raymiml.encoders.devices import default_device, has_bfloat16
 from raymiml.storage.model_file import Arrays
 
 
@@ -33,6 +35,13 @@ class TorchNetwork(Network):
         with torch.random.fork_rng(devices=[]):
             self.load_weights(module := self.build())
         return to_device(module, self.device).eval()
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """Compute without gradients: in bfloat16 if the config says so and the device has it."""
+        is_mixed = self.config.get("precision") == "bfloat16" and has_bfloat16(self.device)
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, is_mixed):
+            yield
 
     def check_size(self) -> None:
         """Count the declared parameters on the meta device, which allocates nothing."""

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.coasl.decisions import fit_decision_rule
-from raymiml.coasl.inputs import build_inputs, held_out_rows, resolve_settings
-from raymiml.core.limits import MAX_IMAGE_SIZE
+from raymiml.coasl.inputs import build_inputs, has_plain_bags, held_out_rows, resolve_settings
+from raymiml.core.errors import InputError
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
+from raymiml.encoders.names import FINE_TUNED_BACKBONE, is_onnx, picture_network
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.coasl_training import train_peers
@@ -26,9 +26,11 @@ from raymiml.estimators.settings import (
     Band,
     BoolOrPath,
     Count,
+    ImageSize,
     NameOrPath,
     NonNegative,
     Positive,
+    SampleRate,
     Settings,
     Share,
     Span,
@@ -43,7 +45,6 @@ from raymiml.labels.thresholds import Objective
 log = logging.getLogger(__name__)
 
 Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
-ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
 
 _SECONDS_PER_VECTOR = 1e-4
 
@@ -51,9 +52,10 @@ _SECONDS_PER_VECTOR = 1e-4
 class CoASL(Estimator):
     """Two networks with the asymmetric loss, each of which selects what the other learns from.
 
-    It learns from pictures through a timm backbone, from vectors through an MLP, and from bags
-    through an MLP with attention over the instances. Recordings and texts become bags first. A
-    setting of "auto" follows from the kind and the number of training samples.
+    It learns from pictures through a frozen encoder's cells or a backbone that it fine-tunes, from
+    vectors through an MLP, and from bags through an MLP with attention over the instances.
+    Recordings and texts become bags first. A setting of "auto" follows from the kind and the number
+    of training samples.
 
     Parameters
     ----------
@@ -72,14 +74,16 @@ class CoASL(Estimator):
         The loss's focusing parameters, for present and for absent labels.
     margin : float, default=0.05
         The loss's probability margin m.
-    backbone : str, default="resnet50"
-        The timm network for pictures.
+    backbone : str or path, default="auto"
+        The network for pictures: a timm name, a Hugging Face name or folder, or a .onnx file.
+        "auto" is `encoder` if it is frozen, and ResNet-50 if it is fine-tuned.
     pretrained : bool or path, default=True
-        True fetches the backbone's weights by name, and a path reads them from a file.
-    freeze_backbone : bool, default=False
-        Compute the backbone's features once, and train an MLP on them.
-    image_size : int, default=224
-        The side of the square that pictures are resized to.
+        True fetches a timm network's weights by name, and a path reads them from a file.
+    freeze_backbone : bool or "auto", default="auto"
+        Encode the pictures once, and learn from those features. "auto" does so unless `backbone`
+        or `pretrained` is set. A .onnx file is always frozen.
+    image_size : int or "auto", default="auto"
+        The side of the square that pictures are resized to. "auto" is the network's own.
     pixel_range : pair of floats, dict or "auto", default="auto"
         The values that become black and white in pictures of more than 8 bits. "auto" learns them
         from the training pictures. A dict gives "integer" or "float" pictures a pair for each band.
@@ -108,16 +112,19 @@ class CoASL(Estimator):
         What the thresholds are tuned for: "f1_micro", "f1_macro", "hamming", {"precision": p}
         or {"recall": r}. A number is the probability from which a label is predicted.
     mixed_precision : bool, default=True
-        Use bfloat16 or float16 on a GPU.
+        Train in bfloat16 or float16 on a GPU, and encode in bfloat16 where the hardware has it.
     compile : bool, default=False
         Run the networks through `torch.compile`.
     sync_batch_norm : bool, default=False
         Share batch statistics between GPUs.
     encoder : str or path, default="auto"
-        For recordings a timm network, and for texts a Hugging Face model or its folder. "auto" is
-        ResNet-18, or all-MiniLM-L6-v2.
-    window, hop : float, default=1.0 and "auto"
-        The seconds in each window of a recording, and between windows. "auto" is half a window.
+        The frozen network: a timm name, a Hugging Face name or folder, or a .onnx file. "auto" is
+        DINOv2-small for pictures, ResNet-18 for recordings, and all-MiniLM-L6-v2 for texts.
+    sample_rate : int or "auto", default="auto"
+        The rate in Hz that a .onnx sound model hears. Other models declare theirs.
+    window, hop : float or "auto", default="auto"
+        The seconds in each window of a recording, and between windows. "auto" is the encoder's own
+        window or else a second, and half a window.
     band : pair of floats or "auto", default="auto"
         The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
         or as far as the training recordings' sample rate allows.
@@ -162,10 +169,10 @@ class CoASL(Estimator):
         gamma_pos: NonNegative = 0.0,
         gamma_neg: NonNegative = 4.0,
         margin: Share = 0.05,
-        backbone: str = "resnet50",
+        backbone: NameOrPath = "auto",
         pretrained: BoolOrPath = True,
-        freeze_backbone: bool = False,
-        image_size: ImageSize = 224,
+        freeze_backbone: bool | Auto = "auto",
+        image_size: ImageSize | Auto = "auto",
         pixel_range: Span | SpansByDepth | Auto = "auto",
         augment: bool = True,
         hidden_size: Count | Auto = "auto",
@@ -182,7 +189,8 @@ class CoASL(Estimator):
         compile: bool = False,
         sync_batch_norm: bool = False,
         encoder: NameOrPath = "auto",
-        window: Positive = 1.0,
+        sample_rate: SampleRate | Auto = "auto",
+        window: Positive | Auto = "auto",
         hop: Positive | Auto = "auto",
         band: Band | Auto = "auto",
         exclusive: bool = False,
@@ -216,6 +224,7 @@ class CoASL(Estimator):
         self.compile = compile
         self.sync_batch_norm = sync_batch_norm
         self.encoder = encoder
+        self.sample_rate = sample_rate
         self.window = window
         self.hop = hop
         self.band = band
@@ -235,7 +244,7 @@ class CoASLSpec(MethodSpec):
     short_names: ClassVar = {"m": "margin"}
     search_metric, has_epochs = "map", True
     can_use_gpu = True
-    feature_settings = ("freeze_backbone",)
+    feature_settings = ("backbone", "freeze_backbone")
     ranking_settings: ClassVar = {"blend": False}
 
     @property
@@ -243,7 +252,25 @@ class CoASLSpec(MethodSpec):
         return bool(self.settings["blend"] and self.settings["selection"] == "entry")
 
     def trains_backbone(self, data: LabeledData) -> bool:
-        return _has_backbone(data) and not self.settings["freeze_backbone"]
+        settings = self.settings
+        if not _has_backbone(data):
+            return False
+        if is_onnx(settings["backbone"]) or is_onnx(settings["encoder"]):
+            if settings["freeze_backbone"] is False:
+                raise InputError("An .onnx file cannot be fine-tuned. Leave freeze_backbone out.")
+            return False
+        if settings["freeze_backbone"] == "auto":
+            has_own_weights = settings["pretrained"] is not True and settings["encoder"] == "auto"
+            return settings["backbone"] != "auto" or has_own_weights
+        return not settings["freeze_backbone"]
+
+    def encoder_settings(self, data: LabeledData) -> Settings:
+        settings = super().encoder_settings(data)
+        if _has_backbone(data) and self.settings["backbone"] != "auto":
+            return settings | {"encoder": self.settings["backbone"]}
+        if self.trains_backbone(data) and settings["encoder"] == "auto":
+            return settings | {"encoder": FINE_TUNED_BACKBONE}
+        return settings
 
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         return held_out_rows(data, self.settings["validation_fraction"], seed)
@@ -302,19 +329,22 @@ class CoASLSpec(MethodSpec):
             from raymiml.encoders.picture_encoder import picture_seconds
 
             # Each of two peers makes a forward pass, and a backward pass that costs twice as much.
-            return n_inputs * picture_seconds(self.settings, n_passes=6) * first
+            return n_inputs * picture_seconds(self.encoder_settings(data), n_passes=6) * first
         n_folds = N_FOLDS if needs_folds(self.settings["threshold"], data, None) else 0
         return n_inputs * _SECONDS_PER_VECTOR * (first * (1 + n_folds) + refit)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        takes_bags, trains_backbone = kind_of(data).has_instances, self.trains_backbone(data)
+        takes_bags, trains_backbone = has_plain_bags(data), self.trains_backbone(data)
         used = super().effective_settings(data)
         settings = resolve_settings(used, len(data), takes_bags, trains_backbone)
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}
         unused |= {"hidden_size"} if trains_backbone else {"augment"}
-        unused |= set() if _has_backbone(data) else {"freeze_backbone"}
+        unused |= {"encoder"} if _has_backbone(data) else {"backbone", "freeze_backbone"}
+        if _has_backbone(data):
+            name = picture_network(self.encoder_settings(data))
+            settings |= {"backbone": name, "freeze_backbone": not trains_backbone}
         return {name: value for name, value in settings.items() if name not in unused}
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:
@@ -350,4 +380,4 @@ class CoASLSpec(MethodSpec):
 
 def _has_backbone(data: LabeledData) -> bool:
     """Tell whether the samples' encoder is the one that `backbone` names."""
-    return "backbone" in kind_of(data).encoder_settings
+    return "image_size" in kind_of(data).encoder_settings

@@ -50,7 +50,7 @@ class CoASLPredictor:
 
         def on_files(network: "InferenceNetwork") -> np.ndarray:
             files = kind.for_workers(data.X)
-            parts = run_network(type(network).outputs, network, files, "Predicting", context)
+            parts = run_network(type(network).outputs, network, files, kind, "Predicting", context)
             return np.concatenate(list(parts), axis=-2)
 
         return self.blend.scores(on_files)
@@ -76,14 +76,14 @@ class CoASLPredictor:
             "forget_rate": self.forget_rate,
             "missing_rate": self.missing_rate,
         }
-        arrays = add_prefix("network", self.blend.peers.weights)
+        arrays = add_prefix("network", self.blend.peers.stored_weights())
         arrays |= to_arrays(self.compressor, "outliers")
         for number, (network, weight, held_out_weight) in enumerate(self.blend.others):
             entry = {"weight": weight, "held_out_weight": held_out_weight}
             header.setdefault("blended", []).append(
                 {"architecture": asdict(network.config)} | entry
             )
-            arrays |= add_prefix(f"blended.{number}", network.weights)
+            arrays |= add_prefix(f"blended.{number}", network.stored_weights())
         return header, arrays
 
     @classmethod
@@ -93,9 +93,7 @@ class CoASLPredictor:
 
         def load(entry: dict[str, Any], prefix: str) -> InferenceNetwork:
             architecture = Architecture(**entry["architecture"])
-            network = InferenceNetwork(architecture, strip_prefix(prefix, arrays))
-            network.check_size()
-            return network
+            return InferenceNetwork.from_stored(architecture, strip_prefix(prefix, arrays))
 
         others = tuple(
             Member(load(own, f"blended.{n}"), float(own["weight"]), float(own["held_out_weight"]))

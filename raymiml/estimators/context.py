@@ -30,6 +30,7 @@ class FitContext:
     encoders: those that have been opened, by their settings.
     encoded: by an encoder's key, each sample that it has encoded. A sweep's trials so get them
         also on nodes that do not share the cache on disk.
+    uses_cache: whether features are read from the cache on disk, and left there.
     precomputed: what IMIMLC has done for the same data and seed, by the settings behind it.
     """
 
@@ -40,6 +41,7 @@ class FitContext:
     digests: dict[str, str] = field(default_factory=dict)
     encoders: dict[str, Encoder] = field(default_factory=dict)
     encoded: dict[str, dict[Any, Encoded]] = field(default_factory=dict)
+    uses_cache: bool = True
 
     def has_checked(self, references: Sequence[str]) -> bool:
         return self.digests.keys() >= set(references)

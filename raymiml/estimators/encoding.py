@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from raymiml.cluster.connection import is_connected
+from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
-from raymiml.core.executor import batch_slices
 from raymiml.core.progress import stage
 from raymiml.data.copies import content_keys
 from raymiml.data.dataset import Checked, LabeledData, kind_of, require_loadable
+from raymiml.data.encoding import n_cells
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.stored_samples import split_rows
+from raymiml.encoders import cells
 from raymiml.encoders.base import Encoded, Encoder, Network, encoder_class
 from raymiml.encoders.feature_cache import cached_encodings
 from raymiml.estimators.context import FitContext
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
 
 # Features that differ by less than this share of their largest differ by rounding alone.
 _ROUNDING = 1e-5
+# Progress on Ray moves by whole tasks. A GPU needs larger ones, to decode ahead within each.
+_SAMPLES_PER_TASK, _SAMPLES_PER_CPU_TASK = 256, 32
 
 
 def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> Encoder | None:
@@ -31,7 +37,7 @@ def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) ->
     if not (kind := kind_of(train)).encoder:
         return None
     own = encoder_class(kind)
-    settings = own.resolve(train.X, {name: spec.settings[name] for name in kind.encoder_settings})
+    settings = own.resolve(train.X, spec.encoder_settings(train))
     if (key := repr([kind.name, settings])) not in context.encoders:
         context.encoders[key] = own.open(settings, spec.seed)
     return context.encoders[key]
@@ -41,11 +47,32 @@ def fit_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> 
     """Give the opened encoder with what it learns from these samples, whose files were checked."""
     if not (opened := open_encoder(spec, train, context)):
         return None
-    kind = kind_of(train)
-    settings = {name: spec.settings[name] for name in kind.encoder_settings}
-    if (key := repr([settings, kind.fingerprint(train.X)])) not in context.encoders:
-        context.encoders[key] = opened.fitted_to(train.X, settings)
+    kind, settings = kind_of(train), spec.encoder_settings(train)
+    is_mixed = spec.settings.get("mixed_precision") and not spec.trains_backbone(train)
+    if (key := repr([settings, is_mixed, kind.fingerprint(train.X)])) not in context.encoders:
+        fitted = opened.fitted_to(train.X, settings)
+        if is_mixed and _encodes_in_bfloat16(context):
+            fitted = replace(fitted, config=fitted.config | {"precision": "bfloat16"})
+        context.encoders[key] = fitted
     return context.encoders[key]
+
+
+def _encodes_in_bfloat16(context: FitContext) -> bool:
+    """Tell whether Ray's GPUs will encode, or else whether this process's device has the type."""
+    from raymiml.encoders.devices import default_device, has_bfloat16
+
+    resources = _ray_resources(context)
+    has_gpus = bool(resources and resources.gpus_per_worker)
+    return has_gpus or has_bfloat16(default_device(context.may_use_gpu))
+
+
+def _ray_resources(context: FitContext) -> Resources | None:
+    """Give the workers that run a network, with GPUs if there are any, or None for this process."""
+    if context.resources is None or not is_connected():
+        return None
+    from raymiml.cluster.capacity import with_gpu
+
+    return with_gpu(context.resources)
 
 
 def encode_for_training(
@@ -99,30 +126,25 @@ def require_distinct(
 
 
 def training_arrays(encoder: Encoder, data: LabeledData, context: FitContext) -> LabeledData:
-    """Encode samples to learn from: through the cache, and without silent instances."""
-    arrays = encode(encoder, data, context, use_cache=True, is_training=True)
+    """Encode samples to learn from, which have no silent instances."""
+    arrays = encode(encoder, data, context, is_training=True)
     return without_silence(arrays) if kind_of(data).has_spans else arrays
 
 
 def encode(
-    encoder: Encoder,
-    data: LabeledData,
-    context: FitContext,
-    use_cache: bool,
-    is_training: bool = False,
+    encoder: Encoder, data: LabeledData, context: FitContext, is_training: bool = False
 ) -> LabeledData:
     """Put vectors or bags in the place of the samples. Bags carry their instances' places."""
-    kind = kind_of(data)
-    if use_cache:
-        known = context.encoded.setdefault(encoder.key, {})
-        if missing := [row for row, sample in enumerate(data.X) if sample not in known]:
-            encoder.require_readable(part := data[missing], is_training)
-            known.update(zip(part.X, _through_cache(encoder, part, context), strict=True))
-        encoded = [known[sample] for sample in data.X]
-    else:
-        encoder.require_readable(data, is_training)
-        encoded = list(_run_encoder(encoder, kind.for_workers(data.X), context))
-    X, origin = [own.features for own in encoded], replace(data.origin, encoder_key=encoder.key)
+    kind, known = kind_of(data), context.encoded.setdefault(encoder.key, {})
+    if missing := [row for row, sample in enumerate(data.X) if sample not in known]:
+        encoder.require_readable(part := data[missing], is_training)
+        known.update(zip(part.X, _encode_once(encoder, part, context), strict=True))
+    encoded, encoding = [known[sample] for sample in data.X], {"kind": kind.name}
+    origin = replace(data.origin, encoder_key=encoder.key, encoding=encoding | encoder.description)
+    if n_cells(encoder.config):
+        origin = replace(origin, carried=None, rows=None)
+        return replace(data, X=cells.as_stored_bags(encoder, encoded), origin=origin)
+    X = [own.features for own in encoded]
     if not kind.has_instances:
         return replace(data, X=Checked(np.concatenate(X)), origin=origin)
     carried, sizes = None, np.array([len(bag) for bag in X])
@@ -133,47 +155,56 @@ def encode(
     return replace(data, X=Checked(X), origin=replace(origin, carried=carried, rows=rows))
 
 
-def _through_cache(encoder: Encoder, data: LabeledData, context: FitContext) -> list[Encoded]:
-    if (kind := kind_of(data)).is_file:
-        known = context.digests if context.has_checked(data.X) else require_loadable([data])
-        digests = [known[reference] for reference in data.X]
-    else:
-        digests = [kind.fingerprint([sample]) for sample in data.X]
+def _encode_once(encoder: Encoder, data: LabeledData, context: FitContext) -> list[Encoded]:
+    """Encode the samples that the cache lacks, and of several with the same content one."""
+    kind = kind_of(data)
+
+    def compute(samples: list[Any]) -> Iterator[Encoded]:
+        tasks = run_network(type(encoder).encode, encoder, samples, kind, "Encoding", context)
+        return chain.from_iterable(tasks)
+
     samples = kind.for_workers(data.X)
-    return cached_encodings(
-        encoder, samples, digests, lambda new: _run_encoder(encoder, new, context)
-    )
+    keys: Sequence[Any] = range(len(samples))
+    entries: Iterable[tuple[Any, Encoded]] = enumerate(compute(samples))
+    if context.uses_cache:
+        keys = _content_digests(data, context)
+        entries = cached_encodings(encoder, dict(zip(keys, samples, strict=True)), compute)
+    by_key = dict(cells.spooled(entries) if n_cells(encoder.config) else entries)
+    return [by_key[key] for key in keys]
 
 
-def _run_encoder(
-    encoder: Encoder, samples: Sequence[Any], context: FitContext
-) -> Iterator[Encoded]:
-    for encoded in run_network(type(encoder).encode, encoder, samples, "Encoding", context):
-        yield from encoded
+def _content_digests(data: LabeledData, context: FitContext) -> list[str]:
+    if not (kind := kind_of(data)).is_file:
+        return [kind.fingerprint([sample]) for sample in data.X]
+    known = context.digests if context.has_checked(data.X) else require_loadable([data])
+    return [known[reference] for reference in data.X]
 
 
 def run_network(
     function: Callable[[Any, Any], Any],
     network: Network,
     samples: Sequence[Any],
+    kind: SampleKind,
     stage_name: str,
     context: FitContext,
 ) -> Iterator[Any]:
     """Yield `function(network, some_samples)` in order. On Ray that takes GPUs if there are any."""
-    tasks = [samples[rows] for rows in batch_slices(len(samples), network.task_size)]
-    results: Iterator[Any]
-    if context.resources is None or not is_connected():
-        results = (function(network.placed(context.may_use_gpu), task) for task in tasks)
-    else:
-        from raymiml.cluster.capacity import with_gpu
+    resources, amounts = _ray_resources(context), kind.amounts(samples)
+    may_use_gpu = resources.gpus_per_worker > 0 if resources else context.may_use_gpu
+    network = network.placed(may_use_gpu)
+    is_on_cpus = resources and not may_use_gpu
+    slices = kind.batches(amounts, _SAMPLES_PER_CPU_TASK if is_on_cpus else _SAMPLES_PER_TASK)
+    tasks = (samples[rows] for rows in slices)
+    results: Iterator[Any] = (function(network, task) for task in tasks)
+    if resources:
         from raymiml.cluster.stream import stream_on_ray
 
-        resources = with_gpu(context.resources)
-        network = network.placed(resources.gpus_per_worker > 0)
-        results = stream_on_ray(function, network, iter(tasks), resources)
-    with stage(stage_name, total=len(samples)) as progress:
-        for task, result in zip(tasks, results, strict=True):
-            progress.advance(len(task))
+        results = stream_on_ray(function, network, tasks, resources)
+    ends = np.cumsum(amounts).tolist()
+    with stage(stage_name, total=ends[-1], unit=kind.unit) as progress:
+        for rows, result in zip(slices, results, strict=True):
+            # In this process the network has already counted much of it.
+            progress.advance(ends[rows.stop - 1] - progress.done)
             yield result
 
 

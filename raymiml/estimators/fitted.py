@@ -19,6 +19,7 @@ from raymiml.data.dataset import (
     loaded,
     pieces,
 )
+from raymiml.data.encoding import n_cells
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import IDENTITY
@@ -89,6 +90,11 @@ class FittedModel:
         return config or {}
 
     @property
+    def n_cells(self) -> int:
+        """The number of a picture's cells, or 0 if its samples are no bags of cells."""
+        return n_cells(self.encoder.config if self.encoder else self.schema.encoding)
+
+    @property
     def medians(self) -> np.ndarray | None:
         """Each feature's median in training. A model of format 1 does not know them."""
         compressor = getattr(self.predictor, "compressor", IDENTITY)
@@ -114,19 +120,15 @@ class FittedModel:
         if data.origin.encoder_key == self.encoder.key:
             return data
         self.warn_if_unlike_training(data := align_features(data, self.schema))
-        context = context or FitContext()
-        # Only samples that are scored are cached, since a season of sound is too much.
-        is_scored = self.encoder.key in context.encoded or context.has_checked(data.X)
-        return encode(self.encoder, data, context, use_cache=is_scored)
+        return encode(self.encoder, data, context or FitContext())
 
     def predict(self, data: LabeledData, context: FitContext | None = None) -> Predictions:
         data, context = self.encode(data, context), context or FitContext()
         self.warn_if_unlike_training(data)
         if is_on_storage(data):
-            executor = context.executor
-            raw_scores = map_to_rows(
-                "Predicting", FittedModel._batch_scores, self, data.X, executor
-            )
+            # Workers have no use for the encoder.
+            score, bare = FittedModel._batch_scores, replace(self, encoder=None)
+            raw_scores = map_to_rows("Predicting", score, bare, data.X, context.executor)
         else:
             data = without_silence(data) if self.source_kind.has_spans else data
             raw_scores = self._raw_scores(data, context)
@@ -143,7 +145,11 @@ class FittedModel:
 
     def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
         self.require_explanations()
-        return _by_bag(self.encode(data, context), self.predictor.explain)
+        return self._of_cells(_by_bag(self.encode(data, context), self.predictor.explain))
+
+    def _of_cells(self, by_bag: list[np.ndarray]) -> list[np.ndarray]:
+        """Leave out the score of a whole picture, which is the last instance of its bag."""
+        return [own[: self.n_cells or None] for own in by_bag]
 
     def predict_instances(
         self, data: LabeledData, context: FitContext | None = None
@@ -155,7 +161,8 @@ class FittedModel:
     def score_instances(self, bags: LabeledData) -> InstanceScores:
         """Score the instances of encoded bags that are in memory."""
         if not self.source_kind.has_spans:
-            return score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
+            found = score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
+            return InstanceScores(*map(self._of_cells, found))
         audible = without_silence(bags)
         found = score_instances(
             self.predictor, self.rule, audible, self.stretches_of(audible), True
@@ -180,6 +187,12 @@ class FittedModel:
             )
 
     def require_explanations(self) -> None:
+        if "image_size" in self.encoder_config and not self.n_cells:
+            raise InputError(
+                "This model sees each picture as a whole, so it has no instances to explain or to "
+                "score. Pictures have cells with a frozen encoder that has patch tokens, such as "
+                "the default one."
+            )
         if not self.predictor.can_explain:
             raise InputError(
                 "Only bags have instances to explain or to score, and this model takes "

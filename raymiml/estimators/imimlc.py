@@ -25,9 +25,13 @@ from raymiml.estimators.settings import (
     Band,
     BoolOrPath,
     Count,
+    ImageSize,
     NameOrPath,
     Positive,
+    SampleRate,
     Settings,
+    Span,
+    SpansByDepth,
     default_settings,
 )
 from raymiml.estimators.spec import MethodSpec
@@ -48,8 +52,8 @@ log = logging.getLogger(__name__)
 class IMIMLC(Estimator):
     """Imbalanced multi-instance multi-label learning with a coded ensemble of SVMs.
 
-    It learns from bags, and treats plain vectors as bags of one. A frozen encoder turns recordings
-    into bags of windows, and texts into bags of sentences.
+    It learns from bags, and treats plain vectors as bags of one. A frozen encoder turns pictures
+    into bags of cells, recordings into bags of windows, and texts into bags of sentences.
 
     Parameters
     ----------
@@ -76,15 +80,24 @@ class IMIMLC(Estimator):
         "exact" uses whole kernel matrices. A number takes the large-data path, with so many
         landmark bags. "auto" chooses from estimates of time and memory.
     encoder : str or path, default="auto"
-        For recordings a timm network, and for texts a Hugging Face model or its folder. "auto" is
-        ResNet-18, or all-MiniLM-L6-v2.
-    window, hop : float, default=1.0 and "auto"
-        The seconds in each window of a recording, and between windows. "auto" is half a window.
+        The frozen network: a timm name, a Hugging Face name or folder, or a .onnx file. "auto" is
+        DINOv2-small for pictures, ResNet-18 for recordings, and all-MiniLM-L6-v2 for texts.
+    sample_rate : int or "auto", default="auto"
+        The rate in Hz that a .onnx sound model hears. Other models declare theirs.
+    window, hop : float or "auto", default="auto"
+        The seconds in each window of a recording, and between windows. "auto" is the encoder's own
+        window or else a second, and half a window.
     band : pair of floats or "auto", default="auto"
         The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
         or as far as the training recordings' sample rate allows.
     pretrained : bool or path, default=True
-        True fetches the weights of a recording's encoder by name. A path reads them from a file.
+        True fetches a timm network's weights by name, and a path reads them from a file.
+    image_size : int or "auto", default="auto"
+        The side of the square that pictures are resized to. "auto" is the encoder's own.
+    pixel_range : pair of floats, dict or "auto", default="auto"
+        The values that become black and white in pictures of more than 8 bits, as for `CoASL`.
+    mixed_precision : bool, default=True
+        Encode in bfloat16 where the hardware has it.
     exclusive : bool, default=False
         Each sample has exactly one of the labels, and exactly one is predicted. A `y` of classes
         implies it.
@@ -124,10 +137,14 @@ class IMIMLC(Estimator):
         threshold: Objective = "f1_micro",
         rank: Count | Literal["auto", "exact"] = "auto",
         encoder: NameOrPath = "auto",
-        window: Positive = 1.0,
+        sample_rate: SampleRate | Auto = "auto",
+        window: Positive | Auto = "auto",
         hop: Positive | Auto = "auto",
         band: Band | Auto = "auto",
         pretrained: BoolOrPath = True,
+        image_size: ImageSize | Auto = "auto",
+        pixel_range: Span | SpansByDepth | Auto = "auto",
+        mixed_precision: bool = True,
         exclusive: bool = False,
         random_state: Any = None,
         resources: Resources | None = None,
@@ -142,10 +159,14 @@ class IMIMLC(Estimator):
         self.threshold = threshold
         self.rank = rank
         self.encoder = encoder
+        self.sample_rate = sample_rate
         self.window = window
         self.hop = hop
         self.band = band
         self.pretrained = pretrained
+        self.image_size = image_size
+        self.pixel_range = pixel_range
+        self.mixed_precision = mixed_precision
         self.exclusive = exclusive
         self.random_state = random_state
         self.resources = resources

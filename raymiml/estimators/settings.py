@@ -17,6 +17,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from raymiml.core.errors import InputError
+from raymiml.core.limits import MAX_IMAGE_SIZE, MAX_SAMPLE_RATE
 from raymiml.core.messages import counted, did_you_mean
 
 Auto = Literal["auto"]
@@ -24,6 +25,8 @@ Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+ImageSize = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)]
+SampleRate = Annotated[int, Field(ge=1, le=MAX_SAMPLE_RATE)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 _FROM_PATH = BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
 # Left to right, so that the text "false" of a job file is not taken for a file's name.

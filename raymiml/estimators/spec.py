@@ -167,6 +167,10 @@ class MethodSpec(ABC):
         """Tell whether `fit_predictor` gets the files themselves, to fine-tune their encoder."""
         return False
 
+    def encoder_settings(self, data: LabeledData) -> Settings:
+        """Give the settings that the encoder of these samples is opened with."""
+        return {name: self.settings[name] for name in kind_of(data).encoder_settings}
+
     def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
         """Mark the samples to validate on, when a fit gets no validation data."""
         return np.zeros(len(data), dtype=bool)

@@ -56,9 +56,9 @@ class ScoreHistograms(NamedTuple):
 def needs_folds(objective: object, train: LabeledData, validation: LabeledData | None) -> bool:
     """Tell whether a precision or a recall is aimed at, with too few held-out positives for it.
 
-    Samples on storage are too many to be fitted several more times.
+    Samples in shards or files of their own are too many to be fitted several more times.
     """
-    if not isinstance(objective, dict) or is_on_storage(train):
+    if not isinstance(objective, dict) or (is_on_storage(train) and train.X.files):
         return False
     n_held_out = (Targets.of(validation).marks == 1).sum(axis=0) if validation else 0
     n_trained_on = (Targets.of(train).marks == 1).sum(axis=0)

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import run_silently, stage
-from raymiml.data.dataset import LabeledData, loaded
+from raymiml.data.dataset import LabeledData, loaded, pieces
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import with_trusted_marks
 from raymiml.data.votes.own_consensus import with_own_consensus
@@ -34,7 +34,7 @@ _FitInputs = tuple[Candidate, LabeledData, FitContext]
 class CVSplit(NamedTuple):
     """The rows to train on, validate on and predict, with that fit's seed and use of validation.
 
-    finds_best_spans: the fit also stores what `read_best_spans` gives.
+    finds_locations: the fit also stores what `read_locations` gives.
     """
 
     train: np.ndarray
@@ -42,7 +42,7 @@ class CVSplit(NamedTuple):
     test: np.ndarray
     seed: int
     may_train_on_validation: bool = False
-    finds_best_spans: bool = False
+    finds_locations: bool = False
 
 
 def cross_validate(
@@ -98,9 +98,9 @@ def read_predictions(file: Location) -> Predictions:
     return Predictions(*(arrays[key] for key in Predictions._fields))
 
 
-def read_best_spans(file: Location) -> np.ndarray:
-    """Give the span of the instance that scores highest, for each test bag and label."""
-    return safetensors.numpy.load(file.read_bytes())["best_spans"]
+def read_locations(file: Location) -> np.ndarray | None:
+    """Give for each test sample and label its best span or its cells' scores, if it has either."""
+    return safetensors.numpy.load(file.read_bytes()).get("locations")
 
 
 def _can_use_gpu(candidate: Candidate) -> bool:
@@ -162,8 +162,13 @@ def _fit_and_predict(inputs: dict[_Pair, _FitInputs], item: tuple[_Pair, CVSplit
     spec = type(candidate)(candidate.settings, split.seed, split.may_train_on_validation)
     model = run_silently(lambda: spec.fit(train, validation, context))
     arrays = _to_arrays(run_silently(lambda: model.predict(test, context)))
-    if split.finds_best_spans:
-        arrays["best_spans"] = run_silently(lambda: best_spans(model, test))
+    if split.finds_locations and model.source_kind.has_spans:
+        arrays["locations"] = run_silently(lambda: best_spans(model, test))
+    elif split.finds_locations and model.n_cells:
+        arrays["locations"] = np.zeros((*test.Y.shape, model.n_cells), np.uint8)
+        for rows, piece in pieces(test):
+            scores = np.array(run_silently(model.explain, piece)).mT
+            arrays["locations"][rows] = 255 * scores / scores.max(axis=2, keepdims=True).clip(1e-30)
     return arrays
 
 

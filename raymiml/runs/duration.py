@@ -52,7 +52,8 @@ def estimate_work(
     shared = fit_seconds / start_up_factor if spreads else 0
     if kind.encoder and not spec.trains_backbone(parts[0]):
         encoder = encoder_class(kind)
-        encoding = sum(encoder.estimate_seconds(part.X, spec.settings) for part in parts)
+        settings = spec.encoder_settings(parts[0])
+        encoding = sum(encoder.estimate_seconds(part.X, settings) for part in parts)
         shared += 0 if encoder.uses_all_cores else encoding
     gains = worth_starting(shared)
     if not (gains or spreads) and kind.is_file and spec.can_use_gpu:
@@ -101,7 +102,7 @@ def should_freeze(job: Job, data: LabeledData, n_fits: float) -> bool:
     log.info(
         "There is no GPU, and fine-tuning %s would take a laptop about %s. So the backbone is "
         "frozen. To fine-tune it all the same, add --set model.freeze_backbone=false.",
-        spec.settings["backbone"],
+        spec.encoder_settings(data)["encoder"],
         format_duration(seconds),
     )
     return True

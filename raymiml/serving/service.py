@@ -21,6 +21,7 @@ from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.pictures import as_picture_files, decode_picture
+from raymiml.estimators.context import FitContext
 from raymiml.runs.prediction.predict import open_model
 from raymiml.serving import samples
 from raymiml.serving.overload import QueuesByWork, Uploads
@@ -80,7 +81,7 @@ class PredictionService:
         X: Any = [self._load(own, samples.sample_name(n), folder) for n, own in enumerate(listed)]
         ending = "".join(self._model.schema.sample_kind.endings[:1])
         try:
-            predictions = self._model.predict(LabeledData(X))
+            predictions = self._model.predict(LabeledData(X), FitContext(uses_cache=False))
         except InputError as error:
             cause = str(error).replace(f"{folder}{os.sep}", "").replace(ending, "")
             raise type(error)(cause) from None

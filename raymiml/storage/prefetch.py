@@ -96,6 +96,15 @@ def map_on_threads(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, while a thread already makes the next one. None may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 def _locate(file: str | Location) -> Location:
     try:
         return Location.of(file)

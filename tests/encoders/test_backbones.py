@@ -10,7 +10,7 @@ from tests.helpers import write_pictures
 
 def open_backbone(name, size, pretrained, seed):
     return PictureEncoder.open(
-        {"backbone": name, "image_size": size, "pretrained": pretrained}, seed
+        {"encoder": name, "image_size": size, "pretrained": pretrained}, seed
     )
 
 
@@ -21,7 +21,7 @@ def test_other_families_encode_pictures(name, tmp_path):
     write_pictures(tmp_path, 1)
     encoder = open_backbone(name, 64, False, seed=0)
     [(features, _)] = encoder.encode([str(tmp_path / "0.png")])
-    assert features.shape == (1, encoder.config["n_features"])
+    assert features.shape == (17 if name == "test_vit" else 1, encoder.config["n_features"])
     assert np.isfinite(features).all()
 
 
@@ -67,7 +67,7 @@ def test_a_weights_file_cannot_run_code(tmp_path):
     ("name", "size", "message"),
     [
         ("resnett18", 32, 'Did you mean "resnet18"'),
-        ("hf-hub:timm/resnet18.a1_in1k", 32, "no backbone"),
+        ("dinov2-small", 32, r'called "dinov2-small"\. A name on the Hugging Face hub'),
         ("resnet18.mine", 32, "resnet18.a1_in1k"),
         ("tresnet_m", 30, "cannot take an image_size of 30"),
     ],

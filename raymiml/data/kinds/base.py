@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -52,6 +54,7 @@ class SampleKind(ABC):
         imported only when it is needed, since most import torch.
     encoder_settings: the estimator's settings that the encoder depends on.
     batch_size: how many samples `predict` takes at a time.
+    max_amount: how much of its `unit` a batch has at most, unless one sample has more.
     shard_size: how many `embed` puts in a shard.
     hints: what to tell a caller who gave another kind in place of this one, by that kind's name.
     """
@@ -67,6 +70,7 @@ class SampleKind(ABC):
     encoder: ClassVar[str | None] = None
     encoder_settings: ClassVar[tuple[str, ...]] = ()
     batch_size: ClassVar[int] = 4096
+    max_amount: ClassVar[float] = math.inf
     shard_size: ClassVar[int] = 8192
     hints: ClassVar[Mapping[str, str]] = {}
 
@@ -97,6 +101,25 @@ class SampleKind(ABC):
     def bag_sizes(self, X: Any) -> np.ndarray:
         """Count each sample's instances."""
         return np.ones(len(X), dtype=int)
+
+    @property
+    def unit(self) -> str:
+        """What `amounts` counts, for a display of progress."""
+        return self.name
+
+    def amounts(self, X: Any) -> np.ndarray:
+        """Give a whole number for each sample, which grows with the work to encode it."""
+        return np.ones(len(X), dtype=int)
+
+    def batches(self, amounts: np.ndarray, size: int) -> list[slice]:
+        """Cut samples into batches of at most `size`, which keep to `max_amount`."""
+        starts, total = [0], 0
+        for row, amount in enumerate(amounts.tolist()):
+            if row - starts[-1] == size or (total and total + amount > self.max_amount):
+                starts.append(row)
+                total = 0
+            total += amount
+        return [slice(*ends) for ends in pairwise([*starts, len(amounts)])]
 
     def fingerprint(self, X: Any) -> str:
         """Digest all samples, so that a resumed run can tell that they have changed."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
@@ -34,10 +34,14 @@ from raymiml.data.kinds.picture_formats import (
 )
 from raymiml.storage.location import Location
 
+# The key in a decoded picture's `info` of the width and the height that it had, upright.
+FULL_SIZE = "full_size"
+
 _QUALITIES = (85, 60)
 _CONTENT = bytes | bytearray | memoryview
 _CHANNELS = (1, 3, 4)
 _PNG_MODES, _TIFF_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA"), ("CMYK", "F", "I", "I;16B")
+_QUARTER_TURNS = (5, 6, 7, 8)
 _FILTER = Image.Resampling.BILINEAR
 _LARGE_BYTES = 2**28
 _N_PICTURES_FOR_RANGE, _N_RANGE_THREADS = 256, 8
@@ -51,12 +55,13 @@ _decoding_large = threading.Lock()
 
 
 class Pictures(FileKind):
-    """Samples that are picture files. Each becomes a vector, unless a backbone is fine-tuned."""
+    """Samples that are picture files. A frozen encoder makes each a bag of cells, or a vector."""
 
     name, noun = "pictures", "picture"
     endings = tuple(chain.from_iterable(ENDINGS_BY_FORMAT.values()))
     encoder = "raymiml.encoders.picture_encoder:PictureEncoder"
-    encoder_settings = ("backbone", "image_size", "pretrained", "pixel_range")
+    encoder_settings = ("encoder", "image_size", "pretrained", "pixel_range")
+    batch_size, shard_size = 64, 1024
 
     def check(self, X: Any, ids: list[str]) -> Any:
         """Take any list of paths, since a picture is decoded by its content and not its name."""
@@ -215,6 +220,7 @@ def decode_picture(
     """
     with_bands = pixel_range is not None or _ARRAY_MARK.encode() in content[:_HEADER_BYTES]
     with open_picture(content, path, with_bands) as ((n_pixels, n_bytes), picture):
+        stored_size = picture.size if isinstance(picture, Image.Image) else None
         if isinstance(picture, Image.Image) and picture.draft("RGB", (size, size)):
             n_bytes = n_bytes // n_pixels * picture.width * picture.height
         with _turn_to_decode(n_bytes):
@@ -222,10 +228,14 @@ def decode_picture(
                 picture = as_8_bits(picture(), pixel_range, path)
             with closing(picture):
                 picture.load()
+                decoded_size = picture.size
+                is_turned = picture.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
                 ImageOps.exif_transpose(picture, in_place=True)
                 scale = min(1, size / max(picture.size))
                 fitted = [max(1, round(scale * side)) for side in picture.size]
-                return _resize_as_rgb(picture, *(fitted if keep_shape else (size, size)))
+                resized = _resize_as_rgb(picture, *(fitted if keep_shape else (size, size)))
+                resized.info[FULL_SIZE] = (stored_size or decoded_size)[:: -1 if is_turned else 1]
+                return resized
 
 
 def _turn_to_decode(n_bytes: int) -> AbstractContextManager[Any]:

@@ -91,9 +91,14 @@ class Recordings(FileKind):
     )
     has_instances = has_spans = True
     encoder = "raymiml.encoders.recording_encoder:RecordingEncoder"
-    encoder_settings = ("encoder", "pretrained", "window", "hop", "band")
+    encoder_settings = ("encoder", "pretrained", "window", "hop", "band", "sample_rate")
     # A recording may be hours long, and its windows are all held until it has been scored.
-    batch_size, shard_size = 8, 512
+    batch_size, max_amount, shard_size = 64, 300, 512
+    unit = "seconds of sound"
+
+    def amounts(self, X: Any) -> np.ndarray:
+        n_threads = min(_MAX_THREADS, os.cpu_count() or 1)
+        return np.ceil([*map_on_threads(length, X, n_threads)]).astype(int)
 
     def has_name(self, name: str) -> bool:
         return super().has_name(Part.of(name).file)
@@ -257,6 +262,14 @@ def duration(file: str) -> float:
         return sound.seconds
 
 
+def length(reference: str) -> float:
+    """Give the seconds of a recording or a part. One that cannot be read is named elsewhere."""
+    part = Part.of(reference)
+    with suppress(InputError):
+        return max(0, (part.end or duration(part.file)) - part.start)
+    return 0
+
+
 def measure_sound(content: bytes, name: str) -> tuple[float, int]:
     """Give a file's seconds, and its numbers per second, without decoding it."""
     from raymiml.data.kinds.sound_decoding import decoding
@@ -265,7 +278,7 @@ def measure_sound(content: bytes, name: str) -> tuple[float, int]:
         return sound.seconds, sound.rate * sound.n_channels
 
 
-def _as_mono(block: np.ndarray) -> np.ndarray:
+def as_mono(block: np.ndarray) -> np.ndarray:
     """Average the channels. One that would cancel the first is inverted."""
     return np.asarray((block * np.where(block[:, 0] @ block < 0, -1, 1)).mean(axis=1))
 
@@ -278,7 +291,7 @@ def as_mp3(reference: str, max_seconds: float) -> bytes:
     part = Part.of(reference)
     part = part._replace(end=min(part.start + max_seconds, part.end or np.inf))
     with opened(part.file) as sound:
-        samples = np.concatenate([np.zeros(1), *map(_as_mono, _blocks(sound, part))])
+        samples = np.concatenate([np.zeros(1), *map(as_mono, _blocks(sound, part))])
         # The filter grows with the terms of the ratio.
         ratio = Fraction(32_000, sound.rate).limit_denominator(1000)
         samples = resample_poly(samples, *ratio.as_integer_ratio())
@@ -290,15 +303,14 @@ def as_mp3(reference: str, max_seconds: float) -> bytes:
 def part_around(reference: str, span: Sequence[float], seconds: float) -> Part:
     """Choose that many seconds of a recording, with the span as near their middle as it can be."""
     part = Part.of(reference)
-    length = duration(part.file)
-    last = min(part.end or length, length)
+    last = min(part.end or np.inf, duration(part.file))
     start = max(part.start, min((sum(span) - seconds) / 2, last - seconds))
     return Part(part.file, start, min(start + seconds, last))
 
 
 def sound_of(clip: Part) -> EmbeddedMedia:
     """Encode a clip, and describe it by its times and its file's length."""
-    length, end = duration(clip.file), clip.end or 0
-    times = f"{clip.start:,.1f} to {end:,.1f} s of" if end - clip.start < length else "All"
+    whole, end = duration(clip.file), clip.end or 0
+    times = f"{clip.start:,.1f} to {end:,.1f} s of" if end - clip.start < whole else "All"
     content = as_mp3(clip.reference, end - clip.start)
-    return EmbeddedMedia(content, "audio/mpeg", f"{times} {length:,.1f} s")
+    return EmbeddedMedia(content, "audio/mpeg", f"{times} {whole:,.1f} s")

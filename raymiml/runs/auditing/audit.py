@@ -1,7 +1,7 @@
 """`raymiml audit`: rank entries by how likely they are wrong, with models that did not see them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
+from raymiml.data.dataset import concatenate, is_nonempty, kind_of
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.decision_rule import Predictions
@@ -20,10 +20,11 @@ from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects
 from raymiml.runs.cross_validation import (
     CVSplit,
     cross_validate,
-    read_best_spans,
+    read_locations,
     read_predictions,
 )
 from raymiml.runs.inputs.data_splits import DataSplits
+from raymiml.runs.report.review import Entry
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import Location, PathLike
@@ -59,11 +60,11 @@ def _audit(given: Job, run: Run) -> None:
         scored = _evaluate_splits(run, predictions)
         run.directory.write_json("noise.json", noise)
         run.write_metrics(scored)
-        spans = _best_spans(data, folds, files)
+        locate = partial(_locate, folds, files)
         # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
         own = given.split if given.split.validation or given.split.test else SplitSection()
         arguments = as_arguments(replace(given, split=replace(own, n_folds=None)), spec.name)
-        report_audit(run, scored["out_of_fold"], p_wrong, spans, noise, arguments)
+        report_audit(run, scored["out_of_fold"], p_wrong, locate, noise, arguments)
 
 
 def _make_folds(job: Job, splits: DataSplits, n_samples: int) -> list[CVSplit]:
@@ -81,10 +82,9 @@ def _make_folds(job: Job, splits: DataSplits, n_samples: int) -> list[CVSplit]:
     rows, _, others = np.split(np.arange(n_samples), [len(train), len(splits.train)])
     tests = {n: np.append(rows[folds == n], others) for n in np.unique(folds)}
     teaches = ~np.isin(rows, splits.shared_rows)
-    is_timed = kind_of(train).has_spans
     learned = (np.append(rows[teaches & (folds != n)], splits.added_rows(tests[n])) for n in tests)
     return [
-        CVSplit(own, rows[:0], test, seed, finds_best_spans=is_timed)
+        CVSplit(own, rows[:0], test, seed, finds_locations=bool(kind_of(train).encoder))
         for own, test in zip(learned, tests.values(), strict=True)
     ]
 
@@ -101,16 +101,17 @@ def _average(
     return means._replace(labels=means.labels >= 0.5)
 
 
-def _best_spans(
-    data: LabeledData, folds: list[CVSplit], files: list[Location]
-) -> np.ndarray | None:
-    """Find where in each recording or text each label scores highest, by a fit that left it out."""
-    if not kind_of(data).has_spans:
-        return None
-    spans = np.zeros((*data.Y.shape, 2))
+def _locate(
+    folds: list[CVSplit], files: list[Location], entries: Sequence[Entry]
+) -> dict[Entry, np.ndarray]:
+    """Find where in its sample each entry's label scores highest, by a fit that left it out."""
+    found: dict[Entry, np.ndarray] = {}
     for fold, file in zip(folds, files, strict=True):
-        spans[fold.test] = read_best_spans(file)
-    return spans
+        if (locations := read_locations(file)) is not None:
+            positions = {row: n for n, row in enumerate(fold.test.tolist())}
+            own = (entry for entry in entries if entry[0] in positions)
+            found |= {(row, label): locations[positions[row], label].copy() for row, label in own}
+    return found
 
 
 def _evaluate_splits(run: Run, predictions: Predictions) -> dict[str, Evaluation]:

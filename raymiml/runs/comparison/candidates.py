@@ -90,7 +90,7 @@ def _make_baseline(job: Job, data: LabeledData, name: str) -> Candidate:
 def _make_variant(job: Job, data: LabeledData, changes: Mapping[str, Any]) -> MethodSpec:
     """Apply `changes` to the job's settings or, if they name another method, to its defaults."""
     is_same_method = str(changes.get("method", job.spec.name)).lower() == job.spec.name
-    shared = {name: job.model[name] for name in kind_of(data).encoder_settings}
+    shared = job.spec.encoder_settings(data)
     shared |= {"exclusive": True} if job.model.get("exclusive") else {}
     base = {"seed": job.seed, "model": job.model if is_same_method else shared}
     spec = load_job(base, [{"model": changes}]).resolve(data.kind).spec

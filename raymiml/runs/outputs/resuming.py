@@ -25,6 +25,8 @@ from raymiml.storage.location import Location
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
 # A run chooses these by its data and its machine, if the job leaves them open.
 _CHOSEN_MODEL_SETTINGS = ("freeze_backbone", "blend")
+# An earlier release had other defaults for these.
+_CHANGED_DEFAULTS = ("backbone", "image_size", "window")
 _CHOSEN_SETTINGS = ("split.n_folds", "search.", "compare.")
 
 
@@ -75,7 +77,8 @@ def is_finished_by_another_version(job: Job, directory: RunDirectory) -> bool:
     given = _settings(resolved)
     chosen = (key for key in directory.settings if key.startswith(_CHOSEN_SETTINGS))
     left_open = [key for key in chosen if given.get(key) is None]
-    left_open += [f"model.{key}" for key in _CHOSEN_MODEL_SETTINGS if key not in job.model]
+    keys = *_CHOSEN_MODEL_SETTINGS, *_CHANGED_DEFAULTS
+    left_open += [f"model.{key}" for key in keys if key not in job.model]
     _require_same_settings(resolved, directory, left_open)
     then, now = (values_without_credentials(asdict(each.data)) for each in (stored, resolved))
     return bool(then == now)

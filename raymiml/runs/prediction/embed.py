@@ -19,7 +19,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted
 from raymiml.core.progress import stage
-from raymiml.data.dataset import LabeledData, fingerprint, kind_of, require_loadable
+from raymiml.data.dataset import LabeledData, fingerprint, kind_of, loaded, require_loadable
 from raymiml.data.encoding import Encoding, as_metadata, describe_difference, read_encoding
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import DEFAULT_BAND, duration
@@ -73,7 +73,7 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
         MethodSpec.check_resources(spec, [data], context.resources)
         encoder = fit_encoder(spec, data, context)
         assert encoder
-        encoding = {"kind": data.kind} | encoder.describe()
+        encoding = {"kind": data.kind} | encoder.description
         for own in kept.values():
             if difference := describe_difference(own, encoding):
                 raise InputError(f"{folder}: its shards have {difference}. Name a new folder.")
@@ -123,10 +123,8 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
 def _shard_table(encoder: Encoder, data: LabeledData, context: FitContext) -> pa.Table:
     """Encode some samples. Recordings keep their files and those files' lengths, for Raven."""
     # The context would otherwise come to hold the features of all shards.
-    kind, table = (
-        kind_of(data),
-        native_table(training_arrays(encoder, data, replace(context, encoded={}))),
-    )
+    arrays = training_arrays(encoder, data, replace(context, encoded={}))
+    kind, table = kind_of(data), native_table(loaded(arrays, with_instance_columns=True))
     if data.kind != "recordings":
         return table
     files = kind.groups(kind.for_workers(data.X))

@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, InputError
-from raymiml.core.progress import run_silently, stage
+from raymiml.core.progress import Stage, run_within, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, kind_of, pieces, require_loadable
 from raymiml.data.encoding import embedding_hint
@@ -23,7 +24,7 @@ from raymiml.data.readers import streaming
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.readers.tables.feature_cells import AmbiguousDecimalSeparatorError
 from raymiml.estimators.base import fitted_model
-from raymiml.estimators.context import check_own_gpu
+from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables
@@ -33,6 +34,14 @@ from raymiml.storage.outputs import Output, refuse_replacing
 from raymiml.storage.tables import check_table_name, table_writer
 
 log = logging.getLogger(__name__)
+
+
+class _Chunk(NamedTuple):
+    """Some samples, the digests of their files, and how much they count as progress."""
+
+    samples: LabeledData
+    digests: dict[str, str]
+    amount: int
 
 
 def open_model(path: str, threshold: str | None = None) -> FittedModel:
@@ -73,6 +82,8 @@ def predict_file(
     model = open_model(model_path, threshold)
     if any(wanted):
         model.require_explanations()
+    if events and model.n_cells:
+        raise InputError("Pictures have no events. --instances gives each cell's box and scores.")
     if for_raven and model.source_kind.name == "texts":
         raise InputError(f"{events}: Raven's tables are for sound. Name a .csv or .parquet file.")
 
@@ -131,11 +142,14 @@ def _write_predictions(
     on_ray: bool,
 ) -> int:
     """Predict a chunk at a time, here or on Ray, and count the samples."""
-    resources, total = Resources(None), None
-    if isinstance(data, LabeledData):
+    resources, total, unit, digests = Resources(None), None, "", dict[str, str]()
+    sized: Iterable[tuple[LabeledData, int]]
+    if not isinstance(data, LabeledData):
+        sized = ((chunk, len(chunk)) for chunk in data)
+    else:
         kind = kind_of(data)
         if kind.name == model.schema.kind and kind.is_file:
-            require_loadable([data])
+            digests = require_loadable([data])
             if not on_ray:
                 check_own_gpu()
         if on_ray:
@@ -144,31 +158,38 @@ def _write_predictions(
             resources = capacity.with_gpu(resources) if kind.encoder else resources
             if paths := kind.files(data.X):
                 shared_files.require_shared(paths, resources)
-        total = len(data)
-        data = (piece for _, piece in pieces(data, kind_of(data).batch_size))
+        amounts = kind.amounts(data.X)
+        total, unit = int(amounts.sum()), kind.unit
+        sized = ((piece, int(amounts[rows].sum())) for rows, piece in pieces(data, amounts))
 
-    def prepare(chunk: LabeledData) -> LabeledData:
-        model.warn_if_unlike_training(chunk := align_features(chunk, model.schema))
-        return streaming.drop_unused_rows(chunk)
+    def prepare(samples: LabeledData, amount: int) -> _Chunk:
+        model.warn_if_unlike_training(samples := align_features(samples, model.schema))
+        own = {file: digests[file] for file in samples.X} if digests else {}
+        return _Chunk(streaming.drop_unused_rows(samples), own, amount)
 
-    chunks, shared = map(prepare, data), (model, wanted)
-    results: Generator[list[pa.Table], None, None]
-    results = (_predict_chunk(shared, chunk) for chunk in chunks)
-    if on_ray:
-        from raymiml.cluster.stream import stream_on_ray
+    chunks, shared, n_samples, done = starmap(prepare, sized), (model, wanted), 0, 0
+    with stage("Predictions", total, unit) as progress, ExitStack() as files:
+        results: Generator[tuple[list[pa.Table], int], None, None]
+        results = (_predict_chunk(shared, chunk, progress) for chunk in chunks)
+        if on_ray:
+            from raymiml.cluster.stream import stream_on_ray
 
-        results = stream_on_ray(_predict_chunk, shared, chunks, resources)
-    with stage("Predictions", total=total) as progress, closing(results), ExitStack() as files:
+            results = stream_on_ray(_predict_chunk, shared, chunks, resources)
+        files.enter_context(closing(results))
         opened = list(map(table_writer, targets))
         if heard:
             opened[-1] = raven_writer(targets[-1], heard)
         writers = list(map(files.enter_context, opened))
-        for tables in results:
+        for tables, amount in results:
             for write, table in zip(writers, tables, strict=True):
                 write(table)
-            progress.advance(len(tables[0]))
-    return progress.done
+            n_samples, done = n_samples + len(tables[0]), done + amount
+            progress.advance(done - progress.done)
+    return n_samples
 
 
-def _predict_chunk(shared: tuple[FittedModel, Wanted], chunk: LabeledData) -> list[pa.Table]:
-    return run_silently(prediction_tables, shared[0], chunk, shared[1])
+def _predict_chunk(
+    shared: tuple[FittedModel, Wanted], chunk: _Chunk, progress: Stage | None = None
+) -> tuple[list[pa.Table], int]:
+    arguments = shared[0], chunk.samples, shared[1], FitContext(digests=chunk.digests)
+    return run_within(progress or Stage(""), prediction_tables, *arguments), chunk.amount

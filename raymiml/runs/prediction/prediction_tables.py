@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, loaded
+from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction import events, raven
 
@@ -26,9 +27,11 @@ class Wanted(NamedTuple):
     for_raven: bool = False
 
 
-def prediction_tables(model: FittedModel, samples: LabeledData, wanted: Wanted) -> list[pa.Table]:
+def prediction_tables(
+    model: FittedModel, samples: LabeledData, wanted: Wanted, context: FitContext
+) -> list[pa.Table]:
     """Make the table of predictions, and then those that are wanted, in the order of its fields."""
-    data = model.encode(loaded(samples, with_instance_columns=any(wanted)))
+    data = loaded(model.encode(samples, context), with_instance_columns=any(wanted))
     predictions, names = model.predict(data), model.schema.label_names
     predicted = predictions.labels
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
@@ -59,7 +62,12 @@ def _instances_table(
 ) -> pa.Table:
     """Tabulate every instance, with the columns that it carries and its probabilities."""
     sizes = list(map(len, probabilities))
-    instances = data.instance_ids or [range(1, size + 1) for size in sizes]
+
+    def scored(per_bag: Any) -> list[Any]:
+        """Leave out a picture's last instance, which is no cell."""
+        return [own[:size] for own, size in zip(per_bag, sizes, strict=True)]
+
+    instances = scored(data.instance_ids or [range(1, size + 1) for size in sizes])
     table = pa.table(
         {
             "id": pa.array(data.ids).take(np.repeat(np.arange(len(data)), sizes)),
@@ -68,7 +76,7 @@ def _instances_table(
     )
     scores = probability_columns(np.concatenate(probabilities), names)
     if data.origin.carried is not None:
-        table = _with_carried(table, data, np.concatenate(data.origin.rows) - 1, scores)
+        table = _with_carried(table, data, np.concatenate(scored(data.origin.rows)) - 1, scores)
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | scores)
 
 
@@ -89,7 +97,7 @@ def find_key_instances(
     model: FittedModel, data: LabeledData, predicted: np.ndarray
 ) -> tuple[list[list[str]], pa.Table]:
     """Name each bag's top instance per predicted label, and tabulate those with the runners-up."""
-    data = model.encode(loaded(data, with_instance_columns=True))
+    data = loaded(model.encode(data), with_instance_columns=True)
     keys: list[list[str]] = [[] for _ in predicted]
     rows, file_rows = [], []
     for bag, scores in enumerate(model.explain(data)):

@@ -20,13 +20,16 @@ from raymiml.runs.report.page import Example, Passage, Section
 _N_EXAMPLES, _MAX_SECONDS, _MAX_CHARACTERS = 6, 20, 3000
 
 
-def detection_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
+def detection_sections(
+    model: FittedModel, scored: Evaluation, encoded: LabeledData
+) -> list[Section]:
     """Show samples with a predicted label, taken at even steps so as not to pick the best."""
     labelled = np.flatnonzero(scored.predictions.labels.any(axis=1))
     if not (model.encoder and scored.data.kind in _DRAWINGS and len(labelled)):
         return []
-    data = scored.data[labelled[:: -(-len(labelled) // _N_EXAMPLES)]]
-    (draw, marking), bags, examples = _DRAWINGS[data.kind], model.encode(data), []
+    rows = labelled[:: -(-len(labelled) // _N_EXAMPLES)]
+    data, bags = scored.data[rows], encoded[rows]
+    (draw, marking), examples = _DRAWINGS[data.kind], []
     for row, sample in enumerate(data.X):
         instances = model.score_instances(bags[row])
         table = events_table(bags[row], instances, data.label_names, kind_of(data).joins_gaps)
@@ -66,13 +69,19 @@ def _spectrogram(
     reference: str, events: Sequence[dict], given: list[str], config: dict
 ) -> dict[str, Any]:
     """Draw and play the part around the best detection, from windows as the model sees them."""
-    from raymiml.encoders.spectrograms import band_edges, log_spectrogram
+    from raymiml.encoders.spectrograms import SpectrogramNetwork, band_edges, log_spectrograms
 
     best = max(events, key=lambda event: event["score"], default={"start": 0, "end": 0})
     part = part_around(reference, (best["start"], best["end"]), _MAX_SECONDS)
-    window, band = config["window"], tuple(config["band"])
+    # The long windows of other encoders would blur the calls.
+    window, band = config["window"] if "stage" in config else 1, tuple(config["band"])
+
+    def decibels(own: recordings.Window) -> np.ndarray:
+        inputs = SpectrogramNetwork.prepare([own.samples], own.rate)
+        return log_spectrograms(**inputs, band=band)[0].numpy()
+
     pieces = [
-        (w.start, w.start + window, log_spectrogram(w.samples, w.rate, band).numpy(), w.end)
+        (w.start, w.start + window, decibels(w), w.end)
         for w in recordings.iter_windows(part.reference, window, window)
     ]
     shown = pieces[0][0], max(pieces[-1][3], pieces[0][0] + window / 10)

@@ -17,6 +17,7 @@ from raymiml.runs.auditing.suspects_file import without_trusted
 from raymiml.runs.prediction.events import best_spans
 from raymiml.runs.prediction.prediction_tables import find_key_instances
 from raymiml.runs.report import plots
+from raymiml.runs.report.heat_maps import heat_map_of
 from raymiml.runs.report.page import EmbeddedMedia, HighlightedCell, Section, Table, ThumbnailCard
 from raymiml.runs.report.privacy import shown_columns
 
@@ -101,7 +102,11 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
 
 
 def suspects_section(
-    model: FittedModel, data: LabeledData, p_wrong: np.ndarray, notes: Sequence[str]
+    model: FittedModel,
+    data: LabeledData,
+    encoded: LabeledData,
+    p_wrong: np.ndarray,
+    notes: Sequence[str],
 ) -> Section:
     """Show the entries that are likeliest to be wrong, as pictures if the samples have any."""
     kind, rows, cards = kind_of(data), [], []
@@ -113,13 +118,14 @@ def suspects_section(
         given = listing((data.label_names[n] for n in np.flatnonzero(data.Y[sample] == 1)), 6)
         rows.append([data.ids[sample], advice, name, given or "none", chance])
         if kind.has_spans:
-            span = best_spans(model, data[sample])[0, label]
+            span = best_spans(model, encoded[sample])[0, label]
             rows[-1].insert(1, kind.preview(data.X[sample], span, _N_SUSPECTS))
         shown = [data.X[sample] if kind.is_file else None]
         if jpeg := kind.load_thumbnails(shown, *_THUMBNAIL_LIMITS, model.encoder_config)[0]:
             lines = [f"Chance {chance:.0%}", f"Given: {given or 'none'}", data.ids[sample]]
             thumbnail = EmbeddedMedia(jpeg, "image/jpeg", data.ids[sample])
-            cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines))
+            heat_map = heat_map_of(model, encoded[sample], label, thumbnail)
+            cards.append(ThumbnailCard(thumbnail, f"{advice} {name}?", lines, heat_map))
     header = ["Sample", "Suggestion", "Label", "Labels given", "Chance"]
     header[1:1] = [kind.noun.capitalize()] * kind.has_spans
     tables = (

@@ -40,11 +40,12 @@ class Table:
 
 
 class ThumbnailCard(NamedTuple):
-    """A sample's thumbnail, with a title and some lines of text."""
+    """A sample's thumbnail, with a title, some lines of text, and a heat map to lay over it."""
 
     picture: EmbeddedMedia
     title: str
     lines: Sequence[str]
+    heat_map: EmbeddedMedia | None = None
 
 
 class Passage(NamedTuple):
@@ -74,6 +75,7 @@ class Suspect(NamedTuple):
     facts: Sequence[tuple[str, str]]
     picture: EmbeddedMedia | None
     preview: EmbeddedMedia | str | None = None
+    heat_map: EmbeddedMedia | None = None
 
 
 class ReviewForm(NamedTuple):

@@ -1,6 +1,6 @@
 """The section of an audit's report in which a reviewer checks the suspects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.inputs.data_splits import DataSplits
+from raymiml.runs.report.heat_maps import heat_map
 from raymiml.runs.report.page import EmbeddedMedia, ReviewForm, Section, Suspect
 from raymiml.runs.report.privacy import shown_columns, without_shared_folder
 from raymiml.storage.tables import csv_lines
@@ -20,6 +21,9 @@ _N_SUSPECTS = 200
 _PICTURE_SIDE, _PICTURE_BYTES = 480, 30_000
 _MAX_COLUMNS, _MAX_VALUES, _MAX_CHARACTERS = 8, 4, 300
 
+Entry = tuple[int, int]
+Locate = Callable[[Sequence[Entry]], Mapping[Entry, np.ndarray]]
+
 
 def review_section(
     splits: DataSplits,
@@ -27,14 +31,14 @@ def review_section(
     p_wrong: np.ndarray,
     notes: Sequence[str],
     arguments: Sequence[str],
-    spans: np.ndarray | None = None,
+    locate: Locate | None = None,
     with_details: bool = False,
 ) -> Section:
     """List the likeliest errors, each with its sample and two buttons.
 
     settings: the model's, by which the samples are shown.
     arguments: the audit's data and flags, for the commands that come next.
-    spans: of recordings or texts, where each sample scores highest for each label.
+    locate: gives the `locations` of some entries, if the samples have any.
     with_details: show all carried columns, and the folders in ids.
     """
     parts = list(splits.by_name().values())
@@ -46,15 +50,18 @@ def review_section(
     jpegs = kind.load_thumbnails(shown, _PICTURE_SIDE, _PICTURE_BYTES, settings)
     pictures = dict(zip(samples, jpegs, strict=True))
     ids = splits.entry_ids if with_details else without_shared_folder(splits.entry_ids)
-    suspects, lines = [], []
+    suspects, lines, places = [], [], locate(entries) if locate else {}
     for row, label in entries:
         sample, name, jpeg = samples[row], ids[row], pictures[row]
         cells = name, sample.label_names[label], int(sample.Y[0, label])
         picture = EmbeddedMedia(jpeg, "image/jpeg", _shortened(name)) if jpeg else None
         texts, chance = (_shortened(name), _shortened(cells[1])), float(p_wrong[row, label])
-        part = None if spans is None else kind.preview(sample.X[0], spans[row, label], len(entries))
-        facts = _describe(sample, with_details)
-        suspects.append(Suspect(*texts, bool(cells[2]), chance, facts, picture, part))
+        suspect = Suspect(*texts, bool(cells[2]), chance, _describe(sample, with_details), picture)
+        if (place := places.get((row, label))) is not None and kind.has_spans:
+            suspect = suspect._replace(preview=kind.preview(sample.X[0], [*place], len(entries)))
+        elif place is not None and picture:
+            suspect = suspect._replace(heat_map=heat_map(place, texts[1], picture))
+        suspects.append(suspect)
         lines.append([csv_lines([[*cells, mark]]).decode() for mark in (0, 1)])
     key = digest([], [splits.fingerprints, lines])
     file_name = f"checked-{key[:6]}.csv"

@@ -18,10 +18,11 @@ from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections
+from raymiml.runs.report.heat_maps import heat_map_sections
 from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.report.privacy import folder_remover
-from raymiml.runs.report.review import review_section
+from raymiml.runs.report.review import Locate, review_section
 from raymiml.runs.report.scores import (
     decision_sections,
     labels_section,
@@ -70,13 +71,16 @@ def report_model(
     part, held_out = list(scored.items())[-1]
     caution = "There is no test part, and choices made on these samples flatter the scores."
     cautions = [*run.splits.notes, *([] if part == "test" else [caution]), *unsupported]
+    # The run has encoded them for their scores.
+    encoded = model.encode(held_out.data, run.context)
     sections = [
         scores_section(held_out, part, train, cautions, run.cross_validation_command()),
         *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
         *diagnostics.key_instance_sections(model, held_out, run.job.report_details),
-        *detection_sections(model, held_out),
+        *detection_sections(model, held_out, encoded),
+        *heat_map_sections(model, held_out, encoded),
         *curves,
     ]
     if curves:
@@ -85,7 +89,9 @@ def report_model(
             "“raymiml audit” checks every sample."
         )
         p_wrong = error_probabilities(held_out.predictions.logits, held_out.data.Y)
-        sections.append(diagnostics.suspects_section(model, held_out.data, p_wrong, [note]))
+        sections.append(
+            diagnostics.suspects_section(model, held_out.data, encoded, p_wrong, [note])
+        )
     _write(run, spec, title, sections)
 
 
@@ -94,11 +100,11 @@ def report_audit(
     run: Run,
     out_of_fold: Evaluation,
     p_wrong: np.ndarray,
-    spans: np.ndarray | None,
+    locate: Locate | None,
     noise: ErrorCounts,
     arguments: Sequence[str],
 ) -> None:
-    """Report an audit. `review_section` describes its `spans` and `arguments`."""
+    """Report an audit. `review_section` describes its `locate` and `arguments`."""
     notes = [
         f"{describe_errors(noise)} A range starts at 0, since a label that the model cannot learn "
         "looks like a wrong one. It counts slips, and no mistake that is made so consistently that "
@@ -115,7 +121,7 @@ def report_audit(
     estimates = "“False” and “Missing” are the numbers of wrong entries that there may be."
     sections = [
         review_section(
-            run.splits, run.job.spec.settings, p_wrong, notes, arguments, spans, with_details
+            run.splits, run.job.spec.settings, p_wrong, notes, arguments, locate, with_details
         ),
         scores_section(out_of_fold, "out-of-fold", train, run.splits.notes),
         *decision_sections(out_of_fold),

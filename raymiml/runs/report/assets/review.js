@@ -108,7 +108,7 @@
 
   document.addEventListener("keydown", (event) => {
     const name = event.key.toLowerCase();
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search]")) return;
     if (!actions.has(name) || (event.repeat && !"jk".includes(name))) return;
     event.preventDefault();
     // Nobody answers for a sample that they cannot see.

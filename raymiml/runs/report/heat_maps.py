@@ -1,0 +1,72 @@
+"""Show where in a picture a label scores highest."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image
+from scipy.special import expit
+
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.targets import Targets
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.estimators.fitted import FittedModel
+from raymiml.runs.report.page import EmbeddedMedia, Section, ThumbnailCard
+
+_N_PICTURES, _LABELS_PER_PICTURE = 8, 2
+_PICTURE_SIDE, _PICTURE_BYTES = 320, 30_000
+# The veil over a cell that scores lowest. It leaves the best cells as they are, to be judged.
+_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.75, 96
+_OUTCOMES = {1: "given", 0: "not given"}
+
+
+def heat_map(scores: np.ndarray, label: str, picture: EmbeddedMedia) -> EmbeddedMedia:
+    """Draw the cells' scores as a small veil in the picture's shape. A page lays it over that."""
+    side = math.isqrt(len(scores))
+    shares = (scores - scores.min()) / (np.ptp(scores) or 1)
+    size = np.array(Image.open(io.BytesIO(picture.content)).size)
+    width, height = np.maximum(1, np.round(_VEIL_SIDE * size / size.max())).astype(int).tolist()
+    opacity = Image.fromarray((255 * _OPACITY * (1 - shares)).astype(np.uint8).reshape(side, side))
+    veil = Image.new("RGB", (width, height), _VEIL)
+    veil.putalpha(opacity.resize(veil.size, Image.Resampling.BILINEAR))
+    veil.save(content := io.BytesIO(), "PNG")
+    return EmbeddedMedia(content.getvalue(), "image/png", f"Where {label} scores highest")
+
+
+def heat_map_of(
+    model: FittedModel, sample: LabeledData, label: int, picture: EmbeddedMedia
+) -> EmbeddedMedia | None:
+    if not model.n_cells:
+        return None
+    return heat_map(model.explain(sample)[0][:, label], sample.label_names[label], picture)
+
+
+def heat_map_sections(
+    model: FittedModel, scored: Evaluation, encoded: LabeledData
+) -> list[Section]:
+    """Show pictures with a predicted label, taken at even steps so as not to pick the best."""
+    predictions, cards = scored.predictions, []
+    labelled = np.flatnonzero(predictions.labels.any(axis=1))
+    if not (model.encoder and model.n_cells and len(labelled)):
+        return []
+    for row in labelled[:: -(-len(labelled) // _N_PICTURES)]:
+        sample, order = scored.data[row], np.argsort(-predictions.logits[row])
+        limits = _PICTURE_SIDE, _PICTURE_BYTES, model.encoder_config
+        [jpeg] = kind_of(sample).load_thumbnails(sample.X, *limits)
+        assert jpeg
+        picture = EmbeddedMedia(jpeg, "image/jpeg", sample.ids[0])
+        [scores], [marks] = model.explain(encoded[row]), Targets.of(sample).marks
+        for label in order[predictions.labels[row, order]][:_LABELS_PER_PICTURE]:
+            name, chance = sample.label_names[label], expit(predictions.logits[row, label])
+            lines = [
+                f"Probability {chance:.0%}, {_OUTCOMES.get(marks[label], 'not checked')}",
+                sample.ids[0],
+            ]
+            cards.append(
+                ThumbnailCard(picture, name, lines, heat_map(scores[:, label], name, picture))
+            )
+    note = (
+        "Some of the scored pictures, with their likeliest labels. The bright cells are those that "
+        "show the label most. “raymiml predict --instances” lists every cell's box and scores."
+    )
+    return [Section("heat-maps", "Where the labels are", [note], cards=cards)]
