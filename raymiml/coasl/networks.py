@@ -142,9 +142,9 @@ class CellPeerNetwork(PeerNetwork):
         return heads if self.training else heads.mean(dim=0)
 
     def explain(self, inputs: Any) -> Tensor:
-        """Return each cell's probabilities over those of the picture's best: (n_instances, L)."""
-        log_p = nn.functional.logsigmoid(self.cell_head(inputs.cells))
-        shares = (log_p - log_p.amax(dim=1, keepdim=True)).exp()
+        """Return each cell's weight in that softmax, over the best cell's: (n_instances, L)."""
+        logits = self.cell_head(inputs.cells)
+        shares = (logits - logits.amax(dim=1, keepdim=True)).exp()
         # The pooled vector is an instance too, but is no place.
         return nn.functional.pad(shares, (0, 0, 0, 1)).flatten(0, 1)
 

@@ -33,7 +33,7 @@ from raymiml.storage.model_file import Arrays
 from raymiml.storage.prefetch import ahead
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
-_USUAL_WINDOW, _HOP_SHARE = 1.0, 0.5
+_USUAL_WINDOW, _HOP_SHARE = 1.0, 0.75
 # A batch has no more windows than this, nor more numbers unless one window has.
 _WINDOWS_PER_BATCH = {"cpu": 4, "cuda": 128}
 _NUMBERS_PER_BATCH = {"cpu": 2**20, "cuda": 2**24}

@@ -124,7 +124,7 @@ class CoASL(Estimator):
         The rate in Hz that a .onnx sound model hears. Other models declare theirs.
     window, hop : float or "auto", default="auto"
         The seconds in each window of a recording, and between windows. "auto" is the encoder's own
-        window or else a second, and half a window.
+        window or else a second, and three quarters of a window.
     band : pair of floats or "auto", default="auto"
         The lowest and highest frequency that is heard in a recording. "auto" is 20 to 16,000 Hz,
         or as far as the training recordings' sample rate allows.

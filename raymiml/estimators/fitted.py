@@ -162,12 +162,14 @@ class FittedModel:
         """Score the instances of encoded bags that are in memory."""
         if not self.source_kind.has_spans:
             found = score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
-            return InstanceScores(*map(self._of_cells, found))
+            of_cells = self._of_cells(found.probabilities), self._of_cells(found.is_detected)
+            return InstanceScores(*of_cells, found.predictions)
         audible = without_silence(bags)
         found = score_instances(
             self.predictor, self.rule, audible, self.stretches_of(audible), True
         )
-        return InstanceScores(*(list(map(_with_silence, bags.X, own)) for own in found))
+        probabilities, is_detected = (list(map(_with_silence, bags.X, own)) for own in found[:2])
+        return InstanceScores(probabilities, is_detected, found.predictions)
 
     def stretches_of(self, bags: LabeledData) -> Stretches:
         """Cut bags as this model scores them. Without its training bags' sizes, none is cut."""

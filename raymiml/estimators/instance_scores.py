@@ -17,7 +17,7 @@ from raymiml.data.dataset import Checked, LabeledData, bag_sizes
 from raymiml.data.stored_samples import split_rows
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.predictor import Predictor
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 
 _BAGS_PER_BATCH = 128
 _MIN_PROBABILITY = 1e-12
@@ -87,10 +87,14 @@ class Stretches:
 
 
 class InstanceScores(NamedTuple):
-    """Per bag, each instance's (n_i, L) probabilities, and whether it is part of an event."""
+    """Per bag, each instance's (n_i, L) probabilities, and whether it is part of an event.
+
+    predictions: the bags' own, which those follow from.
+    """
 
     probabilities: list[np.ndarray]
     is_detected: list[np.ndarray]
+    predictions: Predictions
 
 
 def score_instances(
@@ -118,14 +122,15 @@ def score_instances(
         shares = [own for part in parts for own in predictor.instance_shares(part)]
     pairs = list(zip(expit(rule.logits(raw_scores)), shares, strict=True))
     relative = (p * (own / own.max(axis=0, initial=1e-300)) ** 2 for p, own in pairs)
-    predicted = rule.predict(stretches.highest(raw_scores), sizes > 0).labels
+    predictions = rule.predict(stretches.highest(raw_scores), sizes > 0)
     thresholds = rule.threshold_probabilities
     # A predicted label has at least one event.
     is_detected = [
         labels & (own >= np.minimum(thresholds, own.max(axis=0, initial=0)))
-        for own, labels in zip(stretches.mean(relative, sizes), predicted, strict=True)
+        for own, labels in zip(stretches.mean(relative, sizes), predictions.labels, strict=True)
     ]
-    return InstanceScores(stretches.mean((p * own for p, own in pairs), sizes), is_detected)
+    probabilities = stretches.mean((p * own for p, own in pairs), sizes)
+    return InstanceScores(probabilities, is_detected, predictions)
 
 
 def given_any(probabilities: np.ndarray) -> np.ndarray:

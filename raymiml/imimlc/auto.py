@@ -17,7 +17,7 @@ from raymiml.imimlc.kernels import BagKernels, KernelCombination
 from raymiml.imimlc.least_squares import fit_kernel_least_squares
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.stacking import MetaClassifier, ThresholdSVMs
-from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets
+from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_targets, sq_norms
 
 EMPTY_BAG_LOGIT = -30.0
 # With more of any label's entries unchecked, the one-vs-rest SVMs are ones that can leave them out.
@@ -41,13 +41,15 @@ class BaseLearners:
     match_svms: DualCoefficients
 
     @cached_property
-    def _support64(self) -> list[np.ndarray]:
-        return [vectors.astype(np.float64) for vectors in self.support]
+    def _support64(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The support in float64, and its squared norms, which all batches share."""
+        support = [vectors.astype(np.float64) for vectors in self.support]
+        return support, list(map(sq_norms, support))
 
     def meta_features(self, bags: RaggedBags) -> np.ndarray:
         """Score bags with every base learner, in the form that `stack_scores` gives."""
         embeddings, logits = self.featurizer.transform(bags)
-        mean, match = self.combination.kernels(embeddings, self._support64)
+        mean, match = self.combination.kernels(embeddings, *self._support64)
         margins = [self.mean_svms.margins(mean), self.match_svms.margins(match)]
         return stack_scores(self.subtasks, margins, logits)
 

@@ -30,11 +30,16 @@ class KernelCombination:
     gammas: np.ndarray
     weights: np.ndarray
 
-    def kernels(self, A: list[np.ndarray], B: list[np.ndarray]) -> list[np.ndarray]:
+    def kernels(
+        self, A: list[np.ndarray], B: list[np.ndarray], B_norms: list[np.ndarray] | None = None
+    ) -> list[np.ndarray]:
         """Compute the mean and best-match kernels between two sets of bags' embeddings."""
         sums: list[Any] = [0, 0]
-        for a, b, gamma, weights in zip(A, B, self.gammas, self.weights, strict=True):
-            neg_sq = neg_sq_distances(a, b).astype(np.float32)
+        by_embedding: list[Any] = B_norms or [None] * len(B)
+        for a, b, norms, gamma, weights in zip(
+            A, B, by_embedding, self.gammas, self.weights, strict=True
+        ):
+            neg_sq = neg_sq_distances(a, b, norms).astype(np.float32)
             sums[weights.argmax()] += weights.max() * np.exp(gamma * neg_sq.astype(np.float64))
         return sums
 

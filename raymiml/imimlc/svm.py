@@ -21,18 +21,22 @@ _CACHED_ENTRIES = 2**16
 _MIN_GROUP_SIZE, _N_TARGET_TASKS = 6, 256
 
 
-def neg_sq_distances(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+def sq_norms(A: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("ij,ij->i", A, A))
+
+
+def neg_sq_distances(A: np.ndarray, B: np.ndarray, B_norms: np.ndarray | None = None) -> np.ndarray:
     """Compute -|a - b|^2 for all pairs of rows, in float64.
 
-    If A is B it stays one array, for which NumPy halves the work.
+    If A is B it stays one array, for which NumPy halves the work. B_norms: its `sq_norms`.
     """
     same = A is B
     A = A.astype(np.float64, copy=False)
     B = A if same else B.astype(np.float64, copy=False)
     result = A @ B.T
     result *= 2
-    result -= np.einsum("ij,ij->i", A, A)[:, None]
-    result -= np.einsum("ij,ij->i", B, B)
+    result -= sq_norms(A)[:, None]
+    result -= sq_norms(B) if B_norms is None else B_norms
     return np.asarray(result)
 
 

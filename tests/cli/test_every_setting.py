@@ -32,6 +32,11 @@ BATS = {
     "model.exclusive": True,
     "model.threshold": {"recall": 0.9},
 }
+PERCH = {
+    "data.train": "clips/species.csv",
+    "model.encoder": "perch.onnx",
+    "model.sample_rate": 32000,
+}
 IMIMLC = {
     "model.method": "imimlc",
     "model.recipe": "paper",

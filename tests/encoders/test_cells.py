@@ -176,7 +176,7 @@ def test_trusted_labels_an_aim_a_sweep_and_a_comparison_work_on_cells(dinov2, sq
     aimed = CoASL(**model, threshold={"recall": 0.9}, random_state=0).fit(data, trusted=trusted)
     assert fitted_model(aimed).rule.held_out.entries.n_entries.sum() > 100
     job = {"ray": "off", "data": {"train": squares[0]}, "model": model}
-    run(job | {"task": "tune", "search": {"trials": 2}}, tmp_path / "tune")
+    run(job | {"task": "tune", "search": {"n_trials": 2}}, tmp_path / "tune")
     assert fitted_model(load_model(tmp_path / "tune")).n_cells == 64
     run(job | {"task": "compare", "split": {"n_folds": 2}}, tmp_path / "compare")
     assert "coasl_paper" in (tmp_path / "compare/report.html").read_text()

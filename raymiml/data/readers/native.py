@@ -24,7 +24,7 @@ from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 
 _SAMPLE_COLUMNS = ("instances", "features", "path")
-_CARRIED = ("start", "end", "x", "y")
+_CARRIED = ("start", "end", "x", "y", "left", "top", "right", "bottom")
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 

@@ -32,7 +32,10 @@ def prediction_tables(
 ) -> list[pa.Table]:
     """Make the table of predictions, and then those that are wanted, in the order of its fields."""
     data = loaded(model.encode(samples, context), with_instance_columns=any(wanted))
-    predictions, names = model.predict(data), model.schema.label_names
+    if has_scores := wanted.instances or wanted.events:
+        scored = model.score_instances(data)
+    predictions = scored.predictions if has_scores else model.predict(data)
+    names = model.schema.label_names
     predicted = predictions.labels
     labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
     columns = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}
@@ -41,8 +44,6 @@ def prediction_tables(
         keys, table = find_key_instances(model, data, predicted)
         columns["key_instances"] = pa.array(keys, _TEXTS)
         others.append(table)
-    if wanted.instances or wanted.events:
-        scored = model.score_instances(data)
     if wanted.instances:
         others.append(_instances_table(data, scored.probabilities, names))
     if wanted.events:

@@ -4,7 +4,7 @@ import io
 import math
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, kind_of
@@ -16,19 +16,24 @@ from raymiml.runs.report.page import EmbeddedMedia, Section, ThumbnailCard
 _N_PICTURES, _LABELS_PER_PICTURE = 8, 2
 _PICTURE_SIDE, _PICTURE_BYTES = 320, 30_000
 # The veil over a cell that scores lowest. It leaves the best cells as they are, to be judged.
-_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.75, 96
+_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.6, 160
+_OUTLINE, _OUTLINED_SHARE = (255, 220, 0, 255), 0.6
 _OUTCOMES = {1: "given", 0: "not given"}
 
 
 def heat_map(scores: np.ndarray, label: str, picture: EmbeddedMedia) -> EmbeddedMedia:
     """Draw the cells' scores as a small veil in the picture's shape. A page lays it over that."""
     side = math.isqrt(len(scores))
-    shares = (scores - scores.min()) / (np.ptp(scores) or 1)
+    # The root also shows the cells that count for less than the best.
+    shares = np.sqrt((scores - scores.min()) / (np.ptp(scores) or 1)).reshape(side, side)
     size = np.array(Image.open(io.BytesIO(picture.content)).size)
     width, height = np.maximum(1, np.round(_VEIL_SIDE * size / size.max())).astype(int).tolist()
-    opacity = Image.fromarray((255 * _OPACITY * (1 - shares)).astype(np.uint8).reshape(side, side))
+    opacity = Image.fromarray((255 * _OPACITY * (1 - shares)).astype(np.uint8))
     veil = Image.new("RGB", (width, height), _VEIL)
     veil.putalpha(opacity.resize(veil.size, Image.Resampling.BILINEAR))
+    best = Image.fromarray(np.uint8(255) * (shares >= _OUTLINED_SHARE))
+    best = best.resize(veil.size, Image.Resampling.NEAREST)
+    veil.paste(_OUTLINE, mask=best.filter(ImageFilter.FIND_EDGES))
     veil.save(content := io.BytesIO(), "PNG")
     return EmbeddedMedia(content.getvalue(), "image/png", f"Where {label} scores highest")
 
@@ -66,7 +71,7 @@ def heat_map_sections(
                 ThumbnailCard(picture, name, lines, heat_map(scores[:, label], name, picture))
             )
     note = (
-        "Some of the scored pictures, with their likeliest labels. The bright cells are those that "
+        "Some of the scored pictures, with their likeliest labels. The outlined cells are those that "
         "show the label most. “raymiml predict --instances” lists every cell's box and scores."
     )
     return [Section("heat-maps", "Where the labels are", [note], cards=cards)]
