@@ -18,11 +18,11 @@ SIZE, BATCH_SIZE = 224, 32
 
 
 def for_training(paths: list[str]) -> Any:
-    return load_pictures(paths, {"image_size": SIZE}, range(len(paths)))
+    return load_pictures(paths, {"image_size": SIZE}, range(len(paths))).pixels
 
 
 def for_prediction(paths: list[str]) -> Any:
-    return load_pictures(paths, {"image_size": SIZE}, n_threads=torch.get_num_threads())
+    return load_pictures(paths, {"image_size": SIZE}, n_threads=torch.get_num_threads()).pixels
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 # Searches the loss's gammas and margin on features that are computed once, with one trial on each
 # CPU: python -m raymiml tune s3://BUCKET/tags.csv --job jobs/coasl-tune.yaml -o RUN
-model: {method: coasl, backbone: resnet50, freeze_backbone: true}
+model: {method: coasl}
 search:
   metric: map
   n_trials: 24

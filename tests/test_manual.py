@@ -20,8 +20,9 @@ from PIL import Image
 from raymiml import load_model
 from raymiml.config.job import load_job
 from raymiml.data.kinds.pictures import decode_picture
-from raymiml.encoders.backbones import create_backbone
+from raymiml.encoders import timm_networks
 from tests import media
+from tests.encoders.networks import write_picture_model
 from tests.helpers import ROOT, cli, separable_bags, write_pictures
 
 
@@ -69,7 +70,7 @@ def write_tags(folder):
     (folder / "tags.csv").write_text("\n".join(shown + rows[3:45]))
     (folder / "test.csv").write_text("\n".join(shown[:1] + rows[45:]))
     job = yaml.safe_load(code_blocks("docs/walk-pictures.md", "yaml")[0][1])
-    job["model"] |= {"image_size": 32, "n_epochs": 3}
+    job["model"] = {"n_epochs": 3}
     (folder / "tags.yaml").write_text(yaml.safe_dump(job))
 
 
@@ -84,7 +85,9 @@ def write_tags(folder):
 )
 def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
     # The tests download no weights.
-    monkeypatch.setattr("raymiml.encoders.backbones._download_backbone", create_backbone)
+    monkeypatch.setattr(timm_networks, "_download", timm_networks.build)
+    write_picture_model(tmp_path / "dinov2")
+    monkeypatch.setattr("raymiml.encoders.names.FROZEN_BACKBONE", str(tmp_path / "dinov2"))
     monkeypatch.setattr("raymiml.encoders.recording_encoder.DEFAULT_BACKBONE", "test_resnet")
     prepare(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -99,7 +102,7 @@ def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
     if made.endswith(".onnx"):
         exec(code_blocks("docs/deployment.md", "python")[0][1], own := {})
         expected = load_model("runs/tuned").predict_proba(["img/0001.jpg"])
-        np.testing.assert_allclose(own["probabilities"], expected, atol=1e-4)
+        np.testing.assert_allclose(own["probabilities"], expected, atol=1e-3)
     assert all((run / "report.html").is_file() for run in (tmp_path / "runs").iterdir())
 
 

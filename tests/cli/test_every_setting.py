@@ -18,6 +18,7 @@ from raymiml.config.search_section import SearchSection
 from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import default_settings
 from tests import media
+from tests.encoders.networks import write_perch
 from tests.helpers import cli, refused, trials, write_pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
@@ -33,7 +34,7 @@ BATS = {
     "model.threshold": {"recall": 0.9},
 }
 PERCH = {
-    "data.train": "clips/species.csv",
+    "data.train": "bats/list.csv",
     "model.encoder": "perch.onnx",
     "model.sample_rate": 32000,
 }
@@ -130,6 +131,7 @@ COMPARE = FOLDS | {
     "compare.rivals": ["frequency"],
     "compare.models": {"narrow": {"band": [20000, 100000], "threshold": {"precision": 0.8}}},
 }
+OF_IMIMLC = default_settings(METHODS["imimlc"].estimator)
 RUNS = {
     "train bats": BATS | IMIMLC,
     "audit bats": BATS | IMIMLC | FOLDS | {"model.recipe": "auto"},
@@ -137,6 +139,15 @@ RUNS = {
     "compare bats": BATS | IMIMLC | COMPARE,
     "train bats with Co-ASL": BATS | COASL,
     "tune bats with Co-ASL": BATS | COASL | SEARCH,
+    "train with Perch": PERCH | IMIMLC,
+    "train Co-ASL with Perch": PERCH | COASL,
+    "train IMIMLC on pictures": IMIMLC
+    | {
+        key: PICTURES[key]
+        for key in PICTURES
+        if not key.startswith("model.") or key[6:] in OF_IMIMLC
+    }
+    | {"model.encoder": "test_vit"},
     "train pictures": COASL | PICTURES,
     "train frozen pictures": COASL | PICTURES | {"model.freeze_backbone": True},
     "train table": IMIMLC | TABLE,
@@ -165,6 +176,7 @@ def folder(tmp_path_factory):
     rows = (f"{text},{own}" for text, own in zip(texts.X, tags, strict=True))
     (folder / "texts.csv").write_text("\n".join(["body,tags", *rows]))
     media.write_text_encoder(folder / "bert")
+    write_perch(folder / "perch.onnx")
     write_table(folder, rng)
     return folder
 

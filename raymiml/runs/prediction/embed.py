@@ -95,6 +95,8 @@ def _checked_spec(job: Job, data: LabeledData) -> MethodSpec:
         log.info("The shards get the votes' consensus, without how sure each mark is.")
     spec = job.resolve(data.kind).spec
     require_kind(spec, data)
+    if spec.trains_backbone(data):
+        spec = spec.with_settings(spec.encoder_settings(data) | {"freeze_backbone": True})
     # Not by the sample rates, so that the shards of two commands go together.
     return spec.with_settings({"band": DEFAULT_BAND}) if spec.settings["band"] == "auto" else spec
 
