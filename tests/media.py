@@ -59,3 +59,9 @@ def write_text_encoder(folder):
             BertConfig(vocab_size=len(vocabulary), intermediate_size=16, **sizes)
         ).save_pretrained(folder)
     return folder
+
+
+def spectrogram(samples, rate, band):
+    from raymiml.encoders.spectrograms import SpectrogramNetwork, log_spectrograms
+
+    return log_spectrograms(**SpectrogramNetwork.prepare([samples], rate), band=band)[0]

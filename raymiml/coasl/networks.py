@@ -133,6 +133,8 @@ class CellPeerNetwork(PeerNetwork):
         # It drops a feature in all of a picture's cells.
         self.cell_dropout = nn.Dropout1d(_INPUT_DROPOUT_RATIO * architecture.dropout)
         self.cell_head = nn.Linear(n_features, architecture.n_labels)
+        # Random weights would favour some cells at the start, and the softmax may stay there.
+        nn.init.zeros_(self.cell_head.weight)
 
     def forward(self, inputs: Any) -> Tensor:
         """Give the (n, L) mean of the heads' logits or, in training, those of both: (2, n, L)."""

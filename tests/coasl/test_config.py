@@ -17,5 +17,5 @@ def test_each_field_is_stored_under_its_released_key(backbone, stored_backbone):
         '{"n_peers": 2, "n_features": 3, "n_labels": 4, "hidden_size": 5, "dropout": 0.5, '
         f'"backbone": {stored_backbone}, "takes_bags": true}}'
     )
-    assert json.dumps(asdict(architecture)) == stored
+    assert asdict(architecture) == json.loads(stored) | {"n_cells": 0}
     assert Architecture(**json.loads(stored)) == architecture

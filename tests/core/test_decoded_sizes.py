@@ -72,7 +72,7 @@ def test_train_and_predict_refuse_such_a_recording(tmp_path):
     assert cause in refused("train", listed, "-o", tmp_path / "run", "--ray", "off", *settings)
 
 
-def test_silent_windows_do_not_reach_the_backbone(tmp_path, monkeypatch):
+def test_silent_windows_do_not_reach_the_backbone(tmp_path):
     sound = media.sound([("owl", 0.2)], seconds=1)
     soundfile.write(file := tmp_path / "a.flac", np.pad(sound, (8000 * 30, 0)), 8000)
     soundfile.write(alone := tmp_path / "b.flac", sound, 8000)
@@ -83,30 +83,29 @@ def test_silent_windows_do_not_reach_the_backbone(tmp_path, monkeypatch):
             "window": 1,
             "hop": 1,
             "band": DEFAULT_BAND,
+            "sample_rate": "auto",
         },
         0,
     )
-    sizes, features = [], recording_encoder._features
-    monkeypatch.setattr(
-        recording_encoder, "_features", lambda *own: sizes.append(len(own[2])) or features(*own)
-    )
+    sizes = []
+    encoder.module.register_forward_hook(lambda module, inputs, outputs: sizes.append(len(outputs)))
     padded, expected = encoder.encode([str(file), str(alone)])
-    assert sizes == [1, 1]
+    assert sum(sizes) == 2
     assert len(padded.places) == 31
     np.testing.assert_array_equal(padded.features, np.pad(expected.features, ((30, 0), (0, 0))))
 
 
 def test_a_spectrogram_is_the_same_in_pieces(monkeypatch):
     samples = np.random.default_rng(0).normal(size=(48_000, 3)).astype(np.float32)
-    whole = spectrograms.log_spectrogram(samples, 48_000, DEFAULT_BAND)
+    whole = media.spectrogram(samples, 48_000, DEFAULT_BAND)
     monkeypatch.setattr(spectrograms, "_NUMBERS_PER_TRANSFORM", 10_000)
-    torch.testing.assert_close(spectrograms.log_spectrogram(samples, 48_000, DEFAULT_BAND), whole)
+    torch.testing.assert_close(media.spectrogram(samples, 48_000, DEFAULT_BAND), whole)
 
 
 _MEASURE = """
 import re, sys
 from raymiml.data.kinds.recordings import as_mp3, iter_windows
-from raymiml.encoders.spectrograms import log_spectrogram
+from raymiml.encoders.spectrograms import SpectrogramNetwork, log_spectrograms
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -115,7 +114,8 @@ before = peak()
 for file in sys.argv[1:]:
     as_mp3(file, 1)
     for window in iter_windows(file, 1, 0.5):
-        log_spectrogram(window.samples, window.rate, (20, 16_000))
+        inputs = SpectrogramNetwork.prepare([window.samples], window.rate)
+        log_spectrograms(**inputs, band=(20, 16_000))
 print(peak() - before)
 """
 

@@ -8,8 +8,8 @@ from raymiml import LabeledData, read_dataset
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import require_loadable
 from raymiml.data.kinds import recordings
-from raymiml.encoders.spectrograms import band_edges, log_spectrogram
-from tests.media import sound, write_recordings
+from raymiml.encoders.spectrograms import band_edges
+from tests.media import sound, spectrogram, write_recordings
 
 BAND = (20.0, 16_000.0)
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\t"
@@ -43,7 +43,7 @@ def test_windows_are_the_files_samples_however_it_is_read(block, tmp_path, monke
 def test_a_short_and_silent_recording_has_one_finite_window(seconds, tmp_path):
     [window] = windows(silence(tmp_path / "a.wav", seconds))
     assert (window.start, window.end, len(window.samples)) == (0, seconds, 1000)
-    assert log_spectrogram(window.samples, window.rate, BAND).isfinite().all()
+    assert spectrogram(window.samples, window.rate, BAND).isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_tone_has_its_pitch_and_level_in_any_format_rate_and_channels(
     samples = np.outer(sound([("wren", 0.3)], 1, rate), signs)
     soundfile.write(path := tmp_path / f"a.{ending}", samples, rate)
     window = windows(path)[0]
-    levels = log_spectrogram(window.samples, window.rate, BAND)[:, 50:65].mean(dim=1)
+    levels = spectrogram(window.samples, window.rate, BAND)[:, 50:65].mean(dim=1)
     assert band_edges(BAND)[1 + levels.argmax()] == pytest.approx(3000, abs=60)
     # A sine of amplitude a has the power a² / 4 at its positive frequency.
     power = 10 ** (levels.numpy() / 10) @ np.diff(band_edges(BAND))[1:]

@@ -22,8 +22,10 @@ STORED_AS = {
     "entry, frozen": "coasl-frozen",
 }
 _SETTINGS = ("blend", "encoder", "window", "hop", "band", "pretrained", "exclusive")
+_SETTINGS += ("sample_rate", "image_size", "mixed_precision")
 LATER_KEYS = {f"parameters.{name}" for name in _SETTINGS}
 LATER_KEYS |= {f"{key}.pixel_range" for key in ("parameters", "encoder", "architecture.backbone")}
+LATER_KEYS |= {"architecture.n_cells"}
 LATER_ARRAYS = ("rule.held_out.", "trained_on")
 
 

@@ -12,7 +12,7 @@ from raymiml.config.job import load_job
 from raymiml.core import progress
 from raymiml.core.messages import format_duration
 from raymiml.data.dataset import LabeledData
-from raymiml.encoders.backbones import create_backbone
+from raymiml.encoders import timm_networks
 from raymiml.runs.duration import should_freeze
 from tests.helpers import cli, write_pictures
 
@@ -35,11 +35,12 @@ def test_only_hours_of_fine_tuning_on_cpus_are_frozen(
 ):
     monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
     data = LabeledData(["a.jpg"] * n_pictures, [[1]] * n_pictures)
+    job = job | {"model": {"backbone": "resnet50"} | job.get("model", {})}
     assert should_freeze(load_job(job).resolve("pictures"), data, 1) == expected
 
 
 def test_a_frozen_backbone_is_announced_recorded_resumed_and_cached(tmp_path, monkeypatch):
-    monkeypatch.setattr("raymiml.encoders.backbones._download_backbone", create_backbone)
+    monkeypatch.setattr(timm_networks, "_download", timm_networks.build)
     monkeypatch.setattr("raymiml.runs.duration._MAX_LAPTOP_SECONDS", 0)
     monkeypatch.setattr("raymiml.runs.duration._LONG_SECONDS", 0)
     command = ["train", listed := write_pictures(tmp_path / "pictures"), *SMALL, "-o"]

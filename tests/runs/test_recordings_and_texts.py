@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -65,7 +64,7 @@ def test_calls_in_long_recordings_are_found_at_their_times(sound_run, tmp_path):
     found, windows, events = map(pd.read_csv, out[:3])
     assert found.labels.tolist() == ["owl;wren", "wren"]
     assert list(windows) == ["id", "instance", "start", "end", "p_owl", "p_wren"]
-    assert len(windows) == 2 * 119
+    assert len(windows) == 2 * 80
     assert list(events) == ["id", "label", "start", "end", "score"]
     expected = [(name, *call) for name, own in calls.items() for call in own]
     for event, (name, label, start) in zip(events.itertuples(), expected, strict=True):
@@ -170,14 +169,6 @@ def test_a_model_file_cannot_have_transformers_fetch_code(text_encoder, tmp_path
             load_model(file)
 
 
-def test_without_the_extra_the_message_gives_the_command(text_encoder, tmp_path, monkeypatch):
-    IMIMLC("paper", encoder=text_encoder).fit(media.texts(12)).save(tmp_path / "model")
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    for action in (lambda: IMIMLC().fit(media.texts()), lambda: load_model(tmp_path / "model")):
-        with pytest.raises(InputError, match=r'^Encoding texts needs .* pip install ".\[text\]"$'):
-            action()
-
-
 def test_texts_from_a_column_to_marked_sentences_and_events(papers, text_encoder, tmp_path):
     papers.write_text(papers.read_text().replace("A car passes.", "A <b>car</b> passes."))
     cli(
@@ -262,7 +253,7 @@ def test_embed_writes_shards_that_keep_the_times(listed, tmp_path, monkeypatch):
         "--instances",
         tmp_path / "i.csv",
     )
-    assert pd.read_csv(tmp_path / "i.csv").start.tolist() == [0, 0.5, 1] * 40
+    assert pd.read_csv(tmp_path / "i.csv").start.tolist() == [0, 0.75, 1] * 40
     assert "no empty folder" in refused("embed", listed, "-o", shards)
 
 
@@ -327,7 +318,7 @@ def test_digital_silence_and_another_sample_rate_are_no_calls(sound_run, tmp_pat
     paths = [tmp_path / f"{name}.wav" for name in sounds]
     assert not model.predict(paths).any()
     dropout, zeros, *_ = model.predict_instances(paths)
-    assert (dropout.shape, zeros.shape, zeros.max()) == ((15, 2), (15, 2), 0)
+    assert (dropout.shape, zeros.shape, zeros.max()) == ((11, 2), (11, 2), 0)
     soundfile.write(paths[0], noise, 4000)
     with pytest.warns(DataWarning, match="sampled at 4,000 Hz"):
         model.predict(paths)

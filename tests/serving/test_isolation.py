@@ -80,7 +80,7 @@ def test_a_file_that_fails_within_a_batch_fails_alone(service, fitted):
 
 
 def test_an_unforeseen_failure_is_logged_and_shows_no_path(service, monkeypatch, caplog):
-    def fail(model, data):
+    def fail(model, data, context):
         raise OSError(f"No space left for {data.X[0]}")
 
     monkeypatch.setattr(FittedModel, "predict", fail)

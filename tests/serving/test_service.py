@@ -163,7 +163,7 @@ def test_recordings_in_any_format_up_to_a_length(tmp_path, monkeypatch):
     assert "4,000,000 Hz" in too_large(client, [noise(2e-6, 50_000_000)])
     assert "numbers of sound" in too_large(client, [noise(1e-5, 4_000_000)] * 70)
     monkeypatch.setattr("raymiml.serving.samples.MAX_WINDOWS", 10)
-    assert "10 windows" in too_large(client, [noise(6, 8000)])
+    assert "10 windows" in too_large(client, [noise(9, 8000)])
     monkeypatch.setattr("raymiml.serving.samples.MAX_SECONDS", 5)
     assert "5 seconds" in too_large(client, [path.read_bytes() for path in paths])
 

@@ -15,7 +15,7 @@ from raymiml import CoASL, LabeledData, load_model, read_dataset, run
 from raymiml.core import progress
 from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError
-from raymiml.encoders.backbones import create_backbone
+from raymiml.encoders import timm_networks
 from raymiml.storage.location import Location
 from tests import media, s3_mock
 from tests.helpers import TINY, cli, write_pictures
@@ -164,7 +164,7 @@ def test_a_resumed_sweep_over_weights_at_uris_leaks_nothing(store, tmp_path):
 
     store.s3.put_folder("pictures", write_pictures(tmp_path / "pictures", 24).parent)
     for name in "ab":
-        weights = create_backbone(TINY["backbone"], TINY["image_size"]).state_dict()
+        weights = timm_networks.build(TINY["backbone"], TINY["image_size"], {}).state_dict()
         store.put(f"{name}.safetensors", safetensors.torch.save(weights))
     uris = [store.uri(f"{name}.safetensors") for name in "ab"]
     settings = f"backbone: {TINY['backbone']}, image_size: {TINY['image_size']}, n_epochs: 1"

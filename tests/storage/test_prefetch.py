@@ -50,7 +50,7 @@ def pictures(strict_s3, tmp_path):
 def test_a_batch_is_loaded_in_order(seeds, pictures, strict_s3):
     answer_only_together(strict_s3, ".png")
     local, remote = (load_pictures(data.X, {"image_size": 16}, seeds) for data in pictures)
-    assert local.equal(remote)
+    assert local.pixels.equal(remote.pixels)
     assert requests_for(strict_s3, ".png") == {"GET": N_FILES}
 
 

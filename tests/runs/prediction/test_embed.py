@@ -181,7 +181,7 @@ def test_shards_of_the_first_release_are_predicted_with_their_times(trained, tmp
     ("settings", "difference"),
     [
         ([], "band [20.0, 16000.0] and not [100.0, 3600.0]"),
-        ([*BAND, "--set", "model.hop=1"], "hop 1.0 and not 0.5"),
+        ([*BAND, "--set", "model.hop=1"], "hop 1.0 and not 0.75"),
     ],
 )
 def test_shards_with_other_settings_are_refused(settings, difference, trained, few, tmp_path):
