@@ -20,7 +20,7 @@ from raymiml.data.dataset import (
     kind_of,
     with_samples,
 )
-from raymiml.data.encoding import Encoding, embedding_hint, require_same_encoding
+from raymiml.data.encoding import Encoding, embedding_hint, n_cells, require_same_encoding
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import numbered_labels, spelling_key
@@ -70,6 +70,7 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         return data
     if data.origin.encoding or source != IN_MEMORY:
         require_same_encoding(data.origin.encoding, schema.encoding, source)
+    require_whole_grids(data, schema.encoding)
     if not is_nonempty(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return with_samples(data, lambda _: empty, feature_names=schema.feature_names)
@@ -104,6 +105,17 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
         warn_of_data(f"{message}{quoted(surplus)}.")
     order = np.array([position.get(name, -1) for name in schema.feature_names])
     return _with_features(data, order, schema.feature_names)
+
+
+def require_whole_grids(data: LabeledData, encoding: Encoding | None) -> None:
+    """Refuse bags that stand for pictures' cells, if one has more or fewer than `embed` wrote."""
+    if size := n_cells(encoding):
+        for row in np.flatnonzero(bag_sizes(data) != size + 1)[:1]:
+            raise InputError(
+                f'{data.origin.source}: bag "{data.ids[row]}" has '
+                f"{counted(bag_sizes(data)[row], 'instance')}. A picture's has its {size} cells, "
+                "and then the whole picture. Embed the pictures again."
+            )
 
 
 def _as_other_arrays(data: LabeledData) -> LabeledData:

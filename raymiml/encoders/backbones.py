@@ -9,6 +9,7 @@ import inspect
 import logging
 import math
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -185,7 +186,9 @@ def require_own_weights(name: str, pretrained: bool | str) -> None:
         )
 
 
-def renamed_bodies(config: dict[str, Any] | None, state: Arrays, rename: Any) -> Arrays:
+def renamed_bodies(
+    config: dict[str, Any] | None, state: Arrays, rename: Callable[[dict[str, Any], Arrays], Arrays]
+) -> Arrays:
     """Apply `hub.to_published` or `hub.from_published` to each backbone in a state_dict."""
     if not config or "network" not in config:
         return state

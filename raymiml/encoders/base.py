@@ -43,6 +43,11 @@ class Network:
     def _placed_otherwise(self) -> Self:
         return replace(self, may_use_gpu=not self.may_use_gpu)
 
+    @property
+    def gains_from_gpu(self) -> bool:
+        """Whether workers with a GPU should take the place of those without."""
+        return True
+
     def check_size(self) -> None:
         """Raise a ValueError if a model file declares more than its weights account for."""
 
@@ -90,6 +95,14 @@ class Encoder(Network, ABC):
         """Whether `fitted_to` could give another encoder for a part of the same samples."""
         return False
 
+    @property
+    def gains_from_gpu(self) -> bool:
+        if "onnx" not in self.config:
+            return True
+        from raymiml.encoders.onnx_module import has_gpu_runtime
+
+        return has_gpu_runtime()
+
     @abstractmethod
     def encode(self, samples: Sequence[Any]) -> list[Encoded]: ...
 
@@ -107,7 +120,14 @@ class Encoder(Network, ABC):
     @cached_property
     def key(self) -> str:
         """A digest of all that the features depend on."""
-        return checksum({"class": type(self).__name__, **self.config}, self.weights)
+        config = {k: v for k, v in self.config.items() if k not in ("name", "backbone")}
+        return checksum({"class": type(self).__name__, "name": self._name, **config}, self.weights)
+
+    @property
+    def _name(self) -> str:
+        """The network's name without its folder, which may move."""
+        name = self.config.get("backbone") or self.config.get("name") or type(self).__name__
+        return posixpath.basename(name.rstrip("/"))
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -115,9 +135,8 @@ class Encoder(Network, ABC):
         config = self.config
         # A tokenizer's JSON may differ between the versions of its library.
         weights = {name: array for name, array in self.weights.items() if name != "tokenizer"}
-        name = config.get("backbone") or config.get("name") or type(self).__name__
         return {
-            "network": posixpath.basename(name.rstrip("/")),
+            "network": self._name,
             "weights": checksum({key: config.get(key) for key in ("mean", "std")}, weights),
             **{key: config[key] for key in _DESCRIBED if key in config},
         }

@@ -1,7 +1,8 @@
 """Keep encoded samples on disk, so that no command encodes a sample that another already has.
 
 Each sample is one file, whose time is that of its last use. Any may vanish at any moment, since
-other processes share the folder.
+other processes share the folder. They keep its size in a tally: a file with a byte for each block
+of the cache, to which each appends without a lock.
 """
 
 import hashlib
@@ -25,11 +26,7 @@ log = logging.getLogger(__name__)
 
 _LIMIT_VARIABLE, _DEFAULT_GIGABYTES = "RAYMIML_CACHE_GB", 20
 _BLOCK_BYTES = 4096
-# The share of the limit that trimming leaves free. A process fills half of that between trims.
-_HEADROOM = 0.1
-
-# For each cache, the bytes that this process may add before it has to trim again.
-_room: dict[tuple[Path, int], float] = {}
+_SHARE_AFTER_TRIMMING = 0.9
 
 
 def cache_folder() -> Path:
@@ -40,18 +37,19 @@ def cached_encodings(
     encoder: Encoder,
     by_digest: Mapping[str, Any],
     compute: Callable[[list[Any]], Iterable[Encoded]],
+    limit: int,
 ) -> Iterator[tuple[str, Encoded]]:
     """Yield each digest with its sample's features: first those that the cache has.
 
     A sample is known by the digest of its content, since another file can have the same name, size
     and time. `compute` gets only those that are new. They are stored as they come, so that a killed
-    run keeps them.
+    run keeps them. The cache stays within `limit` bytes.
     """
-    root, limit, missing = cache_folder() / "features", _limit(), {}
+    root, missing = cache_folder() / "features", {}
     for digest, sample in by_digest.items():
         name = hashlib.sha256(f"{VERSION} {encoder.key} {digest}".encode()).hexdigest()[:32]
         file = root / name[:2] / f"{name[2:]}.npz"
-        if limit and (entry := _read_entry(file)):
+        if entry := _read_entry(file):
             yield digest, entry
         else:
             missing[digest] = sample, file
@@ -66,7 +64,8 @@ def cached_encodings(
         yield digest, entry
 
 
-def _limit() -> int:
+def cache_limit() -> int:
+    """Give the bytes that the cache may take. With 0 it is not used."""
     given = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_GIGABYTES
     with suppress(ValueError, OverflowError):
         if float(given) >= 0:
@@ -89,35 +88,42 @@ def _read_entry(file: Path) -> Encoded | None:
 def _write_entry(root: Path, file: Path, entry: Encoded, limit: int) -> None:
     arrays: Any = {key: array for key, array in entry._asdict().items() if array is not None}
     np.savez(content := io.BytesIO(), **arrays)
-    size = content.tell() + _BLOCK_BYTES
+    n_blocks, tally = _n_blocks(content.tell()), root / "tally"
     # Features say much of their samples, so only their owner may read them.
     root.mkdir(0o700, parents=True, exist_ok=True)
-    if _room.get((root, limit), 0) < size:
-        _room[root, limit] = _trim(root, limit, size)
-    if _room[root, limit] >= size:
-        _room[root, limit] -= size
-        file.parent.mkdir(0o700, exist_ok=True)
-        file.write_bytes(content.getbuffer())
+    n_used = tally.stat().st_size if tally.exists() else _trim(root, limit // _BLOCK_BYTES)
+    # The cache also leaves as much of its disk free as it takes.
+    n_allowed = (
+        min(limit, (n_used * _BLOCK_BYTES + shutil.disk_usage(root).free) // 2) // _BLOCK_BYTES
+    )
+    if n_blocks > n_allowed / 2:
+        return
+    if n_used + n_blocks > n_allowed:
+        _trim(root, int(_SHARE_AFTER_TRIMMING * n_allowed) - n_blocks)
+    with tally.open("ab") as stream:
+        stream.write(bytes(n_blocks))
+    file.parent.mkdir(0o700, exist_ok=True)
+    file.write_bytes(content.getbuffer())
 
 
-def _trim(root: Path, limit: float, n_wanted: int) -> float:
-    """Delete the entries that were used longest ago, and give the bytes that may then be added.
+def _n_blocks(n_bytes: int) -> int:
+    return -(-n_bytes // _BLOCK_BYTES)
 
-    The cache also leaves as much of its disk free as it takes.
-    """
+
+def _trim(root: Path, n_allowed: int) -> int:
+    """Delete the entries that were used longest ago, and tally the blocks that are left."""
     entries = []
     for file in root.glob("*/*"):
         with suppress(OSError):
             status = file.lstat()
-            entries.append((status.st_mtime_ns, status.st_size + _BLOCK_BYTES, str(file)))
-    total = sum(size for _, size, _ in entries)
-    limit = min(limit, (total + shutil.disk_usage(root).free) / 2)
-    if n_wanted > limit / 2:
-        return 0
-    for _, size, name in sorted(entries):
-        if total + n_wanted <= (1 - _HEADROOM) * limit:
+            entries.append((status.st_mtime_ns, _n_blocks(status.st_size), str(file)))
+    n_used = sum(n_blocks for _, n_blocks, _ in entries)
+    for _, n_blocks, name in sorted(entries):
+        if n_used <= n_allowed:
             break
         with suppress(OSError):
             os.remove(name)
-        total -= size
-    return n_wanted + _HEADROOM / 2 * limit
+        n_used -= n_blocks
+    with (root / "tally").open("ab") as stream:
+        stream.truncate(n_used)
+    return n_used

@@ -31,8 +31,22 @@ from raymiml.storage.model_file import Arrays
 _MAX_LAYERS = 128
 _LAYER_COUNTS = ("num_hidden_layers", "encoder_layers", "depths")
 # These keys of a config, and these kinds of network, have transformers fetch code or weights.
-_FETCHING_KEYS = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
+_FETCHING_KEYS = (
+    *("_", "auto_map", "attn_implementation", "experts_implementation", "quantization"),
+    "transformers_weights",
+)
 _FETCHING_TYPES = ("mra", "rwkv", "yoso", "timm_backbone", "timm_wrapper")
+# These say what a network gives and in which form, which is raymiml's to choose.
+_OUTPUT_KEYS = (
+    "id2label",
+    "label2id",
+    "architectures",
+    "dtype",
+    "torch_dtype",
+    "return_dict",
+    "output_attentions",
+    "output_hidden_states",
+)
 _CONFIG_FILES = ["config.json", "*/config.json", "*_config.json", "config_*.json", "modules.json"]
 # Towers that `AutoModel` does not build alone: the class, and its weights' prefix in the whole.
 _TOWERS = {
@@ -87,16 +101,15 @@ def describe(name: str, tower: str | None = None) -> dict[str, Any]:
 
     if not (values := read_config(name)):
         raise InputError(f'"{name}" has no config.json. If it holds an .onnx file, name that.')
-    if tower and isinstance(values.get(tower), dict):
-        with opening(name):
+    with opening(name):
+        if tower and isinstance(values.get(tower), dict):
             whole = transformers.CONFIG_MAPPING[values["model_type"]]
             values = {"model_type": whole.sub_configs[tower].model_type} | values[tower]
-    return _without_fetching(json.loads(checked_config(values).to_json_string(use_diff=False)))
+        return _without_fetching(json.loads(checked_config(values).to_json_string(use_diff=False)))
 
 
 def _without_fetching(values: dict[str, Any]) -> dict[str, Any]:
-    unused = ("id2label", "label2id", "architectures", "dtype", "torch_dtype")
-    return {k: v for k, v in values.items() if not (k.startswith(_FETCHING_KEYS) or k in unused)}
+    return {k: v for k, v in values.items() if not k.startswith(_FETCHING_KEYS + _OUTPUT_KEYS)}
 
 
 def checked_config(values: dict[str, Any]) -> Any:

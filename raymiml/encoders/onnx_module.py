@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.limits import require_within
 from raymiml.core.messages import listing
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 
 _OUTPUT_NAMES = ("embedding", "embeddings")
-_ONLY_FATAL_ERRORS = 4
+_ONLY_FATAL_ERRORS, _MAX_BATCH_SIZE = 4, 256
 
 
 class OnnxFile(NamedTuple):
@@ -60,16 +61,26 @@ def _listed(arguments: list[Any]) -> str:
     return listing((f'"{own.name}", {own.type} of {own.shape}' for own in arguments), 20)
 
 
-def _new_session(content: bytes, source: object, device: str = "cpu") -> Any:
+def _onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError:
         raise MissingExtraError.of("An .onnx encoder", "onnx") from None
+    return onnxruntime
+
+
+def has_gpu_runtime() -> bool:
+    """Tell whether onnxruntime is the build that can use a GPU."""
+    return "CUDAExecutionProvider" in _onnxruntime().get_available_providers()
+
+
+def _new_session(content: bytes, source: object, device: str = "cpu") -> Any:
+    onnxruntime = _onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = _ONLY_FATAL_ERRORS
-    wanted = ["CUDAExecutionProvider"] * (device == "cuda") + ["CPUExecutionProvider"]
-    providers = [own for own in wanted if own in onnxruntime.get_available_providers()]
+    is_on_gpu = device == "cuda" and has_gpu_runtime()
+    providers = ["CUDAExecutionProvider"] * is_on_gpu + ["CPUExecutionProvider"]
     # A graph may name files that hold its weights. In an empty folder it finds none.
     with tempfile.TemporaryDirectory() as empty:
         options.add_session_config_entry(
@@ -87,6 +98,8 @@ class OnnxModule(nn.Module):
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
+        size = description["batch_size"] or 0
+        require_within(size, _MAX_BATCH_SIZE, "samples in a fixed batch", "The .onnx encoder")
         self._description = description
         self._session: Any = None
 

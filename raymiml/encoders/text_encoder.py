@@ -61,6 +61,15 @@ def _require_text_encoder(values: dict[str, Any]) -> None:
         )
 
 
+def _n_positions(values: dict[str, Any]) -> int:
+    """Count the positions for tokens. RoBERTa's kind has them only after its padding's."""
+    with torch.device("meta"):
+        embeddings = getattr(hub.build(values), "embeddings", None)
+    padding = getattr(embeddings, "padding_idx", None)
+    n_reserved = 0 if padding is None else padding + 1
+    return int(values.get("max_position_embeddings", _MAX_TOKENS) - n_reserved)
+
+
 def _declared_use(name: str) -> dict[str, Any]:
     """Read how a model is to be used, from the files that sentence-transformers saves with it."""
     modules = hub.read_config(name, "modules.json")
@@ -119,11 +128,8 @@ class TextEncoder(TorchNetwork, Encoder):
             source = os.path.expanduser(name)
             tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             description, use = tokenizer.backend_tokenizer.to_str(), _declared_use(name)
-        n_positions = values.get("max_position_embeddings", _MAX_TOKENS)
         declared = hub.read_config(name, "sentence_bert_config.json").get("max_seq_length")
-        declared = declared or tokenizer.model_max_length
-        # RoBERTa's first two positions are not for tokens.
-        max_tokens = min(_MAX_TOKENS, declared if declared <= n_positions else n_positions - 2)
+        max_tokens = min(_MAX_TOKENS, declared or tokenizer.model_max_length, _n_positions(values))
         config = {
             "name": name,
             "network": values,

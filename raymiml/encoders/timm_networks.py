@@ -6,7 +6,6 @@ import sys
 from difflib import get_close_matches
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import timm
 import torch
@@ -26,7 +25,6 @@ _USUAL_INPUT = {
 }
 # Arguments with which timm would read weights from somewhere.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
-_MAX_DEPTH = 128
 # Below this likeness, the nearest of timm's names is that of an unrelated network.
 _MIN_LIKENESS = 0.85
 
@@ -79,9 +77,6 @@ def build(name: str, image_size: int, config: dict[str, Any], pretrained: bool =
     arguments: Any = {
         k: v for k, v in own["arguments"].items() if not k.startswith(_LOADING_ARGUMENTS)
     }
-    depths = [np.sum(arguments.get(key, 0)) for key in ("depth", "depths", "layers")]
-    if max(depths) > _MAX_DEPTH:
-        raise InputError(f"The encoder is past the limit of {_MAX_DEPTH} layers.")
     if _registered_config(own["architecture"]).fixed_input_size:
         arguments["img_size"] = image_size
     try:

@@ -5,14 +5,19 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from raymiml.encoders.base import Network
 from raymiml.encoders.devices import default_device, has_bfloat16
 from raymiml.storage.model_file import Arrays
+
+# Two of the deepest published networks have fewer.
+_MAX_MODULES = 10_000
 
 
 class TorchNetwork(Network):
@@ -45,8 +50,15 @@ class TorchNetwork(Network):
 
     def check_size(self) -> None:
         """Count the declared parameters on the meta device, which allocates nothing."""
+        n_modules = count(1)
+
+        def count_module(*_: Any) -> None:
+            if next(n_modules) > _MAX_MODULES:
+                raise ValueError(f"its network is past the limit of {_MAX_MODULES:,} modules")
+
         try:
-            with torch.random.fork_rng(devices=[]), torch.device("meta"):
+            counting = register_module_module_registration_hook(count_module)
+            with counting, torch.random.fork_rng(devices=[]), torch.device("meta"):
                 n_declared: float = sum(own.numel() for own in self.build().parameters())
         except RuntimeError:  # A size overflows.
             n_declared = math.inf

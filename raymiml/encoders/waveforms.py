@@ -13,6 +13,7 @@ import torch
 from scipy.signal import resample_poly
 from torch import Tensor, nn
 
+from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.data.kinds.recordings import as_mono
 from raymiml.encoders import hub
@@ -25,6 +26,13 @@ _MAX_TERM = 2000
 # What Perch's own library scales each window to. Loudness then changes no feature.
 _PEAK = 0.25
 _AST_FRAMES_PER_SECOND = 100
+# A feature extractor allocates by these sizes, and has no weights that would account for them.
+_EXTRACTOR_LIMITS = {
+    **dict.fromkeys(("n_fft", "fft_window_size", "max_length"), 16_384),
+    **dict.fromkeys(("feature_size", "num_mel_bins"), 512),
+    **dict.fromkeys(("chunk_length", "max_length_s"), limits.MAX_WINDOW_SECONDS),
+    "sampling_rate": 400_000,
+}
 
 
 def _resampled(window: np.ndarray, rate: int, config: dict[str, Any]) -> np.ndarray:
@@ -144,6 +152,8 @@ def _feature_extractor(values: dict[str, Any]) -> Any:
         isinstance(own_class, type) and issubclass(own_class, transformers.SequenceFeatureExtractor)
     ):
         raise InputError(f'transformers has no feature extractor for sound called "{name}".')
+    for key, limit in _EXTRACTOR_LIMITS.items():
+        limits.require_within(values.get(key) or 0, limit, f"for {key}", "The feature extractor")
     with hub.quietly():
         return own_class(
             **{key: own for key, own in values.items() if not key.startswith("mel_filters")}

@@ -255,7 +255,7 @@ class CoASLSpec(MethodSpec):
         settings = self.settings
         if not _has_backbone(data):
             return False
-        if is_onnx(settings["backbone"]) or is_onnx(settings["encoder"]):
+        if is_onnx(settings["encoder" if settings["backbone"] == "auto" else "backbone"]):
             if settings["freeze_backbone"] is False:
                 raise InputError("An .onnx file cannot be fine-tuned. Leave freeze_backbone out.")
             return False

@@ -11,6 +11,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import RunError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.encoders.base import Encoded, Encoder
+from raymiml.encoders.feature_cache import cache_limit
 from raymiml.imimlc.paths import Precomputed
 from raymiml.storage.location import Location
 
@@ -30,7 +31,7 @@ class FitContext:
     encoders: those that have been opened, by their settings.
     encoded: by an encoder's key, each sample that it has encoded. A sweep's trials so get them
         also on nodes that do not share the cache on disk.
-    uses_cache: whether features are read from the cache on disk, and left there.
+    cache_bytes: the limit of the cache on disk, wherever the work runs. With 0 it is not used.
     precomputed: what IMIMLC has done for the same data and seed, by the settings behind it.
     """
 
@@ -41,7 +42,7 @@ class FitContext:
     digests: dict[str, str] = field(default_factory=dict)
     encoders: dict[str, Encoder] = field(default_factory=dict)
     encoded: dict[str, dict[Any, Encoded]] = field(default_factory=dict)
-    uses_cache: bool = True
+    cache_bytes: int = field(default_factory=cache_limit)
 
     def has_checked(self, references: Sequence[str]) -> bool:
         return self.digests.keys() >= set(references)

@@ -51,28 +51,28 @@ def fit_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> 
     is_mixed = spec.settings.get("mixed_precision") and not spec.trains_backbone(train)
     if (key := repr([settings, is_mixed, kind.fingerprint(train.X)])) not in context.encoders:
         fitted = opened.fitted_to(train.X, settings)
-        if is_mixed and _encodes_in_bfloat16(context):
+        if is_mixed and _encodes_in_bfloat16(fitted, context):
             fitted = replace(fitted, config=fitted.config | {"precision": "bfloat16"})
         context.encoders[key] = fitted
     return context.encoders[key]
 
 
-def _encodes_in_bfloat16(context: FitContext) -> bool:
+def _encodes_in_bfloat16(encoder: Encoder, context: FitContext) -> bool:
     """Tell whether Ray's GPUs will encode, or else whether this process's device has the type."""
     from raymiml.encoders.devices import default_device, has_bfloat16
 
-    resources = _ray_resources(context)
+    resources = _ray_resources(encoder, context)
     has_gpus = bool(resources and resources.gpus_per_worker)
     return has_gpus or has_bfloat16(default_device(context.may_use_gpu))
 
 
-def _ray_resources(context: FitContext) -> Resources | None:
+def _ray_resources(network: Network, context: FitContext) -> Resources | None:
     """Give the workers that run a network, with GPUs if there are any, or None for this process."""
     if context.resources is None or not is_connected():
         return None
     from raymiml.cluster.capacity import with_gpu
 
-    return with_gpu(context.resources)
+    return with_gpu(context.resources) if network.gains_from_gpu else context.resources
 
 
 def encode_for_training(
@@ -164,11 +164,14 @@ def _encode_once(encoder: Encoder, data: LabeledData, context: FitContext) -> li
         return chain.from_iterable(tasks)
 
     samples = kind.for_workers(data.X)
-    keys: Sequence[Any] = range(len(samples))
-    entries: Iterable[tuple[Any, Encoded]] = enumerate(compute(samples))
-    if context.uses_cache:
+    keys: Sequence[Any]
+    entries: Iterable[tuple[Any, Encoded]]
+    if context.cache_bytes:
         keys = _content_digests(data, context)
-        entries = cached_encodings(encoder, dict(zip(keys, samples, strict=True)), compute)
+        by_digest = dict(zip(keys, samples, strict=True))
+        entries = cached_encodings(encoder, by_digest, compute, context.cache_bytes)
+    else:
+        keys, entries = range(len(samples)), enumerate(compute(samples))
     by_key = dict(cells.spooled(entries) if n_cells(encoder.config) else entries)
     return [by_key[key] for key in keys]
 
@@ -189,7 +192,7 @@ def run_network(
     context: FitContext,
 ) -> Iterator[Any]:
     """Yield `function(network, some_samples)` in order. On Ray that takes GPUs if there are any."""
-    resources, amounts = _ray_resources(context), kind.amounts(samples)
+    resources, amounts = _ray_resources(network, context), kind.amounts(samples)
     may_use_gpu = resources.gpus_per_worker > 0 if resources else context.may_use_gpu
     network = network.placed(may_use_gpu)
     is_on_cpus = resources and not may_use_gpu

@@ -11,7 +11,7 @@ import numpy as np
 
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, warn_of_data
-from raymiml.data.align import Schema
+from raymiml.data.align import Schema, require_whole_grids
 from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.copies import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
@@ -206,6 +206,7 @@ class MethodSpec(ABC):
         source = data.origin.source
         require_kind(self, data)
         require_labels(data)
+        require_whole_grids(data, data.origin.encoding)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")
         if np.fmax.reduce(Targets.of(data).marks, axis=None, initial=0) < 1:

@@ -81,7 +81,7 @@ class PredictionService:
         X: Any = [self._load(own, samples.sample_name(n), folder) for n, own in enumerate(listed)]
         ending = "".join(self._model.schema.sample_kind.endings[:1])
         try:
-            predictions = self._model.predict(LabeledData(X), FitContext(uses_cache=False))
+            predictions = self._model.predict(LabeledData(X), FitContext(cache_bytes=0))
         except InputError as error:
             cause = str(error).replace(f"{folder}{os.sep}", "").replace(ending, "")
             raise type(error)(cause) from None

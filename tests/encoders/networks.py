@@ -91,7 +91,7 @@ def _write_onnx(file, nodes, given, outputs, weights, **options):
 
 
 def write_perch(file, outputs=("spectrogram", "embedding", "label"), batch="batch", **options):
-    """Perch 2's inputs and outputs. The embedding is the highest response of each of 1,536 tones."""
+    """Perch 2's inputs and outputs. The embedding is each of 1,536 tones' highest response."""
     phases = np.outer(np.arange(400) / 32_000, np.linspace(100, 4000, 1536)) * 2 * np.pi
     weights = {
         "shape": np.array([-1, 400, 400]),
@@ -115,7 +115,7 @@ def write_colour_meter(file, shape=("batch", 3, 8, 8)):
 
 
 def write_squares(folder, n_pictures=64):
-    """Grey pictures of 96 by 64, some with a red or a blue block. Gives the list, and their boxes."""
+    """Grey pictures of 96 by 64, some with a red or a blue block. Gives the list and boxes."""
     rng, lines, boxes = np.random.default_rng(0), ["path,red,blue"], {}
     folder.mkdir(exist_ok=True)
     for number in range(n_pictures):

@@ -133,12 +133,16 @@ def test_neither_a_repositorys_code_nor_its_pickle_runs(tmp_path):
     model = networks.write_picture_model(tmp_path)
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     values = json.loads((tmp_path / "config.json").read_text())
+    values |= {"return_dict": False, "output_attentions": True}
     values["auto_map"] = {"AutoModel": "own.Model", "AutoConfig": "own.Config"}
     (tmp_path / "config.json").write_text(json.dumps(values))
     assert "auto_map" not in for_pictures(tmp_path).config["network"]
     (tmp_path / "model.safetensors").unlink()
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    with pytest.raises(InputError, match=r"model\.safetensors"):
+    torch.save(model.state_dict(), tmp_path / "adapter_model.bin")
+    values["transformers_weights"] = "adapter_model.bin"
+    (tmp_path / "config.json").write_text(json.dumps(values))
+    with pytest.raises(InputError, match=r"no file named model\.safetensors"):
         for_pictures(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(values | {"model_type": "own"}))
     with pytest.raises(InputError, match="never runs a repository's own code"):
@@ -325,3 +329,30 @@ def test_a_model_keeps_the_precision_that_it_was_trained_with(kind, dinov2, tmp_
     )
     without, with_it = on_both(CoASL(**settings, **QUICK).fit(data))
     assert 0 < abs(without - with_it).max() < 0.05
+
+
+def test_robertas_reserved_positions_take_no_tokens(tmp_path):
+    from transformers import RobertaConfig, RobertaModel
+
+    declare(media.write_text_encoder(tmp_path), {}, max_seq_length=12)
+    config = RobertaConfig(vocab_size=40, max_position_embeddings=12, **networks.TOWER)
+    RobertaModel(config).save_pretrained(tmp_path)
+    encoder = TextEncoder.open({"encoder": str(tmp_path)}, 0)
+    assert encoder.config["max_tokens"] == 10
+    assert np.isfinite(encoder.encode(["an owl " * 20])[0].features).all()
+
+
+def test_sizes_that_no_weights_account_for_are_refused(tmp_path):
+    networks.write_sound_model(tmp_path, "whisper")
+    whisper = for_sound(tmp_path)
+    meter = for_pictures(networks.write_colour_meter(tmp_path / "a.onnx"))
+    timm_network = for_pictures("test_resnet", pretrained=False)
+    deep = {"architecture": "densenet121", "arguments": {"block_config": [10**6]}}
+    for encoder, changes in (
+        (whisper, {"extractor": whisper.config["extractor"] | {"n_fft": 200_000}}),
+        (meter, {"onnx": meter.config["onnx"] | {"batch_size": 400_000}}),
+        (timm_network, {"timm": deep}),
+    ):
+        with pytest.raises(ValueError, match="past the limit"):
+            type(encoder)(encoder.config | changes, encoder.weights).check_size()
+    assert (whisper.gains_from_gpu, meter.gains_from_gpu) == (True, False)

@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import json
 import pickle
 import tracemalloc
 
@@ -116,6 +117,8 @@ def test_shards_keep_the_cells_and_their_boxes(dinov2, squares, tmp_path):
         "--instances",
         tmp_path / "i.csv",
     )
+    with pytest.raises(InputError, match='bag "1" has 64 instances'):
+        model.predict([np.ones((64, 16)), np.ones((66, 16))])
     assert len(instances := rows(tmp_path / "i.csv")) == 64 * 64
     assert share_found(instances, squares[1]) > 0.9
 
@@ -147,8 +150,6 @@ def test_the_export_gives_the_same_probabilities(is_large, trained, squares, tmp
 
 
 def test_the_server_predicts_alike_and_caches_no_upload(trained, squares, tmp_path, monkeypatch):
-    import json
-
     from raymiml.serving.samples import CheckedRequest
     from raymiml.serving.service import PredictionService
 

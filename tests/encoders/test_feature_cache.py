@@ -2,16 +2,17 @@
 
 import os
 import stat
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
 import soundfile
 
-from raymiml import load_model, read_dataset
+from raymiml import IMIMLC, load_model, read_dataset
 from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.encoders.base import Encoded
-from raymiml.encoders.feature_cache import cache_folder, cached_encodings
+from raymiml.encoders.feature_cache import cache_folder, cache_limit, cached_encodings
 from raymiml.encoders.recording_encoder import RecordingEncoder
 from tests import media
 from tests.helpers import cli
@@ -31,7 +32,7 @@ class Numbers:
             return (Encoded(np.full((1, 2500), n, np.float32)) for n in new)
 
         self.computed = []
-        found = dict(cached_encodings(self, {str(n): n for n in numbers}, compute))
+        found = dict(cached_encodings(self, {str(n): n for n in numbers}, compute, cache_limit()))
         assert [found[str(n)].features[0, -1] for n in numbers] == list(numbers)
         return self.computed
 
@@ -64,9 +65,19 @@ def test_a_damaged_entry_is_computed_again(damage):
     assert (encode([7]), encode([7])) == ([7], [])
 
 
+def test_processes_that_share_the_cache_keep_to_one_limit(monkeypatch):
+    monkeypatch.setenv("RAYMIML_CACHE_GB", "0.001")
+    (cache_folder() / "features/old").mkdir(parents=True)
+    (cache_folder() / "features/old/earlier.parquet").write_bytes(bytes(900_000))
+    with get_context("fork").Pool(4) as pool:
+        pool.map(Numbers(), [range(n, n + 5) for n in range(0, 400, 5)], chunksize=1)
+    assert 500_000 < sum(file.stat().st_size for file in entries()) <= 1_000_000
+
+
 def test_work_goes_on_without_a_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYMIML_CACHE_GB", "0")
-    assert (Numbers()([1]), entries()) == ([1], [])
+    IMIMLC("paper", **media.SOUND).fit(read_dataset(media.write_recordings(tmp_path, 8)))
+    assert entries() == []
     monkeypatch.setenv("RAYMIML_CACHE_GB", "lots")
     with pytest.raises(InputError, match="number of gigabytes"):
         Numbers()([1])

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -155,7 +155,8 @@ def _write_predictions(
         if on_ray:
             from raymiml.cluster import capacity, shared_files
 
-            resources = capacity.with_gpu(resources) if kind.encoder else resources
+            if kind.encoder and (not model.encoder or model.encoder.gains_from_gpu):
+                resources = capacity.with_gpu(resources)
             if paths := kind.files(data.X):
                 shared_files.require_shared(paths, resources)
         amounts = kind.amounts(data.X)
@@ -167,7 +168,7 @@ def _write_predictions(
         own = {file: digests[file] for file in samples.X} if digests else {}
         return _Chunk(streaming.drop_unused_rows(samples), own, amount)
 
-    chunks, shared, n_samples, done = starmap(prepare, sized), (model, wanted), 0, 0
+    chunks, shared, n_samples, done = starmap(prepare, sized), (model, wanted, FitContext()), 0, 0
     with stage("Predictions", total, unit) as progress, ExitStack() as files:
         results: Generator[tuple[list[pa.Table], int], None, None]
         results = (_predict_chunk(shared, chunk, progress) for chunk in chunks)
@@ -189,7 +190,9 @@ def _write_predictions(
 
 
 def _predict_chunk(
-    shared: tuple[FittedModel, Wanted], chunk: _Chunk, progress: Stage | None = None
+    shared: tuple[FittedModel, Wanted, FitContext], chunk: _Chunk, progress: Stage | None = None
 ) -> tuple[list[pa.Table], int]:
-    arguments = shared[0], chunk.samples, shared[1], FitContext(digests=chunk.digests)
+    model, wanted, context = shared
+    # The context would otherwise come to hold the features of all chunks.
+    arguments = model, chunk.samples, wanted, replace(context, digests=chunk.digests, encoded={})
     return run_within(progress or Stage(""), prediction_tables, *arguments), chunk.amount

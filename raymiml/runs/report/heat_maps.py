@@ -71,7 +71,7 @@ def heat_map_sections(
                 ThumbnailCard(picture, name, lines, heat_map(scores[:, label], name, picture))
             )
     note = (
-        "Some of the scored pictures, with their likeliest labels. The outlined cells are those that "
-        "show the label most. “raymiml predict --instances” lists every cell's box and scores."
+        "Some of the scored pictures, with their likeliest labels. The outlined cells show the "
+        "label most. “raymiml predict --instances” lists every cell's box and scores."
     )
     return [Section("heat-maps", "Where the labels are", [note], cards=cards)]
