@@ -155,7 +155,10 @@ def fit_and_save(data: LabeledData, file: Path) -> None:
 @click.option("--first-seed", default=0, show_default=True)
 @click.option("--encoder", default="auto", show_default=True)
 @click.option("--hop", default="auto", show_default=True)
-def main(data: Path, part: str, splits: int, first_seed: int, encoder: str, hop: str) -> None:
+@click.option("--joins/--no-joins", default=True, help="Also score the clips joined into one file.")
+def main(
+    data: Path, part: str, splits: int, first_seed: int, encoder: str, hop: str, joins: bool
+) -> None:
     warnings.simplefilter("ignore", DataWarning)
     output.print_machine("torch", "timm")
     seeds, nips4b = range(first_seed, first_seed + splits), read_dataset(data / "labels.csv")
@@ -171,7 +174,7 @@ def main(data: Path, part: str, splits: int, first_seed: int, encoder: str, hop:
             true: Events = defaultdict(list)
             for event in pyarrow.csv.read_csv(data / "events.csv").to_pylist():
                 true[event["file"], event["label"]].append((event["start"], event["end"]))
-            row = score_splits(nips4b, true, seeds, encoder == "auto", encoder=encoder, hop=hop)
+            row = score_splits(nips4b, true, seeds, joins, encoder=encoder, hop=hop)
             output.print_row(["NIPS4B", *row])
 
 

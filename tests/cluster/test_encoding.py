@@ -1,8 +1,9 @@
 import pytest
 
-from raymiml import IMIMLC, Resources, read_dataset
+from raymiml import IMIMLC, CoASL, Resources, read_dataset
 from raymiml.core import progress
 from tests import media
+from tests.encoders import networks
 from tests.helpers import cli
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]
@@ -28,3 +29,12 @@ def test_workers_encode_recordings_to_the_same_model_and_events(tmp_path, monkey
     ]
     assert times[0] == times[1]
     assert len(times[0]) > 20
+
+
+def test_workers_encode_pictures_and_train_on_their_cells(tmp_path):
+    networks.write_picture_model(folder := tmp_path / "dinov2")
+    data = read_dataset(networks.write_squares(tmp_path / "squares")[0])
+    settings = {"encoder": folder, "n_epochs": 40, "dropout": 0, "blend": False, "random_state": 0}
+    on_ray = CoASL(**settings, resources=Resources(2)).fit(data)
+    here = CoASL(**settings).fit(data)
+    assert on_ray.predict_proba(data) == pytest.approx(here.predict_proba(data), abs=0.02)

@@ -16,8 +16,8 @@ from raymiml.runs.report.page import EmbeddedMedia, Section, ThumbnailCard
 _N_PICTURES, _LABELS_PER_PICTURE = 8, 2
 _PICTURE_SIDE, _PICTURE_BYTES = 320, 30_000
 # The veil over a cell that scores lowest. It leaves the best cells as they are, to be judged.
-_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.6, 160
-_OUTLINE, _OUTLINED_SHARE = (255, 220, 0, 255), 0.6
+_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.5, 160
+_OUTLINE, _OUTLINED_SHARE, _MAX_OUTLINED = (255, 220, 0, 255), 0.6, 6
 _OUTCOMES = {1: "given", 0: "not given"}
 
 
@@ -31,7 +31,8 @@ def heat_map(scores: np.ndarray, label: str, picture: EmbeddedMedia) -> Embedded
     opacity = Image.fromarray((255 * _OPACITY * (1 - shares)).astype(np.uint8))
     veil = Image.new("RGB", (width, height), _VEIL)
     veil.putalpha(opacity.resize(veil.size, Image.Resampling.BILINEAR))
-    best = Image.fromarray(np.uint8(255) * (shares >= _OUTLINED_SHARE))
+    least = max(_OUTLINED_SHARE, np.sort(shares, axis=None)[-_MAX_OUTLINED:][0])
+    best = Image.fromarray(np.uint8(255) * (shares >= least))
     best = best.resize(veil.size, Image.Resampling.NEAREST)
     veil.paste(_OUTLINE, mask=best.filter(ImageFilter.FIND_EDGES))
     veil.save(content := io.BytesIO(), "PNG")

@@ -18,6 +18,7 @@ from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.page import render
 from raymiml.runs.report.review import review_section
 from tests import media
+from tests.encoders import networks
 from tests.helpers import cli, separable_bags, write_native
 from tests.runs.helpers import load_splits
 
@@ -163,6 +164,21 @@ def test_two_hundred_noisy_pictures_fit_in_ten_megabytes(page, tmp_path):
     widths = page.eval_on_selector_all("#review img", "(all) => all.map((i) => i.naturalWidth)")
     assert len(widths) == 200
     assert min(widths) >= 150
+
+
+def test_a_heat_map_covers_its_picture_and_can_be_hidden(page, tmp_path):
+    networks.write_picture_model(tmp_path / "dinov2")
+    listed, _ = networks.write_squares(tmp_path / "squares", 24)
+    job = {"task": "audit", "ray": "off", "data": {"train": listed}, "split": {"n_folds": 2}}
+    run(job | {"model": {"encoder": tmp_path / "dinov2", "n_epochs": 2}}, tmp_path / "run")
+    page.goto((tmp_path / "run/report.html").as_uri())
+    picture, heat_map = page.locator(".picture").first.locator("img").all()
+    picture.click()
+    assert picture.bounding_box() == heat_map.bounding_box()
+    page.click(".heat-switch")
+    assert not heat_map.is_visible()
+    page.keyboard.press("y")
+    assert answers(page) == "1"
 
 
 @pytest.fixture(scope="module")
