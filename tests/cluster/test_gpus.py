@@ -12,7 +12,6 @@ import ray
 import torch
 
 from raymiml import CoASL, Resources, read_dataset, run
-from raymiml.coasl import inference
 from raymiml.core.errors import InputError, RunError
 from raymiml.encoders import devices, torch_network
 from raymiml.estimators.context import FitContext
@@ -119,7 +118,7 @@ def test_a_sweeps_driver_leaves_the_gpu_alone_and_a_plain_fit_takes_it(events, t
 
 def test_pictures_load_the_model_once_on_each_gpu(events, folder, tmp_path, monkeypatch):
     monkeypatch.setattr("raymiml.data.kinds.pictures.Pictures.batch_size", 2)
-    monkeypatch.setattr(inference.InferenceNetwork, "task_size", 2)
+    monkeypatch.setattr("raymiml.estimators.encoding._SAMPLES_PER_TASK", 2)
     data = read_dataset(path := write_pictures(tmp_path))
     model = CoASL(**TINY | {"n_epochs": 1}).fit(data)
     model.save(tmp_path / "model")
