@@ -169,7 +169,7 @@ def initial_weights(config: dict[str, Any], pretrained: bool | str, seed: int) -
     name = config["name"]
     if not config.keys() & {"network", "onnx"}:
         return state_arrays(
-            timm_networks.initial(name, config["image_size"], config, pretrained, seed)
+            timm_networks.initial_network(name, config["image_size"], config, pretrained, seed)
         )
     require_own_weights(name, pretrained)
     return (

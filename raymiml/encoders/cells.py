@@ -92,7 +92,7 @@ class _Source:
         import torch
 
         halves = np.concatenate([np.asarray(self.entries[row].features) for row in rows])
-        # NumPy takes ten times as long for this.
+        # torch converts halves with vector instructions.
         return torch.from_numpy(halves).float().numpy()
 
     def describe(self, rows: np.ndarray) -> InstanceColumns:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.executor import batch_slices
 from raymiml.core.limits import require_within
 from raymiml.core.messages import listing
 from raymiml.storage.location import Location
@@ -116,7 +117,7 @@ class OnnxModule(nn.Module):
         batch = inputs.float().contiguous().cpu().numpy()
         size = self._description["batch_size"] or len(batch)
         # A file with a fixed batch size gets its last batch filled up.
-        parts = (batch[start : start + size] for start in range(0, len(batch), size))
+        parts = (batch[rows] for rows in batch_slices(len(batch), size))
         outputs = [self._run(np.resize(part, (size, *batch.shape[1:]))) for part in parts]
         return torch.from_numpy(np.concatenate(outputs)[: len(batch)])
 

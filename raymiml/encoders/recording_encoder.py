@@ -18,7 +18,7 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.kinds.recordings import (
     DEFAULT_BAND,
     iter_windows,
-    length,
+    part_duration,
     sampled_rates,
     without_dropouts,
 )
@@ -101,7 +101,12 @@ class RecordingEncoder(TorchNetwork, Encoder):
         timed = samples[:: 1 + len(samples) // _N_TIMED_RECORDINGS]
         window = _window(settings)
         each = _SECONDS_PER_WINDOW if _timm_network(settings) else _SECONDS_PER_SECOND * window
-        return each * len(samples) * float(np.mean([*map(length, timed)])) / _hop(settings, window)
+        return (
+            each
+            * len(samples)
+            * float(np.mean([*map(part_duration, timed)]))
+            / _hop(settings, window)
+        )
 
     def warn_if_unsuited(self, samples: Sequence[Any]) -> None:
         high, rates = self.config["band"][1], sampled_rates(samples)

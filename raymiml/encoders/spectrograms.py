@@ -112,7 +112,7 @@ class SpectrogramNetwork(nn.Module):
     ) -> tuple[dict[str, Any], Arrays]:
         """Give the config and the weights of a backbone that `timm_networks` has described."""
         config = {key: value for key, value in declared.items() if key != "input_size"}
-        body = timm_networks.initial(name, N_BANDS, config, pretrained, seed=0)
+        body = timm_networks.initial_network(name, N_BANDS, config, pretrained, seed=0)
         try:
             stages = [stage["reduction"] for stage in body.feature_info]
             stage = max(n for n, each in enumerate(stages) if each <= _REDUCTION)

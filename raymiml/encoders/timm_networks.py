@@ -89,7 +89,7 @@ def image_size_error(name: str, image_size: int, error: Exception) -> InputError
     return InputError(f'"{name}" cannot take an image_size of {image_size} ({error}). Try "auto".')
 
 
-def initial(
+def initial_network(
     name: str, image_size: int, config: dict[str, Any], pretrained: bool | str, seed: int
 ) -> Any:
     """Create a network with its initial weights.

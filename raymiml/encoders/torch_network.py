@@ -16,7 +16,7 @@ from raymiml.encoders.base import Network
 from raymiml.encoders.devices import default_device, has_bfloat16
 from raymiml.storage.model_file import Arrays
 
-# Two of the deepest published networks have fewer.
+# A header could otherwise have millions of empty layers built.
 _MAX_MODULES = 10_000
 
 

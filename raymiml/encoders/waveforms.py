@@ -47,7 +47,7 @@ def _resampled(window: np.ndarray, rate: int, config: dict[str, Any]) -> np.ndar
 
 
 class OnnxSoundNetwork(nn.Module):
-    """A file such as Perch's or BirdNET's. Its config has `onnx`, and the input's `shape`."""
+    """A file such as Perch's. Its config has `onnx`, and `has_channel` for a 3-D input."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()

@@ -97,7 +97,7 @@ def map_on_threads(
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Yield the items, while a thread already makes the next one. None may be None."""
+    """Yield the items, while a thread already makes the next one. An item of None ends them."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

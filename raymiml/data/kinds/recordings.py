@@ -98,7 +98,7 @@ class Recordings(FileKind):
 
     def amounts(self, X: Any) -> np.ndarray:
         n_threads = min(_MAX_THREADS, os.cpu_count() or 1)
-        return np.ceil([*map_on_threads(length, X, n_threads)]).astype(int)
+        return np.ceil([*map_on_threads(part_duration, X, n_threads)]).astype(int)
 
     def has_name(self, name: str) -> bool:
         return super().has_name(Part.of(name).file)
@@ -262,7 +262,7 @@ def duration(file: str) -> float:
         return sound.seconds
 
 
-def length(reference: str) -> float:
+def part_duration(reference: str) -> float:
     """Give the seconds of a recording or a part. One that cannot be read is named elsewhere."""
     part = Part.of(reference)
     with suppress(InputError):

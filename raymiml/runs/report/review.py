@@ -38,7 +38,7 @@ def review_section(
 
     settings: the model's, by which the samples are shown.
     arguments: the audit's data and flags, for the commands that come next.
-    locate: gives the `locations` of some entries, if the samples have any.
+    locate: gives each entry's best span in its recording or text, or its picture's cell scores.
     with_details: show all carried columns, and the folders in ids.
     """
     parts = list(splits.by_name().values())
