@@ -25,7 +25,8 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode
 from raymiml.estimators.fitted import FittedModel
 from raymiml.evaluation import metrics
-from raymiml.runs.prediction.events import events_table, instance_spans
+from raymiml.runs.prediction.events import events_table
+from raymiml.runs.prediction.places import instance_spans
 
 # For a recording and a label, the starts and ends of its true events.
 Events = dict[tuple[str, str], list[tuple[float, float]]]
@@ -57,9 +58,7 @@ def joined_f1(model: FittedModel, test: LabeledData) -> float:
         )
         bags = model.encode(LabeledData([path]))
     found = np.zeros(test.Y.shape, dtype=bool)
-    for event in events_table(
-        bags, model.score_instances(bags), test.label_names, False
-    ).to_pylist():
+    for event in events_table(model, bags, model.score_instances(bags).probabilities).to_pylist():
         overlaps = (event["start"] < edges[1:]) & (edges[:-1] < event["end"])
         found[overlaps, test.label_names.index(event["label"])] = True
     return float(metrics.f1(test.Y, found))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from raymiml.encoders import backgrounds
 from tests.helpers import ROOT, separable_bags, write_native
 
 # Set before Ray is imported, so that the tests' own clusters stay on loopback and report nothing.
@@ -15,6 +16,13 @@ if platform.machine() in ("x86_64", "AMD64"):
     os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 # A slow machine needs longer than Serve allows a proxy to start.
 os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
+# Most fits of recordings would take twice as long with all of them.
+ALL_BACKGROUNDS, backgrounds.N_BACKGROUNDS = backgrounds.N_BACKGROUNDS, 12
+
+
+@pytest.fixture
+def all_backgrounds(monkeypatch):
+    monkeypatch.setattr(backgrounds, "N_BACKGROUNDS", ALL_BACKGROUNDS)
 
 
 @pytest.fixture(autouse=True)

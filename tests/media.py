@@ -8,6 +8,7 @@ from raymiml import LabeledData, Texts
 PITCHES = {"owl": 400, "wren": 3000}
 # A small backbone with random weights, which is enough for pure tones.
 SOUND = {"encoder": "test_resnet", "pretrained": False}
+SET_SOUND = [word for key, value in SOUND.items() for word in ("--set", f"model.{key}={value}")]
 WORDS = {"owl": "An owl hoots.", "wren": "Some wren sings!"}
 FILLERS = ("The rain falls.", "A car passes.", "Is the wind up?", "The night falls.")
 

@@ -11,6 +11,7 @@ from functools import partial
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import tifffile
@@ -51,11 +52,15 @@ def write_slides(folder):
     rows, data = code_blocks("docs/walk-slides.md", "csv")[0][1].splitlines(), separable_bags(40, 2)
     rows += [f"case_{n},slide_{n + 1:03},{a:g},{b:g}" for n, (a, b) in enumerate(data.Y) if n > 2]
     (folder / "slides.csv").write_text("\n".join(rows))
-    for name in ("features", "new-features"):
+    (folder / "cohort.csv").write_text("\n".join(rows))
+    for shift, name in enumerate(["features", "new-features", "cohort"]):
         (folder / name).mkdir()
         for number, bag in enumerate(data.X, start=1):
             with h5py.File(folder / name / f"slide_{number:03}.h5", "w") as file:
-                file["features"], file["coords"] = bag, 256 * np.ones((len(bag), 2), dtype=int)
+                file["features"], file["coords"] = (
+                    bag + shift / 99,
+                    256 * np.eye(len(bag), 2, dtype=int),
+                )
 
 
 def write_tags(folder):
@@ -79,7 +84,7 @@ def write_tags(folder):
     [
         ("README.md", write_birds, "calls.txt"),
         ("docs/walk-bags.md", partial(write_birds, page="docs/walk-bags.md"), "calls.txt"),
-        ("docs/walk-slides.md", write_slides, "patches.parquet"),
+        ("docs/walk-slides.md", write_slides, "patches.slide_001.geojson"),
         ("docs/walk-pictures.md", write_tags, "tags.onnx"),
     ],
 )
@@ -97,6 +102,8 @@ def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
         for line in code.replace("\\\n", "").splitlines():
             if language == "sh" and line.startswith("raymiml "):
                 cli(*shlex.split(line, comments=True)[1:])
+            for asked in tmp_path.glob("*/to_check.csv") if " suggest " in line else ():
+                pd.read_csv(asked).assign(checked=1).to_csv("checked.csv", index=False)
     assert re.search(r"\d\.\d", capsys.readouterr().out)
     assert (tmp_path / made).is_file()
     if made.endswith(".onnx"):

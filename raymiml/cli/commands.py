@@ -16,8 +16,13 @@ import click
 from raymiml.cli import flags
 from raymiml.core.credentials import without_credentials
 from raymiml.core.errors import InputError, RunError
-from raymiml.core.messages import counted
+from raymiml.core.messages import counted, printable
 from raymiml.core.version import VERSION
+
+_HOW_TO_ANSWER = (
+    'Answer there and download your answers, or fill in "checked" in the CSV: 1 if the label is '
+    "truly present, 0 if it is absent. Then pass that file to train as --trusted."
+)
 
 
 class _Command(click.Command):
@@ -169,11 +174,11 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 
     audit(flags.make_job(**options), output, resume)
     show_error_counts(RunDirectory(output).read_json("noise.json"))
-    _show_where(output, "The entries to look at, most suspect first (suspects.csv), are")
-    click.echo(
-        'Check them there and download your answers, or fill in "checked" in suspects.csv: 1 if '
-        "the label is truly present, 0 if it is absent. Then pass that file as --trusted."
+    lists = (
+        "The likeliest errors (suspects.csv), and the entries that teach most (to_check.csv), are"
     )
+    _show_where(output, lists)
+    click.echo(_HOW_TO_ANSWER)
 
 
 @main.command()
@@ -184,20 +189,20 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 @flags.threshold_option
 @flags.reader_options
 def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
-    """Score MODEL, a model file or a run directory, on DATA."""
-    from raymiml.cli.tables import show_confusion, show_labels, show_scores
+    """Score MODEL on DATA: labelled samples, or detections that were checked."""
+    from raymiml.cli.tables import show_evaluation, show_precisions
     from raymiml.runs.prediction.evaluate import evaluate_file
 
     section, rest = flags.split_reader_options(options)
-    evaluation = evaluate_file(model, data, section, **rest)
-    if as_json:
-        confusion = {"confusion": evaluation.confusion} if evaluation.confusion else {}
-        content = {**evaluation.overall, "labels": evaluation.by_label, **confusion}
-        click.echo(json.dumps(content, indent=2))
+    result = evaluate_file(model, data, section, **rest)
+    if isinstance(result, dict):
+        click.echo(json.dumps({"labels": result}, indent=2)) if as_json else show_precisions(result)
+    elif as_json:
+        content = {**result.overall, "intervals": result.intervals, "labels": result.by_label}
+        confusion = {"confusion": result.confusion} if result.confusion else {}
+        click.echo(json.dumps(content | confusion, indent=2))
     else:
-        show_labels(evaluation.by_label)
-        show_scores({"score": evaluation.overall}, evaluation.scorer)
-        show_confusion(evaluation.confusion, "")
+        show_evaluation(result)
 
 
 @main.command()
@@ -205,8 +210,15 @@ def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
-@click.option("--instances", metavar="FILE", help="Also write every instance's probabilities.")
+@click.option(
+    "--instances",
+    metavar="FILE",
+    help="Also write every instance's scores; for QuPath as .geojson.",
+)
 @click.option("--events", metavar="FILE", help="Also write timed detections; for Raven as .txt.")
+@click.option("--summary", metavar="FILE", help="Also count detections by folder, day and label.")
+@click.option("--label", multiple=True, metavar="NAME", help="Keep only this label. Repeatable.")
+@click.option("--resume", is_flag=True, help="Continue after the command was stopped.")
 @flags.threshold_option
 @flags.ray_option(default="auto")
 @flags.reader_options
@@ -215,9 +227,42 @@ def predict(model: str, data: str, **options: Any) -> None:
     from raymiml.runs.prediction.predict import predict_file
 
     section, rest = flags.split_reader_options(options)
-    n, files = predict_file(model, data, section, **rest)
-    names = " and ".join(map(str, files))
-    click.echo(f"Wrote the predictions for {counted(n, 'sample')} to {names}.")
+    files, n_samples, problems = predict_file(model, data, section, **rest)
+    predicted = counted(n_samples - len(problems), "sample")
+    click.echo(f"Wrote the predictions for {predicted} to {' and '.join(map(str, files))}.")
+    if problems:
+        _show_problems(problems, f'. The column "problem" of {files[0]} says why')
+        sys.exit(3)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="A new folder or URI.")
+@click.option("--label", multiple=True, metavar="NAME", help="Keep to this label's detections.")
+@click.option("--like", metavar="FILE", help="Search for what resembles this example.")
+@flags.threshold_option
+@flags.ray_option(default="auto")
+@flags.reader_options
+def suggest(model: str, data: str, **options: Any) -> None:
+    """List what is most worth labelling in DATA, with a page to answer on."""
+    from raymiml.runs.prediction.suggest import suggest
+
+    section, rest = flags.split_reader_options(options)
+    _, _, problems = suggest(model, data, section, **rest)
+    _show_where(options["output"], "The questions, in the order to answer them (to_check.csv), are")
+    click.echo(_HOW_TO_ANSWER)
+    if problems:
+        _show_problems(problems)
+        sys.exit(3)
+
+
+def _show_problems(problems: list[str], where: str = "") -> None:
+    lines = "".join(f"\n  {printable(problem)}" for problem in problems[:5])
+    more = f"\n  and {len(problems) - 5:,} more" * (len(problems) > 5)
+    click.echo(
+        f"{counted(len(problems), 'sample')} could not be read{where}:{lines}{more}", err=True
+    )
 
 
 @main.command()

@@ -9,10 +9,13 @@ from rich.table import Table
 
 from raymiml.cli.reporter import as_text
 from raymiml.core.messages import first_and_last, format_value, listing
-from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scores
+from raymiml.estimators.evaluation import Evaluation
+from raymiml.evaluation.intervals import format_interval
+from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.auditing.error_counts import ErrorCounts, format_range
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
+from raymiml.runs.prediction.checked_precision import Precisions
 from raymiml.runs.run import RunMetrics
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15
@@ -22,7 +25,9 @@ _MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
 
 
-def show_scores(columns: Mapping[str, Scores], scorer: Scorer, names: Sequence[str] = ()) -> None:
+def show_scores(
+    columns: Mapping[str, Mapping[str, Any]], scorer: Scorer, names: Sequence[str] = ()
+) -> None:
     """Print the metrics that suit the task. An older run may lack some."""
     rows = (
         [
@@ -35,6 +40,28 @@ def show_scores(columns: Mapping[str, Scores], scorer: Scorer, names: Sequence[s
         if all(name in scores for scores in columns.values())
     )
     _show_table(["metric", *columns], rows)
+
+
+def show_evaluation(scored: Evaluation) -> None:
+    """Print each label's scores, and the overall ones with their intervals."""
+    show_labels(scored.by_label)
+    intervals = {name: own and format_interval(own) for name, own in scored.intervals.items()}
+    by = "by group" if scored.jackknife.n_units < scored.jackknife.n_samples else ""
+    show_scores({"score": scored.overall, f"95% interval {by}".strip(): intervals}, scored.scorer)
+    show_confusion(scored.confusion, "")
+
+
+def show_precisions(by_label: Precisions) -> None:
+    """Print the precision of each label's checked detections, from each score up."""
+    rows = (
+        [
+            *(name * (not place), f"{row['threshold']:.2f}", row["n_checked"], row["n_present"]),
+            *(row["precision"], format_interval(row["interval"])),
+        ]
+        for name, own in by_label.items()
+        for place, row in enumerate(own)
+    )
+    _show_table(["label", "score from", "checked", "present", "precision", "95% interval"], rows)
 
 
 def show_run(metrics: RunMetrics) -> None:

@@ -35,6 +35,8 @@ def require_shared(paths: Sequence[str], resources: Resources) -> None:
     here = ray.get_runtime_context().get_node_id()
     nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
     tried = list(paths[:: max(1, len(paths) // _N_FILES_TO_TRY)])
+    # A file that is missing here too is named where it is read.
+    tried = sorted({*tried} - {*_find_missing(tried)}) or tried
     probe = ray.remote(num_cpus=0)(_find_missing)
     answers = {
         probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(tried): node

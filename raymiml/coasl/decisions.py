@@ -49,7 +49,8 @@ def fit_decision_rule(
         return DecisionRule(thresholds)
     scores, truth = map(np.concatenate, zip(*parts, strict=True))
     held_out = HeldOutScores((scores, truth), is_calibrated=True)
-    return DecisionRule(thresholds, calibration, held_out=held_out).tuned(objective)
+    rule = DecisionRule(thresholds, calibration, held_out=held_out).tuned(objective)
+    return rule.with_unlabelled(validation_scores, validation) if validation else rule
 
 
 def _probable_truth(

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 # The others, such as `root`, speak of one file and not of its kind.
 _LASTING_KEYWORDS = (
-    *("labels", "features", "id", "label_columns"),
+    *("labels", "features", "id", "group", "label_columns"),
     *("separator", "no_label", "minus_one", "blank", "gaps", "annotator", "text"),
 )
 # With these, a doubt about its cells does not hide that a file has labels.

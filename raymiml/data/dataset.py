@@ -30,7 +30,15 @@ IN_MEMORY = "the data"
 # The (n_samples, n_labels) arrays beside Y, with the value that stands for a missing one.
 ENTRY_DEFAULTS = {"trusted": np.nan, "weights": 1.0}
 _PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels", *ENTRY_DEFAULTS)
-_PER_SAMPLE_OF_ORIGIN = ("rows", "clean_Y", "copy_keys", "with_gaps", "votes")
+_PER_SAMPLE_OF_ORIGIN = (
+    "rows",
+    "clean_Y",
+    "copy_keys",
+    "with_gaps",
+    "votes",
+    "seconds",
+    "problems",
+)
 
 
 class SplitColumn(NamedTuple):
@@ -82,6 +90,9 @@ class Origin:
     with_gaps: the samples with NaN where a gap was filled, so that a run can fill it otherwise.
     encoder_key: of the encoder whose bags these are, if they were encoded in this run.
     encoding: how an encoder made these features, if that is known.
+    backgrounds: the generated bags that a fit on these encoded samples adds.
+    seconds: per encoded recording, its length. A generated one has 0.
+    problems: per sample of a file to predict, why it could not be read, or an empty text.
     classes: the value that each label stands for, if Y was given as a class per sample.
     annotators: who cast the whole file's votes, if its labels are their consensus.
     votes: per sample, its votes or None. A fit finds their consensus again, without held-out ones.
@@ -111,6 +122,9 @@ class Origin:
     votes: Sequence[SampleVotes | None] | None = field(default=None, repr=False)
     encoder_key: str | None = None
     encoding: Encoding | None = None
+    backgrounds: Sequence[np.ndarray] = field(default=(), repr=False)
+    seconds: Any = None
+    problems: Any = None
     classes: list[Any] | None = None
 
 
@@ -301,7 +315,8 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
         groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
         joined["groups"] = join(groups)
     origins = [part.origin for part in parts]
-    own = {name: join([getattr(o, name) for o in origins]) for name in ("clean_Y", "copy_keys")}
+    lasting = "clean_Y", "copy_keys", "seconds"
+    own = {name: join([getattr(origin, name) for origin in origins]) for name in lasting}
     if any(origin.with_gaps is not None for origin in origins):
         own["with_gaps"] = join([as_read(part) for part in parts])
     origin = replace(
@@ -397,7 +412,8 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
     """
     kind = kind_of(parts[0])
     files = {file: None for part in parts for file in part.X} if kind.is_file else {}
-    digests, errors = kind.check_loading(list(files))
+    check = kind.check_loading(list(files))
+    digests, errors = check.digests, check.errors
     are_sentences = errors and all(
         isinstance(file, str) and " " in file and not os.path.splitext(file)[1][1:].isalnum()
         for file in files

@@ -106,6 +106,10 @@ class Encoder(Network, ABC):
     @abstractmethod
     def encode(self, samples: Sequence[Any]) -> list[Encoded]: ...
 
+    def backgrounds(self) -> list[Any]:
+        """List generated samples without any label, for `encode`. Training adds them."""
+        return []
+
     @classmethod
     def estimate_seconds(cls, samples: Sequence[Any], settings: dict[str, Any]) -> float:
         """Estimate the time to encode the samples on one core."""

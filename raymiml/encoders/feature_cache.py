@@ -49,7 +49,7 @@ def cached_encodings(
     for digest, sample in by_digest.items():
         name = hashlib.sha256(f"{VERSION} {encoder.key} {digest}".encode()).hexdigest()[:32]
         file = root / name[:2] / f"{name[2:]}.npz"
-        if entry := _read_entry(file):
+        if limit and (entry := _read_entry(file)):
             yield digest, entry
         else:
             missing[digest] = sample, file

@@ -4,7 +4,8 @@ A window's features depend on nothing outside it, so they are the same in a clip
 Those of digital silence are all 0.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from statistics import median_low
@@ -17,6 +18,7 @@ from raymiml.core import limits, progress
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.kinds.recordings import (
     DEFAULT_BAND,
+    Window,
     iter_windows,
     part_duration,
     sampled_rates,
@@ -24,6 +26,7 @@ from raymiml.data.kinds.recordings import (
 )
 from raymiml.encoders import timm_networks
 from raymiml.encoders.backbones import require_own_weights
+from raymiml.encoders.backgrounds import Background, all_backgrounds
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.names import is_onnx
 from raymiml.encoders.spectrograms import SpectrogramNetwork
@@ -130,7 +133,10 @@ class RecordingEncoder(TorchNetwork, Encoder):
         _check_windows(self.config)
         super().check_size()
 
-    def encode(self, samples: Sequence[str]) -> list[Encoded]:
+    def backgrounds(self) -> list[Any]:
+        return all_backgrounds()
+
+    def encode(self, samples: Sequence[Any]) -> list[Encoded]:
         """Encode the audible windows. A thread decodes one batch ahead, and no more is held."""
         spans: list[tuple[float, float]] = []
         ends: list[int] = []
@@ -148,13 +154,13 @@ class RecordingEncoder(TorchNetwork, Encoder):
         )
 
     def _batches(
-        self, module: Any, samples: Sequence[str], spans: list[tuple[float, float]], ends: list[int]
+        self, module: Any, samples: Sequence[Any], spans: list[tuple[float, float]], ends: list[int]
     ) -> Iterator[_Batch]:
         """Batch windows of one rate and shape. Note each one's span, and each recording's end."""
 
         def audible() -> Iterator[tuple[int, np.ndarray, int]]:
-            for reference in samples:
-                for window in iter_windows(reference, self.config["window"], self.config["hop"]):
+            for sample in samples:
+                for window in self._windows(sample):
                     spans.append((window.start, window.end))
                     if (sound := without_dropouts(window.samples)).any():
                         yield len(spans) - 1, sound, window.rate
@@ -169,6 +175,14 @@ class RecordingEncoder(TorchNetwork, Encoder):
             while batch := list(islice(alike, int(size))):
                 numbers, sounds, _ = zip(*batch, strict=True)
                 yield _Batch(numbers, module.prepare(list(sounds), rate))
+
+    def _windows(self, sample: str | Background) -> Iterable[Window]:
+        seconds, high = self.config["window"], self.config["band"][1]
+        if not isinstance(sample, Background):
+            return iter_windows(sample, seconds, self.config["hop"])
+        rate = min(high / _USABLE_SHARE, limits.MAX_WINDOW_NUMBERS / seconds)
+        rate = self.config.get("sample_rate") or math.ceil(rate)
+        return sample.windows(seconds, rate, min(high, _USABLE_SHARE * rate))
 
     def _run(self, inputs: dict[str, Any]) -> np.ndarray:
         placed = {k: v.to(self.device) if isinstance(v, Tensor) else v for k, v in inputs.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, cycle, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,14 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.progress import stage
 from raymiml.data.copies import content_keys
-from raymiml.data.dataset import Checked, LabeledData, kind_of, require_loadable
+from raymiml.data.dataset import (
+    Checked,
+    LabeledData,
+    Origin,
+    concatenate,
+    kind_of,
+    require_loadable,
+)
 from raymiml.data.encoding import n_cells
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.stored_samples import split_rows
@@ -95,9 +102,41 @@ def encode_for_training(
     )
     if not (kind.has_instances or is_corrected):
         train = drop_unchecked(train)
-    arrays = training_arrays(encoder, train, context)
-    require_distinct(train, arrays.X, context)
+    arrays = encode_to_fit(encoder, train, context)
     return arrays, validation and training_arrays(encoder, validation, context), encoder
+
+
+def encode_to_fit(encoder: Encoder, data: LabeledData, context: FitContext) -> LabeledData:
+    """Encode the samples that a fit learns from, and the backgrounds that it may add."""
+    arrays = training_arrays(encoder, data, context)
+    require_distinct(data, arrays.X, context)
+    backgrounds = encode_backgrounds(encoder, context)
+    return replace(arrays, origin=replace(arrays.origin, backgrounds=backgrounds))
+
+
+def encode_backgrounds(encoder: Encoder, context: FitContext) -> list[np.ndarray]:
+    known, samples = context.encoded.setdefault(encoder.key, {}), encoder.backgrounds()
+    if missing := {repr(sample): sample for sample in samples if sample not in known}:
+        compute, limit = encoder.placed(context.may_use_gpu).encode, context.cache_bytes
+        with stage("Generating backgrounds"):
+            found = dict(cached_encodings(encoder, missing, compute, limit))
+        known.update((sample, found[key]) for key, sample in missing.items())
+    return [known[sample].features for sample in samples]
+
+
+def with_backgrounds(data: LabeledData) -> LabeledData:
+    """Append the generated backgrounds of encoded samples, as samples without any label."""
+    if not (bags := list(data.origin.backgrounds)):
+        return data
+    Y, zeros = np.zeros((len(bags), data.Y.shape[1]), np.float32), np.zeros(len(bags))
+    origin = Origin("generated", clean_Y=Y, copy_keys=zeros.astype(np.uint64), seconds=zeros)
+    ids = [f"generated background {number}" for number in range(len(bags))]
+    # As groups of their own they would fill whole folds, beside those of a few sites.
+    groups = data.groups and list(islice(cycle(dict.fromkeys(data.groups)), len(bags)))
+    generated = LabeledData(
+        Checked(bags), Y, data.label_names, None, ids, None, groups, origin=origin
+    )
+    return concatenate([data, generated])
 
 
 def require_distinct(
@@ -151,6 +190,8 @@ def encode(
     if encoder.place_columns:
         places = np.concatenate([own.places for own in encoded])
         carried = pa.table(dict(zip(encoder.place_columns, places.T, strict=True)))
+    if kind.is_timed:
+        origin = replace(origin, seconds=np.array([np.ptp(own.places) for own in encoded]))
     rows = split_rows(np.arange(sizes.sum()) + 1, sizes)
     return replace(data, X=Checked(X), origin=replace(origin, carried=carried, rows=rows))
 

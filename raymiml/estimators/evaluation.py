@@ -8,7 +8,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, is_nonempty, kind_of
+from raymiml.data.passes import take
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.base import Estimator, as_data_for, fitted_model
 from raymiml.estimators.context import FitContext
@@ -20,6 +21,7 @@ from raymiml.evaluation.intervals import Intervals, Jackknife
 from raymiml.evaluation.scorer import Scorer
 from raymiml.evaluation.splits import split_groups
 from raymiml.labels.decision_rule import Predictions
+from raymiml.labels.false_alarms import FalseAlarms, has_no_label
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,15 @@ class Evaluation:
     def by_label(self) -> dict[str, metrics.Scores]:
         rows = metrics.by_label(self.data.Y, self.predictions.logits, self.predictions.labels)
         return dict(zip(self.data.label_names, rows, strict=True))
+
+    def describe_false_alarms(self, part: str = "") -> str | None:
+        """Count the labels given to samples without any, in a sentence, if there are such."""
+        is_counted, kind = has_no_label(self.data) & is_nonempty(self.data), kind_of(self.data)
+        if not len(rows := np.flatnonzero(is_counted)):
+            return None
+        seconds = float(kind.seconds(take(self.data.X, rows)).sum())
+        found = FalseAlarms(int(self.predictions.labels[rows].sum()), len(rows), seconds)
+        return found.describe(f"{part} {kind.noun}".strip())
 
     def describe_undefined(self) -> str | None:
         """Name the labels that the averages leave out, in a sentence, if there are any."""

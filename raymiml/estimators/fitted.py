@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raymiml.data.classes import positive_class
 from raymiml.data.dataset import (
     Checked,
     LabeledData,
+    as_bags,
     bag_sizes,
     is_nonempty,
     is_on_storage,
@@ -27,13 +28,7 @@ from raymiml.data.passes import map_to_rows
 from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode, without_silence
-from raymiml.estimators.instance_scores import (
-    BagSizes,
-    InstanceScores,
-    Stretches,
-    raw_scores_in_batches,
-    score_instances,
-)
+from raymiml.estimators.instance_scores import BagSizes, InstanceScorer
 from raymiml.estimators.predictor import Predictor
 from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
@@ -42,6 +37,7 @@ from raymiml.storage.location import Location
 from raymiml.storage.model_file import (
     Arrays,
     add_prefix,
+    checksum,
     from_arrays,
     strip_prefix,
     to_arrays,
@@ -49,6 +45,13 @@ from raymiml.storage.model_file import (
 )
 
 _SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names", "encoding")
+
+
+class InstanceScores(NamedTuple):
+    """Per bag, each instance's (n_i, L) probabilities, and the bags' own predictions."""
+
+    probabilities: list[np.ndarray]
+    predictions: Predictions
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,13 @@ class FittedModel:
         return n_cells(self.encoder.config if self.encoder else self.schema.encoding)
 
     @property
+    def key(self) -> str:
+        """A digest of all that its probabilities depend on."""
+        header, arrays = self.predictor.to_file()
+        header |= {"labels": self.schema.label_names, "encoder": self.encoder and self.encoder.key}
+        return checksum(header, arrays | to_arrays(self.rule.calibration, "calibration"))
+
+    @property
     def medians(self) -> np.ndarray | None:
         """Each feature's median in training. A model of format 1 does not know them."""
         compressor = getattr(self.predictor, "compressor", IDENTITY)
@@ -137,8 +147,10 @@ class FittedModel:
     def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not self.source_kind.has_spans:
             return self.predictor.raw_scores(data, context)
-        stretches = self.stretches_of(data)
-        return stretches.highest(raw_scores_in_batches(self.predictor, stretches.data.X, context))
+        return self._scorer(context).raw_scores(data.X)
+
+    def _scorer(self, context: FitContext) -> InstanceScorer:
+        return InstanceScorer(self.predictor, self.rule, self.source_kind, self.bag_sizes, context)
 
     def _batch_scores(self, X: Any) -> np.ndarray:
         return self._raw_scores(LabeledData(Checked(X)), FitContext())
@@ -160,20 +172,18 @@ class FittedModel:
 
     def score_instances(self, bags: LabeledData) -> InstanceScores:
         """Score the instances of encoded bags that are in memory."""
-        if not self.source_kind.has_spans:
-            found = score_instances(self.predictor, self.rule, bags, Stretches.whole(bags), False)
-            of_cells = self._of_cells(found.probabilities), self._of_cells(found.is_detected)
-            return InstanceScores(*of_cells, found.predictions)
-        audible = without_silence(bags)
-        found = score_instances(
-            self.predictor, self.rule, audible, self.stretches_of(audible), True
-        )
-        probabilities, is_detected = (list(map(_with_silence, bags.X, own)) for own in found[:2])
-        return InstanceScores(probabilities, is_detected, found.predictions)
+        has_spans = self.source_kind.has_spans
+        audible = without_silence(bags) if has_spans else bags
+        raw_scores, found = self._scorer(FitContext()).score(list(as_bags(audible)))
+        found = list(map(_with_silence, bags.X, found)) if has_spans else self._of_cells(found)
+        return InstanceScores(found, self.rule.predict(raw_scores, is_nonempty(audible)))
 
-    def stretches_of(self, bags: LabeledData) -> Stretches:
-        """Cut bags as this model scores them. Without its training bags' sizes, none is cut."""
-        return Stretches.of(bags, self.bag_sizes) if self.bag_sizes else Stretches.whole(bags)
+    def describe_false_alarms(self) -> str | None:
+        """Count those of the thresholds on the samples without labels that its fit held out."""
+        if not self.rule.unlabelled or self.rule.exclusive:
+            return None
+        found = self.rule.unlabelled.false_alarms(self.rule.logits(self.rule.thresholds))
+        return found.describe(f"held-out {self.source_kind.noun}")
 
     def warn_if_unlike_training(self, data: LabeledData) -> None:
         if self.encoder and not data.origin.encoder_key:

@@ -19,7 +19,6 @@ from raymiml.data.targets import is_checked
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.instance_scores import given_any
 from raymiml.estimators.settings import (
     Auto,
     Band,
@@ -194,7 +193,7 @@ class IMIMLCPredictor:
         return self.stages.explain(as_bags(self.compressor.apply(data)))
 
     def instance_shares(self, data: LabeledData) -> list[np.ndarray]:
-        return list(map(given_any, self.explain(data)))
+        return self.stages.instance_shares(as_bags(self.compressor.apply(data)))
 
     def fitted_attributes(self) -> dict[str, Any]:
         (d, k), n_components = self.stages.subtasks.shape, len(self.stages.mixture.weights)
@@ -222,6 +221,12 @@ class IMIMLCSpec(MethodSpec):
         """Leave out a validation part that is too large to be held out for the last stage."""
         may_join = self.may_train_on_validation and self.settings["recipe"] == "auto"
         return may_join and len(validation) <= sampling.MAX_HELD_OUT
+
+    def with_backgrounds(self, data: LabeledData) -> LabeledData:
+        """Add fewer for the paper's recipe, whose one mixture would describe little else."""
+        if self.settings["recipe"] == "paper" and (bags := data.origin.backgrounds):
+            data = replace(data, origin=replace(data.origin, backgrounds=bags[: len(data)]))
+        return super().with_backgrounds(data)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext

@@ -1,30 +1,38 @@
-"""Give each instance probabilities that compare between bags, and find those that are events.
+"""Give each instance a probability on the scale of the bags', so that one threshold serves both.
 
-A long recording or text is scored in overlapping stretches of about training's length. A bag's
-embedding is a mean over its instances, and a noisy-OR a product over them, so neither means in an
-hour what it did in a clip.
+A bag's best instance gets the bag's probability, and the others less, by their share in it. So a
+bag has a label exactly if one of its instances reaches the threshold.
+
+A long recording or text is scored in short, overlapping segments. A bag's embedding is a mean over
+its instances, and a noisy-OR a product over them, so neither means in an hour what it does
+in a clip.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from raymiml.core.executor import batch_slices
-from raymiml.data.dataset import Checked, LabeledData, bag_sizes
+from raymiml.data.dataset import Checked, LabeledData
+from raymiml.data.kinds.base import SampleKind
 from raymiml.data.stored_samples import split_rows
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.predictor import Predictor
-from raymiml.labels.decision_rule import DecisionRule, Predictions
+from raymiml.labels.decision_rule import DecisionRule
 
 _BAGS_PER_BATCH = 128
 _MIN_PROBABILITY = 1e-12
 # A bag is far larger than training's from this many times their largest, and this many more.
 _FAR_LARGER, _MIN_EXCESS = 4, 20
-# Of the median length. A training clip is cut around its calls, and a stretch is not.
-_STRETCH_SHARE = 2 / 3
+# A bag is long from this many times training's largest.
+_LONG = 1.5
+# Of the median length. A training clip is cut around its calls, and a segment is not.
+_SEGMENT_SHARE = 0.4
+
+Bags = list[np.ndarray]
 
 
 class BagSizes(NamedTuple):
@@ -33,128 +41,96 @@ class BagSizes(NamedTuple):
     median: int
     largest: int
 
-    @classmethod
-    def of(cls, sizes: np.ndarray) -> "BagSizes":
-        return cls(int(np.ceil(np.median(sizes[sizes > 0]))), int(sizes.max()))
-
     def is_far_exceeded(self, sizes: np.ndarray) -> np.ndarray:
         return np.asarray(sizes > max(_FAR_LARGER * self.largest, self.largest + _MIN_EXCESS))
 
 
-@dataclass(frozen=True)
-class Stretches:
-    """Bags as stretches. A bag that is not much longer than any of training's is one.
+class InstanceScorer(NamedTuple):
+    """Scores the bags of one model and their instances.
 
-    data: the stretches as a data set. owners, starts: each one's bag, and its first instance there.
+    kind: of the samples that the bags were made from.
+    trained: the sizes of the training bags. Without them no bag is taken for long.
     """
 
-    data: LabeledData
-    owners: np.ndarray
-    starts: np.ndarray
+    predictor: Predictor
+    rule: DecisionRule
+    kind: SampleKind
+    trained: BagSizes | None
+    context: FitContext
 
-    @classmethod
-    def whole(cls, data: LabeledData) -> "Stretches":
-        return cls(data, np.arange(len(data)), np.zeros(len(data), dtype=int))
+    def raw_scores(self, bags: Bags) -> np.ndarray:
+        """Score the bags alone. A long one gets the scores of its best instances."""
+        return self._score(bags, with_instances=False)[0]
 
-    @classmethod
-    def of(cls, data: LabeledData, trained: BagSizes) -> "Stretches":
-        size, found = max(1, round(_STRETCH_SHARE * trained.median)), []
-        for owner, bag in enumerate(data.X):
-            if len(bag) <= 1.5 * trained.largest:
-                found.append((owner, 0, bag))
-                continue
-            starts = [*range(0, len(bag) - size, max(1, size // 2)), len(bag) - size]
-            found += [(owner, start, bag[start : start + size]) for start in starts]
-        if len(found) == len(data):
-            return cls.whole(data)
-        owners, firsts, X = map(list, zip(*found, strict=True))
-        return cls(LabeledData(Checked(X)), np.array(owners), np.array(firsts))
+    def score(self, bags: Bags) -> tuple[np.ndarray, Bags]:
+        """Give the bags' (n, L) raw scores, and each one's (n_i, L) instance probabilities."""
+        return self._score(bags, with_instances=True)
 
-    def highest(self, scores: np.ndarray) -> np.ndarray:
-        """Give each bag its stretches' highest score for each label."""
-        return np.maximum.reduceat(scores, np.flatnonzero(np.diff(self.owners, prepend=-1)))
+    def _score(self, bags: Bags, with_instances: bool) -> tuple[np.ndarray, Bags]:
+        raw_scores = np.empty((len(bags), len(self.rule.thresholds)))
+        probabilities = [raw_scores[:0]] * len(bags)
+        limit = _LONG * self.trained.largest if self.trained and self.kind.has_spans else math.inf
+        if rows := [row for row, bag in enumerate(bags) if len(bag) <= limit]:
+            raw_scores[rows] = self._of_whole(short := [bags[row] for row in rows])
+            for row, shares in (
+                zip(rows, self._shares(short), strict=True) if with_instances else ()
+            ):
+                probabilities[row] = self._spread(raw_scores[row], shares)
+        for row in (row for row, bag in enumerate(bags) if len(bag) > limit):
+            probabilities[row] = self._in_segments(bags[row])
+            raw_scores[row] = self.rule.raw_scores(logit(_clipped(probabilities[row].max(axis=0))))
+        return raw_scores, probabilities
 
-    def mean(self, scores: Iterable[np.ndarray], sizes: np.ndarray) -> list[np.ndarray]:
-        """Give each instance the mean of its (n_i, L) scores in the stretches that hold it."""
-        sums: dict[int, np.ndarray] = {}
-        counts = [np.zeros((size, 1)) for size in sizes]
-        for owner, start, own in zip(self.owners, self.starts, scores, strict=True):
-            if owner not in sums:
-                sums[owner] = np.zeros((sizes[owner], own.shape[1]))
-            sums[owner][start : start + len(own)] += own
-            counts[owner][start : start + len(own)] += 1
-        return [np.divide(sums[n], count, out=sums[n]) for n, count in enumerate(counts)]
+    def _of_whole(self, bags: Bags) -> np.ndarray:
+        return np.vstack([self.predictor.raw_scores(own, self.context) for own in _batches(bags)])
 
+    def _shares(self, bags: Bags) -> Bags:
+        """Estimate how much each instance shows each label, given that its bag has it.
 
-class InstanceScores(NamedTuple):
-    """Per bag, each instance's (n_i, L) probabilities, and whether it is part of an event.
+        A window or a sentence gets the mean of three logits: the method's own, that of the
+        instance as a bag, and that of it with its two neighbours.
+        """
+        if not self.kind.has_spans:
+            return [
+                own for batch in _batches(bags) for own in self.predictor.instance_shares(batch)
+            ]
+        total = logit(_clipped(np.concatenate(self._explain(bags))))
+        for reach in (0, 1) if len(total) else ():
+            small = [
+                bag[max(0, n - reach) : n + reach + 1] for bag in bags for n in range(len(bag))
+            ]
+            total += self.rule.logits(self._of_whole(small))
+        return split_rows(expit(total / 3), np.array([len(bag) for bag in bags]))
 
-    predictions: the bags' own, which those follow from.
-    """
+    def _explain(self, bags: Bags) -> Bags:
+        return [own for batch in _batches(bags) for own in self.predictor.explain(batch)]
 
-    probabilities: list[np.ndarray]
-    is_detected: list[np.ndarray]
-    predictions: Predictions
+    def _spread(self, raw_scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Give one bag's probabilities to its best instances, and less to the others."""
+        relative = shares / shares.max(axis=0, initial=1e-300)
+        # Windows overlap, so a call's neighbours hear some of it.
+        power = 2 if self.kind.is_timed else 1
+        return np.asarray(expit(self.rule.logits(raw_scores[None])) * relative**power)
 
-
-def score_instances(
-    predictor: Predictor,
-    rule: DecisionRule,
-    bags: LabeledData,
-    stretches: Stretches,
-    is_ordered: bool,
-) -> InstanceScores:
-    """Score each instance by its stretch's probability, times its own share in that.
-
-    It is detected if the stretch's probability reaches the threshold when it is multiplied by the
-    square of that share over the stretch's best. is_ordered: neighbours follow each other in time.
-    """
-    raw_scores, sizes = raw_scores_in_batches(predictor, stretches.data.X), bag_sizes(bags)
-    parts = (stretches.data[rows] for rows in batch_slices(len(raw_scores), _BAGS_PER_BATCH))
-    if is_ordered:
-        explained = (scores for part in parts for scores in predictor.explain(part))
-        local, shares = _local_logits(predictor, rule, bags), []
-        for own, owner, start in zip(explained, stretches.owners, stretches.starts, strict=True):
-            # The mean logit of three views: the method's own, and the two local ones.
-            mean = (logit(_clipped(own)) + local[owner][start : start + len(own)]) / 3
-            shares.append(expit(mean))
-    else:
-        shares = [own for part in parts for own in predictor.instance_shares(part)]
-    pairs = list(zip(expit(rule.logits(raw_scores)), shares, strict=True))
-    relative = (p * (own / own.max(axis=0, initial=1e-300)) ** 2 for p, own in pairs)
-    predictions = rule.predict(stretches.highest(raw_scores), sizes > 0)
-    thresholds = rule.threshold_probabilities
-    # A predicted label has at least one event.
-    is_detected = [
-        labels & (own >= np.minimum(thresholds, own.max(axis=0, initial=0)))
-        for own, labels in zip(stretches.mean(relative, sizes), predictions.labels, strict=True)
-    ]
-    probabilities = stretches.mean((p * own for p, own in pairs), sizes)
-    return InstanceScores(probabilities, is_detected, predictions)
+    def _in_segments(self, bag: np.ndarray) -> np.ndarray:
+        """Give each instance the mean of its probabilities in the segments that hold it."""
+        assert self.trained
+        size = math.ceil(_SEGMENT_SHARE * self.trained.median)
+        starts = [*range(0, len(bag) - size, max(1, size // 2)), len(bag) - size]
+        sums, counts = np.zeros((len(bag), len(self.rule.thresholds))), np.zeros((len(bag), 1))
+        for rows in batch_slices(len(starts), _BAGS_PER_BATCH):
+            first, segments = starts[rows][0], [bag[n : n + size] for n in starts[rows]]
+            [shares] = self._explain([bag[first : starts[rows][-1] + size]])
+            for start, raw_scores in zip(starts[rows], self._of_whole(segments), strict=True):
+                own = _clipped(shares[start - first :][:size])
+                sums[start : start + size] += self._spread(raw_scores, own)
+                counts[start : start + size] += 1
+        return sums / counts
 
 
-def given_any(probabilities: np.ndarray) -> np.ndarray:
-    """Condition a bag's (n_i, L) probabilities on its having each label, by the noisy-OR."""
-    p = _clipped(probabilities)
-    return np.asarray((p / -np.expm1(np.log1p(-p).sum(axis=0))).clip(max=1)) if len(p) else p
-
-
-def raw_scores_in_batches(
-    predictor: Predictor, bags: list[np.ndarray], context: FitContext | None = None
-) -> np.ndarray:
-    """Score bags that may overlap, so that no more than a batch of them is ever copied."""
-    batches = (bags[rows] for rows in batch_slices(len(bags), _BAGS_PER_BATCH))
-    context = context or FitContext()
-    return np.vstack([predictor.raw_scores(LabeledData(Checked(X)), context) for X in batches])
-
-
-def _local_logits(predictor: Predictor, rule: DecisionRule, bags: LabeledData) -> list[np.ndarray]:
-    """Sum two logits for each instance: as a bag of its own, and as one with its two neighbours."""
-    total = np.zeros((bag_sizes(bags).sum(), len(rule.thresholds)))
-    for reach in (0, 1) if len(total) else ():
-        small = [bag[max(0, n - reach) : n + reach + 1] for bag in bags.X for n in range(len(bag))]
-        total += rule.logits(raw_scores_in_batches(predictor, small))
-    return split_rows(total, bag_sizes(bags))
+def _batches(bags: Bags) -> Iterator[LabeledData]:
+    """Batch bags that may overlap, so that no more than a batch of them is ever copied."""
+    return (LabeledData(Checked(bags[rows])) for rows in batch_slices(len(bags), _BAGS_PER_BATCH))
 
 
 def _clipped(probabilities: np.ndarray) -> np.ndarray:

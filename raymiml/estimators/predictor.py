@@ -22,7 +22,7 @@ class Predictor(Protocol):
         """Score each bag's (n_i, L) instances from 0 to 1."""
 
     def instance_shares(self, data: LabeledData) -> list[np.ndarray]:
-        """Estimate each instance's (n_i, L) probability of a label, given that its bag has it."""
+        """Score each bag's (n_i, L) instances so that all which show a label are near the best."""
 
     def fitted_attributes(self) -> dict[str, Any]:
         """Give the attributes that the estimator shows after a fit, such as `epoch_`."""

@@ -1,5 +1,6 @@
 """`MethodSpec`: what fits, sweeps and comparisons need to know of a method."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,12 @@ from raymiml.data.kinds.texts import PATHS_HINT
 from raymiml.data.targets import Targets
 from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import encode_for_training, fit_encoder, training_arrays
+from raymiml.estimators.encoding import (
+    encode_for_training,
+    fit_encoder,
+    training_arrays,
+    with_backgrounds,
+)
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.inputs import (
     drop_unchecked,
@@ -34,6 +40,9 @@ from raymiml.estimators.settings import Settings, check_settings, default_settin
 from raymiml.estimators.training_samples import digest_samples
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
+from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,9 @@ class MethodSpec(ABC):
         if self.is_exclusive(data):
             data = _trusted_as_classes(data)
             validation = validation and _trusted_as_classes(validation)
+        sizes = _given_bag_sizes(
+            data, validation if validation and self.trains_on(validation) else None
+        )
         seed, is_split = self.seed, self.may_train_on_validation
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
 
@@ -131,15 +143,18 @@ class MethodSpec(ABC):
             data, validation, as_arrays, seed, is_split, context.executor
         )
 
-        spec = self
         validation = validation and drop_unchecked(validation)
-        if validation and self.trains_on(validation):
-            data = concatenate([data, validation])
-        warn_of_rare_labels(data)
+        joined = [validation] if validation and self.trains_on(validation) else []
+        warn_of_rare_labels(concatenate([data, *joined]) if joined else data)
+        if data.origin.backgrounds and not self.is_exclusive(data):
+            _advise_empty_recordings([data, *joined])
+        spec = self
         if is_held_out.any():
             data, validation = data[~is_held_out], data[is_held_out]
             spec = replace(self, may_train_on_validation=True)
-        predictor, rule = spec.fit_predictor(drop_unchecked(data), validation, seed, context)
+        train = self.with_backgrounds(drop_unchecked(data))
+        train = concatenate([train, *joined]) if joined else train
+        predictor, rule = spec.fit_predictor(train, validation, seed, context)
 
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
@@ -150,7 +165,7 @@ class MethodSpec(ABC):
             predictor,
             _finished_rule(self, rule, data),
             encoder=encoder,
-            bag_sizes=BagSizes.of(bag_sizes(data)) if kind_of(data).has_instances else None,
+            bag_sizes=sizes,
             classes=data.origin.classes,
             trained_on=trained_on,
         )
@@ -158,6 +173,10 @@ class MethodSpec(ABC):
     def is_exclusive(self, data: LabeledData) -> bool:
         """Tell whether each sample has one class. A lone label is present or absent anyway."""
         return bool(self.settings.get("exclusive")) and data.Y.shape[1] > 1
+
+    def with_backgrounds(self, data: LabeledData) -> LabeledData:
+        """Add the encoder's generated samples without labels, unless each must have a class."""
+        return data if self.is_exclusive(data) else with_backgrounds(data)
 
     def trains_on(self, validation: LabeledData) -> bool:
         """Tell whether `fit_predictor` gets these samples at the end of its training data too."""
@@ -268,6 +287,22 @@ def _finished_rule(spec: MethodSpec, rule: DecisionRule, data: LabeledData) -> D
     if unsupported := rule.describe_unsupported(objective, data.label_names):
         warn_of_data(unsupported)
     return rule
+
+
+def _advise_empty_recordings(parts: list[LabeledData]) -> None:
+    if not any(has_no_label(part).any() for part in parts):
+        log.info("%s", NO_EMPTY_RECORDINGS)
+
+
+def _given_bag_sizes(data: LabeledData, validation: LabeledData | None) -> BagSizes | None:
+    """Measure the bags. Checked detections are short, so added samples stay out of the median."""
+    if not kind_of(data).has_instances:
+        return None
+    parts = [data, validation] if validation else [data]
+    sizes = np.concatenate([bag_sizes(part) for part in parts])
+    is_given = np.concatenate([~np.isnan(np.fmax.reduce(part.Y, axis=1)) for part in parts])
+    usual = sizes[is_given] if sizes[is_given].any() else sizes
+    return BagSizes(int(np.ceil(np.median(usual[usual > 0]))), int(sizes.max()))
 
 
 def _trusted_as_classes(data: LabeledData) -> LabeledData:

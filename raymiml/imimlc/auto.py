@@ -12,6 +12,7 @@ from raymiml.core.progress import stage
 from raymiml.imimlc import coding
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import BagFeatures, BagFeaturizer
+from raymiml.imimlc.features.instance_selection import MAX_BAG_SIZE
 from raymiml.imimlc.fisher import DiagonalGMM
 from raymiml.imimlc.kernels import BagKernels, KernelCombination
 from raymiml.imimlc.least_squares import fit_kernel_least_squares
@@ -22,6 +23,7 @@ from raymiml.imimlc.svm import DualCoefficients, SVMProblem, fit_svms, signed_ta
 EMPTY_BAG_LOGIT = -30.0
 # With more of any label's entries unchecked, the one-vs-rest SVMs are ones that can leave them out.
 _MAX_UNCHECKED_SHARE = 0.1
+_FILLED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,15 @@ class AutoModel:
             for row, bag_proba in zip(rows, batch.with_values(proba).bags(), strict=True):
                 per_bag[row] = bag_proba
         return per_bag
+
+    def instance_shares(self, bags: Bags) -> list[np.ndarray]:
+        """Give each instance the noisy-OR of a part of its bag that is filled with its like.
+
+        Where many instances show a label, a small probability for each explains the bag, so that
+        is all that the instance models learn.
+        """
+        counts = (max(1, _FILLED_SHARE * min(len(bag), MAX_BAG_SIZE)) for bag in bags)
+        return [1 - (1 - own) ** n for own, n in zip(self.explain(bags), counts, strict=True)]
 
 
 def _nonempty_batches(bags: Bags) -> Iterator[tuple[np.ndarray, RaggedBags]]:

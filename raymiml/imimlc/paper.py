@@ -74,6 +74,8 @@ class PaperModel:
         scores = self.scores(singletons or bags[:1])[: len(singletons)]
         return np.split(expit(DEFAULT_SLOPE * scores), np.cumsum([len(bag) for bag in bags])[:-1])
 
+    instance_shares = explain
+
 
 @dataclass(frozen=True)
 class FisherEmbedding:

@@ -37,6 +37,7 @@ def fit_paper(
         size, model, scores = max(fits, key=partial(_validation_f1, rule, validation))
         truth, is_kept = Targets.of(validation).probabilities, is_nonempty(validation)
         rule = replace(rule, calibration=fit_platt(scores, truth, offset=False))
+        rule = rule.with_unlabelled(scores, validation)
         held_out.append((scores[is_kept], truth[is_kept]))
     else:
         size, model, _ = next(fits)
@@ -88,6 +89,7 @@ def fit_auto(
         *meta_classifier(meta_features), targets, folds, cost, path.executor, landmarks
     )
     rule = fit_decision_rule(logits, truth, objective, all_have_labels)
+    rule = rule.with_unlabelled(logits, train)
     model = auto.AutoModel(learners, meta_classifier, threshold_svms)
     if not is_validation.any():
         return model, rule, None

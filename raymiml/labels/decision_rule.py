@@ -10,7 +10,9 @@ from scipy.special import expit, log_expit, logit, softmax
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.data.classes import positive_class
+from raymiml.data.dataset import LabeledData
 from raymiml.evaluation.metrics import Scores, overall
+from raymiml.labels.false_alarms import UnlabelledScores
 from raymiml.labels.held_out import ScoreHistograms
 from raymiml.labels.thresholds import (
     Objective,
@@ -79,6 +81,7 @@ class DecisionRule:
     held_out: what other thresholds can be tuned on. A model of format 1 has none.
     exclusive: whether each sample has one class. The probabilities are then divided by their sum,
         the thresholds are on the logits of those, and the class that lies farthest above wins.
+    unlabelled: what false alarms are counted on, if samples without labels were held out.
     """
 
     thresholds: np.ndarray
@@ -86,6 +89,7 @@ class DecisionRule:
     always_label: bool = False
     held_out: HeldOutScores | None = None
     exclusive: bool = False
+    unlabelled: UnlabelledScores | None = None
 
     def predict(self, raw_scores: np.ndarray, is_nonempty: np.ndarray) -> Predictions:
         """Apply the rule to (n, L) raw scores. A bag without instances gets no label."""
@@ -110,6 +114,15 @@ class DecisionRule:
             return logits
         shares = softmax(log_expit(logits.astype(np.float64)), axis=1)
         return np.asarray(logit(shares.clip(MIN_CLASS_PROBABILITY, 1 - MIN_CLASS_PROBABILITY)))
+
+    def raw_scores(self, logits: np.ndarray) -> np.ndarray:
+        """Undo the calibration."""
+        slope, offset = self.calibration
+        return np.asarray((logits - offset) / slope)
+
+    def with_unlabelled(self, raw_scores: np.ndarray, data: LabeledData) -> "DecisionRule":
+        """Give this rule with a summary of those held-out samples that have no label."""
+        return replace(self, unlabelled=UnlabelledScores.of(self.logits(raw_scores), data))
 
     @property
     def threshold_probabilities(self) -> np.ndarray:
@@ -140,11 +153,10 @@ class DecisionRule:
         """
         if self.exclusive:
             return replace(self, thresholds=self._class_thresholds(objective, positive))
-        slope, offsets = self.calibration
         all_have_labels = bool(self.held_out and self.held_out.all_have_labels)
         return replace(
             self,
-            thresholds=(self._logit_thresholds(objective) - offsets) / slope,
+            thresholds=self.raw_scores(self._logit_thresholds(objective)),
             always_label=all_have_labels and aim_name(objective) in _AIMS_WITH_NEAREST_LABEL,
         )
 

@@ -75,6 +75,8 @@ def log_scores(
     """Log the main scores, and the report's cautions. `command` would cross-validate."""
     samples = describe_scored(scored, part)
     log_intervals(f"On {samples}", scored.overall, scored.intervals, scored.scorer)
+    if false_alarms := scored.describe_false_alarms(part):
+        log.info("%s", false_alarms)
     if caution := size_caution(scored, part):
         advice = "Score more, or cross-validate all labelled samples with `raymiml compare`."
         advice = f"To cross-validate:\n  {shlex.join(command)}" if command else advice

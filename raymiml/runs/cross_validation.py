@@ -16,7 +16,7 @@ from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.encoders.base import Encoder
 from raymiml.estimators.baselines import BagVectorBaseline, Baseline
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import fit_encoder, require_distinct, training_arrays
+from raymiml.estimators.encoding import encode_to_fit, fit_encoder
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.prediction.events import best_spans
@@ -123,8 +123,7 @@ def _prepare(
 
     def encode_once(encoder: Encoder) -> LabeledData:
         if encoder.key not in encoded:
-            encoded[encoder.key] = training_arrays(encoder, data, context)
-            require_distinct(data, encoded[encoder.key].X, context)
+            encoded[encoder.key] = encode_to_fit(encoder, data, context)
         return encoded[encoder.key]
 
     for candidate in candidates:

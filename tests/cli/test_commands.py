@@ -39,6 +39,7 @@ def test_evaluate_equals_the_python_function(trained):
     result = cli("evaluate", folder / "run", folder / "new.parquet", "--json")
     printed, data = json.loads(result.stdout), separable_bags(seed=1)
     assert list(printed.pop("labels")) == NAMES
+    assert printed.pop("intervals")["f1_micro"][0] < printed["f1_micro"]
     assert printed == evaluate(load_model(folder / "run"), data.X, data.Y)
     assert result.stderr.startswith("On 120 bags: Micro F1")
     assert "Warning" not in result.stderr

@@ -28,8 +28,11 @@ def test_a_stored_model_predicts_as_it_did(name):
     assert model.with_threshold("f1_macro").predict(data).tolist() == expected["f1_macro"]
     np.testing.assert_allclose(model.predict_proba(data), expected["predict_proba"], atol=1e-3)
     if data.kind != "vectors":
-        found = model.predict_instances(data)[1]
-        np.testing.assert_allclose(found, expected["predict_instances"], atol=1e-3)
+        # The instances keep their order. The best now has its bag's probability.
+        found, stored = model.predict_instances(data)[1], np.array(expected["predict_instances"])
+        np.testing.assert_allclose(found.max(axis=0), expected["predict_proba"][1], atol=1e-3)
+        in_order = np.take_along_axis(stored, np.argsort(found, axis=0), axis=0)
+        assert np.diff(in_order, axis=0).min(initial=0) > -1e-3
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -26,7 +26,7 @@ _SETTINGS += ("sample_rate", "image_size", "mixed_precision")
 LATER_KEYS = {f"parameters.{name}" for name in _SETTINGS}
 LATER_KEYS |= {f"{key}.pixel_range" for key in ("parameters", "encoder", "architecture.backbone")}
 LATER_KEYS |= {"architecture.n_cells"}
-LATER_ARRAYS = ("rule.held_out.", "trained_on")
+LATER_ARRAYS = ("rule.held_out.", "rule.unlabelled.", "trained_on")
 
 
 def header_keys(header):

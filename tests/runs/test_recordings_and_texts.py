@@ -20,10 +20,9 @@ from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model
 from tests import media
 from tests.helpers import TINY, cli, instance_table, refused, separable_bags, write_pictures
-from tests.media import SOUND
+from tests.media import SET_SOUND, SOUND
 
 pytestmark = pytest.mark.filterwarnings("ignore:With 2 labels")
-SET_SOUND = [word for key, value in SOUND.items() for word in ("--set", f"model.{key}={value}")]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +64,7 @@ def test_calls_in_long_recordings_are_found_at_their_times(sound_run, tmp_path):
     assert found.labels.tolist() == ["owl;wren", "wren"]
     assert list(windows) == ["id", "instance", "start", "end", "p_owl", "p_wren"]
     assert len(windows) == 2 * 80
-    assert list(events) == ["id", "label", "start", "end", "score"]
+    assert list(events) == ["id", "label", "start", "end", "score", "path"]
     expected = [(name, *call) for name, own in calls.items() for call in own]
     for event, (name, label, start) in zip(events.itertuples(), expected, strict=True):
         assert (event.id, event.label) == (name, label)
@@ -113,6 +112,7 @@ def test_runs_share_the_cache_and_a_changed_recording_is_encoded_again(
         [],
         RecordingEncoder.encode,
     )
+    monkeypatch.setattr(RecordingEncoder, "backgrounds", lambda _: [])
     monkeypatch.setattr(RecordingEncoder, "encode", lambda e, s: encoded.extend(s) or encode(e, s))
     IMIMLC("paper", **SOUND).fit(data)
     soundfile.write(data.X[0], media.sound([], seed=99), 8000)

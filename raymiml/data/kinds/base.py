@@ -21,11 +21,16 @@ class LoadCheck(NamedTuple):
     """What loading every stored sample has found.
 
     digests: the SHA-256 of each file's content, by its reference.
-    errors: a message for each file that cannot be loaded.
+    problems: why a sample cannot be loaded, by its reference.
     """
 
     digests: dict[str, str]
-    errors: list[str]
+    problems: dict[Any, str]
+
+    @property
+    def errors(self) -> list[str]:
+        """The problems, with that of several parts of one file once."""
+        return list(dict.fromkeys(self.problems.values()))
 
 
 class EmbeddedMedia(NamedTuple):
@@ -49,6 +54,7 @@ class SampleKind(ABC):
     is_file: whether each sample stays a file, which is loaded where the work runs.
     has_instances: whether a sample is a bag, or is encoded as one.
     has_spans: whether those instances follow each other, each with a start and an end.
+    is_timed: whether those are seconds of sound.
     joins_gaps: whether two such instances are neighbours even if something lies between them.
     encoder: its `Encoder` as "module:Class", unless the samples are arrays already. The module is
         imported only when it is needed, since most import torch.
@@ -66,6 +72,7 @@ class SampleKind(ABC):
     is_file: ClassVar[bool] = False
     has_instances: ClassVar[bool] = False
     has_spans: ClassVar[bool] = False
+    is_timed: ClassVar[bool] = False
     joins_gaps: ClassVar[bool] = False
     encoder: ClassVar[str | None] = None
     encoder_settings: ClassVar[tuple[str, ...]] = ()
@@ -107,6 +114,10 @@ class SampleKind(ABC):
         """What `amounts` counts, for a display of progress."""
         return self.name
 
+    def seconds(self, X: Any) -> np.ndarray:
+        """Give each sample's length, if the kind `is_timed`."""
+        return np.zeros(len(X))
+
     def amounts(self, X: Any) -> np.ndarray:
         """Give a whole number for each sample, which grows with the work to encode it."""
         return np.ones(len(X), dtype=int)
@@ -139,7 +150,7 @@ class SampleKind(ABC):
 
     def check_loading(self, X: Any) -> LoadCheck:
         """Load every sample that stays on storage, once."""
-        return LoadCheck({}, [])
+        return LoadCheck({}, {})
 
     def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> EmbeddedMedia | str:
         """Give the part of a sample around a span, to play or to read. `n_shown` share the page."""

@@ -68,13 +68,13 @@ class FileKind(SampleKind):
         return self.for_workers(X)
 
     def check_loading(self, X: Any) -> LoadCheck:
-        references, found = list(dict.fromkeys(X)), LoadCheck({}, [])
+        references, found = list(dict.fromkeys(X)), LoadCheck({}, {})
         n_threads = min(_MAX_CHECKING_THREADS, 2 * (os.cpu_count() or 1))
         with stage(f"Checking {self.name}", total=len(references)) as progress:
             results = map_on_threads(self._digest_or_error, prefetch(references), n_threads)
             for reference, result in zip(references, progress.track(results), strict=True):
                 if isinstance(result, InputError):
-                    found.errors.append(str(result))
+                    found.problems[reference] = str(result)
                 else:
                     found.digests[reference] = result
         return found

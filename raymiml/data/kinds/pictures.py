@@ -103,13 +103,13 @@ class PicturesInMemory(Pictures):
         return []
 
     def check_loading(self, X: Any) -> LoadCheck:
-        found = LoadCheck({}, [])
+        found = LoadCheck({}, {})
         for number, content in enumerate(X, start=1):
             try:
                 self.check_content(content, f"picture {number}")
                 found.digests[content] = hashlib.sha256(content).hexdigest()
             except InputError as error:
-                found.errors.append(str(error))
+                found.problems[content] = str(error)
         return found
 
 

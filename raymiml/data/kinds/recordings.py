@@ -89,16 +89,18 @@ class Recordings(FileKind):
         *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"),
         *(".aifc", ".m4a", ".w64", ".rf64", ".caf"),
     )
-    has_instances = has_spans = True
+    has_instances = has_spans = is_timed = True
     encoder = "raymiml.encoders.recording_encoder:RecordingEncoder"
     encoder_settings = ("encoder", "pretrained", "window", "hop", "band", "sample_rate")
     # A recording may be hours long, and its windows are all held until it has been scored.
     batch_size, max_amount, shard_size = 64, 300, 512
     unit = "seconds of sound"
 
+    def seconds(self, X: Any) -> np.ndarray:
+        return np.array([*map_on_threads(part_duration, X, min(_MAX_THREADS, os.cpu_count() or 1))])
+
     def amounts(self, X: Any) -> np.ndarray:
-        n_threads = min(_MAX_THREADS, os.cpu_count() or 1)
-        return np.ceil([*map_on_threads(part_duration, X, n_threads)]).astype(int)
+        return np.ceil(self.seconds(X)).astype(int)
 
     def has_name(self, name: str) -> bool:
         return super().has_name(Part.of(name).file)
@@ -121,24 +123,20 @@ class Recordings(FileKind):
                 self._checked_or_error, files, min(_MAX_THREADS, os.cpu_count() or 1)
             )
             found = dict(zip(files, progress.track(results), strict=True))
-        checked = {file: own for file, own in found.items() if isinstance(own, _CheckedFile)}
-        if n_fast := sum(own.rate >= _ULTRASONIC_RATE for own in checked.values()):
+        checked = (own for own in found.values() if isinstance(own, _CheckedFile))
+        if n_fast := sum(own.rate >= _ULTRASONIC_RATE for own in checked):
             note = "%s could hold ultrasound. A model hears it only if its band is set to reach it."
             log.info(note, counted(n_fast, "recording"))
-        digests = {
-            reference: part._replace(file=checked[part.file].digest).reference
-            for reference, part in parts.items()
-            if part.file in checked
-        }
-        errors = [own for own in found.values() if isinstance(own, str)]
-        errors += [
-            f"{reference}: this is no part of a recording of {own.seconds:.1f} s."
-            for reference, part in parts.items()
-            if part.end is not None
-            and (own := checked.get(part.file))
-            and part.start >= min(part.end, own.seconds)
-        ]
-        return LoadCheck(digests, errors)
+        loaded = LoadCheck({}, {})
+        for reference, part in parts.items():
+            if isinstance(own := found[part.file], str):
+                loaded.problems[reference] = own
+            elif part.end is not None and part.start >= min(part.end, own.seconds):
+                problem = f"{reference}: this is no part of a recording of {own.seconds:.1f} s."
+                loaded.problems[reference] = problem
+            else:
+                loaded.digests[reference] = part._replace(file=own.digest).reference
+        return loaded
 
     def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> EmbeddedMedia:
         seconds = min(_MAX_SECONDS, max(_TOTAL_SECONDS / n_shown, span[1] - span[0]))

@@ -137,15 +137,21 @@ class Texts(list[Text]):
             self.append(Text(text))
 
 
+def read_each_text(paths: list[str]) -> tuple[list[Text], list[str]]:
+    """Give each file's text and its problem. One of the two is empty."""
+    texts, problems = [Text("")] * len(paths), [""] * len(paths)
+    for row, file in enumerate(prefetch(paths)):
+        try:
+            texts[row] = Text(read_text(file))
+        except (InputError, FileNotFoundError) as error:
+            problems[row] = str(error)
+    return texts, problems
+
+
 def read_texts(paths: list[str]) -> list[Text]:
     """Read text files, and name all that cannot be read."""
-    texts, errors = [], []
-    for file in prefetch(paths):
-        try:
-            texts.append(Text(read_text(file)))
-        except (InputError, FileNotFoundError) as error:
-            errors.append(str(error))
-    if errors:
+    texts, problems = read_each_text(paths)
+    if errors := list(filter(None, problems)):
         raise InputError(
             f"{len(errors):,} of {counted(len(paths), 'text')} cannot be read. Replace them, take "
             "them off the list, or name their folder with --root:\n  " + "\n  ".join(errors)

@@ -57,13 +57,16 @@ def load_bags(
     paths, source = [path for own in files_of for path in own], listed.origin.source
     labels = frozenset(name.lower() for name in (*label_names, *options.expected_labels))
     decode = partial(_decode, lower_labels=labels, array=array)
-    found = _check_all(list(dict.fromkeys(paths)), decode, source, options)
+    found, faults = _check_all(list(dict.fromkeys(paths)), decode, source, options)
     record_documents(map(Location.of, found))
     if empty := [path for path, own in found.items() if not own.shape[0]]:
         n_files = counted(len(empty), "file")
         warn_of_data(
             f"{source}: {n_files} without instances became empty bags: {listing(empty, 5)}."
         )
+    unread = _CheckedFile(DecodedBag(np.empty((0, 0)), None, None, []), (0, 0), "", 0, True)
+    found |= dict.fromkeys(faults, unread)
+    problems = [next((faults[path] for path in own if path in faults), "") for own in files_of]
     filled = [own for own in found.values() if own.shape[0]]
     width, named = filled[0].shape[1] if filled else 0, [own.bag.feature_names for own in filled]
     names = list(mode([tuple(own) for own in named if own] or [()]))
@@ -90,7 +93,9 @@ def load_bags(
         X=X,
         feature_names=names if names and all(named) else None,
         instance_ids=[_joined([np.arange(p.shape[0]) + 1 for p in parts]) for parts in parts_of],
-        origin=_with_places(listed.origin, paths, found, sizes),
+        origin=replace(
+            _with_places(listed.origin, paths, found, sizes), problems=problems if faults else None
+        ),
         is_finite=all(own.is_finite for own in filled),
     )
 
@@ -119,8 +124,11 @@ def _decode(
 
 def _check_all(
     paths: list[str], decode: Decode, source: str, options: ReadOptions
-) -> dict[str, _CheckedFile]:
-    """Decode each file, or name all that are at fault. Mending gaps takes all of them in memory."""
+) -> tuple[dict[str, _CheckedFile], dict[str, str]]:
+    """Decode each file, and name all that are at fault. Only a prediction goes on without those.
+
+    Mending gaps takes all of the files in memory.
+    """
     found, faults, n_bytes = dict[str, _CheckedFile](), {}, 0
     if options.accepts_gaps:
         _require_memory(sum(map(_local_size, filter(is_array_name, paths))), source)
@@ -155,8 +163,9 @@ def _check_all(
         if own.shape[0]
     }
     faults |= {path: f"{path}: {fault}" for path, fault in odd_ones(traits, "most files").items()}
-    if not (lines := [faults[path] for path in paths if path in faults]):
-        return found
+    lines = [faults[path] for path in paths if path in faults]
+    if not lines or (options.samples_only and len(lines) < len(paths)):
+        return found, faults
     if not found and all(line.endswith("no such file.") for line in lines):
         raise InputError(
             f"{source}: none of its files of features is in or below its folder. Name theirs "

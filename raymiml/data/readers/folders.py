@@ -140,6 +140,9 @@ def open_files(folder: Location, kind: FileType, names: list[str], options: Read
     """Make a sample of each file. The subfolders are its labels, if nothing else may hold those."""
     if not names and kind not in _UNDECODED:
         raise InputError(f"{folder}: this folder holds no pictures or other samples. Name a file.")
+    if options.samples_only and names:
+        # Each gets a row that says why it cannot be read.
+        names = names + _undecoded(kind, _files_beside_labels(folder, options), names)
     name_left_out(folder, kind, names, options)
     if kind == BAG_FILES:
         return _open_bag_files(folder, names, options)

@@ -44,7 +44,8 @@ class ReadOptions:
     schema: what training read, whose names settle what would be ambiguous.
     training_medians: gives the median of each of the schema's features, which then fills gaps.
     inferred: receives the keywords that the file's content has settled, for later files.
-    samples_only: skip the labels and groups, so that they cannot stop a prediction.
+    samples_only: skip the labels and groups, so that they cannot stop a prediction. Nor does a
+        file of one sample that cannot be read: `origin.problems` names it.
     """
 
     label_file: Location | None = None

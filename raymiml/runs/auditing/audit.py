@@ -10,13 +10,20 @@ import numpy as np
 from raymiml.config.job import Job, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.core.errors import InputError
-from raymiml.data.dataset import concatenate, is_nonempty, kind_of
+from raymiml.core.progress import run_silently
+from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
+from raymiml.data.gaps import filled_from_first
+from raymiml.data.targets import Targets
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.encoding import fit_encoder, training_arrays
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
+from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities
+from raymiml.labels.questions import draw_entries, drawing_keys, given_label_weights
 from raymiml.runs.auditing.error_counts import count_errors, describe_errors
-from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects
+from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects, write_to_check
 from raymiml.runs.cross_validation import (
     CVSplit,
     cross_validate,
@@ -31,7 +38,7 @@ from raymiml.storage.location import Location, PathLike
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_FOLDS = 5
+_DEFAULT_FOLDS, _N_TO_CHECK = 5, 1000
 
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
@@ -55,6 +62,8 @@ def _audit(given: Job, run: Run) -> None:
         p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
         run.directory.confirm()
         write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
+        to_check = _entries_to_check(run, data, context)
+        write_to_check(run.directory.location, data, run.splits.entry_ids, to_check)
         noise = count_errors(data, predictions.logits, p_wrong)
         log.info("%s", describe_errors(noise))
         scored = _evaluate_splits(run, predictions)
@@ -64,7 +73,26 @@ def _audit(given: Job, run: Run) -> None:
         # An earlier audit's job.yaml holds nothing out, and a model of it would go unscored.
         own = given.split if given.split.validation or given.split.test else SplitSection()
         arguments = as_arguments(replace(given, split=replace(own, n_folds=None)), spec.name)
-        report_audit(run, scored["out_of_fold"], p_wrong, locate, noise, arguments)
+        report_audit(run, scored["out_of_fold"], p_wrong, to_check, locate, noise, arguments)
+
+
+def _entries_to_check(run: Run, data: LabeledData, context: FitContext) -> list[Entry]:
+    """Draw the entries that teach most, by the labels as the answers so far correct them."""
+    spec, seed = run.job.spec, run.job.seed
+
+    def as_arrays(part: LabeledData) -> LabeledData:
+        encoder = fit_encoder(spec, part, context)
+        return training_arrays(encoder, part, context) if encoder else part
+
+    [filled] = run_silently(filled_from_first, [data], context.executor)
+    corrected, _ = run_silently(
+        correct_labels, filled, None, as_arrays, seed, True, context.executor
+    )
+    probabilities = None if corrected is filled else Targets.of(corrected).probabilities
+    weights = given_label_weights(data.Y, data.trusted, probabilities)
+    # Each round has other trusted entries, and so draws anew.
+    rng = np.random.default_rng([seed, int(Targets.of(data).is_trusted.sum())])
+    return draw_entries(drawing_keys(weights * is_nonempty(data)[:, None], rng), _N_TO_CHECK)
 
 
 def _make_folds(job: Job, splits: DataSplits, n_samples: int) -> list[CVSplit]:

@@ -14,13 +14,25 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
 from raymiml.data.align import Schema
 from raymiml.data.copies import find_copies
-from raymiml.data.dataset import LabeledData, concatenate, has_row_numbers
+from raymiml.data.dataset import (
+    LabeledData,
+    concatenate,
+    has_row_numbers,
+    kind_of,
+    require_loadable,
+)
+from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.data.readers.labels.trusted import TrustedRows, read_trusted
 from raymiml.data.readers.options import ReadOptions, is_label_file
+from raymiml.data.readers.streaming import read_samples
+from raymiml.data.readers.tables.table import Table
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import MatchedMarks, match_data, merge_marks
+from raymiml.runs.auditing.suspects_file import SUSPECTS, TO_CHECK, is_reviewed
+from raymiml.runs.inputs.answers import answered_samples
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +65,14 @@ def apply_trusted(
     train, names = files["train"], SampleNames(files)
     keywords = {key: getattr(job.data, key) for key in _SHARED_KEYWORDS}
     options = ReadOptions(schema=Schema.of(train), is_trusted=True).with_keywords(**keywords)
-    sources = [
-        read_trusted(path, train, names, options, partial(_read_data, job.data, path, train))
-        for path in job.data.trusted_paths
-    ]
+    sources: list[TrustedRows | LabeledData] = []
+    for path in (own for given in job.data.trusted_paths for own in _reviewed_files(given)):
+        found = read_trusted(
+            path, train, names, options, partial(_read_data, job.data, path, train)
+        )
+        if isinstance(found, Table):
+            found = answered_samples(found, train, partial(_read_samples, job.data, train))
+        sources.append(found)
     pool = concatenate(list(files.values()))
     n_given, matched = len(pool), []
     for source in sources:
@@ -89,16 +105,34 @@ def apply_trusted(
 def may_teach(
     added: LabeledData, held_out: LabeledData, digests: Mapping[str, str] | None = None
 ) -> np.ndarray:
-    """Mark the added samples that share neither a group nor their content with `held_out`."""
+    """Mark the added samples that share no group, content or recording with `held_out`."""
     groups, copies = set(held_out.groups or ()), find_copies(added, held_out, digests)
     pairs = zip(added.groups or [None] * len(added), copies, strict=True)
-    return np.array([group not in groups and not rows for group, rows in pairs])
+    is_apart = np.array([group not in groups and not rows for group, rows in pairs])
+    if (kind := kind_of(added)).is_timed:
+        known = digests or require_loadable([added, held_out])
+        own, others = (kind.groups([known[x] for x in part.X]) for part in (added, held_out))
+        is_apart &= ~np.isin(own, others)
+    return is_apart
 
 
 def log_trusted(parts: Mapping[str, LabeledData]) -> None:
     counts = {name: TrustedCounts.of(data) for name, data in parts.items()}
     lines = (f"{c.n_trusted:,} {name} ({c.n_overridden:,})" for name, c in counts.items())
     log.info("Trusted entries, and how many override the given mark: %s.", ", ".join(lines))
+
+
+def _reviewed_files(path: str) -> list[str]:
+    """Give the files that were filled in, if this is the folder of an audit or of `suggest`."""
+    if path.startswith(DEMO_PREFIX) or not (folder := Location.of(path)).is_dir():
+        return [path]
+    files = [folder / name for name in (SUSPECTS, TO_CHECK) if name in folder.names()]
+    return [file.shown for file in [*filter(is_reviewed, files)] or files[:1]] or [path]
+
+
+def _read_samples(section: DataSection, train: LabeledData, path: str) -> LabeledData:
+    """Read a data set that answers point into, as `predict` would with the model of `train`."""
+    return DataSection().read_like(path, train, section.lasting_options(train.origin), read_samples)
 
 
 def _read_data(section: DataSection, path: str, train: LabeledData) -> LabeledData:
@@ -122,7 +156,8 @@ def _require_groups(job: Job, source: LabeledData, train: LabeledData) -> None:
     if is_scored and "group" in train.origin.columns and not source.groups:
         raise InputError(
             f"{name} has no groups, so its own samples could teach the model a group that is held "
-            "out. Give it the data's column of groups, or say --group none."
+            "out. Give it the data's column of groups. Or hold nothing out, with --set "
+            "split.validation=0 --set split.test=0. Or say --group none."
         )
 
 

@@ -39,7 +39,7 @@ _REQUIRED = {
 }
 _OPTIONAL = ("report.html", "draws.parquet")
 # Runs without checksums never wrote these, so a file of such a name there is the user's own.
-_ONLY_WITH_CHECKSUMS = ("annotators.csv", "predictions.parquet", "confusion.json")
+_ONLY_WITH_CHECKSUMS = ("annotators.csv", "predictions.parquet", "confusion.json", "to_check.csv")
 
 _RECORD_TYPES = {"status": str, "data_fingerprint": dict, "settings": dict}
 _OPTIONAL_RECORD_TYPES = {"fit_version": int, "checksums": dict, "baseline": dict}

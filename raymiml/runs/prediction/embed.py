@@ -23,9 +23,10 @@ from raymiml.data.dataset import LabeledData, fingerprint, kind_of, loaded, requ
 from raymiml.data.encoding import Encoding, as_metadata, describe_difference, read_encoding
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import DEFAULT_BAND, duration
+from raymiml.data.readers.shards import backgrounds
 from raymiml.encoders.base import Encoder
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import fit_encoder, training_arrays
+from raymiml.estimators.encoding import encode_backgrounds, fit_encoder, training_arrays
 from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.runs.duration import estimate_work
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 _SHARD_NAME = re.compile(r"part-\d+-of-\d+\.parquet")
 # Holds a digest of the data and the settings, by which a rerun knows its own shards.
 _JOB_KEY = b"raymiml.job"
+_NO_SHARDS = {LOCK_NAME, backgrounds.FILE_NAME}
 _TEXTS = pa.list_(pa.string())
 
 
@@ -48,7 +50,7 @@ def embed(job: Job, output: PathLike) -> tuple[int, int]:
     """
     folder = Location.of(output)
     refuse_temporary(folder)
-    if folder.is_file() or not all(map(_SHARD_NAME.fullmatch, {*folder.names()} - {LOCK_NAME})):
+    if folder.is_file() or not all(map(_SHARD_NAME.fullmatch, {*folder.names()} - _NO_SHARDS)):
         raise InputError(f"{folder}: this is no empty folder. Name a new one.")
     if job.data.train is None:
         raise InputError("There is no data to encode. Name a file, or set data.train in the job.")
@@ -77,6 +79,8 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
         for own in kept.values():
             if difference := describe_difference(own, encoding):
                 raise InputError(f"{folder}: its shards have {difference}. Name a new folder.")
+        if missing and (bags := encode_backgrounds(encoder, context)):
+            backgrounds.write_backgrounds(folder, bags, encoding)
         with stage("Writing shards", total=len(missing)) as progress:
             for name in progress.track(missing):
                 table = _shard_table(encoder, data[shards[name]], context)
@@ -105,7 +109,7 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
     """Give the encoding of each shard that this job has written, and refuse any other file."""
     found = {}
     for name in folder.names():
-        if name == LOCK_NAME or not (folder / name).size():
+        if name in _NO_SHARDS or not (folder / name).size():
             continue
         schema = pa.schema([])
         with suppress(InputError), parquet.opened(folder / name) as file:

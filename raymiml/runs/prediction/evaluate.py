@@ -15,6 +15,7 @@ from raymiml.estimators.inputs import align_for_scoring
 from raymiml.estimators.training_samples import recognise, without_training
 from raymiml.runs.baseline_check import log_scores
 from raymiml.runs.outputs.directory import RunDirectory
+from raymiml.runs.prediction.checked_precision import Precisions, open_checked, precision_by_score
 from raymiml.runs.prediction.predict import open_model, read_for
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,11 @@ def evaluate_file(
     reader: DataSection,
     threshold: str | None = None,
     include_training: bool = False,
-) -> Evaluation:
+) -> Evaluation | Precisions:
+    """Score a model on labelled data, or give the precisions of detections that were checked."""
     model = open_model(model_path, threshold)
+    if checked := open_checked(data_path):
+        return precision_by_score(checked, model.schema.label_names)
     read = read_for(model, data_path, reader, read_with)
     data = align_for_scoring(read, model.schema, model.rule.exclusive)
     context = FitContext(digests=require_loadable([data]))

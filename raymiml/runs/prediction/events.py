@@ -5,37 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.data.dataset import LabeledData, is_nonempty
-from raymiml.data.readers.tables.feature_cells import number_columns
-from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.usual_names import END_TIMES, START_TIMES, is_named
-from raymiml.estimators.encoding import without_silence
+from raymiml.data.dataset import LabeledData
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.instance_scores import InstanceScores, score_instances
-from raymiml.storage.location import Location
+from raymiml.runs.prediction.places import instance_spans
 
-COLUMNS = {"id": "str", "label": "str", "start": "float64", "end": "float64", "score": "float64"}
-
-
-def instance_spans(bags: LabeledData) -> list[np.ndarray]:
-    """Give each bag's (n_i, 2) starts and ends, from the columns that it carries."""
-    carried, source = bags.origin.carried, bags.origin.source
-    names = [] if carried is None else carried.column_names
-    found = [[n for n in names if is_named(n, pattern)] for pattern in (START_TIMES, END_TIMES)]
-    if not is_nonempty(bags).any():
-        return [np.empty((0, 2))] * len(bags)
-    spans = np.array([np.nan])
-    if all(found):
-        table = Table.of(carried.select([own[0] for own in found]), source, Location.of("."))
-        if all(column.is_numeric for column in table.columns.values()):
-            spans = np.column_stack(number_columns(table, table.names))
-    if np.isnan(spans).any():
-        raise InputError(
-            f'{source}: events need a number in "start" and in "end" for each instance. Without '
-            "those, --instances gives the scores."
-        )
-    return [spans[rows - 1] for rows in bags.origin.rows]
+_SCHEMA = pa.schema(
+    {"id": "str", "label": "str"} | dict.fromkeys(("start", "end", "score"), "f8") | {"row": "i8"}
+)
 
 
 def join_instances(
@@ -61,35 +37,31 @@ def join_instances(
         yield starts[first], ends[first:after].max(), scores[first:after].max()
 
 
-def events_table(
-    bags: LabeledData, scored: InstanceScores, names: list[str], joins_gaps: bool
-) -> pa.Table:
-    """Tabulate the events of each bag, in the order of their starts."""
-    rows = []
-    for name, spans, is_detected, scores in zip(
-        bags.ids, instance_spans(bags), scored.is_detected, scored.probabilities, strict=True
-    ):
-        own = [
-            (name, names[label], round(start, 4), round(end, 4), round(score, 6))
+def events_table(model: FittedModel, bags: LabeledData, scores: list[np.ndarray]) -> pa.Table:
+    """Tabulate each bag's runs of instances that reach the threshold, in the order of their starts.
+
+    `row` is the bag's place among these.
+    """
+    rows, names, joins_gaps = [], model.schema.label_names, model.source_kind.joins_gaps
+    for row, (spans, own) in enumerate(zip(instance_spans(bags), scores, strict=True)):
+        is_detected = own >= model.rule.threshold_probabilities
+        found = [
+            (bags.ids[row], names[label], round(start, 4), round(end, 4), round(score, 6), row)
             for label in np.flatnonzero(is_detected.any(axis=0))
             for start, end, score in join_instances(
-                spans, is_detected[:, label], scores[:, label], joins_gaps
+                spans, is_detected[:, label], own[:, label], joins_gaps
             )
         ]
-        rows += sorted(own, key=lambda row: row[2])
-    return pa.Table.from_pylist(
-        [dict(zip(COLUMNS, r, strict=True)) for r in rows], pa.schema(COLUMNS)
-    )
+        rows += sorted(found, key=lambda event: event[2])
+    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, r, strict=True)) for r in rows], _SCHEMA)
 
 
 def best_spans(model: FittedModel, samples: LabeledData) -> np.ndarray:
     """Give the (n_samples, n_labels, 2) starts and ends of the best instances, or 0 for none."""
-    bags = without_silence(model.encode(samples))
-    scores = score_instances(model.predictor, model.rule, bags, model.stretches_of(bags), True)
+    bags = model.encode(samples)
+    scores = model.score_instances(bags).probabilities
     found = np.zeros((len(bags), len(model.schema.label_names), 2))
-    for row, (spans, own) in enumerate(
-        zip(instance_spans(bags), scores.probabilities, strict=True)
-    ):
+    for row, (spans, own) in enumerate(zip(instance_spans(bags), scores, strict=True)):
         if len(own):
             found[row] = spans[own.argmax(axis=0)]
     return found

@@ -7,49 +7,98 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from raymiml.data.dataset import LabeledData, loaded
+from raymiml.data.dataset import LabeledData, kind_of, loaded
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs.prediction import events, raven
+from raymiml.runs.prediction import clock_times, geojson, raven
+from raymiml.runs.prediction.events import events_table
+from raymiml.runs.prediction.places import find_spans, instance_spans
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
 _MIN_SHARE_OF_TOP = 0.5
 _TEXTS = pa.list_(pa.string())
+_OF_EVENTS = {"events", "raven", "summary"}
 
 
 class Wanted(NamedTuple):
-    """Which tables to make beside the predictions. `for_raven` says what form the events take."""
+    """The names of the tables to make, the columns of the labels to keep, and the data's path."""
 
-    explanations: bool = False
-    instances: bool = False
-    events: bool = False
-    for_raven: bool = False
+    tables: list[str]
+    labels: list[int]
+    source: str
 
 
 def prediction_tables(
-    model: FittedModel, samples: LabeledData, wanted: Wanted, context: FitContext
-) -> list[pa.Table]:
-    """Make the table of predictions, and then those that are wanted, in the order of its fields."""
-    data = loaded(model.encode(samples, context), with_instance_columns=any(wanted))
-    if has_scores := wanted.instances or wanted.events:
-        scored = model.score_instances(data)
-    predictions = scored.predictions if has_scores else model.predict(data)
-    names = model.schema.label_names
-    predicted = predictions.labels
-    labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted]
-    columns = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}
-    others = []
-    if wanted.explanations:
-        keys, table = find_key_instances(model, data, predicted)
+    wanted: Wanted, model: FittedModel, samples: LabeledData, context: FitContext
+) -> dict[str, pa.Table]:
+    """Make the tables that are wanted, by their names."""
+    is_timed, asked = model.source_kind.is_timed, set(wanted.tables)
+    data = loaded(model.encode(samples, context), with_instance_columns=len(asked) > 1 or is_timed)
+    if asked - {"predictions", "explanations"}:
+        scores, predictions = model.score_instances(data)
+    else:
+        predictions = model.predict(data)
+    names = [model.schema.label_names[label] for label in wanted.labels]
+    predicted, is_kept = predictions.labels, np.isin(model.schema.label_names, names)
+    labels = [[names[label] for label in np.flatnonzero(row)] for row in predicted[:, is_kept]]
+    columns, tables = {"id": data.ids, "labels": pa.array(labels, _TEXTS)}, {}
+    if "explanations" in asked:
+        keys, tables["explanations"] = find_key_instances(model, data, predicted & is_kept)
         columns["key_instances"] = pa.array(keys, _TEXTS)
-        others.append(table)
-    if wanted.instances:
-        others.append(_instances_table(data, scored.probabilities, names))
-    if wanted.events:
-        table = events.events_table(data, scored, names, model.source_kind.joins_gaps)
-        others.append(raven.with_files(table, samples, data) if wanted.for_raven else table)
-    return [pa.table(columns | probability_columns(expit(predictions.logits), names)), *others]
+    columns |= probability_columns(expit(predictions.logits[:, is_kept]), names)
+    if is_timed and (spans := find_spans(data)):
+        columns["seconds"] = np.round([np.ptp(own) if len(own) else 0.0 for own in spans], 3)
+    if "instances" in asked:
+        tables["instances"] = _instances_table(data, [own[:, is_kept] for own in scores], names)
+    if "tiles" in asked:
+        kept, thresholds = [own[:, is_kept] for own in scores], model.rule.threshold_probabilities
+        tables["tiles"] = geojson.tiles_table(data, kept, names, thresholds[is_kept])
+    if asked & _OF_EVENTS:
+        events = events_table(model, data, [own * is_kept for own in scores])
+        tables |= _tables_of_events(wanted, events, samples, data, names, is_timed)
+    return {"predictions": pa.table(columns), **tables}
+
+
+def _tables_of_events(
+    wanted: Wanted,
+    events: pa.Table,
+    samples: LabeledData,
+    bags: LabeledData,
+    names: list[str],
+    is_timed: bool,
+) -> dict[str, pa.Table]:
+    starts, tables = clock_times.file_starts(samples) if is_timed else (), {}
+    events = clock_times.with_clock_times(events, starts)
+    if "summary" in wanted.tables:
+        tables["summary"] = clock_times.daily_counts(
+            bags.ids, instance_spans(bags), starts, events, names
+        )
+    if "raven" in wanted.tables:
+        tables["raven"] = raven.with_files(events.drop_columns("row"), samples, bags)
+    if "events" in wanted.tables:
+        paths = pa.array(sample_paths(samples, wanted.source)).take(events["row"])
+        tables["events"] = events.drop_columns("row").append_column("path", paths)
+    return tables
+
+
+def sample_paths(samples: LabeledData, source: str) -> list[str]:
+    """Name where `--trusted` finds each sample again: in its own file, or else in the data set."""
+    if not (kind := kind_of(samples)).is_file:
+        return [source] * len(samples)
+    return kind.groups(references := kind.for_workers(samples.X)) or list(references)
+
+
+def with_problems(
+    tables: dict[str, pa.Table], ids: list[str], problems: list[str]
+) -> dict[str, pa.Table]:
+    """Give the predictions a row for each sample. One that has a problem has nothing else."""
+    has_problem, table = np.array(problems, dtype=object) != "", pa.table({"id": ids})
+    if "predictions" in tables:
+        rows = pa.array(np.cumsum(~has_problem) - 1, mask=has_problem)
+        table = tables["predictions"].take(rows).set_column(0, "id", [ids])
+    column = pa.array(problems, pa.string(), mask=~has_problem)
+    return tables | {"predictions": table.append_column("problem", column)}
 
 
 def probability_columns(probabilities: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:

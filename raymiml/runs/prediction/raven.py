@@ -18,7 +18,7 @@ from raymiml.data.encoding import read_encoding
 from raymiml.data.kinds.recordings import Part, duration
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs.prediction import events
+from raymiml.runs.prediction.places import instance_spans
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 from raymiml.storage.tables import csv_lines
@@ -29,6 +29,7 @@ _COLUMNS = (
     *("Low Freq (Hz)", "High Freq (Hz)", "Begin File", "Begin Path", "File Offset (s)"),
     *("Label", "Score"),
 )
+_CLOCK_COLUMNS = ("Begin Date", "Begin Clock Time")
 # The frequencies of a selection, where it is not known what the model heard.
 _ANY_BAND = (0, 22_050)
 _SHARD_COLUMNS = ["id", "path", "duration"]
@@ -71,7 +72,7 @@ def with_files(found: pa.Table, data: LabeledData, bags: LabeledData) -> pa.Tabl
         ends = [seconds[file] for file in files]
     else:
         files = [Part.of(name).file for name in data.ids]
-        ends = [spans[:, 1].max(initial=0) for spans in events.instance_spans(bags)]
+        ends = [spans[:, 1].max(initial=0) for spans in instance_spans(bags)]
     samples = pa.table({"id": data.ids, "file": files, "end": pa.array(ends, pa.float64())})
     return pa.concat_tables([samples, found], promote_options="default")
 
@@ -80,13 +81,14 @@ def with_files(found: pa.Table, data: LabeledData, bags: LabeledData) -> pa.Tabl
 def raven_writer(target: Location, heard: Heard) -> Iterator[Callable[[pa.Table], None]]:
     """Yield a function that appends the events of a table from `with_files`."""
     with target.writing() as sink:
-        sink.write(csv_lines([_COLUMNS], "\t"))
         n_written, elapsed = 0, 0.0
         start_of: dict[str, float] = {}
 
         def write_selections(table: pa.Table) -> None:
             nonlocal n_written, elapsed
-            file_of = {}
+            file_of, has_dates = {}, "date" in table.column_names
+            if not sink.tell():
+                sink.write(csv_lines([_COLUMNS + _CLOCK_COLUMNS * has_dates], "\t"))
             for row in table.to_pylist():
                 if row["label"] is None:
                     file, seconds = heard.files.get(row["id"], (row["file"], row["end"]))
@@ -100,7 +102,12 @@ def raven_writer(target: Location, heard: Heard) -> Iterator[Callable[[pa.Table]
                 cells = n_written, "Spectrogram 1", 1, *times, *heard.band, *place
                 # Raven would take the quotes or the apostrophe of CSV for part of a file's name.
                 sink.write("".join(f"{cell}\t" for cell in cells).encode())
-                sink.write(csv_lines([(_one_cell(row["label"]), row["score"])], "\t"))
+                clock = (
+                    (row["date"] and row["date"].replace("-", "/"), row["time"])
+                    if has_dates
+                    else ()
+                )
+                sink.write(csv_lines([(_one_cell(row["label"]), row["score"], *clock)], "\t"))
 
         yield write_selections
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import listing
-from raymiml.data.dataset import LabeledData, kind_of
-from raymiml.data.kinds import recordings
+from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.recordings import part_around, sound_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
@@ -16,6 +15,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction.events import events_table
 from raymiml.runs.report import plots
 from raymiml.runs.report.page import Example, Passage, Section
+from raymiml.runs.report.previews import spectrogram_pieces
 
 _N_EXAMPLES, _MAX_SECONDS, _MAX_CHARACTERS = 6, 20, 3000
 
@@ -31,8 +31,7 @@ def detection_sections(
     data, bags = scored.data[rows], encoded[rows]
     (draw, marking), examples = _DRAWINGS[data.kind], []
     for row, sample in enumerate(data.X):
-        instances = model.score_instances(bags[row])
-        table = events_table(bags[row], instances, data.label_names, kind_of(data).joins_gaps)
+        table = events_table(model, bags[row], model.score_instances(bags[row]).probabilities)
         events, given = table.to_pylist(), _given_labels(data[row])
         found = dict.fromkeys(event["label"] for event in events)
         note = f"Given: {listing(given) or 'none'}. Found: {listing(found)}."
@@ -69,21 +68,12 @@ def _spectrogram(
     reference: str, events: Sequence[dict], given: list[str], config: dict
 ) -> dict[str, Any]:
     """Draw and play the part around the best detection, from windows as the model sees them."""
-    from raymiml.encoders.spectrograms import SpectrogramNetwork, band_edges, log_spectrograms
+    from raymiml.encoders.spectrograms import band_edges
 
     best = max(events, key=lambda event: event["score"], default={"start": 0, "end": 0})
     part = part_around(reference, (best["start"], best["end"]), _MAX_SECONDS)
-    # The long windows of other encoders would blur the calls.
-    window, band = config["window"] if "stage" in config else 1, tuple(config["band"])
-
-    def decibels(own: recordings.Window) -> np.ndarray:
-        inputs = SpectrogramNetwork.prepare([own.samples], own.rate)
-        return log_spectrograms(**inputs, band=band)[0].numpy()
-
-    pieces = [
-        (w.start, w.start + window, decibels(w), w.end)
-        for w in recordings.iter_windows(part.reference, window, window)
-    ]
+    pieces, band = spectrogram_pieces(part, config), tuple(config["band"])
+    window = pieces[0][1] - pieces[0][0]
     shown = pieces[0][0], max(pieces[-1][3], pieces[0][0] + window / 10)
     picture = plots.spectrogram(
         [p[:3] for p in pieces], shown, band_edges(band)[1:-1], events, given

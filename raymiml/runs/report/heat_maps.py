@@ -1,4 +1,4 @@
-"""Show where in a picture a label scores highest."""
+"""Show where in a picture or on a slide a label scores highest."""
 
 import io
 import math
@@ -7,13 +7,16 @@ import numpy as np
 from PIL import Image, ImageFilter
 from scipy.special import expit
 
-from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.data.dataset import LabeledData, kind_of, loaded
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
+from raymiml.runs.prediction.places import instance_boxes
+from raymiml.runs.report import plots
 from raymiml.runs.report.page import EmbeddedMedia, Section, ThumbnailCard
 
 _N_PICTURES, _LABELS_PER_PICTURE = 8, 2
+_N_SLIDES, _MAX_GRID_SIDE = 6, 400
 _PICTURE_SIDE, _PICTURE_BYTES = 320, 30_000
 # The veil over a cell that scores lowest. It leaves the best cells as they are, to be judged.
 _VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.5, 160
@@ -76,3 +79,38 @@ def heat_map_sections(
         "label most. “raymiml predict --instances” lists every cell's box and scores."
     )
     return [Section("heat-maps", "Where the labels are", [note], cards=cards)]
+
+
+def slide_sections(model: FittedModel, scored: Evaluation) -> list[Section]:
+    """Draw some bags whose instances have coordinates, taken at even steps as pictures are."""
+    predictions, cards = scored.predictions, []
+    labelled = np.flatnonzero(predictions.labels.any(axis=1))
+    if model.encoder or model.n_cells or not (model.predictor.can_explain and len(labelled)):
+        return []
+    for row in labelled[:: -(-len(labelled) // _N_SLIDES)]:
+        slide = loaded(model.encode(scored.data[row]), with_instance_columns=True)
+        if not (boxes := instance_boxes(slide)):
+            continue
+        [scores], [marks] = model.score_instances(slide).probabilities, Targets.of(slide).marks
+        order = np.argsort(-predictions.logits[row])
+        for label in order[predictions.labels[row, order]][:_LABELS_PER_PICTURE]:
+            name, chance = slide.label_names[label], expit(predictions.logits[row, label])
+            outcome = f"Probability {chance:.0%}, {_OUTCOMES.get(marks[label], 'not checked')}"
+            picture = plots.slide(*_on_grid(boxes[0], scores[:, label]))
+            cards.append(ThumbnailCard(picture, name, [outcome, slide.ids[0]]))
+    note = (
+        "Some of the scored slides, with each patch's probability of a predicted label. "
+        "“raymiml predict --instances patches.geojson” writes them for QuPath."
+    )
+    return [Section("slides", "Heat maps", [note], cards=cards)] if cards else []
+
+
+def _on_grid(boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[float]]:
+    """Give a grid with the highest score in each cell or NaN, and its left, right, bottom, top."""
+    corner = boxes[:, :2].min(axis=0)
+    step = max(boxes[0, 2] - boxes[0, 0], np.ptp(boxes[:, :2], axis=0).max() / _MAX_GRID_SIDE)
+    columns, rows = np.round((boxes[:, :2] - corner) / step).astype(int).T
+    grid = np.full((rows.max() + 1, columns.max() + 1), np.nan)
+    np.fmax.at(grid, (rows, columns), scores)
+    right, bottom = corner + step * np.array(grid.shape[::-1])
+    return grid, [corner[0], right, bottom, corner[1]]

@@ -1,7 +1,7 @@
 """The parts of a report, and their HTML. Every text is escaped, and every plot is an image."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,33 +65,64 @@ class Example(NamedTuple):
     passages: Sequence[Passage] = ()
 
 
-class Suspect(NamedTuple):
-    """An entry for a reviewer to check. `facts` describe its sample, each by a title and a text."""
+class Clip(NamedTuple):
+    sound: EmbeddedMedia
+    spectrogram: EmbeddedMedia
+
+
+class Excerpt(NamedTuple):
+    """A marked sentence between its neighbours and, if that is not all, the `whole` to open."""
+
+    before: str
+    marked: str
+    after: str
+    title: str = ""
+    whole: str = ""
+
+
+class ReviewRow(NamedTuple):
+    """An entry for a reviewer to check.
+
+    facts: describe its sample, each by a title and a text.
+    given: the data's own mark, if there is one.
+    marked: where a window starts and ends in the clip, as shares of its length.
+    """
 
     id: str
     label: str
-    is_given: bool
-    chance: float
     facts: Sequence[tuple[str, str]]
-    picture: EmbeddedMedia | None
-    preview: EmbeddedMedia | str | None = None
+    note: str = ""
+    given: int | None = None
+    picture: EmbeddedMedia | None = None
     heat_map: EmbeddedMedia | None = None
+    clip: Clip | None = None
+    marked: Sequence[float] = ()
+    excerpt: Excerpt | None = None
+
+
+class Aim(NamedTuple):
+    """What a reviewer may want, and the numbers of the rows to answer for it, in their order."""
+
+    title: str
+    note: str
+    rows: Sequence[int]
 
 
 class ReviewForm(NamedTuple):
-    """The suspects of an audit, and what the page needs to keep and to download the answers.
+    """The rows to review, and what the page needs to keep and to download the answers.
 
-    header, lines: the download's first line, and each suspect's for the answers 0 and 1.
-    key: tells this audit's stored answers from those of any other.
+    header, lines: the download's first line, and each row's for the answers 0 and 1.
+    key: tells this page's stored answers from those of any other.
+    commands: by its verb, each command that takes the download, after a sentence that leads to it.
     """
 
-    suspects: Sequence[Suspect]
+    rows: Sequence[ReviewRow]
+    aims: Sequence[Aim]
     header: str
     lines: Sequence[Sequence[str]]
     key: str
     file_name: str
-    train_command: Sequence[str]
-    audit_command: Sequence[str]
+    commands: Mapping[str, tuple[str, Sequence[str]]]
 
 
 @dataclass(frozen=True)
@@ -124,6 +155,14 @@ def render(
         lstrip_blocks=True,
         finalize=lambda value: printable(hide(value)) if type(value) is str else value,
     )
+    numbers: dict[bytes | str, int] = {}
+
+    def once(content: bytes | str) -> tuple[int, bool]:
+        """Number some content, and tell whether the page meets it for the first time."""
+        is_first = content not in numbers
+        return numbers.setdefault(content, len(numbers)), is_first
+
+    environment.globals["once"] = once
     environment.filters["shown"] = format_value
     environment.filters["interval"] = format_interval
     environment.filters["command"] = lambda arguments: shlex.join(map(hide, arguments))

@@ -173,6 +173,16 @@ def by_model(scores: Mapping[str, Values], title: str) -> EmbeddedMedia:
         return _to_svg(axes, f"{title} of each model on each split")
 
 
+def slide(grid: np.ndarray, extent: Sequence[float]) -> EmbeddedMedia:
+    """Draw the probabilities of a slide's patches, on one scale for all slides."""
+    with _new_axes(4, 3.2) as axes:
+        place = {"extent": extent, "interpolation": "nearest"}
+        axes.figure.colorbar(axes.imshow(grid, cmap="viridis", vmin=0, vmax=1, **place), shrink=0.8)
+        axes.locator_params(nbins=4)
+        axes.figure.savefig(content := io.BytesIO(), format="png", dpi=120)
+    return EmbeddedMedia(content.getvalue(), "image/png", "A heat map of a slide's patches")
+
+
 def spectrogram(
     pieces: Sequence[tuple[float, float, np.ndarray]],
     shown: tuple[float, float],

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from raymiml.core.messages import counted
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.intervals import Interval, format_interval
+from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
 from raymiml.runs.baseline_check import (
     baseline_cautions,
     baseline_scores,
@@ -79,6 +80,10 @@ def scores_section(
         "training. An interval says where the score would lie on many more "
         f"{'groups' if n_units < n_samples else 'samples'} of this kind."
     ]
+    if false_alarms := scored.describe_false_alarms(part):
+        notes.append(false_alarms)
+    elif kind_of(train).is_timed and len(scorer.classes) != train.Y.shape[1]:
+        cautions = [*cautions, *[NO_EMPTY_RECORDINGS] * (not has_no_label(train).any())]
     if too_few := size_caution(scored, part):
         cautions = [*cautions, too_few + " This command cross-validates:" * bool(command)]
     else:

@@ -8,6 +8,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import kind_of
+from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.spec import MethodSpec
@@ -18,11 +19,11 @@ from raymiml.runs.baseline_check import size_caution
 from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import diagnostics
 from raymiml.runs.report.detections import detection_sections
-from raymiml.runs.report.heat_maps import heat_map_sections
+from raymiml.runs.report.heat_maps import heat_map_sections, slide_sections
 from raymiml.runs.report.model_selection import comparison_sections
 from raymiml.runs.report.page import Section, Table, render
 from raymiml.runs.report.privacy import folder_remover
-from raymiml.runs.report.review import Locate, review_section
+from raymiml.runs.report.review import Entry, Locate, review_section
 from raymiml.runs.report.scores import (
     decision_sections,
     labels_section,
@@ -78,6 +79,7 @@ def report_model(
         *decision_sections(held_out),
         labels_section(train, held_out, thresholds, f"{_SUPPORT} {rule}"),
         *sweep,
+        *slide_sections(model, held_out),
         *diagnostics.key_instance_sections(model, held_out, run.job.report_details),
         *detection_sections(model, held_out, encoded),
         *heat_map_sections(model, held_out, encoded),
@@ -100,6 +102,7 @@ def report_audit(
     run: Run,
     out_of_fold: Evaluation,
     p_wrong: np.ndarray,
+    to_check: Sequence[Entry],
     locate: Locate | None,
     noise: ErrorCounts,
     arguments: Sequence[str],
@@ -109,7 +112,7 @@ def report_audit(
         f"{describe_errors(noise)} A range starts at 0, since a label that the model cannot learn "
         "looks like a wrong one. It counts slips, and no mistake that is made so consistently that "
         "the model learns it.",
-        "These are the likeliest errors, and suspects.csv has the long list.",
+        "suspects.csv and to_check.csv have the long lists: to clean, and to teach.",
     ]
     train, with_details = run.splits.train, run.job.report_details
     if train.trusted is not None:
@@ -119,9 +122,11 @@ def report_audit(
         for kind in ("false", "missing")
     }
     estimates = "“False” and “Missing” are the numbers of wrong entries that there may be."
+    encoder = open_encoder(run.job.spec, train, run.context) if kind_of(train).is_timed else None
+    config = encoder.config if encoder else run.job.spec.settings
     sections = [
         review_section(
-            run.splits, run.job.spec.settings, p_wrong, notes, arguments, locate, with_details
+            run.splits, config, p_wrong, to_check, notes, arguments, locate, with_details
         ),
         scores_section(out_of_fold, "out-of-fold", train, run.splits.notes),
         *decision_sections(out_of_fold),

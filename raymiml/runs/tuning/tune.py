@@ -168,5 +168,5 @@ def _precompute(inputs: TrialInputs, search: SearchSection, context: FitContext)
                     spec, inputs.train, inputs.validation, context
                 )
                 assert validation
-                parts = drop_unchecked(train), drop_unchecked(validation)
+                parts = spec.with_backgrounds(drop_unchecked(train)), drop_unchecked(validation)
                 spec.precompute(*parts, set(search.space), context)

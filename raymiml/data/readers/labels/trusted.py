@@ -76,15 +76,15 @@ def read_trusted(
     names: SampleNames,
     options: ReadOptions,
     read_data: Callable[[], LabeledData],
-) -> TrustedRows | LabeledData:
+) -> TrustedRows | LabeledData | Table:
     """Read the marks that a file has for `data`, or the whole file if it holds samples too.
+
+    A table of checked detections, which says where its samples are, is returned as it is.
 
     options: the keywords that `data` was read with, and its schema.
     read_data: reads the file as a data set.
     """
     source = Location.of(path)
-    if not path.startswith(DEMO_PREFIX) and source.is_dir() and "suspects.csv" in source.names():
-        source = source / "suspects.csv"
     if path.startswith(DEMO_PREFIX) or not _may_be_table(source):
         return read_data()
     key = data.origin.columns.get("id") or data.origin.columns.get("path")
@@ -98,7 +98,9 @@ def read_trusted(
         if _try_reading(read_data):
             return read_data()
         raise
-    entry = _entry_columns(table, data.label_names)
+    if _names_detections(table):
+        return table
+    entry = entry_columns(table, data.label_names)
     if not entry and (_has_samples(table, data) or _has_own_files(read_data, data, names)):
         return read_data()
 
@@ -119,7 +121,7 @@ def read_trusted(
             raise
         raise InputError(f"{error.problem} {_FORMS}") from None
     kept = true_labels(labels.names, table.source, options)
-    own = _as_labels([labels.names[n] for n in kept], data, table.source)
+    own = _as_labels([labels.names[n] for n in kept], data.label_names, table.source)
     marks = align_marks(labels._replace(Y=labels.Y[:, kept], names=own), data, table.source)
     rows = np.flatnonzero(~np.isnan(marks).all(axis=1))
     return TrustedRows(table.source, [ids[row] for row in rows], marks[rows])
@@ -130,6 +132,13 @@ def _may_be_table(source: Location) -> bool:
     if source.is_dir() or not name.endswith(_TABLE_SUFFIXES):
         return source.is_dir()
     return not (name.endswith(".txt") and libsvm.looks_like_libsvm(source))
+
+
+def _names_detections(table: Table) -> bool:
+    """Tell a table of `suggest` or of `predict --events` that has the column "checked"."""
+    has_times = table.find("start", "Begin Time (s)") and table.find("end", "End Time (s)")
+    has_path = table.find("id") and table.find("path") and table.find("score")
+    return bool(table.find("checked") and (has_times or has_path) and not table.find("given"))
 
 
 def _has_samples(table: Table, data: LabeledData) -> bool:
@@ -174,7 +183,7 @@ def _has_own_files(
     )
 
 
-def _entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | None:
+def entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | None:
     """Find the columns with each entry's label and its mark, if the table has a row per entry."""
     label, checked = table.find("label", "tag", "class", "species"), table.find("checked")
     if not label or (table[label].is_marks and label in label_names):
@@ -193,10 +202,8 @@ def _entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | No
     return (label, last) if len(table.names) == 3 and is_mark else None
 
 
-def _read_entries(
-    table: Table, key: str, label: str, checked: str, data: LabeledData, options: ReadOptions
-) -> TrustedRows:
-    """Read the rows that are filled in, and the marks in the column "given" if there is one."""
+def checked_rows(table: Table, checked: str) -> tuple[Table, np.ndarray]:
+    """Keep the rows in which this column is filled in, and give their marks."""
     codes, texts = table[checked].factorized
     marks = list(map(parse_mark, texts))
     for code, (text, mark) in enumerate(zip(texts, marks, strict=True)):
@@ -211,15 +218,29 @@ def _read_entries(
         raise InputError(f"{table.source}: nothing is checked. {_MEND}")
     note = '%s: under "%s", 1 means that the label is truly present (%d), and 0 absent (%d).'
     log.info(note, table.source, checked, (values == 1).sum(), (values == 0).sum())
-    table = table.take(rows)
+    return table.take(rows), values[rows]
+
+
+def label_columns(table: Table, label: str, label_names: list[str]) -> tuple[np.ndarray, list[int]]:
+    """Factorize a column of labels' names, and give each name's place among `label_names`."""
+    (codes, texts), columns = table.factorize_nonempty(label), []
+    for code, name in enumerate(_as_labels(texts, label_names, table.source)):
+        if (column := find_label(name, label_names)) is None:
+            raise InputError(
+                f"{table.place(first_row(codes, code))}: {unknown_label(name, label_names)}"
+            )
+        columns.append(column)
+    return codes, columns
+
+
+def _read_entries(
+    table: Table, key: str, label: str, checked: str, data: LabeledData, options: ReadOptions
+) -> TrustedRows:
+    """Read the rows that are filled in, and the marks in the column "given" if there is one."""
+    table, _ = checked_rows(table, checked)
     grouping = RowGrouping.of(*table.factorize_nonempty(key))
-    codes, texts = table.factorize_nonempty(label)
-    lists: list[list[str] | None] = []
-    for code, name in enumerate(_as_labels(texts, data, table.source)):
-        if (column := find_label(name, data.label_names)) is None:
-            place = table.place(first_row(codes, code))
-            raise InputError(f"{place}: {unknown_label(name, data.label_names)}")
-        lists.append([data.label_names[column]])
+    lists: list[list[str] | None]
+    lists = [[data.label_names[n]] for n in label_columns(table, label, data.label_names)[1]]
 
     def read(column: str) -> np.ndarray:
         with silenced():
@@ -252,10 +273,10 @@ def _read_label_table(
     return rows.ids, read_labels(table, marks, rows, options, key=None, joins=False)
 
 
-def _as_labels(cells: list[str], data: LabeledData, source: str) -> list[str]:
+def _as_labels(cells: list[str], label_names: list[str], source: str) -> list[str]:
     """Give the label that each cell stands for, which writing it to a table may have changed."""
-    places = rows_by_key(map(cell_key, data.label_names))
-    found = [[data.label_names[n] for n in places.get(cell_key(cell), ())] for cell in cells]
+    places = rows_by_key(map(cell_key, label_names))
+    found = [[label_names[n] for n in places.get(cell_key(cell), ())] for cell in cells]
     if alike := next((names for names in found if len(names) > 1), None):
         raise InputError(f"{source}: a label could be any of {quoted(alike)}. Rename one of them.")
     return [names[0] if names else cell_key(cell) for names, cell in zip(found, cells, strict=True)]

@@ -22,6 +22,7 @@ from raymiml.data.gaps import medians_of
 from raymiml.data.readers import native
 from raymiml.data.readers.labels.rejected_rows import may_reject_rows
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
 from raymiml.data.readers.shards.shard import (
     ShardLayout,
     ShardSummary,
@@ -95,6 +96,7 @@ def open_shards(
 
     cells = _joined(source, {summary.file: summary.cells for summary in summaries})
     samples = _gather(summaries, layout, has_columns=bool(roles or table.known_as("carried")))
+    samples = samples if options.samples_only else with_backgrounds_of(folder, samples)
     table = replace(table, cells=cells, place=place, samples=samples)
     if roles and roles.id and pc.count_distinct(cells[roles.id]).as_py() != len(samples.X):
         _refuse_scattered_bag(table, roles.id, ends)

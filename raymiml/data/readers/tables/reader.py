@@ -14,12 +14,12 @@ import numpy as np
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.kinds.texts import Text
+from raymiml.data.kinds.texts import Text, read_each_text
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping, factorize
-from raymiml.data.readers.file_kinds import BAG_FILES
+from raymiml.data.readers.file_kinds import BAG_FILES, TEXT_FILES
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.gaps import with_gaps_mended
 from raymiml.data.readers.labels import label_cells
@@ -92,9 +92,16 @@ def read_table(table: Table, options: ReadOptions, roles: ColumnRoles | None = N
         samples = samples.with_origin(labels_hint=_labels_hint(table, roles, options))
     if samples.are_bag_files:
         samples = load_bags(samples, labels.names if labels else (), roles.array, options)
+    elif options.samples_only and _are_text_files(samples.X):
+        texts, problems = read_each_text(samples.X)
+        samples = replace(samples, X=texts).with_origin(problems=problems)
     has_labels = labels and (labels.names or (labels.is_open and not from_file))
     data = samples.as_data(labels if has_labels else None, options.accepts_gaps)
     return with_gaps_mended(data, samples.medians, options) if samples.is_finite is False else data
+
+
+def _are_text_files(X: Any) -> bool:
+    return isinstance(X, list) and all(type(x) is str and TEXT_FILES.has_name(x) for x in X)
 
 
 def find_stored_roles(head: Table, options: ReadOptions) -> ColumnRoles:

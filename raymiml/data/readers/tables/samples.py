@@ -10,7 +10,7 @@ from raymiml.data.dataset import Checked, LabeledData, Origin
 from raymiml.data.gaps import filled
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.passes import take
+from raymiml.data.passes import join, take
 from raymiml.data.stored_samples import StoredSamples, split_rows
 
 _PER_SAMPLE = ("X", "ids", "groups", "instance_ids", "instance_labels")
@@ -63,7 +63,8 @@ class Samples:
             return None if values is None else take(values, rows)
 
         fields = {name: taken(getattr(self, name)) for name in _PER_SAMPLE}
-        return replace(self, **fields).with_origin(rows=taken(self.origin.rows))
+        own = {name: taken(getattr(self.origin, name)) for name in ("rows", "seconds")}
+        return replace(self, **fields).with_origin(**own)
 
     def with_empty_bags(self, ids: list[str]) -> "Samples":
         """Append a bag without instances for each id. Each is a group of its own."""
@@ -78,7 +79,8 @@ class Samples:
             X = padded(self.X)
         fields = {name: padded(getattr(self, name)) for name in ("instance_ids", "instance_labels")}
         fields |= {"X": X, "ids": self.ids + ids, "groups": self.groups and self.groups + ids}
-        return replace(self, **fields).with_origin(rows=padded(self.origin.rows))
+        seconds = join([self.origin.seconds, np.zeros(len(ids))])
+        return replace(self, **fields).with_origin(rows=padded(self.origin.rows), seconds=seconds)
 
     def as_data(self, labels: LabelMatrix | None, accepts_gaps: bool) -> LabeledData:
         """Check the samples, and make a data set of them. Gaps that are accepted stay NaN."""

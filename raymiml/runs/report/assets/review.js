@@ -1,14 +1,17 @@
 (() => {
   const part = (name) => document.getElementById(`review-${name}`);
-  const { key, fileName, header, lines } = JSON.parse(part("data").textContent);
+  const { key, fileName, header, lines, aims } = JSON.parse(part("data").textContent);
   const review = document.getElementById("review");
   const list = review.querySelector(".suspects");
-  const rows = [...list.querySelector("tbody").rows];
+  const body = list.querySelector("tbody");
+  const rows = [...body.rows];
   // All local files may share one storage, so the key names both the audit and its page.
   const storageKey = `raymiml review ${key} ${location.pathname}`;
   // Per row: 1 for truly present, 0 for absent, and null for not checked.
   let marks = rows.map(() => null);
   const changes = [];
+  // The numbers of the rows that the chosen aim shows, and that of the row that a key answers.
+  let shown = [];
   let current = 0;
   let isAtRisk = false;
 
@@ -31,23 +34,32 @@
   }
 
   function draw() {
-    let nWrong = 0;
     rows.forEach((row, n) => {
-      const answer = row.querySelector(".answer");
-      for (const button of answer.children) button.ariaPressed = marks[n] === Number(button.value);
+      for (const button of row.querySelector(".answer").children) button.ariaPressed = marks[n] === Number(button.value);
       row.ariaCurrent = n === current ? "true" : null;
-      nWrong += marks[n] === 1 - answer.dataset.given;
     });
-    const nChecked = marks.filter((mark) => mark !== null).length;
-    review.querySelector("progress").value = nChecked;
-    part("count").textContent = `${nChecked} of ${rows.length} checked, ${nWrong} found wrong`;
+    const givenOf = (n) => rows[n].querySelector(".answer").dataset.given;
+    const count = (isCounted) => shown.filter(isCounted).length;
+    const nChecked = count((n) => marks[n] !== null);
+    const found = givenOf(0) ? `${count((n) => marks[n] === 1 - givenOf(n))} found wrong` : `${count((n) => marks[n])} present`;
+    Object.assign(review.querySelector("progress"), { max: shown.length, value: nChecked });
+    part("count").textContent = `${nChecked} of ${shown.length} checked, ${found}`;
     part("undo").disabled = !changes.length;
-    part("download").disabled = !nChecked;
+    part("download").disabled = marks.every((mark) => mark === null);
+  }
+
+  function showAim(number) {
+    shown = aims[number];
+    body.replaceChildren(...shown.map((n) => rows[n]));
+    current = shown.find((n) => marks[n] === null) ?? shown[0];
+    for (const choice of review.querySelectorAll("[name=aim]")) choice.checked = Number(choice.value) === number;
+    list.scrollTop = 0;
+    draw();
   }
 
   // What is heard, what is marked and what a key answers are always one row.
   function select(n) {
-    current = Math.max(0, Math.min(rows.length - 1, n));
+    current = n;
     for (const sound of list.querySelectorAll("audio")) {
       if (!rows[current].contains(sound)) sound.pause();
     }
@@ -60,6 +72,22 @@
     rows[current].scrollIntoView({ block: "nearest" });
   }
 
+  function neighbour(n, step) {
+    return shown[shown.indexOf(n) + step] ?? n;
+  }
+
+  function playOrPause() {
+    const sound = rows[current].querySelector("audio");
+    // An answer may pause the sound before it has begun, which rejects the promise.
+    if (sound?.paused) sound.play().catch(() => {});
+    else sound?.pause();
+  }
+
+  function followSound(sound) {
+    sound.parentNode.style.setProperty("--played", sound.currentTime / sound.duration || 0);
+    if (!sound.paused) requestAnimationFrame(() => followSound(sound));
+  }
+
   function setMark(n, mark) {
     changes.push([n, marks[n]]);
     marks[n] = mark;
@@ -68,7 +96,7 @@
 
   function answerAndAdvance(mark) {
     setMark(current, mark);
-    moveTo(current + 1);
+    moveTo(neighbour(current, 1));
   }
 
   function undo() {
@@ -76,6 +104,7 @@
     const [n, mark] = changes.pop();
     marks[n] = mark;
     save();
+    if (!shown.includes(n)) showAim(aims.findIndex((own) => own.includes(n)));
     moveTo(n);
   }
 
@@ -95,8 +124,9 @@
     ["1", () => answerAndAdvance(1)],
     ["n", () => answerAndAdvance(0)],
     ["0", () => answerAndAdvance(0)],
-    ["j", () => moveTo(current + 1)],
-    ["k", () => moveTo(current - 1)],
+    ["j", () => moveTo(neighbour(current, 1))],
+    ["k", () => moveTo(neighbour(current, -1))],
+    ["p", playOrPause],
     ["u", undo],
   ]);
 
@@ -115,18 +145,19 @@
     if ("y1n0".includes(name) && !isInView(rows[current])) moveTo(current);
     else actions.get(name)();
   });
-  list.addEventListener("click", ({ target }) => {
+  list.addEventListener("click", ({ target, detail }) => {
     const n = rows.indexOf(target.closest("tr"));
     if (n < 0) return;
     const button = target.closest("button");
-    if (button) setMark(n, marks[n] === Number(button.value) ? null : Number(button.value));
-    if (target.matches("img")) target.classList.toggle("large");
-    select(button && marks[n] !== null ? n + 1 : n);
+    // The second click of a double click would clear what the first has set.
+    if (button && detail < 2) setMark(n, marks[n] === Number(button.value) ? null : Number(button.value));
+    if (target.matches(".picture img")) target.classList.toggle("large");
+    select(button && marks[n] !== null ? neighbour(n, 1) : n);
   });
   // A player's controls send no click, and its events do not bubble.
   rows.forEach((row, n) => {
     row.addEventListener("focusin", () => select(n));
-    row.addEventListener("play", () => moveTo(n), { capture: true });
+    row.addEventListener("play", ({ target }) => target.paused || (moveTo(n), followSound(target)), { capture: true });
   });
   // Chromium lets no key out of a control that was clicked, so the focus goes to its player.
   for (const type of ["play", "pause", "seeked", "volumechange"]) {
@@ -139,8 +170,18 @@
   // The same page in a second tab must not write older answers over these.
   addEventListener("storage", (event) => event.key === storageKey && (load(), draw()));
 
+  for (const choice of review.querySelectorAll("[name=aim]")) {
+    choice.addEventListener("change", () => showAim(Number(choice.value)));
+  }
+  for (const copy of review.querySelectorAll("[data-same]")) {
+    const first = document.getElementById(copy.dataset.same);
+    if (first.matches("blockquote")) copy.textContent = first.textContent;
+    else copy.src = first.src;
+  }
+
   load();
-  current = Math.max(0, marks.indexOf(null));
-  draw();
-  if (current) addEventListener("load", () => moveTo(current));
+  // After a reload, the aim that has the most answers goes on.
+  const nAnswers = aims.map((own) => own.filter((n) => marks[n] !== null).length);
+  showAim(nAnswers.indexOf(Math.max(...nAnswers)));
+  if (current !== shown[0]) addEventListener("load", () => moveTo(current));
 })();

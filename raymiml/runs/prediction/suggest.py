@@ -1,0 +1,265 @@
+"""`raymiml suggest`: find in unlabelled data the entries that are most worth a person's answer."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from raymiml.cluster.connection import refuse_temporary
+from raymiml.config.data_section import DataSection
+from raymiml.config.job import load_job
+from raymiml.core.errors import InputError
+from raymiml.core.messages import counted, quoted
+from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, kind_of, loaded
+from raymiml.data.kinds.base import digest
+from raymiml.data.kinds.recordings import Part
+from raymiml.data.readers import streaming
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.training_samples import recognise
+from raymiml.labels.questions import draw_entries, drawing_keys, in_turns, new_sample_weights
+from raymiml.runs.auditing.suspects_file import TO_CHECK
+from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
+from raymiml.runs.prediction.places import instance_spans
+from raymiml.runs.prediction.predict import (
+    Written,
+    absolute_source,
+    label_columns,
+    on_samples,
+    open_model,
+    read_for,
+)
+from raymiml.runs.prediction.prediction_tables import sample_paths
+from raymiml.runs.report.review import N_SHOWN, Question, suggestions_page
+from raymiml.storage.location import Location
+from raymiml.storage.tables import csv_lines
+
+log = logging.getLogger(__name__)
+
+_N_ENTRIES = 1000
+# An entry with a lower probability is not worth an answer, even if its label has no other.
+_MIN_PROBABILITY = 0.02
+
+
+class _Search(NamedTuple):
+    """What to look for: the detections of some labels, the like of some examples, or anything.
+
+    examples: (n, n_features) of unit length, as `_directions` gives them.
+    """
+
+    labels: list[int]
+    keeps_to_detections: bool
+    examples: np.ndarray | None
+    seed: str
+
+
+class _Candidate(NamedTuple):
+    """An entry, with the key by which it competes among those of its label."""
+
+    key: float
+    question: Question
+
+
+def suggest(
+    model_path: str,
+    data_path: str,
+    reader: DataSection,
+    output: str,
+    ray: str = "auto",
+    threshold: str | None = None,
+    label: Sequence[str] = (),
+    like: str | None = None,
+) -> Written:
+    """Write to_check.csv and a review page into a new folder."""
+    refuse_temporary(folder := Location.of(output))
+    if folder.is_file() or folder.names():
+        raise InputError(
+            f"{folder}: this is no empty folder, and may hold answers. Name a new one."
+        )
+    model = open_model(model_path, threshold)
+    search = _Search(label_columns(model, label), bool(label), None, model.key)
+    if like:
+        search = _search_by_example(model, search, like, reader)
+    best, n_samples, problems = on_samples(
+        partial(_best, model, search), model, data_path, reader, ray
+    )
+    require_any_readable(n_samples, problems)
+    if not best:
+        names = quoted(model.schema.label_names[n] for n in search.labels)
+        sought = f"no detection of {names}. A lower --threshold finds more" if label else "nothing"
+        raise InputError(
+            f"{Location.of(data_path)}: beside its training samples, the model finds {sought}."
+        )
+    questions, source = [candidate.question for candidate in best], absolute_source(data_path)
+    header = ["id", "label", *(["start", "end"] * model.source_kind.is_timed), "score", "path"]
+    rows = [_row(question, model, source) for question in questions]
+    (table := folder / TO_CHECK).write(
+        csv_lines([[*header, "checked"], *([*r, None] for r in rows)])
+    )
+    title = f"What to check in {Location.of(data_path).name}"
+    lead = f"{counted(len(rows), 'question')} on {counted(n_samples, model.source_kind.noun)}."
+    shown = questions[:N_SHOWN], header, rows[:N_SHOWN]
+    page = suggestions_page(title, lead, model, *shown, model_path, _training_arguments(model_path))
+    (report := folder / "report.html").write(page)
+    return Written([table, report], n_samples, problems)
+
+
+def _row(question: Question, model: FittedModel, source: str) -> list[object]:
+    sample, span = question.sample, question.place if model.source_kind.is_timed else ()
+    times = [round(float(time), 3) for time in span]
+    name, [path] = model.schema.label_names[question.label], sample_paths(sample, source)
+    return [sample.ids[0], name, *times, round(question.chance, 6), path]
+
+
+def _training_arguments(model_path: str) -> list[str]:
+    """Give the arguments that train the model again, as far as its run's folder tells them."""
+    folder = Location.of(model_path)
+    for file in (folder / "best.yaml", folder / "job.yaml") if folder.is_dir() else ():
+        if file.is_file():
+            earlier = load_job(file.absolute).data.trusted_paths
+            return ["--job", str(file), *(word for path in earlier for word in ("--trusted", path))]
+    return ["TRAINING-DATA"]
+
+
+def _search_by_example(
+    model: FittedModel, search: _Search, path: str, reader: DataSection
+) -> _Search:
+    """Seek the like of each sample in a file. The question is of its likeliest label."""
+    if not (model.encoder or model.schema.n_features):
+        raise InputError(
+            "--like needs a model whose encoder is frozen, and this one is fine-tuned."
+        )
+    samples = read_for(model, path, replace(reader, root=None), streaming.read_samples)
+    bags = loaded(model.encode(samples), with_instance_columns=True)
+    if not is_nonempty(bags).any():
+        raise InputError(f"{Location.of(path)}: this example is empty.")
+    scores, directions = _scores(model, bags, FitContext())[0], _directions(model, bags)
+    label = search.labels[int(np.concatenate(scores).max(axis=0)[search.labels].argmax())]
+    log.info(
+        'Each match will be asked for "%s". --label names another.', model.schema.label_names[label]
+    )
+    pairs = zip(scores, directions, strict=True)
+    examples = np.array([own[p[:, label].argmax()] for p, own in pairs if len(own)])
+    return _Search([label], False, examples, search.seed)
+
+
+def _best(
+    model: FittedModel, search: _Search, data: Samples, on_ray: bool
+) -> tuple[list[_Candidate], int, list[str]]:
+    """Keep the best candidates from chunk to chunk. Also count the samples, and list problems."""
+    best, n_samples, problems = list[_Candidate](), 0, list[str]()
+    with closing(map_chunks(partial(_candidates, search), model, data, on_ray)) as outcomes:
+        for outcome in outcomes:
+            best += outcome.result or []
+            keys, labels = (
+                np.array([c.key for c in best]),
+                np.array([c.question.label for c in best]),
+            )
+            best = [best[place] for place in in_turns(keys, labels, _N_ENTRIES)]
+            n_samples += len(outcome.ids)
+            problems += filter(None, outcome.problems)
+    return best, n_samples, problems
+
+
+def _candidates(
+    search: _Search, model: FittedModel, samples: LabeledData, context: FitContext
+) -> list[_Candidate]:
+    """Draw a chunk's best entries. A unit is a window of a recording, or else a whole sample."""
+    is_timed = model.source_kind.is_timed
+    bags = loaded(model.encode(samples, context), with_instance_columns=is_timed)
+    by_sample, instances = _scores(model, bags, context)
+    sizes, scores = list(map(len, by_sample)), np.concatenate(by_sample)
+    owners, rng = (
+        np.repeat(range(len(bags)), sizes),
+        np.random.default_rng(int(digest([], [search.seed, bags.ids]), 16)),
+    )
+    if search.examples is not None:
+        merits = (np.concatenate(_directions(model, bags)) @ search.examples.T).max(axis=1)
+        merits = keys = np.broadcast_to(merits[:, None], scores.shape)
+    elif search.keeps_to_detections:
+        merits, keys = (
+            scores,
+            drawing_keys(1.0 * (scores >= model.rule.threshold_probabilities), rng),
+        )
+    else:
+        merits, keys = (
+            scores,
+            drawing_keys(new_sample_weights(scores) * (scores >= _MIN_PROBABILITY), rng),
+        )
+    is_open = np.isin(range(scores.shape[1]), search.labels) & _is_peak(merits, owners)
+    is_open &= (is_nonempty(bags) & ~_was_trained_on(model, samples, context))[owners, None]
+    spans = instance_spans(bags) if instances and model.source_kind.has_spans else None
+    found = []
+    for unit, label in draw_entries(np.where(is_open, keys, -np.inf), _N_ENTRIES):
+        row, place = int(owners[unit]), None
+        if spans and instances:
+            own = (
+                unit - np.searchsorted(owners, row)
+                if is_timed
+                else instances[row][:, label].argmax()
+            )
+            place = spans[row][own]
+        elif instances:
+            place = instances[row][:, label]
+        question = Question(samples[row], label, float(scores[unit, label]), place)
+        if not (is_timed and _was_answered(model, question, context)):
+            found.append(_Candidate(float(keys[unit, label]), question))
+    return found
+
+
+def _scores(
+    model: FittedModel, bags: LabeledData, context: FitContext
+) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
+    """Give each sample's (n_units, L) probabilities, and its instances' if a page shows those."""
+    if not (model.source_kind.is_timed or (model.encoder and model.predictor.can_explain)):
+        return list(expit(model.predict(bags, context).logits)[:, None]), None
+    instances, predictions = model.score_instances(bags)
+    return instances if model.source_kind.is_timed else list(
+        expit(predictions.logits)[:, None]
+    ), instances
+
+
+def _directions(model: FittedModel, bags: LabeledData) -> list[np.ndarray]:
+    """Give each unit's features as a vector of length 1, from the training data's middle."""
+    units = as_bags(bags)
+    if not model.source_kind.is_timed:
+        # A picture's last instance is the whole of it.
+        whole = (bag[-1:] if model.n_cells else bag for bag in units)
+        units = [own.sum(axis=0, keepdims=True) / max(1, len(own)) for own in whole]
+    centred = (own - (0 if model.medians is None else model.medians) for own in units)
+    return [own / np.linalg.norm(own, axis=1, keepdims=True).clip(1e-30) for own in centred]
+
+
+def _is_peak(merits: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Mark the units that no neighbour in their sample beats, so that a call is asked for once."""
+    is_peak, are_neighbours = np.ones(merits.shape, bool), (owners[1:] == owners[:-1])[:, None]
+    is_peak[1:] &= ~(are_neighbours & (merits[:-1] >= merits[1:]))
+    is_peak[:-1] &= ~(are_neighbours & (merits[1:] > merits[:-1]))
+    return is_peak
+
+
+def _was_trained_on(model: FittedModel, samples: LabeledData, context: FitContext) -> np.ndarray:
+    if model.trained_on is None:
+        return np.zeros(len(samples), bool)
+    return recognise(samples, model.trained_on, context)
+
+
+def _was_answered(model: FittedModel, question: Question, context: FitContext) -> bool:
+    """Tell whether the model has learned from this very window of a recording."""
+    if not kind_of(question.sample).is_file:
+        return False
+    [reference] = question.sample.X
+    window, content = (
+        Part(Part.of(own).file, *question.place).reference
+        for own in (reference, context.digests[reference])
+    )
+    return bool(
+        _was_trained_on(model, LabeledData([window]), replace(context, digests={window: content}))[
+            0
+        ]
+    )
