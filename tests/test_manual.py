@@ -57,10 +57,8 @@ def write_slides(folder):
         (folder / name).mkdir()
         for number, bag in enumerate(data.X, start=1):
             with h5py.File(folder / name / f"slide_{number:03}.h5", "w") as file:
-                file["features"], file["coords"] = (
-                    bag + shift / 99,
-                    256 * np.eye(len(bag), 2, dtype=int),
-                )
+                file["features"] = bag + shift / 99
+                file["coords"] = 256 * np.eye(len(bag), 2, dtype=int)
 
 
 def write_tags(folder):

@@ -46,7 +46,7 @@ class Losses(Counter[int | None]):
 def _describe(item: Any) -> str | None:
     """Name the samples or the files that an item stands for, if it has any."""
     if isinstance(item, tuple) and item:
-        item = item[0]
+        item = getattr(item, "samples", item[0])
     if isinstance(item, LabeledData):
         ids = first_and_last(item.ids, _MAX_NAMES)
         return f"the chunk of {item.origin.source} with {counted(len(item), 'sample')}, {ids}"

@@ -34,6 +34,7 @@ _PER_SAMPLE_OF_ORIGIN = (
     "rows",
     "clean_Y",
     "copy_keys",
+    "whole_keys",
     "with_gaps",
     "votes",
     "seconds",
@@ -87,6 +88,7 @@ class Origin:
     split_columns: those that give each sample's person, site or part, by these roles.
     group_role: the one of those that is the groups, if no option or column `group` gave any.
     copy_keys: per sample, a number that only its copies share. A run or a fit sets them.
+    whole_keys: per sample, the content key of the one that it is a checked part of, or 0.
     with_gaps: the samples with NaN where a gap was filled, so that a run can fill it otherwise.
     encoder_key: of the encoder whose bags these are, if they were encoded in this run.
     encoding: how an encoder made these features, if that is known.
@@ -117,6 +119,7 @@ class Origin:
     split_columns: dict[str, SplitColumn] = field(default_factory=dict)
     group_role: str | None = None
     copy_keys: Any = None
+    whole_keys: Any = None
     with_gaps: Any = None
     annotators: Annotators | None = None
     votes: Sequence[SampleVotes | None] | None = field(default=None, repr=False)
@@ -319,9 +322,12 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     own = {name: join([getattr(origin, name) for origin in origins]) for name in lasting}
     if any(origin.with_gaps is not None for origin in origins):
         own["with_gaps"] = join([as_read(part) for part in parts])
-    origin = replace(
-        origins[0], **own, rows=None, has_open_labels=False, spellings={}, split_columns={}
-    )
+    if any(origin.whole_keys is not None for origin in origins):
+        none = [np.zeros(len(part), np.uint64) for part in parts]
+        keys = (origin.whole_keys for origin in origins)
+        own["whole_keys"] = join([n if k is None else k for k, n in zip(keys, none, strict=True)])
+    own |= {"rows": None, "problems": None, "spellings": {}, "split_columns": {}}
+    origin = replace(origins[0], **own, has_open_labels=False)
     if any(part.origin.votes for part in parts):
         origin = replace(origin, votes=join([p.origin.votes or [None] * len(p) for p in parts]))
     return replace(parts[0], **joined, origin=origin)

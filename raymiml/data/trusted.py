@@ -204,7 +204,8 @@ def append_unmarked(data: LabeledData, samples: LabeledData) -> LabeledData:
         X = X.astype(data.X.dtype)
     names = data.label_names, data.feature_names, ids, samples.instance_ids, samples.groups
     own = samples.origin
-    origin = Origin("trusted", clean_Y=Y, copy_keys=own.copy_keys, with_gaps=own.with_gaps)
+    kept = {name: getattr(own, name) for name in ("copy_keys", "whole_keys", "with_gaps")}
+    origin = Origin("trusted", clean_Y=Y, **kept)
     joined = concatenate([data, LabeledData(X, Y, *names, origin=origin)])
     if data.origin.rows:
         rows = [*data.origin.rows, *[np.empty(0, dtype=int)] * len(ids)]

@@ -23,14 +23,14 @@ _MAX_SAMPLES = 2**18
 
 
 class Background(NamedTuple):
-    """A generated recording. Its number decides what it holds."""
+    """A generated recording. Its seed decides what it holds."""
 
-    number: int
+    seed: int
 
     def windows(self, seconds: float, rate: int, high: float) -> list[Window]:
         """Generate its windows, for a model that hears up to `high` Hz."""
-        n_windows, size = 1 + self.number % _MAX_WINDOWS, max(16, round(seconds * rate))
-        sound = _generate(self.number, n_windows, min(size, _MAX_SAMPLES), rate, high)
+        n_windows, size = 1 + self.seed % _MAX_WINDOWS, max(16, round(seconds * rate))
+        sound = _generate(self.seed, n_windows, min(size, _MAX_SAMPLES), rate, high)
         return [
             Window(n * seconds, (n + 1) * seconds, np.resize(own, (size, 1)), rate)
             for n, own in enumerate(np.split(sound, n_windows))
@@ -119,6 +119,11 @@ class _Scene(NamedTuple):
         knots = np.sort(self.rng.uniform(0, octaves[-1], self.rng.integers(3, 20)))
         bumps = self.rng.normal(0, self.rng.uniform(0, 2 * resonance), len(knots))
         decibels = self.rng.uniform(-8, 1.5) * octaves + np.interp(octaves, knots, bumps)
+        if self.rng.random() < 0.2:
+            # A struck sheet or pipe rings at a few sharp pitches.
+            width = self._log_uniform(0.003, 0.1)
+            for pitch in self.rng.uniform(2.5, 6.5, self.rng.integers(1, 6)):
+                decibels += self.rng.uniform(10, 35) / (1 + ((octaves - pitch) / width) ** 2)
         return _unit(irfft(rfft(sound) * 10 ** (decibels.astype(np.float32) / 20), len(sound)))
 
     def _wandering(self, turns_per_window: float) -> np.ndarray:

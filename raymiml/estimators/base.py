@@ -143,10 +143,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             1 for present and 0 for absent, in the order of `label_names_`. After a fit on classes,
             of shape (n_samples,): each sample's class, or None for a bag without instances.
         """
-        labels = self._predict(X).labels
+        margins, _, labels = self._predict(X)
         if not self._model.classes:
             return labels.astype(int)
-        classes, has_class = self.classes_[labels.argmax(axis=1)], labels.any(axis=1)
+        classes, has_class = self.classes_[margins.argmax(axis=1)], labels.any(axis=1)
         if not has_class.all():
             classes = classes.astype(object)
             classes[~has_class] = None

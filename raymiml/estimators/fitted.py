@@ -15,7 +15,6 @@ from raymiml.data.dataset import (
     LabeledData,
     as_bags,
     bag_sizes,
-    is_nonempty,
     is_on_storage,
     loaded,
     pieces,
@@ -142,7 +141,7 @@ class FittedModel:
         else:
             data = without_silence(data) if self.source_kind.has_spans else data
             raw_scores = self._raw_scores(data, context)
-        return self.rule.predict(raw_scores, is_nonempty(data))
+        return self._scorer(context).decide(raw_scores, bag_sizes(data))
 
     def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not self.source_kind.has_spans:
@@ -174,9 +173,9 @@ class FittedModel:
         """Score the instances of encoded bags that are in memory."""
         has_spans = self.source_kind.has_spans
         audible = without_silence(bags) if has_spans else bags
-        raw_scores, found = self._scorer(FitContext()).score(list(as_bags(audible)))
+        raw_scores, found = (scorer := self._scorer(FitContext())).score(list(as_bags(audible)))
         found = list(map(_with_silence, bags.X, found)) if has_spans else self._of_cells(found)
-        return InstanceScores(found, self.rule.predict(raw_scores, is_nonempty(audible)))
+        return InstanceScores(found, scorer.decide(raw_scores, bag_sizes(audible)))
 
     def describe_false_alarms(self) -> str | None:
         """Count those of the thresholds on the samples without labels that its fit held out."""

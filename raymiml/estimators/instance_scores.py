@@ -21,7 +21,7 @@ from raymiml.data.kinds.base import SampleKind
 from raymiml.data.stored_samples import split_rows
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.predictor import Predictor
-from raymiml.labels.decision_rule import DecisionRule
+from raymiml.labels.decision_rule import DecisionRule, Predictions
 
 _BAGS_PER_BATCH = 128
 _MIN_PROBABILITY = 1e-12
@@ -66,10 +66,24 @@ class InstanceScorer(NamedTuple):
         """Give the bags' (n, L) raw scores, and each one's (n_i, L) instance probabilities."""
         return self._score(bags, with_instances=True)
 
+    def decide(self, raw_scores: np.ndarray, sizes: np.ndarray) -> Predictions:
+        """Apply the rule. Classes exclude each other in a segment, but not in a long bag."""
+        rule, is_long = self.rule, sizes[:, None] > self._longest_whole
+        whole = rule.predict(raw_scores, sizes > 0)
+        if not rule.exclusive or not is_long.any():
+            return whole
+        by_events = DecisionRule(rule.raw_scores(rule.thresholds), rule.calibration)
+        pairs = zip(by_events.predict(raw_scores, sizes > 0), whole, strict=True)
+        return Predictions(*(np.where(is_long, *pair) for pair in pairs))
+
+    @property
+    def _longest_whole(self) -> float:
+        return _LONG * self.trained.largest if self.trained and self.kind.has_spans else math.inf
+
     def _score(self, bags: Bags, with_instances: bool) -> tuple[np.ndarray, Bags]:
         raw_scores = np.empty((len(bags), len(self.rule.thresholds)))
         probabilities = [raw_scores[:0]] * len(bags)
-        limit = _LONG * self.trained.largest if self.trained and self.kind.has_spans else math.inf
+        limit = self._longest_whole
         if rows := [row for row, bag in enumerate(bags) if len(bag) <= limit]:
             raw_scores[rows] = self._of_whole(short := [bags[row] for row in rows])
             for row, shares in (

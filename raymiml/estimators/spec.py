@@ -295,14 +295,14 @@ def _advise_empty_recordings(parts: list[LabeledData]) -> None:
 
 
 def _given_bag_sizes(data: LabeledData, validation: LabeledData | None) -> BagSizes | None:
-    """Measure the bags. Checked detections are short, so added samples stay out of the median."""
+    """Measure the bags. Checked detections have any length, so added samples stay out."""
     if not kind_of(data).has_instances:
         return None
     parts = [data, validation] if validation else [data]
     sizes = np.concatenate([bag_sizes(part) for part in parts])
     is_given = np.concatenate([~np.isnan(np.fmax.reduce(part.Y, axis=1)) for part in parts])
     usual = sizes[is_given] if sizes[is_given].any() else sizes
-    return BagSizes(int(np.ceil(np.median(usual[usual > 0]))), int(sizes.max()))
+    return BagSizes(int(np.ceil(np.median(usual[usual > 0]))), int(usual.max()))
 
 
 def _trusted_as_classes(data: LabeledData) -> LabeledData:

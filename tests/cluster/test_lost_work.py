@@ -11,7 +11,7 @@ from raymiml.cluster import lost_work
 from raymiml.cluster.actor_pool import ActorPoolExecutor
 from raymiml.cluster.executor import RayExecutor
 from raymiml.core.errors import RunError
-from raymiml.runs.prediction import predict
+from raymiml.runs.prediction import chunks
 from tests.helpers import cli, separable_bags
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]
@@ -49,7 +49,7 @@ def test_a_worker_lost_under_ray_data_costs_no_result(tmp_path):
 
 def test_predict_stops_at_a_chunk_that_kills_its_worker(bag_file, tmp_path, monkeypatch):
     IMIMLC("paper").fit(separable_bags()).save(tmp_path / "model")
-    monkeypatch.setattr(predict, "_predict_chunk", lambda shared, chunk: os._exit(1))
+    monkeypatch.setattr(chunks, "_run_chunk", lambda shared, chunk: os._exit(1))
     result = cli("predict", tmp_path / "model", bag_file, "-o", tmp_path / "p.csv", status=1)
     assert f"the chunk of {bag_file} with 120 samples" in result.stderr
     assert "Traceback" not in result.stderr

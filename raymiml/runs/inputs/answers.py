@@ -3,28 +3,51 @@
 Each row names a label of a sample that the training data need not have, and says where that is.
 """
 
+import json
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
+from raymiml.config.data_section import DataSection
 from raymiml.core.errors import InputError
-from raymiml.data.copies import rows_by_key
+from raymiml.core.executor import SerialExecutor
+from raymiml.data.align import Schema, align_features
+from raymiml.data.copies import content_keys, rows_by_key
 from raymiml.data.dataset import Checked, LabeledData, Origin, concatenate, kind_of, loaded
 from raymiml.data.kinds.recordings import Part
 from raymiml.data.kinds.texts import Text
+from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
 from raymiml.data.readers.labels.trusted import checked_rows, entry_columns, label_columns
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.feature_cells import number_columns
 from raymiml.data.readers.tables.table import Table
 from raymiml.runs.prediction.places import instance_spans
+from raymiml.storage.location import Location
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 Span = tuple[float, float]
+# Reads a data set that a row's `path` names, without its labels, by the row's `options`.
+ReadSamples = Callable[[str, DataSection], LabeledData]
+
+
+def options_cell(reader: DataSection) -> str:
+    """Write the reader's flags that were given, so that `--trusted` reads the data likewise."""
+    reader = replace(reader, root=reader.root and Location.of(reader.root).absolute)
+    given = TypeAdapter(DataSection).dump_python(reader, exclude_defaults=True)
+    return json.dumps(given) if given else ""
+
+
+def content_names(samples: LabeledData) -> list[str]:
+    """Name aligned samples by their content, so that an answer cannot pass to another row."""
+    return [f"c{key:016x}" for key in content_keys(samples, {}, SerialExecutor()).tolist()]
 
 
 class Answers(NamedTuple):
@@ -47,7 +70,11 @@ class Answers(NamedTuple):
         if not (name := self.table.find(*names)):
             return None
         self.table.factorize_nonempty(name)
-        return np.asarray(number_columns(self.table, [name])[0], float)
+        # raymiml writes no thousands separators, so a comma is a decimal mark.
+        texts = [text.replace(",", ".").strip() for text in self.table.texts(name)]
+        for row in (row for row, text in enumerate(texts) if not re.fullmatch(_NUMBER, text)):
+            raise InputError(f'{self.table.place(row)}: "{name}" is no number.')
+        return np.array(texts, float)
 
     def spans(self) -> list[Span | None]:
         """Give each row's start and end within its own file, if the table has them."""
@@ -64,23 +91,18 @@ class Answers(NamedTuple):
         if not (name := self.table.find(*names)):
             raise InputError(
                 f'{self.table.source}: there is no column "{names[0]}" to find the samples by. '
-                "Keep the columns that raymiml wrote."
+                "Keep the columns that raymiml wrote. Of shards, check the events as a CSV file."
             )
         return list(map(cell_key, self.table.texts(name)))
 
 
-def answered_samples(
-    table: Table, train: LabeledData, read_samples: Callable[[str], LabeledData]
-) -> LabeledData:
-    """Make a sample of each thing that was judged. Its other labels count as not checked.
-
-    read_samples: reads a data set that a row's `path` names, without its labels.
-    """
+def answered_samples(table: Table, train: LabeledData, read_samples: ReadSamples) -> LabeledData:
+    """Make a sample of each thing that was judged. Its other labels count as not checked."""
     answers = Answers.of(table, train.label_names)
     if kind_of(train).is_file:
         samples, sample_of_row = _files(answers, train)
     else:
-        samples, sample_of_row = _from_data_sets(answers, read_samples)
+        samples, sample_of_row = _from_data_sets(answers, Schema.of(train), read_samples)
     Y = np.full((len(samples), len(train.label_names)), np.nan, np.float32)
     for row, entry in enumerate(zip(sample_of_row, answers.labels, strict=True)):
         if Y[entry] == 1 - answers.marks[row]:
@@ -112,50 +134,74 @@ def _files(answers: Answers, train: LabeledData) -> tuple[LabeledData, np.ndarra
 
 
 def _from_data_sets(
-    answers: Answers, read_samples: Callable[[str], LabeledData]
+    answers: Answers, schema: Schema, read_samples: ReadSamples
 ) -> tuple[LabeledData, np.ndarray]:
     """Take each row's sample, or its part, from the data set that the row names."""
     ids, spans, table = answers.texts("id"), answers.spans(), answers.table
     samples, sample_of_row = list[LabeledData](), np.zeros(len(ids), int)
+    contents = answers.texts("content") if table.find("content") else None
     for path, rows in rows_by_key(answers.texts("path")).items():
-        data = read_samples(str(path))
+        data = read_samples(str(path), _reader(table, rows[0]))
         names = SampleNames({"train": data})
         matches = names.find([ids[row] for row in rows], table.source)
         for row in (row for row, found in zip(rows, matches, strict=True) if not found):
             problem = f'{data.origin.source} has no sample "{ids[row]}"'
             raise InputError(f"{table.place(row)}: {problem}. {names.describe_unknown(ids[row])}")
         places = [(found[0], spans[row]) for row, found in zip(rows, matches, strict=True)]
-        distinct = list(dict.fromkeys(places))
-        sample_of_row[rows] = [len(samples) + distinct.index(place) for place in places]
-        taken = loaded(data[[row for row, _ in distinct]], with_instance_columns=True)
-        samples += [_part(taken[number], span) for number, (_, span) in enumerate(distinct)]
+        for row, (own, _) in zip(rows, places, strict=True):
+            if data.origin.problems is not None and data.origin.problems[own]:
+                raise InputError(f"{table.place(row)}: {data.origin.problems[own]}")
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+        sample_of_row[rows] = [len(samples) + numbers[place] for place in places]
+        taken = loaded(data[[row for row, _ in numbers]], with_instance_columns=True)
+        found_names = content_names(aligned := align_features(taken, schema))
+        for row, place in zip(rows, places, strict=True) if contents else ():
+            if contents and contents[row] != found_names[numbers[place]]:
+                raise InputError(
+                    f'{table.place(row)}: "{ids[row]}" of {data.origin.source} is not the sample '
+                    "that was asked about, so that file has changed. Put it back as it was. If "
+                    'its ids still name the same samples, remove the column "content".'
+                )
+        keys = content_keys(aligned, {}, SerialExecutor())
+        samples += [checked_part(taken[n], s, keys[n : n + 1]) for (_, s), n in numbers.items()]
     return concatenate(samples), sample_of_row
 
 
-def _part(sample: LabeledData, span: Span | None) -> LabeledData:
+def _reader(table: Table, row: int) -> DataSection:
+    """Give the reader's flags with which a row's data set was read."""
+    options = table.texts(name)[row] if (name := table.find("options")) else None
+    try:
+        return TypeAdapter(DataSection).validate_json(options or "{}")
+    except ValidationError:
+        raise InputError(f'{table.place(row)}: "options" is not as raymiml wrote it.') from None
+
+
+def checked_part(sample: LabeledData, span: Span | None, whole_keys: Any = None) -> LabeledData:
     """Cut an event's characters from a text, or its instances from a bag."""
-    if not span:
+    if span is None:
         return sample
     [whole], ids = sample.X, [f"{sample.ids[0]}#{span[0]:g},{span[1]:g}"]
+    origin = replace(sample.origin, rows=None, with_gaps=None, whole_keys=whole_keys)
     if isinstance(whole, str):
-        return LabeledData([Text(whole[int(span[0]) : int(span[1])])], ids=ids)
-    middles = instance_spans(sample)[0].mean(axis=1)
-    X = Checked([whole[(span[0] <= middles) & (middles <= span[1])]])
-    return LabeledData(
-        X, None, None, sample.feature_names, ids, origin=replace(sample.origin, rows=None)
-    )
+        X: Any = [Text(whole[int(span[0]) : int(span[1])])]
+    else:
+        middles = instance_spans(sample)[0].mean(axis=1)
+        X = Checked([whole[(span[0] <= middles) & (middles <= span[1])]])
+    return LabeledData(X, None, None, sample.feature_names, ids, None, sample.groups, origin=origin)
 
 
 def _groups(
     answers: Answers, samples: LabeledData, train: LabeledData, sample_of_row: np.ndarray
 ) -> list[str] | None:
-    """Give the samples the groups in a column of the table, or those that their folders name."""
-    if column := answers.table.find(train.origin.columns.get("group") or "group"):
+    """Give the samples the groups of the table or their data set, or those that folders name."""
+    if column := answers.table.find(train.origin.columns.get("group") or "group", "group"):
         group_of = dict(zip(sample_of_row.tolist(), answers.table.texts(column), strict=True))
         return [group_of[number] for number in range(len(samples))]
     if not kind_of(samples).is_file:
-        return None
-    folders, known = [posixpath.dirname(Part.of(x).file) for x in samples.X], set(train.groups)
-    named = [next((n for n in reversed(own.split("/")) if n in known), None) for own in folders]
+        return samples.groups
+    folders = [posixpath.dirname(Part.of(x).file) for x in samples.X]
+    known = {spelling_key(group): group for group in train.groups}
+    parents = (map(spelling_key, reversed(own.split("/"))) for own in folders)
+    named = [next((known[name] for name in own if name in known), None) for own in parents]
     # Where some folders are the data's sites, the others are new sites.
     return [name or own for name, own in zip(named, folders, strict=True)] if any(named) else None

@@ -11,9 +11,10 @@ import numpy as np
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import Job
 from raymiml.core.errors import InputError
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted
 from raymiml.data.align import Schema
-from raymiml.data.copies import find_copies
+from raymiml.data.copies import content_keys, find_copies
 from raymiml.data.dataset import (
     LabeledData,
     concatenate,
@@ -105,7 +106,7 @@ def apply_trusted(
 def may_teach(
     added: LabeledData, held_out: LabeledData, digests: Mapping[str, str] | None = None
 ) -> np.ndarray:
-    """Mark the added samples that share no group, content or recording with `held_out`."""
+    """Mark the added samples that share no group or content with `held_out`, even in part."""
     groups, copies = set(held_out.groups or ()), find_copies(added, held_out, digests)
     pairs = zip(added.groups or [None] * len(added), copies, strict=True)
     is_apart = np.array([group not in groups and not rows for group, rows in pairs])
@@ -113,6 +114,8 @@ def may_teach(
         known = digests or require_loadable([added, held_out])
         own, others = (kind.groups([known[x] for x in part.X]) for part in (added, held_out))
         is_apart &= ~np.isin(own, others)
+    if (wholes := added.origin.whole_keys) is not None:
+        is_apart &= ~np.isin(wholes, content_keys(held_out, {}, SerialExecutor())) | (wholes == 0)
     return is_apart
 
 
@@ -130,9 +133,11 @@ def _reviewed_files(path: str) -> list[str]:
     return [file.shown for file in [*filter(is_reviewed, files)] or files[:1]] or [path]
 
 
-def _read_samples(section: DataSection, train: LabeledData, path: str) -> LabeledData:
+def _read_samples(
+    section: DataSection, train: LabeledData, path: str, reader: DataSection
+) -> LabeledData:
     """Read a data set that answers point into, as `predict` would with the model of `train`."""
-    return DataSection().read_like(path, train, section.lasting_options(train.origin), read_samples)
+    return reader.read_like(path, train, section.lasting_options(train.origin), read_samples)
 
 
 def _read_data(section: DataSection, path: str, train: LabeledData) -> LabeledData:

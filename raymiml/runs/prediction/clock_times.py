@@ -41,13 +41,13 @@ def with_clock_times(events: pa.Table, starts: Starts) -> pa.Table:
 
 
 def daily_counts(
-    ids: list[str], spans: list[np.ndarray], starts: Starts, events: pa.Table, names: list[str]
+    files: list[str], spans: list[np.ndarray], starts: Starts, events: pa.Table, names: list[str]
 ) -> pa.Table:
     """Count the events of `with_clock_times`, beside the sound in which they were looked for."""
     found = Counter((e["row"], e.get("date"), e["label"]) for e in events.to_pylist())
     rows = [
         (posixpath.dirname(name) or ".", date, label, found[row, date, label], 1, seconds)
-        for row, (name, own, began) in enumerate(zip(ids, spans, starts, strict=True))
+        for row, (name, own, began) in enumerate(zip(files, spans, starts, strict=True))
         if len(own)
         for date, seconds in _seconds_by_day(began, float(own.min()), float(own.max()))
         for label in names

@@ -28,6 +28,7 @@ from raymiml.data.trusted import find_label
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
+from raymiml.runs.inputs.answers import options_cell
 from raymiml.runs.prediction import clock_times, geojson, raven
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables, with_problems
@@ -98,7 +99,8 @@ def predict_file(
     targets = {table: Output.checked(file, "predict") for table, file in files.items()}
     model = open_model(model_path, threshold)
     _require_suited(model, files)
-    wanted = Wanted(list(files), label_columns(model, label), absolute_source(data_path))
+    source = absolute_source(data_path), options_cell(reader)
+    wanted = Wanted(list(files), label_columns(model, label), *source)
     settings = {
         "model": model.key,
         "thresholds": [model.rule.thresholds.tolist(), model.rule.always_label],

@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from raymiml.data.dataset import LabeledData, kind_of, loaded
+from raymiml.data.kinds.recordings import Part
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction import clock_times, geojson, raven
@@ -22,11 +23,15 @@ _OF_EVENTS = {"events", "raven", "summary"}
 
 
 class Wanted(NamedTuple):
-    """The names of the tables to make, the columns of the labels to keep, and the data's path."""
+    """The names of the tables to make, the columns of the labels to keep, and the data's path.
+
+    options: the reader's flags, as `options_cell` writes them.
+    """
 
     tables: list[str]
     labels: list[int]
     source: str
+    options: str
 
 
 def prediction_tables(
@@ -71,14 +76,19 @@ def _tables_of_events(
     starts, tables = clock_times.file_starts(samples) if is_timed else (), {}
     events = clock_times.with_clock_times(events, starts)
     if "summary" in wanted.tables:
+        files = zip(bags.ids, kind_of(samples).groups(samples.X) or bags.ids, strict=True)
+        named = [name if file.endswith(Part.of(name).file) else file for name, file in files]
         tables["summary"] = clock_times.daily_counts(
-            bags.ids, instance_spans(bags), starts, events, names
+            named, instance_spans(bags), starts, events, names
         )
     if "raven" in wanted.tables:
         tables["raven"] = raven.with_files(events.drop_columns("row"), samples, bags)
     if "events" in wanted.tables:
         paths = pa.array(sample_paths(samples, wanted.source)).take(events["row"])
         tables["events"] = events.drop_columns("row").append_column("path", paths)
+        if wanted.options and not kind_of(samples).is_file:
+            options = pa.repeat(wanted.options, len(events))
+            tables["events"] = tables["events"].append_column("options", options)
     return tables
 
 

@@ -24,6 +24,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.training_samples import recognise
 from raymiml.labels.questions import draw_entries, drawing_keys, in_turns, new_sample_weights
 from raymiml.runs.auditing.suspects_file import TO_CHECK
+from raymiml.runs.inputs.answers import checked_part, content_names, options_cell
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.places import instance_spans
 from raymiml.runs.prediction.predict import (
@@ -96,8 +97,8 @@ def suggest(
             f"{Location.of(data_path)}: beside its training samples, the model finds {sought}."
         )
     questions, source = [candidate.question for candidate in best], absolute_source(data_path)
-    header = ["id", "label", *(["start", "end"] * model.source_kind.is_timed), "score", "path"]
-    rows = [_row(question, model, source) for question in questions]
+    answers = [_row(question, model, source, reader) for question in questions]
+    header, rows = list(answers[0]), [list(row.values()) for row in answers]
     (table := folder / TO_CHECK).write(
         csv_lines([[*header, "checked"], *([*r, None] for r in rows)])
     )
@@ -109,11 +110,21 @@ def suggest(
     return Written([table, report], n_samples, problems)
 
 
-def _row(question: Question, model: FittedModel, source: str) -> list[object]:
-    sample, span = question.sample, question.place if model.source_kind.is_timed else ()
-    times = [round(float(time), 3) for time in span]
-    name, [path] = model.schema.label_names[question.label], sample_paths(sample, source)
-    return [sample.ids[0], name, *times, round(question.chance, 6), path]
+def _row(
+    question: Question, model: FittedModel, source: str, reader: DataSection
+) -> dict[str, object]:
+    """Give a question's cells. Those from `path` on let `--trusted` find its sample again."""
+    sample = question.sample
+    row: dict[str, object] = {"id": sample.ids[0]}
+    row["label"] = model.schema.label_names[question.label]
+    if model.source_kind.is_timed:
+        row["start"], row["end"] = (round(float(time), 3) for time in question.place)
+    row |= {"score": round(question.chance, 6), "path": sample_paths(sample, source)[0]}
+    row |= {"group": sample.groups[0]} if sample.groups else {}
+    if not kind_of(sample).is_file:
+        row["content"] = content_names(sample)[0]
+        row |= {"options": options} if (options := options_cell(reader)) else {}
+    return row
 
 
 def _training_arguments(model_path: str) -> list[str]:
@@ -252,7 +263,8 @@ def _was_trained_on(model: FittedModel, samples: LabeledData, context: FitContex
 def _was_answered(model: FittedModel, question: Question, context: FitContext) -> bool:
     """Tell whether the model has learned from this very window of a recording."""
     if not kind_of(question.sample).is_file:
-        return False
+        window = checked_part(loaded(question.sample, with_instance_columns=True), question.place)
+        return bool(_was_trained_on(model, window, context)[0])
     [reference] = question.sample.X
     window, content = (
         Part(Part.of(own).file, *question.place).reference

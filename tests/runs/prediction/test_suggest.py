@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 from raymiml import IMIMLC, run
 from raymiml.config.job import load_job
@@ -186,3 +187,54 @@ def test_training_samples_are_not_suggested(tmp_path):
         tmp_path / "a",
     )
     assert set(pd.read_csv(tmp_path / "a/to_check.csv", dtype=str).id) <= set(data.ids[100:])
+
+
+def test_checked_parts_of_held_out_shards_are_not_trained_on(sound_run, tmp_path):
+    cli("embed", sound_run.parent / "species.csv", "-o", shards := tmp_path / "s", *media.SET_SOUND)
+    cli("train", shards, "-o", tmp_path / "run", "--ray", "off")
+    cli(
+        "predict",
+        tmp_path / "run",
+        shards,
+        "-o",
+        tmp_path / "p.csv",
+        "--events",
+        tmp_path / "e.csv",
+    )
+    split = pd.read_parquet(tmp_path / "run/split.parquet").set_index("id").split
+    events = pd.read_csv(tmp_path / "e.csv").assign(checked=1)
+    assert (split[events.id] == "test").any()
+    events.to_csv(checked := tmp_path / "c.csv", sep=";", decimal=",", index=False)
+    with pytest.warns(match="leaves out"):
+        new = added(shards, checked)
+    assert {split[name.partition("#")[0]] for name in new.ids} == {"train"}
+
+
+def test_answers_keep_the_readers_flags_and_refuse_rows_that_have_moved(tmp_path):
+    X = np.random.default_rng(0).normal(size=(160, 2)).round(3)
+    table = pd.DataFrame(X, columns=["a", "b"])
+    table[:80].assign(tags=np.where(X[:80, 0] > 0, "east", "west;far")).to_csv(
+        train := tmp_path / "a.csv", index=False
+    )
+    with pd.ExcelWriter(pool := tmp_path / "b.xlsx") as book:
+        table[:5].to_excel(book, sheet_name="old", index=False)
+        table[80:].to_excel(book, sheet_name="new", index=False)
+    cli("train", train, "-o", tmp_path / "run", "--ray", "off", "--set", "model.n_epochs=2")
+    cli("suggest", tmp_path / "run", pool, "--sheet", "new", "-o", tmp_path / "ask")
+    asked = pd.read_csv(file := tmp_path / "ask/to_check.csv")[:1]
+    asked.assign(checked=1).to_csv(file, index=False)
+    assert np.isclose(added(train, file).X, X[80:]).all(axis=1).sum() == 1
+    table[:79:-1].to_excel(pool, sheet_name="new", index=False)
+    assert "not the sample that was asked" in refused(
+        "train", train, "--trusted", file, "-o", tmp_path / "next"
+    )
+
+
+def test_a_long_recording_has_each_exclusive_class_that_it_has_an_event_of(season):
+    calls = [[("owl", 0.8)], [("wren", 0.8)], []] * 10
+    files = [season / f"clip{seed}.wav" for seed in range(len(calls))]
+    for seed, (file, own) in enumerate(zip(files, calls, strict=True)):
+        soundfile.write(file, media.sound(own, 2, seed=seed), 8000)
+    model = IMIMLC(**media.SOUND, random_state=0).fit(files, ["owl", "wren", "noise"] * 10)
+    long = [season / "north/20240501_235950.wav", season / "north/20240502_050000.wav"]
+    assert (model.predict_proba(long) > 0.5).tolist() == [[1, 1, 1], [1, 0, 0]]
