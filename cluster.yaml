@@ -1,5 +1,5 @@
-# A Ray cluster for raymiml on AWS: `ray up cluster.yaml`, in a clone. It costs money for as long as
-# it is up, and it has not been launched on a cloud: see docs/cluster.md.
+# A Ray cluster for raymiml on AWS: `ray up cluster.yaml`. It costs money for as long as it is up,
+# and it has not been launched on a cloud: see docs/cluster.md.
 cluster_name: raymiml
 max_workers: 12
 idle_timeout_minutes: 5
@@ -30,7 +30,7 @@ available_node_types:
         - DeviceIndex: 0
           # Without this, the subnet decides whether nodes get a public address.
           AssociatePublicIpAddress: false
-          # Put in a subnet with a NAT gateway, through which nodes fetch their image and packages.
+          # Put in a subnet with a NAT gateway, through which nodes fetch their Docker image.
           SubnetId: subnet-REPLACE-ME
           # Put in a group that admits its own members, and SSH from your network alone.
           Groups: [sg-REPLACE-ME]
@@ -44,6 +44,8 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m6i.4xlarge
+      # For spot instances, which cost less and which AWS may take back, uncomment the next line.
+      # InstanceMarketOptions: {MarketType: spot}
       ImageId: *image
       NetworkInterfaces: *network
       IamInstanceProfile: *profile
@@ -52,23 +54,28 @@ available_node_types:
     min_workers: 0
     max_workers: 4
     resources: {CPU: 16, GPU: 1}
+    docker: {worker_image: "REPLACE-ME/raymiml:gpu"}
     node_config:
       InstanceType: g5.4xlarge
+      # InstanceMarketOptions: {MarketType: spot}
       ImageId: *image
       NetworkInterfaces: *network
       IamInstanceProfile: *profile
       BlockDeviceMappings: *disk
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
-  head_image: rayproject/ray:2.61.0-py311-cpu
+  # Put in the registry that has your images of jobs/Dockerfile, here and for the GPU workers.
+  image: REPLACE-ME/raymiml:cpu
   container_name: ray
+  # Ray's own size is a tenth more than its object store, which leaves little for torch's loaders.
+  run_options: [--shm-size=32g]
 
-file_mounts:
-  /tmp/requirements.txt: jobs/requirements.txt
+# These run on a node before it pulls its image. Put in `docker login` for a private registry.
+initialization_commands: []
+# The images have every package. Without these two keys, Ray would run installs of its own.
+setup_commands: []
+head_setup_commands: []
 cluster_synced_files: []
-setup_commands:
-  - pip install --requirement /tmp/requirements.txt
 
 head_start_ray_commands:
   - ray stop

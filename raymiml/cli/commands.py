@@ -299,3 +299,13 @@ def serve(model: str, host: str, port: int, threshold: str | None) -> None:
     from raymiml.serving.server import serve_model
 
     serve_model(model, host, port, threshold)
+
+
+@main.command()
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="No file in it is replaced.")
+def jobs(output: str) -> None:
+    """Write the ready jobs, a Dockerfile, a KubeRay RayJob and cluster.yaml."""
+    from raymiml.runs.cluster_files import copy_cluster_files
+
+    names = copy_cluster_files(output)
+    click.echo("\n  ".join([f"Wrote {counted(len(names), 'file')} in {output}:", *names]))
