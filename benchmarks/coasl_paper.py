@@ -9,12 +9,13 @@ import numpy as np
 
 from benchmarks import coco_vectors, output
 from raymiml import LabeledData
+from raymiml.coasl import loop
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.coasl.inputs import build_inputs
+from raymiml.coasl.loaders import WorkerDevice
 from raymiml.core.executor import SerialExecutor
+from raymiml.encoders.devices import default_device
 from raymiml.estimators.coasl import CoASLSpec
-from raymiml.estimators.coasl_training import train_peers
-from raymiml.estimators.context import FitContext
 from raymiml.evaluation.metrics import mean_average_precision
 from raymiml.evaluation.splits import stratified_split
 
@@ -38,7 +39,7 @@ def train_and_score(
     inputs, compressor = build_inputs(
         data[~held], data[held], spec.settings, seed, SerialExecutor()
     )
-    trained = train_peers(FitContext(), inputs)
+    trained = loop.train(inputs, WorkerDevice(default_device(True)), lambda _: None)
     maps = {}
     for epoch in ("last", "best"):
         logits = InferenceNetwork(

@@ -81,9 +81,11 @@ class ConsoleReporter(logging.Handler):
         """Say what is running whenever a log has long been silent, also within one slow step."""
         while not has_ended.wait(_LOG_EVERY_SECONDS / 10):
             if time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS:
-                seconds_left = {task.id: task.time_remaining for task in self._bars.tasks}
+                tasks = {task.id: task for task in self._bars.tasks}
                 for stage, bar in list(self._bar_of.items())[-1:]:
-                    self.print_message(_format_progress(stage, seconds_left.get(bar)))
+                    if task := tasks.get(bar):
+                        so_far = f"{format_duration(task.elapsed or 0)} so far"
+                        self.print_message(_format_progress(stage, task.time_remaining, so_far))
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -118,9 +120,9 @@ def _bar_title(stage: progress.Stage) -> str:
     return _format_progress(stage, None) if stage.unit else _title(stage)
 
 
-def _format_progress(stage: progress.Stage, seconds_left: float | None) -> str:
+def _format_progress(stage: progress.Stage, seconds_left: float | None, so_far: str = "") -> str:
     unit = "step " if "n_epochs" in stage.details else ""
-    count = f"{unit}{stage.done:,} of {stage.total:,}" if stage.total else "running"
+    count = f"{unit}{stage.done:,} of {stage.total:,}" if stage.total else so_far or "running"
     count += f" {stage.unit}" if stage.total and stage.unit else ""
     rest = f", about {format_duration(seconds_left)} left" if seconds_left else ""
     return f"{_title(stage)}: {count}{rest}"

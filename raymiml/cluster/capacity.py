@@ -1,22 +1,28 @@
 """Inspect the connected Ray: how many workers fit on it, and wait until enough do."""
 
 import logging
-import os
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
+import psutil
 import ray
 
+from raymiml.cluster.connection import is_worker
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import counted
 
 log = logging.getLogger(__name__)
 
-_REMINDER_SECONDS = 60
+_BUSY_SECONDS, _REMINDER_SECONDS = 10, 60
 # With fewer samples than this on a worker, batch statistics get too noisy.
 _MIN_SAMPLES_PER_WORKER = 16
-_LOADERS_PER_GPU = 8
 
 
 def worker_bundle(resources: Resources) -> dict[str, int]:
@@ -42,9 +48,9 @@ def with_gpu(resources: Resources) -> Resources:
         return resources
     resources = replace(resources, gpus_per_worker=1)
     n_gpus = max_workers(resources)
+    shares = range(int(ray.cluster_resources().get("CPU", 0)) // max(1, n_gpus), 0, -1)
     with_more_cpus = (
-        replace(resources, cpus_per_worker=n)
-        for n in range(_LOADERS_PER_GPU, resources.cpus_per_worker, -1)
+        replace(resources, cpus_per_worker=n) for n in shares if n > resources.cpus_per_worker
     )
     return next((r for r in with_more_cpus if max_workers(r) == n_gpus), resources)
 
@@ -54,7 +60,7 @@ def for_backbone(resources: Resources, batch_size: int) -> Resources:
     if resources.n_workers is not None:
         return resources
     if resources.gpus_per_worker:
-        CapacityWaiter(resources, 1).wait()
+        wait_for_nodes(resources)
     if not max_workers(resources):
         raise InputError(
             f"The cluster has {_describe_cluster()} now, so there is no telling how many workers "
@@ -66,12 +72,17 @@ def for_backbone(resources: Resources, batch_size: int) -> Resources:
 
 
 def is_local() -> bool:
-    """Tell whether this process started its own Ray, which no autoscaler will add nodes to.
+    """Tell whether this process started its own Ray, which no autoscaler will add nodes to."""
+    return _is_childs_address(ray.get_runtime_context().gcs_address) and len(ray.nodes()) == 1
 
-    A session's name ends with the id of the process that started its head.
-    """
-    session = ray.get_runtime_context().get_session_name()
-    return session.endswith(f"_{os.getpid()}") and len(ray.nodes()) == 1
+
+@cache
+def _is_childs_address(address: str) -> bool:
+    ports = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            ports |= {own.laddr.port for own in child.net_connections() if own.status == "LISTEN"}
+    return int(address.rpartition(":")[2]) in ports
 
 
 def is_on_loopback() -> bool:
@@ -119,7 +130,7 @@ class CapacityWaiter:
             self._held_up = fits, now
         waited = now - self._held_up[1]
         # Workers just placed, and a node that has just joined, look like a busy cluster at first.
-        if fits and waited < _REMINDER_SECONDS:
+        if fits and waited < _BUSY_SECONDS:
             return False
         present = _describe_cluster() + (", but other work holds them" if fits else "")
         lacking = describe_workers(self._resources, self._n_workers)
@@ -130,21 +141,47 @@ class CapacityWaiter:
             )
         if now - self._logged_at >= _REMINDER_SECONDS:
             self._logged_at = now
-            log.info("Waiting up to %g s for %s. The cluster has %s.", limit, lacking, present)
+            note = "Waiting for %s, for %.0f s of at most %g. The cluster has %s."
+            log.info(note, lacking, waited, limit, present)
         return False
-
-    def wait(self) -> None:
-        """Block until one worker fits. Meanwhile a task is pending, for an autoscaler to see."""
-        if not self.has_room():
-            n_cpus, n_gpus = self._resources.cpus_per_worker, self._resources.gpus_per_worker
-            waiting = ray.remote(num_cpus=n_cpus, num_gpus=n_gpus)(lambda: None).remote()
-            while not ray.wait([waiting], timeout=1)[0]:
-                self.has_room()
 
     def _is_busy(self) -> bool:
         """Tell whether too few resources are free for the workers."""
         free, bundle = ray.available_resources(), worker_bundle(self._resources)
         return any(free.get(kind, 0) < need * self._n_workers for kind, need in bundle.items())
+
+
+def wait_for_room(resources: Resources, n_workers: int) -> None:
+    """Block until these workers could start. Meanwhile an autoscaler sees their request."""
+    group = ray.util.placement_group([dict(worker_bundle(resources))] * n_workers)
+    try:
+        waiter = CapacityWaiter(resources, n_workers)
+        while not group.wait(1):
+            # A sweep's trial queues behind the other trials, however long they take.
+            waiter.has_room(is_queued=not is_worker())
+    finally:
+        if ray.is_initialized():
+            ray.util.remove_placement_group(group)
+
+
+def wait_for_nodes(resources: Resources) -> None:
+    """Block until a node is there that could hold one worker."""
+    if not max_workers(resources):
+        wait_for_room(resources, 1)
+
+
+def in_background(function: Callable[[], Any]) -> Future[Any]:
+    """Make a call that may wait for nodes for ever, in a thread that holds up no exit."""
+    future: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return future
 
 
 def describe_workers(resources: Resources, n_workers: int) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import joblib
 
 from raymiml.cluster.working_directory import (
+    JOB_VARIABLE,
     is_in_rays_copy,
     wait_until_unpacked,
     working_directory_kept,
@@ -51,7 +52,7 @@ def is_worker() -> bool:
 
 def is_job_driver() -> bool:
     """Tell whether `ray job submit` has started this process."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and not is_worker()
+    return JOB_VARIABLE in os.environ and not is_worker()
 
 
 def is_running_on_ray() -> bool:

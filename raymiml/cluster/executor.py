@@ -1,10 +1,10 @@
 """Map a function over items with Ray tasks, keeping their order."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import ray
@@ -13,15 +13,16 @@ from raymiml.cluster import capacity, gpus
 from raymiml.cluster.lost_work import MAX_TRIES, Losses, is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
-from raymiml.core.executor import Handle, Item, Result, batch_slices, thread_limit
+from raymiml.core.executor import Handle, Item, Result, thread_limit
 from raymiml.core.progress import count_in_stage
 
-# Several chunks per worker even out columns of unequal cost, and leave work for nodes that join.
-_CHUNKS_PER_WORKER = 8
-_MIN_CHUNKS = 32
+# A chunk takes this share of what is left for each worker, so that all end together.
+_SHARE_OF_REST, _MAX_CHUNK_SIZE = 1 / 8, 8
 # Chunks sent per worker: enough for an autoscaler to see a queue, and few enough to let them run
 # out after an error. `ray.cancel` can abort the caller's process if it meets a task as it ends.
 _IN_FLIGHT_PER_WORKER = 2
+# How many times as many may wait for an earlier one. That bounds the driver's memory.
+_BACKLOG = 4
 # An item that was lost so often runs alone, in case the others took the memory that it needs.
 _LOSSES_BEFORE_ALONE = 2
 
@@ -32,6 +33,7 @@ def _run_chunk(
 ) -> tuple[str, list[Any]]:
     """Apply `function` to each item, and return this node's id with the results."""
     gpus.hide_unreserved_gpus()
+    shared = get_cached(shared.reference) if isinstance(shared, _Kept) else shared
     with thread_limit(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
 
@@ -42,7 +44,7 @@ def get_cached(reference: Any) -> Any:
     return ray.get(reference)
 
 
-def get_result(reference: Any, may_retry: bool = False) -> Any:
+def _get_result(reference: Any, may_retry: bool = False) -> Any:
     """Get a task's result, raising raymiml's own errors as they were raised in the task.
 
     The loss of its worker is a `RunError`, or with `may_retry` Ray's own error.
@@ -63,13 +65,20 @@ def get_result(reference: Any, may_retry: bool = False) -> Any:
 
 
 @dataclass(frozen=True)
+class _Kept:
+    """Refers to a shared object that workers keep from one task to the next."""
+
+    reference: Any
+
+
+@dataclass(frozen=True)
 class _ObjectHandle:
     """Refers to what `_run_chunk` has returned for one item."""
 
     reference: Any
 
     def get(self) -> Any:
-        return get_result(self.reference)[1][0]
+        return _get_result(self.reference)[1][0]
 
 
 class RayExecutor:
@@ -79,59 +88,59 @@ class RayExecutor:
         self._resources = replace(resources, gpus_per_worker=0)
 
     def map(
-        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
-    ) -> Iterator[Result]:
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
         """Yield `function(shared, item)` for each item, in order.
 
-        The items of a chunk whose worker is lost are sent again one by one.
+        Of a stream, each item is a task, and workers keep `shared`, such as a network. The items
+        of a chunk whose worker is lost are sent again one by one.
         """
-        n_workers, n_threads = self._resources.n_workers, self._resources.cpus_per_worker
-        n_slots = n_workers or capacity.max_workers(self._resources)
-        n_chunks = max(_CHUNKS_PER_WORKER * n_slots, _MIN_CHUNKS)
-        size = max(1, math.ceil(len(items) / n_chunks))
-        waiting = deque(batch_slices(len(items), size))
-        task = _run_chunk.options(num_cpus=n_threads)
-        shared_ref = ray.put(shared)
-        waiter = capacity.CapacityWaiter(self._resources, n_workers=1)
-
-        running: dict[Any, slice] = {}
-        finished: dict[int, list[Result]] = {}
-        n_yielded, losses = 0, Losses()
-        while waiting or running:
-            limit = n_workers or _IN_FLIGHT_PER_WORKER * (capacity.max_workers(self._resources) + 1)
-            if max(losses.values(), default=0) >= _LOSSES_BEFORE_ALONE:
-                limit = 1
-            while waiting and len(running) < limit:
-                chunk = waiting.popleft()
-                running[task.remote(function, shared_ref, items[chunk], n_threads)] = chunk
+        resources, shared = self._resources, ray.put(shared)
+        shared = shared if isinstance(items, Sized) else _Kept(shared)
+        task = _run_chunk.options(num_cpus=resources.cpus_per_worker)
+        chunks, lost = self._chunks(items), deque[tuple[int, list[Item]]]()
+        running, finished = dict[Any, tuple[int, list[Item]]](), dict[int, list[Result]]()
+        waiter, n_yielded, losses = capacity.CapacityWaiter(resources, 1), 0, Losses()
+        while True:
+            limit = resources.n_workers
+            limit = limit or _IN_FLIGHT_PER_WORKER * (capacity.max_workers(resources) + 1)
+            limit = 1 if max(losses.values(), default=0) >= _LOSSES_BEFORE_ALONE else limit
+            while len(running) < limit and (lost or len(finished) < _BACKLOG * limit):
+                if not (chunk := lost.popleft() if lost else next(chunks, None)):
+                    break
+                running[task.remote(function, shared, chunk[1], resources.cpus_per_worker)] = chunk
+            if not running:
+                return
             ready, _ = ray.wait(list(running), timeout=1)
             if not ready:
                 waiter.has_room()
             for reference in ready:
-                chunk = running.pop(reference)
+                start, sent = running.pop(reference)
                 try:
-                    node, finished[chunk.start] = get_result(reference, may_retry=True)
+                    node, finished[start] = _get_result(reference, may_retry=True)
                 except Exception as error:
                     if not is_loss(error):
                         raise
-                    for number in reversed(range(chunk.start, chunk.stop)):
-                        losses.record(number, items[number], error)
-                        waiting.appendleft(slice(number, number + 1))
+                    for number, item in enumerate(sent, start):
+                        losses.record(number, item, error)
+                        lost.append((number, [item]))
                 else:
-                    del losses[chunk.start]
+                    del losses[start]
                     count_in_stage("tasks_by_node", node[:8])
-            while n_yielded in finished:
-                results = finished.pop(n_yielded)
+            while results := finished.pop(n_yielded, None):
                 n_yielded += len(results)
                 yield from results
 
-    def map_stored(
-        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
-    ) -> Iterator[Result]:
-        """Do as `map` does, with a Ray Data task for each item."""
-        from raymiml.cluster.stream import map_with_ray_data
-
-        return map_with_ray_data(function, shared, items, self._resources)
+    def _chunks(self, items: Iterable[Item]) -> Iterator[tuple[int, list[Item]]]:
+        """Yield each chunk with the number of its first item."""
+        n_workers = self._resources.n_workers or max(4, capacity.max_workers(self._resources))
+        start, n_items, rest = 0, len(items) if isinstance(items, Sized) else 0, iter(items)
+        while True:
+            size = min(int(_SHARE_OF_REST * (n_items - start) / n_workers), _MAX_CHUNK_SIZE)
+            if not (chunk := list(islice(rest, max(1, size)))):
+                return
+            yield start, chunk
+            start += len(chunk)
 
     def map_to_handles(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
@@ -139,19 +148,13 @@ class RayExecutor:
         """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
         n_threads, shared_ref = self._resources.cpus_per_worker, ray.put(shared)
         task = _run_chunk.options(num_cpus=n_threads, max_retries=MAX_TRIES - 1)
-        waiter = capacity.CapacityWaiter(self._resources, 1)
-        references, running = [], list[Any]()
-        for item in items:
-            while len(running) >= (self._resources.n_workers or len(items)):
-                ready, running = ray.wait(running, timeout=1, fetch_local=False)
-                if not ready:
-                    waiter.has_room()
-            references.append(task.remote(function, shared_ref, [item], n_threads))
-            running.append(references[-1])
-        while running:
-            ready, running = ray.wait(
-                running, num_returns=len(running), timeout=1, fetch_local=False
-            )
+        waiter, references, running = capacity.CapacityWaiter(self._resources, 1), [], list[Any]()
+        while running or len(references) < len(items):
+            n_free = (self._resources.n_workers or len(items)) - len(running)
+            for item in items[len(references) :][:n_free]:
+                references.append(task.remote(function, shared_ref, [item], n_threads))
+                running.append(references[-1])
+            ready, running = ray.wait(running, timeout=1, fetch_local=False)
             if not ready:
                 waiter.has_room()
         return [_ObjectHandle(reference) for reference in references]

@@ -1,6 +1,7 @@
 """Keep each process to the GPUs that Ray has reserved for it."""
 
 import os
+from functools import cache
 
 from raymiml.cluster import connection
 from raymiml.core.errors import RunError
@@ -38,6 +39,7 @@ def hide_unreserved_gpus() -> None:
         os.environ[_VISIBLE] = ""
 
 
+@cache
 def prepare_worker() -> None:
     """Hide the GPUs that this worker has not reserved, or check that torch can use its own."""
     import ray

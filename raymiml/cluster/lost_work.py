@@ -20,27 +20,29 @@ MAX_TRIES = 5
 _MAX_NAMES, _MAX_NAME_LENGTH = 32, 200
 
 
-def is_loss(error: Exception) -> bool:
+def is_loss(error: BaseException) -> bool:
     """Tell the loss of a worker, or of its node, from an error that the work itself raised."""
     return isinstance(error, ray.exceptions.RayError) and not isinstance(
         error, ray.exceptions.RayTaskError
     )
 
 
-class Losses(Counter[int | None]):
-    """How often each unfinished item's worker was lost, by its number. None is a worker's start."""
+class Losses(Counter[int]):
+    """How often each unfinished item's worker was lost, by the item's number."""
 
-    def record(self, number: int | None, item: Any, error: Exception) -> None:
+    def record(self, number: int, item: Any, error: Exception) -> None:
         """Count a loss, and raise a `RunError` that names the item if that was its last try."""
         self[number] += 1
-        if self[number] < MAX_TRIES:
-            return
-        work = "starting" if number is None else f"on {_describe(item) or f'part {number + 1:,}'}"
-        raise RunError(
-            f"A Ray worker died {MAX_TRIES} times while {work} ({type(error).__name__}). That may "
-            "need more memory than a node has, or a damaged file may crash its decoder. Leave it "
-            "out, lower resources.n_workers, or use larger nodes."
-        ) from error
+        if self[number] >= MAX_TRIES:
+            raise death_error(number, item, error) from error
+
+
+def death_error(number: int, item: Any, error: BaseException) -> RunError:
+    return RunError(
+        f"A Ray worker died {MAX_TRIES} times while on {_describe(item) or f'part {number + 1:,}'} "
+        f"({type(error).__name__}). That may need more memory than a node has, or a damaged file "
+        "may crash its decoder. Leave it out, lower resources.n_workers, or use larger nodes."
+    )
 
 
 def _describe(item: Any) -> str | None:

@@ -159,7 +159,7 @@ class _TrialSourceSearcher(tune.search.Searcher):
 
 
 class _CapacityCallback(capacity.CapacityWaiter, tune.Callback):
-    """Ends the sweep if the cluster has had no room for a trial for `wait_seconds`."""
+    """Says what the sweep waits for while no trial runs, and ends it after `wait_seconds`."""
 
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.has_room()
+    def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        self.has_room(is_queued=all(trial.status != "RUNNING" for trial in trials))

@@ -10,6 +10,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from raymiml.core.errors import RunError
+
+# `ray job submit` sets it to the job's configuration.
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _CHECK_SECONDS = 0.05
 
 
@@ -21,6 +25,9 @@ def is_in_rays_copy(path: str) -> bool:
 @contextmanager
 def working_directory_kept() -> Iterator[bool]:
     """Enter the working directory again whenever Ray has replaced it. Yield whether it is Ray's."""
+    job, paths = os.environ.get(JOB_VARIABLE, ""), os.environ.get("PYTHONPATH", "")
+    if '"working_dir"' in job and not is_in_rays_copy(paths):
+        raise RunError("This Ray keeps a job's working directory elsewhere than Ray 2.61 does.")
     path = _current_directory()
     if path is None or not is_in_rays_copy(path):
         yield False

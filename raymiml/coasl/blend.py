@@ -9,15 +9,17 @@ and the validation data chooses the share w in
 """
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raymiml.coasl.config import EpochWeights, LabeledSamples, TrainingInputs, TrainingResult
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.evaluation.metrics import expected_map
+from raymiml.storage.model_file import Arrays
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,8 @@ _WEIGHTS, _MAX_WEIGHT = np.linspace(0, 1, 21).round(2), 0.95
 # The mAP by which a blend with more of the peers has to lead. Noisy labels hardly show the harm
 # that they do where errors are systematic. The lead falls to 0 at this share of random errors.
 _LEAD, _FORGET_RATE_WITHOUT_LEAD = 0.003, 0.2
-# With no more than this share of the blend, a second training would change little.
-_MAX_WEIGHT_WITHOUT_REFIT = 0.25
-_REFITTED_SHARE = 2 / 3
+# The refit goes on for this share of the epochs.
+_REFIT_SHARE = 0.1
 
 # Runs a training, which has a name for its progress and its checkpoint.
 Train = Callable[[TrainingInputs, str], TrainingResult]
@@ -67,7 +68,7 @@ class Blend(NamedTuple):
 
     def weighted(self) -> list[tuple[float, InferenceNetwork]]:
         own = 1 - sum(member.weight for member in self.others)
-        return [(own, self.peers), *((member.weight, member.network) for member in self.others)]
+        return [(own, self.peers), *((m.weight, m.network) for m in self.others if m.weight)]
 
     def scores(self, outputs: Callable[[InferenceNetwork], np.ndarray]) -> np.ndarray:
         """Blend the (n_peers, n, L) logits that `outputs` computes with each network."""
@@ -93,18 +94,20 @@ class BlendPart(NamedTuple):
     def network(self) -> InferenceNetwork:
         return InferenceNetwork(self.inputs.config.architecture, self.kept.weights)
 
-    def train_again(
-        self, train: Train, samples: LabeledSamples, purpose: str, title: str
+    def trained_on(
+        self,
+        samples: LabeledSamples,
+        train: Train,
+        name: str,
+        initial: Arrays | None,
+        **changes: Any,
     ) -> InferenceNetwork:
-        """Train on other samples, and keep the end of a whole cycle of the schedule.
-
-        That is shortened if the best epoch of the first training lay in its first half.
-        """
-        first = self.inputs.config
-        n_epochs = min(2 * self.kept.epoch, first.n_epochs)
-        config = replace(first, n_epochs=n_epochs, seed=first.seed_for(purpose))
-        inputs = self.inputs._replace(config=config, train=samples, validation=None)
-        result = train(inputs, f"{title} {self.name}")
+        """Train on other samples, and keep the end of a whole cycle of the schedule."""
+        config = replace(self.inputs.config, **changes)
+        inputs = self.inputs._replace(
+            config=config, train=samples, validation=None, initial=initial
+        )
+        result = train(inputs, f"{name} {self.name}")
         return InferenceNetwork(config.architecture, result.last.weights)
 
 
@@ -123,17 +126,15 @@ def fit_blend(
     plain = BlendPart("cross-entropy", inputs, kept, weight)
     parts = [peers._replace(share=1 - weight), *([plain] if weight else [])]
 
-    # A part with much of a share is trained again on all samples, which counts twice as much.
-    others = []
-    for part in parts:
-        is_refitted = refit and part.share > _MAX_WEIGHT_WITHOUT_REFIT
-        refitted_share = part.share * _REFITTED_SHARE if is_refitted else 0
-        if part is plain:
-            others.append(Member(plain.network, weight - refitted_share, weight))
-        if is_refitted:
-            everything = LabeledSamples.concatenate(inputs.train, validation)
-            network = part.train_again(train, everything, "refit", "Refitting")
-            others.append(Member(network, refitted_share, 0))
+    others = [Member(plain.network, weight, weight)] if weight else []
+    if weight and refit:
+        # The peers are not refitted: their selection would first have to learn the noise again.
+        everything, config = LabeledSamples.concatenate(inputs.train, validation), inputs.config
+        n_epochs, seed = math.ceil(_REFIT_SHARE * config.n_epochs), config.seed_for("refit")
+        network = plain.trained_on(
+            everything, train, "Refitting", kept.weights, n_epochs=n_epochs, seed=seed
+        )
+        others = [Member(plain.network, 0, weight), Member(network, weight, 0)]
     return Blend(peers.network, tuple(others)), parts
 
 
@@ -189,7 +190,11 @@ def score_fold(
     rest, held_out = (samples.take(np.flatnonzero(rows)) for rows in (~is_in_fold, is_in_fold))
     rest = LabeledSamples.concatenate(rest, validation) if refit and validation else rest
     for part in parts:
-        network = part.train_again(train, rest, f"fold {fold}", f"Fold {fold + 1} for")
+        # The cycle is shortened if the best epoch of the first training lay in its first half.
+        first, name = part.inputs.config, f"Fold {fold + 1} for"
+        n_epochs, seed = min(2 * part.kept.epoch, first.n_epochs), first.seed_for(f"fold {fold}")
+        initial = part.inputs.initial
+        network = part.trained_on(rest, train, name, initial, n_epochs=n_epochs, seed=seed)
         logits = network.placed(may_use_gpu).outputs(held_out.X)
         scores.append(part.share * logits.mean(axis=0, dtype=np.float64))
     return np.sum(scores, axis=0)

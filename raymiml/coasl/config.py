@@ -1,7 +1,7 @@
 """The inputs and results of training, as plain data that can be sent to workers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -109,6 +109,7 @@ class TrainingInputs(NamedTuple):
 
     sample: if the training samples are on storage, some instances by which to standardise them.
         Of pictures' cells, those are whole bags.
+    initial: the weights of earlier peers, to start from. A NaN stays at its random value.
     """
 
     config: CoASLConfig
@@ -116,6 +117,7 @@ class TrainingInputs(NamedTuple):
     validation: LabeledSamples | None
     pretrained: Arrays | None = None
     sample: np.ndarray | None = None
+    initial: Arrays | None = None
 
 
 class TrainingProgress(NamedTuple):
@@ -127,6 +129,33 @@ class TrainingProgress(NamedTuple):
 
 
 ProgressCallback = Callable[[TrainingProgress], None]
+
+
+class Recipe(NamedTuple):
+    """What one fit trains.
+
+    keep: "best" or "last", the epoch whose weights are kept.
+    blends, refits: whether cross-entropy joins the peers, and whether the validation samples may
+        be trained on in the end.
+    folds: each one's number and its mask, if the training samples are to be scored out of fold.
+    """
+
+    inputs: TrainingInputs
+    keep: str = "best"
+    blends: bool = False
+    refits: bool = False
+    folds: Sequence[tuple[int, np.ndarray]] = ()
+
+
+class Update(NamedTuple):
+    """The name and the length of one of a fit's trainings, and then its `TrainingProgress`."""
+
+    training: str
+    n_steps: int
+    n_epochs: int
+    step: int
+    history: list[EpochRecord]
+    checkpoint: bytes | None = None
 
 
 class EpochWeights(NamedTuple):

@@ -1,14 +1,11 @@
 """Fit Co-ASL's calibration and thresholds, for what the held-out labels probably are."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from raymiml.data.dataset import LabeledData, is_nonempty
 from raymiml.data.targets import Targets
 from raymiml.labels.calibration import calibrate_labels, fit_platt, label_log_odds
 from raymiml.labels.decision_rule import DecisionRule, HeldOutScores
-from raymiml.labels.held_out import needs_folds, score_out_of_fold
 from raymiml.labels.noise_rates import estimate_noise_rates, fit_noise_model
 from raymiml.labels.thresholds import Objective
 
@@ -22,15 +19,14 @@ def fit_decision_rule(
     validation: LabeledData | None,
     validation_scores: np.ndarray,
     objective: Objective,
-    seed: int,
-    score_fold: Callable[[int, np.ndarray], np.ndarray] | None,
+    out_of_fold: tuple[np.ndarray, np.ndarray] | None,
 ) -> DecisionRule:
     """Calibrate on the validation data, and tune the thresholds on it and on any folds.
 
     The folds take no part in the calibration, so that the objective changes no probability.
     An empty bag takes part in neither, since no threshold decides about it.
 
-    score_fold: as for `score_out_of_fold`, if more trainings can be afforded.
+    out_of_fold: as `joined_folds` gives them, if folds were scored.
     """
     thresholds, parts = np.zeros(train.Y.shape[1]), []
     calibration: tuple[float, float | np.ndarray] = (1.0, 0.0)
@@ -42,9 +38,9 @@ def fit_decision_rule(
         factor, offsets = calibrate_labels(slope * scores + offset, truth, log_odds)
         calibration = factor * slope, factor * offset + offsets
         parts.append((scores, truth))
-    if score_fold and needs_folds(objective, train, validation):
-        scores, rows = score_out_of_fold(train, seed, score_fold)
-        parts += [(scores, _probable_truth(scores, train[rows])[0])] if len(rows) else []
+    if out_of_fold:
+        scores, rows = out_of_fold
+        parts.append((scores, _probable_truth(scores, train[rows])[0]))
     if not parts:
         return DecisionRule(thresholds)
     scores, truth = map(np.concatenate, zip(*parts, strict=True))

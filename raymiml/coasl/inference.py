@@ -10,15 +10,13 @@ from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
 from raymiml.coasl.networks import PeerEnsemble, as_float_tensor
 from raymiml.core.executor import batch_slices
+from raymiml.data.passes import sizes_of
 from raymiml.data.stored_samples import load_if_stored
-from raymiml.encoders import hub
-from raymiml.encoders.backbones import renamed_bodies
-from raymiml.encoders.picture_encoder import check_image_size, picture_batches
 from raymiml.encoders.torch_network import TorchNetwork
 from raymiml.storage.model_file import Arrays
 
 _VECTORS_PER_BATCH = 4096
-_BAGS_PER_BATCH = 256
+_BAGS_PER_BATCH, _NUMBERS_PER_BATCH = 256, 2**26
 
 
 class InferenceNetwork(TorchNetwork):
@@ -30,16 +28,18 @@ class InferenceNetwork(TorchNetwork):
     def from_stored(cls, config: Architecture, weights: Arrays) -> Self:
         """Rebuild a network from a model file, which has what `stored_weights` gave."""
         cls(config, weights).check_size()
-        return cls(config, renamed_bodies(config.backbone, weights, hub.from_published))
+        return cls(config, _renamed(config, weights, "from_published"))
 
     def stored_weights(self) -> Arrays:
-        return renamed_bodies(self.config.backbone, self.weights, hub.to_published)
+        return _renamed(self.config, self.weights, "to_published")
 
     def build(self) -> PeerEnsemble:
         return PeerEnsemble(self.config)
 
     def check_size(self) -> None:
         if self.config.backbone:
+            from raymiml.encoders.picture_encoder import check_image_size
+
             check_image_size(self.config.backbone)
         if self.config.n_peers > 2:
             raise ValueError("its header declares a larger network than it has weights for")
@@ -60,8 +60,26 @@ class InferenceNetwork(TorchNetwork):
     def _batches(self, X: Any) -> Iterator[Any]:
         """Load picture files, bags or vectors in batches, on the CPU."""
         if backbone := self.config.backbone:
+            from raymiml.encoders.picture_encoder import picture_batches
+
             return (batch.pixels for batch in picture_batches(X, backbone, self.device))
         if self.config.takes_bags:
-            slices = batch_slices(len(X), _BAGS_PER_BATCH)
-            return (BagBatch.from_bags(load_if_stored(X[rows])) for rows in slices)
+            return (BagBatch.from_bags(load_if_stored(X[rows])) for rows in self._bag_slices(X))
         return (as_float_tensor(X[b]) for b in batch_slices(len(X), _VECTORS_PER_BATCH))
+
+    def _bag_slices(self, bags: Any) -> Iterator[slice]:
+        start, n_numbers = 0, 0
+        for stop, size in enumerate(sizes_of(bags), 1):
+            n_numbers += int(size) * self.config.n_features
+            if stop in (start + _BAGS_PER_BATCH, len(bags)) or n_numbers >= _NUMBERS_PER_BATCH:
+                yield slice(start, stop)
+                start, n_numbers = stop, 0
+
+
+def _renamed(config: Architecture, weights: Arrays, direction: str) -> Arrays:
+    """Rename a backbone's weights. Its libraries take seconds to import, so an MLP leaves them."""
+    if not config.backbone:
+        return weights
+    from raymiml.encoders import backbones, hub
+
+    return backbones.renamed_bodies(config.backbone, weights, getattr(hub, direction))

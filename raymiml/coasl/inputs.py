@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor
-from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.dataset import LabeledData, bag_sizes, is_on_storage, kind_of
 from raymiml.data.encoding import n_cells
 from raymiml.data.outliers import IDENTITY, N_SAMPLED_INSTANCES, OutlierCompressor
 from raymiml.data.passes import sample_instances, take
@@ -25,16 +25,24 @@ log = logging.getLogger(__name__)
 _MAX_HELD_OUT_OF_STORED = 20_000
 _N_SAMPLED_PICTURES = 256
 _MAX_BATCH_SIZE, _MAX_BAGS_PER_BATCH = 128, 32
+# What a batch may hold beside its largest bag: a gigabyte.
+_MAX_NUMBERS_PER_BATCH, _ACTIVATIONS_PER_INSTANCE = 2**28, 1024
 _MIN_BATCHES, _MIN_STEPS, _MAX_RAMP_EPOCHS = 8, 500, 10
 
 
 def resolve_settings(
-    requested: dict[str, Any], n_samples: int, takes_bags: bool, trains_backbone: bool
+    requested: dict[str, Any],
+    n_samples: int,
+    takes_bags: bool,
+    trains_backbone: bool,
+    n_fitting: float = math.inf,
 ) -> dict[str, Any]:
     """Replace each "auto" but the forget rate's, from the training data's form and size alone.
 
     Bags get a higher learning rate and less dropout, since instances are raw measurements more
     often than vectors are, and take more learning.
+
+    n_fitting: as `bags_that_fit` counts them.
     """
     settings = dict(requested)
 
@@ -43,7 +51,7 @@ def resolve_settings(
             settings[name] = value
         return settings[name]
 
-    max_batch_size = _MAX_BAGS_PER_BATCH if takes_bags else _MAX_BATCH_SIZE
+    max_batch_size = min(_MAX_BAGS_PER_BATCH, n_fitting) if takes_bags else _MAX_BATCH_SIZE
     batch_size = resolve("batch_size", min(max_batch_size, max(16, n_samples // _MIN_BATCHES)))
     if trains_backbone:
         n_epochs, lr, dropout = (20, 1e-4, 0.0) if requested["pretrained"] else (80, 1e-3, 0.0)
@@ -55,6 +63,14 @@ def resolve_settings(
     resolve("dropout", dropout)
     resolve("hidden_size", 128 if takes_bags else 512)
     return settings
+
+
+def bags_that_fit(data: LabeledData) -> int:
+    """Count how many bags a batch may hold, even if it draws the largest ones."""
+    sizes = np.sort(bag_sizes(data))[-2::-1].astype(np.int64)
+    n_numbers = np.cumsum(sizes) * (data.n_features + _ACTIVATIONS_PER_INSTANCE)
+    n_fitting = int(np.searchsorted(n_numbers, _MAX_NUMBERS_PER_BATCH, side="right"))
+    return _MAX_BATCH_SIZE if n_fitting == len(sizes) else max(2, 1 + n_fitting)
 
 
 def has_plain_bags(data: LabeledData) -> bool:
@@ -89,10 +105,12 @@ def build_inputs(
     seed: int,
     executor: Executor,
     backbone: Encoder | None = None,
+    compressor: OutlierCompressor | None = None,
 ) -> tuple[TrainingInputs, OutlierCompressor]:
     """Build the loop's inputs, with the compressor that their features went through.
 
     backbone: the encoder to fine-tune, if the samples are picture files.
+    compressor: that of an earlier model, whose weights training starts from.
     """
     kind, sample, cells = kind_of(data), None, n_cells(data.origin.encoding)
     if cells:
@@ -100,10 +118,10 @@ def build_inputs(
         compressor, sample = IDENTITY, np.concatenate(load_if_stored(take(data.X, np.sort(rows))))
     elif is_on_storage(data):
         drawn = sample_instances(data.X, N_SAMPLED_INSTANCES, seed, executor)
-        compressor = OutlierCompressor.of_sample(drawn, data.X)
+        compressor = compressor or OutlierCompressor.of_sample(drawn, data.X)
         sample = compressor.transform(drawn)
     else:
-        compressor = IDENTITY if backbone else OutlierCompressor.fit(data.X)
+        compressor = IDENTITY if backbone else compressor or OutlierCompressor.fit(data.X)
 
     def samples(part: LabeledData) -> LabeledSamples:
         X = compressor.transform(kind.for_workers(part.X))
@@ -112,7 +130,8 @@ def build_inputs(
         marks, weights, is_trusted = Targets.of(part)
         return LabeledSamples(X, marks, part.origin.clean_Y, weights, is_trusted)
 
-    settings = resolve_settings(settings, len(data), has_plain_bags(data), backbone is not None)
+    form = has_plain_bags(data), backbone is not None, bags_that_fit(data)
+    settings = resolve_settings(settings, len(data), *form)
     architecture = Architecture(
         n_peers=1 if settings["selection"] == "none" else 2,
         n_features=backbone.config["n_features"] if backbone else data.n_features,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,7 +15,6 @@ from raymiml.coasl.networks import as_float_tensor
 from raymiml.coasl.stored_loader import StoredLoader
 from raymiml.core.errors import InputError
 from raymiml.data.stored_samples import StoredSamples
-from raymiml.encoders.picture_encoder import load_pictures
 
 BatchLoader = Callable[[list[np.ndarray], int | None], Iterator[Tensor | BagBatch]]
 
@@ -31,7 +31,7 @@ class WorkerDevice(NamedTuple):
 
         On a CPU the network needs all cores, so pictures are decoded between steps.
         """
-        return cls(device, min(8, torch.get_num_threads()) if device.type == "cuda" else 0)
+        return cls(device, joblib.cpu_count() if device.type == "cuda" else 0)
 
 
 def make_loader(X: Any, config: CoASLConfig, worker: WorkerDevice) -> BatchLoader:
@@ -76,6 +76,8 @@ class _PictureBatchDataset(Dataset[Tensor | Exception]):
         self._paths, self._config, self._backbone = paths, config, backbone
 
     def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | Exception:
+        from raymiml.encoders.picture_encoder import load_pictures
+
         (indices, epoch), seeds = key, None
         if epoch is not None and self._config.augment:
             seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]

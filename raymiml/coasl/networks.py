@@ -1,7 +1,7 @@
 """The peer networks. The attribute names of these modules are keys in stored models."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from raymiml.coasl.attention import BagBatch, attention_pool, attention_weights
 from raymiml.coasl.config import Architecture, TrainingInputs
 from raymiml.coasl.loss import asymmetric_loss
-from raymiml.encoders.backbones import NormalizedBackbone
 from raymiml.labels.calibration import label_log_odds
+from raymiml.storage.model_file import Arrays
 
 _INPUT_DROPOUT_RATIO = 0.4
 _INSTANCES_PER_PIECE = 16_384
@@ -47,9 +47,7 @@ class PeerNetwork(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         backbone = architecture.backbone
-        self.encoder = (
-            NormalizedBackbone(backbone) if backbone else _build_mlp_encoder(architecture)
-        )
+        self.encoder: Any = (_build_backbone if backbone else _build_mlp_encoder)(architecture)
         width = architecture.n_features if backbone else architecture.hidden_size
         self.dropout = nn.Dropout(architecture.dropout)
         self.head = nn.Linear(width, architecture.n_labels)
@@ -151,6 +149,13 @@ class CellPeerNetwork(PeerNetwork):
         return nn.functional.pad(shares, (0, 0, 0, 1)).flatten(0, 1)
 
 
+def _build_backbone(architecture: Architecture) -> nn.Module:
+    # Here, since timm takes seconds to import, and an MLP does not need it.
+    from raymiml.encoders.backbones import NormalizedBackbone
+
+    return NormalizedBackbone(architecture.backbone or {})
+
+
 def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
     """Build an MLP's hidden layers: one for vectors, and two for the instances of bags.
 
@@ -203,11 +208,14 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
         rows = X if inputs.sample is None else inputs.sample
         model.prepare.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
     for module in model.modules():
-        if isinstance(module, NormalizedBackbone) and inputs.pretrained:
-            module.load_body(inputs.pretrained)
+        if isinstance(module, PeerNetwork) and inputs.pretrained:
+            module.encoder.load_body(inputs.pretrained)
         elif isinstance(module, CellPeerNetwork):
             # From 0, a linear head spends most of its training on learning that labels are rare.
             module.cell_head.bias.detach().copy_(_best_constants(inputs))
+    for name, tensor in model.state_dict().items() if inputs.initial else ():
+        earlier = torch.tensor(cast(Arrays, inputs.initial)[name])
+        tensor.copy_(torch.where(earlier.isnan(), tensor, earlier))
     return model
 
 

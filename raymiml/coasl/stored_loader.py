@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 from raymiml.coasl.attention import BagBatch
+from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.networks import as_float_tensor
+from raymiml.core import memory
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.storage.prefetch import map_on_threads
 
@@ -23,6 +25,7 @@ MAX_KEPT_NUMBERS = 2**24
 # The shards that all streams have open may hold about so many.
 _MAX_OPEN_NUMBERS, _MAX_STREAMS = 2**28, 16
 _N_READING_THREADS = 2
+_KEPT_SHARE_OF_MEMORY = 0.2
 
 
 def _is_kept(X: StoredSamples) -> bool:
@@ -46,7 +49,10 @@ def sample_order(X: Any, batch_size: int, rng: np.random.Generator | None = None
 
 
 class StoredLoader:
-    """Reads each file just before the first batch that needs it, and drops it after the last."""
+    """Reads each file just before the first batch that needs it, and drops it after the last.
+
+    Bags with a file each, as slides are, stay for the next epoch while there is room.
+    """
 
     def __init__(self, X: StoredSamples, device: torch.device) -> None:
         self._X, self._device, self._by_source = X, device, X.rows_by_source()
@@ -54,6 +60,13 @@ class StoredLoader:
         for rows in self._by_source:
             self._place[rows] = np.arange(len(rows))
         self._is_kept, self._open = _is_kept(X), dict[int, Any]()
+        room = (
+            _KEPT_SHARE_OF_MEMORY * memory.machine_bytes() / DataParallelGroup.current().world_size
+        )
+        n_bytes = np.cumsum(
+            [4 * X.n_features * int(X.sizes[rows].sum()) for rows in self._by_source]
+        )
+        self._n_kept = int(np.searchsorted(n_bytes, room)) if len(X.sources) == len(X) else 0
 
     def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor | BagBatch]:
         source_of = self._X.entries["source"]
@@ -70,7 +83,7 @@ class StoredLoader:
             pairs = zip(sources, self._place[rows].tolist(), strict=True)
             samples = [self._open[source][place] for source, place in pairs]
             for source in () if self._is_kept else set(sources):
-                if last_use[source] == number:
+                if last_use[source] == number and source >= self._n_kept:
                     del self._open[source]
             has_instances = self._X.has_instances
             batch = (

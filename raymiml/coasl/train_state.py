@@ -4,7 +4,6 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -61,6 +60,8 @@ class TrainState:
         self._group, self._device = group, device
         model: nn.Module = init_peers(inputs)
         if config.sync_batch_norm and device.type == "cuda":
+            from timm.layers import convert_sync_batchnorm
+
             model = convert_sync_batchnorm(model)
         self.model = to_device(model, device)
         self.ema_model = deepcopy(self.model).eval().requires_grad_(False)

@@ -17,6 +17,7 @@ from raymiml.core.messages import did_you_mean
 from raymiml.data.kinds import KINDS
 from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import (
+    SHORT_NAMES,
     Count,
     Share,
     Whole,
@@ -33,8 +34,6 @@ log = logging.getLogger(__name__)
 
 Task = Literal["train", "tune", "compare", "audit"]
 _TOP_KEYS = ("task", "seed", "ray", "report_details")
-
-_SHORT_NAMES = dict(item for spec in METHODS.values() for item in spec.short_names.items())
 
 
 @dataclass(frozen=True)
@@ -174,7 +173,7 @@ def _to_plain_values(value: Any) -> Any:
 
 def _check_job(content: Mapping[str, Any]) -> Job:
     for key in content:
-        if key in _SHORT_NAMES or key in _model_keys(METHODS.values()):
+        if key in SHORT_NAMES or key in _model_keys(METHODS.values()):
             raise InputError(f'There is no setting "{key}". Did you mean "model.{key}"?')
     refuse_unknown(content, Job.__annotations__, "")
 
@@ -225,10 +224,10 @@ def _expand_short_names(content: Mapping[str, Any]) -> dict[str, Any]:
     def expand(given: Any, place: str) -> Any:
         if not isinstance(given, Mapping):
             return given
-        for short, name in _SHORT_NAMES.items():
+        for short, name in SHORT_NAMES.items():
             if short in given and name in given:
                 raise InputError(f"{place}.{short} and {place}.{name} are one setting. Give one.")
-        return {_SHORT_NAMES.get(key, key): value for key, value in given.items()}
+        return {SHORT_NAMES.get(key, key): value for key, value in given.items()}
 
     result = dict(content)
     if "model" in result:

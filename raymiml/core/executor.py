@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -26,17 +26,12 @@ class Executor(Protocol):
     """Applies a function to many items, wherever it has workers."""
 
     def map(
-        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
-    ) -> Iterator[Result]:
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
         """Yield `function(shared, item)` for each item, in order.
 
         The function must be pure: it may run in another process, and more than once.
         """
-
-    def map_stored(
-        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
-    ) -> Iterator[Result]:
-        """Do as `map` does, for items that each have the function read a part of a data set."""
 
     def map_to_handles(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
@@ -56,11 +51,9 @@ class SerialExecutor:
     """An `Executor` that loops in the calling process."""
 
     def map(
-        self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
-    ) -> Iterator[Result]:
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
         return (function(shared, item) for item in items)
-
-    map_stored = map
 
     def map_to_handles(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]

@@ -93,9 +93,9 @@ def map_samples(
     The pass is a stage called `name`. Stored samples are loaded by whoever runs the function.
     """
     batches = _Batches(X, arrays, batch_rows(X))
-    run = executor.map_stored if isinstance(X, StoredSamples) else executor.map
     with stage(name, total=len(batches)) as progress:
-        results = run(single_threaded, partial(_load_and_apply, function, shared), batches)
+        apply = partial(_load_and_apply, function, shared)
+        results = executor.map(single_threaded, apply, batches)
         yield from zip(batches.rows, progress.track(results), strict=True)
 
 

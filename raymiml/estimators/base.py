@@ -1,6 +1,7 @@
 """The scikit-learn interface that both estimators share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -14,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
+from raymiml.core.progress import Stage, listening
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, require_loadable
 from raymiml.data.targets import Targets
@@ -29,7 +31,7 @@ from raymiml.estimators.inputs import (
     with_trusted,
 )
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
-from raymiml.estimators.settings import RUN_PARAMETERS, check_settings
+from raymiml.estimators.settings import check_settings, settings_of
 from raymiml.estimators.spec import MethodSpec
 from raymiml.estimators.training_samples import without_shared
 from raymiml.evaluation import metrics
@@ -61,6 +63,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         groups: Any = None,
         validation: Any = None,
         trusted: Any = None,
+        callback: Callable[[dict[str, Any]], object] | None = None,
     ) -> Self:
         """Learn from labelled samples.
 
@@ -81,13 +84,15 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         trusted : array of shape (n_samples, n_labels) or LabeledData, optional
             An expert's marks, with NaN where no expert looked. They override `Y`, and teach how to
             correct the rest of it. A `LabeledData` is matched by id, and may add samples.
+        callback : callable, optional
+            Gets a dict after each epoch of Co-ASL's peers, with its `epoch` and validation `map`,
+            or after each `stage` of IMIMLC. `ray.tune.report` will do. An exception ends the fit.
 
         Returns
         -------
         self
         """
-        given = {k: v for k, v in self.get_params(deep=False).items() if k not in RUN_PARAMETERS}
-        spec = self._spec_class()(check_settings(type(self), given), self.random_state)
+        spec = self._spec_class()(settings_of(self), self.random_state)
         names = {"label_names": label_names, "feature_names": feature_names, "groups": groups}
         data = as_data(
             X, Y, y, KnownInputs({} if spec.settings.get("exclusive") else None), **names
@@ -110,7 +115,17 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         spec.check_resources(parts, self.resources)
         if validation:
             data = without_shared(data, validation, context)
-        model = spec.fit(data, validation, context)
+
+        def report(stage: Stage) -> None:
+            if (
+                callback
+                and stage.seconds is not None
+                and (stage.name == "Epoch") == spec.has_epochs
+            ):
+                callback({"stage": stage.name, **stage.details, "seconds": stage.seconds})
+
+        with listening(report):
+            model = spec.fit(data, validation, context)
         if hasattr(self, "_model"):
             model = replace(model, reader_options=self._model.reader_options)
         return self._set_model(model)

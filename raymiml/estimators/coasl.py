@@ -3,21 +3,27 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from raymiml.cluster.resources import Resources
+from raymiml.coasl.config import Recipe
 from raymiml.coasl.decisions import fit_decision_rule
-from raymiml.coasl.inputs import build_inputs, has_plain_bags, held_out_rows, resolve_settings
+from raymiml.coasl.inputs import (
+    bags_that_fit,
+    build_inputs,
+    has_plain_bags,
+    held_out_rows,
+    resolve_settings,
+)
 from raymiml.core.errors import InputError
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.encoders.names import FINE_TUNED_BACKBONE, is_onnx, picture_network
 from raymiml.estimators.base import Estimator
 from raymiml.estimators.coasl_predictor import CoASLPredictor
-from raymiml.estimators.coasl_training import train_peers
 from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.encoding import fit_encoder
 from raymiml.estimators.fitted import FittedModel
@@ -38,8 +44,9 @@ from raymiml.estimators.settings import (
     Whole,
 )
 from raymiml.estimators.spec import MethodSpec
+from raymiml.estimators.warm_start import EarlierModel
 from raymiml.labels.decision_rule import DecisionRule, Predictions
-from raymiml.labels.held_out import N_FOLDS, needs_folds
+from raymiml.labels.held_out import N_FOLDS, joined_folds, needs_folds, threshold_folds
 from raymiml.labels.thresholds import Objective
 
 log = logging.getLogger(__name__)
@@ -74,11 +81,14 @@ class CoASL(Estimator):
         The loss's focusing parameters, for present and for absent labels.
     margin : float, default=0.05
         The loss's probability margin m.
+    m : float, optional
+        The paper's name for `margin`. If given, it is used in its place.
     backbone : str or path, default="auto"
         The network for pictures: a timm name, a Hugging Face name or folder, or a .onnx file.
         "auto" is `encoder` if it is frozen, and ResNet-50 if it is fine-tuned.
     pretrained : bool or path, default=True
-        True fetches a timm network's weights by name, and a path reads them from a file.
+        True fetches a timm network's weights by name, and a path reads them from a file. If that
+        is a model of Co-ASL or its run, training starts from it, also with other labels.
     freeze_backbone : bool or "auto", default="auto"
         Encode the pictures once, and learn from those features. "auto" does so unless `backbone`
         or `pretrained` is set. A .onnx file is always frozen.
@@ -169,6 +179,7 @@ class CoASL(Estimator):
         gamma_pos: NonNegative = 0.0,
         gamma_neg: NonNegative = 4.0,
         margin: Share = 0.05,
+        m: Share | None = None,
         backbone: NameOrPath = "auto",
         pretrained: BoolOrPath = True,
         freeze_backbone: bool | Auto = "auto",
@@ -204,6 +215,7 @@ class CoASL(Estimator):
         self.gamma_pos = gamma_pos
         self.gamma_neg = gamma_neg
         self.margin = margin
+        self.m = m
         self.backbone = backbone
         self.pretrained = pretrained
         self.freeze_backbone = freeze_backbone
@@ -241,7 +253,6 @@ class CoASLSpec(MethodSpec):
 
     name, title, estimator, predictor = "coasl", "Co-ASL", CoASL, CoASLPredictor
     kinds = ("bags", "vectors")
-    short_names: ClassVar = {"m": "margin"}
     search_metric, has_epochs = "map", True
     can_use_gpu = True
     feature_settings = ("backbone", "freeze_backbone")
@@ -251,10 +262,16 @@ class CoASLSpec(MethodSpec):
     def blends(self) -> bool:
         return bool(self.settings["blend"] and self.settings["selection"] == "entry")
 
+    @cached_property
+    def earlier(self) -> EarlierModel | None:
+        return EarlierModel.named_by(self.settings["pretrained"])
+
     def trains_backbone(self, data: LabeledData) -> bool:
         settings = self.settings
         if not _has_backbone(data):
             return False
+        if self.earlier:
+            return bool(self.earlier.predictor.backbone)
         if is_onnx(settings["encoder" if settings["backbone"] == "auto" else "backbone"]):
             if settings["freeze_backbone"] is False:
                 raise InputError("An .onnx file cannot be fine-tuned. Leave freeze_backbone out.")
@@ -266,6 +283,10 @@ class CoASLSpec(MethodSpec):
 
     def encoder_settings(self, data: LabeledData) -> Settings:
         settings = super().encoder_settings(data)
+        if self.earlier:
+            config = self.earlier.model.encoder_config
+            own = {name: config[name] for name in settings if name in config}
+            return settings | own | {"encoder": config.get("name", "auto"), "pretrained": True}
         if _has_backbone(data) and self.settings["backbone"] != "auto":
             return settings | {"encoder": self.settings["backbone"]}
         if self.trains_backbone(data) and settings["encoder"] == "auto":
@@ -278,31 +299,30 @@ class CoASLSpec(MethodSpec):
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext
     ) -> tuple[CoASLPredictor, DecisionRule]:
-        from raymiml.coasl.blend import Blend, BlendPart, fit_blend, score_fold
+        from raymiml.estimators.coasl_training import run_recipe
 
-        settings, train = self.settings, partial(train_peers, context)
-        backbone = fit_encoder(self, data, context)
-        inputs, compressor = build_inputs(
-            data, validation, settings, seed, context.executor, backbone
+        settings, backbone = self.settings, fit_encoder(self, data, context)
+        start = self.earlier.predictor if self.earlier else None
+        settings = settings | (
+            {"hidden_size": start.blend.peers.config.hidden_size} if start else {}
         )
-        result = train(inputs)
-        kept, last = getattr(result, settings["keep"]), result.history[-1]
-        rates = last["forget_rate"], last.get("missing_rate", 0.0)
+        inputs, compressor = build_inputs(
+            data, validation, settings, seed, context.executor, backbone, start and start.compressor
+        )
+        inputs = self.earlier.as_start(inputs, data.label_names) if self.earlier else inputs
+        # A backbone takes too long to be trained again, for a refit or for folds.
+        refits = self.may_train_on_validation and not backbone
+        has_folds = not backbone and needs_folds(settings["threshold"], data, validation)
+        folds = threshold_folds(data, seed) if has_folds else []
+        trained = run_recipe(Recipe(inputs, settings["keep"], self.blends, refits, folds), context)
+        blend, epoch, history, scores, fold_scores = trained
+        rates = history[-1]["forget_rate"], history[-1].get("missing_rate", 0.0)
         if settings["forget_rate"] == "auto" and settings["selection"] == "entry":
             message = "Taken for noise: %.0f%% of the labels given, and %.1f%% of those not given."
             log.info(message, 100 * rates[0], 100 * rates[1])
-        peers = BlendPart("the peers", inputs, kept, 1.0)
-        blend, parts = Blend(peers.network), [peers]
-        # A backbone takes too long to be trained again, for a refit or for folds.
-        refit = self.may_train_on_validation and not backbone
-        if validation and self.blends:
-            blend, parts = fit_blend(peers, rates[0], settings["keep"], refit, train)
-        scores = np.sum([p.share * p.kept.scores for p in parts if validation], axis=0)
-        on_folds = (
-            None if backbone else partial(score_fold, parts, refit, train, context.may_use_gpu)
-        )
-        rule = fit_decision_rule(data, validation, scores, settings["threshold"], seed, on_folds)
-        return CoASLPredictor(blend, compressor, kept.epoch, *rates, result.history), rule
+        out_of_fold = joined_folds(folds, fold_scores) if folds else None
+        rule = fit_decision_rule(data, validation, scores, settings["threshold"], out_of_fold)
+        return CoASLPredictor(blend, compressor, epoch, *rates, history), rule
 
     def predict_validation(
         self, model: FittedModel, validation: LabeledData, context: FitContext
@@ -324,7 +344,7 @@ class CoASLSpec(MethodSpec):
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         n_inputs = int(bag_sizes(data).sum()) * self.effective_settings(data)["n_epochs"]
-        first, refit = (1.5, 1) if self.blends else (1, 0)
+        first, refit = (1.5, 0.05) if self.blends else (1, 0)
         if self.trains_backbone(data):
             from raymiml.encoders.picture_encoder import picture_seconds
 
@@ -336,7 +356,9 @@ class CoASLSpec(MethodSpec):
     def effective_settings(self, data: LabeledData) -> Settings:
         takes_bags, trains_backbone = has_plain_bags(data), self.trains_backbone(data)
         used = super().effective_settings(data)
-        settings = resolve_settings(used, len(data), takes_bags, trains_backbone)
+        settings = resolve_settings(
+            used, len(data), takes_bags, trains_backbone, bags_that_fit(data)
+        )
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}

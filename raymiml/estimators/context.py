@@ -17,6 +17,9 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
+# In a fit's checkpoint folder, that of its run of Ray Train.
+TRAIN_FOLDER = "train"
+
 EpochCallback = Callable[[dict[str, Any], int], None]
 
 
@@ -33,6 +36,7 @@ class FitContext:
         also on nodes that do not share the cache on disk.
     cache_bytes: the limit of the cache on disk, wherever the work runs. With 0 it is not used.
     precomputed: what IMIMLC has done for the same data and seed, by the settings behind it.
+    corrected: the corrected marks of the training and validation data, by what they depend on.
     """
 
     resources: Resources | None = None
@@ -43,6 +47,7 @@ class FitContext:
     encoders: dict[str, Encoder] = field(default_factory=dict)
     encoded: dict[str, dict[Any, Encoded]] = field(default_factory=dict)
     cache_bytes: int = field(default_factory=cache_limit)
+    corrected: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     def has_checked(self, references: Sequence[str]) -> bool:
         return self.digests.keys() >= set(references)
@@ -61,9 +66,9 @@ class FitContext:
         """The executor for work that can use a GPU: actors if the resources have GPUs."""
         if self.resources is None or not self.resources.gpus_per_worker:
             return self.executor
-        from raymiml.cluster.actor_pool import ActorPoolExecutor
+        from raymiml.cluster.gpu_pool import GpuExecutor
 
-        return ActorPoolExecutor(self.resources)
+        return GpuExecutor(self.resources)
 
     @property
     def may_use_gpu(self) -> bool:

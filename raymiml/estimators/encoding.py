@@ -43,6 +43,8 @@ def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) ->
     """Open the encoder for this training data, once for all that share the context."""
     if not (kind := kind_of(train)).encoder:
         return None
+    if spec.earlier:
+        return spec.earlier.encoder(train)
     own = encoder_class(kind)
     settings = own.resolve(train.X, spec.encoder_settings(train))
     if (key := repr([kind.name, settings])) not in context.encoders:
@@ -52,8 +54,8 @@ def open_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) ->
 
 def fit_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> Encoder | None:
     """Give the opened encoder with what it learns from these samples, whose files were checked."""
-    if not (opened := open_encoder(spec, train, context)):
-        return None
+    if not (opened := open_encoder(spec, train, context)) or spec.earlier:
+        return opened
     kind, settings = kind_of(train), spec.encoder_settings(train)
     is_mixed = spec.settings.get("mixed_precision") and not spec.trains_backbone(train)
     if (key := repr([settings, is_mixed, kind.fingerprint(train.X)])) not in context.encoders:
@@ -239,11 +241,7 @@ def run_network(
     is_on_cpus = resources and not may_use_gpu
     slices = kind.batches(amounts, _SAMPLES_PER_CPU_TASK if is_on_cpus else _SAMPLES_PER_TASK)
     tasks = (samples[rows] for rows in slices)
-    results: Iterator[Any] = (function(network, task) for task in tasks)
-    if resources:
-        from raymiml.cluster.stream import stream_on_ray
-
-        results = stream_on_ray(function, network, tasks, resources)
+    results = replace(context, resources=resources).torch_executor.map(function, network, tasks)
     ends = np.cumsum(amounts).tolist()
     with stage(stage_name, total=ends[-1], unit=kind.unit) as progress:
         for rows, result in zip(slices, results, strict=True):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class IMIMLC(Estimator):
         The paper's k, the number of labels in a subtask.
     n_subtasks : int or "auto", default="auto"
         The paper's d. "auto" is the number of labels, or four times that with "paper".
+    k, d : int, optional
+        The paper's names for `subset_size` and `n_subtasks`. If given, they take their place.
     n_components : int or "auto", default="auto"
         The size of the Gaussian mixture. "auto" is 4, or with "paper" the best of 1, 2, 4, 8 and
         16 by micro F1 on the validation data, if there is any.
@@ -129,6 +131,8 @@ class IMIMLC(Estimator):
         *,
         subset_size: Count = 3,
         n_subtasks: Count | Auto = "auto",
+        k: Count | None = None,
+        d: Count | Auto | None = None,
         n_components: Count | Auto = "auto",
         kernel_gamma: Positive = 0.5,
         base_cost: Positive = 10.0,
@@ -151,6 +155,8 @@ class IMIMLC(Estimator):
         self.recipe = recipe
         self.subset_size = subset_size
         self.n_subtasks = n_subtasks
+        self.k = k
+        self.d = d
         self.n_components = n_components
         self.kernel_gamma = kernel_gamma
         self.base_cost = base_cost
@@ -214,7 +220,6 @@ class IMIMLCSpec(MethodSpec):
 
     name, title, estimator, predictor = "imimlc", "IMIMLC", IMIMLC, IMIMLCPredictor
     kinds = ("bags", "vectors")
-    short_names: ClassVar = {"k": "subset_size", "d": "n_subtasks"}
     feature_settings = ("recipe", "n_components", "rank")
 
     def trains_on(self, validation: LabeledData) -> bool:

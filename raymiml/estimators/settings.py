@@ -47,6 +47,8 @@ SpansByDepth = dict[Literal["integer", "float"], Annotated[list[Span], Field(min
 
 # The parameters that say how a fit runs. A job file sets them outside its `model` section.
 RUN_PARAMETERS = ("random_state", "resources")
+# The papers' letters for settings.
+SHORT_NAMES = {"k": "subset_size", "d": "n_subtasks", "m": "margin"}
 
 Settings = dict[str, Any]
 _CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -66,7 +68,19 @@ def _adapter(owner: type, name: str) -> TypeAdapter[Any]:
 def default_settings(estimator: type) -> Settings:
     """Read an estimator's settings and their defaults from its signature."""
     parameters = inspect.signature(estimator).parameters.values()
-    return {p.name: p.default for p in parameters if p.name not in RUN_PARAMETERS}
+    return {p.name: p.default for p in parameters if p.name not in (*RUN_PARAMETERS, *SHORT_NAMES)}
+
+
+def settings_of(estimator: Any) -> Settings:
+    """Give an estimator's checked settings, with those that it has under a letter."""
+    given, defaults = estimator.get_params(deep=False), default_settings(type(estimator))
+    settings = {name: given[name] for name in defaults}
+    for letter, name in SHORT_NAMES.items():
+        if (value := given.get(letter)) is not None:
+            if settings[name] not in (value, defaults[name]):
+                raise InputError(f"{letter} is another name for {name}. Give one of the two.")
+            settings[name] = value
+    return check_settings(type(estimator), settings)
 
 
 def refuse_unknown(keys: Any, known: Any, prefix: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.copies import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
 from raymiml.data.kinds import KINDS
+from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.texts import PATHS_HINT
 from raymiml.data.targets import Targets
 from raymiml.data.votes.own_consensus import with_own_consensus
@@ -42,7 +43,12 @@ from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
 from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
 
+if TYPE_CHECKING:
+    from raymiml.estimators.warm_start import EarlierModel
+
 log = logging.getLogger(__name__)
+
+_MARKS = "Y", "weights", "trusted"
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,6 @@ class MethodSpec(ABC):
     predictor: the class of what `fit_predictor` returns, which loads itself from a model file.
     kinds: the arrays that it learns from, "bags" or "vectors". It also takes every kind of sample
         that is encoded as those, if the estimator has the settings of that kind's encoder.
-    short_names: the paper's letters for settings, which job files accept.
     search_metric: what a sweep chooses by, unless its job says otherwise.
     has_epochs: whether a sweep can stop a trial early.
     can_use_gpu: whether its fits should reserve the GPUs that a job asks for.
@@ -73,7 +78,6 @@ class MethodSpec(ABC):
     estimator: ClassVar[type]
     predictor: ClassVar[type[Predictor]]
     kinds: ClassVar[tuple[str, ...]]
-    short_names: ClassVar[Mapping[str, str]] = {}
     search_metric: ClassVar[str] = "f1_micro"
     has_epochs: ClassVar[bool] = False
     can_use_gpu: ClassVar[bool] = False
@@ -118,6 +122,8 @@ class MethodSpec(ABC):
             data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
             validation = rest[0] if rest else validation
         schema, trained_on = Schema.of(data), digest_samples(learned)
+        if self.earlier and (before := self.earlier.model.trained_on) is not None:
+            trained_on = np.union1d(trained_on, before)
 
         samples = data.X
         data, validation, encoder = encode_for_training(self, data, validation, context)
@@ -125,23 +131,12 @@ class MethodSpec(ABC):
             encoder.warn_if_unsuited(samples)
             self.check_data(data)
 
-        if self.is_exclusive(data):
-            data = _trusted_as_classes(data)
-            validation = validation and _trusted_as_classes(validation)
         sizes = _given_bag_sizes(
             data, validation if validation and self.trains_on(validation) else None
         )
-        seed, is_split = self.seed, self.may_train_on_validation
+        seed = self.seed
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
-
-        backbone = fit_encoder(self, data, context)
-
-        def as_arrays(part: LabeledData) -> LabeledData:
-            return training_arrays(backbone, part, context) if backbone else part
-
-        data, validation = correct_labels(
-            data, validation, as_arrays, seed, is_split, context.executor
-        )
+        data, validation = self.with_corrected_labels(data, validation, context)
 
         validation = validation and drop_unchecked(validation)
         joined = [validation] if validation and self.trains_on(validation) else []
@@ -169,6 +164,46 @@ class MethodSpec(ABC):
             classes=data.origin.classes,
             trained_on=trained_on,
         )
+
+    def with_corrected_labels(
+        self,
+        data: LabeledData,
+        validation: LabeledData | None,
+        context: FitContext,
+        keep: bool = False,
+    ) -> tuple[LabeledData, LabeledData | None]:
+        """Correct the labels of encoded data.
+
+        keep: in the context, for a sweep's trials.
+        """
+        if self.is_exclusive(data):
+            data = _trusted_as_classes(data)
+            validation = validation and _trusted_as_classes(validation)
+        backbone, is_split = fit_encoder(self, data, context), self.may_train_on_validation
+        marks = [getattr(part, name) for part in (data, validation) if part for name in _MARKS]
+        facts = [self.seed, is_split, backbone.key if backbone else data.origin.encoder_key]
+        key = (
+            digest([own for own in marks if own is not None], facts)
+            if keep or context.corrected
+            else ""
+        )
+        if known := context.corrected.get(key):
+            return replace(data, **known[0]), validation and replace(validation, **known[1])
+
+        def as_arrays(part: LabeledData) -> LabeledData:
+            return training_arrays(backbone, part, context) if backbone else part
+
+        parts = correct_labels(data, validation, as_arrays, self.seed, is_split, context.executor)
+        if keep and parts[0] is not data:
+            context.corrected[key] = [
+                {name: getattr(p, name) for name in _MARKS} for p in parts if p
+            ]
+        return parts
+
+    @property
+    def earlier(self) -> "EarlierModel | None":
+        """The model that training starts from, if there is one."""
+        return None
 
     def is_exclusive(self, data: LabeledData) -> bool:
         """Tell whether each sample has one class. A lone label is present or absent anyway."""
@@ -225,6 +260,8 @@ class MethodSpec(ABC):
         source = data.origin.source
         require_kind(self, data)
         require_labels(data)
+        if self.earlier and not data.origin.encoder_key:
+            self.earlier.require_suited(data, self.settings)
         require_whole_grids(data, data.origin.encoding)
         if not is_nonempty(data).any():
             raise InputError(f"{source}: no bag has an instance.")

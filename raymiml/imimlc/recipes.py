@@ -17,7 +17,7 @@ from raymiml.imimlc import auto, paper, stacking
 from raymiml.imimlc.paths import FitPath, PaperFit, score_bags
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule, HeldOutScores, Predictions
-from raymiml.labels.held_out import needs_folds, score_out_of_fold
+from raymiml.labels.held_out import joined_folds, needs_folds, threshold_folds
 from raymiml.labels.thresholds import Objective, aim_name
 
 
@@ -43,8 +43,8 @@ def fit_paper(
         size, model, _ = next(fits)
     lacks_scores = not validation and aim_name(objective) not in ("f1_micro", "probability")
     if lacks_scores or needs_folds(objective, data, validation):
-        score_fold = partial(_score_paper_fold, data, size, path)
-        scores, rows = score_out_of_fold(data, path.config.seed, score_fold)
+        folds = threshold_folds(data, path.config.seed)
+        scores, rows = joined_folds(folds, [_score_paper_fold(data, size, path, *f) for f in folds])
         held_out.append((scores, Targets.of(data).probabilities[rows]))
     if not held_out:
         return model, rule

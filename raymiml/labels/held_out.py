@@ -1,7 +1,7 @@
 """The out-of-sample scores on which thresholds are tuned, and the summary that a model keeps."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,18 +65,18 @@ def needs_folds(objective: object, train: LabeledData, validation: LabeledData |
     return bool(((n_held_out < _ENOUGH_POSITIVES) & (n_trained_on > n_held_out)).any())
 
 
-def score_out_of_fold(
-    train: LabeledData, seed: int, fit_and_score: Callable[[int, np.ndarray], np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Score the nonempty samples by models that left them out. Give the scores and their rows.
-
-    fit_and_score: takes a fold's number and its mask, fits on the rest and scores the fold.
-    """
+def threshold_folds(train: LabeledData, seed: int) -> list[tuple[int, np.ndarray]]:
+    """Divide the nonempty samples into folds, and give each one's number and mask."""
     log.info("Few positives were held out, so models are fitted on folds to tune the thresholds.")
-    rows, rng = np.flatnonzero(is_nonempty(train)), np.random.default_rng(seed)
-    folds, scores = np.full(len(train), -1), np.zeros(train.Y.shape)
+    rows, folds = np.flatnonzero(is_nonempty(train)), np.full(len(train), -1)
     marks, groups = Targets.of(train).marks[rows], split_groups(train[rows])
-    folds[rows] = stratified_folds(marks, N_FOLDS, rng, groups)
-    for fold in np.unique(folds[folds >= 0]):
-        scores[folds == fold] = fit_and_score(int(fold), folds == fold)
-    return scores[folds >= 0], np.flatnonzero(folds >= 0)
+    folds[rows] = stratified_folds(marks, N_FOLDS, np.random.default_rng(seed), groups)
+    return [(int(fold), folds == fold) for fold in np.unique(folds[rows])]
+
+
+def joined_folds(
+    folds: Sequence[tuple[int, np.ndarray]], scores: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Put the scores of `threshold_folds` in the samples' order, and give them with their rows."""
+    rows = np.concatenate([np.flatnonzero(mask) for _, mask in folds])
+    return np.concatenate(scores, dtype=np.float64)[np.argsort(rows)], np.sort(rows)

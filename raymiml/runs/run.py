@@ -10,10 +10,12 @@ import pyarrow as pa
 from scipy.special import expit
 
 from raymiml.cluster.connection import connect, worth_starting
+from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job, JobFromFile, SplitSection
 from raymiml.config.job_arguments import as_arguments
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
+from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import listing
 from raymiml.data.classes import not_one_class
@@ -197,8 +199,19 @@ class Run:
             # A check may start a node, which those that need all workers have to choose.
             for spec in sorted(specs, key=lambda spec: not spec.trains_backbone(parts[0])):
                 spec.check_resources(parts, context.resources)
+            if context.resources and job.task == "train" and specs[0].has_epochs:
+                self._require_shared_folder(context.resources)
             log_estimate(work, parts[0], context)
             yield context
+
+    def _require_shared_folder(self, resources: Resources) -> None:
+        from raymiml.cluster.shared_files import unshared_folder
+
+        if problem := unshared_folder(self.directory.scratch, resources):
+            raise InputError(
+                f"{problem} Ray Train's workers save their checkpoints there, so give -o a URI "
+                "such as s3://bucket/runs/first, or a folder that all nodes mount at the same path."
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -243,9 +243,21 @@ class Location:
     def delete(self) -> None:
         self.filesystem.delete_file(self.path)
 
+    def delete_folder(self) -> None:
+        """Delete this folder and all in it. Arrow would ask a store about its bucket."""
+        if self.has_folders:
+            return self.filesystem.delete_dir(self.path) if self.is_dir() else None
+        for entry in self.entries(recursive=True):
+            if entry.is_file:
+                self.filesystem.delete_file(entry.path)
+
+    @property
+    def has_folders(self) -> bool:
+        return self.filesystem.type_name not in _OBJECT_STORES
+
     def make_dir(self) -> None:
         """Make this folder and those above it, unless the store has no folders."""
-        if self.filesystem.type_name in _OBJECT_STORES:
+        if not self.has_folders:
             return
         try:
             self.filesystem.create_dir(self.path)

@@ -38,13 +38,15 @@ def write_model(target: Location, header: Mapping[str, Any], arrays: Arrays) -> 
     target.write(safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(full)}))
 
 
+def is_model(source: Location) -> bool:
+    """Tell whether a file starts as a model of raymiml does."""
+    with source.open() as file:
+        return bool(file.read(64)[8:].startswith(b'{"__metadata__":{"%b":' % _KEY.encode()))
+
+
 def require_model_or_nothing(target: Location) -> None:
-    """Refuse to replace a file that is neither empty nor starts as a model of raymiml does."""
-    if not target.size():
-        return
-    with target.open() as file:
-        start = file.read(64)
-    if not start[8:].startswith(b'{"__metadata__":{"%b":' % _KEY.encode()):
+    """Refuse to replace a file that is neither empty nor a model."""
+    if target.size() and not is_model(target):
         raise InputError(
             f"{target}: this file is not a raymiml model, so it is not replaced. Name another "
             "file, or delete this one."

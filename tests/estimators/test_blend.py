@@ -1,4 +1,4 @@
-"""Co-ASL's default blends the peers with cross-entropy, and trains again on all samples."""
+"""Co-ASL's default blends the peers with cross-entropy, which goes on to learn all samples."""
 
 from dataclasses import replace
 
@@ -7,10 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from raymiml import CoASL, evaluate, load_model, run
-from raymiml.coasl import blend
+from raymiml.coasl import blend, loop
 from raymiml.coasl.blend import choose_weight
 from raymiml.core import progress
-from raymiml.estimators import coasl
 from raymiml.estimators.base import fitted_model
 from raymiml.evaluation.metrics import expected_map
 from tests.helpers import history, separable_bags, separable_vectors, write_native
@@ -22,13 +21,8 @@ DATA = separable_vectors()
 @pytest.fixture
 def trainings(monkeypatch):
     """The inputs of each training, with the blend fixed at one half."""
-    seen, train = [], coasl.train_peers
-
-    def record(context, inputs, *rest):
-        seen.append(inputs)
-        return train(context, inputs, *rest)
-
-    monkeypatch.setattr(coasl, "train_peers", record)
+    seen, train = [], loop.train
+    monkeypatch.setattr(loop, "train", lambda own, *rest: seen.append(own) or train(own, *rest))
     monkeypatch.setattr(blend, "choose_weight", lambda *_: 0.5)
     return seen
 
@@ -56,9 +50,10 @@ def test_the_expected_map_is_the_map_of_marks_and_near_that_of_drawn_ones():
 
 def test_held_out_samples_are_learned_but_given_validation_data_is_not(trainings):
     assert CoASL(**MLP).fit(DATA).blend_ == 0.5
-    assert [len(inputs.train.Y) for inputs in trainings] == [108, 108, 120, 120]
+    assert [len(inputs.train.Y) for inputs in trainings] == [108, 108, 120]
+    assert [inputs.config.n_epochs for inputs in trainings] == [4, 4, 1]
     losses = [(i.config.selection, i.config.gamma_neg, i.config.margin) for i in trainings]
-    assert losses == [("entry", 4, 0.05), ("none", 0, 0)] * 2
+    assert losses == [("entry", 4, 0.05), ("none", 0, 0), ("none", 0, 0)]
     trainings.clear()
     CoASL(**MLP).fit(DATA[:90], validation=DATA[90:])
     assert [len(inputs.train.Y) for inputs in trainings] == [90, 90]
@@ -92,7 +87,7 @@ def test_a_run_scores_validation_before_the_refit_and_resumes_within_it(training
     file = write_native(tmp_path / "data.parquet", DATA)
     job = {"ray": "off", "data": {"train": file}, "model": MLP, "noise": {"rate": 0}}
     scores = run(job, tmp_path / "whole")
-    assert [len(inputs.train.Y) for inputs in trainings] == [72, 72, 96, 96]
+    assert [len(inputs.train.Y) for inputs in trainings] == [72, 72, 96]
     validation = replace(DATA[:24], X=trainings[0].validation.X, Y=trainings[0].validation.Y)
     model = fitted_model(load_model(tmp_path / "whole"))
     predictor = replace(model.predictor, blend=model.predictor.blend.before_refit())
@@ -103,7 +98,7 @@ def test_a_run_scores_validation_before_the_refit_and_resumes_within_it(training
     assert "50% the peers and 50% a network" in (tmp_path / "whole/report.html").read_text()
 
     def interrupt(stage):
-        if stage.name == "Refitting the peers" and stage.done:
+        if stage.name == "Refitting cross-entropy" and stage.done:
             raise KeyboardInterrupt
 
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from raymiml import IMIMLC, CoASL, LabeledData, evaluate, read_dataset
+from raymiml.coasl import loop
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.loss import asymmetric_loss, expected_loss
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import InputError
-from raymiml.estimators import coasl
 from raymiml.estimators.coasl import CoASLSpec
 from tests.coasl.helpers import inputs_for
 from tests.helpers import TINY, write_pictures
@@ -114,9 +114,9 @@ def test_trusted_marks_alone_are_enough(model):
 
 
 def test_trusted_marks_do_not_redraw_the_samples_that_a_fit_holds_out(monkeypatch):
-    held_out, train = [], coasl.train_peers
+    held_out, train = [], loop.train
     monkeypatch.setattr(
-        coasl, "train_peers", lambda c, i: held_out.append(i.validation.X) or train(c, i)
+        loop, "train", lambda i, *rest: held_out.append(i.validation.X) or train(i, *rest)
     )
     for trusted in (None, TRUSTED, TRUTH[350:450]):
         with warnings.catch_warnings(action="ignore"):

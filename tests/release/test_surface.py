@@ -12,6 +12,7 @@ import raymiml
 from raymiml.cli import main
 from raymiml.config.job import Job
 from raymiml.estimators.registry import METHODS
+from raymiml.estimators.settings import SHORT_NAMES, default_settings
 from raymiml.evaluation.metrics import METRICS
 from raymiml.runs.comparison.candidates import BASELINES
 from tests.helpers import separable_bags
@@ -79,7 +80,11 @@ def surface():
     yield from (f"job compare.rivals takes {name}" for name in BASELINES)
     for spec in METHODS.values():
         yield f"job model.method takes {spec.name}"
-        yield from (f"job model.{k} stands for {name}" for k, name in spec.short_names.items())
+        yield from (
+            f"job model.{k} stands for {name}"
+            for k, name in SHORT_NAMES.items()
+            if name in default_settings(spec.estimator)
+        )
     yield from (f"metric {name}" for name in METRICS)
 
 

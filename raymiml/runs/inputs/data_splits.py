@@ -18,6 +18,8 @@ from raymiml.data.dataset import LabeledData, concatenate, require_loadable
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
+from raymiml.estimators.context import FitContext
+from raymiml.estimators.training_samples import recognise
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
 from raymiml.runs.inputs.data_files import DataFiles
@@ -154,6 +156,7 @@ def _assemble(
     """Take each part's samples, with the job's noise, the trusted samples and filled gaps."""
     parts = given.parts | _drawn_parts(job, given, stored)
     parts = {name: parts[name] for name in SPLIT_NAMES if name in parts}
+    parts = _unseen_by_earlier_model(job, parts, given.files, FitContext(digests=digests))
     data = {name: part.of(given.files) for name, part in parts.items()}
     drawn = [name for name, part in parts.items() if part.is_drawn]
     for number, name in enumerate(SPLIT_NAMES[:2]):
@@ -181,6 +184,28 @@ def _assemble(
         return splits
     filled = filled_from_first([splits.train, splits.validation, splits.test], executor)
     return replace(splits, **dict(zip(SPLIT_NAMES, filled, strict=True)))
+
+
+def _unseen_by_earlier_model(
+    job: Job, parts: dict[str, Part], files: dict[str, LabeledData], context: FitContext
+) -> dict[str, Part]:
+    """Keep what a `pretrained` model has learned out of the parts that are scored."""
+    if not (earlier := job.spec.earlier) or (known := earlier.model.trained_on) is None:
+        return parts
+    parts, is_all_scored = dict(parts), job.task in ("compare", "audit")
+    for name, part in parts.items():
+        if name == "train" and not is_all_scored:
+            continue
+        is_seen = recognise(part.of(files), known, context)
+        problem = f"{earlier.source} was trained on {is_seen.sum():,} of the {name} samples"
+        if is_seen.any() and (is_all_scored or (is_seen.all() and name == "test")):
+            raise InputError(f"{problem}, so their scores would be too high. Give other data.")
+        if is_seen.all():
+            warn_of_data(f"{problem}, which is all. Its scores and thresholds are too hopeful.")
+        elif is_seen.any():
+            warn_of_data(f"{problem}. Those are left out.")
+            parts[name] = part._replace(rows=part.rows[~is_seen])
+    return parts
 
 
 def split_shares(split: SplitSection, given: Collection[str]) -> list[float]:

@@ -79,9 +79,7 @@ def map_chunks(
         results: Generator[tuple[Outcome, int], None, None]
         results = (_run_chunk(shared, chunk, progress) for chunk in due_chunks())
         if on_ray:
-            from raymiml.cluster.stream import stream_on_ray
-
-            results = stream_on_ray(_run_chunk, shared, due_chunks(), resources)
+            results = FitContext(resources).torch_executor.map(_run_chunk, shared, due_chunks())
         with closing(results):
             for outcome, amount in results:
                 n_done += amount

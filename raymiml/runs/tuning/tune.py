@@ -16,7 +16,7 @@ from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.votes.own_consensus import with_own_consensus
-from raymiml.estimators.context import FitContext
+from raymiml.estimators.context import TRAIN_FOLDER, FitContext
 from raymiml.estimators.encoding import encode_for_training
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
@@ -91,6 +91,7 @@ def _keep_refit(run: Run) -> bool:
         is_checkpoint = fnmatch(name, "checkpoint*.pt") or fnmatch(name, "stage-*")
         if is_checkpoint and (file := run.directory.scratch / name).is_file():
             file.delete()
+    (run.directory.scratch / TRAIN_FOLDER).delete_folder()
     return False
 
 
@@ -168,5 +169,6 @@ def _precompute(inputs: TrialInputs, search: SearchSection, context: FitContext)
                     spec, inputs.train, inputs.validation, context
                 )
                 assert validation
+                spec.with_corrected_labels(train, validation, context, keep=True)
                 parts = spec.with_backgrounds(drop_unchecked(train)), drop_unchecked(validation)
                 spec.precompute(*parts, set(search.space), context)

@@ -145,7 +145,7 @@ def _check_all(
     """Summarise the shards that have rows. If any are at fault, name them all in one refusal."""
     with stage("Checking shards", total=len(files)) as progress:
         executor = _executor.get() or SerialExecutor()
-        results = list(progress.track(executor.map_stored(summarise_shard, layout, files)))
+        results = list(progress.track(executor.map(summarise_shard, layout, files)))
     found = {f: r for f, r in zip(files, results, strict=True) if isinstance(r, ShardSummary)}
     odd = odd_ones({file: summary.traits for file, summary in found.items()}, "most shards")
     usual = _usual_encoding(list(found.values()))

@@ -1,0 +1,82 @@
+"""Start Co-ASL from an earlier raymiml model, whose labels may be others."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from raymiml.coasl.config import TrainingInputs
+from raymiml.core.errors import InputError
+from raymiml.data.dataset import LabeledData, kind_of
+from raymiml.encoders.base import Encoder, encoder_class
+from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.settings import Settings
+from raymiml.storage.location import Location
+from raymiml.storage.model_file import FILE_NAME, is_model, strip_prefix
+
+# These weights have a row for each label.
+_BY_LABEL = re.compile(r"peers\.\d\.(head|attention|cell_head)\.")
+
+
+@dataclass(frozen=True)
+class EarlierModel:
+    """The model that `pretrained` names, with its file's name for messages."""
+
+    model: FittedModel
+    predictor: CoASLPredictor
+    source: str
+
+    @classmethod
+    def named_by(cls, pretrained: Any) -> "EarlierModel | None":
+        """Open a model file or a run's folder. Any other value is left to the encoder."""
+        if isinstance(pretrained, bool):
+            return None
+        file = Location.of(pretrained)
+        file = file / FILE_NAME if file.is_dir() else file
+        if not file.is_file() or not is_model(file):
+            return None
+        info = file.filesystem.get_file_info(file.path)
+        return _opened(file.absolute, (info.size, info.mtime_ns))
+
+    def require_suited(self, data: LabeledData, settings: Settings) -> None:
+        """Refuse other samples than the model's, and settings that ask for another network."""
+        schema, problem = self.model.schema, f"pretrained is {self.source}, "
+        if kind_of(data).name != schema.kind:
+            raise InputError(f"{problem}which takes {schema.kind}, and the data has {data.kind}.")
+        if (data.n_features, data.feature_names) != (schema.n_features, schema.feature_names):
+            raise InputError(f"{problem}so the data needs its features, in the same order.")
+        fixed = "backbone", "freeze_backbone", "hidden_size", *kind_of(data).encoder_settings
+        for name in (name for name in fixed if name != "pretrained"):
+            if settings[name] not in ("auto", self.model.parameters.get(name)):
+                raise InputError(f"{problem}which decides {name}. Leave that setting out.")
+
+    def encoder(self, data: LabeledData) -> Encoder:
+        if self.model.encoder:
+            return self.model.encoder
+        weights = strip_prefix("peers.0.encoder.body", self.predictor.blend.peers.stored_weights())
+        return encoder_class(kind_of(data))(self.predictor.backbone, weights)
+
+    def as_start(self, inputs: TrainingInputs, label_names: list[str]) -> TrainingInputs:
+        """Give the peers the earlier ones' weights. Those of a new label stay random."""
+        known, weights = self.model.schema.label_names, dict(self.predictor.blend.peers.weights)
+        rows = [known.index(name) if name in known else -1 for name in label_names]
+        for key, array in list(weights.items()):
+            if _BY_LABEL.match(key):
+                weights[key] = np.concatenate([array, np.full_like(array[:1], np.nan)])[rows]
+            # A single network starts both peers.
+            weights.setdefault(key.replace("peers.0.", "peers.1."), weights[key])
+        return inputs._replace(initial=weights)
+
+
+@lru_cache(maxsize=1)
+def _opened(reference: str, version: object) -> EarlierModel:
+    from raymiml.estimators.base import fitted_model
+    from raymiml.estimators.registry import load_model
+
+    model, source = fitted_model(load_model(reference)), str(Location.of(reference))
+    if not isinstance(model.predictor, CoASLPredictor):
+        raise InputError(f"pretrained is {source}, and only a model of Co-ASL can be trained on.")
+    return EarlierModel(model, model.predictor, source)
