@@ -417,9 +417,12 @@ def require_loadable(parts: Sequence[LabeledData]) -> dict[str, str]:
     Returns the digest of each file's content, by its reference.
     """
     kind = kind_of(parts[0])
-    files = {file: None for part in parts for file in part.X} if kind.is_file else {}
+    pairs = (pair for part in parts for pair in zip(part.X, part.ids, strict=True))
+    files = dict(pairs) if kind.is_file else {}
     check = kind.check_loading(list(files))
     digests, errors = check.digests, check.errors
+    if any(isinstance(file, bytes) for file in check.problems):
+        errors = [f'sample "{files[file]}", {problem}' for file, problem in check.problems.items()]
     are_sentences = errors and all(
         isinstance(file, str) and " " in file and not os.path.splitext(file)[1][1:].isalnum()
         for file in files

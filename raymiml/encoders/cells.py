@@ -19,7 +19,7 @@ from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
 from raymiml.data.stored_samples import INDEX_TYPE, InstanceColumns, StoredSamples, sample_checksums
 from raymiml.encoders.base import Encoded, Encoder
-from raymiml.encoders.feature_cache import cache_folder
+from raymiml.storage.location import cache_folder
 
 _MAX_BYTES_IN_MEMORY = 2**25
 # A loader holds some of these sources at a time, and shuffles within them.

@@ -21,16 +21,13 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.version import VERSION
 from raymiml.encoders.base import Encoded, Encoder
+from raymiml.storage.location import cache_folder
 
 log = logging.getLogger(__name__)
 
 _LIMIT_VARIABLE, _DEFAULT_GIGABYTES = "RAYMIML_CACHE_GB", 20
 _BLOCK_BYTES = 4096
 _SHARE_AFTER_TRIMMING = 0.9
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raymiml").expanduser()
 
 
 def cached_encodings(

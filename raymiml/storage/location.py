@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -372,3 +373,7 @@ def _copy_permissions(source: str, target: str) -> None:
         if hasattr(os, "chown"):
             os.chown(target, -1, status.st_gid)
             os.chown(target, status.st_uid, -1)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raymiml").expanduser()

@@ -12,8 +12,9 @@ from raymiml import IMIMLC, load_model, read_dataset
 from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.encoders.base import Encoded
-from raymiml.encoders.feature_cache import cache_folder, cache_limit, cached_encodings
+from raymiml.encoders.feature_cache import cache_limit, cached_encodings
 from raymiml.encoders.recording_encoder import RecordingEncoder
+from raymiml.storage.location import cache_folder
 from tests import media
 from tests.helpers import cli
 

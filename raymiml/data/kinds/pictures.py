@@ -104,9 +104,9 @@ class PicturesInMemory(Pictures):
 
     def check_loading(self, X: Any) -> LoadCheck:
         found = LoadCheck({}, {})
-        for number, content in enumerate(X, start=1):
+        for content in X:
             try:
-                self.check_content(content, f"picture {number}")
+                self.check_content(content, "its picture")
                 found.digests[content] = hashlib.sha256(content).hexdigest()
             except InputError as error:
                 found.problems[content] = str(error)

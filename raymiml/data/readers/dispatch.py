@@ -14,6 +14,7 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.formats import open_source
+from raymiml.data.readers.hugging_face import as_table
 from raymiml.data.readers.labels.no_label import without_no_label
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.shards.listing import shard_sizes
@@ -33,7 +34,7 @@ _GAP_READINGS = (
 def read_with(path: Any, options: ReadOptions) -> LabeledData:
     """Read a path or table as `read_dataset` does, and log each column's role."""
     is_path = isinstance(path, str | os.PathLike)
-    source = os.fspath(path) if is_path else _as_table(path)
+    source = os.fspath(path) if is_path else as_table(path)
     options = replace(options, path=source if is_path else None)
     try:
         data = _read(source, options)
@@ -104,13 +105,3 @@ def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
     files = filter(None, [Location.of(source), options.label_file])
     sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
     return bool(sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES)
-
-
-def _as_table(table: Any) -> pa.Table:
-    try:
-        return table if isinstance(table, pa.Table) else pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(
-            f"read_dataset takes a path, or a pandas or Arrow table, and cannot make a table of "
-            f"this {type(table).__name__}: {error}"
-        ) from error

@@ -13,6 +13,7 @@ from raymiml.core.messages import counted, did_you_mean, quoted
 from raymiml.data.dataset import Origin
 from raymiml.data.encoding import read_encoding
 from raymiml.data.label_lists import LabelMatrix, in_natural_order
+from raymiml.data.readers import hugging_face
 from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
@@ -50,7 +51,11 @@ def is_native(schema: pa.Schema, options: ReadOptions) -> bool:
 
 
 def open_arrow(cells: pa.Table, source: str, folder: Location, options: ReadOptions) -> Table:
-    """Open an Arrow table, in the native layout or with a column per feature."""
+    """Open an Arrow table, in the native layout, with embedded files or with any columns."""
+    cells = hugging_face.with_class_names(cells, source, options)
+    if name := hugging_face.sample_column(cells, source, options):
+        return hugging_face.open_embedded(cells, name, source, folder, options)
+    cells = cells.drop_columns(list(hugging_face.embedded_columns(cells)))
     if not is_native(cells.schema, options):
         return Table.of(cells, source, folder)
     return decode(with_roles(cells, source, folder, options), options)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.data.dataset import LabeledData
-from raymiml.data.readers import libsvm, native
+from raymiml.data.readers import hugging_face, libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import raven
@@ -69,7 +69,7 @@ def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledD
     with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
         size = _NUMBERS_PER_CHUNK * file.metadata.num_rows // max(1, parquet.n_values(file))
         batches = file.iter_batches(max(1, min(size, _MAX_SAMPLES)), use_threads=False)
-        tables = map(parquet.as_table, batches)
+        tables = _without_embedded(map(parquet.as_table, batches), str(source), options)
         if not native.is_native(file.schema_arrow, options):
             parts = (Table.of(cells, str(source), source.parent) for cells in tables)
             yield from _chunks_of_whole_bags(parts, options)
@@ -81,6 +81,16 @@ def _parquet_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledD
                 return
             yield read_table(native.decode(table.part(cells, n_before), options), options)
             n_before += len(cells)
+
+
+def _without_embedded(
+    tables: Iterator[pa.Table], source: str, options: ReadOptions
+) -> Iterator[pa.Table]:
+    """Yield the tables with their classes' names, or nothing if the first holds files."""
+    for number, cells in enumerate(tables):
+        if not number and hugging_face.embedded_columns(cells):
+            return
+        yield hugging_face.with_class_names(cells, source, options)
 
 
 def _text_chunks(source: Location, options: ReadOptions) -> Iterator[LabeledData]:

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,12 @@ from raymiml.data.dataset import Checked, LabeledData, Origin, concatenate, kind
 from raymiml.data.kinds.recordings import Part
 from raymiml.data.kinds.texts import Text
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS
+from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS, is_sample_name
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
 from raymiml.data.readers.labels.trusted import checked_rows, entry_columns, label_columns
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.readers.tables.table import Table
 from raymiml.runs.prediction.places import instance_spans
 from raymiml.storage.location import Location
@@ -99,7 +101,7 @@ class Answers(NamedTuple):
 def answered_samples(table: Table, train: LabeledData, read_samples: ReadSamples) -> LabeledData:
     """Make a sample of each thing that was judged. Its other labels count as not checked."""
     answers = Answers.of(table, train.label_names)
-    if kind_of(train).is_file:
+    if kind_of(train).is_file and not _points_into_parquet(answers.table):
         samples, sample_of_row = _files(answers, train)
     else:
         samples, sample_of_row = _from_data_sets(answers, Schema.of(train), read_samples)
@@ -115,6 +117,16 @@ def answered_samples(table: Table, train: LabeledData, read_samples: ReadSamples
     # With a path and no id, a sample is matched by its content: another data set may reuse the ids.
     origin = replace(samples.origin, source=table.source, columns={"path": "path"})
     return replace(samples, Y=Y, label_names=train.label_names, groups=groups, origin=origin)
+
+
+def _points_into_parquet(table: Table) -> bool:
+    """Tell whether the paths are those of Parquet with embedded pictures, and not of pictures."""
+    paths = table[name].distinct if (name := table.find("path")) else []
+    others = (path for path in map(cell_key, paths) if path and not is_sample_name(path))
+    return any(
+        path.lower().endswith(".parquet") or parquet_files(Location.of(path))
+        for path in islice(others, 1)
+    )
 
 
 def _files(answers: Answers, train: LabeledData) -> tuple[LabeledData, np.ndarray]:
@@ -197,7 +209,7 @@ def _groups(
     if column := answers.table.find(train.origin.columns.get("group") or "group", "group"):
         group_of = dict(zip(sample_of_row.tolist(), answers.table.texts(column), strict=True))
         return [group_of[number] for number in range(len(samples))]
-    if not kind_of(samples).is_file:
+    if not kind_of(samples).is_file or isinstance(samples.X[0], bytes):
         return samples.groups
     folders = [posixpath.dirname(Part.of(x).file) for x in samples.X]
     known = {spelling_key(group): group for group in train.groups}

@@ -14,6 +14,8 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of
 from raymiml.data.kinds.base import digest
+from raymiml.data.kinds.files import load_samples
+from raymiml.data.kinds.pictures import Pictures
 from raymiml.data.readers.labels.sample_names import SampleNames
 from raymiml.estimators.inputs import require_labels
 from raymiml.runs.inputs.trusted_files import apply_trusted
@@ -63,8 +65,17 @@ def read_files(job: Job) -> DataFiles:
         marks = [data.trusted for data in files.values()]
         fingerprints["trusted"] = digest(marks, added and fingerprint(added))
     files = {n: data if len(kept[n]) == len(data) else data[kept[n]] for n, data in files.items()}
+    if len({type(kind_of(data)) for data in filter(None, [*files.values(), added])}) > 1:
+        files, added = {n: _in_memory(d) for n, d in files.items()}, added and _in_memory(added)
     _warn_of_repeated_ids(files["train"])
     return DataFiles(files, fingerprints, added, entry_ids)
+
+
+def _in_memory(data: LabeledData) -> LabeledData:
+    """Load pictures that are files, so that they can be joined with those that are not."""
+    if type(kind_of(data)) is not Pictures:
+        return data
+    return replace(data, X=list(load_samples(data.X, lambda content, _: content)))
 
 
 def _entry_ids(files: dict[str, LabeledData], kept: dict[str, np.ndarray]) -> dict[str, list[str]]:

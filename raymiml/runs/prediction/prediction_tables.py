@@ -94,7 +94,7 @@ def _tables_of_events(
 
 def sample_paths(samples: LabeledData, source: str) -> list[str]:
     """Name where `--trusted` finds each sample again: in its own file, or else in the data set."""
-    if not (kind := kind_of(samples)).is_file:
+    if not (kind := kind_of(samples)).is_file or isinstance(samples.X[0], bytes):
         return [source] * len(samples)
     return kind.groups(references := kind.for_workers(samples.X)) or list(references)
 

@@ -12,7 +12,7 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.copies import rows_by_key
 from raymiml.data.dataset import LabeledData, is_from_files, kind_of
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers import libsvm, native
+from raymiml.data.readers import hugging_face, libsvm, native
 from raymiml.data.readers.ambiguity import AmbiguityError, running_command, silenced
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.digits import DEMO_PREFIX
@@ -142,7 +142,9 @@ def _names_detections(table: Table) -> bool:
 
 
 def _has_samples(table: Table, data: LabeledData) -> bool:
-    """Tell whether a table holds texts, bags or vectors like the data's, beside its labels."""
+    """Tell whether a table holds samples like the data's, beside its labels."""
+    if kind_of(data).is_file:
+        return bool(hugging_face.embedded_columns(table.cells))
     if not data.n_features:
         return "text" in data.origin.columns and bool(table.find(data.origin.columns["text"]))
     columns = [c for c in table.columns.values() if find_label(c.name, data.label_names) is None]

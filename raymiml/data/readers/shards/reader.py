@@ -19,7 +19,7 @@ from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
 from raymiml.data.encoding import Encoding, describe_difference
 from raymiml.data.gaps import medians_of
-from raymiml.data.readers import native
+from raymiml.data.readers import hugging_face, native
 from raymiml.data.readers.labels.rejected_rows import may_reject_rows
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
@@ -65,7 +65,9 @@ def open_shards(
     record_documents(folder / name for name in names)
     files = [_shard_file(folder, name) for name in names]
     head, roles = _first_rows(source, files, options), None
-    if native.is_native(head.schema, options):
+    if hugging_face.sample_column(head, str(source), options):
+        is_whole = True
+    elif native.is_native(head.schema, options):
         table = native.with_roles(head, str(source), folder, options)
         is_whole = bool(table.known_as("path") or table.find(options.annotator or ""))
     else:

@@ -14,6 +14,7 @@ from raymiml.data.dataset import Checked, LabeledData, as_bags, bag_sizes, kind_
 from raymiml.data.encoding import Encoding, read_encoding
 from raymiml.data.readers import native
 from raymiml.data.readers.gaps import without_gap_rows
+from raymiml.data.readers.hugging_face import with_class_names
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import may_bear_on_split
 from raymiml.data.readers.stored_files import SampleFile
@@ -35,7 +36,7 @@ def with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> 
         is_usual |= options.infers_group and may_bear_on_split(name)
         if (is_usual or name in named) and name not in cells.column_names:
             cells = cells.append_column(name, pa.repeat(value, len(cells)))
-    return cells
+    return with_class_names(cells, file.shown, options)
 
 
 def fetch_cells(file: SampleFile, options: ReadOptions) -> tuple[pa.Table, str]:

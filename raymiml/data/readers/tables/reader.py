@@ -263,7 +263,8 @@ def _read_samples(
     search = FileSearch(
         table.folder, options, is_foreign=table.has_foreign_paths, lookups=table.lookups
     )
-    paths = search.resolve(names, table.source, roles.file_kind)
+    paths = [table.embedded[name] for name in names if table.embedded]
+    paths = paths or search.resolve(names, table.source, roles.file_kind)
     X: list[Any] = [paths[code] for code in codes[first_rows].tolist()]
     if roles.key(table) != roles.path:
         own = grouping.split(codes[grouping.order])

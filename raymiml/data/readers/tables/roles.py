@@ -92,7 +92,9 @@ def find_roles(
                 if roles.path and roles.file_kind == BAG_FILES:
                     return replace(find_roles(table, own, is_in_label_file), array=error.name)
         raise
-    if not (roles.text or table.is_events or len(roles.features) > 1):
+    if table.embedded:
+        [roles.path] = table.known_as("path")
+    elif not (roles.text or table.is_events or len(roles.features) > 1):
         _assign_samples(table, roles, options)
     if roles.path or roles.text:
         roles.features = []

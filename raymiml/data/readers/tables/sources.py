@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from raymiml.core.errors import InputError
+from raymiml.data.readers.hugging_face import with_class_names
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
     WORKBOOK_SUFFIXES,
@@ -22,7 +23,8 @@ def open_table(source: Location, options: ReadOptions, ids: Collection[str] = ()
     """Read Parquet, JSON, a workbook, or else delimited text. `ids` may stand in its first row."""
     name = uncompressed_name(source.name).lower()
     if name.endswith(".parquet"):
-        table = Table.of(parquet_table(source), str(source), source.parent)
+        cells = with_class_names(parquet_table(source), source, options)
+        table = Table.of(cells, str(source), source.parent)
     elif name.endswith(JSON_SUFFIXES):
         table = records_table(load_json(source), source)
     elif name.endswith(WORKBOOK_SUFFIXES):

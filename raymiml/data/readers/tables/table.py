@@ -35,6 +35,7 @@ class Table:
     known: the roles that the file's format gives its columns: "id", "path", "labels", "carried".
     samples, labels: those that the format has decoded, with one for each row. Beside such
         `samples`, a column has no role unless it is `known` or a keyword names it.
+    embedded: the sample for each name in the column of paths, if the table itself held the files.
     label_file: the second file or folder of labels that the format has found.
     label_names: those that the format lists, whether or not a cell names them.
     is_events: a row is one event of a sample, such as a call. A sample has all its rows' labels.
@@ -53,6 +54,7 @@ class Table:
     known: Mapping[str, str] = field(default_factory=dict)
     samples: Samples | None = None
     labels: LabelMatrix | None = None
+    embedded: Mapping[str, Any] = field(default_factory=dict)
     label_file: Location | None = None
     label_names: Sequence[str] = ()
     is_events: bool = False
