@@ -18,6 +18,7 @@ from raymiml.data.gaps import feature_medians
 from raymiml.data.groups import grouped_by
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.in_memory import MEMORY_PREFIX, held, own_copy
 from raymiml.data.readers.options import (
     KEYWORDS,
     NO_ANNOTATOR,
@@ -71,6 +72,12 @@ class DataSection:
     def trusted_paths(self) -> list[str]:
         return [self.trusted] if isinstance(self.trusted, str) else list(self.trusted or ())
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether some of the data is, so that no command can repeat the job."""
+        paths = self.train, self.validation, self.test, *self.trusted_paths
+        return any(path.startswith(MEMORY_PREFIX) for path in paths if path)
+
     def read(
         self,
         path: str,
@@ -91,7 +98,7 @@ class DataSection:
         optional = {key: value for key, value in (if_present or {}).items() if key not in given}
         while True:
             try:
-                return reader(path, options.with_keywords(**given, **optional))
+                return _read_source(reader, path, options.with_keywords(**given, **optional))
             except UnknownNameError as error:
                 names = {key: v if isinstance(v, list) else [v] for key, v in optional.items()}
                 lacking = [key for key in optional if error.name in names[key]]
@@ -153,3 +160,11 @@ class DataSection:
         if is_label_file(self.labels) or "label file's id" in origin.columns:
             del keywords["labels"]
         return origin.inferred_options | {key: value for key, value in keywords.items() if value}
+
+
+def _read_source(reader: Callable[[Any, ReadOptions], Any], path: str, options: ReadOptions) -> Any:
+    if (source := held(path)) is None:
+        return reader(path, options)
+    if isinstance(source, LabeledData):
+        return own_copy(source, path, options)
+    return reader(source, replace(options, table_name=path))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from raymiml.config.job import load_job
+from raymiml.config.job_paths import with_placeholders
+from raymiml.data.readers.in_memory import holding
 from raymiml.evaluation import metrics
 from raymiml.runs.auditing.audit import audit
 from raymiml.runs.comparison.compare import compare
@@ -24,10 +26,12 @@ def run(
     job : path or mapping
         A YAML job file, or its content. Its `task` says what to do. Without one, a `search`
         section makes it a sweep, a `compare` section a comparison, and otherwise it trains.
+        In a mapping, `data.train`, `.validation`, `.test` and `.trusted` may each be a
+        `LabeledData`, or any table that `read_dataset` takes. The run does not store those.
     output : str or path
         A new folder or URI for the run.
     resume : bool, default=False
-        Continue the run that is already in `output`.
+        Continue the run that is already in `output`. Data that was in memory is given again.
 
     Returns
     -------
@@ -42,6 +46,8 @@ def run(
     >>> list(scores)
     ['validation', 'test']
     """
+    job, in_memory = with_placeholders(job) if isinstance(job, Mapping) else (job, {})
     loaded = load_job(job)
     task = loaded.task or ("tune" if loaded.search else "compare" if loaded.compare else "train")
-    return _TASKS[task](loaded, output, resume).model
+    with holding(in_memory):
+        return _TASKS[task](loaded, output, resume).model

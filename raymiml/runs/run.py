@@ -162,6 +162,8 @@ class Run:
 
     def cross_validation_command(self) -> list[str]:
         """Give the command that scores the run's settings on every sample of its training file."""
+        if self.job.data.is_in_memory:
+            return []
         split = SplitSection(self.job.split.validation, n_folds=_N_ADVISED_FOLDS)
         job = replace(self.job, data=replace(self.job.data, test=None), split=split)
         rest = "--set", "compare.rivals=[frequency]", "-o", f"{self.directory.location.name}-cv"

@@ -48,7 +48,7 @@ _EXPORT_FILES = (
 def open_source(source: str | pa.Table, options: ReadOptions) -> Table:
     """Open a table in memory, demo data, a part of a YOLO set, shards, a folder or a file."""
     if not isinstance(source, str):
-        return open_arrow(source, "the table", Location.of("."), options)
+        return open_arrow(source, options.table_name, Location.of("."), options)
     if source.startswith(DEMO_PREFIX):
         return open_demo(source, options)
     if part := yolo.PART_SUFFIX.search(source):

@@ -41,6 +41,7 @@ class ReadOptions:
     may_hold_votes: false if the `annotator` keyword says that there is none.
     is_trusted: the file's labels override the data's, so no empty cell is taken for absent unasked.
     path: the data's, for the commands that a message prints. A table in memory has none.
+    table_name: what messages call a table in memory.
     schema: what training read, whose names settle what would be ambiguous.
     training_medians: gives the median of each of the schema's features, which then fills gaps.
     inferred: receives the keywords that the file's content has settled, for later files.
@@ -69,6 +70,7 @@ class ReadOptions:
     may_hold_votes: bool = field(default=True, compare=False)
     is_trusted: bool = field(default=False, compare=False)
     path: str | None = field(default=None, compare=False)
+    table_name: str = field(default="the table", compare=False)
     schema: Schema | None = field(default=None, compare=False)
     training_medians: Callable[[], np.ndarray] | None = field(default=None, compare=False)
     inferred: dict[str, Any] = field(default_factory=dict, compare=False)

@@ -16,6 +16,7 @@ from raymiml.data.readers import hugging_face, libsvm, native
 from raymiml.data.readers.ambiguity import AmbiguityError, running_command, silenced
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.digits import DEMO_PREFIX
+from raymiml.data.readers.in_memory import held
 from raymiml.data.readers.labels import label_file
 from raymiml.data.readers.labels.label_cells import parse_entries
 from raymiml.data.readers.labels.label_rows import from_entries, read_labels
@@ -84,15 +85,21 @@ def read_trusted(
     options: the keywords that `data` was read with, and its schema.
     read_data: reads the file as a data set.
     """
-    source = Location.of(path)
-    if path.startswith(DEMO_PREFIX) or not _may_be_table(source):
+    source, cells = Location.of(path), held(path)
+    if path.startswith(DEMO_PREFIX) or isinstance(cells, LabeledData):
+        return read_data()
+    if cells is None and not _may_be_table(source):
         return read_data()
     key = data.origin.columns.get("id") or data.origin.columns.get("path")
     key = key[0] if isinstance(key, list) else key
     # `inspect` cannot read this file alone, so a program is told the keywords instead.
     options = replace(options, label_file=source, path=running_command({}) and str(source))
     try:
-        table = label_file.open_label_table(options, [*names.ids, *names.names], key)
+        if cells is None:
+            table = label_file.open_label_table(options, [*names.ids, *names.names], key)
+        else:
+            cells = hugging_face.with_class_names(hugging_face.as_table(cells), path, options)
+            table = Table.of(cells, path, Location.of("."))
     except InputError:
         # An export of pictures, or a data file that needs the reader's keywords.
         if _try_reading(read_data):

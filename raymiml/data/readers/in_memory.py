@@ -1,0 +1,59 @@
+"""Let a job name data that is in memory by a placeholder, which passes wherever a path does."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from raymiml.core.errors import InputError
+from raymiml.data.dataset import IN_MEMORY, LabeledData
+from raymiml.data.groups import PERSON, without_groups
+from raymiml.data.readers.options import ReadOptions, UnknownNameError
+
+MEMORY_PREFIX = "in-memory:"
+
+_held: ContextVar[Mapping[str, Any] | None] = ContextVar("held", default=None)
+
+
+@contextmanager
+def holding(by_placeholder: Mapping[str, Any]) -> Iterator[None]:
+    """Have the placeholders stand for these objects within the block."""
+    token = _held.set(by_placeholder)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def held(path: str) -> Any:
+    """Give the object that a placeholder stands for, or None for a path."""
+    if not path.startswith(MEMORY_PREFIX):
+        return None
+    if (found := (_held.get() or {}).get(path)) is None:
+        key = f"data.{path.removeprefix(MEMORY_PREFIX).partition('-')[0]}"
+        raise InputError(
+            f'{key} is "{path}": that data was in memory, and the run has not stored it. Give it '
+            f"to raymiml.run again, or set {key} to a file."
+        )
+    return found
+
+
+def own_copy(data: LabeledData, name: str, options: ReadOptions) -> LabeledData:
+    """Copy a caller's data for a run, without its samples. Of the keywords, only `group` counts."""
+    origin = replace(data.origin, split_columns=dict(data.origin.split_columns))
+    if origin.source == IN_MEMORY:
+        # Its groups then keep training and held-out data apart, as a file's column does.
+        columns = {"group": "group"} if data.groups else {}
+        origin = replace(origin, source=name, columns=columns | origin.columns)
+    if options.group and not data.groups:
+        error = UnknownNameError(
+            f'{name}: data.group is "{options.group}", but a LabeledData has no columns. Give it '
+            "its `groups`."
+        )
+        error.name = options.group
+        raise error
+    if options.has_groups:
+        return replace(data, origin=origin)
+    origin.split_columns.pop(PERSON, None)
+    return without_groups(replace(data, origin=origin))
