@@ -167,7 +167,7 @@ def find_copies(
     digests: those of the samples' files, if they are known already.
     """
     if (kind := kind_of(data)).encoder:
-        wanted, keys = kind.for_workers(samples.X), kind.for_workers(data.X)
+        wanted, keys = kind_of(samples).for_workers(samples.X), kind.for_workers(data.X)
         # Files that are all found by their paths need not be loaded.
         if not (kind.is_file and set(keys).issuperset(wanted)):
             wanted = content_keys(samples, digests or {}, SerialExecutor()).tolist()
