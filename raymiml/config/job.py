@@ -63,6 +63,33 @@ class CompareSection:
 
 
 @dataclass(frozen=True)
+class MLflowSection:
+    """Where in MLflow a run is logged."""
+
+    tracking_uri: str | None = None
+    experiment_name: str = "raymiml"
+    run_name: str | None = None
+
+
+@dataclass(frozen=True)
+class WandbSection:
+    """Where in Weights & Biases a run is logged."""
+
+    project: str = "raymiml"
+    entity: str | None = None
+    name: str | None = None
+    mode: Literal["online", "offline"] | None = None
+
+
+@dataclass(frozen=True)
+class TrackingSection:
+    """The trackers that a run logs to."""
+
+    mlflow: MLflowSection | None = None
+    wandb: WandbSection | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """A job file's checked content."""
 
@@ -77,6 +104,7 @@ class Job:
     resources: Resources = field(default_factory=lambda: Resources(None))
     search: SearchSection | None = None
     compare: CompareSection | None = None
+    tracking: TrackingSection | None = None
 
     @property
     def asks_for_ray(self) -> bool:
@@ -178,7 +206,8 @@ def _check_job(content: Mapping[str, Any]) -> Job:
     refuse_unknown(content, Job.__annotations__, "")
 
     def section(name: str) -> dict[str, Any]:
-        given = content.get(name)
+        outer, _, key = name.rpartition(".")
+        given = (section(outer) if outer else content).get(key)
         if given is not None and not isinstance(given, Mapping):
             raise InputError(f'"{name}" is {given!r:.60}, but it is a section of keys and values.')
         return dict(given or {})
@@ -188,6 +217,12 @@ def _check_job(content: Mapping[str, Any]) -> Job:
 
     if "kind" in section("noise") and "rate" not in section("noise"):
         raise InputError("noise.kind is set, but noise.rate is not. Give a rate from 0 to 1.")
+    refuse_unknown(section("tracking"), TrackingSection.__annotations__, "tracking.")
+    trackers = {
+        name: build(f"tracking.{name}", owner)
+        for name, owner in (("mlflow", MLflowSection), ("wandb", WandbSection))
+        if section("tracking").get(name) is not None
+    }
     return Job(
         **check_settings(Job, {key: content[key] for key in _TOP_KEYS if key in content}),
         data=build("data", DataSection),
@@ -197,6 +232,7 @@ def _check_job(content: Mapping[str, Any]) -> Job:
         resources=build("resources", Resources, n_workers=None),
         search=None if content.get("search") is None else build("search", SearchSection),
         compare=None if content.get("compare") is None else build("compare", CompareSection),
+        tracking=TrackingSection(**trackers) if trackers else None,
     )
 
 

@@ -35,6 +35,7 @@ from raymiml.runs.outputs import resuming
 from raymiml.runs.outputs.annotators import annotators_table
 from raymiml.runs.outputs.directory import RunDirectory, result_names
 from raymiml.runs.outputs.history import History
+from raymiml.runs.outputs.tracking import require_trackers, tracking
 from raymiml.runs.prediction.prediction_tables import probability_columns
 from raymiml.storage.documents import recording_documents
 from raymiml.storage.location import Location, PathLike
@@ -73,6 +74,7 @@ class RunMetrics(NamedTuple):
 
 def execute(job: Job, output: PathLike, resume: bool, work: Callable[["Run"], None]) -> RunMetrics:
     """Claim the folder, read the job's data, and do a task's `work` on it."""
+    require_trackers(job)
     with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
         if resuming.is_finished_by_another_version(job, directory):
             log.info("This run has already finished, under another version. Its data is not read.")
@@ -236,7 +238,11 @@ class Run:
             for name, data in self.splits.held_out().items()
         }
         facts = resuming.describe(job, self.splits) | {"baseline": baseline}
-        with directory.running(job.task, facts), History(directory).recording():
+        with (
+            directory.running(job.task, facts),
+            tracking(job, facts["settings"], directory),
+            History(directory).recording(),
+        ):
             directory.write_job("job.yaml", job)
             write_table(directory / "split.parquet", self.splits.to_table())
             if annotators := annotators_table(self.splits):

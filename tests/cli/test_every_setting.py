@@ -154,8 +154,8 @@ RUNS = {
     "audit table": IMIMLC | TABLE | FOLDS,
     "train texts": IMIMLC | TEXTS,
 }
-# The verb sets the one, and the runs of all tests set the other.
-ELSEWHERE = {"task", "ray"}
+# The verb sets the task, all runs set ray, and tracking has tests of its own.
+ELSEWHERE = {"task", "ray", "tracking"}
 
 
 @pytest.fixture(scope="module")
