@@ -21,7 +21,7 @@ from raymiml.core.executor import Item, Result, thread_limit
 from raymiml.core.progress import count_in_stage
 
 
-def on_actors(dataset: Any, actor: type, arguments: Any, resources: Resources) -> Any:
+def on_actors(dataset: Any, actor: type, argument: Any, resources: Resources) -> Any:
     """Map a data set's Arrow blocks with as many actors as the resources allow."""
     size = resources.n_workers or max(1, capacity.max_workers(resources))
     with warnings.catch_warnings():
@@ -29,7 +29,7 @@ def on_actors(dataset: Any, actor: type, arguments: Any, resources: Resources) -
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         return dataset.map_batches(
             actor,
-            fn_constructor_args=arguments,
+            fn_constructor_args=[argument],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=size),
@@ -42,10 +42,10 @@ def on_actors(dataset: Any, actor: type, arguments: Any, resources: Resources) -
 class _Worker:
     """Keeps `shared`, and so whatever the function builds on it, from one item to the next."""
 
-    def __init__(self, function: Callable[[Any, Any], Any], shared: Any, n_threads: int) -> None:
-        self._function, self._shared, self._n_threads = function, ray.get(shared[0]), n_threads
+    def __init__(self, work: tuple[Callable[[Any, Any], Any], Any, int]) -> None:
+        self._function, self._shared, self._n_threads = work
 
-    def __call__(self, block: Any) -> dict[str, Any]:
+    def __call__(self, block: Any) -> Any:
         results = [self._apply(cloudpickle.loads(item)) for item in block["item"].to_pylist()]
         node = ray.get_runtime_context().get_node_id()
         return block.set_column(0, "item", [[cloudpickle.dumps((node, own)) for own in results]])
@@ -78,8 +78,8 @@ class GpuExecutor(RayExecutor):
         dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset.context.execution_options.preserve_order = True
-        arguments = function, [ray.put(shared)], self._resources.cpus_per_worker
-        results = iter(on_actors(dataset, _Worker, arguments, self._resources).iter_rows())
+        work = function, shared, self._resources.cpus_per_worker
+        results = iter(on_actors(dataset, _Worker, work, self._resources).iter_rows())
         for number, item in enumerate(items):
             row = capacity.in_background(lambda: next(results))
             while not wait([row], timeout=1).done:

@@ -102,6 +102,7 @@ class _Reporter:
         if content:
             (self._folder / checkpoint_name(update.training)).write_bytes(content)
         metrics = {"n_workers": dist.get_world_size(), "updates": self._updates}
+        metrics |= history[-1] if history else {}
         train.report(metrics, train.Checkpoint.from_directory(self._folder) if content else None)
         self._updates, self._reported_at = [], time.monotonic()
 

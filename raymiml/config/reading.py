@@ -39,12 +39,13 @@ def read_dataset(
 
     Parameters
     ----------
-    path : str, path-like, pandas.DataFrame, pyarrow.Table, datasets.Dataset or dict of columns
+    path : str, path-like, pandas.DataFrame, pyarrow.Table, a Dataset or dict of columns
         A file, folder or URI, a table in memory, or "demo:bags". A file's suffix gives its format:
         CSV or TSV, Excel, JSON, Parquet, ARFF, MAT, LIBSVM, CVAT's XML or YOLO's YAML. A folder
         holds pictures, with an export's file or a subfolder per class; recordings, with Raven's
         tables or Audacity's tracks; a file per bag; or Parquet shards, which stay on storage.
         Parquet and a Hugging Face `Dataset` may have the pictures or the sound within a column.
+        A Ray `Dataset` is run, and its blocks stay in the object store, as shards stay on storage.
     labels : str, path-like or sequence of str, optional
         A second file with the labels, a folder with a file per sample, or the names of the label
         columns or variables.

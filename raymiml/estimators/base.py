@@ -18,6 +18,8 @@ from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
 from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, require_loadable
+from raymiml.data.readers.shards.blocks import is_ray_dataset
+from raymiml.data.readers.shards.reader import reading_on
 from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder
@@ -70,7 +72,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : LabeledData, list of arrays, array of shape (n_samples, n_features), paths, or Texts
-            A data set with its labels; or bags, vectors, pictures, recordings or texts.
+            A data set with its labels, which may be a `ray.data.Dataset`; or bags, vectors,
+            pictures, recordings or texts.
         Y, y : array of shape (n_samples, n_labels), optional
             1 for present, 0 or -1 for absent, and NaN for not checked. Or, of shape (n_samples,), a
             class for each sample, as text or whole numbers. A flat `y` of 0 and 1, or of -1 and 1,
@@ -94,9 +97,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         """
         spec = self._spec_class()(settings_of(self), self.random_state)
         names = {"label_names": label_names, "feature_names": feature_names, "groups": groups}
-        data = as_data(
-            X, Y, y, KnownInputs({} if spec.settings.get("exclusive") else None), **names
-        )
+        context = FitContext(self._resources_for(X))
+        with reading_on(context.executor):
+            known = KnownInputs({} if spec.settings.get("exclusive") else None)
+            data = as_data(X, Y, y, known, **names)
         n_given, data = len(data), with_trusted(data, trusted)
         spec = spec.with_settings({"exclusive": True}) if data.origin.classes else spec
         spec.check_data(data)
@@ -104,15 +108,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             known = KnownInputs.of(Schema.of(data), data.origin.classes, spec.is_exclusive(data))
             validation = align(as_validation(validation, known), Schema.of(data))
             data, validation = keep_validation_apart(data, n_given, validation)
-        if self.resources is not None:
-            if not isinstance(self.resources, Resources):
-                raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
-            require_connection()
         parts = [data, validation] if validation else [data]
-        context = FitContext(self.resources)
         open_encoder(spec, data, context)
         context.digests.update(require_loadable(parts))
-        spec.check_resources(parts, self.resources)
+        spec.check_resources(parts, context.resources)
         if validation:
             data = without_shared(data, validation, context)
 
@@ -179,6 +178,25 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         ndarray of shape (n_samples, n_labels)
         """
         return np.asarray(expit(self._predict(X).logits))
+
+    def predict_dataset(self, dataset: Any) -> Any:
+        """Predict a Ray Dataset lazily, on a pool of actors that each hold the model.
+
+        Parameters
+        ----------
+        dataset : ray.data.Dataset
+            With a row per sample: its `id`, and its `features`, `instances`, `path` or text.
+
+        Returns
+        -------
+        ray.data.Dataset
+            Of `id`, `labels`, and a probability `p_NAME` for each label.
+        """
+        from raymiml.estimators.dataset_prediction import predict_dataset
+
+        if not is_ray_dataset(dataset) or not (resources := self._resources_for(dataset)):
+            raise InputError("predict_dataset takes a ray.data.Dataset. For others use predict.")
+        return predict_dataset(fitted_model(self), dataset, resources)
 
     def explain(self, X: Any) -> list[np.ndarray]:
         """Score how much each instance of each bag shows each label.
@@ -263,6 +281,15 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             return export_onnx(fitted_model(self), Output.checked(target, "export"))
         require_model_or_nothing(target)
         fitted_model(self).save(target)
+
+    def _resources_for(self, X: Any) -> Resources | None:
+        """Check the resources. Without any, a Ray Dataset gets what its cluster has."""
+        if self.resources is None:
+            return Resources(None) if is_ray_dataset(X) else None
+        if not isinstance(self.resources, Resources):
+            raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
+        require_connection()
+        return self.resources
 
     def _predict(self, X: Any) -> Predictions:
         model = fitted_model(self)

@@ -18,7 +18,7 @@ from raymiml.storage.location import Location
 log = logging.getLogger(__name__)
 
 # In a fit's checkpoint folder, that of its run of Ray Train.
-TRAIN_FOLDER = "train"
+TRAIN_FOLDER = "raymiml-coasl"
 
 EpochCallback = Callable[[dict[str, Any], int], None]
 

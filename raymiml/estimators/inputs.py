@@ -16,6 +16,9 @@ from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.numbered_columns import numbered_places
+from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.shards.blocks import is_ray_dataset
 from raymiml.data.targets import is_checked
 from raymiml.data.trusted import (
     MatchedMarks,
@@ -48,6 +51,8 @@ def as_data(
     """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
+    if is_ray_dataset(X):
+        X = read_with(X, ReadOptions())
     known, given = known or KnownInputs(), {k: v for k, v in given.items() if v is not None}
     Y = _flat_if_classes(y if Y is None else Y, bool(known.classes))
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
@@ -182,6 +187,8 @@ def as_validation(validation: Any, known: KnownInputs) -> LabeledData:
     """Make a `LabeledData` of the `validation` argument."""
     if isinstance(validation, LabeledData):
         return validation
+    if is_ray_dataset(validation):
+        return as_data(validation)
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise InputError("validation must be a LabeledData or a pair (X, Y).")
     X, Y = validation

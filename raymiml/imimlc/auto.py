@@ -48,15 +48,21 @@ class BaseLearners:
         support = [vectors.astype(np.float64) for vectors in self.support]
         return support, list(map(sq_norms, support))
 
+    @cached_property
+    def _decoder(self) -> coding.Decoder:
+        return coding.Decoder.of(self.subtasks, len(self.featurizer.is_modelled))
+
     def meta_features(self, bags: RaggedBags) -> np.ndarray:
         """Score bags with every base learner, in the form that `stack_scores` gives."""
         embeddings, logits = self.featurizer.transform(bags)
         mean, match = self.combination.kernels(embeddings, *self._support64)
         margins = [self.mean_svms.margins(mean), self.match_svms.margins(match)]
-        return stack_scores(self.subtasks, margins, logits)
+        return stack_scores(self._decoder, margins, logits)
 
 
-def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.ndarray) -> np.ndarray:
+def stack_scores(
+    decoder: coding.Decoder, margins: list[np.ndarray], logits: np.ndarray
+) -> np.ndarray:
     """Stack the base learners' scores as input to the meta-classifier.
 
     `margins` are those of `mean_svms` and `match_svms`, and `logits` the instance models'.
@@ -67,9 +73,9 @@ def stack_scores(subtasks: np.ndarray, margins: list[np.ndarray], logits: np.nda
     one_vs_rest, best_match: the label's one-vs-rest margin on each kernel.
     logit_1, logit_2, proba: each instance model's bag logit, and their mean probability.
     """
-    code = coding.code_matrix(subtasks, logits.shape[1])
+    code = decoder.code
     columns, one_vs_rest = np.split(margins[0], [code.shape[1]], axis=1)
-    coded = ((code > 0) @ columns.T).T / (code > 0).sum(axis=1)
+    coded = decoder.mean_margins(columns)
     soft, proba = coding.soft_labels(columns, code), expit(logits).mean(axis=2)
     return np.dstack([coded, soft, one_vs_rest, margins[1], np.minimum(logits, 20), proba])
 
@@ -118,7 +124,8 @@ def fit_base_learners(
     learners = BaseLearners(
         features.featurizer, features.support, kernels.combination, subtasks, *svms
     )
-    return learners, stack_scores(subtasks, margins, features.logits)
+    decoder = coding.Decoder.of(subtasks, features.logits.shape[1])
+    return learners, stack_scores(decoder, margins, features.logits)
 
 
 def _out_of_fold(

@@ -5,6 +5,7 @@ the other labels of that subtask, and 0 for the rest.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -39,6 +40,21 @@ def code_matrix(subtasks: np.ndarray, n_labels: int) -> sparse.csr_array:
     )
 
 
+class Decoder(NamedTuple):
+    """The code matrix, and its places that are +1. Building them takes longer than one bag does."""
+
+    code: sparse.csr_array
+    is_positive: sparse.csr_array
+
+    @classmethod
+    def of(cls, subtasks: np.ndarray, n_labels: int) -> "Decoder":
+        return cls(code := code_matrix(subtasks, n_labels), code > 0)
+
+    def mean_margins(self, margins: np.ndarray) -> np.ndarray:
+        """Average (n, kd) margins over the columns in which each label is +1."""
+        return np.asarray((self.is_positive @ margins.T).T / np.diff(self.is_positive.indptr))
+
+
 def column_targets(Y: np.ndarray, subtasks: np.ndarray) -> np.ndarray:
     """Mark each column's positive bags +1, its negative bags -1 and the rest 0: (kd, n) int8.
 
@@ -58,4 +74,4 @@ def soft_labels(margins: np.ndarray, code: sparse.csr_array) -> np.ndarray:
     1 - t is therefore 1/2 + product / 2m.
     """
     signs = np.where(margins >= 0, 1.0, -1.0)
-    return np.asarray(0.5 + (code @ signs.T).T / (2 * abs(code).sum(axis=1)))
+    return np.asarray(0.5 + (code @ signs.T).T / (2 * np.diff(code.indptr)))

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 Answers = list[dict[str, Any]]
 
+_MAX_BYTES_READ_AT_ONCE = 2**13
 _VECTOR = {
     "oneOf": [
         {"type": "array", "items": {"type": "number"}, "description": "In the model's order"},
@@ -68,7 +70,8 @@ class PredictionService:
         """Answer requests as one batch. If that fails, each is predicted alone."""
         try:
             # The files belong to this call, since a client may hang up in the middle of it.
-            with tempfile.TemporaryDirectory() as folder:
+            takes_files = self._model.schema.sample_kind.is_file
+            with tempfile.TemporaryDirectory() if takes_files else nullcontext("none") as folder:
                 answers = self._predict_together(requests, Path(folder))
             return [JSONResponse({"predictions": own}) for own in answers]
         except Exception as error:
@@ -135,9 +138,13 @@ class PredictionService:
             try:
                 async with uploads.received(request) as body:
                     work = samples.WORK_PER_BYTE * len(body)
-                    checked = await reading.queue_for(work).run(
-                        work, samples.read_request, self._model, body, is_json
-                    )
+                    arguments = self._model, body, is_json
+                    # Numbers and texts of this size are read sooner than a thread would wake.
+                    if len(body) <= _MAX_BYTES_READ_AT_ONCE and not schema.sample_kind.is_file:
+                        checked = samples.read_request(*arguments)
+                    else:
+                        read = reading.queue_for(work).run(work, samples.read_request, *arguments)
+                        checked = await read
                     queue = predicting.queue_for(checked.work)
                     if queue is not predicting.lightest:
                         return (await queue.run(checked.work, self.predict, [checked]))[0]

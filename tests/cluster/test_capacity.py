@@ -52,11 +52,11 @@ def test_an_empty_cluster_starts_no_cpu_node_for_a_backbones_pictures(
 ):
     checked = []
 
-    def start_gpu_node(waiter):
-        assert waiter._resources.gpus_per_worker
+    def start_gpu_node(resources, n_workers):
+        assert resources.gpus_per_worker
         cluster.total = {"CPU": 16, "GPU": 1}
 
-    monkeypatch.setattr(capacity.CapacityWaiter, "wait", start_gpu_node)
+    monkeypatch.setattr(capacity, "wait_for_room", start_gpu_node)
     monkeypatch.setattr(
         "raymiml.cluster.shared_files.require_shared", lambda _, asked: checked.append(asked)
     )

@@ -80,7 +80,7 @@ def test_a_cluster_without_room_is_waited_for_and_then_given_up(caplog):
     model = IMIMLC(resources=Resources(1, cpus_per_worker=8, wait_seconds=1))
     with pytest.raises(RunError, match="Gave up after waiting 1 s for 1 worker with 8 CPUs"):
         model.fit(separable_bags())
-    assert "Waiting up to 1 s" in caplog.text
+    assert "for 0 s of at most 1." in caplog.text
 
 
 def test_losing_a_node_during_a_fit_changes_nothing(on_two_nodes, tmp_path):
@@ -183,19 +183,20 @@ def test_the_large_data_path_gives_the_model_of_one_process(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["bags", "pictures"])
-def test_predictions_through_ray_data_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
+def test_predictions_on_ray_keep_their_order(kind, bag_file, tmp_path, monkeypatch):
     monkeypatch.setattr("raymiml.data.kinds.arrays.Bags.batch_size", 7)
     monkeypatch.setattr("raymiml.data.kinds.pictures.Pictures.batch_size", 20)
     path = bag_file if kind == "bags" else write_pictures(tmp_path)
     model = IMIMLC("paper") if kind == "bags" else CoASL(**TINY | {"n_epochs": 1})
     model.fit(read_dataset(path)).save(tmp_path / "model")
-    n_chunks, make = [], ray.data.from_blocks
-    monkeypatch.setattr(
-        ray.data, "from_blocks", lambda own: n_chunks.append(sum(map(len, own))) or make(own)
-    )
+    stages = {}
     for where in ("auto", "off"):
-        cli("predict", tmp_path / "model", path, "-o", tmp_path / f"{where}.csv", "--ray", where)
-    assert n_chunks == ([16, 2] if kind == "bags" else [3])
+        with progress.listening(lambda stage: stages.setdefault(stage.name, stage)):
+            cli(
+                "predict", tmp_path / "model", path, "-o", tmp_path / f"{where}.csv", "--ray", where
+            )
+    n_tasks = sum(stages["Predictions"].details["tasks_by_node"].values())
+    assert n_tasks == (18 if kind == "bags" else 3)
     pd.testing.assert_frame_equal(
         *(pd.read_csv(tmp_path / f"{n}.csv") for n in ("auto", "off")), atol=1e-5
     )

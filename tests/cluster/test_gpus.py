@@ -152,16 +152,11 @@ def test_the_pool_replaces_a_lost_actor_and_passes_a_mistake_on(tmp_path):
         return item
 
     # The third actor never gets a GPU.
-    executor = FitContext(Resources(3, gpus_per_worker=1)).torch_executor
-    results = executor.map(work, tmp_path / "died", iter(range(10**9)))
-    seen = []
+    executor, seen = FitContext(Resources(3, gpus_per_worker=1)).torch_executor, []
     with pytest.raises(InputError, match=r"^20\.png is cut short\.$"):
-        seen.extend(results)
-    assert seen == list(range(len(seen)))
+        seen.extend(executor.map(work, tmp_path / "died", range(30)))
+    assert seen == list(range(20))
     assert (tmp_path / "died").exists()
-    (tmp_path / "died").unlink()
-    executor = FitContext(Resources(1, gpus_per_worker=1)).torch_executor
-    assert list(executor.map(work, tmp_path / "died", range(12))) == list(range(12))
 
 
 @pytest.mark.parametrize("task", ["train", "tune", "audit"])

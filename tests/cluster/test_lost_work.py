@@ -8,7 +8,6 @@ import ray
 
 from raymiml import IMIMLC, LabeledData, Resources
 from raymiml.cluster import lost_work
-from raymiml.cluster.actor_pool import ActorPoolExecutor
 from raymiml.cluster.executor import RayExecutor
 from raymiml.core.errors import RunError
 from raymiml.runs.prediction import chunks
@@ -33,17 +32,16 @@ def dying(n_times):
     return work
 
 
-@pytest.mark.parametrize("executor", [RayExecutor, ActorPoolExecutor])
-def test_the_one_file_that_kills_its_worker_is_named(executor, tmp_path):
+def test_the_one_file_that_kills_its_worker_is_named(tmp_path):
     (tries := tmp_path / "tries").touch()
     with pytest.raises(RunError, match=r'died 2 times while on the chunk of "night4\.wav" \('):
-        list(executor(Resources(2)).map(dying(99), tries, FILES))
+        list(RayExecutor(Resources(2)).map(dying(99), tries, FILES))
     assert tries.read_text() == "xx"
 
 
-def test_a_worker_lost_under_ray_data_costs_no_result(tmp_path):
+def test_a_worker_lost_in_a_stream_costs_no_result(tmp_path):
     (tries := tmp_path / "tries").touch()
-    assert list(RayExecutor(Resources(2)).map_stored(dying(1), tries, FILES[:9])) == FILES[:9]
+    assert list(RayExecutor(Resources(2)).map(dying(1), tries, iter(FILES[:9]))) == FILES[:9]
     assert tries.read_text() == "x"
 
 

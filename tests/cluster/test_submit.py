@@ -62,7 +62,7 @@ def test_the_dashboard_shows_a_training_run_and_its_epochs(nodes, trained, tmp_p
     job = nodes.submit(f"train {data} {settings} -o {tmp_path}/run", tmp_path / "log")
     assert job.wait(600) == 0, (tmp_path / "log").read_text()
     (run,) = json.loads(nodes.ask_dashboard("/api/train/v2/runs/v1"))["train_runs"]
-    assert run["name"].startswith("raymiml-coasl-")
+    assert run["name"].startswith("raymiml-coasl")
     assert run["status"] == "FINISHED"
     worker = run["attempts"][0]["workers"][0]
     query = f"node_id={worker['node_id']}&filename={worker['log_file_path']}&lines=1000"

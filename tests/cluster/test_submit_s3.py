@@ -71,7 +71,7 @@ def test_train_and_predict_survive_the_loss_of_a_worker(nodes, strict_s3, tmp_pa
         assert list(nodes.folder.glob(f"{folder}/*/runtime_resources/working_dir_files/*/raymiml"))
 
     def predicting():
-        return nodes.workers("ray::MapBatches")
+        return nodes.workers("ray::_run_chunk")
 
     is_lost = lose_once(s3, predicting, lambda: kill(predicting()))
     assert nodes.submit(f"predict {run} {pictures} -o {output}", log).wait(600) == 0, (

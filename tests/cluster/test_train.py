@@ -1,24 +1,23 @@
 import os
 import time
 
+import numpy as np
 import psutil
 import pytest
 import ray
-import torch
-from ray.train import Result
 
-from raymiml import CoASL, Resources
+from raymiml import CoASL, Resources, run
+from raymiml.cluster import capacity
 from raymiml.cluster.capacity import CapacityWaiter, for_backbone
-from raymiml.cluster.train import MAX_RESTARTS, train_on_ray
-from raymiml.coasl import loop
-from raymiml.coasl.config import TrainingProgress
-from raymiml.coasl.loaders import WorkerDevice
+from raymiml.cluster.train_worker import MAX_RESTARTS, ReportToFile
 from raymiml.core import progress
-from raymiml.core.errors import RunError
-from tests.coasl.helpers import assert_close, in_group, inputs_for
-from tests.helpers import replace_second_node, separable_vectors
+from raymiml.core.errors import InputError, RunError
+from tests.helpers import history, separable_vectors, write_native
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]
+
+# Without dropout, the number of workers changes only the rounding.
+MLP = {"n_epochs": 40, "dropout": 0, "hidden_size": 16, "batch_size": 32}
 
 
 def train_workers():
@@ -27,7 +26,8 @@ def train_workers():
 
 
 @pytest.fixture(autouse=True)
-def nothing_stays_reserved():
+def nothing_stays_reserved(caplog):
+    caplog.set_level("INFO", "raymiml")
     yield
     for _ in range(100):
         states = {row["state"] for row in ray.util.placement_group_table().values()}
@@ -38,81 +38,81 @@ def nothing_stays_reserved():
 
 
 @pytest.fixture
-def unshared_storage(tmp_path, monkeypatch):
-    """Ray Train's storage, at a path that leads there from the controller but not from a worker.
-
-    The path goes through the working directory, which Ray Train changes in each worker.
-    """
-    raylet = next(p for p in psutil.Process().children(recursive=True) if p.name() == "raylet")
-    path = f"/proc/self/cwd/{os.path.relpath(tmp_path / 'storage', raylet.cwd())}"
-    monkeypatch.setattr("raymiml.cluster.capacity.session_dir", lambda: path)
-    return path
+def job(tmp_path):
+    data = write_native(tmp_path / "data.parquet", separable_vectors(n_bags=300))
+    return {"data": {"train": data}, "model": MLP, "resources": {"n_workers": 2}}
 
 
-def test_lost_workers_and_nodes_are_replaced_and_change_nothing(
-    on_two_nodes, unshared_storage, caplog, tmp_path
-):
-    caplog.set_level("INFO", "raymiml")
-    data = separable_vectors(n_bags=200)
-    inputs = inputs_for(data, data[:50], n_epochs=60, dropout=0.3, ramp_epochs=10)
-    n_faults, steps = 0, []
+def test_a_fit_ends_on_the_node_that_is_left(on_two_nodes, caplog):
+    data, epochs = separable_vectors(n_bags=200), []
 
-    def disturb(report):
-        nonlocal n_faults
-        steps.append(report.step)
-        if report.checkpoint and n_faults == caplog.text.count("A worker was lost") < 2:
-            n_faults += 1
-            assert not os.path.exists(unshared_storage.replace("self", str(train_workers()[0].pid)))
-            if n_faults == 1:
-                train_workers()[-1].kill()
-            else:
-                replace_second_node(on_two_nodes)
+    def lose_a_node(record):
+        epochs.append(record["epoch"])
+        if record["epoch"] == 10:
+            on_two_nodes.remove_node(next(iter(on_two_nodes.worker_nodes)), allow_graceful=False)
 
-    disturbed = train_on_ray(inputs, Resources(2), disturb, None)
-    assert caplog.text.count("A worker was lost") == 2
-    assert steps.count(0) <= 1
-    undisturbed = in_group(2, {"inputs": inputs}, tmp_path)[0]["inputs"]
-    assert_close(disturbed.last, undisturbed.last)
-    assert_close(disturbed.best, undisturbed.best)
-
-    (run_path,) = (tmp_path / "storage").glob("raymiml-coasl-*")
-    assert Result.from_path(run_path).metrics == {"step": steps[-1], **disturbed.history[-1]}
-    assert not list(run_path.glob("*/*"))
+    model = CoASL(**MLP, random_state=0)
+    expected = model.fit(data).predict_proba(data)
+    try:
+        model.set_params(resources=Resources(2)).fit(data, callback=lose_a_node)
+    finally:
+        on_two_nodes.add_node(num_cpus=1)
+    assert caplog.text.index("on 2 workers") < caplog.text.index("Training on 1 worker")
+    assert epochs == list(range(1, 41))
+    np.testing.assert_allclose(model.predict_proba(data), expected, atol=0.02)
 
 
-def test_an_error_in_the_callback_ends_a_resumed_run_and_its_workers():
-    data, reports, workers = separable_vectors(), [], []
+def test_a_run_goes_on_after_ctrl_c_on_ray_and_then_without(job, tmp_path, caplog, monkeypatch):
+    workers = set()
 
-    def stop_at_a_checkpoint(report):
-        reports.append(report)
-        workers[:] = train_workers()
-        if report.checkpoint:
-            raise KeyboardInterrupt
+    def interrupt_in(name):
+        def interrupt(stage):
+            workers.update(train_workers())
+            if stage.name == name and stage.done > 60:
+                raise KeyboardInterrupt
 
-    inputs = inputs_for(data, None, n_epochs=100_000)
-    with pytest.raises(KeyboardInterrupt):
-        loop.train(inputs, WorkerDevice(torch.device("cpu")), stop_at_a_checkpoint, None, True)
-    saved = reports[-1]
-    with pytest.raises(KeyboardInterrupt):
-        train_on_ray(inputs, Resources(1), stop_at_a_checkpoint, saved.checkpoint)
-    assert reports[-1].history[0] == saved.history[0]
-    assert [record["epoch"] for record in reports[-1].history[:2]] == [1, 2]
+        return progress.listening(interrupt)
+
+    with interrupt_in("Training"), pytest.raises(KeyboardInterrupt):
+        run(job, tmp_path / "run")
     assert workers
     assert psutil.wait_procs(workers, timeout=30)[1] == []
+    # As on a real cluster, Ray Train sets the process group up.
+    monkeypatch.setattr(capacity, "is_on_loopback", lambda: False)
+    with interrupt_in("Cross-entropy"), pytest.raises(KeyboardInterrupt):
+        run(job, tmp_path / "run", resume=True)
+    assert "Going on after epoch" in caplog.text
+    caplog.clear()
+    scores = run(job | {"ray": "off"}, tmp_path / "run", resume=True)
+    assert "Going on after epoch 40" in caplog.text
+    assert sum(line["stage"] == "Epoch" for line in history(tmp_path / "run")) == 40
+    whole = run(job | {"ray": "off"}, tmp_path / "whole")
+    assert scores["test"] == pytest.approx(whole["test"], abs=0.01)
 
 
-def test_a_loss_that_is_not_finite_ends_the_workers_without_a_restart(caplog):
-    caplog.set_level("INFO", "raymiml")
+def test_a_folder_that_a_node_cannot_reach_is_refused_before_any_work(job, tmp_path, monkeypatch):
+    """Each process has a working directory of its own, as each node has a disk."""
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"1 node of the cluster .* cannot reach .* -o a URI"):
+        run(job, "/proc/self/cwd/run")
+    assert not os.path.exists("run/run.json")
+
+
+def test_a_loss_that_is_not_finite_ends_the_workers_without_a_restart(
+    caplog, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     workers = set()
-    model = CoASL(learning_rate=1e30, resources=Resources(2))
+    model = CoASL(learning_rate=1e30, resources=Resources(1, storage_path="/proc/self/cwd/saved"))
     with (
         progress.listening(lambda _: workers.update(train_workers())),
         pytest.raises(RunError, match="stopped being finite in epoch 1"),
     ):
         model.fit(separable_vectors())
-    assert "lost" not in caplog.text
-    assert workers
+    assert "was lost" not in caplog.text
+    assert "would start training anew" in caplog.text
     assert psutil.wait_procs(workers, timeout=30)[1] == []
+    assert not list((tmp_path / "saved").iterdir())
 
 
 def test_a_cluster_without_gpus_is_waited_for_and_then_given_up():
@@ -122,35 +122,32 @@ def test_a_cluster_without_gpus_is_waited_for_and_then_given_up():
 
 
 def test_ctrl_c_while_waiting_for_room_withdraws_the_request(monkeypatch):
-    def interrupt_once_queued(waiter, is_queued):
-        if is_queued:
-            raise KeyboardInterrupt
+    def interrupt(waiter, is_queued):
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(CapacityWaiter, "has_room", interrupt_once_queued)
+    monkeypatch.setattr(CapacityWaiter, "has_room", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        train_on_ray(inputs_for(), Resources(3), print, None)
+        CoASL(resources=Resources(3)).fit(separable_vectors())
 
 
 def test_an_open_worker_count_takes_every_gpu(monkeypatch):
     assert for_backbone(Resources(None), 128) == Resources(2)
-    node = {"Alive": True, "Resources": {"CPU": 24, "GPU": 4}}
+    node = {"Alive": True, "Resources": {"CPU": 48, "GPU": 4}}
     monkeypatch.setattr("ray.nodes", lambda: [node, node])
-    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 48, "GPU": 8})
-    assert for_backbone(Resources(None), 128) == Resources(8, 6, 1)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 96, "GPU": 8})
+    assert for_backbone(Resources(None), 128) == Resources(8, 12, 1)
     assert for_backbone(Resources(3), 128) == Resources(3)
 
 
-def test_the_loss_that_ends_the_training_does_not_say_that_it_goes_on(monkeypatch, caplog):
-    caplog.set_level("INFO", "raymiml")
-    step = TrainingProgress(1, [], None)
-    batches = iter([[step, None] * (MAX_RESTARTS + 1)])
-    monkeypatch.setattr("raymiml.cluster.train._take_reports", lambda _: next(batches, []))
+def test_only_restarts_that_get_no_further_end_a_training(tmp_path):
+    (file := tmp_path / "reports").touch()
+    callback = ReportToFile(str(file))
 
-    @ray.remote
-    def give_up(*_):
-        raise RunError("Training gave up.")
+    def lose_a_worker_at(step):
+        callback.after_report(None, [{"updates": [["Training", 99, 9, step, 0, []]]}], None)
+        callback.after_exception(None, {0: OSError("The node is gone.")})
 
-    monkeypatch.setattr("raymiml.cluster.train._fit_trainer", give_up)
-    with pytest.raises(RunError, match="gave up"):
-        train_on_ray(inputs_for(), Resources(1), lambda _: None, None)
-    assert caplog.text.count("goes on") == MAX_RESTARTS
+    for step in [*range(1, 21), *[20] * (MAX_RESTARTS - 1)]:
+        lose_a_worker_at(step)
+    with pytest.raises(RunError, match=r"gave up after 5 restarts.*node is gone"):
+        lose_a_worker_at(20)

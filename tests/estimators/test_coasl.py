@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raymiml import CoASL, LabeledData, evaluate, load_model, read_dataset
+from raymiml import IMIMLC, CoASL, LabeledData, evaluate, load_model, read_dataset
 from raymiml.core import progress
-from raymiml.core.errors import DataWarning
-from tests.helpers import TINY, separable_vectors, write_pictures
+from raymiml.core.errors import DataWarning, InputError
+from raymiml.data.dataset import Checked
+from raymiml.estimators.coasl import CoASLSpec
+from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 
 QUICK = {"n_epochs": 12, "hidden_size": 64, "learning_rate": 0.01, "random_state": 0}
 
@@ -102,3 +104,28 @@ def test_unchecked_entries_are_not_taken_for_absent():
     hidden = (data.Y == 1) & (np.random.default_rng(0).random(data.Y.shape) < 0.7)
     model = CoASL(**QUICK).fit(LabeledData(data.X, np.where(hidden, np.nan, data.Y)))
     assert model.predict(data.X)[hidden].mean() > 0.85
+
+
+def test_the_papers_letters_stand_for_their_settings():
+    data, quick = separable_vectors(), {"n_epochs": 1, "random_state": 0}
+    by_letter, by_name, usual = (
+        CoASL(**quick, **own).fit(data).decision_function(data)
+        for own in ({"m": 0.3}, {"margin": 0.3}, {})
+    )
+    np.testing.assert_array_equal(by_letter, by_name)
+    assert not np.allclose(by_letter, usual)
+    with pytest.raises(InputError, match="m is another name for margin"):
+        CoASL(m=0.3, margin=0.2).fit(data)
+    stages, model = [], IMIMLC("paper", k=2, d=5)
+    model.fit(separable_bags(), callback=lambda record: stages.append(record["stage"]))
+    assert (model.subset_size_, model.n_subtasks_) == (2, 5)
+    assert "Base SVMs" in stages
+
+
+def test_a_batch_of_large_bags_holds_fewer():
+    def batch_size(n_instances):
+        bags = [np.broadcast_to(np.float32(1), (n_instances, 1536))] * 300
+        data = LabeledData(Checked(bags), np.ones((300, 1)))
+        return CoASLSpec.create().effective_settings(data)["batch_size"]
+
+    assert [batch_size(n) for n in (50, 15_000, 500_000)] == [32, 7, 2]

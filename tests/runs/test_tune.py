@@ -9,6 +9,7 @@ from raymiml.core.errors import RunError
 from raymiml.encoders.picture_encoder import PictureEncoder
 from raymiml.imimlc import paper
 from raymiml.imimlc.features import scaler_choice
+from raymiml.labels import correction
 from raymiml.runs.tuning import samplers
 from tests.helpers import (
     TINY,
@@ -175,3 +176,14 @@ def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refi
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 8
     assert len(calls) == 2 * len(scaler_choice.SCALERS)
+
+
+def test_the_trials_of_a_sweep_share_one_correction_of_the_labels(tmp_path, monkeypatch):
+    data, calls, correct = separable_vectors(), [], correction.kernel_features
+    monkeypatch.setattr(correction, "kernel_features", lambda *a: calls.append(a) or correct(*a))
+    job = {"task": "tune", "ray": "off", "model": {"n_epochs": 1}}
+    job["data"] = {"train": write_native(tmp_path / "a.parquet", data)}
+    job["data"]["trusted"] = write_native(tmp_path / "b.parquet", data[:60])
+    run(job | {"search": {"space": {"m": [0, 0.1, 0.2]}}}, tmp_path / "run")
+    # The second is the refit's.
+    assert len(calls) == 2

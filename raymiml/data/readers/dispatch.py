@@ -17,6 +17,7 @@ from raymiml.data.readers.formats import open_source
 from raymiml.data.readers.hugging_face import as_table
 from raymiml.data.readers.labels.no_label import without_no_label
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.readers.shards.blocks import block_files, is_ray_dataset
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.data.readers.tables.reader import read_table
 from raymiml.storage.location import Location
@@ -34,7 +35,9 @@ _GAP_READINGS = (
 def read_with(path: Any, options: ReadOptions) -> LabeledData:
     """Read a path or table as `read_dataset` does, and log each column's role."""
     is_path = isinstance(path, str | os.PathLike)
-    source = os.fspath(path) if is_path else as_table(path)
+    source: Any = (
+        os.fspath(path) if is_path else (block_files if is_ray_dataset(path) else as_table)(path)
+    )
     options = replace(options, path=source if is_path else None)
     try:
         data = _read(source, options)
@@ -101,7 +104,7 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
 
 def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
     if not isinstance(source, str):
-        return bool(source.nbytes <= _MAX_TRIED_BYTES)
+        return isinstance(source, pa.Table) and bool(source.nbytes <= _MAX_TRIED_BYTES)
     files = filter(None, [Location.of(source), options.label_file])
     sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
     return bool(sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES)

@@ -25,7 +25,8 @@ from raymiml.data.readers.options import (
     ReadOptions,
 )
 from raymiml.data.readers.shards.listing import is_pattern, list_shards
-from raymiml.data.readers.shards.reader import open_shards
+from raymiml.data.readers.shards.reader import open_blocks, open_shards
+from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.records import load_json, records_table
 from raymiml.data.readers.tables.samples import Samples
@@ -45,8 +46,10 @@ _EXPORT_FILES = (
 )
 
 
-def open_source(source: str | pa.Table, options: ReadOptions) -> Table:
+def open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions) -> Table:
     """Open a table in memory, demo data, a part of a YOLO set, shards, a folder or a file."""
+    if isinstance(source, list):
+        return open_blocks(source, options)
     if not isinstance(source, str):
         return open_arrow(source, options.table_name, Location.of("."), options)
     if source.startswith(DEMO_PREFIX):

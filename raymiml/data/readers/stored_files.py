@@ -25,12 +25,14 @@ class SampleFile(NamedTuple):
     """A file's absolute path or URI, its name in messages, and its digest once it is checked.
 
     partitions: the keys and values of its folders, such as site=north.
+    block: if this is no file, but a block of a Ray Dataset, the reference to that.
     """
 
     reference: str
     shown: str
     digest: str = ""
     partitions: tuple[tuple[str, str], ...] = ()
+    block: Any = None
 
     def fetch(self) -> tuple[Location, str]:
         """Read the file with one request, and give it with the digest of its content."""
@@ -64,7 +66,7 @@ class StoredFile:
 
     @property
     def files(self) -> list[str]:
-        return [part.reference for part in self.parts]
+        return [part.reference for part in self.parts if part.reference]
 
     def load(self, rows: np.ndarray) -> np.ndarray:
         first, *later = self._read_parts(rows)

@@ -76,7 +76,7 @@ class BagFeaturizer:
         for index, model in enumerate(self.instance_models):
             own = bags.with_values(model.nystroem.scaler(bags.values)) if index else scaled
             means, maxima, logs = _pool(model, own, dtype)
-            embeddings += [means @ model.nystroem.basis, maxima]
+            embeddings += [model.nystroem.features(means), maxima]
             logits[:, self.is_modelled, index] = instance_model.bag_logits(logs)
         return embeddings if dtype == np.float32 else rounded(embeddings), logits
 

@@ -8,7 +8,7 @@ share each product with the features, and the loss is a sum over batches of bags
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from raymiml.core.progress import Stage
 from raymiml.imimlc.features.scalers import Scaler
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32
+from raymiml.imimlc.svm import neg_sq_distances, rbf_kernel, rbf_kernel_float32, sq_norms
 
 MAX_ITER = 20
 _CURVATURE = 0.02
@@ -42,14 +42,27 @@ class NystroemMap:
     gamma: float
     basis: np.ndarray
 
+    @cached_property
+    def _in_float64(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The landmarks, their squared norms and the basis, which every prediction needs so."""
+        landmarks = self.landmarks.astype(np.float64)
+        return landmarks, sq_norms(landmarks), self.basis.astype(np.float64)
+
+    def features(self, similarities: np.ndarray) -> np.ndarray:
+        is_wide = similarities.dtype == np.float64
+        return np.asarray(similarities @ (self._in_float64[2] if is_wide else self.basis))
+
     def similarities(self, bags: RaggedBags, dtype: Any = np.float64) -> RaggedBags:
         """Replace each instance by its M kernel values against the landmarks."""
         return self.scaled_similarities(bags.with_values(self.scaler(bags.values)), dtype)
 
     def scaled_similarities(self, bags: RaggedBags, dtype: Any) -> RaggedBags:
         """Compute `similarities` for instances that have been scaled already."""
-        kernel = rbf_kernel if dtype == np.float64 else rbf_kernel_float32
-        return bags.with_values(kernel(bags.values, self.landmarks, self.gamma))
+        if dtype != np.float64:
+            return bags.with_values(rbf_kernel_float32(bags.values, self.landmarks, self.gamma))
+        kernel = neg_sq_distances(bags.values, *self._in_float64[:2])
+        kernel *= self.gamma
+        return bags.with_values(np.exp(kernel, out=kernel))
 
 
 def fit_nystroem(

@@ -11,6 +11,7 @@ from raymiml.core.progress import stage
 from raymiml.data.passes import sizes_of, take
 from raymiml.imimlc import coding, least_squares, sampling
 from raymiml.imimlc.auto import BaseLearners, stack_scores
+from raymiml.imimlc.coding import Decoder
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import FoldFeaturizers, fit_featurizers
 from raymiml.imimlc.features.instance_selection import InstanceSelector, load_reduced, reduce_bags
@@ -121,4 +122,4 @@ def meta_features(
 def _stack_fold(subtasks: np.ndarray, weights: list[np.ndarray], item: Any) -> np.ndarray:
     fold, *features, logits = item
     margins = map(least_squares.margins, features, (own[fold] for own in weights))
-    return stack_scores(subtasks, list(margins), logits)
+    return stack_scores(Decoder.of(subtasks, logits.shape[1]), list(margins), logits)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 LAYOUT_VERSION = 1
 # It rises when the same job and files may be read, split or fitted otherwise.
-FIT_VERSION = 4
+FIT_VERSION = 5
 
 _COMMON = ("split.parquet", "metrics.json", "labels.json")
 _REQUIRED = {

@@ -23,6 +23,7 @@ from raymiml.data.readers import hugging_face, native
 from raymiml.data.readers.labels.rejected_rows import may_reject_rows
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
+from raymiml.data.readers.shards.blocks import SOURCE, read_block
 from raymiml.data.readers.shards.shard import (
     ShardLayout,
     ShardSummary,
@@ -63,7 +64,20 @@ def open_shards(
 ) -> Table:
     """Open shards as the one table that they make, with its bags or vectors left on storage."""
     record_documents(folder / name for name in names)
-    files = [_shard_file(folder, name) for name in names]
+    return _open_files(source, folder, [_shard_file(folder, name) for name in names], options)
+
+
+def open_blocks(files: list[SampleFile], options: ReadOptions) -> Table:
+    """Open the `block_files` of a Ray Dataset as shards."""
+    folder = Location.of(".")
+    if not files:
+        raise InputError(f"There are no samples in {SOURCE}.")
+    return _open_files(replace(folder, shown=SOURCE), folder, files, options)
+
+
+def _open_files(
+    source: Location, folder: Location, files: list[SampleFile], options: ReadOptions
+) -> Table:
     head, roles = _first_rows(source, files, options), None
     if hugging_face.sample_column(head, str(source), options):
         is_whole = True
@@ -128,6 +142,8 @@ def _first_rows(source: Location, files: list[SampleFile], options: ReadOptions)
 
 def _head(file: SampleFile, options: ReadOptions) -> list[pa.Table]:
     """Read a shard's first rows, if it has any. A fault is left for the check of all shards."""
+    if file.block is not None:
+        return [rows] if len(rows := read_block(file).slice(0, _N_SAMPLED_ROWS)) else []
     with (
         suppress(InputError, FileNotFoundError),
         parquet.opened(Location.of(file.reference), buffer_size=2**20, pre_buffer=False) as shard,
@@ -166,7 +182,7 @@ def _check_all(
         raise error("\n  ".join([first, *map(str, faults[:_MAX_FAULTS_SHOWN]), *more]))
     if not found:
         raise InputError(f"{source}: there are no samples in its {counted(len(files), 'shard')}.")
-    if empty := [file.shown for file in files if file not in found]:
+    if empty := [file.shown for file in files if file not in found and file.reference]:
         warn_of_data(f"{source}: {counted(len(empty), 'shard')} without rows: {listing(empty, 5)}.")
     if with_gaps := [file.shown for file, summary in found.items() if summary.has_gaps]:
         where = f"{counted(len(with_gaps), 'shard')}: {listing(with_gaps, 5)}"

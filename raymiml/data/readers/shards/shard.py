@@ -16,6 +16,7 @@ from raymiml.data.readers import native
 from raymiml.data.readers.gaps import without_gap_rows
 from raymiml.data.readers.hugging_face import with_class_names
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.shards.blocks import read_block
 from raymiml.data.readers.split_columns import may_bear_on_split
 from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables.reader import read_features
@@ -41,6 +42,8 @@ def with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> 
 
 def fetch_cells(file: SampleFile, options: ReadOptions) -> tuple[pa.Table, str]:
     """Read a shard's table, and give it with the file's digest."""
+    if file.block is not None:
+        return read_block(file), ""
     source, digest = file.fetch()
     if not source.read_bytes():
         raise InputError(f"{source}: the file is empty.")

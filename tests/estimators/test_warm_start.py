@@ -1,0 +1,59 @@
+"""Co-ASL goes on from an earlier model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from raymiml import IMIMLC, CoASL, evaluate, read_dataset, run
+from raymiml.core.errors import DataWarning, InputError
+from tests.helpers import TINY, separable_bags, separable_vectors, write_native, write_pictures
+
+# Too little to learn anything.
+BARELY = {"n_epochs": 1, "learning_rate": 1e-9, "blend": False, "random_state": 0}
+
+
+@pytest.mark.parametrize("kind", ["vectors", "bags", "fine-tuned", "frozen"])
+def test_known_labels_keep_their_weights_in_any_order_beside_a_new_one(kind, tmp_path):
+    settings = {"n_epochs": 10, "hidden_size": 16, "learning_rate": 0.02}
+    data = separable_bags() if kind == "bags" else separable_vectors()
+    if kind in ("fine-tuned", "frozen"):
+        data = read_dataset(write_pictures(tmp_path / "pictures"))
+        settings = TINY | {"freeze_backbone": kind == "frozen"}
+    first = CoASL(**settings, blend=False, random_state=0).fit(data)
+    first.save(file := tmp_path / "first")
+    names = [data.label_names[2], "new", data.label_names[0]]
+    other = replace(data, Y=data.Y[:, [2, 1, 0]], label_names=names)
+    before = first.decision_function(data)[:, [2, 1, 0]]
+    after = CoASL(pretrained=file, **BARELY).fit(other).decision_function(data)
+    likeness = [abs(np.corrcoef(before[:, n], after[:, n])[0, 1]) for n in range(3)]
+    assert min(likeness[0], likeness[2]) > 0.95 > likeness[1]
+
+
+def test_what_cannot_go_on_is_refused(tmp_path):
+    CoASL(n_epochs=1).fit(data := separable_vectors()).save(file := tmp_path / "first")
+    with pytest.raises(InputError, match="takes vectors"):
+        CoASL(pretrained=file).fit(separable_bags())
+    with pytest.raises(InputError, match="needs its features"):
+        CoASL(pretrained=file).fit(separable_vectors(width=5))
+    with pytest.raises(InputError, match="decides hidden_size"):
+        CoASL(pretrained=file, hidden_size=8).fit(data)
+    IMIMLC("paper").fit(separable_bags()).save(file)
+    with pytest.raises(InputError, match="only a model of Co-ASL"):
+        CoASL(pretrained=file).fit(data)
+
+
+def test_no_score_counts_what_the_earlier_model_has_learned(tmp_path):
+    data = separable_vectors(n_bags=200)
+    CoASL(n_epochs=1).fit(data[:100]).save(file := tmp_path / "first")
+    with pytest.raises(InputError, match="none is left"):
+        evaluate(CoASL(pretrained=file, **BARELY).fit(data[100:]), data[:100])
+    job = {"data": {"train": write_native(tmp_path / "all.parquet", data)}, "ray": "off"}
+    job["model"] = {"pretrained": str(file), "n_epochs": 1}
+    with pytest.warns(DataWarning, match="Those are left out"):
+        run(job, tmp_path / "run")
+    split = pd.read_parquet(tmp_path / "run/split.parquet")
+    assert set(split.id[split.split != "train"]) <= set(data.ids[100:])
+    with pytest.raises(InputError, match="too high"):
+        run(job | {"task": "audit"}, tmp_path / "audit")
