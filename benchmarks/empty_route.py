@@ -21,5 +21,5 @@ if __name__ == "__main__":
         serve.start(
             http_options={"host": "127.0.0.1", "port": int(sys.argv[1])}, logging_config=logs
         )
-        serve.run(empty.bind(), logging_config=logs)  # type: ignore[attr-defined]
+        serve.run(empty.bind(), logging_config=logs)
         signal.pause()

@@ -1,14 +1,10 @@
 """Inspect the connected Ray: how many workers fit on it, and wait until enough do."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import psutil
 import ray
@@ -168,20 +164,6 @@ def wait_for_nodes(resources: Resources) -> None:
     """Block until a node is there that could hold one worker."""
     if not max_workers(resources):
         wait_for_room(resources, 1)
-
-
-def in_background(function: Callable[[], Any]) -> Future[Any]:
-    """Make a call that may wait for nodes for ever, in a thread that holds up no exit."""
-    future: Future[Any] = Future()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return future
 
 
 def describe_workers(resources: Resources, n_workers: int) -> str:

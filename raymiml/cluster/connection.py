@@ -20,6 +20,7 @@ from raymiml.cluster.working_directory import (
 )
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import counted
+from raymiml.core.process import process_state_restored, stderr_discarded
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -117,26 +118,6 @@ def connect(where: str, start_local: bool, quiet: bool = False) -> Iterator[bool
 
 
 @contextmanager
-def process_state_restored(**variables: str) -> Iterator[None]:
-    """Set environment variables, and afterwards put back the environment and the signal handlers.
-
-    Ray changes both, and leaves them so.
-    """
-    environment = dict(os.environ)
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment)
-        for number, handler in handlers.items():
-            if handler is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(number, handler)
-
-
-@contextmanager
 def _local_ray() -> Iterator[None]:
     """Start a Ray on this machine's loopback interface, and shut it down afterwards.
 
@@ -194,7 +175,7 @@ def _session(environment: dict[str, str], **options: Any) -> Iterator[None]:
     with process_state_restored(**environment), ExitStack() as stack:
         stack.callback(ray.shutdown)
         try:
-            with _stderr_discarded():
+            with stderr_discarded():
                 ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Ray could not be reached: {error}") from error
@@ -211,16 +192,3 @@ def _session(environment: dict[str, str], **options: Any) -> Iterator[None]:
         n_nodes = sum(node["Alive"] for node in ray.nodes())
         log.info("Ray has %s on %s.", counted(n_cpus, "CPU"), counted(n_nodes, "node"))
         yield
-
-
-@contextmanager
-def _stderr_discarded() -> Iterator[None]:
-    """Discard descriptor 2, to which Ray's C++ side writes until it has a log folder."""
-    kept = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)

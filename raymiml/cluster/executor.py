@@ -1,6 +1,6 @@
 """Map a function over items with Ray tasks, keeping their order."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,8 +9,7 @@ from typing import Any
 
 import ray
 
-from raymiml.cluster import capacity, gpus
-from raymiml.cluster.lost_work import MAX_TRIES, Losses, is_loss
+from raymiml.cluster import capacity, gpus, lost_work
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import Handle, Item, Result, thread_limit
@@ -33,7 +32,7 @@ def _run_chunk(
 ) -> tuple[str, list[Any]]:
     """Apply `function` to each item, and return this node's id with the results."""
     gpus.hide_unreserved_gpus()
-    shared = get_cached(shared.reference) if isinstance(shared, _Kept) else shared
+    shared = get_cached(shared) if isinstance(shared, ray.ObjectRef) else shared
     with thread_limit(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
 
@@ -44,41 +43,30 @@ def get_cached(reference: Any) -> Any:
     return ray.get(reference)
 
 
-def _get_result(reference: Any, may_retry: bool = False) -> Any:
-    """Get a task's result, raising raymiml's own errors as they were raised in the task.
-
-    The loss of its worker is a `RunError`, or with `may_retry` Ray's own error.
-    """
+def _get_result(reference: Any) -> Any:
+    """Get a task's result, raising raymiml's own errors as they were raised in the task."""
     try:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError | RunError | MemoryError):
             raise error.cause from None
         raise
-    except ray.exceptions.RayError as error:
-        if may_retry:
-            raise
-        raise RunError(
-            f"A Ray task could not be finished ({type(error).__name__}). If its workers ran out of "
-            "memory, lower resources.n_workers or use larger nodes."
-        ) from error
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """Refers to a shared object that workers keep from one task to the next."""
-
-    reference: Any
 
 
 @dataclass(frozen=True)
 class _ObjectHandle:
     """Refers to what `_run_chunk` has returned for one item."""
 
+    number: int
     reference: Any
 
     def get(self) -> Any:
-        return _get_result(self.reference)[1][0]
+        try:
+            return _get_result(self.reference)[1][0]
+        except ray.exceptions.RayError as error:
+            if lost_work.is_loss(error):
+                raise lost_work.death_error(self.number, None, error) from error
+            raise
 
 
 class RayExecutor:
@@ -96,11 +84,11 @@ class RayExecutor:
         of a chunk whose worker is lost are sent again one by one.
         """
         resources, shared = self._resources, ray.put(shared)
-        shared = shared if isinstance(items, Sized) else _Kept(shared)
+        shared = shared if isinstance(items, Sized) else ray.put(shared)
         task = _run_chunk.options(num_cpus=resources.cpus_per_worker)
         chunks, lost = self._chunks(items), deque[tuple[int, list[Item]]]()
         running, finished = dict[Any, tuple[int, list[Item]]](), dict[int, list[Result]]()
-        waiter, n_yielded, losses = capacity.CapacityWaiter(resources, 1), 0, Losses()
+        waiter, n_yielded, losses = capacity.CapacityWaiter(resources, 1), 0, Counter[int]()
         while True:
             limit = resources.n_workers
             limit = limit or _IN_FLIGHT_PER_WORKER * (capacity.max_workers(resources) + 1)
@@ -117,12 +105,14 @@ class RayExecutor:
             for reference in ready:
                 start, sent = running.pop(reference)
                 try:
-                    node, finished[start] = _get_result(reference, may_retry=True)
+                    node, finished[start] = _get_result(reference)
                 except Exception as error:
-                    if not is_loss(error):
+                    if not lost_work.is_loss(error):
                         raise
                     for number, item in enumerate(sent, start):
-                        losses.record(number, item, error)
+                        losses[number] += 1
+                        if losses[number] >= lost_work.MAX_TRIES:
+                            raise lost_work.death_error(number, item, error) from error
                         lost.append((number, [item]))
                 else:
                     del losses[start]
@@ -147,8 +137,9 @@ class RayExecutor:
     ) -> list[Handle[Result]]:
         """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
         n_threads, shared_ref = self._resources.cpus_per_worker, ray.put(shared)
-        task = _run_chunk.options(num_cpus=n_threads, max_retries=MAX_TRIES - 1)
-        waiter, references, running = capacity.CapacityWaiter(self._resources, 1), [], list[Any]()
+        task = _run_chunk.options(num_cpus=n_threads, max_retries=lost_work.MAX_TRIES - 1)
+        waiter = capacity.CapacityWaiter(self._resources, 1)
+        references, running = list[Any](), list[Any]()
         while running or len(references) < len(items):
             n_free = (self._resources.n_workers or len(items)) - len(running)
             for item in items[len(references) :][:n_free]:
@@ -157,4 +148,4 @@ class RayExecutor:
             ready, running = ray.wait(running, timeout=1, fetch_local=False)
             if not ready:
                 waiter.has_room()
-        return [_ObjectHandle(reference) for reference in references]
+        return [_ObjectHandle(*numbered) for numbered in enumerate(references)]

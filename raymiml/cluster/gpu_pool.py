@@ -18,6 +18,7 @@ from raymiml.cluster.lost_work import MAX_TRIES, death_error, is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import Item, Result, thread_limit
+from raymiml.core.process import in_background
 from raymiml.core.progress import count_in_stage
 
 
@@ -81,7 +82,7 @@ class GpuExecutor(RayExecutor):
         work = function, shared, self._resources.cpus_per_worker
         results = iter(on_actors(dataset, _Worker, work, self._resources).iter_rows())
         for number, item in enumerate(items):
-            row = capacity.in_background(lambda: next(results))
+            row = in_background(lambda: next(results))
             while not wait([row], timeout=1).done:
                 waiter.has_room()
             if (error := row.exception()) and is_loss(error):

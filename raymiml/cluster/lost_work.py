@@ -4,7 +4,6 @@ Ray's own count does not serve: it repeats a task for ever if its memory monitor
 whatever `max_retries` above 0 says, and its errors name no item.
 """
 
-from collections import Counter
 from typing import Any
 
 import ray
@@ -25,16 +24,6 @@ def is_loss(error: BaseException) -> bool:
     return isinstance(error, ray.exceptions.RayError) and not isinstance(
         error, ray.exceptions.RayTaskError
     )
-
-
-class Losses(Counter[int]):
-    """How often each unfinished item's worker was lost, by the item's number."""
-
-    def record(self, number: int, item: Any, error: Exception) -> None:
-        """Count a loss, and raise a `RunError` that names the item if that was its last try."""
-        self[number] += 1
-        if self[number] >= MAX_TRIES:
-            raise death_error(number, item, error) from error
 
 
 def death_error(number: int, item: Any, error: BaseException) -> RunError:

@@ -1,14 +1,11 @@
 """Run a service as a Ray Serve deployment, which joins light requests into batches."""
 
 import asyncio
-import http.client
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from importlib import import_module
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 import ray
 from ray import serve
@@ -17,14 +14,9 @@ from raymiml.cluster import capacity, gpus
 from raymiml.core.errors import RunError
 from raymiml.core.limits import MAX_OPEN_REQUESTS
 
-log = logging.getLogger(__name__)
-
 # The service bounds its own requests. The further places are for /health, and for refusals.
 _MAX_ONGOING_REQUESTS = MAX_OPEN_REQUESTS + 100
 _MAX_BATCH_MILLISECONDS = 500
-# How long Ray gets to bring back a server whose port is closed, and one that gives no answer.
-_MAX_CLOSED_SECONDS, _MAX_SILENT_SECONDS = 30, 120
-_PROBE_EVERY_SECONDS, _PROBE_TIMEOUT_SECONDS = 2, 20
 
 
 class Service(Protocol):
@@ -93,10 +85,8 @@ def application(open_service: Callable[[], Service]) -> Any:
     return _Replica.bind(open_service, False)  # type: ignore[attr-defined]
 
 
-def serve_locally(
-    open_service: Callable[[], Service], host: str, port: int, on_ready: Callable[[], None]
-) -> NoReturn:
-    """Run one replica with all of the local Ray's CPUs, and a GPU if it has one, until it fails."""
+def serve_locally(open_service: Callable[[], Service], host: str, port: int) -> str:
+    """Start one replica with all of the local Ray's CPUs, and any GPU. Give the folder of logs."""
     _replica_module()
     available, log_folder = ray.cluster_resources(), capacity.session_dir("logs")
     actor = {"num_cpus": available["CPU"], "num_gpus": min(1, available.get("GPU", 0))}
@@ -107,40 +97,4 @@ def serve_locally(
         serve.run(replica.bind(open_service, True), logging_config=logs)
     except Exception as error:  # Serve's errors have no common class.
         raise RunError(f"The server did not start: {error}\nRay's logs: {log_folder}") from error
-    on_ready()
-    cause = _wait_until_down(host, port)
-    raise RunError(
-        f"The server has stopped answering at port {port} ({cause}), and Ray did not bring it "
-        f"back. The machine may have run out of memory. Ray's logs: {log_folder}"
-    )
-
-
-def _wait_until_down(host: str, port: int) -> Exception:
-    """Ask for /health until it has failed for longer than a restart takes, and give the cause."""
-    failing_since = None
-    while True:
-        time.sleep(_PROBE_EVERY_SECONDS)
-        error = _probe(host, port)
-        if error is None:
-            if failing_since is not None:
-                log.info("The server answers again.")
-            failing_since = None
-        elif failing_since is None:
-            log.info("The server does not answer (%s). Waiting for Ray to restart it.", error)
-            failing_since = time.monotonic()
-        else:
-            is_closed = isinstance(error, ConnectionRefusedError)
-            limit = _MAX_CLOSED_SECONDS if is_closed else _MAX_SILENT_SECONDS
-            if time.monotonic() - failing_since > limit:
-                return error
-
-
-def _probe(host: str, port: int) -> Exception | None:
-    """Give the reason why /health fails, if it does. A server that says it is busy is alive."""
-    try:
-        with closing(http.client.HTTPConnection(host, port, _PROBE_TIMEOUT_SECONDS)) as connection:
-            connection.request("GET", "/health")
-            status = connection.getresponse().status
-    except (OSError, http.client.HTTPException) as error:
-        return error
-    return None if status in (200, 503) else RunError(f"status {status}")
+    return log_folder

@@ -6,22 +6,23 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
-from typing import Any, TextIO
+from typing import IO, Any
 
 import psutil
 import ray
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from raymiml.cluster import capacity, train_worker
-from raymiml.cluster.connection import is_worker, process_state_restored
+from raymiml.cluster.connection import is_worker
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.shared_files import unshared_folder
 from raymiml.cluster.train_worker import LoopbackConfig, ReportToFile, train
 from raymiml.coasl.config import Recipe, Update
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import counted
+from raymiml.core.process import in_background, process_state_restored
 from raymiml.core.progress import stage
 from raymiml.storage.folderless import without_folders
 from raymiml.storage.location import Location
@@ -32,6 +33,8 @@ _POLL_SECONDS, _STOP_SECONDS = 0.1, 60
 _ENVIRONMENT = {
     # The controller takes one report per health check, and workers wait for it.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    # An elastic run may first ask for a node that has just left.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
     # For the dashboard.
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
 }
@@ -51,13 +54,17 @@ def train_on_ray(
         starting = stack.enter_context(ExitStack())
         starting.enter_context(stage(f"Starting {capacity.describe_workers(resources, n_workers)}"))
         capacity.wait_for_room(resources, n_workers)
-        folder, saves = stack.enter_context(_storage(run, resources))
+        storage = Location.of(resources.storage_path or capacity.session_dir())
+        folder = run or storage / f"raymiml-coasl-{uuid.uuid4().hex[:8]}"
+        if not run:
+            stack.callback(folder.delete_folder)
+        saves = _can_save(folder, resources)
         names = [n for n in run.parent.names() if fnmatch(n, "checkpoint*.pt")] if run else []
         saved = {name: (folder.parent / name).read_bytes() for name in names}
         config = train_worker.loop_config(recipe, resources, saved if saves else None)
         reports = stack.enter_context(tempfile.NamedTemporaryFile("r", prefix="raymiml-"))
         stack.enter_context(process_state_restored(**_ENVIRONMENT))
-        fit = capacity.in_background(_trainer(config, resources, folder, reports.name).fit)
+        fit = in_background(_trainer(config, resources, folder, reports.name).fit)
         try:
             for update in _follow(fit, reports.file, resources):
                 starting.close()
@@ -78,20 +85,11 @@ def train_on_ray(
     return trained
 
 
-@contextmanager
-def _storage(run: Location | None, resources: Resources) -> Iterator[tuple[Location, bool]]:
-    """Give the folder of the Train run, and tell whether workers can save checkpoints there."""
-    parent = Location.of(resources.storage_path or capacity.session_dir())
-    folder = run or parent / f"raymiml-coasl-{uuid.uuid4().hex[:8]}"
+def _can_save(folder: Location, resources: Resources) -> bool:
     if problem := unshared_folder(folder, resources):
         remedy = "Set resources.storage_path to a URI, or to a folder that all nodes mount."
         log.warning("%s So the loss of a worker would start training anew. %s", problem, remedy)
-    try:
-        yield folder, not problem
-    finally:
-        with suppress(OSError):
-            if not run:
-                folder.delete_folder()
+    return not problem
 
 
 def _trainer(config: dict[str, Any], resources: Resources, run: Location, reports: str) -> Any:
@@ -130,7 +128,7 @@ def _worker_range(resources: Resources) -> tuple[int, int]:
     return most if is_fixed else min(resources.min_workers, most), most
 
 
-def _follow(fit: Future[Any], reports: TextIO, resources: Resources) -> Iterator[Update]:
+def _follow(fit: Future[Any], reports: IO[str], resources: Resources) -> Iterator[Update]:
     """Yield the updates until the run ends, and say what becomes of its workers."""
     waiter = capacity.CapacityWaiter(resources, _worker_range(resources)[0])
     text, n_workers, has_ended, histories = "", None, False, dict[str, list[Any]]()
@@ -144,9 +142,9 @@ def _follow(fit: Future[Any], reports: TextIO, resources: Resources) -> Iterator
                 continue
             if report["n_workers"] != n_workers:
                 log.info("Training on %s.", counted(n_workers := report["n_workers"], "worker"))
-            for *state, n_known, records in report["updates"]:
-                histories[state[0]] = histories.get(state[0], [])[:n_known] + records
-                yield Update(*state, histories[state[0]])
+            for name, n_steps, n_epochs, step, n_known, records in report["updates"]:
+                histories[name] = histories.get(name, [])[:n_known] + records
+                yield Update(name, n_steps, n_epochs, step, histories[name])
         if not (n_workers or has_ended or is_worker()):
             waiter.has_room()
 

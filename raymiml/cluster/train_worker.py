@@ -91,7 +91,8 @@ class _Reporter:
         from raymiml.coasl.recipe import checkpoint_name
 
         *state, history, content = update
-        n_known, self._n_known[update.training] = self._n_known.get(state[0], 0), len(history)
+        n_known = self._n_known.get(update.training, 0)
+        self._n_known[update.training] = len(history)
         self._updates.append([*state, n_known, history[n_known:]])
         is_late = time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS
         # Every worker has to report equally often, so rank 0 decides.

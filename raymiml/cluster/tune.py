@@ -10,10 +10,10 @@ from ray import tune
 from threadpoolctl import threadpool_limits
 
 from raymiml.cluster import capacity, gpus
-from raymiml.cluster.connection import process_state_restored
 from raymiml.cluster.executor import get_cached
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import RunError
+from raymiml.core.process import process_state_restored
 from raymiml.core.progress import count_in_stage
 
 _MAX_RETRIES = 3

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -44,7 +43,6 @@ from raymiml.estimators.settings import (
     Whole,
 )
 from raymiml.estimators.spec import MethodSpec
-from raymiml.estimators.warm_start import EarlierModel
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.held_out import N_FOLDS, joined_folds, needs_folds, threshold_folds
 from raymiml.labels.thresholds import Objective
@@ -262,10 +260,6 @@ class CoASLSpec(MethodSpec):
     def blends(self) -> bool:
         return bool(self.settings["blend"] and self.settings["selection"] == "entry")
 
-    @cached_property
-    def earlier(self) -> EarlierModel | None:
-        return EarlierModel.named_by(self.settings["pretrained"])
-
     def trains_backbone(self, data: LabeledData) -> bool:
         settings = self.settings
         if not _has_backbone(data):
@@ -307,7 +301,13 @@ class CoASLSpec(MethodSpec):
             {"hidden_size": start.blend.peers.config.hidden_size} if start else {}
         )
         inputs, compressor = build_inputs(
-            data, validation, settings, seed, context.executor, backbone, start and start.compressor
+            data,
+            validation,
+            settings,
+            seed,
+            context.executor,
+            backbone,
+            start.compressor if start else None,
         )
         inputs = self.earlier.as_start(inputs, data.label_names) if self.earlier else inputs
         # A backbone takes too long to be trained again, for a refit or for folds.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -39,12 +39,10 @@ from raymiml.estimators.instance_scores import BagSizes
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
 from raymiml.estimators.training_samples import digest_samples
+from raymiml.estimators.warm_start import EarlierModel
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
 from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
-
-if TYPE_CHECKING:
-    from raymiml.estimators.warm_start import EarlierModel
 
 log = logging.getLogger(__name__)
 
@@ -200,10 +198,10 @@ class MethodSpec(ABC):
             ]
         return parts
 
-    @property
-    def earlier(self) -> "EarlierModel | None":
+    @cached_property
+    def earlier(self) -> EarlierModel | None:
         """The model that training starts from, if there is one."""
-        return None
+        return EarlierModel.named_by(self.settings.get("pretrained"))
 
     def is_exclusive(self, data: LabeledData) -> bool:
         """Tell whether each sample has one class. A lone label is present or absent anyway."""

@@ -1,5 +1,6 @@
 """Start Co-ASL from an earlier raymiml model, whose labels may be others."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,7 +33,7 @@ class EarlierModel:
     @classmethod
     def named_by(cls, pretrained: Any) -> "EarlierModel | None":
         """Open a model file or a run's folder. Any other value is left to the encoder."""
-        if isinstance(pretrained, bool):
+        if not isinstance(pretrained, str | os.PathLike):
             return None
         file = Location.of(pretrained)
         file = file / FILE_NAME if file.is_dir() else file
@@ -48,6 +49,8 @@ class EarlierModel:
             raise InputError(f"{problem}which takes {schema.kind}, and the data has {data.kind}.")
         if (data.n_features, data.feature_names) != (schema.n_features, schema.feature_names):
             raise InputError(f"{problem}so the data needs its features, in the same order.")
+        if "backbone" not in settings:
+            raise InputError(f"{problem}which only Co-ASL can start from. Set model.method=coasl.")
         fixed = "backbone", "freeze_backbone", "hidden_size", *kind_of(data).encoder_settings
         for name in (name for name in fixed if name != "pretrained"):
             if settings[name] not in ("auto", self.model.parameters.get(name)):

@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from raymiml.cluster.connection import connect
-from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.errors import InputError, MissingExtraError, RunError
 from raymiml.estimators.settings import refuse_unknown
 from raymiml.runs.prediction.predict import open_model
+from raymiml.serving import health
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -42,9 +43,16 @@ def serve_model(model_path: str, host: str, port: int, threshold: str | None) ->
     with connect("local", start_local=True):
         from raymiml.cluster.serve import serve_locally
 
+        log_folder = serve_locally(open_service, host, port)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        note = f"Serving {model_path} at {url}/predict. {url}/docs describes it. Ctrl-C ends it."
-        serve_locally(open_service, host, port, partial(log.info, "%s", note))
+        log.info(
+            "Serving %s at %s/predict. %s/docs describes it. Ctrl-C ends it.", model_path, url, url
+        )
+        cause = health.wait_until_down(host, port)
+        raise RunError(
+            f"The server has stopped answering at port {port} ({cause}), and Ray did not bring it "
+            f"back. The machine may have run out of memory. Ray's logs: {log_folder}"
+        )
 
 
 def _checked_service(model_path: str, threshold: str | None) -> Any:

@@ -15,7 +15,7 @@ def without_folders(location: Location) -> fs.FileSystem:
     return filesystem if location.has_folders else fs.PyFileSystem(_Folderless(filesystem))
 
 
-class _Folderless(fs.FileSystemHandler):  # type: ignore[misc]
+class _Folderless(fs.FileSystemHandler):
     def __init__(self, store: fs.FileSystem) -> None:
         self._store = store
 

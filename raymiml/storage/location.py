@@ -246,8 +246,8 @@ class Location:
 
     def delete_folder(self) -> None:
         """Delete this folder and all in it. Arrow would ask a store about its bucket."""
-        if self.has_folders:
-            return self.filesystem.delete_dir(self.path) if self.is_dir() else None
+        if self.has_folders and self.is_dir():
+            self.filesystem.delete_dir(self.path)
         for entry in self.entries(recursive=True):
             if entry.is_file:
                 self.filesystem.delete_file(entry.path)

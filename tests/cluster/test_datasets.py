@@ -6,7 +6,6 @@ import ray
 from ray import tune
 
 from raymiml import IMIMLC, CoASL
-from raymiml.core.errors import InputError
 from tests.helpers import separable_bags, separable_vectors, write_shards
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_two_nodes")]
@@ -27,7 +26,7 @@ def test_imimlc_takes_a_dataset_of_bags_from_parquet(tmp_path):
     expected = IMIMLC(random_state=0).fit(data).predict_proba(data)
     np.testing.assert_allclose(model.predict_proba(data), expected, atol=1e-4)
     assert_predicts_alike(model, dataset, data)
-    with pytest.raises(InputError, match='needs a column "id"'):
+    with pytest.raises(ray.exceptions.RayTaskError, match='needs a column "id"'):
         model.predict_dataset(dataset.drop_columns(["id"])).take_all()
 
 

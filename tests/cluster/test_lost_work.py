@@ -1,6 +1,7 @@
 """Work that kills its worker is tried a few times, and then named."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -56,5 +57,5 @@ def test_predict_stops_at_a_chunk_that_kills_its_worker(bag_file, tmp_path, monk
 
 def test_a_long_chunk_is_named_by_its_first_and_last_samples():
     chunk = LabeledData(np.zeros((500, 2)), ids=[f"s{number}" for number in range(500)])
-    with pytest.raises(RunError, match=r'"s0", .* \.\.\. .*"s499"'):
-        lost_work.Losses({3: 1}).record(3, chunk, ray.exceptions.WorkerCrashedError())
+    error = lost_work.death_error(3, chunk, ray.exceptions.WorkerCrashedError())
+    assert re.search(r'"s0", .* \.\.\. .*"s499"', str(error))

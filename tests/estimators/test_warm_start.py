@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -21,14 +20,14 @@ def test_known_labels_keep_their_weights_in_any_order_beside_a_new_one(kind, tmp
     if kind in ("fine-tuned", "frozen"):
         data = read_dataset(write_pictures(tmp_path / "pictures"))
         settings = TINY | {"freeze_backbone": kind == "frozen"}
-    first = CoASL(**settings, blend=False, random_state=0).fit(data)
+    first = CoASL(**settings | {"blend": False}, random_state=0).fit(data)
     first.save(file := tmp_path / "first")
     names = [data.label_names[2], "new", data.label_names[0]]
     other = replace(data, Y=data.Y[:, [2, 1, 0]], label_names=names)
     before = first.decision_function(data)[:, [2, 1, 0]]
     after = CoASL(pretrained=file, **BARELY).fit(other).decision_function(data)
-    likeness = [abs(np.corrcoef(before[:, n], after[:, n])[0, 1]) for n in range(3)]
-    assert min(likeness[0], likeness[2]) > 0.95 > likeness[1]
+    differences = (after - before).std(axis=0) / before.std(axis=0)
+    assert max(differences[0], differences[2]) < 0.2 < differences[1]
 
 
 def test_what_cannot_go_on_is_refused(tmp_path):
@@ -39,6 +38,8 @@ def test_what_cannot_go_on_is_refused(tmp_path):
         CoASL(pretrained=file).fit(separable_vectors(width=5))
     with pytest.raises(InputError, match="decides hidden_size"):
         CoASL(pretrained=file, hidden_size=8).fit(data)
+    with pytest.raises(InputError, match="only Co-ASL can"):
+        IMIMLC(pretrained=file).fit(data)
     IMIMLC("paper").fit(separable_bags()).save(file)
     with pytest.raises(InputError, match="only a model of Co-ASL"):
         CoASL(pretrained=file).fit(data)
@@ -55,5 +56,8 @@ def test_no_score_counts_what_the_earlier_model_has_learned(tmp_path):
         run(job, tmp_path / "run")
     split = pd.read_parquet(tmp_path / "run/split.parquet")
     assert set(split.id[split.split != "train"]) <= set(data.ids[100:])
+    job["model"]["pretrained"], job["split"] = str(tmp_path / "run"), {"validation": 0, "test": 0}
+    run(job, tmp_path / "again")
+    del job["split"]
     with pytest.raises(InputError, match="too high"):
         run(job | {"task": "audit"}, tmp_path / "audit")

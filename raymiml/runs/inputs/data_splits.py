@@ -20,6 +20,7 @@ from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.training_samples import recognise
+from raymiml.estimators.warm_start import EarlierModel
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
 from raymiml.runs.inputs.data_files import DataFiles
@@ -190,7 +191,8 @@ def _unseen_by_earlier_model(
     job: Job, parts: dict[str, Part], files: dict[str, LabeledData], context: FitContext
 ) -> dict[str, Part]:
     """Keep what a `pretrained` model has learned out of the parts that are scored."""
-    if not (earlier := job.spec.earlier) or (known := earlier.model.trained_on) is None:
+    earlier = EarlierModel.named_by(job.model.get("pretrained"))
+    if not earlier or (known := earlier.model.trained_on) is None:
         return parts
     parts, is_all_scored = dict(parts), job.task in ("compare", "audit")
     for name, part in parts.items():

@@ -263,8 +263,8 @@ def _was_trained_on(model: FittedModel, samples: LabeledData, context: FitContex
 def _was_answered(model: FittedModel, question: Question, context: FitContext) -> bool:
     """Tell whether the model has learned from this very window of a recording."""
     if not kind_of(question.sample).is_file:
-        window = checked_part(loaded(question.sample, with_instance_columns=True), question.place)
-        return bool(_was_trained_on(model, window, context)[0])
+        part = checked_part(loaded(question.sample, with_instance_columns=True), question.place)
+        return bool(_was_trained_on(model, part, context)[0])
     [reference] = question.sample.X
     window, content = (
         Part(Part.of(own).file, *question.place).reference
