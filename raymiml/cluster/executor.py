@@ -27,12 +27,11 @@ _LOSSES_BEFORE_ALONE = 2
 
 
 @ray.remote(scheduling_strategy="SPREAD", max_retries=0)
-def _run_chunk(
-    function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], n_threads: int
-) -> tuple[str, list[Any]]:
-    """Apply `function` to each item, and return this node's id with the results."""
+def _run_chunk(work: tuple[Any, Any, int, bool], items: Sequence[Any]) -> tuple[str, list[Any]]:
+    """Apply a function to each item, and return this node's id with the results."""
     gpus.hide_unreserved_gpus()
-    shared = get_cached(shared) if isinstance(shared, ray.ObjectRef) else shared
+    function, reference, n_threads, keeps_shared = work
+    shared = get_cached(reference) if keeps_shared else ray.get(reference)
     with thread_limit(n_threads):
         return ray.get_runtime_context().get_node_id(), [function(shared, item) for item in items]
 
@@ -83,8 +82,8 @@ class RayExecutor:
         Of a stream, each item is a task, and workers keep `shared`, such as a network. The items
         of a chunk whose worker is lost are sent again one by one.
         """
-        resources, shared = self._resources, ray.put(shared)
-        shared = shared if isinstance(items, Sized) else ray.put(shared)
+        resources = self._resources
+        work = function, ray.put(shared), resources.cpus_per_worker, not isinstance(items, Sized)
         task = _run_chunk.options(num_cpus=resources.cpus_per_worker)
         chunks, lost = self._chunks(items), deque[tuple[int, list[Item]]]()
         running, finished = dict[Any, tuple[int, list[Item]]](), dict[int, list[Result]]()
@@ -96,7 +95,7 @@ class RayExecutor:
             while len(running) < limit and (lost or len(finished) < _BACKLOG * limit):
                 if not (chunk := lost.popleft() if lost else next(chunks, None)):
                     break
-                running[task.remote(function, shared, chunk[1], resources.cpus_per_worker)] = chunk
+                running[task.remote(work, chunk[1])] = chunk
             if not running:
                 return
             ready, _ = ray.wait(list(running), timeout=1)
@@ -136,14 +135,14 @@ class RayExecutor:
         self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]
     ) -> list[Handle[Result]]:
         """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
-        n_threads, shared_ref = self._resources.cpus_per_worker, ray.put(shared)
+        work = function, ray.put(shared), (n_threads := self._resources.cpus_per_worker), False
         task = _run_chunk.options(num_cpus=n_threads, max_retries=lost_work.MAX_TRIES - 1)
         waiter = capacity.CapacityWaiter(self._resources, 1)
         references, running = list[Any](), list[Any]()
         while running or len(references) < len(items):
             n_free = (self._resources.n_workers or len(items)) - len(running)
             for item in items[len(references) :][:n_free]:
-                references.append(task.remote(function, shared_ref, [item], n_threads))
+                references.append(task.remote(work, [item]))
                 running.append(references[-1])
             ready, running = ray.wait(running, timeout=1, fetch_local=False)
             if not ready:

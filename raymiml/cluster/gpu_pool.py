@@ -22,8 +22,8 @@ from raymiml.core.process import in_background
 from raymiml.core.progress import count_in_stage
 
 
-def on_actors(dataset: Any, actor: type, argument: Any, resources: Resources) -> Any:
-    """Map a data set's Arrow blocks with as many actors as the resources allow."""
+def on_actors(dataset: Any, actor: type, argument: Any, n_rows: int, resources: Resources) -> Any:
+    """Map a Dataset's Arrow batches of `n_rows` with as many actors as the resources allow."""
     size = resources.n_workers or max(1, capacity.max_workers(resources))
     with warnings.catch_warnings():
         # The tries are endless by default, and have no named parameter to move to.
@@ -31,7 +31,7 @@ def on_actors(dataset: Any, actor: type, argument: Any, resources: Resources) ->
         return dataset.map_batches(
             actor,
             fn_constructor_args=[argument],
-            batch_size=None,
+            batch_size=n_rows,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=size),
             num_cpus=resources.cpus_per_worker,
@@ -80,7 +80,7 @@ class GpuExecutor(RayExecutor):
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset.context.execution_options.preserve_order = True
         work = function, shared, self._resources.cpus_per_worker
-        results = iter(on_actors(dataset, _Worker, work, self._resources).iter_rows())
+        results = iter(on_actors(dataset, _Worker, work, 1, self._resources).iter_rows())
         for number, item in enumerate(items):
             row = in_background(lambda: next(results))
             while not wait([row], timeout=1).done:

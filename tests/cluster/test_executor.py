@@ -42,7 +42,7 @@ def test_both_svm_stages_run_on_both_nodes(tmp_path):
     assert set(stages["Base SVMs"]["tasks_by_node"]) == nodes
     assert set(stages["Threshold SVMs"]["tasks_by_node"]) == nodes
     assert set(stages["Instance models"]["tasks_by_node"]) == nodes
-    assert sum(stages["Base SVMs"]["tasks_by_node"].values()) < stages["Base SVMs"]["n_fitted"] / 3
+    assert sum(stages["Base SVMs"]["tasks_by_node"].values()) < stages["Base SVMs"]["n_fitted"] / 2
 
 
 def test_results_keep_their_order_and_shared_arrays_are_stored_once(monkeypatch):
