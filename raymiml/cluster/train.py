@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -35,9 +36,9 @@ _ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     # An elastic run may first ask for a node that has just left.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
-    # For the dashboard.
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
 }
+# Each starts an actor, for the dashboard and for spot nodes. A local Ray has neither.
+_FOR_CLUSTERS = "RAY_TRAIN_ENABLE_STATE_TRACKING", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"
 
 
 def train_on_ray(
@@ -63,7 +64,8 @@ def train_on_ray(
         saved = {name: (folder.parent / name).read_bytes() for name in names}
         config = train_worker.loop_config(recipe, resources, saved if saves else None)
         reports = stack.enter_context(tempfile.NamedTemporaryFile("r", prefix="raymiml-"))
-        stack.enter_context(process_state_restored(**_ENVIRONMENT))
+        switches = dict.fromkeys(_FOR_CLUSTERS, str(int(not capacity.is_local())))
+        stack.enter_context(process_state_restored(**_ENVIRONMENT | switches | os.environ))
         fit = in_background(_trainer(config, resources, folder, reports.name).fit)
         try:
             for update in _follow(fit, reports.file, resources):
