@@ -30,6 +30,7 @@ _WEIGHTS, _MAX_WEIGHT = np.linspace(0, 1, 21).round(2), 0.95
 _LEAD, _FORGET_RATE_WITHOUT_LEAD = 0.003, 0.2
 # The refit goes on for this share of the epochs.
 _REFIT_SHARE = 0.1
+_ROUNDING = 1e-9
 
 # Runs a training, which has a name for its progress and its checkpoint.
 Train = Callable[[TrainingInputs, str], TrainingResult]
@@ -67,8 +68,9 @@ class Blend(NamedTuple):
         return Blend(self.peers, tuple(member for member in held_out if member.weight))
 
     def weighted(self) -> list[tuple[float, InferenceNetwork]]:
-        own = 1 - sum(member.weight for member in self.others)
-        return [(own, self.peers), *((m.weight, m.network) for m in self.others if m.weight)]
+        pairs = [(member.weight, member.network) for member in self.others]
+        pairs = [(1 - sum(weight for weight, _ in pairs), self.peers), *pairs]
+        return [(weight, network) for weight, network in pairs if weight > _ROUNDING]
 
     def scores(self, outputs: Callable[[InferenceNetwork], np.ndarray]) -> np.ndarray:
         """Blend the (n_peers, n, L) logits that `outputs` computes with each network."""
@@ -126,15 +128,20 @@ def fit_blend(
     plain = BlendPart("cross-entropy", inputs, kept, weight)
     parts = [peers._replace(share=1 - weight), *([plain] if weight else [])]
 
-    others = [Member(plain.network, weight, weight)] if weight else []
-    if weight and refit:
-        # The peers are not refitted: their selection would first have to learn the noise again.
-        everything, config = LabeledSamples.concatenate(inputs.train, validation), inputs.config
-        n_epochs, seed = math.ceil(_REFIT_SHARE * config.n_epochs), config.seed_for("refit")
-        network = plain.trained_on(
-            everything, train, "Refitting", kept.weights, n_epochs=n_epochs, seed=seed
+    others = [Member(plain.network, 0 if refit else weight, weight)] if weight else []
+    for part in parts if refit else ():
+        everything, config = (
+            LabeledSamples.concatenate(inputs.train, validation),
+            part.inputs.config,
         )
-        others = [Member(plain.network, 0, weight), Member(network, weight, 0)]
+        changes: dict[str, Any] = {
+            "n_epochs": math.ceil(_REFIT_SHARE * config.n_epochs),
+            "seed": config.seed_for("refit"),
+        }
+        # The peers could not estimate the noise again, on samples that they have seen.
+        changes |= {"forget_rate": forget_rate, "ramp_epochs": 0}
+        network = part.trained_on(everything, train, "Refitting", part.kept.weights, **changes)
+        others.append(Member(network, part.share, 0))
     return Blend(peers.network, tuple(others)), parts
 
 

@@ -344,7 +344,7 @@ class CoASLSpec(MethodSpec):
 
     def estimate_seconds(self, data: LabeledData, has_validation: bool) -> float:
         n_inputs = int(bag_sizes(data).sum()) * self.effective_settings(data)["n_epochs"]
-        first, refit = (1.5, 0.05) if self.blends else (1, 0)
+        first, refit = (1.5, 0.15) if self.blends else (1, 0)
         if self.trains_backbone(data):
             from raymiml.encoders.picture_encoder import picture_seconds
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.executor import batch_slices
+
 METRICS = (
     "auc_macro",
     "auc_micro",
@@ -20,6 +22,7 @@ METRICS = (
     "map",
 )
 LOWER_IS_BETTER = frozenset({"hamming_loss", "one_error", "ranking_loss"})
+_ROWS_PER_BLOCK = 8192
 
 Scores = dict[str, float | None]
 
@@ -93,6 +96,21 @@ def expected_map(probabilities: np.ndarray, scores: np.ndarray) -> float | None:
     return _or_none(_nanmean(_ratio((present * precision).sum(axis=0), n_present)))
 
 
+def precision_recall_steps(
+    truth: np.ndarray, scores: np.ndarray, max_steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute precision and recall at the scores of present entries, from the lowest up.
+
+    scikit-learn's curve has a point for every entry, and takes about 100 bytes for each.
+    """
+    positives, negatives = np.sort(scores[truth == 1]), np.sort(scores[truth == 0])
+    thresholds = positives[:: 1 + len(positives) // max_steps]
+    n_true, n_false = (
+        len(own) - np.searchsorted(own, thresholds) for own in (positives, negatives)
+    )
+    return np.append(n_true / (n_true + n_false), 1), np.append(n_true / max(1, len(positives)), 0)
+
+
 def imbalance_ratio(Y: np.ndarray) -> float | None:
     """Compute the mean over labels of minority count / majority count (IMIMLC, equation 9)."""
     minority, majority = np.sort([(Y == 1).sum(axis=0), (Y == 0).sum(axis=0)], axis=0)
@@ -145,6 +163,9 @@ def _one_error(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _ranking_loss(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Compute each sample's share of (present, absent) pairs that are misordered or tied."""
+    if len(Y) > _ROWS_PER_BLOCK:
+        blocks = batch_slices(len(Y), _ROWS_PER_BLOCK)
+        return np.concatenate([_ranking_loss(Y[rows], scores[rows]) for rows in blocks])
     present, absent = Y == 1, Y == 0
     order = np.lexsort((present, -scores), axis=1)
     absent_ahead = np.take_along_axis(absent, order, axis=1).cumsum(axis=1)

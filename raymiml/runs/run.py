@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,6 +20,7 @@ from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import listing
+from raymiml.core.process import in_background
 from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
 from raymiml.data.readers.shards.listing import shard_sizes
@@ -193,6 +196,9 @@ class Run:
             open_encoder(spec, parts[0], self.context)
         spreads = job.task != "train" or not specs[0].has_epochs
         work = estimate_work(specs[0], parts, seconds, spreads, start_up_factor)
+        if specs[0].can_use_gpu and job.asks_for_ray:
+            # That takes about as long as Ray takes to start.
+            in_background(partial(import_module, "torch"))
         with connect(job.ray, work.gains_from_ray or job.asks_for_ray) as on_ray:
             context = replace(
                 self.context,

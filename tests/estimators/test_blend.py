@@ -1,4 +1,4 @@
-"""Co-ASL's default blends the peers with cross-entropy, which goes on to learn all samples."""
+"""Co-ASL's default blends the peers with cross-entropy, and both go on to learn all samples."""
 
 from dataclasses import replace
 
@@ -50,10 +50,10 @@ def test_the_expected_map_is_the_map_of_marks_and_near_that_of_drawn_ones():
 
 def test_held_out_samples_are_learned_but_given_validation_data_is_not(trainings):
     assert CoASL(**MLP).fit(DATA).blend_ == 0.5
-    assert [len(inputs.train.Y) for inputs in trainings] == [108, 108, 120]
-    assert [inputs.config.n_epochs for inputs in trainings] == [4, 4, 1]
+    assert [len(inputs.train.Y) for inputs in trainings] == [108, 108, 120, 120]
+    assert [inputs.config.n_epochs for inputs in trainings] == [4, 4, 1, 1]
     losses = [(i.config.selection, i.config.gamma_neg, i.config.margin) for i in trainings]
-    assert losses == [("entry", 4, 0.05), ("none", 0, 0), ("none", 0, 0)]
+    assert losses == [("entry", 4, 0.05), ("none", 0, 0)] * 2
     trainings.clear()
     CoASL(**MLP).fit(DATA[:90], validation=DATA[90:])
     assert [len(inputs.train.Y) for inputs in trainings] == [90, 90]
@@ -87,7 +87,7 @@ def test_a_run_scores_validation_before_the_refit_and_resumes_within_it(training
     file = write_native(tmp_path / "data.parquet", DATA)
     job = {"ray": "off", "data": {"train": file}, "model": MLP, "noise": {"rate": 0}}
     scores = run(job, tmp_path / "whole")
-    assert [len(inputs.train.Y) for inputs in trainings] == [72, 72, 96]
+    assert [len(inputs.train.Y) for inputs in trainings] == [72, 72, 96, 96]
     validation = replace(DATA[:24], X=trainings[0].validation.X, Y=trainings[0].validation.Y)
     model = fitted_model(load_model(tmp_path / "whole"))
     predictor = replace(model.predictor, blend=model.predictor.blend.before_refit())

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import metrics as reference
+from sklearn.metrics import precision_recall_curve
 
 from raymiml.evaluation import metrics
 from raymiml.evaluation.scorer import Scorer
@@ -70,3 +71,12 @@ def test_the_baseline_names_the_commonest_training_label():
     train = np.array([[0.0, 1], [0, 1], [1, 0]])
     scores = Scorer().baseline(train, np.array([[1.0, 0], [1, 0], [1, 0], [0, 1]]))
     assert (scores["auc_macro"], scores["f1_micro"]) == (0.5, 0.25)
+
+
+def test_the_steps_of_a_curve_lie_on_scikit_learns():
+    rng = np.random.default_rng(0)
+    truth = rng.random(5000) < 0.2
+    scores = (truth + rng.normal(size=5000)).round(2)
+    steps = set(zip(*metrics.precision_recall_steps(truth, scores, 100), strict=True))
+    assert 80 < len(steps) <= 101
+    assert steps <= set(zip(*precision_recall_curve(truth, scores)[:2], strict=True))

@@ -80,10 +80,7 @@ def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Sec
         how = "estimated" if settings["forget_rate"] == "auto" else "set by the job"
         notes.append(f"The share that was dropped, {model.forget_rate:.1%}, was {how}.")
     if settings["selection"] == "entry" and settings["blend"]:
-        refit = (
-            " That network then went on to learn the validation samples too."
-            * model.blend.is_refitted
-        )
+        refit = " Both then went on to learn the validation samples too." * model.blend.is_refitted
         share = model.blend.cross_entropy_share
         notes.append(
             f"By validation mAP the model is {1 - share:.0%} the peers and {share:.0%} "

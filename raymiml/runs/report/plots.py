@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve
 
 from raymiml.core.credentials import without_credentials
 from raymiml.core.messages import printable
+from raymiml.evaluation import metrics
 from raymiml.runs.report.page import EmbeddedMedia
 
 Values = Sequence[float | None]
 
 _BLUE, _ORANGE, _GREY = "#1f63a8", "#d98a1f", "#7d8893"
+_MAX_CURVE_STEPS = 1000
 _MAX_NAMED_BARS, _MAX_NAME_LENGTH, _MAX_CATEGORIES = 40, 24, 8
 _WIDTH, _HEIGHT = 3.4, 2.6
 _CENTRED = {"ha": "center", "va": "center"}
@@ -103,7 +104,7 @@ def precision_recall(entries: Mapping[str, Sequence[np.ndarray]], title: str) ->
         for marks, scores, decisions in entries.values():
             is_checked = ~np.isnan(marks)
             is_present, is_named = marks[is_checked] == 1, decisions[is_checked]
-            precision, recall, _ = precision_recall_curve(is_present, scores[is_checked])
+            precision, recall = metrics.precision_recall_steps(marks, scores, _MAX_CURVE_STEPS)
             lines += axes.plot(recall, precision, lw=1.2, drawstyle="steps-post")
             if is_named.any():
                 point = is_named[is_present].mean(), is_present[is_named].mean()
