@@ -228,10 +228,8 @@ class IMIMLCSpec(MethodSpec):
         return may_join and len(validation) <= sampling.MAX_HELD_OUT
 
     def with_backgrounds(self, data: LabeledData) -> LabeledData:
-        """Add fewer for the paper's recipe, whose one mixture would describe little else."""
-        if self.settings["recipe"] == "paper" and (bags := data.origin.backgrounds):
-            data = replace(data, origin=replace(data.origin, backgrounds=bags[: len(data)]))
-        return super().with_backgrounds(data)
+        """Add none for the paper's recipe, whose one mixture would describe little else."""
+        return data if self.settings["recipe"] == "paper" else super().with_backgrounds(data)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext

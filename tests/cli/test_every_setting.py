@@ -109,6 +109,8 @@ TABLE = {
     "resources.n_workers": 2,
     "resources.cpus_per_worker": 2,
     "resources.gpus_per_worker": 1,
+    "resources.min_workers": 2,
+    "resources.storage_path": "s3://bucket/checkpoints",
     "resources.wait_seconds": 60,
 }
 TEXTS = {"data.train": "texts.csv", "data.text": "body", "model.encoder": "./bert"}

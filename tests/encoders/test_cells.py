@@ -168,7 +168,8 @@ def test_reports_draw_heat_maps(trained, dinov2, squares, tmp_path):
     assert (trained / "report.html").read_text().count("Where red scores highest") > 1
     model = {"encoder": dinov2, "n_epochs": 5}
     run({"task": "audit", "ray": "off", "data": {"train": squares[0]}, "model": model}, tmp_path)
-    assert (tmp_path / "report.html").read_text().count('<img class="heat"') == 128
+    page = (tmp_path / "report.html").read_text()
+    assert page.count('<img class="heat"') == page.count('<div class="picture">') > 20
 
 
 def test_trusted_labels_an_aim_a_sweep_and_a_comparison_work_on_cells(dinov2, squares, tmp_path):

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from raymiml import IMIMLC, CoASL
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
-from raymiml.labels.held_out import N_FOLDS, needs_folds, score_out_of_fold
+from raymiml.labels.held_out import N_FOLDS, joined_folds, needs_folds, threshold_folds
 from tests.helpers import separable_bags
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
@@ -73,7 +73,8 @@ def test_of_two_classes_the_aim_is_about_the_positive_one():
 def test_folds_keep_groups_whole_and_leave_out_empty_bags():
     data = separable_bags()
     data = type(data)([data.X[0][:0], *data.X[1:]], data.Y, groups=[n // 6 for n in range(120)])
-    scores, rows = score_out_of_fold(data, 0, lambda fold, _: fold)
+    folds = threshold_folds(data, 0)
+    scores, rows = joined_folds(folds, [np.full((mask.sum(), 1), fold) for fold, mask in folds])
     assert rows.tolist() == list(range(1, 120))
     assert len(set(zip(rows // 6, scores[:, 0], strict=True))) == 20
     assert len(set(scores[:, 0])) == N_FOLDS

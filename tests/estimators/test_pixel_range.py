@@ -76,7 +76,7 @@ def test_a_fold_s_range_is_not_set_by_the_pictures_that_it_holds_out(
     frames[0] += 5000
     write(tmp_path / "deep", frames)
     encoders, keys, fit = {}, {}, cross_validation._fit_and_predict
-    encode = cross_validation.training_arrays
+    encode = cross_validation.encode_to_fit
 
     def watched_encoding(encoder, *arguments):
         assert encoder.key not in encoders
@@ -87,7 +87,7 @@ def test_a_fold_s_range_is_not_set_by_the_pictures_that_it_holds_out(
         keys[0 in item[1].train] = inputs[item[0]][1].origin.encoder_key
         return fit(inputs, item)
 
-    monkeypatch.setattr(cross_validation, "training_arrays", watched_encoding)
+    monkeypatch.setattr(cross_validation, "encode_to_fit", watched_encoding)
     monkeypatch.setattr(cross_validation, "_fit_and_predict", watched_fit)
     model = TINY | {"n_epochs": 1, "freeze_backbone": True, "pixel_range": pixel_range}
     data = {"train": tmp_path / "deep/list.csv"}

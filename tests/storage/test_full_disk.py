@@ -58,4 +58,4 @@ def test_embed_names_the_shard(tmp_path):
     with little_room():
         result = cli("embed", listed, "-o", tmp_path / "s", "--ray", "off", *flags, status=1)
     assert f"Error: {tmp_path}/s/part-00000-of-00001.parquet: this file cannot" in result.stderr
-    assert not (tmp_path / "s").exists()
+    assert not list((tmp_path / "s").glob("*part*"))

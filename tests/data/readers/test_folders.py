@@ -77,7 +77,9 @@ def test_every_other_file_is_named(read, write, caplog):
     assert "weather.csv" in caplog.text
     write("data/d.wma")
     with pytest.raises(InputError, match=r'cannot decode 1 file .*"d.wma"'):
-        read("data")
+        read_dataset("data")
+    with pytest.warns(DataWarning):
+        assert "d.wma" in read_samples("data", ReadOptions()).ids
 
 
 def test_a_stray_file_does_not_change_what_the_samples_are(write):

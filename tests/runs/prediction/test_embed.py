@@ -64,7 +64,7 @@ def test_a_second_embed_is_kept_out_of_the_folder(few, tmp_path):
     with progress.listening(start_another):
         cli("embed", few, "-o", tmp_path / "s", *SOUND)
     assert "another run is using this folder" in messages[0]
-    assert sorted(os.listdir(tmp_path / "s")) == SHARDS
+    assert sorted(os.listdir(tmp_path / "s")) == ["_backgrounds.safetensors", *SHARDS]
 
 
 def test_a_killed_embed_is_finished_by_the_same_command(few, tmp_path):
@@ -89,7 +89,7 @@ def test_a_killed_embed_is_finished_by_the_same_command(few, tmp_path):
 
     for _ in range(2):
         assert "6 samples to 3 shards" in cli(*command).stdout
-    assert sorted(os.listdir(shards)) == SHARDS
+    assert sorted(os.listdir(shards)) == ["_backgrounds.safetensors", *SHARDS]
     assert (shards / SHARDS[0]).stat().st_ino == first
     assert read_dataset(shards).ids == read_dataset(few).ids
 
