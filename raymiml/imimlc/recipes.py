@@ -42,8 +42,8 @@ def fit_paper(
     else:
         size, model, _ = next(fits)
     lacks_scores = not validation and aim_name(objective) not in ("f1_micro", "probability")
-    if lacks_scores or needs_folds(objective, data, validation):
-        folds = threshold_folds(data, path.config.seed)
+    wants_folds = lacks_scores or needs_folds(objective, data, validation)
+    if wants_folds and (folds := threshold_folds(data, path.config.seed)):
         scores, rows = joined_folds(folds, [_score_paper_fold(data, size, path, *f) for f in folds])
         held_out.append((scores, Targets.of(data).probabilities[rows]))
     if not held_out:

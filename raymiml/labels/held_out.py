@@ -71,7 +71,7 @@ def threshold_folds(train: LabeledData, seed: int) -> list[tuple[int, np.ndarray
     rows, folds = np.flatnonzero(is_nonempty(train)), np.full(len(train), -1)
     marks, groups = Targets.of(train).marks[rows], split_groups(train[rows])
     folds[rows] = stratified_folds(marks, N_FOLDS, np.random.default_rng(seed), groups)
-    return [(int(fold), folds == fold) for fold in np.unique(folds[rows])]
+    return [(int(fold), folds == fold) for fold in np.unique(folds[folds >= 0])]
 
 
 def joined_folds(
