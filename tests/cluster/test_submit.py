@@ -26,7 +26,7 @@ def trained(nodes):
     """The README's job, submitted while the head has no workers."""
     log = nodes.folder / "train.log"
     job = nodes.shell(README_COMMAND, log)
-    nodes.wait_for("Waiting up to 1200 s for 1 worker with 1 CPU", log)
+    nodes.wait_for("Waiting for 1 worker", log)
     nodes.join()
     assert job.wait(600) == 0, log.read_text()
     return nodes.folder / "runs/digits"
