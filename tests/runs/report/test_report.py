@@ -110,7 +110,10 @@ def test_an_audit_leads_with_the_wrong_label(report_of):
     data = separable_bags()
     data.Y[7, 2] = 1 - data.Y[7, 2]
     page = report_of(data, task="audit")
-    assert [column(page, "suspects", t)[0] for t in ("Sample", "Label")] == ["8", "species2"]
+    firsts = [
+        page.locator(f"#suspects tr:not([hidden]) {own}").first for own in (".name", "strong")
+    ]
+    assert [own.text_content() for own in firsts] == ["8", "species2"]
 
 
 def test_a_sweep_draws_k_by_d_and_every_setting(report_of):
