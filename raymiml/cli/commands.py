@@ -230,9 +230,7 @@ def predict(model: str, data: str, **options: Any) -> None:
     files, n_samples, problems = predict_file(model, data, section, **rest)
     predicted = counted(n_samples - len(problems), "sample")
     click.echo(f"Wrote the predictions for {predicted} to {' and '.join(map(str, files))}.")
-    if problems:
-        _show_problems(problems, f'. The column "problem" of {files[0]} says why')
-        sys.exit(3)
+    _exit_on_problems(problems, f'. The column "problem" of {files[0]} says why')
 
 
 @main.command()
@@ -252,17 +250,19 @@ def suggest(model: str, data: str, **options: Any) -> None:
     _, _, problems = suggest(model, data, section, **rest)
     _show_where(options["output"], "The questions, in the order to answer them (to_check.csv), are")
     click.echo(_HOW_TO_ANSWER)
-    if problems:
-        _show_problems(problems)
-        sys.exit(3)
+    _exit_on_problems(problems)
 
 
-def _show_problems(problems: list[str], where: str = "") -> None:
+def _exit_on_problems(problems: list[str], where: str = "") -> None:
+    """Name the first samples that could not be read, if there are any, and exit with status 3."""
+    if not problems:
+        return
     lines = "".join(f"\n  {printable(problem)}" for problem in problems[:5])
     more = f"\n  and {len(problems) - 5:,} more" * (len(problems) > 5)
     click.echo(
         f"{counted(len(problems), 'sample')} could not be read{where}:{lines}{more}", err=True
     )
+    sys.exit(3)
 
 
 @main.command()

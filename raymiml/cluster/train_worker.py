@@ -43,7 +43,7 @@ class LoopbackConfig(TorchConfig):
 def loop_config(
     recipe: Recipe, resources: Resources, saved: dict[str, bytes] | None
 ) -> dict[str, Any]:
-    """saved: the files to start from if Ray has no checkpoint, or None if none is to be made."""
+    """Make the config of `train_loop_per_worker`. With `saved` as None it makes no checkpoint."""
     samples = recipe.inputs.train._replace(Y=cast(Any, PackedMarks(recipe.inputs.train.Y)))
     recipe = recipe._replace(inputs=recipe.inputs._replace(train=samples))
     return {"inputs": ray.put((recipe, saved)), "n_cpus": resources.cpus_per_worker}

@@ -129,20 +129,27 @@ def fit_blend(
     parts = [peers._replace(share=1 - weight), *([plain] if weight else [])]
 
     others = [Member(plain.network, 0 if refit else weight, weight)] if weight else []
-    for part in parts if refit else ():
-        everything, config = (
-            LabeledSamples.concatenate(inputs.train, validation),
-            part.inputs.config,
-        )
-        changes: dict[str, Any] = {
-            "n_epochs": math.ceil(_REFIT_SHARE * config.n_epochs),
-            "seed": config.seed_for("refit"),
-        }
-        # The peers could not estimate the noise again, on samples that they have seen.
-        changes |= {"forget_rate": forget_rate, "ramp_epochs": 0}
-        network = part.trained_on(everything, train, "Refitting", part.kept.weights, **changes)
-        others.append(Member(network, part.share, 0))
+    if refit:
+        everything = LabeledSamples.concatenate(inputs.train, validation)
+        others += [_refitted(part, everything, forget_rate, train) for part in parts]
     return Blend(peers.network, tuple(others)), parts
+
+
+def _refitted(part: BlendPart, samples: LabeledSamples, forget_rate: float, train: Train) -> Member:
+    """Go on from a part's kept weights for a few epochs, and give the result that part's share."""
+    config = part.inputs.config
+    network = part.trained_on(
+        samples,
+        train,
+        "Refitting",
+        part.kept.weights,
+        n_epochs=math.ceil(_REFIT_SHARE * config.n_epochs),
+        seed=config.seed_for("refit"),
+        # The peers could not estimate the noise again, on samples that they have seen.
+        forget_rate=forget_rate,
+        ramp_epochs=0,
+    )
+    return Member(network, part.share, 0)
 
 
 def _with_cross_entropy(inputs: TrainingInputs) -> TrainingInputs:

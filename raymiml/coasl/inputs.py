@@ -42,7 +42,7 @@ def resolve_settings(
     Bags get a higher learning rate and less dropout, since instances are raw measurements more
     often than vectors are, and take more learning.
 
-    n_fitting: as `bags_that_fit` counts them.
+    n_fitting: the most bags that a batch has the memory for.
     """
     settings = dict(requested)
 

@@ -19,7 +19,7 @@ from raymiml.estimators.fitted import FittedModel
 
 
 def predict_dataset(model: FittedModel, dataset: Any, resources: Resources) -> Any:
-    if model.schema.sample_kind.encoder and (not model.encoder or model.encoder.gains_from_gpu):
+    if model.schema.sample_kind.encoder and model.gains_from_gpu:
         resources = capacity.with_gpu(resources)
     return on_actors(
         dataset, _BlockPredictor, model, model.schema.sample_kind.batch_size, resources

@@ -97,6 +97,11 @@ class FittedModel:
         return n_cells(self.encoder.config if self.encoder else self.schema.encoding)
 
     @property
+    def gains_from_gpu(self) -> bool:
+        """Whether the network that takes its files or texts, frozen or fine-tuned, can use one."""
+        return not self.encoder or self.encoder.gains_from_gpu
+
+    @property
     def key(self) -> str:
         """A digest of all that its probabilities depend on."""
         header, arrays = self.predictor.to_file()

@@ -40,9 +40,11 @@ def neg_sq_distances(A: np.ndarray, B: np.ndarray, B_norms: np.ndarray | None = 
     return np.asarray(result)
 
 
-def rbf_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
-    """Compute exp(-gamma |a - b|^2) for all pairs of rows."""
-    kernel = neg_sq_distances(A, B)
+def rbf_kernel(
+    A: np.ndarray, B: np.ndarray, gamma: float, B_norms: np.ndarray | None = None
+) -> np.ndarray:
+    """Compute exp(-gamma |a - b|^2) for all pairs of rows. B_norms: the `sq_norms` of B."""
+    kernel = neg_sq_distances(A, B, B_norms)
     kernel *= gamma
     return np.exp(kernel, out=kernel)
 

@@ -19,7 +19,7 @@ from raymiml.core.progress import Stage
 from raymiml.imimlc.features.scalers import Scaler
 from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import neg_sq_distances, rbf_kernel, rbf_kernel_float32, sq_norms
+from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32, sq_norms
 
 MAX_ITER = 20
 _CURVATURE = 0.02
@@ -49,6 +49,7 @@ class NystroemMap:
         return landmarks, sq_norms(landmarks), self.basis.astype(np.float64)
 
     def features(self, similarities: np.ndarray) -> np.ndarray:
+        """Turn (n, M) similarities into (n, R) Nystroem features, in the same precision."""
         is_wide = similarities.dtype == np.float64
         return np.asarray(similarities @ (self._in_float64[2] if is_wide else self.basis))
 
@@ -60,9 +61,8 @@ class NystroemMap:
         """Compute `similarities` for instances that have been scaled already."""
         if dtype != np.float64:
             return bags.with_values(rbf_kernel_float32(bags.values, self.landmarks, self.gamma))
-        kernel = neg_sq_distances(bags.values, *self._in_float64[:2])
-        kernel *= self.gamma
-        return bags.with_values(np.exp(kernel, out=kernel))
+        landmarks, norms, _ = self._in_float64
+        return bags.with_values(rbf_kernel(bags.values, landmarks, self.gamma, norms))
 
 
 def fit_nystroem(

@@ -47,9 +47,9 @@ def options_cell(reader: DataSection) -> str:
     return json.dumps(given) if given else ""
 
 
-def content_names(samples: LabeledData) -> list[str]:
-    """Name aligned samples by their content, so that an answer cannot pass to another row."""
-    return [f"c{key:016x}" for key in content_keys(samples, {}, SerialExecutor()).tolist()]
+def content_name(key: np.ndarray) -> str:
+    """Write one of `content_keys` as a cell, so that an answer cannot pass to another row."""
+    return f"c{int(key):016x}"
 
 
 class Answers(NamedTuple):
@@ -166,15 +166,14 @@ def _from_data_sets(
         numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
         sample_of_row[rows] = [len(samples) + numbers[place] for place in places]
         taken = loaded(data[[row for row, _ in numbers]], with_instance_columns=True)
-        found_names = content_names(aligned := align_features(taken, schema))
-        for row, place in zip(rows, places, strict=True) if contents else ():
-            if contents and contents[row] != found_names[numbers[place]]:
+        keys = content_keys(align_features(taken, schema), {}, SerialExecutor())
+        for row, place in zip(rows, places, strict=True):
+            if contents and contents[row] != content_name(keys[numbers[place]]):
                 raise InputError(
                     f'{table.place(row)}: "{ids[row]}" of {data.origin.source} is not the sample '
                     "that was asked about, so that file has changed. Put it back as it was. If "
                     'its ids still name the same samples, remove the column "content".'
                 )
-        keys = content_keys(aligned, {}, SerialExecutor())
         samples += [checked_part(taken[n], s, keys[n : n + 1]) for (_, s), n in numbers.items()]
     return concatenate(samples), sample_of_row
 

@@ -119,7 +119,7 @@ def _checked_resources(model: FittedModel, data: LabeledData, on_ray: bool) -> R
         return resources
     from raymiml.cluster import capacity, shared_files
 
-    if kind.encoder and (not model.encoder or model.encoder.gains_from_gpu):
+    if kind.encoder and model.gains_from_gpu:
         resources = capacity.with_gpu(resources)
     if paths := kind.files(data.X):
         shared_files.require_shared(paths, resources)

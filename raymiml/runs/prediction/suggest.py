@@ -14,7 +14,9 @@ from raymiml.cluster.connection import refuse_temporary
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import load_job
 from raymiml.core.errors import InputError
+from raymiml.core.executor import SerialExecutor
 from raymiml.core.messages import counted, quoted
+from raymiml.data.copies import content_keys
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, kind_of, loaded
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import Part
@@ -24,7 +26,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.training_samples import recognise
 from raymiml.labels.questions import draw_entries, drawing_keys, in_turns, new_sample_weights
 from raymiml.runs.auditing.suspects_file import TO_CHECK
-from raymiml.runs.inputs.answers import checked_part, content_names, options_cell
+from raymiml.runs.inputs.answers import checked_part, content_name, options_cell
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.places import instance_spans
 from raymiml.runs.prediction.predict import (
@@ -122,7 +124,7 @@ def _row(
     row |= {"score": round(question.chance, 6), "path": sample_paths(sample, source)[0]}
     row |= {"group": sample.groups[0]} if sample.groups else {}
     if not kind_of(sample).is_file:
-        row["content"] = content_names(sample)[0]
+        row["content"] = content_name(content_keys(sample, {}, SerialExecutor())[0])
         row |= {"options": options} if (options := options_cell(reader)) else {}
     return row
 
