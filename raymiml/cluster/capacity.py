@@ -9,6 +9,7 @@ from functools import cache
 import psutil
 import ray
 
+from raymiml.cluster import gpus
 from raymiml.cluster.connection import is_worker
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
@@ -147,7 +148,7 @@ class CapacityWaiter:
         return any(free.get(kind, 0) < need * self._n_workers for kind, need in bundle.items())
 
 
-def wait_for_room(resources: Resources, n_workers: int) -> None:
+def wait_for_room(resources: Resources, n_workers: int, check_gpus: bool = False) -> None:
     """Block until these workers could start. Meanwhile an autoscaler sees their request."""
     group = ray.util.placement_group([dict(worker_bundle(resources))] * n_workers)
     try:
@@ -155,6 +156,8 @@ def wait_for_room(resources: Resources, n_workers: int) -> None:
         while not group.wait(1):
             # A sweep's trial queues behind the other trials, however long they take.
             waiter.has_room(is_queued=not is_worker())
+        if check_gpus:
+            gpus.check_group(group, resources.gpus_per_worker)
     finally:
         if ray.is_initialized():
             ray.util.remove_placement_group(group)

@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import Any
 
 import ray.data
@@ -81,14 +82,20 @@ class GpuExecutor(RayExecutor):
         dataset.context.execution_options.preserve_order = True
         work = function, shared, self._resources.cpus_per_worker
         results = iter(on_actors(dataset, _Worker, work, 1, self._resources).iter_rows())
-        for number, item in enumerate(items):
-            row = in_background(lambda: next(results))
-            while not wait([row], timeout=1).done:
-                waiter.has_room()
-            if (error := row.exception()) and is_loss(error):
-                raise death_error(number, item, error)
-            node, result = cloudpickle.loads(row.result()["item"])
-            if isinstance(result, Exception):
-                raise result
-            count_in_stage("tasks_by_node", node[:8])
-            yield result
+        try:
+            for number, item in enumerate(items):
+                row = in_background(lambda: next(results))
+                while not wait([row], timeout=1).done:
+                    waiter.has_room()
+                if (error := row.exception()) and is_loss(error):
+                    raise death_error(number, item, error)
+                node, result = cloudpickle.loads(row.result()["item"])
+                if isinstance(result, Exception):
+                    raise result
+                count_in_stage("tasks_by_node", node[:8])
+                yield result
+        finally:
+            # Until it is closed, Ray Data keeps the GPUs, and a thread that would connect anew
+            # after `ray.shutdown`. It cannot be closed while it waits for a node.
+            with suppress(ValueError):
+                results.close()

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from typing import Any
 
 from raymiml.cluster import connection
 from raymiml.core.errors import RunError
@@ -53,3 +54,16 @@ def prepare_worker() -> None:
         if fault := find_gpu_fault(visible.index(gpu_id) if gpu_id in visible else None):
             node = ray.util.get_node_ip_address()
             raise RunError(f"torch cannot use GPU {gpu_id} of the node {node}: {fault}")
+
+
+def check_group(group: Any, n_gpus: int) -> None:
+    """Raise a `RunError` unless torch can use the GPUs of each bundle of a placement group."""
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    task = ray.remote(num_cpus=0, num_gpus=n_gpus)(lambda: prepare_worker())
+    places = [PlacementGroupSchedulingStrategy(group, n) for n in range(group.bundle_count)]
+    try:
+        ray.get([task.options(scheduling_strategy=place).remote() for place in places])
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None

@@ -54,7 +54,9 @@ def train_on_ray(
     with ExitStack() as stack:
         starting = stack.enter_context(ExitStack())
         starting.enter_context(stage(f"Starting {capacity.describe_workers(resources, n_workers)}"))
-        capacity.wait_for_room(resources, n_workers)
+        # Ray's own backend starts NCCL before our code, and would hide why a GPU is of no use.
+        check_gpus = resources.gpus_per_worker > 0 and not capacity.is_on_loopback()
+        capacity.wait_for_room(resources, n_workers, check_gpus)
         storage = Location.of(resources.storage_path or capacity.session_dir())
         folder = run or storage / f"raymiml-coasl-{uuid.uuid4().hex[:8]}"
         if not run:

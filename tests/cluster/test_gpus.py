@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from types import SimpleNamespace
 
@@ -79,6 +80,7 @@ def events(folder, monkeypatch):
         return [line for line in lines if line["event"] == event]
 
     yield take
+    assert not [own for own in threading.enumerate() if own.name.startswith("StreamingExecutor")]
     deadline = time.monotonic() + 30
     while ray.available_resources().get("GPU") != 2:
         assert time.monotonic() < deadline, "A GPU stays reserved."
@@ -159,8 +161,13 @@ def test_the_pool_replaces_a_lost_actor_and_passes_a_mistake_on(tmp_path):
     assert (tmp_path / "died").exists()
 
 
-@pytest.mark.parametrize("task", ["train", "tune", "audit"])
-def test_a_gpu_that_torch_cannot_use_ends_the_work_at_once(task, events, folder, tmp_path):
+@pytest.mark.parametrize(
+    ("task", "on_loopback"), [("train", True), ("train", False), ("tune", True), ("audit", True)]
+)
+def test_a_gpu_that_torch_cannot_use_ends_the_work_at_once(
+    task, on_loopback, events, folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("raymiml.cluster.capacity.is_on_loopback", lambda: on_loopback)
     (folder / "old-driver").touch()
     job = audit_job(tmp_path, gpus_per_worker=1) | {"task": task, "split": {}}
     message = r"^torch cannot use GPU \d of the node .*too old.*CUDA 13\.0.* driver 580 or later"
