@@ -1,5 +1,5 @@
 # A Ray cluster for raymiml on AWS: `ray up cluster.yaml`. It costs money for as long as it is up,
-# and it has not been launched on a cloud: see docs/cluster.md.
+# and it has not been launched on a cloud: see docs/ray.md.
 cluster_name: raymiml
 max_workers: 12
 idle_timeout_minutes: 5

@@ -1,4 +1,4 @@
-# An image for a cluster's nodes. It has not been built yet: see docs/cluster.md.
+# An image for a cluster's nodes. It has not been built yet: see docs/ray.md.
 #   docker build -f jobs/Dockerfile --build-arg DEVICE=gpu -t REGISTRY/raymiml:gpu .
 # Run that in a clone, or in a folder that holds raymiml's wheel and what `raymiml jobs` wrote.
 

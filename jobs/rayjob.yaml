@@ -1,5 +1,5 @@
 # One job on a Ray cluster of its own, for KubeRay 1.6 or later: `kubectl apply -f jobs/rayjob.yaml`.
-# It has not been launched: see docs/cluster.md.
+# It has not been launched: see docs/ray.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -10,7 +10,14 @@ from tests.helpers import ROOT
 PAGE = ROOT / "docs/api.md"
 LEAD = """# API reference
 
-`make docs` writes this page from the docstrings. [Python](python.md) has the overview.
+The public API is the names that `raymiml` exports. A mistake in data or settings raises
+`ValueError`, or `FileNotFoundError`, before any work starts.
+
+`IMIMLC` and `CoASL` follow scikit-learn, so `clone` and `GridSearchCV` work. A pickled estimator is
+only for the version that made it, while every later release loads the file of `save`. An estimator
+runs in the calling process unless it is given `Resources` or a Ray Dataset.
+
+`make docs` writes this page from the docstrings.
 """
 ORDER = ["read_dataset", "LabeledData", "Texts", "IMIMLC", "CoASL"]
 

@@ -1,13 +1,17 @@
 """The examples of the README and the walk-throughs, run on generated files with their names.
 
-tests/cluster runs the README's `raymiml demo` and `ray job submit`.
+tests/cluster runs `raymiml demo` and `ray job submit`.
 """
 
 import io
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -23,8 +27,11 @@ from raymiml.config.job import load_job
 from raymiml.data.kinds.pictures import decode_picture
 from raymiml.encoders import timm_networks
 from tests import media
+from tests.cluster.test_serve import running
 from tests.encoders.networks import write_picture_model
-from tests.helpers import ROOT, cli, separable_bags, write_pictures
+from tests.helpers import ROOT, cli, python, separable_bags, write_pictures
+
+SEASON = "docs/walk-recordings.md"
 
 
 def code_blocks(page, language=r"\w+"):
@@ -72,43 +79,76 @@ def write_tags(folder):
     shown = code_blocks("docs/walk-pictures.md", "csv")[0][1].splitlines()
     (folder / "tags.csv").write_text("\n".join(shown + rows[3:45]))
     (folder / "test.csv").write_text("\n".join(shown[:1] + rows[45:]))
-    job = yaml.safe_load(code_blocks("docs/walk-pictures.md", "yaml")[0][1])
-    job["model"] = {"n_epochs": 3}
-    (folder / "tags.yaml").write_text(yaml.safe_dump(job))
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(tmp_path, monkeypatch):
+    monkeypatch.setattr(timm_networks, "_download", timm_networks.build)
+    monkeypatch.setattr("raymiml.encoders.names.FROZEN_BACKBONE", str(tmp_path / "dinov2"))
+    monkeypatch.setattr("raymiml.encoders.recording_encoder.DEFAULT_BACKBONE", "test_resnet")
+    monkeypatch.chdir(tmp_path)
+
+
+def commands(page):
+    lines = [line for _, code in code_blocks(page, "sh") for line in code.splitlines()]
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def follow(words):
+    """Run a command, and answer what it asks with a yes."""
+    printed = cli(*words[1:]).stdout
+    if words[1] in ("suggest", "audit"):
+        asked = pd.read_csv(Path(words[words.index("-o") + 1], "to_check.csv"))
+        asked[:20].assign(checked=1).to_csv("checked.csv", index=False)
+    return printed
 
 
 @pytest.mark.parametrize(
     ("page", "prepare", "made"),
     [
         ("README.md", write_birds, "calls.txt"),
-        ("docs/walk-bags.md", partial(write_birds, page="docs/walk-bags.md"), "calls.txt"),
+        (SEASON, partial(write_birds, page=SEASON), "days.csv"),
         ("docs/walk-slides.md", write_slides, "patches.slide_001.geojson"),
-        ("docs/walk-pictures.md", write_tags, "tags.onnx"),
     ],
 )
-def test_the_examples_run(page, prepare, made, tmp_path, monkeypatch, capsys):
-    # The tests download no weights.
-    monkeypatch.setattr(timm_networks, "_download", timm_networks.build)
-    write_picture_model(tmp_path / "dinov2")
-    monkeypatch.setattr("raymiml.encoders.names.FROZEN_BACKBONE", str(tmp_path / "dinov2"))
-    monkeypatch.setattr("raymiml.encoders.recording_encoder.DEFAULT_BACKBONE", "test_resnet")
+def test_the_examples_run(page, prepare, made, tmp_path):
     prepare(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    for language, code in code_blocks(page):
-        if language == "python":
-            exec(code, {})
-        for line in code.replace("\\\n", "").splitlines():
-            if language == "sh" and line.startswith("raymiml "):
-                cli(*shlex.split(line, comments=True)[1:])
-            for asked in tmp_path.glob("*/to_check.csv") if " suggest " in line else ():
-                pd.read_csv(asked).assign(checked=1).to_csv("checked.csv", index=False)
-    assert re.search(r"\d\.\d", capsys.readouterr().out)
+    printed = [follow(words) for words in commands(page) if words[0] == "raymiml"]
+    for _, code in code_blocks(page, "python"):
+        exec(code, {})
+    assert re.search(r"0\.\d\d\d", "".join(printed))
     assert (tmp_path / made).is_file()
-    if made.endswith(".onnx"):
-        exec(code_blocks("docs/deployment.md", "python")[0][1], own := {})
-        expected = load_model("runs/tuned").predict_proba(["img/0001.jpg"])
-        np.testing.assert_allclose(own["probabilities"], expected, atol=1e-3)
     assert all((run / "report.html").is_file() for run in (tmp_path / "runs").iterdir())
+
+
+@pytest.mark.ray
+def test_crowd_tags_reach_a_server_and_an_onnx_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("raymiml.coasl.inputs._MIN_STEPS", 1)
+    write_picture_model(tmp_path / "dinov2")
+    write_tags(tmp_path)
+    *steps, serve, curl = commands("docs/walk-pictures.md")
+    for words in steps:
+        follow([*words, "--ray", "off"] if words[1] == "tune" else words)
+    expected = load_model("runs/tuned").predict_proba(["img/0001.jpg"])[0]
+    with running(8000, sys.executable, "-m", *serve, cwd=tmp_path):
+        (answer,) = json.loads(subprocess.check_output([*curl, "--noproxy", "*"]))["predictions"]
+    np.testing.assert_allclose(list(answer["probabilities"].values()), expected, atol=1e-3)
+    follow(commands("docs/deployment.md")[0])
+    exec(code_blocks("docs/deployment.md", "python")[0][1], own := {})
+    np.testing.assert_allclose(own["probabilities"][0], expected, atol=1e-3)
+
+
+@pytest.mark.ray
+def test_a_users_own_ray_program_runs(tmp_path):
+    program = "".join(code for _, code in code_blocks("docs/walk-ray.md", "python"))
+    (tmp_path / "program.py").write_text(program)
+    # A Ray of its own, and not the cluster of other tests.
+    own = {"RAY_ADDRESS": "local", "HOME": str(tmp_path)}
+    printed = python("program.py", env=os.environ | own).stdout
+    assert float(re.search(r"Test mAP: (\S+)", printed)[1]) > 0.9
+    found = pd.read_parquet("found")
+    assert (len(found), list(found)) == (200, ["id", "labels", "p_cat", "p_dog"])
+    assert load_model("tagger.safetensors").label_names_ == ["cat", "dog"]
 
 
 @pytest.mark.parametrize("n_bands", [1, 3, 5])
@@ -127,14 +167,14 @@ def test_deep_pictures_are_scaled_for_onnx_as_the_manual_says(n_bands):
     np.testing.assert_allclose(own["as_8_bits"](values).convert("RGB"), expected, atol=1)
 
 
-@pytest.mark.parametrize("page", ["jobs", "compare", "sweeps"])
+@pytest.mark.parametrize("page", ["jobs", "sweeps"])
 def test_the_job_files_are_valid(page):
     for _, code in code_blocks(f"docs/{page}.md", "yaml"):
         assert load_job(yaml.safe_load(code)) != load_job({})
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / (file or page.name)
             assert target.exists(), f"{page.name}: {file}"

@@ -15,7 +15,9 @@ import psutil
 
 from tests.helpers import ROOT, free_port
 
-README_COMMAND = re.search(r"ray job submit .*?-o \S+", (ROOT / "README.md").read_text(), re.S)[0]
+MANUALS_COMMAND = re.search(r"ray job submit .*?-o \S+", (ROOT / "docs/ray.md").read_text(), re.S)[
+    0
+]
 
 
 class Nodes:
@@ -62,7 +64,7 @@ class Nodes:
 
     def submit(self, arguments, log, cwd=ROOT):
         return self.shell(
-            README_COMMAND.partition("python")[0] + f"python -m raymiml {arguments}", log, cwd
+            MANUALS_COMMAND.partition("python")[0] + f"python -m raymiml {arguments}", log, cwd
         )
 
     def ask_dashboard(self, path):

@@ -41,11 +41,11 @@ def request(port, path, body=None, **headers):
 
 
 @contextmanager
-def running(port, *command):
+def running(port, *command, cwd=ROOT):
     """Start a server, and afterwards end it as Ctrl-C does. None of its processes may stay."""
     process = psutil.Popen(
         [str(word) for word in command],
-        cwd=ROOT,
+        cwd=cwd,
         stderr=subprocess.STDOUT,
         # A shell's background jobs inherit an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import load_model
-from tests.cluster.nodes import README_COMMAND, Nodes
+from tests.cluster.nodes import MANUALS_COMMAND, Nodes
 from tests.helpers import ROOT, history, read_json, separable_bags, separable_vectors, write_native
 
 pytestmark = pytest.mark.ray
@@ -23,16 +23,16 @@ def nodes():
 
 @pytest.fixture(scope="module")
 def trained(nodes):
-    """The README's job, submitted while the head has no workers."""
+    """The manual's job, submitted while the head has no workers."""
     log = nodes.folder / "train.log"
-    job = nodes.shell(README_COMMAND, log)
+    job = nodes.shell(MANUALS_COMMAND, log)
     nodes.wait_for("Waiting for 1 worker", log)
     nodes.join()
     assert job.wait(600) == 0, log.read_text()
     return nodes.folder / "runs/digits"
 
 
-def test_the_readmes_job_waits_for_workers_and_leaves_its_run(trained):
+def test_the_manuals_job_waits_for_workers_and_leaves_its_run(trained):
     assert read_json(trained / "run.json")["status"] == "done"
     assert read_json(trained / "metrics.json")["test"]["f1_micro"] > 0.85
     assert any("tasks_by_node" in line for line in history(trained))

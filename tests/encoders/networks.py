@@ -90,13 +90,13 @@ def _write_onnx(file, nodes, given, outputs, weights, **options):
     return file
 
 
-def write_perch(file, outputs=("spectrogram", "embedding", "label"), batch="batch", **options):
-    """Perch 2's inputs and outputs. The embedding is each of 1,536 tones' highest response."""
-    phases = np.outer(np.arange(400) / 32_000, np.linspace(100, 4000, 1536)) * 2 * np.pi
+def write_perch(file, outputs=("spectrogram", "embedding", "label"), batch="batch", n_tones=1536, **options):
+    """Perch 2's inputs and outputs. The embedding is each tone's highest response."""
+    phases = np.outer(np.arange(400) / 32_000, np.linspace(100, 4000, n_tones)) * 2 * np.pi
     weights = {
         "shape": np.array([-1, 400, 400]),
         "tones": np.cos(phases).astype(np.float32),
-        "classes": np.ones((1536, 7), np.float32),
+        "classes": np.ones((n_tones, 7), np.float32),
     }
     nodes = [
         helper.make_node("Reshape", ["inputs", "shape"], ["frames"]),

@@ -4,18 +4,20 @@ After a change on purpose, give the step in CHANGELOG.md, and run this module to
 """
 
 import inspect
+import re
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import get_args, get_type_hints
 
 import raymiml
+from raymiml import read_dataset
 from raymiml.cli import main
 from raymiml.config.job import Job
 from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import SHORT_NAMES, default_settings
 from raymiml.evaluation.metrics import METRICS
 from raymiml.runs.comparison.candidates import BASELINES
-from tests.helpers import separable_bags
+from tests.helpers import ROOT, separable_bags
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -90,6 +92,17 @@ def surface():
 
 def test_the_documented_names_are_those_of_the_snapshot():
     assert set(surface()) == set(SNAPSHOT.read_text().splitlines())
+
+
+def test_the_manual_has_every_name_of_the_snapshot():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    words = set(re.findall(r"-*\w[\w-]*", "\n".join(page.read_text() for page in pages)))
+    # A reader's option is listed once, for its flag, its key and its keyword.
+    words |= {f"--{word.replace('_', '-')}" for word in inspect.signature(read_dataset).parameters}
+    names = re.sub(
+        r" = .*| \(.*| takes| stands for|^(job|metric)", "", SNAPSHOT.read_text(), flags=re.M
+    )
+    assert set(re.findall(r"-*\w[\w-]*", names)) - words == set()
 
 
 if __name__ == "__main__":
