@@ -2,6 +2,8 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from raymiml.core.credentials import without_credentials
 
@@ -36,6 +38,21 @@ class RunError(_KnownError, RuntimeError):
 
 class DataWarning(UserWarning):
     """Something about the data or the settings that changes what a model can learn."""
+
+
+@contextmanager
+def refusing(problem: str, advice: str = "", *kinds: type[Exception]) -> Iterator[None]:
+    """Turn a library's error into an `InputError`, which quotes it between `problem` and `advice`.
+
+    Without `kinds` that is any error, since the errors of many a library share no class.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds or Exception as error:  # noqa: B030
+        cause = without_credentials(str(error)).strip().partition("\n")[0][:300]
+        raise InputError(f"{problem} ({cause}). {advice}".rstrip()) from error
 
 
 def warn_of_data(message: str) -> None:

@@ -22,42 +22,46 @@ from raymiml.core.errors import InputError
 from raymiml.encoders import hub, timm_networks
 from raymiml.encoders.names import is_onnx
 from raymiml.encoders.onnx_module import OnnxModule, read_onnx
-from raymiml.encoders.timm_networks import image_size_error
 from raymiml.encoders.torch_network import load_state_arrays, state_arrays
 from raymiml.storage.model_file import Arrays, add_prefix
 
 log = logging.getLogger(__name__)
 
 _USUAL_SIZE, _USUAL_FLOPS = 224, 10**10
+_PROCESSING = "preprocessor_config.json"
 
 
-class NormalizedBackbone(nn.Module):
-    """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features).
+class Backbone(nn.Module):
+    """Holds the network that a config describes as its `body`. Building it downloads nothing."""
 
-    It is built from a backbone's config, which downloads nothing.
-    """
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, backbone: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
-        self._config = backbone
+        self._config = config
         self.body: Any
-        if "network" in backbone:
-            self.body = hub.build(backbone["network"])
-        elif "onnx" in backbone:
-            self.body = OnnxModule(backbone["onnx"])
+        if "network" in config:
+            self.body = hub.build(config["network"])
+        elif "onnx" in config:
+            self.body = OnnxModule(config["onnx"])
         else:
-            self.body = timm_networks.build(backbone["name"], backbone["image_size"], backbone)
-        for name in ("mean", "std"):
-            values = 255 * torch.tensor(backbone[name]).view(1, 3, 1, 1)
-            self.register_buffer(name, values, persistent=False)
+            self.body = timm_networks.build(config["name"], config["image_size"], config)
 
     def load_body(self, weights: Arrays) -> None:
         """Load weights as an encoder keeps them."""
         values = self._config.get("network")
         load_state_arrays(self.body, hub.from_published(values, weights) if values else weights)
+
+
+class NormalizedBackbone(Backbone):
+    """Normalizes (n, 3, size, size) uint8 pictures, and encodes them as (n, n_features)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        for name in ("mean", "std"):
+            values = 255 * torch.tensor(config[name]).view(1, 3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
 
     def forward(self, pictures: Tensor) -> Tensor:
         if "network" in self._config:
@@ -97,22 +101,16 @@ class NormalizedBackbone(nn.Module):
 
 def describe_backbone(name: str, image_size: int | str) -> dict[str, Any]:
     """Give a named backbone's config. An `image_size` of "auto" is the network's own."""
+    size = None if isinstance(image_size, str) else image_size
     if is_onnx(name):
-        return _describe_onnx(name, image_size)
+        return _describe_onnx(name, size)
     if found := timm_networks.describe(name):
         own_size = found.pop("input_size")[-1]
-        return {
-            "name": name,
-            "image_size": own_size if image_size == "auto" else image_size,
-        } | found
+        return {"name": name, "image_size": size or own_size} | found
     values = hub.describe(name, tower="vision_config")
-    if hub.network_class(values).main_input_name != "pixel_values":
-        raise InputError(
-            f'"{name}" is a network of the type "{values["model_type"]}", which takes no pictures.'
-        )
-    processing = hub.read_config(name, "preprocessor_config.json")
-    own_size = _declared_size(processing) or values.get("image_size") or _USUAL_SIZE
-    size = own_size if isinstance(image_size, str) else image_size
+    hub.require_input(name, values, "pictures", "pixel_values")
+    processing = hub.read_config(name, _PROCESSING)
+    size = size or _declared_size(processing) or values.get("image_size") or _USUAL_SIZE
     if isinstance(patch_size := values.get("patch_size"), int):
         # The network would drop what is left over at the right and at the bottom.
         size = patch_size * math.ceil(size / patch_size)
@@ -134,49 +132,34 @@ def _colours(name: str, processing: dict[str, Any]) -> dict[str, list[float]]:
     elif mean is None or std is None:
         log.info("%s does not say how it takes colours, so they are scaled as for ImageNet.", name)
         mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-    white = (
-        255 * processing.get("rescale_factor", 1 / 255)
-        if processing.get("do_rescale", True)
-        else 255
-    )
+    factor = processing.get("rescale_factor", 1 / 255) if processing.get("do_rescale", True) else 1
+    white = 255 * factor
     scaled = (torch.tensor(own, dtype=torch.float64).expand(3) / white for own in (mean, std))
     return dict(zip(("mean", "std"), (own.tolist() for own in scaled), strict=True))
 
 
-def _describe_onnx(name: str, image_size: int | str) -> dict[str, Any]:
+def _describe_onnx(name: str, size: int | None) -> dict[str, Any]:
     description, _, shape = read_onnx(name)
     is_last = shape[1:2] != [3] and shape[3:] == [3]
     sides = shape[1:3] if is_last else shape[2:]
     if len(shape) != 4 or shape[3 if is_last else 1] not in (3, None) or sides[0] != sides[1]:
         raise InputError(f"{name}: its input has the shape {shape}, and no square colour pictures.")
-    if sides[0] and image_size not in ("auto", sides[0]):
+    if sides[0] and size not in (None, sides[0]):
         raise InputError(f"{name} takes pictures of {sides[0]} pixels. Leave image_size out.")
     folder = os.path.dirname(os.path.abspath(os.path.expanduser(name)))
-    processing = (
-        hub.read_config(folder, "preprocessor_config.json") if os.path.isdir(folder) else {}
-    )
-    size = (
-        (sides[0] or _declared_size(processing) or _USUAL_SIZE)
-        if image_size == "auto"
-        else image_size
-    )
+    processing = hub.read_config(folder, _PROCESSING) if os.path.isdir(folder) else {}
+    size = size or sides[0] or _declared_size(processing) or _USUAL_SIZE
     own = {"onnx": description, "has_channels_last": is_last}
     return {"name": name, "image_size": size, **_colours(name, processing), **own}
 
 
 def initial_weights(config: dict[str, Any], pretrained: bool | str, seed: int) -> Arrays:
     """Fetch a backbone's weights, read them from the file `pretrained`, or draw them if False."""
-    name = config["name"]
-    if not config.keys() & {"network", "onnx"}:
-        return state_arrays(
-            timm_networks.initial_network(name, config["image_size"], config, pretrained, seed)
-        )
+    name, size, values = config["name"], config["image_size"], config.get("network")
+    if not (values or "onnx" in config):
+        return state_arrays(timm_networks.initial_network(name, size, config, pretrained, seed))
     require_own_weights(name, pretrained)
-    return (
-        read_onnx(name).weights
-        if "onnx" in config
-        else hub.download_weights(name, config["network"])
-    )
+    return hub.download_weights(name, values) if values else read_onnx(name)[1]
 
 
 def require_own_weights(name: str, pretrained: bool | str) -> None:
@@ -224,13 +207,11 @@ def forward_flops(name: str, image_size: int | str) -> int:
     if is_onnx(name):
         return _USUAL_FLOPS
     config = describe_backbone(name, image_size)
+    trying = timm_networks.trying_size(name, config["image_size"])
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         backbone = NormalizedBackbone(config).eval().requires_grad_(False)
-        try:
-            with FlopCounterMode(display=False) as counter:
-                backbone(blank_pictures(config, 1))
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise image_size_error(name, config["image_size"], error) from error
+        with trying, FlopCounterMode(display=False) as counter:
+            backbone(blank_pictures(config, 1))
     return counter.get_total_flops()
 
 

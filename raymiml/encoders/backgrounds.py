@@ -37,23 +37,13 @@ class Background(NamedTuple):
         ]
 
 
-def all_backgrounds() -> list[Background]:
-    return list(map(Background, range(N_BACKGROUNDS)))
-
-
 def _generate(number: int, n_windows: int, size: int, rate: int, high: float) -> np.ndarray:
     n_samples = n_windows * size
     times = np.arange(next_fast_len(n_samples, real=True), dtype=np.float32) / size
     scene = _Scene(np.random.default_rng([25, number]), times, rate, high)
-    layers = {
-        scene.gusts: 0.5,
-        scene.drops: 0.4,
-        scene.drips: 0.25,
-        scene.thumps: 0.25,
-        scene.hum: 0.3,
-    }
+    layers = scene.gusts, scene.drops, scene.drips, scene.thumps, scene.hum
     sound = scene.noise()
-    for layer, chance in layers.items():
+    for layer, chance in zip(layers, (0.5, 0.4, 0.25, 0.25, 0.3), strict=True):
         if scene.rng.random() < chance:
             sound += _unit(layer()) * 10 ** scene.rng.uniform(-0.7, 1)
     return (0.05 * _unit(sound)[:n_samples]).astype(np.float32)
@@ -87,9 +77,8 @@ class _Scene(NamedTuple):
         lowest, decay = self.high * self._log_uniform(0.02, 0.3), self._log_uniform(5e-4, 4e-3)
         for start in self.rng.integers(size, size=self._count(self._log_uniform(10, 400))):
             pitch = self._log_uniform(lowest, min(10 * lowest, self.high))
-            drip = np.sin(2 * np.pi * pitch / self.rate * np.arange(len(ring))) / np.exp(
-                ring / decay
-            )
+            tone = np.sin(2 * np.pi * pitch / self.rate * np.arange(len(ring)))
+            drip = tone / np.exp(ring / decay)
             sound[start : start + len(ring)] += self.rng.lognormal(0, 0.8) * drip[: size - start]
         return sound
 

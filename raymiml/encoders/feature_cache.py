@@ -90,9 +90,8 @@ def _write_entry(root: Path, file: Path, entry: Encoded, limit: int) -> None:
     root.mkdir(0o700, parents=True, exist_ok=True)
     n_used = tally.stat().st_size if tally.exists() else _trim(root, limit // _BLOCK_BYTES)
     # The cache also leaves as much of its disk free as it takes.
-    n_allowed = (
-        min(limit, (n_used * _BLOCK_BYTES + shutil.disk_usage(root).free) // 2) // _BLOCK_BYTES
-    )
+    room = n_used * _BLOCK_BYTES + shutil.disk_usage(root).free
+    n_allowed = min(limit, room // 2) // _BLOCK_BYTES
     if n_blocks > n_allowed / 2:
         return
     if n_used + n_blocks > n_allowed:

@@ -13,7 +13,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,7 +22,7 @@ from typing import Any
 import safetensors.numpy
 import torch
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.core.silence import silenced
 from raymiml.encoders.torch_network import load_state_arrays, state_arrays
 from raymiml.storage.documents import parse_json
@@ -38,41 +38,26 @@ _FETCHING_KEYS = (
 _FETCHING_TYPES = ("mra", "rwkv", "yoso", "timm_backbone", "timm_wrapper")
 # These say what a network gives and in which form, which is raymiml's to choose.
 _OUTPUT_KEYS = (
-    "id2label",
-    "label2id",
-    "architectures",
-    "dtype",
-    "torch_dtype",
-    "return_dict",
-    "output_attentions",
-    "output_hidden_states",
+    *("id2label", "label2id", "architectures", "dtype", "torch_dtype"),
+    *("return_dict", "output_attentions", "output_hidden_states"),
 )
 _CONFIG_FILES = ["config.json", "*/config.json", "*_config.json", "config_*.json", "modules.json"]
 # Towers that `AutoModel` does not build alone: the class, and its weights' prefix in the whole.
 _TOWERS = {
-    "whisper": (
-        "transformers.models.whisper.modeling_whisper:WhisperEncoder",
-        r"(model\.)?encoder",
-    ),
-    "clap_audio_model": ("transformers:ClapAudioModel", "audio_model"),
+    "whisper": ("models.whisper.modeling_whisper.WhisperEncoder", r"(model\.)?encoder"),
+    "clap_audio_model": ("ClapAudioModel", "audio_model"),
 }
 # Parameters that only pretraining uses. A published network may lack them.
 _PRETRAINING_ONLY = ("mask_token", "masked_spec_embed")
 
 
-@contextmanager
-def opening(name: str) -> Iterator[None]:
+def opening(name: str) -> AbstractContextManager[None]:
     """Turn any failure to fetch or to read a named network into a message for the user."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client and each format fail in ways of their own.
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(
-            f'The encoder "{name}" could not be opened ({cause}). Check its name on the Hugging '
-            "Face hub, or name a folder that holds its config.json and model.safetensors."
-        ) from error
+    return refusing(
+        f'The encoder "{name}" could not be opened',
+        "Check its name on the Hugging Face hub, or name a folder that holds its config.json and "
+        "model.safetensors.",
+    )
 
 
 def read_config(name: str, file_name: str = "config.json") -> Any:
@@ -137,7 +122,14 @@ def network_class(values: dict[str, Any]) -> Any:
 
     config = checked_config(values)
     tower = _TOWERS.get(config.model_type)
-    return resolve_name(tower[0]) if tower else MODEL_MAPPING[type(config)]
+    return resolve_name(f"transformers.{tower[0]}") if tower else MODEL_MAPPING[type(config)]
+
+
+def require_input(name: str, values: dict[str, Any], noun: str, *input_names: str) -> None:
+    """Refuse a network whose main input has none of these names."""
+    if network_class(values).main_input_name not in input_names:
+        kind = values["model_type"]
+        raise InputError(f'"{name}" is a network of the type "{kind}", which takes no {noun}.')
 
 
 def build(values: dict[str, Any]) -> Any:
@@ -182,14 +174,10 @@ def from_published(values: dict[str, Any], weights: Arrays) -> Arrays:
 
 def _from_pretrained(source: str | None, values: dict[str, Any], **options: Any) -> Any:
     own_class = network_class(values)
+    options |= {"config": checked_config(values), **_without_pooler(own_class)}
     with torch.random.fork_rng(devices=[]), quietly():
         network, report = own_class.from_pretrained(
-            source,
-            config=checked_config(values),
-            dtype=torch.float32,
-            output_loading_info=True,
-            **_without_pooler(own_class),
-            **options,
+            source, dtype=torch.float32, output_loading_info=True, **options
         )
     for key in sorted(report["missing_keys"]):
         if not key.endswith(_PRETRAINING_ONLY):

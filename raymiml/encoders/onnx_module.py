@@ -2,13 +2,14 @@
 
 import posixpath
 import tempfile
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raymiml.core.errors import InputError, MissingExtraError
+from raymiml.core.errors import InputError, MissingExtraError, refusing
 from raymiml.core.executor import batch_slices
 from raymiml.core.limits import require_within
 from raymiml.core.messages import listing
@@ -16,33 +17,29 @@ from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 
 _OUTPUT_NAMES = ("embedding", "embeddings")
+_FOLDER_OF_WEIGHTS = "session.model_external_initializers_file_folder_path"
 _ONLY_FATAL_ERRORS, _MAX_BATCH_SIZE = 4, 256
 
 
-class OnnxFile(NamedTuple):
-    """What an encoder keeps of a file, and its input's shape, in which an open size is None."""
-
-    description: dict[str, Any]
-    weights: Arrays
-    input_shape: list[int | None]
-
-
-def read_onnx(name: str) -> OnnxFile:
-    """Read a file with one input, and an output that is the embedding."""
+def _from_extra(package: str) -> Any:
     try:
-        import onnx
+        return import_module(package)
     except ImportError:
         raise MissingExtraError.of("An .onnx encoder", "onnx") from None
-    file = Location.of(name)
+
+
+def read_onnx(name: str) -> tuple[dict[str, Any], Arrays, list[int | None]]:
+    """Read a file with one input, and an output that is the embedding.
+
+    Returns its description, its content as weights, and its input's shape with None for any size.
+    """
+    onnx, file = _from_extra("onnx"), Location.of(name)
     content = file.read_bytes()
-    try:
+    with refusing(f"{file}: this is no whole ONNX model within 2 GiB"):
         model = onnx.load_model_from_string(content)
         if file.is_local:
             onnx.load_external_data_for_model(model, posixpath.dirname(file.path))
         content = model.SerializeToString()
-    except Exception as error:  # protobuf and onnx each have their own kinds.
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"{file}: this is no whole ONNX model within 2 GiB ({cause}).") from error
     session = _new_session(content, file)
     inputs, outputs = session.get_inputs(), session.get_outputs()
     if len(inputs) != 1 or inputs[0].type != "tensor(float)":
@@ -55,28 +52,20 @@ def read_onnx(name: str) -> OnnxFile:
         )
     shape = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
     description = {"input": inputs[0].name, "output": found[0].name, "batch_size": shape[0]}
-    return OnnxFile(description, {"_extra_state": np.frombuffer(content, np.uint8)}, shape)
+    return description, {"_extra_state": np.frombuffer(content, np.uint8)}, shape
 
 
 def _listed(arguments: list[Any]) -> str:
     return listing((f'"{own.name}", {own.type} of {own.shape}' for own in arguments), 20)
 
 
-def _onnxruntime() -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise MissingExtraError.of("An .onnx encoder", "onnx") from None
-    return onnxruntime
-
-
 def has_gpu_runtime() -> bool:
     """Tell whether onnxruntime is the build that can use a GPU."""
-    return "CUDAExecutionProvider" in _onnxruntime().get_available_providers()
+    return "CUDAExecutionProvider" in _from_extra("onnxruntime").get_available_providers()
 
 
 def _new_session(content: bytes, source: object, device: str = "cpu") -> Any:
-    onnxruntime = _onnxruntime()
+    onnxruntime = _from_extra("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = _ONLY_FATAL_ERRORS
@@ -84,18 +73,13 @@ def _new_session(content: bytes, source: object, device: str = "cpu") -> Any:
     providers = ["CUDAExecutionProvider"] * is_on_gpu + ["CPUExecutionProvider"]
     # A graph may name files that hold its weights. In an empty folder it finds none.
     with tempfile.TemporaryDirectory() as empty:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", empty
-        )
-        try:
+        options.add_session_config_entry(_FOLDER_OF_WEIGHTS, empty)
+        with refusing(f"{source}: onnxruntime cannot run this model"):
             return onnxruntime.InferenceSession(content, options, providers)
-        except Exception as error:  # Its errors share no class.
-            cause = str(error).partition("\n")[0][:300]
-            raise InputError(f"{source}: onnxruntime cannot run this model ({cause}).") from error
 
 
 class OnnxModule(nn.Module):
-    """Maps a batch to its (n, n_features) embeddings, by an `OnnxFile`'s description."""
+    """Maps a batch to its (n, n_features) embeddings, by the description of `read_onnx`."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
@@ -123,18 +107,12 @@ class OnnxModule(nn.Module):
 
     def _run(self, batch: np.ndarray) -> np.ndarray:
         name = self._description["output"]
-        try:
+        with refusing(f"The .onnx encoder cannot take {batch.shape}"):
             [output] = self._session.run([name], {self._description["input"]: batch})
-        except Exception as error:  # Its errors share no class.
-            cause = str(error).partition("\n")[0][:300]
-            raise InputError(f"The .onnx encoder cannot take {batch.shape} ({cause}).") from error
-        if (
-            np.ndim(output) < 2
-            or len(output) != len(batch)
-            or sum(n > 1 for n in output.shape[1:]) > 1
-        ):
+        shape = np.shape(output)
+        if len(shape) < 2 or shape[0] != len(batch) or sum(n > 1 for n in shape[1:]) > 1:
             raise InputError(
-                f'The .onnx encoder\'s output "{name}" has the shape {np.shape(output)} for a '
-                f"batch of {len(batch)}. An embedding is one vector for each."
+                f'The .onnx encoder\'s output "{name}" has the shape {shape} for a batch of '
+                f"{len(batch)}. An embedding is one vector for each."
             )
         return np.asarray(output.reshape(len(batch), -1), dtype=np.float32)

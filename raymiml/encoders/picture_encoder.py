@@ -22,7 +22,7 @@ from raymiml.data.kinds.pictures import FULL_SIZE, decode_picture, resolve_range
 from raymiml.encoders import backbones
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.names import picture_network
-from raymiml.encoders.timm_networks import image_size_error
+from raymiml.encoders.timm_networks import trying_size
 from raymiml.encoders.torch_network import TorchNetwork
 from raymiml.storage.prefetch import ahead
 
@@ -84,11 +84,8 @@ class PictureEncoder(TorchNetwork, Encoder):
         check_image_size(config)
         opened = cls(config, backbones.initial_weights(config, settings["pretrained"], seed))
         module = opened.module
-        try:
-            with torch.no_grad():
-                pooled, patches = module.with_patches(backbones.blank_pictures(config, 1))
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise image_size_error(config["name"], config["image_size"], error) from error
+        with torch.no_grad(), trying_size(config["name"], config["image_size"]):
+            pooled, patches = module.with_patches(backbones.blank_pictures(config, 1))
         config = config | {"n_features": pooled.shape[1]}
         if patches is not None and patches.shape[2] == pooled.shape[1]:
             side = math.isqrt(patches.shape[1])
@@ -136,9 +133,8 @@ def _boxes(grid: int, width: int, height: int) -> np.ndarray:
     """Give the box of each cell, and then the whole picture's, in pixels of the upright picture."""
     rows, columns = np.divmod(np.arange(grid * grid), grid)
     shares = np.column_stack([columns, rows, columns + 1, rows + 1]) / grid
-    return (
-        (np.vstack([shares, [0, 0, 1, 1]]) * np.tile([width, height], 2)).round().astype(np.int32)
-    )
+    boxes = np.vstack([shares, [0, 0, 1, 1]]) * np.tile([width, height], 2)
+    return boxes.round().astype(np.int32)
 
 
 def check_image_size(config: dict[str, Any]) -> None:
@@ -186,16 +182,11 @@ def load_pictures(
 
 
 def _augment(picture: Image.Image, seed: int) -> Image.Image:
-    """Apply Cutout and RandAugment, which depend on the seed alone."""
+    """Apply Cutout, a square of a random colour, and RandAugment. Both depend on the seed alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        _apply_cutout(picture)
+        half = int(picture.width * _CUTOUT_SIDE_FRACTION / 2)
+        x, y = torch.randint(picture.width, (2,)).tolist()
+        colour = tuple(torch.randint(256, (3,)).tolist())
+        picture.paste(colour, (x - half, y - half, x + half, y + half))
         return _RAND_AUGMENT(picture)
-
-
-def _apply_cutout(picture: Image.Image) -> None:
-    """Paint a square of a random colour at a random place, in place."""
-    half = int(picture.width * _CUTOUT_SIDE_FRACTION / 2)
-    x, y = torch.randint(picture.width, (2,)).tolist()
-    colour = tuple(torch.randint(256, (3,)).tolist())
-    picture.paste(colour, (x - half, y - half, x + half, y + half))

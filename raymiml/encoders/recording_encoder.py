@@ -9,24 +9,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from statistics import median_low
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
 from raymiml.core import limits, progress
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.data.kinds.recordings import (
-    DEFAULT_BAND,
-    Window,
-    iter_windows,
-    part_duration,
-    sampled_rates,
-    without_dropouts,
-)
-from raymiml.encoders import timm_networks
+from raymiml.core.errors import InputError, refusing, warn_of_data
+from raymiml.data.kinds import recordings
+from raymiml.data.kinds.recordings import DEFAULT_BAND, Window, part_duration, sampled_rates
+from raymiml.encoders import backgrounds, timm_networks
 from raymiml.encoders.backbones import require_own_weights
-from raymiml.encoders.backgrounds import Background, all_backgrounds
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.names import is_onnx
 from raymiml.encoders.spectrograms import SpectrogramNetwork
@@ -44,13 +37,6 @@ _NUMBERS_PER_BATCH = {"cpu": 2**20, "cuda": 2**24}
 _USABLE_SHARE = 0.45
 # On one core: for a window of the default backbone, and for a second of a waveform model.
 _SECONDS_PER_WINDOW, _SECONDS_PER_SECOND, _N_TIMED_RECORDINGS = 0.02, 0.2, 20
-
-
-class _Batch(NamedTuple):
-    """Audible windows as their network takes them, with each one's number among all windows."""
-
-    numbers: tuple[int, ...]
-    inputs: dict[str, Any]
 
 
 class RecordingEncoder(TorchNetwork, Encoder):
@@ -73,12 +59,8 @@ class RecordingEncoder(TorchNetwork, Encoder):
 
     @classmethod
     def open(cls, settings: dict[str, Any], seed: int) -> Self:
-        config, weights = _open_network(settings)
-        name, rate, own_window = (
-            config["backbone"],
-            config.get("sample_rate"),
-            config.get("own_window"),
-        )
+        name, (config, weights) = _name(settings), _open_network(settings)
+        rate, own_window = config.get("sample_rate"), config.get("own_window")
         if settings["sample_rate"] not in ("auto", rate):
             heard = f"hears {rate:,} Hz" if rate else "takes any rate"
             raise InputError(f'"{name}" {heard}. Leave out sample_rate, which is for .onnx files.')
@@ -86,16 +68,14 @@ class RecordingEncoder(TorchNetwork, Encoder):
         if window > (own_window or window):
             raise InputError(f'window is {window:g}, and "{name}" takes at most {own_window:g} s.')
         band = [low, min(high, rate / 2) if rate else high]
-        config |= {"window": window, "hop": _hop(settings, window), "band": band}
+        hop = _hop(settings, window)
+        config = {"backbone": name, **config, "window": window, "hop": hop, "band": band}
         _check_windows(config)
         opened, rate = cls(config, weights), rate or 8000
         noise = np.random.default_rng(0).random((round(window * rate), 1), np.float32)
-        try:
+        errors = AssertionError, AttributeError, RuntimeError, TypeError
+        with refusing(f'"{name}" cannot encode a window of {window:g} s', "", *errors):
             n_features = opened._run(opened.module.prepare([noise], rate)).shape[1]
-        except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
-            raise InputError(
-                f'"{name}" cannot encode a window of {window:g} s ({error}).'
-            ) from error
         return replace(opened, config=config | {"n_features": n_features})
 
     @classmethod
@@ -104,12 +84,8 @@ class RecordingEncoder(TorchNetwork, Encoder):
         timed = samples[:: 1 + len(samples) // _N_TIMED_RECORDINGS]
         window = _window(settings)
         each = _SECONDS_PER_WINDOW if _timm_network(settings) else _SECONDS_PER_SECOND * window
-        return (
-            each
-            * len(samples)
-            * float(np.mean([*map(part_duration, timed)]))
-            / _hop(settings, window)
-        )
+        mean_length = float(np.mean([*map(part_duration, timed)]))
+        return each * len(samples) * mean_length / _hop(settings, window)
 
     def warn_if_unsuited(self, samples: Sequence[Any]) -> None:
         high, rates = self.config["band"][1], sampled_rates(samples)
@@ -134,52 +110,50 @@ class RecordingEncoder(TorchNetwork, Encoder):
         super().check_size()
 
     def backgrounds(self) -> list[Any]:
-        return all_backgrounds()
+        return list(map(backgrounds.Background, range(backgrounds.N_BACKGROUNDS)))
 
     def encode(self, samples: Sequence[Any]) -> list[Encoded]:
         """Encode the audible windows. A thread decodes one batch ahead, and no more is held."""
         spans: list[tuple[float, float]] = []
         ends: list[int] = []
         outputs, n_seconds = [], 0
-        for batch in ahead(self._batches(self.module, samples, spans, ends)):
-            outputs.append((list(batch.numbers), self._run(batch.inputs)))
-            n_before, n_seconds = n_seconds, int(batch.numbers[-1] * self.config["hop"])
-            progress.advance_within(n_seconds - n_before)
-        features = np.zeros((len(spans), self.config["n_features"]), np.float32)
-        while outputs:
-            numbers, own = outputs.pop()
-            features[numbers] = own
-        return list(
-            map(Encoded, np.split(features, ends[:-1]), np.split(np.array(spans), ends[:-1]))
-        )
-
-    def _batches(
-        self, module: Any, samples: Sequence[Any], spans: list[tuple[float, float]], ends: list[int]
-    ) -> Iterator[_Batch]:
-        """Batch windows of one rate and shape. Note each one's span, and each recording's end."""
 
         def audible() -> Iterator[tuple[int, np.ndarray, int]]:
             for sample in samples:
                 for window in self._windows(sample):
                     spans.append((window.start, window.end))
-                    if (sound := without_dropouts(window.samples)).any():
+                    if (sound := recordings.without_dropouts(window.samples)).any():
                         yield len(spans) - 1, sound, window.rate
                 ends.append(len(spans))
 
+        for numbers, inputs in ahead(self._batches(self.module, audible())):
+            outputs.append((numbers, self._run(inputs)))
+            n_before, n_seconds = n_seconds, int(numbers[-1] * self.config["hop"])
+            progress.advance_within(n_seconds - n_before)
+        features = np.zeros((len(spans), self.config["n_features"]), np.float32)
+        while outputs:
+            numbers, own = outputs.pop()
+            features[numbers] = own
+        places = np.split(np.array(spans), ends[:-1])
+        return list(map(Encoded, np.split(features, ends[:-1]), places))
+
+    def _batches(
+        self, module: Any, windows: Iterable[tuple[int, np.ndarray, int]]
+    ) -> Iterator[tuple[list[int], dict[str, Any]]]:
+        """Batch numbered windows of one rate and shape, and prepare them for the network."""
         device = self.device.type
-        for (rate, shape), alike in groupby(audible(), lambda own: (own[2], own[1].shape)):
-            n_numbers = max(
-                shape[0] * shape[1], self.config["window"] * self.config.get("sample_rate", 0)
-            )
+        n_resampled = self.config["window"] * self.config.get("sample_rate", 0)
+        for (rate, n_frames, n_channels), alike in groupby(windows, lambda w: (w[2], *w[1].shape)):
+            n_numbers = max(n_frames * n_channels, n_resampled)
             size = np.clip(_NUMBERS_PER_BATCH[device] // n_numbers, 1, _WINDOWS_PER_BATCH[device])
             while batch := list(islice(alike, int(size))):
                 numbers, sounds, _ = zip(*batch, strict=True)
-                yield _Batch(numbers, module.prepare(list(sounds), rate))
+                yield list(numbers), module.prepare(list(sounds), rate)
 
-    def _windows(self, sample: str | Background) -> Iterable[Window]:
+    def _windows(self, sample: Any) -> Iterable[Window]:
         seconds, high = self.config["window"], self.config["band"][1]
-        if not isinstance(sample, Background):
-            return iter_windows(sample, seconds, self.config["hop"])
+        if not isinstance(sample, backgrounds.Background):
+            return recordings.iter_windows(sample, seconds, self.config["hop"])
         rate = min(high / _USABLE_SHARE, limits.MAX_WINDOW_NUMBERS / seconds)
         rate = self.config.get("sample_rate") or math.ceil(rate)
         return sample.windows(seconds, rate, min(high, _USABLE_SHARE * rate))
@@ -199,16 +173,11 @@ def _timm_network(settings: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _open_network(settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
-    name = _name(settings)
+    name, rate, pretrained = _name(settings), settings["sample_rate"], settings["pretrained"]
     if declared := _timm_network(settings):
-        config, weights = SpectrogramNetwork.open(name, declared, settings["pretrained"])
-    else:
-        require_own_weights(name, settings["pretrained"])
-        rate = settings["sample_rate"]
-        config, weights = (
-            OnnxSoundNetwork.open(name, rate) if is_onnx(name) else HubSoundNetwork.open(name)
-        )
-    return {"backbone": name} | config, weights
+        return SpectrogramNetwork.open(name, declared, pretrained)
+    require_own_weights(name, pretrained)
+    return OnnxSoundNetwork.open(name, rate) if is_onnx(name) else HubSoundNetwork.open(name)
 
 
 def _window(settings: dict[str, Any], own: float | None = None) -> float:
@@ -221,17 +190,12 @@ def _hop(settings: dict[str, Any], window: float) -> float:
 
 def _check_windows(config: dict[str, Any]) -> None:
     window, hop, (low, high) = config["window"], config["hop"], config["band"]
-    if not limits.MIN_WINDOW_SECONDS <= window <= limits.MAX_WINDOW_SECONDS:
-        span = f"{limits.MIN_WINDOW_SECONDS} to {limits.MAX_WINDOW_SECONDS}"
-        raise InputError(f"window is {window:g}. Give {span} seconds.")
-    if not window / limits.MAX_WINDOW_OVERLAP <= hop <= window:
-        raise InputError(
-            f"hop is {hop:g}. Give from {window / limits.MAX_WINDOW_OVERLAP:g} seconds to the "
-            f"window's {window:g}."
-        )
+    shortest, longest = limits.MIN_WINDOW_SECONDS, limits.MAX_WINDOW_SECONDS
+    if not shortest <= window <= longest:
+        raise InputError(f"window is {window:g}. Give {shortest} to {longest} seconds.")
+    if not (least := window / limits.MAX_WINDOW_OVERLAP) <= hop <= window:
+        raise InputError(f"hop is {hop:g}. Give from {least:g} seconds to the window's {window:g}.")
     if not 0 <= low < high:
         raise InputError(f"band is {low:g} to {high:g} Hz. Give the lower frequency first.")
-    n_numbers = (config.get("own_window") or window) * config.get("sample_rate", 0)
-    limits.require_within(
-        n_numbers, limits.MAX_WINDOW_NUMBERS, "numbers in a window", "The encoder"
-    )
+    size = (config.get("own_window") or window) * config.get("sample_rate", 0)
+    limits.require_within(size, limits.MAX_WINDOW_NUMBERS, "numbers in a window", "The encoder")

@@ -8,9 +8,10 @@ import scipy.fft
 import torch
 from torch import Tensor, nn
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import refusing
 from raymiml.encoders import timm_networks
-from raymiml.encoders.torch_network import load_state_arrays, state_arrays
+from raymiml.encoders.backbones import Backbone
+from raymiml.encoders.torch_network import state_arrays
 from raymiml.storage.model_file import Arrays
 
 N_BANDS, N_FRAMES = 192, 128
@@ -33,9 +34,8 @@ def band_edges(band: tuple[float, float]) -> np.ndarray:
 
     The mel scale would leave low-pitched calls too few bands.
     """
-    return np.asarray(
-        np.geomspace(band[0] + _ERB_CORNER, band[1] + _ERB_CORNER, N_BANDS + 2) - _ERB_CORNER
-    )
+    low, high = (end + _ERB_CORNER for end in band)
+    return np.geomspace(low, high, N_BANDS + 2) - _ERB_CORNER
 
 
 @lru_cache(maxsize=16)
@@ -94,16 +94,14 @@ def _real_fft(frames: Tensor) -> Tensor:
     return torch.fft.rfft(frames)
 
 
-class SpectrogramNetwork(nn.Module):
+class SpectrogramNetwork(Backbone):
     """An early stage of a timm backbone on each window's spectrogram, and its bands' levels.
 
     Its config has `backbone`, `stage`, `mean`, `std` and `band`, and `timm` as a backbone's does.
     """
 
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
-        self._config = config
-        self.body = timm_networks.build(config["backbone"], N_BANDS, config)
+        super().__init__(config | {"name": config["backbone"], "image_size": N_BANDS})
         self.body.prune_intermediate_layers([config["stage"]])
 
     @staticmethod
@@ -113,19 +111,12 @@ class SpectrogramNetwork(nn.Module):
         """Give the config and the weights of a backbone that `timm_networks` has described."""
         config = {key: value for key, value in declared.items() if key != "input_size"}
         body = timm_networks.initial_network(name, N_BANDS, config, pretrained, seed=0)
-        try:
+        advice = 'Set encoder to a convolutional network of timm, such as "resnet34".'
+        with refusing(f'"{name}" cannot encode spectrograms', advice):
             stages = [stage["reduction"] for stage in body.feature_info]
             stage = max(n for n, each in enumerate(stages) if each <= _REDUCTION)
             body.prune_intermediate_layers([stage])
-        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f'"{name}" cannot encode spectrograms ({error}). Set encoder to a convolutional '
-                'network of timm, such as "resnet34".'
-            ) from error
         return config | {"stage": stage}, state_arrays(body)
-
-    def load_body(self, weights: Arrays) -> None:
-        load_state_arrays(self.body, weights)
 
     @staticmethod
     def prepare(windows: list[np.ndarray], rate: int) -> dict[str, Any]:

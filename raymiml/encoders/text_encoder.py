@@ -29,17 +29,13 @@ from raymiml.storage.model_file import add_prefix, strip_prefix
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_MAX_TOKENS = 512
+_MAX_TOKENS, _TOKENIZING = 512, "sentence_bert_config.json"
 _SENTENCES_PER_BATCH = 16
 # On one core, with the default model.
 _SECONDS_PER_SENTENCE = 0.015
-# The kinds of pooling, by their names in the configs of older sentence-transformers.
-_POOLINGS = {
-    "cls_token": "cls",
-    "mean_tokens": "mean",
-    "max_tokens": "max",
-    "lasttoken": "lasttoken",
-}
+# The kinds of pooling, with their names in the configs of older sentence-transformers.
+_POOLINGS = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
+_POOLINGS |= {"lasttoken": "lasttoken"}
 # E5 was trained with this before every text, which only its model cards say.
 _E5_NAME, _E5_PROMPT = regex.compile(r"(?i)(^|[-_/])e5-(small|base|large)"), "query: "
 # A lone letter is often a symbol, or part of a smiley. A long run is cut to fit `max_tokens`.
@@ -75,23 +71,18 @@ def _declared_use(name: str) -> dict[str, Any]:
     modules = hub.read_config(name, "modules.json")
     folder = next((own["path"] for own in modules if own["type"].endswith(".Pooling")), None)
     pooling = hub.read_config(name, f"{folder}/config.json") if folder else {}
-    modes = pooling.get("pooling_mode") or [
-        mode for key, mode in _POOLINGS.items() if pooling.get(f"pooling_mode_{key}")
-    ]
+    older = [mode for mode, key in _POOLINGS.items() if pooling.get(f"pooling_mode_{key}")]
+    modes = pooling.get("pooling_mode") or older
     modes = [modes] if isinstance(modes, str) else modes
     usage = hub.read_config(name, "config_sentence_transformers.json")
     prompts = {key.lower(): prompt for key, prompt in (usage.get("prompts") or {}).items()}
-    prompt = prompts.get("classification") or prompts.get(
-        str(usage.get("default_prompt_name")).lower()
-    )
+    default_prompt = prompts.get(str(usage.get("default_prompt_name")).lower())
     is_e5 = _E5_NAME.search(f"{name} /{hub.read_config(name).get('_name_or_path')}")
     return {
-        "pooling": next((mode for mode in modes if mode in _POOLINGS.values()), "mean"),
-        "prompt": prompt or (_E5_PROMPT if is_e5 else ""),
+        "pooling": next((mode for mode in modes if mode in _POOLINGS), "mean"),
+        "prompt": prompts.get("classification") or default_prompt or (_E5_PROMPT if is_e5 else ""),
         "pools_prompt": bool(pooling.get("include_prompt", True)),
-        "lowers_case": bool(
-            hub.read_config(name, "sentence_bert_config.json").get("do_lower_case")
-        ),
+        "lowers_case": bool(hub.read_config(name, _TOKENIZING).get("do_lower_case")),
     }
 
 
@@ -128,16 +119,11 @@ class TextEncoder(TorchNetwork, Encoder):
             source = os.path.expanduser(name)
             tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             description, use = tokenizer.backend_tokenizer.to_str(), _declared_use(name)
-        declared = hub.read_config(name, "sentence_bert_config.json").get("max_seq_length")
+        declared = hub.read_config(name, _TOKENIZING).get("max_seq_length")
         max_tokens = min(_MAX_TOKENS, declared or tokenizer.model_max_length, _n_positions(values))
-        config = {
-            "name": name,
-            "network": values,
-            "max_tokens": max_tokens,
-            "n_features": hub.checked_config(values).hidden_size,
-            "text_rules": TEXT_RULES,
-            **use,
-        }
+        n_features = hub.checked_config(values).hidden_size
+        config = {"name": name, "network": values, "max_tokens": max_tokens}
+        config |= {"n_features": n_features, "text_rules": TEXT_RULES, **use}
         return cls(config, weights | {"tokenizer": np.frombuffer(description.encode(), np.uint8)})
 
     @classmethod
@@ -210,24 +196,22 @@ class TextEncoder(TorchNetwork, Encoder):
         rules = rules_of(self.config)
         spans = [Text(text).find_spans(rules) for text in samples]
         sentences = [text[a:b] for text, own in zip(samples, spans, strict=True) for a, b in own]
-        if rules > 1:
-            # An unknown emoji would make the word that it touches unknown too.
-            sentences = [_EMOJI.sub(r" \g<0> ", sentence) for sentence in sentences]
-        sentences = [self.config.get("prompt", "") + sentence for sentence in sentences]
-        sentences = list(map(str.lower, sentences)) if self.config.get("lowers_case") else sentences
-        # A lone surrogate is no UTF-8, which the tokenizer takes.
-        tokens = [
-            self._tokenizer.encode(s.encode(errors="replace").decode()).ids for s in sentences
-        ]
+        tokens = [self._tokens(sentence, rules) for sentence in sentences]
         vectors = np.empty((len(tokens), self.config["n_features"]), dtype=np.float32)
         by_length = np.argsort([len(ids) for ids in tokens], kind="stable")
         for batch in batch_slices(len(tokens), _SENTENCES_PER_BATCH):
             vectors[by_length[batch]] = self._pool([tokens[n] for n in by_length[batch]])
         features = split_rows(vectors, np.array([len(own) for own in spans]))
-        return [
-            Encoded(own, np.array(ends, dtype=np.int64).reshape(-1, 2))
-            for own, ends in zip(features, spans, strict=True)
-        ]
+        places = (np.array(own, dtype=np.int64).reshape(-1, 2) for own in spans)
+        return list(map(Encoded, features, places))
+
+    def _tokens(self, sentence: str, rules: int) -> list[int]:
+        # An unknown emoji would make the word that it touches unknown too.
+        sentence = _EMOJI.sub(r" \g<0> ", sentence) if rules > 1 else sentence
+        sentence = self.config.get("prompt", "") + sentence
+        sentence = sentence.lower() if self.config.get("lowers_case") else sentence
+        # A lone surrogate is no UTF-8, which the tokenizer takes.
+        return self._tokenizer.encode(sentence.encode(errors="replace").decode()).ids
 
     def _pool(self, tokens: list[list[int]]) -> np.ndarray:
         """Pool each sentence's token vectors, and scale that to unit length."""
@@ -236,11 +220,8 @@ class TextEncoder(TorchNetwork, Encoder):
         ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
         places, lengths = torch.arange(ids.shape[1]), torch.tensor(list(map(len, rows)))[:, None]
         mask = places < lengths
+        inputs = {"input_ids": ids.to(self.device), "attention_mask": mask.to(self.device).long()}
         with self.inference():
-            inputs = {
-                "input_ids": ids.to(self.device),
-                "attention_mask": mask.to(self.device).long(),
-            }
             hidden = self.module(**inputs).last_hidden_state.float()
         pooling = self.config.get("pooling")
         if pooling in ("cls", "lasttoken"):

@@ -3,15 +3,17 @@
 import io
 import os
 import sys
+from contextlib import AbstractContextManager
 from difflib import get_close_matches
 from typing import Any
 
 import safetensors.torch
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.core.messages import counted, quoted
 from raymiml.encoders import hub
 from raymiml.storage.location import Location
@@ -27,6 +29,7 @@ _USUAL_INPUT = {
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
 # Below this likeness, the nearest of timm's names is that of an unrelated network.
 _MIN_LIKENESS = 0.85
+_ERRORS_OF_SIZE = AssertionError, RuntimeError, ValueError
 
 
 def describe(name: str) -> dict[str, Any] | None:
@@ -42,10 +45,8 @@ def describe(name: str) -> dict[str, Any] | None:
         if "architecture" not in values:
             return None
         declared = values.get("pretrained_cfg", values)
-        own["timm"] = {
-            "architecture": values["architecture"],
-            "arguments": values.get("model_args") or {},
-        }
+        arguments = values.get("model_args") or {}
+        own["timm"] = {"architecture": values["architecture"], "arguments": arguments}
     return {key: list(declared.get(key) or usual) for key, usual in _USUAL_INPUT.items()} | own
 
 
@@ -74,19 +75,19 @@ def _registered_config(name: str) -> Any:
 def build(name: str, image_size: int, config: dict[str, Any], pretrained: bool = False) -> Any:
     """Create a network without its classifier. `config` holds what `describe` gave."""
     own = config.get("timm") or {"architecture": name, "arguments": {}}
-    arguments: Any = {
-        k: v for k, v in own["arguments"].items() if not k.startswith(_LOADING_ARGUMENTS)
-    }
-    if _registered_config(own["architecture"]).fixed_input_size:
+    architecture, given = own["architecture"], own["arguments"]
+    arguments = {key: given[key] for key in given if not key.startswith(_LOADING_ARGUMENTS)}
+    if _registered_config(architecture).fixed_input_size:
         arguments["img_size"] = image_size
-    try:
-        return timm.create_model(own["architecture"], pretrained, **arguments | {"num_classes": 0})
-    except AssertionError as error:
-        raise image_size_error(name, image_size, error) from error
+    with trying_size(name, image_size, (AssertionError,)):
+        return timm.create_model(architecture, pretrained, **arguments | {"num_classes": 0})
 
 
-def image_size_error(name: str, image_size: int, error: Exception) -> InputError:
-    return InputError(f'"{name}" cannot take an image_size of {image_size} ({error}). Try "auto".')
+def trying_size(
+    name: str, size: int, errors: tuple[type[Exception], ...] = _ERRORS_OF_SIZE
+) -> AbstractContextManager[None]:
+    """Blame the size of the pictures for a network's errors."""
+    return refusing(f'"{name}" cannot take an image_size of {size}', 'Try "auto".', *errors)
 
 
 def initial_network(
@@ -108,8 +109,6 @@ def initial_network(
 
 
 def _weights_file(source: str) -> str:
-    from huggingface_hub import hf_hub_download
-
     if os.path.isdir(os.path.expanduser(source)):
         return os.path.join(source, "model.safetensors")
     with hub.opening(source):
@@ -117,16 +116,9 @@ def _weights_file(source: str) -> str:
 
 
 def _download(name: str, image_size: int, config: dict[str, Any]) -> Any:
-    try:
+    advice = "Set pretrained to the path of a weights file, or to false for random weights."
+    with refusing(f'The pretrained weights of "{name}" could not be fetched', advice):
         return build(name, image_size, config, pretrained=True)
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client and its HTTP library each have their own kinds.
-        raise InputError(
-            f'The pretrained weights of "{name}" could not be fetched '
-            f"({str(error).splitlines()[0][:200]}). Set pretrained to the path of a weights file, "
-            "or to false to start from random weights."
-        ) from error
 
 
 def _load_weights_file(body: Any, name: str, source: Location) -> None:

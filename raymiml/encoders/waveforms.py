@@ -17,8 +17,8 @@ from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.data.kinds.recordings import as_mono
 from raymiml.encoders import hub
-from raymiml.encoders.onnx_module import OnnxModule, read_onnx
-from raymiml.encoders.torch_network import load_state_arrays
+from raymiml.encoders.backbones import Backbone
+from raymiml.encoders.onnx_module import read_onnx
 from raymiml.storage.model_file import Arrays
 
 # The filter grows with the terms of the ratio of two rates. These allow all usual ones exactly.
@@ -46,12 +46,8 @@ def _resampled(window: np.ndarray, rate: int, config: dict[str, Any]) -> np.ndar
     return np.asarray(samples * (_PEAK / (abs(samples).max() or 1)), dtype=np.float32)
 
 
-class OnnxSoundNetwork(nn.Module):
+class OnnxSoundNetwork(Backbone):
     """A file such as Perch's. Its config has `onnx`, and `has_channel` for a 3-D input."""
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
-        self._config, self.body = config, OnnxModule(config["onnx"])
 
     @staticmethod
     def open(name: str, sample_rate: int | str) -> tuple[dict[str, Any], Arrays]:
@@ -67,9 +63,6 @@ class OnnxSoundNetwork(nn.Module):
         own = {"onnx": description, "has_channel": len(shape) == 3}
         return {"sample_rate": sample_rate, "own_window": window, **own}, weights
 
-    def load_body(self, weights: Arrays) -> None:
-        load_state_arrays(self.body, weights)
-
     def prepare(self, windows: list[np.ndarray], rate: int) -> dict[str, Any]:
         config = self._config
         size = round((config["own_window"] or config["window"]) * config["sample_rate"])
@@ -81,29 +74,22 @@ class OnnxSoundNetwork(nn.Module):
         return self.body(sound)
 
 
-class HubSoundNetwork(nn.Module):
+class HubSoundNetwork(Backbone):
     """A model of transformers. Its config has `network`, and its feature `extractor`."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
-        self._config, self.body = config, hub.build(config["network"])
+        super().__init__(config)
         self._extractor = _feature_extractor(config["extractor"])
 
     @staticmethod
     def open(name: str) -> tuple[dict[str, Any], Arrays]:
         values = hub.describe(name, tower="audio_config")
-        if hub.network_class(values).main_input_name not in ("input_values", "input_features"):
-            raise InputError(
-                f'"{name}" is a network of the type "{values["model_type"]}", which takes no sound.'
-            )
-        declared = hub.read_config(name, "preprocessor_config.json")
-        declared = declared or hub.read_config(name, "processor_config.json").get(
-            "feature_extractor"
-        )
+        hub.require_input(name, values, "sound", "input_values", "input_features")
+        declared = hub.read_config(name, file := "preprocessor_config.json")
         if not declared:
-            raise InputError(
-                f'"{name}" lacks the preprocessor_config.json that says what it hears.'
-            )
+            declared = hub.read_config(name, "processor_config.json").get("feature_extractor")
+        if not declared:
+            raise InputError(f'"{name}" lacks the {file} that says what it hears.')
         extractor = json.loads(_feature_extractor(declared).to_json_string())
         window = extractor.get("chunk_length") or extractor.get("max_length_s")
         if values["model_type"] == "audio-spectrogram-transformer":
@@ -112,20 +98,15 @@ class HubSoundNetwork(nn.Module):
         weights = hub.download_weights(name, values)
         return config | {"network": values, "extractor": extractor}, weights
 
-    def load_body(self, weights: Arrays) -> None:
-        load_state_arrays(self.body, hub.from_published(self._config["network"], weights))
-
     def prepare(self, windows: list[np.ndarray], rate: int) -> dict[str, Any]:
         sound = [_resampled(own, rate, self._config) for own in windows]
-        inputs = self._extractor(
-            sound, sampling_rate=self._config["sample_rate"], return_tensors="pt"
-        )
-        name = self.body.main_input_name
-        # CLAP's extractor would mark one window of each batch, at random, as too long.
-        others = (
-            {"is_longer": torch.zeros_like(inputs["is_longer"])} if "is_longer" in inputs else {}
-        )
-        return {name: inputs[name].float(), **others}
+        name, own_rate = self.body.main_input_name, self._config["sample_rate"]
+        extracted = self._extractor(sound, sampling_rate=own_rate, return_tensors="pt")
+        inputs = {name: extracted[name].float()}
+        if "is_longer" in extracted:
+            # CLAP's extractor would mark one window of each batch, at random, as too long.
+            inputs["is_longer"] = torch.zeros_like(extracted["is_longer"])
+        return inputs
 
     def forward(self, **inputs: Tensor) -> Tensor:
         """Give the model's own pooled vector, or else the mean over its frames and its layers.
@@ -136,10 +117,8 @@ class HubSoundNetwork(nn.Module):
         if (pooled := outputs.get("pooler_output")) is not None:
             return pooled.float()
         share = self._config["window"] / (self._config["own_window"] or self._config["window"])
-        layers = (
-            own[:, : math.ceil(share * own.shape[1])].float() for own in outputs.hidden_states
-        )
-        means = [nn.functional.normalize(own.mean(dim=1)) for own in layers]
+        layers = (own[:, : math.ceil(share * own.shape[1])] for own in outputs.hidden_states)
+        means = [nn.functional.normalize(own.float().mean(dim=1)) for own in layers]
         return torch.stack(means).mean(dim=0)
 
 
@@ -147,14 +126,11 @@ def _feature_extractor(values: dict[str, Any]) -> Any:
     import transformers
 
     name = values.get("feature_extractor_type", "Wav2Vec2FeatureExtractor")
-    own_class = getattr(transformers, name, None) if name.endswith("FeatureExtractor") else None
-    if not (
-        isinstance(own_class, type) and issubclass(own_class, transformers.SequenceFeatureExtractor)
-    ):
+    own_class = name.endswith("FeatureExtractor") and getattr(transformers, name, None)
+    base = transformers.SequenceFeatureExtractor
+    if not (isinstance(own_class, type) and issubclass(own_class, base)):
         raise InputError(f'transformers has no feature extractor for sound called "{name}".')
     for key, limit in _EXTRACTOR_LIMITS.items():
         limits.require_within(values.get(key) or 0, limit, f"for {key}", "The feature extractor")
     with hub.quietly():
-        return own_class(
-            **{key: own for key, own in values.items() if not key.startswith("mel_filters")}
-        )
+        return own_class(**{k: v for k, v in values.items() if not k.startswith("mel_filters")})
