@@ -8,18 +8,8 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import (
-    ENTRY_DEFAULTS,
-    IN_MEMORY,
-    Checked,
-    LabeledData,
-    as_bags,
-    bag_sizes,
-    is_nonempty,
-    is_on_storage,
-    kind_of,
-    with_samples,
-)
+from raymiml.data import dataset
+from raymiml.data.dataset import IN_MEMORY, LabeledData, bag_sizes, kind_of, with_samples
 from raymiml.data.encoding import Encoding, embedding_hint, n_cells, require_same_encoding
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
@@ -55,12 +45,8 @@ def align(data: LabeledData, schema: Schema) -> LabeledData:
 def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     """Put the features in the schema's order: by name if both sides have names, else by number."""
     source, wanted = data.origin.source, schema.sample_kind
-    if (
-        source != IN_MEMORY
-        and data.kind != wanted.name
-        and not wanted.encoder
-        and not kind_of(data).encoder
-    ):
+    are_arrays = not (wanted.encoder or kind_of(data).encoder)
+    if are_arrays and data.kind != wanted.name and source != IN_MEMORY:
         data = _as_other_arrays(data)
     if data.kind != wanted.name:
         hint = wanted.hints.get(data.kind, "") if source == IN_MEMORY else ""
@@ -71,7 +57,7 @@ def align_features(data: LabeledData, schema: Schema) -> LabeledData:
     if data.origin.encoding or source != IN_MEMORY:
         require_same_encoding(data.origin.encoding, schema.encoding, source)
     require_whole_grids(data, schema.encoding)
-    if not is_nonempty(data).any():
+    if not bag_sizes(data).any():
         empty = [np.empty((0, schema.n_features))] * len(data)
         return with_samples(data, lambda _: empty, feature_names=schema.feature_names)
     numbers = [str(number) for number in range(data.n_features)]
@@ -120,20 +106,21 @@ def require_whole_grids(data: LabeledData, encoding: Encoding | None) -> None:
 
 def _as_other_arrays(data: LabeledData) -> LabeledData:
     """Turn vectors into bags of one, or the reverse. A file's rows do not say which they are."""
+    is_stored = dataset.is_on_storage(data)
     if kind_of(data).has_instances:
         if (bag_sizes(data) != 1).any():
             return data
-        if is_on_storage(data):
+        if is_stored:
             return with_samples(data, lambda X: replace(X, has_instances=False))
         return with_samples(data, np.concatenate)
     roles = data.origin.columns
-    is_table = data.origin.rows or (is_on_storage(data) and len(roles.get("features", ())) > 1)
+    is_table = data.origin.rows or (is_stored and len(roles.get("features", ())) > 1)
     if is_table and "id" not in roles:
         raise InputError(
             f"{data.origin.source}: the model takes bags, and no column is known to say which bag "
             "a row belongs to. Name it with --id."
         )
-    return with_samples(data, lambda X: as_bags(replace(data, X=Checked(X))))
+    return with_samples(data, lambda X: dataset.as_bags(replace(data, X=dataset.Checked(X))))
 
 
 def _with_features(data: LabeledData, order: np.ndarray, names: list[str]) -> LabeledData:
@@ -206,7 +193,7 @@ def _align_entries(data: LabeledData, wanted: list[str]) -> dict[str, np.ndarray
     order = [position.get(name, -1) for name in wanted]
     return {
         name: np.pad(array, [(0, 0), (0, 1)], constant_values=default)[:, order]
-        for name, default in ENTRY_DEFAULTS.items()
+        for name, default in (("trusted", np.nan), ("weights", 1.0))
         if (array := getattr(data, name)) is not None
     }
 

@@ -27,9 +27,8 @@ def as_sequence(X: Any) -> Any:
     """Convert `X` to a dense matrix, or to a list with an item per sample."""
     if sparse.issparse(X):
         return _dense(X)
-    if isinstance(X, str | bytes | Mapping | os.PathLike) or not (
-        hasattr(X, "__iter__") or hasattr(X, "__array__")
-    ):
+    is_many = hasattr(X, "__iter__") or hasattr(X, "__array__")
+    if not is_many or isinstance(X, str | bytes | Mapping | os.PathLike):
         raise InputError(f"X is a {type(X).__name__}. {SAMPLE_FORMS} Read files with read_dataset.")
     if not hasattr(X, "__array__"):
         return list(X)
@@ -37,10 +36,6 @@ def as_sequence(X: Any) -> Any:
     if array.ndim == 0:
         raise InputError(f"X is a single value. {SAMPLE_FORMS}")
     return array if array.ndim == 2 else list(array)
-
-
-def as_float_samples(X: list[Any], ids: list[str]) -> list[np.ndarray]:
-    return [as_floats(sample, f'sample "{name}"') for sample, name in zip(X, ids, strict=True)]
 
 
 def _dense(values: Any) -> np.ndarray:
@@ -62,21 +57,8 @@ def as_floats(values: Any, what: str) -> np.ndarray:
             raise TypeError(f"the values have the type {array.dtype}")
         return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{what} is not a table of real numbers with rows of one length ({error})."
-        ) from error
-
-
-def require_same_width(samples: list[np.ndarray], ids: list[str], noun: str) -> None:
-    """Refuse the first sample whose number of features is not the commonest one."""
-    widths = [sample.shape[-1] for sample in samples]
-    usual = max(Counter(widths).items(), key=lambda item: item[1], default=(0,))[0]
-    for width, name in zip(widths, ids, strict=True):
-        if width != usual:
-            raise InputError(
-                f'{noun} "{name}" has {counted(width, "feature")}, but {noun} '
-                f'"{ids[widths.index(usual)]}" has {usual}. All must have the same features.'
-            )
+        problem = "is not a table of real numbers with rows of one length"
+        raise InputError(f"{what} {problem} ({error}).") from error
 
 
 def in_range(array: np.ndarray) -> bool:
@@ -103,8 +85,7 @@ def require_finite(X: Any, ids: list[str], feature_names: list[str] | None) -> N
 def as_label_matrix(Y: Any, ids: list[str], copy: bool = True) -> np.ndarray:
     """Convert 0/1, +1/-1, booleans or a sparse matrix to (n, L) float32 of 1, 0 and NaN."""
     matrix = as_floats(Y, "Y")
-    if matrix.ndim == 1:
-        matrix = matrix[:, None]
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2:
         raise InputError(f"Y has the shape {matrix.shape}. It needs a column for each label.")
     if len(matrix) != len(ids):

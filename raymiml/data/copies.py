@@ -16,20 +16,9 @@ from scipy.spatial import KDTree
 
 from raymiml.core.executor import Executor, SerialExecutor, batch_slices
 from raymiml.core.progress import run_silently
-from raymiml.data.dataset import (
-    LabeledData,
-    as_bags,
-    as_read,
-    bag_sizes,
-    has_row_numbers,
-    is_nonempty,
-    is_on_storage,
-    kind_of,
-    loaded,
-    pieces,
-    require_loadable,
-)
-from raymiml.data.passes import batch_rows, map_to_rows, sample_instances, sizes_of, take
+from raymiml.data import dataset
+from raymiml.data.dataset import LabeledData, as_bags, as_read, bag_sizes, kind_of, loaded
+from raymiml.data.passes import batch_rows, map_to_rows, sample_instances, sizes_of, stacked, take
 
 _NUMBERS_PER_BLOCK, _N_SAMPLED_INSTANCES = 2**20, 2000
 # A larger bag is never taken to equal another by chance.
@@ -67,20 +56,20 @@ def content_keys(data: LabeledData, digests: Mapping[str, str], executor: Execut
     digests: those of the samples' files, if they are known already.
     """
     if kind_of(data).is_file:
-        digests = digests if digests.keys() >= set(data.X) else require_loadable([data])
+        digests = digests if digests.keys() >= set(data.X) else dataset.require_loadable([data])
         return hashed(digests[reference].encode() for reference in data.X)
     if not data.n_features:
         texts = (unicodedata.normalize("NFC", " ".join(str(text).split())) for text in data.X)
         return hashed(text.encode(errors="replace") for text in texts) * (bag_sizes(data) > 0)
     X = as_read(data)
-    if is_on_storage(data):
+    if dataset.is_on_storage(data):
         return map_to_rows("Looking for copies", _hash_numbers, None, X, executor)
     return np.concatenate([_hash_numbers(None, take(X, rows)) for rows in batch_rows(X)])
 
 
 def with_ids(keys: np.ndarray, data: LabeledData) -> np.ndarray:
     """Make keys that are equal only if the ids are too. Row numbers hold within one file."""
-    file = hashlib.sha256(keys.tobytes()).digest() if has_row_numbers(data) else b""
+    file = hashlib.sha256(keys.tobytes()).digest() if dataset.has_row_numbers(data) else b""
     return keys ^ hashed(file + name.encode(errors="replace") for name in data.ids)
 
 
@@ -94,7 +83,7 @@ def _hash_numbers(_: None, X: Any) -> np.ndarray:
 
     Numbers count as float32, since a copy may have been saved with that precision.
     """
-    values, sizes = np.concatenate(X) if isinstance(X, list) else X, sizes_of(X)
+    values, sizes = stacked(X), sizes_of(X)
     factors = np.frombuffer(hashlib.shake_128(b"raymiml").digest(8 * values.shape[1]), "<u8") | 1
     sums = np.zeros(len(values) + 1, np.uint64)
     for rows in batch_slices(len(values), 1 + _NUMBERS_PER_BLOCK // values.shape[1]):
@@ -134,7 +123,7 @@ def keys_by_chance(data: LabeledData, keys: np.ndarray, others: list[np.ndarray]
 
 def _log_chances(common: np.ndarray, X: Any) -> np.ndarray:
     """Give the log of each sample's chance, if values were drawn from these sorted columns."""
-    values, sizes = np.concatenate(X) if isinstance(X, list) else X, sizes_of(X)
+    values, sizes = stacked(X), sizes_of(X)
     total = np.zeros(len(values))
     for known, own in zip(common.T, values.T.astype(np.float32), strict=True):
         counts = np.searchsorted(known, own, "right") - np.searchsorted(known, own, "left")
@@ -175,17 +164,17 @@ def find_copies(
         by_key = rows_by_key(keys)
         return [by_key.get(key, []) if key else [] for key in wanted]
     samples, found = loaded(samples), [list[int]() for _ in samples.ids]
-    for rows, piece in pieces(data):
+    for rows, piece in dataset.pieces(data):
         for own, copies in zip(found, _find_numbers(samples, loaded(piece)), strict=True):
             own += rows[copies].tolist()
     return list(map(sorted, found))
 
 
 def _find_numbers(samples: LabeledData, data: LabeledData) -> list[list[int]]:
-    bags, filled = as_bags(data), np.flatnonzero(is_nonempty(data))
+    bags, filled = as_bags(data), np.flatnonzero(dataset.is_nonempty(data))
     if not len(filled):
         return [[] for _ in samples.ids]
-    values = np.concatenate(kind_of(data).matrices(data.X))
+    values = stacked(data.X)
     share = _ROUNDING if data.n_features >= _MIN_FEATURES else 0
     largest = abs(values).max(axis=0)
     tolerance = share * values.std(axis=0, dtype=float) + _FLOAT32_ROUNDING * largest

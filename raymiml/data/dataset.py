@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,26 +20,17 @@ from raymiml.data.kinds import check_samples
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
-from raymiml.data.passes import batch_rows, join
-from raymiml.data.passes import take as take_rows
+from raymiml.data.passes import batch_rows, join, take
 from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.data.votes.consensus import Annotators, SampleVotes
 
 # The source of data that was made in Python.
 IN_MEMORY = "the data"
 
-# The (n_samples, n_labels) arrays beside Y, with the value that stands for a missing one.
-ENTRY_DEFAULTS = {"trusted": np.nan, "weights": 1.0}
-_PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels", *ENTRY_DEFAULTS)
+_PER_SAMPLE = ("Y", "ids", "instance_ids", "groups", "instance_labels", "trusted", "weights")
 _PER_SAMPLE_OF_ORIGIN = (
-    "rows",
-    "clean_Y",
-    "copy_keys",
-    "whole_keys",
-    "with_gaps",
-    "votes",
-    "seconds",
-    "problems",
+    *("clean_Y", "copy_keys", "whole_keys", "with_gaps", "votes", "seconds"),
+    *("rows", "problems"),
 )
 
 
@@ -207,10 +199,8 @@ class LabeledData:
         if is_new:
             self._samples = Checked(*check_samples(self.X, self.ids))
             self.X = self._samples.X
-        if self.feature_names is not None:
-            self.feature_names = checks.as_names(
-                self.feature_names, self.n_features, "feature names", "feature"
-            )
+        if (names := self.feature_names) is not None:
+            self.feature_names = checks.as_names(names, self.n_features, "feature names", "feature")
         if is_new and not all(map(checks.in_range, kind_of(self).matrices(self.X))):
             checks.require_finite(self.X, self.ids, self.feature_names)
         if self.groups is not None:
@@ -271,27 +261,19 @@ class LabeledData:
     def __getitem__(self, rows: Any) -> "LabeledData":
         """Take the samples that a slice, an array of positions or a mask picks."""
         picked = np.atleast_1d(np.arange(len(self))[rows])
-
-        def take(values: Sequence[Any] | np.ndarray | None) -> Any:
-            if values is None:
-                return None
-            return take_rows(values, picked)
-
         if not len(picked):
             source = "" if self.origin.source == IN_MEMORY else f"{self.origin.source}: "
             raise InputError(f"{source}there are no samples.")
         part, origin = copy(self), self.origin
         for name in ("X", *_PER_SAMPLE):
-            setattr(part, name, take(getattr(self, name)))
+            setattr(part, name, take(getattr(self, name), picked))
         part._samples = Checked(part.X, kind_of(self))  # noqa: SLF001
+        columns = origin.split_columns.items()
         part.origin = replace(
             origin,
-            **{name: take(getattr(origin, name)) for name in _PER_SAMPLE_OF_ORIGIN},
-            spellings={name: take(y) for name, y in origin.spellings.items()},
-            split_columns={
-                role: column._replace(values=take(column.values))
-                for role, column in origin.split_columns.items()
-            },
+            **{name: take(getattr(origin, name), picked) for name in _PER_SAMPLE_OF_ORIGIN},
+            spellings={name: take(y, picked) for name, y in origin.spellings.items()},
+            split_columns={role: c._replace(values=take(c.values, picked)) for role, c in columns},
         )
         return part
 
@@ -306,31 +288,25 @@ def concatenate(parts: Sequence[LabeledData]) -> LabeledData:
     Trusted marks and weights are filled in instead. So are groups, if the first has them: each
     sample that has none is a group by its id.
     """
-    joined = {name: join([getattr(part, name) for part in parts]) for name in ("X", *_PER_SAMPLE)}
-    for name, default in ENTRY_DEFAULTS.items():
-        arrays = [getattr(part, name) for part in parts]
-        if any(array is not None for array in arrays):
-            defaults = [np.full(part.Y.shape, default) for part in parts]
-            joined[name] = join(
-                [d if a is None else a for a, d in zip(arrays, defaults, strict=True)]
-            )
+
+    def joined(name: str, missing: Callable[[LabeledData], Any] = lambda part: None) -> Any:
+        pairs = [(attrgetter(name)(part), part) for part in parts]
+        if all(own is None for own, _ in pairs):
+            return None
+        return join([missing(part) if own is None else own for own, part in pairs])
+
+    fields = {name: joined(name) for name in ("X", *_PER_SAMPLE)}
+    fields["trusted"] = joined("trusted", lambda part: np.full(part.Y.shape, np.nan))
+    fields["weights"] = joined("weights", lambda part: np.ones(part.Y.shape))
     if parts[0].groups:
-        groups = [p.groups or [f"{p.origin.source}: {name}" for name in p.ids] for p in parts]
-        joined["groups"] = join(groups)
-    origins = [part.origin for part in parts]
-    lasting = "clean_Y", "copy_keys", "seconds"
-    own = {name: join([getattr(origin, name) for origin in origins]) for name in lasting}
-    if any(origin.with_gaps is not None for origin in origins):
-        own["with_gaps"] = join([as_read(part) for part in parts])
-    if any(origin.whole_keys is not None for origin in origins):
-        none = [np.zeros(len(part), np.uint64) for part in parts]
-        keys = (origin.whole_keys for origin in origins)
-        own["whole_keys"] = join([n if k is None else k for k, n in zip(keys, none, strict=True)])
+        fields["groups"] = joined("groups", lambda p: [f"{p.origin.source}: {n}" for n in p.ids])
+    own = {name: joined(f"origin.{name}") for name in ("clean_Y", "copy_keys", "seconds")}
+    own["with_gaps"] = joined("origin.with_gaps", lambda part: part.X)
+    own["whole_keys"] = joined("origin.whole_keys", lambda part: np.zeros(len(part), np.uint64))
+    own["votes"] = joined("origin.votes", lambda part: [None] * len(part))
     own |= {"rows": None, "problems": None, "spellings": {}, "split_columns": {}}
-    origin = replace(origins[0], **own, has_open_labels=False)
-    if any(part.origin.votes for part in parts):
-        origin = replace(origin, votes=join([p.origin.votes or [None] * len(p) for p in parts]))
-    return replace(parts[0], **joined, origin=origin)
+    origin = replace(parts[0].origin, **own, has_open_labels=False)
+    return replace(parts[0], **fields, origin=origin)
 
 
 def as_read(data: LabeledData) -> Any:
@@ -348,8 +324,9 @@ def with_samples(data: LabeledData, convert: Callable[[Any], Any], **changes: An
 
 def as_bags(data: LabeledData) -> Any:
     """List the samples as bags. A vector is a bag of one. Those on storage stay there."""
-    bags = kind_of(data).as_bags(data.X)
-    return bags if is_on_storage(data) else list(bags)
+    if is_on_storage(data):
+        return replace(data.X, has_instances=True)
+    return list(data.X[:, None] if isinstance(data.X, np.ndarray) else data.X)
 
 
 def is_on_storage(data: LabeledData) -> bool:
@@ -382,9 +359,8 @@ def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledDat
         pairs = list(zip(described, data.X.sizes, strict=True))
         changes["instance_ids"] = [own.ids if own else np.arange(size) + 1 for own, size in pairs]
         if all(own and own.carried is not None for own in described):
-            carried = pa.concat_tables(
-                [own.carried for own in described], promote_options="permissive"
-            )
+            tables = [own.carried for own in described]
+            carried = pa.concat_tables(tables, promote_options="permissive")
             rows = split_rows(np.arange(len(carried)) + 1, data.X.sizes)
             changes["origin"] = replace(data.origin, carried=carried, rows=rows)
     return replace(data, X=Checked(X), **changes)

@@ -10,7 +10,7 @@ import numpy as np
 from raymiml.core.executor import Executor
 from raymiml.data.dataset import Checked, LabeledData, as_read
 from raymiml.data.outliers import N_SAMPLED_INSTANCES
-from raymiml.data.passes import map_instances, sample_instances
+from raymiml.data.passes import map_instances, sample_instances, stacked
 from raymiml.data.stored_samples import StoredSamples
 
 
@@ -24,7 +24,7 @@ def feature_medians(X: Any, executor: Executor) -> np.ndarray:
     """Give the medians of all bags or vectors, or of a sample of those that are on storage."""
     if isinstance(X, StoredSamples):
         return medians_of(sample_instances(X, N_SAMPLED_INSTANCES, 0, executor))
-    return medians_of(np.concatenate(X) if isinstance(X, list) else X)
+    return medians_of(stacked(X))
 
 
 def filled(medians: np.ndarray, X: Any) -> Any:
@@ -33,9 +33,9 @@ def filled(medians: np.ndarray, X: Any) -> Any:
 
 
 def _fill(medians: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return (
-        np.where(np.isnan(values), medians.astype(values.dtype), values) if values.size else values
-    )
+    if not values.size:
+        return values
+    return np.where(np.isnan(values), medians.astype(values.dtype), values)
 
 
 def filled_from_first(parts: list[Any], executor: Executor) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.data.dataset import Checked, LabeledData
-from raymiml.data.passes import sample_instances, sizes_of
+from raymiml.data.passes import sample_instances, sizes_of, stacked
 from raymiml.data.stored_samples import StoredSamples, split_rows
 
 # A value is an outlier if it lies this many times as far from the median as the one before it.
@@ -42,7 +42,7 @@ class OutlierCompressor:
     @classmethod
     def fit(cls, X: Any) -> "OutlierCompressor":
         """Find the outliers among vectors, or among all instances of a list of bags."""
-        values = _rows(X)
+        values = stacked(X)
         blocks = batch_slices(values.shape[1], _FEATURES_PER_BLOCK)
         features = (feature for block in blocks for feature in values[:, block].T.copy())
         median, radius, nearest, farthest = np.array([_measure(f) for f in features]).T
@@ -81,7 +81,7 @@ class OutlierCompressor:
             return X
         if isinstance(X, StoredSamples):
             return X.map_rows(self.transform)
-        values = _rows(X)
+        values = stacked(X)
         limit = np.where(self.has_outliers, self.radius, self.nearest)
         is_far = (values < self.median - limit) | (values > self.median + limit)
         changed = np.flatnonzero(is_far.any(axis=0) | (self.offset != 0))
@@ -97,9 +97,7 @@ class OutlierCompressor:
             distances = radius * np.interp(abs(deviations), knots, steps)
             mapped[far] = median + np.copysign(distances, deviations)
             values[:, feature] = mapped - self.offset[feature]
-        if isinstance(X, np.ndarray):
-            return values
-        return split_rows(values, sizes_of(X))
+        return values if isinstance(X, np.ndarray) else split_rows(values, sizes_of(X))
 
     def apply(self, data: LabeledData) -> LabeledData:
         """Transform a data set's samples."""
@@ -108,10 +106,6 @@ class OutlierCompressor:
 
 
 IDENTITY = OutlierCompressor(*np.array([[0], [np.inf], [np.inf], [np.inf], [0]]))
-
-
-def _rows(X: Any) -> np.ndarray:
-    return X if isinstance(X, np.ndarray) else np.concatenate(X)
 
 
 def _measure(values: np.ndarray) -> tuple[float, float, float, float]:

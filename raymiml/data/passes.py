@@ -25,8 +25,16 @@ def sizes_of(X: Any) -> np.ndarray:
     return np.ones(len(X), int) if isinstance(X, np.ndarray) else np.array([len(bag) for bag in X])
 
 
+def stacked(X: Any) -> np.ndarray:
+    """Give the vectors, or all bags' instances, as one matrix."""
+    return X if isinstance(X, np.ndarray) else np.concatenate(X)
+
+
 def take(X: Any, rows: np.ndarray) -> Any:
-    return [X[row] for row in rows.tolist()] if isinstance(X, list | tuple) else X[rows]
+    """Pick some samples, or values that each sample has. None stays None."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows.tolist()]
+    return None if X is None else X[rows]
 
 
 def join(parts: Sequence[Any]) -> Any:
@@ -60,7 +68,7 @@ def batch_rows(X: Any) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class _Batches(Sequence[Any]):
+class _Batches:
     """Each batch's samples with their rows of some arrays. It is taken only when it is sent."""
 
     X: Any
@@ -70,10 +78,8 @@ class _Batches(Sequence[Any]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, number: Any) -> Any:
-        if isinstance(number, slice):
-            return [self[n] for n in range(len(self))[number]]
-        return take(self.X, self.rows[number]), [array[self.rows[number]] for array in self.arrays]
+    def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
+        return ((take(self.X, own), [array[own] for array in self.arrays]) for own in self.rows)
 
 
 def _load_and_apply(function: Callable[..., Any], shared: Any, batch: tuple[Any, list[Any]]) -> Any:
@@ -81,12 +87,7 @@ def _load_and_apply(function: Callable[..., Any], shared: Any, batch: tuple[Any,
 
 
 def map_samples(
-    name: str,
-    function: Callable[..., Any],
-    shared: Any,
-    X: Any,
-    executor: Executor,
-    *arrays: Any,
+    name: str, function: Callable[..., Any], shared: Any, X: Any, executor: Executor, *arrays: Any
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Yield each batch's positions with `function(shared, samples, *their_rows_of_arrays)`.
 
@@ -100,12 +101,7 @@ def map_samples(
 
 
 def map_to_rows(
-    name: str,
-    function: Callable[..., np.ndarray],
-    shared: Any,
-    X: Any,
-    executor: Executor,
-    *arrays: Any,
+    name: str, function: Callable[..., Any], shared: Any, X: Any, executor: Executor, *arrays: Any
 ) -> np.ndarray:
     """Make a pass whose function gives a row per sample, and put all rows in the samples' order."""
     joined = None
@@ -143,9 +139,6 @@ def _draw(_: None, X: Any, counts: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     if isinstance(X, np.ndarray):
         return X
     rng = np.random.default_rng(seeds[0])
-    return np.concatenate(
-        [
-            bag if count == len(bag) else bag[rng.permutation(len(bag))[:count]]
-            for bag, count in zip(X, counts.tolist(), strict=True)
-        ]
-    )
+    pairs = zip(X, counts.tolist(), strict=True)
+    drawn = [bag if n == len(bag) else bag[rng.permutation(len(bag))[:n]] for bag, n in pairs]
+    return np.concatenate(drawn)

@@ -146,18 +146,13 @@ class StoredSamples(Sequence[Any]):
     def load(self) -> Any:
         """Load all samples: as a list of bags, or as one array of vectors."""
         positions = self.rows_by_source()
-        parts = [
-            source.load(self.entries["row"][rows])
-            for source, rows in zip(self.sources, positions, strict=True)
-        ]
-        order = np.concatenate(positions)
+        pairs = zip(self.sources, positions, strict=True)
+        parts = [(source.load(self.entries["row"][rows]), rows) for source, rows in pairs]
+        order = np.argsort(np.concatenate(positions))
         if not self.has_instances:
-            return np.concatenate(parts)[np.argsort(order)]
-        bags: list[Any] = [None] * len(self)
-        for rows, values in zip(positions, parts, strict=True):
-            for row, bag in zip(rows.tolist(), split_rows(values, self.sizes[rows]), strict=True):
-                bags[row] = bag
-        return bags
+            return np.concatenate([values for values, _ in parts])[order]
+        bags = [bag for values, rows in parts for bag in split_rows(values, self.sizes[rows])]
+        return [bags[number] for number in order.tolist()]
 
     def describe(self) -> list[InstanceColumns | None]:
         """Load what the files say of each sample's instances, beside their features."""

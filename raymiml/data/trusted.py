@@ -8,16 +8,10 @@ import numpy as np
 
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.data import dataset
 from raymiml.data.align import Schema, align_features
 from raymiml.data.copies import are_identical, find_copies, rows_by_key
-from raymiml.data.dataset import (
-    IN_MEMORY,
-    LabeledData,
-    Origin,
-    bag_sizes,
-    concatenate,
-    has_row_numbers,
-)
+from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, has_row_numbers
 from raymiml.data.label_lists import LabelMatrix, spelling_key
 from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.targets import Targets
@@ -63,9 +57,8 @@ def match_data(
     if trusted.Y is None:
         raise InputError(f"{source} has no labels, so nothing in it is checked.")
     flags = origin.has_open_labels, origin.has_unnamed_labels, origin.unlisted
-    marks = align_marks(
-        LabelMatrix(Targets.of(trusted).marks, trusted.label_names, *flags), data, source
-    )
+    labels = LabelMatrix(Targets.of(trusted).marks, trusted.label_names, *flags)
+    marks = align_marks(labels, data, source)
     try:
         samples = align_features(trusted, Schema.of(data))
     except InputError as error:
@@ -98,9 +91,8 @@ def align_marks(labels: LabelMatrix, data: LabeledData, source: str) -> np.ndarr
         )
     columns = [find_label(name, wanted) for name in names]
     is_unrelated = all(column is None for column in columns)
-    if labels.is_unnamed or (
-        is_unrelated and data.origin.has_unnamed_labels and not labels.is_open
-    ):
+    has_no_names_to_match = is_unrelated and data.origin.has_unnamed_labels and not labels.is_open
+    if labels.is_unnamed or has_no_names_to_match:
         if len(names) != len(wanted):
             raise InputError(
                 f"{source} has {counted(len(names), 'label')} and the data has {len(wanted):,}, "
@@ -156,11 +148,9 @@ def merge_marks(data: LabeledData, sources: Sequence[MatchedMarks]) -> LabeledDa
 
 def _match_samples(data: LabeledData, trusted: LabeledData, by_content: bool) -> list[list[int]]:
     """List, for each trusted sample, the rows of `data` that hold it."""
-    by_id, sizes = rows_by_key(data.ids), bag_sizes(data)
+    by_id, sizes, all_copies = rows_by_key(data.ids), bag_sizes(data), find_copies(trusted, data)
     matches = []
-    for name, size, copies in zip(
-        trusted.ids, bag_sizes(trusted), find_copies(trusted, data), strict=True
-    ):
+    for name, size, copies in zip(trusted.ids, bag_sizes(trusted), all_copies, strict=True):
         named = by_id.get(name, [])
         found = [row for row in named if row in copies or size == sizes[row] == 0]
         if named and not found and not by_content:
@@ -206,7 +196,7 @@ def append_unmarked(data: LabeledData, samples: LabeledData) -> LabeledData:
     own = samples.origin
     kept = {name: getattr(own, name) for name in ("copy_keys", "whole_keys", "with_gaps")}
     origin = Origin("trusted", clean_Y=Y, **kept)
-    joined = concatenate([data, LabeledData(X, Y, *names, origin=origin)])
+    joined = dataset.concatenate([data, LabeledData(X, Y, *names, origin=origin)])
     if data.origin.rows:
         rows = [*data.origin.rows, *[np.empty(0, dtype=int)] * len(ids)]
         joined.origin = replace(joined.origin, rows=rows)

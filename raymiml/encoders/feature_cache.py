@@ -8,6 +8,7 @@ of the cache, to which each appends without a lock.
 import hashlib
 import io
 import logging
+import math
 import os
 import shutil
 import zipfile
@@ -85,7 +86,7 @@ def _read_entry(file: Path) -> Encoded | None:
 def _write_entry(root: Path, file: Path, entry: Encoded, limit: int) -> None:
     arrays: Any = {key: array for key, array in entry._asdict().items() if array is not None}
     np.savez(content := io.BytesIO(), **arrays)
-    n_blocks, tally = _n_blocks(content.tell()), root / "tally"
+    n_blocks, tally = math.ceil(content.tell() / _BLOCK_BYTES), root / "tally"
     # Features say much of their samples, so only their owner may read them.
     root.mkdir(0o700, parents=True, exist_ok=True)
     n_used = tally.stat().st_size if tally.exists() else _trim(root, limit // _BLOCK_BYTES)
@@ -102,17 +103,15 @@ def _write_entry(root: Path, file: Path, entry: Encoded, limit: int) -> None:
     file.write_bytes(content.getbuffer())
 
 
-def _n_blocks(n_bytes: int) -> int:
-    return -(-n_bytes // _BLOCK_BYTES)
-
-
 def _trim(root: Path, n_allowed: int) -> int:
     """Delete the entries that were used longest ago, and tally the blocks that are left."""
     entries = []
     for file in root.glob("*/*"):
         with suppress(OSError):
             status = file.lstat()
-            entries.append((status.st_mtime_ns, _n_blocks(status.st_size), str(file)))
+            entries.append(
+                (status.st_mtime_ns, math.ceil(status.st_size / _BLOCK_BYTES), str(file))
+            )
     n_used = sum(n_blocks for _, n_blocks, _ in entries)
     for _, n_blocks, name in sorted(entries):
         if n_used <= n_allowed:

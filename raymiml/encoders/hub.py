@@ -117,34 +117,31 @@ def checked_config(values: dict[str, Any]) -> Any:
     return config
 
 
-def network_class(values: dict[str, Any]) -> Any:
+def _class_and_options(values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     from transformers import MODEL_MAPPING
 
     config = checked_config(values)
     tower = _TOWERS.get(config.model_type)
-    return resolve_name(f"transformers.{tower[0]}") if tower else MODEL_MAPPING[type(config)]
+    own: Any = resolve_name(f"transformers.{tower[0]}") if tower else MODEL_MAPPING[type(config)]
+    # A pooling layer that is optional is left out, since many networks never trained theirs.
+    is_optional = "add_pooling_layer" in inspect.signature(own).parameters
+    return own, {"config": config} | ({"add_pooling_layer": False} if is_optional else {})
 
 
 def require_input(name: str, values: dict[str, Any], noun: str, *input_names: str) -> None:
     """Refuse a network whose main input has none of these names."""
-    if network_class(values).main_input_name not in input_names:
+    if _class_and_options(values)[0].main_input_name not in input_names:
         kind = values["model_type"]
         raise InputError(f'"{name}" is a network of the type "{kind}", which takes no {noun}.')
 
 
 def build(values: dict[str, Any]) -> Any:
     """Build a network with random weights."""
-    own_class = network_class(values)
-    network = own_class(checked_config(values), **_without_pooler(own_class))
+    own_class, options = _class_and_options(values)
+    network = own_class(**options)
     for key, parameter in network.named_parameters():
         parameter.requires_grad &= not key.endswith(_PRETRAINING_ONLY)
     return network
-
-
-def _without_pooler(own_class: Any) -> dict[str, bool]:
-    """Leave out a pooling layer that is optional, since many networks never trained theirs."""
-    is_optional = "add_pooling_layer" in inspect.signature(own_class).parameters
-    return {"add_pooling_layer": False} if is_optional else {}
 
 
 def download_weights(name: str, values: dict[str, Any]) -> Arrays:
@@ -173,12 +170,10 @@ def from_published(values: dict[str, Any], weights: Arrays) -> Arrays:
 
 
 def _from_pretrained(source: str | None, values: dict[str, Any], **options: Any) -> Any:
-    own_class = network_class(values)
-    options |= {"config": checked_config(values), **_without_pooler(own_class)}
+    own_class, own_options = _class_and_options(values)
+    options |= {"dtype": torch.float32, "output_loading_info": True, **own_options}
     with torch.random.fork_rng(devices=[]), quietly():
-        network, report = own_class.from_pretrained(
-            source, dtype=torch.float32, output_loading_info=True, **options
-        )
+        network, report = own_class.from_pretrained(source, **options)
     for key in sorted(report["missing_keys"]):
         if not key.endswith(_PRETRAINING_ONLY):
             raise InputError(f"{source or 'The encoder'}: its weights lack {key}.")

@@ -76,7 +76,7 @@ def build(name: str, image_size: int, config: dict[str, Any], pretrained: bool =
     """Create a network without its classifier. `config` holds what `describe` gave."""
     own = config.get("timm") or {"architecture": name, "arguments": {}}
     architecture, given = own["architecture"], own["arguments"]
-    arguments = {key: given[key] for key in given if not key.startswith(_LOADING_ARGUMENTS)}
+    arguments: Any = {k: v for k, v in given.items() if not k.startswith(_LOADING_ARGUMENTS)}
     if _registered_config(architecture).fixed_input_size:
         arguments["img_size"] = image_size
     with trying_size(name, image_size, (AssertionError,)):
@@ -99,20 +99,16 @@ def initial_network(
     from `seed`.
     """
     if pretrained is True and (source := _repository(name)):
-        pretrained = _weights_file(source)
+        pretrained = os.path.join(source, "model.safetensors")
+        if not os.path.isdir(os.path.expanduser(source)):
+            with hub.opening(source):
+                pretrained = str(hf_hub_download(source, "model.safetensors"))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         body = (_download if pretrained is True else build)(name, image_size, config)
     if isinstance(pretrained, str):
         _load_weights_file(body, name, Location.of(pretrained))
     return body
-
-
-def _weights_file(source: str) -> str:
-    if os.path.isdir(os.path.expanduser(source)):
-        return os.path.join(source, "model.safetensors")
-    with hub.opening(source):
-        return str(hf_hub_download(source, "model.safetensors"))
 
 
 def _download(name: str, image_size: int, config: dict[str, Any]) -> Any:

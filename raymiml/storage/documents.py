@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import yaml
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.storage.location import Location
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
@@ -65,9 +66,8 @@ def read_text(source: Location) -> str:
             return str(file.read(), "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
-        ) from error
+        problem = "this is not UTF-8 text. Save the file as UTF-8."
+        raise InputError(f"{source}, line {line}: {problem}") from error
 
 
 def parse_json(text: str | bytes, source: object, **options: Any) -> Any:
@@ -75,10 +75,8 @@ def parse_json(text: str | bytes, source: object, **options: Any) -> Any:
     try:
         content = json.loads(text, **options)
     except RecursionError:
-        limit = limits.MAX_NESTING
-        raise InputError(
-            f"{source}: this is past the limit of {limit} levels of nesting."
-        ) from None
+        problem = f"this is past the limit of {limits.MAX_NESTING} levels of nesting."
+        raise InputError(f"{source}: {problem}") from None
     except ValueError as error:
         raise InputError(f"{source}: this is not valid JSON: {error}.") from error
     require_shallow(content, source)
@@ -87,18 +85,12 @@ def parse_json(text: str | bytes, source: object, **options: Any) -> Any:
 
 def require_shallow(content: Any, source: object) -> None:
     """Raise if lists and mappings are nested past the limit, or hold themselves."""
-    depth = 0
-    level: list[Any] = [[content]]
-    while level := [
-        *{
-            id(child): child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list, tuple))
-        }.values()
-    ]:
-        depth += 1
-        limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", source)
+    depth, level = 0, chain([content])
+    # By identity, since YAML's aliases would multiply.
+    while parents := {id(own): own for own in level if isinstance(own, (dict, list, tuple))}:
+        limits.require_within(depth := depth + 1, limits.MAX_NESTING, "levels of nesting", source)
+        children = (own.values() if isinstance(own, dict) else own for own in parents.values())
+        level = chain.from_iterable(children)
 
 
 def read_xml(source: Location) -> ElementTree.Element:
@@ -108,14 +100,11 @@ def read_xml(source: Location) -> ElementTree.Element:
     """
     _opened.get([]).append(source)
     content, depth = io.BytesIO(source.read_bytes()), 0
-    try:
+    errors = ElementTree.ParseError, LookupError, ValueError
+    with refusing(f"{source}: this is not readable XML", "", *errors):
         for event, element in ElementTree.iterparse(content, ("start", "end")):  # noqa: B007
             depth += 1 if event == "start" else -1
             limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", source)
-    except InputError:
-        raise
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{source}: this is not readable XML: {error}.") from error
     return element
 
 

@@ -3,6 +3,8 @@
 Arrow's own `create_dir` asks about the bucket, which credentials for one prefix may not.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from pyarrow import fs
@@ -15,57 +17,39 @@ def without_folders(location: Location) -> fs.FileSystem:
     return filesystem if location.has_folders else fs.PyFileSystem(_Folderless(filesystem))
 
 
+def _handed_on(method: str, **options: Any) -> Callable[..., Any]:
+    """Make a method that calls the store's own."""
+    return lambda self, *arguments: getattr(self.store, method)(*arguments, **options)
+
+
+@dataclass(frozen=True)
 class _Folderless(fs.FileSystemHandler):
-    def __init__(self, store: fs.FileSystem) -> None:
-        self._store = store
+    store: fs.FileSystem = field(hash=False)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Folderless) and self._store == other._store
+    get_file_info = get_file_info_selector = _handed_on("get_file_info")
+    normalize_path = _handed_on("normalize_path")
+    move = _handed_on("move")
+    copy_file = _handed_on("copy_file")
+    delete_file = _handed_on("delete_file")
+    open_input_file = _handed_on("open_input_file")
+    open_input_stream = _handed_on("open_input_stream", compression=None)
 
-    def __hash__(self) -> int:
-        return hash(self._store.type_name)
+    def open_output_stream(self, path: str, metadata: Any) -> Any:
+        return self.store.open_output_stream(path, compression=None, metadata=metadata)
+
+    def open_append_stream(self, path: str, metadata: Any) -> Any:
+        return self.store.open_append_stream(path, compression=None, metadata=metadata)
 
     def get_type_name(self) -> str:
-        return str(self._store.type_name)
+        return str(self.store.type_name)
 
     def create_dir(self, path: str, recursive: bool) -> None:
         pass
 
-    def delete_dir(self, path: str) -> None:
-        Location(self._store, path, path).delete_folder()
+    def delete_dir(self, path: str, missing_dir_ok: bool = False) -> None:
+        Location(self.store, path, path).delete_folder()
 
-    def delete_dir_contents(self, path: str, missing_dir_ok: bool = False) -> None:
-        self.delete_dir(path)
+    delete_dir_contents = delete_dir
 
     def delete_root_dir_contents(self) -> None:
         raise OSError("A whole store is never emptied.")
-
-    def delete_file(self, path: str) -> None:
-        self._store.delete_file(path)
-
-    def get_file_info(self, paths: list[str]) -> Any:
-        return self._store.get_file_info(paths)
-
-    def get_file_info_selector(self, selector: fs.FileSelector) -> Any:
-        return self._store.get_file_info(selector)
-
-    def normalize_path(self, path: str) -> Any:
-        return self._store.normalize_path(path)
-
-    def move(self, src: str, dest: str) -> None:
-        self._store.move(src, dest)
-
-    def copy_file(self, src: str, dest: str) -> None:
-        self._store.copy_file(src, dest)
-
-    def open_input_file(self, path: str) -> Any:
-        return self._store.open_input_file(path)
-
-    def open_input_stream(self, path: str) -> Any:
-        return self._store.open_input_stream(path, compression=None)
-
-    def open_output_stream(self, path: str, metadata: Any) -> Any:
-        return self._store.open_output_stream(path, compression=None, metadata=metadata)
-
-    def open_append_stream(self, path: str, metadata: Any) -> Any:
-        return self._store.open_append_stream(path, compression=None, metadata=metadata)

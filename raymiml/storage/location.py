@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -30,24 +30,16 @@ PathLike = str | os.PathLike[str]
 
 # These have no folders to make, and a rename there is a copy.
 _OBJECT_STORES = ("s3", "gcs", "abfs")
+_UNWRITABLE = "this file cannot be written"
 RECEIPT_ENDING = ".raymiml"
 _PARTIAL_FILE = re.compile(r"\..+\.[0-9a-f]{8}\.part")
-
-
-def _open_uri(uri: Uri) -> tuple[fs.FileSystem, str]:
-    """Find a URI's file system and its path on it.
-
-    Making a file system may cost a request, so all files of a bucket share one.
-    """
-    filesystem, root_path = _file_system(uri.root, os.getpid())
-    return filesystem, root_path.rstrip("/") + normalize(unquote(uri.path))
+_UNLISTED = re.compile(rf"{_PARTIAL_FILE.pattern}|(?s:\..*){re.escape(RECEIPT_ENDING)}")
 
 
 @lru_cache(maxsize=32)
 def _file_system(root: str, process_id: int) -> tuple[fs.FileSystem, str]:
-    """Make a bucket's file system, once per process: a connection does not survive a fork."""
-    filesystem, root_path = fs.FileSystem.from_uri(root)
-    return filesystem, root_path
+    """Make a bucket's file system, which may cost a request. A connection survives no fork."""
+    return fs.FileSystem.from_uri(root)
 
 
 def as_bytes(content: bytes | str) -> bytes:
@@ -102,13 +94,13 @@ class Location:
         if not is_uri(shown):
             absolute = os.path.abspath(os.path.expanduser(shown))
             return cls(fs.LocalFileSystem(), absolute.replace(os.sep, "/"), shown)
-        shown = with_escaped_credentials(shown)
+        uri = Uri.parse(shown := with_escaped_credentials(shown))
         try:
-            filesystem, inner_path = _open_uri(Uri.parse(shown))
+            filesystem, root_path = _file_system(uri.root, os.getpid())
         except (pa.ArrowException, OSError, ValueError) as error:
             # A traceback would show Arrow's own error, which quotes the credentials.
             raise InputError(f"{shown}: this URI cannot be opened: {error}") from None
-        return cls(filesystem, inner_path, shown)
+        return cls(filesystem, root_path.rstrip("/") + normalize(unquote(uri.path)), shown)
 
     def __str__(self) -> str:
         return without_credentials(self.shown)
@@ -177,32 +169,33 @@ class Location:
     def _file_type(self) -> fs.FileType | None:
         """Ask what this is, or give None if S3 refuses, as it may for a key that is not there."""
         try:
-            with _denial_as_permission_error():
-                return self.filesystem.get_file_info(self.path).type
+            return self._ask(self.path).type
         except PermissionError:
             if self.is_local:
                 raise
             return None
 
+    def _ask(self, files: str | fs.FileSelector) -> Any:
+        """Ask about files. S3's refusal, which Arrow marks only in its text, gets its class."""
+        try:
+            return self.filesystem.get_file_info(files)
+        except OSError as error:
+            if "AWS Error ACCESS_DENIED" in str(error):
+                raise PermissionError(str(error)) from error
+            raise
+
     def entries(self, recursive: bool = False) -> list[fs.FileInfo]:
         """List what is in this folder, which need not exist."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         try:
-            with _denial_as_permission_error():
-                return list(self.filesystem.get_file_info(selector))
+            return list(self._ask(selector))
         except PermissionError as error:
-            raise InputError(
-                f"{self}: this folder may not be listed. Check your permissions. {error}"
-            ) from error
+            problem = "this folder may not be listed. Check your permissions."
+            raise InputError(f"{self}: {problem} {error}") from error
 
     def names(self) -> list[str]:
         """List the folder's entries, apart from receipts and what interrupted writes have left."""
-        names = (info.base_name for info in self.entries())
-        return sorted(
-            name
-            for name in names
-            if not (_PARTIAL_FILE.fullmatch(name) or fnmatchcase(name, f".*{RECEIPT_ENDING}"))
-        )
+        return sorted(filterfalse(_UNLISTED.fullmatch, (own.base_name for own in self.entries())))
 
     def remove_partial_files(self, start: str) -> None:
         """Delete what killed writes have left of the files whose names have this start.
@@ -258,19 +251,15 @@ class Location:
 
     def make_dir(self) -> None:
         """Make this folder and those above it, unless the store has no folders."""
-        if not self.has_folders:
-            return
-        try:
-            self.filesystem.create_dir(self.path)
-        except OSError as error:
-            raise InputError(f"{self}: this folder cannot be made: {error}") from error
+        if self.has_folders:
+            with self._explaining_write_errors("this folder cannot be made"):
+                self.filesystem.create_dir(self.path)
 
     @contextmanager
     def writing(self) -> Iterator[Sink]:
         """Open a temporary file, which replaces this one only if the block does not raise."""
         self._refuse_folder()
-        is_object = self.filesystem.type_name in _OBJECT_STORES
-        with self._uploading() if is_object else self._renaming() as stream:
+        with self._renaming() if self.has_folders else self._uploading() as stream:
             yield stream
 
     def write(self, content: bytes | str) -> None:
@@ -328,11 +317,11 @@ class Location:
             raise InputError(f"{self}: this is a folder. Name a file to write.")
 
     @contextmanager
-    def _explaining_write_errors(self) -> Iterator[None]:
+    def _explaining_write_errors(self, problem: str = _UNWRITABLE) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise InputError(f"{self}: this file cannot be written: {error}") from error
+            raise InputError(f"{self}: {problem}: {error}") from error
 
     def _s3_object(self) -> "S3Object | None":
         if self.filesystem.type_name != "s3":
@@ -349,20 +338,9 @@ def _naming_failure(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        named = OSError(f"{name}: this file cannot be written: {cause}")
+        named = OSError(f"{name}: {_UNWRITABLE}: {cause}")
         named.errno = error.errno
         raise named from error
-
-
-@contextmanager
-def _denial_as_permission_error() -> Iterator[None]:
-    """Give S3's refusal the class of a local one. Arrow marks it only in the text."""
-    try:
-        yield
-    except OSError as error:
-        if "AWS Error ACCESS_DENIED" in str(error):
-            raise PermissionError(str(error)) from error
-        raise
 
 
 def _copy_permissions(source: str, target: str) -> None:

@@ -138,10 +138,8 @@ def from_arrays(annotation: Any, arrays: Arrays, name: str) -> Any:
     if origin is tuple:
         return tuple(part(member, number) for number, member in enumerate(members))
     if annotation is sparse.csr_array:
-        *content, shape = (
-            arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr", "shape")
-        )
-        matrix = sparse.csr_array(tuple(content), shape=tuple(shape))
+        content = tuple(arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr"))
+        matrix = sparse.csr_array(content, shape=tuple(arrays[f"{name}.shape"]))
         matrix.check_format(full_check=True)
         return matrix
     if annotation in (bool, int, float):

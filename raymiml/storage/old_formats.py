@@ -13,13 +13,8 @@ Arrays = dict[str, np.ndarray]
 
 _LATER_KEYS = {"bag_sizes": None, "classes": None, "encoder": None, "encoding": None}
 # Format 1 compressed no outliers, as if every radius were infinite.
-_LATER_ARRAYS = {
-    "outliers.median": np.zeros(1),
-    "outliers.radius": np.full(1, np.inf),
-    "outliers.nearest": np.full(1, np.inf),
-    "outliers.farthest": np.full(1, np.inf),
-    "outliers.offset": np.zeros(1),
-}
+_NO_OUTLIERS = {"median": 0, "radius": np.inf, "nearest": np.inf, "farthest": np.inf, "offset": 0}
+_LATER_ARRAYS = {f"outliers.{key}": np.full(1, own, float) for key, own in _NO_OUTLIERS.items()}
 
 # Each pattern replaces the start of a name. All are applied, from top to bottom.
 _COMMON_NAMES = {

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import TypeVar
 
@@ -44,28 +45,24 @@ def prefetch(files: Iterable[str | Location]) -> Iterator[Location]:
     Up to `N_IN_FLIGHT` files are requested ahead, once each. Local files are left on the disk. A
     file that could not be fetched raises when it is read, so that the others still arrive.
     """
-    names_in: dict[str, set[str] | None] = {}
 
-    def is_unlisted(file: Location) -> bool:
-        if (folder := file.parent).shown not in names_in:
-            names_in[folder.shown] = None
-            with suppress(InputError, OSError):
-                names_in[folder.shown] = set(folder.names())
-        return (names := names_in[folder.shown]) is not None and file.name not in names
+    @cache
+    def names_in(folder: str) -> set[str] | None:
+        with suppress(InputError, OSError):
+            return set(Location.of(folder).names())
+        return None
 
-    fetched = map_on_threads(_fetch, map(_locate, files), N_IN_FLIGHT, lambda f: not f.is_local)
-    for file in fetched:
+    for file in map_on_threads(_fetch, map(_locate, files), N_IN_FLIGHT, lambda f: not f.is_local):
         # S3 may refuse a missing key as it does a forbidden one. A listing tells them apart.
-        if _was_denied(file) and is_unlisted(file):
-            missing = FileNotFoundError(f"{file}: there is no such file.")
-            file = _FetchedFile(file.filesystem, file.path, file.shown, missing)
+        names = names_in(file.parent.shown) if _was_denied(file) else None
+        if names is not None and file.name not in names:
+            file = _answered(file, FileNotFoundError(f"{file}: there is no such file."))
         yield file
 
 
 def in_memory(content: bytes, reference: str) -> Location:
     """Wrap content that has been read, for a reader that takes a file."""
-    file = Location.of(reference)
-    return _FetchedFile(file.filesystem, file.path, file.shown, content)
+    return _answered(Location.of(reference), content)
 
 
 def map_on_threads(
@@ -113,12 +110,14 @@ def _locate(file: str | Location) -> Location:
 
 
 def _fetch(file: Location) -> Location:
-    if file.is_local:
-        return file
     try:
-        return _FetchedFile(file.filesystem, file.path, file.shown, file.read_bytes())
+        return file if file.is_local else _answered(file, file.read_bytes())
     except (InputError, FileNotFoundError) as error:
-        return _FetchedFile(file.filesystem, file.path, file.shown, error)
+        return _answered(file, error)
+
+
+def _answered(file: Location, answer: bytes | InputError | FileNotFoundError) -> Location:
+    return _FetchedFile(file.filesystem, file.path, file.shown, answer)
 
 
 def _was_denied(file: Location) -> bool:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from raymiml.core.errors import InputError
 from raymiml.core.limits import LimitError
-from raymiml.data.kinds.bands import FULL_RANGE
+from raymiml.data.kinds.picture_formats import FULL_RANGE
 from raymiml.data.kinds.pictures import (
     Pictures,
     as_picture_files,

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from raymiml import read_dataset
-from raymiml.data.kinds import bands, pictures
+from raymiml.data.kinds import picture_formats
 from raymiml.data.kinds.pictures import decode_picture
 from tests.helpers import cli, python
 
@@ -67,8 +67,7 @@ def test_strips_give_the_pixels_of_the_whole(mode, size, tmp_path, monkeypatch):
         picture.putpalette(noise[:768])
         picture.info["transparency"] = noise[:256]
     whole = Image.fromarray(seen(picture, tmp_path / "a.png"))
-    monkeypatch.setattr(pictures, "STRIP_PIXELS", 50 * 8)
-    monkeypatch.setattr(bands, "STRIP_PIXELS", 50 * 8)
+    monkeypatch.setattr(picture_formats, "STRIP_PIXELS", 50 * 8)
     in_strips = decode_picture((tmp_path / "a.png").read_bytes(), "a.png", size)
     np.testing.assert_array_equal(in_strips, whole.resize((size, size), Image.Resampling.BILINEAR))
 

@@ -1,6 +1,7 @@
 """Data, runs and models on an S3-compatible server on loopback."""
 
 import os
+import pickle
 
 import pytest
 from pyarrow import fs
@@ -10,6 +11,7 @@ from raymiml.config.job import load_job
 from raymiml.core import progress
 from raymiml.estimators import coasl_training
 from raymiml.storage import location
+from raymiml.storage.folderless import without_folders
 from raymiml.storage.location import Location
 from tests.helpers import TINY, cli, refused, write_pictures
 
@@ -69,6 +71,22 @@ def test_other_object_stores_get_one_upload_through_arrow(tmp_path, monkeypatch)
         stream.write(b"owl")
         assert not os.listdir(tmp_path)
     assert (tmp_path / "a.gz").read_bytes() == b"owl"
+
+
+def test_other_libraries_get_a_store_without_folders(strict_s3):
+    folder = Location.of(strict_s3.uri("run"))
+    store = pickle.loads(pickle.dumps(without_folders(folder)))
+    assert store == without_folders(folder)
+    store.create_dir(folder.path)
+    assert not strict_s3.log
+    with store.open_output_stream(file := f"{folder.path}/a.gz", compression=None) as stream:
+        stream.write(b"owl")
+    assert strict_s3.objects() == {"run/a.gz": b"owl"}
+    assert store.open_input_stream(file, compression=None).read() == b"owl"
+    assert store.open_input_file(file).size() == store.get_file_info(file).size == 3
+    assert [info.path for info in store.get_file_info(fs.FileSelector(folder.path))] == [file]
+    store.delete_dir_contents(folder.path)
+    assert not strict_s3.objects()
 
 
 def test_every_key_survives_listing_joining_and_its_uri(strict_s3):

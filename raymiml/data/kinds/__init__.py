@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raymiml.data.kinds.arrays import Bags, StoredBags, StoredVectors, Vectors
+from raymiml.data.kinds.arrays import Bags, Vectors
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.kinds.pictures import Pictures, PicturesInMemory
 from raymiml.data.kinds.recordings import Recordings
@@ -12,12 +12,11 @@ from raymiml.data.kinds.texts import TextKind
 KINDS: dict[str, SampleKind] = {
     kind.name: kind for kind in (Vectors(), Bags(), Pictures(), Recordings(), TextKind())
 }
-_OTHER_FORMS = StoredBags(), StoredVectors(), PicturesInMemory()
 
 
 def check_samples(X: Any, ids: list[str]) -> tuple[Any, SampleKind]:
     """Convert a caller's samples to the form of the first kind that accepts them."""
-    kinds = *_OTHER_FORMS, *reversed(KINDS.values())
+    kinds = PicturesInMemory(), *reversed(KINDS.values())
     return next((found, kind) for kind in kinds if (found := kind.check(X, ids)) is not None)
 
 

@@ -1,14 +1,31 @@
 """Bags and vectors, which methods learn from as they are: in memory, or as `StoredSamples`."""
 
-from dataclasses import replace
+from statistics import mode
 from typing import Any, ClassVar
 
 import numpy as np
 
 from raymiml.core.errors import InputError
+from raymiml.core.messages import counted
 from raymiml.data import checks
 from raymiml.data.kinds.base import SampleKind, digest
 from raymiml.data.stored_samples import StoredSamples
+
+
+def _as_floats(X: list[Any], ids: list[str]) -> list[np.ndarray]:
+    return [checks.as_floats(own, f'sample "{name}"') for own, name in zip(X, ids, strict=True)]
+
+
+def _require_same_width(samples: list[np.ndarray], ids: list[str], noun: str) -> None:
+    """Refuse the first sample whose number of features is not the commonest one."""
+    widths = [sample.shape[-1] for sample in samples]
+    usual = mode(widths or [0])
+    for width, name in zip(widths, ids, strict=True):
+        if width != usual:
+            raise InputError(
+                f'{noun} "{name}" has {counted(width, "feature")}, but {noun} '
+                f'"{ids[widths.index(usual)]}" has {usual}. All must have the same features.'
+            )
 
 
 class Bags(SampleKind):
@@ -20,7 +37,7 @@ class Bags(SampleKind):
     def check(self, X: Any, ids: list[str]) -> list[np.ndarray] | None:
         if not isinstance(X, list):
             return None
-        bags = checks.as_float_samples(X, ids)
+        bags = _as_floats(X, ids)
         nonempty = [place for place, bag in enumerate(bags) if bag.size]
         if nonempty and all(bag.ndim < 2 for bag in bags):
             return None
@@ -30,7 +47,7 @@ class Bags(SampleKind):
                     f'bag "{name}" has the shape {bag.shape}. A bag is (instances, features), '
                     "also when it has one instance."
                 )
-        checks.require_same_width([bags[n] for n in nonempty], [ids[n] for n in nonempty], "bag")
+        _require_same_width([bags[n] for n in nonempty], [ids[n] for n in nonempty], "bag")
         width = bags[nonempty[0]].shape[1] if nonempty else max(bag.shape[-1] for bag in bags)
         return [bag if bag.size else np.empty((0, width)) for bag in bags]
 
@@ -48,10 +65,10 @@ class Vectors(SampleKind):
 
     def check(self, X: Any, ids: list[str]) -> np.ndarray:
         if isinstance(X, list):
-            X = checks.as_float_samples(X, ids)
+            X = _as_floats(X, ids)
             if any(row.ndim == 0 for row in X):
                 raise InputError(f"X holds single values. Reshape your data. {checks.SAMPLE_FORMS}")
-            checks.require_same_width(X, ids, "sample")
+            _require_same_width(X, ids, "sample")
             X = np.stack(X)
         vectors = checks.as_floats(X, "X")
         if vectors.shape[1] == 0:
@@ -61,21 +78,12 @@ class Vectors(SampleKind):
     def matrices(self, X: Any) -> list[np.ndarray]:
         return [X]
 
-    def as_bags(self, X: Any) -> np.ndarray:
-        return X[:, None]
-
 
 class _StoredFeatures(SampleKind):
     """Samples that their reader has checked, and of which it has kept the sizes and hashes."""
 
-    def check(self, X: Any, ids: list[str]) -> StoredSamples | None:
-        return X if isinstance(X, StoredSamples) and X.has_instances == self.has_instances else None
-
     def n_features(self, X: Any) -> int:
         return int(X.n_features)
-
-    def as_bags(self, X: Any) -> Any:
-        return replace(X, has_instances=True)
 
     def bag_sizes(self, X: Any) -> np.ndarray:
         return np.asarray(X.sizes)

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
@@ -24,7 +23,7 @@ class LoadCheck(NamedTuple):
     problems: why a sample cannot be loaded, by its reference.
     """
 
-    digests: dict[str, str]
+    digests: dict[Any, Any]
     problems: dict[Any, str]
 
     @property
@@ -45,7 +44,7 @@ class EmbeddedMedia(NamedTuple):
         return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
-class SampleKind(ABC):
+class SampleKind:
     """Checks, groups, loads and shows the samples of one kind, and names their encoder.
 
     name, noun: what `LabeledData.kind` gives, and its singular.
@@ -81,7 +80,6 @@ class SampleKind(ABC):
     shard_size: ClassVar[int] = 8192
     hints: ClassVar[Mapping[str, str]] = {}
 
-    @abstractmethod
     def check(self, X: Any, ids: list[str]) -> Any:
         """Convert a caller's array or list to this kind's form, or give None for another kind."""
 
@@ -100,10 +98,6 @@ class SampleKind(ABC):
     def n_features(self, X: Any) -> int:
         """Give the width of an instance or a vector, or 0 if the samples are no numbers."""
         return next((int(matrix.shape[1]) for matrix in self.matrices(X)), 0)
-
-    def as_bags(self, X: Any) -> Any:
-        """View each sample as an (instances, features) array."""
-        return X
 
     def bag_sizes(self, X: Any) -> np.ndarray:
         """Count each sample's instances."""

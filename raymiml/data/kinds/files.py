@@ -2,18 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from raymiml.core.errors import InputError
 from raymiml.core.progress import stage
 from raymiml.data.kinds.base import LoadCheck, SampleKind, digest
 from raymiml.storage.location import Location
-from raymiml.storage.prefetch import map_on_threads, prefetch
+from raymiml.storage.prefetch import in_memory, map_on_threads, prefetch
 
 Decoded = TypeVar("Decoded")
 
-_MAX_CHECKING_THREADS = 32
+N_CORES = min(16, os.cpu_count() or 1)
 
 
 def load_samples(
@@ -24,9 +24,11 @@ def load_samples(
     Each file costs one request, and the requests overlap. `n_threads` of them are decoded at once.
     A sample that is in memory is its content.
     """
-    if len(references) and isinstance(references[0], bytes):
-        return map_on_threads(lambda own: decode(own, "a picture"), references, n_threads)
-    return map_on_threads(lambda f: decode(_read(f), f.shown), prefetch(references), n_threads)
+    return map_on_threads(lambda f: decode(_read(f), f.shown), _files(references), n_threads)
+
+
+def _files(references: Sequence[Any], name: str = "a picture") -> Iterator[Location]:
+    return prefetch(in_memory(own, name) if isinstance(own, bytes) else own for own in references)
 
 
 def _read(file: Location) -> bytes:
@@ -68,20 +70,31 @@ class FileKind(SampleKind):
         return self.for_workers(X)
 
     def check_loading(self, X: Any) -> LoadCheck:
-        references, found = list(dict.fromkeys(X)), LoadCheck({}, {})
-        n_threads = min(_MAX_CHECKING_THREADS, 2 * (os.cpu_count() or 1))
-        with stage(f"Checking {self.name}", total=len(references)) as progress:
-            results = map_on_threads(self._digest_or_error, prefetch(references), n_threads)
-            for reference, result in zip(references, progress.track(results), strict=True):
-                if isinstance(result, InputError):
-                    found.problems[reference] = str(result)
-                else:
-                    found.digests[reference] = result
-        return found
-
-    def _digest_or_error(self, file: Location) -> str | InputError:
-        try:
+        def digest_of(file: Location) -> str:
             self.check_content(content := _read(file), file.shown)
-        except InputError as error:
-            return error
-        return hashlib.sha256(content).hexdigest()
+            return hashlib.sha256(content).hexdigest()
+
+        references = list(dict.fromkeys(X))
+        files = _files(references, "its picture")
+        return self._check_each(digest_of, files, references, 2 * N_CORES)
+
+    def _check_each(
+        self, check: Callable[[Any], Any], files: Iterable[Any], keys: list[Any], n_threads: int
+    ) -> LoadCheck:
+        """Put what `check` gives for each file, or else its problem, under that file's key."""
+
+        def attempt(file: Any) -> Any:
+            try:
+                return check(file)
+            except InputError as error:
+                return error
+
+        found = LoadCheck({}, {})
+        with stage(f"Checking {self.name}", total=len(keys)) as progress:
+            results = map_on_threads(attempt, files, n_threads)
+            for key, result in zip(keys, progress.track(results), strict=True):
+                if isinstance(result, InputError):
+                    found.problems[key] = str(result)
+                else:
+                    found.digests[key] = result
+        return found

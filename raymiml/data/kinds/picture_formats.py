@@ -1,13 +1,17 @@
-"""Open a picture's file within the limits, and read the bands that Pillow would narrow or drop."""
+"""Open a picture's file within the limits, and read the bands that Pillow would narrow or drop.
 
+Such bands have more than 8 bits, or are no colours. A learned range scales them to three colours.
+"""
+
+import colorsys
 import io
 import logging
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import imagecodecs
@@ -19,26 +23,23 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError
-from raymiml.core.messages import listing
-from raymiml.data.kinds.bands import Bands, opaque_value
+from raymiml.core.executor import batch_slices
+from raymiml.core.messages import counted, listing
 
-# Pillow would otherwise also try formats such as EPS, which it hands to another program.
-ENDINGS_BY_FORMAT = {
-    "JPEG": (".jpg", ".jpeg", ".jfif", ".jpe", ".jif", ".pjpeg", ".pjp", ".mpo"),
+# Only these formats can have more than 8 bits.
+_DEEP = {
     "PNG": (".png", ".apng"),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
     "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-    "AVIF": (".avif",),
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
     "JPEG2000": (".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
-    "QOI": (".qoi",),
-    "DIB": (".dib",),
-    "PCX": (".pcx",),
-    "TGA": (".tga",),
 }
-DEEP_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")
+_JPEG = ".jpg", ".jpeg", ".jfif", ".jpe", ".jif", ".pjpeg", ".pjp", ".mpo"
+# A TGA file has no signature, so it comes last.
+_OTHERS = "BMP", "GIF", "WEBP", "AVIF", "QOI", "DIB", "PCX", "TGA"
+# Pillow would otherwise also try formats such as EPS, which it hands to another program.
+_FORMATS = "JPEG", *_DEEP, *_OTHERS
+SHALLOW_ENDINGS = (*_JPEG, *(f".{name.lower()}" for name in _OTHERS))
+ENDINGS = (*SHALLOW_ENDINGS, *chain(*_DEEP.values()))
 
 # The memory that decoding takes at its peak. The other formats stay within the default.
 _BYTES_PER_PIXEL, _DEFAULT_BYTES_PER_PIXEL = {"WEBP": 16, "AVIF": 10, "JPEG2000": 24}, 8
@@ -58,6 +59,42 @@ _TURNS |= {8: (1, False)}
 # Its notes are about tags that are not used here.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
+# For "integer" and for "float" pictures, the values that become black and white: a pair for each
+# band, or one for all.
+PixelRange = dict[str, list[list[float]]]
+
+FULL_RANGE: PixelRange = {"integer": [[0, 65535]], "float": [[0, 1]]}
+STRIP_PIXELS, MAX_SIDE = 2**20, 2**16
+
+_N_SAMPLED_PIXELS = 8192
+_N_NO_DATA_VALUES, _TAIL, _MARGIN = 3, 0.0005, 0.25
+_MAX_CLIPPED_SHARE, _MIN_USED_SHARE = 0.1, 1 / 16
+
+
+class Bands(NamedTuple):
+    """A picture's values as its file holds them: a (height, width) array for each band."""
+
+    planes: list[np.ndarray]
+    alpha: np.ndarray | None = None
+
+    @property
+    def depth(self) -> str | None:
+        """Its key in a `PixelRange`, or None if it has 8 bits and so needs no range."""
+        common = np.result_type(*{plane.dtype for plane in self.planes})
+        return None if common == np.uint8 else "float" if common.kind == "f" else "integer"
+
+    def sample(self) -> np.ndarray:
+        """Give the lowest, median and highest value around some pixels, as (bands, 3, pixels).
+
+        A hot or dead pixel stands alone, so it is never the median of its 3 by 3 neighbours.
+        """
+        (height, width), rng = self.planes[0].shape, np.random.default_rng(0)
+        n_pixels = min(height * width, _N_SAMPLED_PIXELS // max(1, len(self.planes) // 3))
+        rows, columns = np.divmod(rng.choice(height * width, n_pixels, replace=False), width)
+        down, right = np.mgrid[-1:2, -1:2].reshape(2, 9, 1)
+        around = (rows + down).clip(0, height - 1), (columns + right).clip(0, width - 1)
+        return np.stack([np.sort(plane[around], axis=0)[::4] for plane in self.planes])
+
 
 class PictureSize(NamedTuple):
     """A picture's pixels, and the bytes of memory that decoding them may take."""
@@ -66,11 +103,8 @@ class PictureSize(NamedTuple):
     n_bytes: int
 
 
-class OpenPicture(NamedTuple):
-    """A picture whose header has been read: Pillow's, or else the function that reads its bands."""
-
-    size: PictureSize
-    source: Image.Image | Callable[[], Bands]
+# A picture whose header has been read: Pillow's, or else the function that reads its bands.
+OpenPicture = tuple[PictureSize, Image.Image | Callable[[], Bands]]
 
 
 @contextmanager
@@ -81,9 +115,9 @@ def open_picture(content: bytes, path: str, with_bands: bool = True) -> Iterator
     """
     try:
         is_tiff = with_bands and content.startswith(tuple(PREFIXES))
-        opened = _open_tiff(content, path) if is_tiff else _open(content, path, with_bands)
-        limits.require_picture(opened.size.n_bytes, len(content), path)
-        yield opened
+        size, source = _open_tiff(content, path) if is_tiff else _open(content, path, with_bands)
+        limits.require_picture(size.n_bytes, len(content), path)
+        yield size, source
     except InputError:
         raise
     except Image.UnidentifiedImageError as error:
@@ -98,7 +132,7 @@ def open_picture(content: bytes, path: str, with_bands: bool = True) -> Iterator
 
 
 def _open(content: bytes, path: str, with_bands: bool, page: int = 0) -> OpenPicture:
-    picture = Image.open(io.BytesIO(content), formats=list(ENDINGS_BY_FORMAT))
+    picture = Image.open(io.BytesIO(content), formats=_FORMATS)
     if page:
         picture.seek(page)
     if picture.info.get("progressive"):
@@ -110,7 +144,7 @@ def _open(content: bytes, path: str, with_bands: bool, page: int = 0) -> OpenPic
     n_pixels = max(picture.width * picture.height, tags.get(TILEWIDTH, 0) * tags.get(TILELENGTH, 0))
     per_pixel = _BYTES_PER_PIXEL.get(picture.format or "", _DEFAULT_BYTES_PER_PIXEL)
     if not (with_bands and (decode := _deep_decoder(picture, content))):
-        return OpenPicture(PictureSize(n_pixels, per_pixel * n_pixels), picture)
+        return PictureSize(n_pixels, per_pixel * n_pixels), picture
 
     def read() -> Bands:
         planes = list(np.moveaxis(np.atleast_3d(decode()), 2, 0))
@@ -118,7 +152,7 @@ def _open(content: bytes, path: str, with_bands: bool, page: int = 0) -> OpenPic
         return _upright(planes, len(planes) in (2, 4), orientation)
 
     per_pixel = per_pixel if picture.mode == "I;16" else _BYTES_PER_DEEP_PIXEL
-    return OpenPicture(PictureSize(n_pixels, per_pixel * n_pixels), read)
+    return PictureSize(n_pixels, per_pixel * n_pixels), read
 
 
 def _deep_decoder(picture: Any, content: bytes) -> Callable[[], np.ndarray] | None:
@@ -136,9 +170,8 @@ def _deep_decoder(picture: Any, content: bytes) -> Callable[[], np.ndarray] | No
         shape, (_, white) = (picture.height, picture.width, 3), tile.args
         if white > 255:
             # Pillow stretches a grey one to 65,535 too.
-            return lambda: (
-                np.ndarray(shape, ">u2", content, tile.offset) * np.uint16(65535 // white)
-            )
+            factor = np.uint16(65535 // white)
+            return lambda: np.ndarray(shape, ">u2", content, tile.offset) * factor
     return None
 
 
@@ -170,7 +203,7 @@ def _open_tiff(content: bytes, path: str) -> OpenPicture:
         parts = [_read_page(page, content, path) for page in pages]
         return Bands([plane for part in parts for plane in part.planes], parts[0].alpha)
 
-    return OpenPicture(PictureSize(n_pixels, n_bytes), read)
+    return PictureSize(n_pixels, n_bytes), read
 
 
 def _full_pages(tiff: Any, content: bytes, path: str) -> list[Any]:
@@ -205,7 +238,7 @@ def _is_ordinary(page: Any) -> bool:
 
 def _read_page(page: Any, content: bytes, path: str) -> Bands:
     if _is_ordinary(page):
-        picture: Any = _open(content, path, False, page.index).source
+        picture: Any = _open(content, path, False, page.index)[1]
         shown = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
         return Bands([np.asarray(band) for band in shown.split()])
     if (compression := COMPRESSION(page.compression).name) not in _BOUNDED_COMPRESSIONS:
@@ -215,7 +248,7 @@ def _read_page(page: Any, content: bytes, path: str) -> Bands:
         )
     pixels = page.asarray(squeeze=False, maxworkers=1)
     planes = [plane for part in pixels for layer in part for plane in np.moveaxis(layer, 2, 0)]
-    last, opaque = planes[-1], opaque_value(planes[-1])
+    last, opaque = planes[-1], _opaque_value(planes[-1])
     # Some programs pad RGB, or write an alpha without declaring it.
     if page.photometric == PHOTOMETRIC.RGB and len(planes) == 4 and (last == opaque).all():
         return _upright(planes[:3], False, page.tags.valueof("Orientation"))
@@ -223,3 +256,112 @@ def _read_page(page: Any, content: bytes, path: str) -> Bands:
     has_alpha = _has_alpha(page) and last.max() == opaque
     has_alpha = has_alpha and np.mean((last == opaque) | (last == 0)) > 0.5
     return _upright(planes, has_alpha, page.tags.valueof("Orientation"))
+
+
+def learn_range(samples: Iterable[tuple[str, np.ndarray]]) -> PixelRange:
+    """Find the range of pictures, from each one's `depth` and `sample`."""
+    by_depth: dict[str, list[np.ndarray]] = {}
+    for depth, sample in samples:
+        by_depth.setdefault(depth, []).append(sample)
+    found = {}
+    for depth, own in sorted(by_depth.items()):
+        have_same_bands = len(set(map(len, own))) == 1
+        bands = zip(*own, strict=True) if have_same_bands else [[b for s in own for b in s]]
+        found[depth] = [_band_range(np.hstack(band, dtype=float)) for band in bands]
+    return found
+
+
+def _band_range(sample: np.ndarray) -> list[float]:
+    """Span the bulk of the values, and a margin as far as the others reach into it.
+
+    The margin keeps what lies just outside the bulk apart from no-data values and hot pixels.
+    """
+    values, medians = sample[np.isfinite(sample)], sample[1, np.isfinite(sample[1])]
+    if not medians.size:
+        return [0.0, 1.0]
+    # However much of a picture a mark such as -9999 covers, it is one of the outermost values.
+    distinct = np.unique(medians)
+    n_outer = np.clip(len(distinct) // 2 - 1, 0, _N_NO_DATA_VALUES)
+    inner = medians[(distinct[n_outer] <= medians) & (medians <= distinct[-1 - n_outer])]
+    bulk = np.quantile(inner, [_TAIL, 1 - _TAIL])
+    spans = [(own.min(), own.max()) for own in (bulk, inner, values)]
+    for low, high in spans:
+        if (margin := _MARGIN * (high - low)) > 0:
+            ends = max(low - margin, values.min()), min(high + margin, values.max())
+            return [round(float(end), 3 - math.floor(math.log10(margin))) for end in ends]
+    return [float(low), float(low + max(1, abs(low)))]
+
+
+def as_8_bits(bands: Bands, pixel_range: PixelRange | None, path: str) -> Image.Image:
+    """Scale each band by its range, and mix the bands into colours."""
+    pairs, (height, width) = _pairs_for(bands, pixel_range, path), bands.planes[0].shape
+    kept = np.s_[:: math.ceil(height / MAX_SIDE), :: math.ceil(width / MAX_SIDE)]
+    planes, colours = [plane[kept] for plane in bands.planes], _colours(len(bands.planes))
+    height, width = planes[0].shape
+    picture = Image.new("RGB", (width, height))
+    for rows in batch_slices(height, STRIP_PIXELS // width):
+        mixed = np.zeros((3, *planes[0][rows].shape), np.float32)
+        for plane, pair, colour in zip(planes, pairs, colours, strict=True):
+            mixed += colour[:, None, None] * _scaled(plane[rows], *pair)
+        strip = Image.merge("RGB", [Image.fromarray(own) for own in mixed.round().astype("uint8")])
+        picture.paste(strip, (0, rows.start))
+    if bands.alpha is not None:
+        opacity = _scaled(bands.alpha[kept], 0, _opaque_value(bands.alpha))
+        picture.putalpha(Image.fromarray(opacity.round().astype("uint8")))
+    return picture
+
+
+def _opaque_value(plane: np.ndarray) -> int:
+    return np.iinfo(plane.dtype).max if plane.dtype.kind in "iu" else 1
+
+
+def _scaled(plane: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Map a range to 0 to 255. NaN becomes 0."""
+    values = plane.astype(np.result_type(plane, np.float32))
+    return (np.fmin(np.fmax(values, low), high) - low) * (255 / (high - low))
+
+
+def _colours(n_bands: int) -> np.ndarray:
+    """Space the bands evenly around the circle of hues, so that three are red, green and blue."""
+    saturation = float(n_bands > 1)
+    hues = np.array([colorsys.hsv_to_rgb(n / n_bands, saturation, 1) for n in range(n_bands)])
+    return (hues / hues.sum(axis=0)).astype(np.float32)
+
+
+def _pairs_for(bands: Bands, pixel_range: PixelRange | None, path: str) -> list[list[float]]:
+    """Give each band's range. A picture of another depth than training's has to fit its range."""
+    n_bands = len(bands.planes)
+    if not (depth := bands.depth):
+        return [[0, 255]] * n_bands
+    known = pixel_range or {}
+    pairs = known.get(depth) or next(iter(known.values()), FULL_RANGE[depth])
+    if {len(pairs), n_bands} == {1, 3}:
+        pairs = [[min(low for low, _ in pairs), max(high for _, high in pairs)]]
+    if len(pairs) not in (1, n_bands):
+        raise InputError(
+            f"{path} has {counted(n_bands, 'band')}, but the model's pictures have {len(pairs)}. "
+            "Give it the same bands, in the same order."
+        )
+    pairs = pairs * (n_bands // len(pairs))
+    if depth not in known:
+        # A dark picture in floats from 0 to 1 is as ordinary as one in 8 bits.
+        may_be_dark = pixel_range is None or (depth == "float" and not known)
+        _require_fit(bands, pairs, path, may_be_dark)
+    return pairs
+
+
+def _require_fit(bands: Bands, pairs: list[list[float]], path: str, may_be_dark: bool) -> None:
+    """Refuse a picture of which a range would leave little but black, white or one grey."""
+    medians, (low, high) = bands.sample()[:, 1], np.transpose(pairs)[..., None]
+    shares = ((medians - low) / (high - low))[is_finite := np.isfinite(medians)]
+    if not shares.size:
+        return
+    is_clipped = np.mean((shares < 0) | (shares > 1)) > _MAX_CLIPPED_SHARE
+    if is_clipped or (0 < np.ptp(shares) < _MIN_USED_SHARE and not may_be_dark):
+        values = medians[is_finite]
+        raise InputError(
+            f"{path} has values from {values.min():g} to {values.max():g}, but the model has "
+            f"learned from no such {bands.depth} pictures, and takes {low.min():g} for black and "
+            f"{high.max():g} for white. Convert it as the training pictures were, or train with "
+            "such pictures, or with pixel_range set to their [LOW, HIGH]."
+        )

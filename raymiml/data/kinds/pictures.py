@@ -7,7 +7,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,22 +15,10 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
-from raymiml.data.kinds.bands import (
-    FULL_RANGE,
-    MAX_SIDE,
-    STRIP_PIXELS,
-    PixelRange,
-    as_8_bits,
-    learn_range,
-)
-from raymiml.data.kinds.base import LoadCheck, digest
+from raymiml.data.kinds import picture_formats as formats
+from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.files import FileKind, as_paths, load_samples
-from raymiml.data.kinds.picture_formats import (
-    DEEP_FORMATS,
-    ENDINGS_BY_FORMAT,
-    PictureSize,
-    open_picture,
-)
+from raymiml.data.kinds.picture_formats import FULL_RANGE, MAX_SIDE, PixelRange, open_picture
 from raymiml.storage.location import Location
 
 # The key in a decoded picture's `info` of the width and the height that it had, upright.
@@ -45,9 +32,6 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 _FILTER = Image.Resampling.BILINEAR
 _LARGE_BYTES = 2**28
 _N_PICTURES_FOR_RANGE, _N_RANGE_THREADS = 256, 8
-_ENDINGS_OF_8_BITS = tuple(
-    end for name, own in ENDINGS_BY_FORMAT.items() if name not in DEEP_FORMATS for end in own
-)
 # In the header of a TIFF that holds a caller's array, which Pillow may not be able to read.
 _ARRAY_MARK, _HEADER_BYTES = "raymiml array", 1024
 
@@ -57,8 +41,7 @@ _decoding_large = threading.Lock()
 class Pictures(FileKind):
     """Samples that are picture files. A frozen encoder makes each a bag of cells, or a vector."""
 
-    name, noun = "pictures", "picture"
-    endings = tuple(chain.from_iterable(ENDINGS_BY_FORMAT.values()))
+    name, noun, endings = "pictures", "picture", formats.ENDINGS
     encoder = "raymiml.encoders.picture_encoder:PictureEncoder"
     encoder_settings = ("encoder", "image_size", "pretrained", "pixel_range")
     batch_size, shard_size = 64, 1024
@@ -101,16 +84,6 @@ class PicturesInMemory(Pictures):
 
     def files(self, X: Any) -> list[str]:
         return []
-
-    def check_loading(self, X: Any) -> LoadCheck:
-        found = LoadCheck({}, {})
-        for content in X:
-            try:
-                self.check_content(content, "its picture")
-                found.digests[content] = hashlib.sha256(content).hexdigest()
-            except InputError as error:
-                found.problems[content] = str(error)
-        return found
 
 
 def as_picture_files(X: Any) -> Any:
@@ -190,10 +163,10 @@ def resolve_range(X: Sequence[Any], setting: Any) -> PixelRange | None:
     """Turn the setting `pixel_range` into a `PixelRange`. "auto" is learned from some of `X`."""
     if setting != "auto":
         return {key: [setting] for key in FULL_RANGE} if isinstance(setting, list) else setting
-    X = [x for x in X if isinstance(x, bytes) or not x.lower().endswith(_ENDINGS_OF_8_BITS)]
+    X = [x for x in X if isinstance(x, bytes) or not x.lower().endswith(formats.SHALLOW_ENDINGS)]
     rows = np.random.default_rng(0).permutation(len(X))[:_N_PICTURES_FOR_RANGE]
     samples = load_samples([X[row] for row in rows], _sample_values, _N_RANGE_THREADS)
-    return learn_range(filter(None, samples))
+    return formats.learn_range(filter(None, samples))
 
 
 def _sample_values(content: bytes, path: str) -> tuple[str, np.ndarray] | None:
@@ -225,7 +198,7 @@ def decode_picture(
             n_bytes = n_bytes // n_pixels * picture.width * picture.height
         with _turn_to_decode(n_bytes):
             if not isinstance(picture, Image.Image):
-                picture = as_8_bits(picture(), pixel_range, path)
+                picture = formats.as_8_bits(picture(), pixel_range, path)
             with closing(picture):
                 picture.load()
                 decoded_size = picture.size
@@ -242,10 +215,10 @@ def _turn_to_decode(n_bytes: int) -> AbstractContextManager[Any]:
     return _decoding_large if n_bytes > _LARGE_BYTES else nullcontext()
 
 
-def measure_picture(content: bytes, path: str) -> PictureSize:
+def measure_picture(content: bytes, path: str) -> formats.PictureSize:
     """Give a picture's size by its header."""
-    with open_picture(content, path) as opened:
-        return opened.size
+    with open_picture(content, path) as (size, _):
+        return size
 
 
 def _resize_as_rgb(picture: Image.Image, width: int, height: int) -> Image.Image:
@@ -257,7 +230,7 @@ def _resize_as_rgb(picture: Image.Image, width: int, height: int) -> Image.Image
         # The filter's table and the narrowed picture would grow with the side.
         capped = min(picture.width, MAX_SIDE), min(picture.height, MAX_SIDE)
         picture = picture.resize(capped, Image.Resampling.NEAREST)
-    n_rows = STRIP_PIXELS // picture.width
+    n_rows = formats.STRIP_PIXELS // picture.width
     if picture.height <= n_rows:
         return _as_rgb(picture).resize((width, height), _FILTER)
     narrowed = Image.new("RGB", (width, picture.height))

@@ -18,9 +18,8 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted
-from raymiml.core.progress import stage
 from raymiml.data.kinds.base import EmbeddedMedia, LoadCheck
-from raymiml.data.kinds.files import FileKind
+from raymiml.data.kinds.files import N_CORES, FileKind
 from raymiml.data.kinds.sound_containers import FLAC_START, Content
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
@@ -32,7 +31,6 @@ log = logging.getLogger(__name__)
 
 # In Hz: what is heard unless a model says otherwise.
 DEFAULT_BAND = (20.0, 16_000.0)
-_MAX_THREADS = 16
 _ULTRASONIC_RATE = 100_000
 # The sound of all previews together. At about 6 kB a second, it takes 10 MB as base64.
 _TOTAL_SECONDS, _MAX_SECONDS = 1200, 30
@@ -73,14 +71,6 @@ class Window(NamedTuple):
     rate: int
 
 
-class _CheckedFile(NamedTuple):
-    """The SHA-256 of a recording's file, its sample rate and its length."""
-
-    digest: str
-    rate: int
-    seconds: float
-
-
 class Recordings(FileKind):
     """Samples that are sound files, or parts of them."""
 
@@ -97,7 +87,7 @@ class Recordings(FileKind):
     unit = "seconds of sound"
 
     def seconds(self, X: Any) -> np.ndarray:
-        return np.array([*map_on_threads(part_duration, X, min(_MAX_THREADS, os.cpu_count() or 1))])
+        return np.array([*map_on_threads(part_duration, X, N_CORES)])
 
     def amounts(self, X: Any) -> np.ndarray:
         return np.ceil(self.seconds(X)).astype(int)
@@ -118,37 +108,25 @@ class Recordings(FileKind):
     def check_loading(self, X: Any) -> LoadCheck:
         parts = {reference: Part.of(reference) for reference in X}
         files = list(dict.fromkeys(part.file for part in parts.values()))
-        with stage("Checking recordings", total=len(files)) as progress:
-            results = map_on_threads(
-                self._checked_or_error, files, min(_MAX_THREADS, os.cpu_count() or 1)
-            )
-            found = dict(zip(files, progress.track(results), strict=True))
-        checked = (own for own in found.values() if isinstance(own, _CheckedFile))
-        if n_fast := sum(own.rate >= _ULTRASONIC_RATE for own in checked):
+        checked, problems = self._check_each(check_recording, files, files, N_CORES)
+        if n_fast := sum(rate >= _ULTRASONIC_RATE for _, rate, _ in checked.values()):
             note = "%s could hold ultrasound. A model hears it only if its band is set to reach it."
             log.info(note, counted(n_fast, "recording"))
         loaded = LoadCheck({}, {})
         for reference, part in parts.items():
-            if isinstance(own := found[part.file], str):
-                loaded.problems[reference] = own
-            elif part.end is not None and part.start >= min(part.end, own.seconds):
-                problem = f"{reference}: this is no part of a recording of {own.seconds:.1f} s."
+            digest, _, seconds = checked.get(part.file, ("", 0, 0))
+            if part.file in problems:
+                loaded.problems[reference] = problems[part.file]
+            elif part.end is not None and part.start >= min(part.end, seconds):
+                problem = f"{reference}: this is no part of a recording of {seconds:.1f} s."
                 loaded.problems[reference] = problem
             else:
-                loaded.digests[reference] = part._replace(file=own.digest).reference
+                loaded.digests[reference] = part._replace(file=digest).reference
         return loaded
 
     def preview(self, sample: Any, span: Sequence[float], n_shown: int) -> EmbeddedMedia:
         seconds = min(_MAX_SECONDS, max(_TOTAL_SECONDS / n_shown, span[1] - span[0]))
         return sound_of(part_around(sample, span, seconds))
-
-    def _checked_or_error(self, file: str) -> _CheckedFile | str:
-        if not self.has_name(file):
-            return f"{file}: its name does not end as a recording's does."
-        try:
-            return check_recording(file)
-        except InputError as error:
-            return str(error)
 
 
 @contextmanager
@@ -236,8 +214,10 @@ def sampled_rates(references: Sequence[str]) -> dict[str, int]:
     return rates
 
 
-def check_recording(file: str) -> _CheckedFile:
-    """Decode a whole file and digest it, a block at a time."""
+def check_recording(file: str) -> tuple[str, int, float]:
+    """Decode a whole file, a block at a time. Give its SHA-256, its sample rate and its seconds."""
+    if not Recordings().has_name(file):
+        raise InputError(f"{file}: its name does not end as a recording's does.")
     with opened(file) as sound:
         seconds = sum(map(len, _blocks(sound, Part(file)))) / sound.rate
     digest, n_flac_starts = hashlib.sha256(), 0
@@ -251,7 +231,7 @@ def check_recording(file: str) -> _CheckedFile:
             f"{Location.of(file)}: these are {n_flac_starts} joined FLAC files, which are read "
             "only from a local disk. Copy it there, or use the files that it was made of."
         )
-    return _CheckedFile(digest.hexdigest(), sound.rate, seconds)
+    return digest.hexdigest(), sound.rate, seconds
 
 
 def duration(file: str) -> float:

@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, count, product
+from itertools import chain, islice, product
 from typing import BinaryIO, Literal, NamedTuple
 
 from raymiml.core import limits
@@ -139,10 +139,8 @@ def find_links(content: Content) -> list[Link]:
     else:
         # Speech corpora have NIST's and Sun's formats under the ending of a WAV.
         found = [] if head[:4] in (b"NIST", b".snd") else _mp3_links(content, start, content.size)
-    links = []
-    for link in found:
-        links.append(link)
-        limits.require_within(len(links), limits.MAX_JOINED_FILES, "joined files", content.name)
+    links = list(islice(found, limits.MAX_JOINED_FILES + 1))
+    limits.require_within(len(links), limits.MAX_JOINED_FILES, "joined files", content.name)
     return links or [Link(0, content.size)]
 
 
@@ -284,13 +282,8 @@ def _frames_by_header() -> dict[tuple[bytes, bool], _Frame]:
     second = (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384)
     third = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
     # By the second byte: the samples, what the rate is divided by, and the kilobits a second.
-    forms = {
-        0xFA: (1152, 1, third),
-        0xFC: (1152, 1, second),
-        0xF2: (576, 2, low),
-        0xF4: (1152, 2, low),
-        0xE2: (576, 4, low),
-    }
+    forms = {0xFA: (1152, 1, third), 0xFC: (1152, 1, second)}
+    forms |= {0xF2: (576, 2, low), 0xF4: (1152, 2, low), 0xE2: (576, 4, low)}
     frames = {}
     for byte, (n_samples, divisor, kilobits) in forms.items():
         for bits, has_no_crc, is_mono in product(range(0x10, 0xF0), (0, 1), (False, True)):
@@ -325,9 +318,16 @@ def _declared(frame: _Frame, head: bytes) -> tuple[int, int] | None:
     return n_frames * (flags & 1), n_bytes * (flags & 3 == 3)
 
 
-def _mp3_links(content: Content, start: int, end: int) -> list[Link]:
+def _mp3_links(content: Content, place: int, end: int) -> list[Link]:
     """Count the frames. Those that a length frame misses may follow a damaged place."""
-    links, n_following = list(_iter_mp3_links(content, start, end)), 0
+    links, n_starts, n_following = [], 0, 0
+    while (place := content.find(rb"\xff[\xe2-\xfd]|ID3[\2-\4]\0", place, end)) < end:
+        if n_starts > _MAX_FALSE_STARTS:
+            raise content.damaged("it has too much that is no sound.")
+        if link := _mp3_link(content, place, end):
+            links.append(link)
+        place = link.end if link else max(place + 1, _after_tags(content, place))
+        n_starts += 1
     for number, link in reversed(list(enumerate(links))):
         if link.is_cut:
             n_missing = link.n_surplus_frames - n_following
@@ -337,24 +337,8 @@ def _mp3_links(content: Content, start: int, end: int) -> list[Link]:
     return links
 
 
-def _iter_mp3_links(content: Content, place: int, end: int) -> Iterator[Link]:
-    """A link ends at what is no frame, at a length frame, or after the declared number."""
-    for n_starts in count():
-        place = content.find(rb"\xff[\xe2-\xfd]|ID3[\2-\4]\0", place, end)
-        if place == end:
-            return
-        if n_starts > _MAX_FALSE_STARTS:
-            raise content.damaged("it has too much that is no sound.")
-        if (after := _after_tags(content, place)) > place:
-            place = after
-            continue
-        link = _mp3_link(content, place, end)
-        if link:
-            yield link
-        place = link.end if link else place + 1
-
-
 def _mp3_link(content: Content, start: int, end: int) -> Link | None:
+    """A link ends at what is no frame, at a length frame, or after the declared number."""
     frames = _iter_frames(content, start, end)
     if not (found := next(frames, None)):
         return None
@@ -397,11 +381,10 @@ def _mp4_link(content: Content, start: int) -> Link:
             for name, fields in _MP4_TABLE.findall(content.read(place, size)):
                 if name == b"cmov":
                     raise content.damaged("its index is compressed.")
-                n_entries = int.from_bytes(
-                    fields[8:] if name in (b"stsz", b"stz2") else fields[4:8]
-                )
-                n_packets += n_entries * (name != b"elst")
-                n_edits = max(n_edits, n_entries * (name == b"elst"))
+                if name == b"elst":
+                    n_edits = max(n_edits, int.from_bytes(fields[4:8]))
+                else:
+                    n_packets += int.from_bytes(fields[4:8] if name == b"trun" else fields[8:])
         place += size
     what = f"packets in a file of {content.size:,} bytes"
     limits.require_within(n_packets * n_edits, max(2**20, content.size // 8), what, content.name)

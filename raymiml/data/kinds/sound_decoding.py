@@ -34,6 +34,8 @@ _SLACK_SECONDS = 0.1
 _LEAD_IN_SECONDS = 1
 _MAX_KNOWN_FILES = 256
 
+_Blocks = Iterator[np.ndarray]
+
 
 class _Measured(NamedTuple):
     """A link, and the sound in it. `n_missing` frames were cut off, which is NaN if unknown."""
@@ -62,9 +64,6 @@ class _LinkFile(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
-
-    def tell(self) -> int:
-        return self._place
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._place = max(0, offset + (0, self._place, self._size)[whence])
@@ -174,14 +173,10 @@ class Sound:
         """Open a link with FFmpeg, and give the container with its first stream of sound."""
         import av
 
+        file = _LinkFile(self._content, link)
+        options: Any = {"container_options": _FFMPEG_OPTIONS, "metadata_errors": "ignore"}
         try:
-            with av.open(
-                _LinkFile(self._content, link),
-                "r",
-                link.container,
-                container_options=_FFMPEG_OPTIONS,
-                metadata_errors="ignore",
-            ) as container:
+            with av.open(file, "r", link.container, **options) as container:
                 if not (container.streams.audio and container.streams.audio[0].codec_context):
                     raise self._content.damaged("it holds no sound.")
                 stream = container.streams.audio[0]
@@ -189,13 +184,13 @@ class Sound:
                     # FFmpeg would cut padding off the last packet, which has none.
                     stream.codec_context.options = {"flags2": "+skip_manual"}
                 yield container, stream
+        except InputError:
+            raise
         except (av.FFmpegError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
             cause = "it was cut short." if link.is_cut else getattr(error, "strerror", error)
             raise self._content.damaged(cause) from error
 
-    def iter_blocks(self, start: int, end: int, size: int) -> Iterator[np.ndarray]:
+    def iter_blocks(self, start: int, end: int, size: int) -> _Blocks:
         """Yield the frames from `start` to `end`, as (about `size`, channels) in float32."""
         offset = 0
         for own, length in zip(self._links, self._lengths, strict=True):
@@ -205,24 +200,17 @@ class Sound:
                 continue
             read = self._by_ffmpeg if own.needs_ffmpeg else self._by_libsndfile
             counts = (n * own.rate // self.rate for n in (first, n_left, size))
-            for block in self._converted(read(own, *counts), own):
+            blocks = read(own, *counts)
+            channels = np.arange(self.n_channels) % own.n_channels
+            for block in blocks if own.rate == self.rate else _resampled(blocks, own, self.rate):
+                block = block if own.n_channels == self.n_channels else block[:, channels]
                 yield block[:n_left]
                 if (n_left := n_left - len(block)) <= 0:
                     break
             if n_left > max(_SLACK_SECONDS, 1 / own.rate) * self.rate:
                 raise self._cut_short(self.seconds - n_left / self.rate, n_left / self.rate)
 
-    def _converted(self, blocks: Iterator[np.ndarray], own: _Measured) -> Iterator[np.ndarray]:
-        """Give a link's blocks the rate and the channels of the whole file."""
-        if own.rate != self.rate:
-            blocks = _resampled(blocks, own.rate, self.rate)
-        if own.n_channels != self.n_channels:
-            blocks = (block[:, np.arange(self.n_channels) % own.n_channels] for block in blocks)
-        return blocks
-
-    def _by_libsndfile(
-        self, own: _Measured, start: int, n_left: int, size: int
-    ) -> Iterator[np.ndarray]:
+    def _by_libsndfile(self, own: _Measured, start: int, n_left: int, size: int) -> _Blocks:
         sound = self._open(own.link)
         self._last_opened = None  # It is no longer at its start.
         n_lead_in = min(start, _LEAD_IN_SECONDS * own.rate) if own.link.container == "mp3" else 0
@@ -233,25 +221,21 @@ class Sound:
             n_left -= len(block)
             yield block
 
-    def _by_ffmpeg(
-        self, own: _Measured, start: int, n_left: int, size: int
-    ) -> Iterator[np.ndarray]:
+    def _by_ffmpeg(self, own: _Measured, start: int, n_left: int, size: int) -> _Blocks:
         import av
 
         with self._demuxing(own.link) as (container, stream):
             origin = max(0, stream.start_time or 0)
             if (seconds := start / own.rate - _LEAD_IN_SECONDS) > 0:
                 container.seek(origin + int(seconds / stream.time_base), stream=stream)
-            as_float, held = av.AudioResampler("flt"), []
-            n_held = None
+            as_float, held, n_held = av.AudioResampler("flt"), [], None
             for frame in container.decode(stream):
                 if (frame.rate, frame.layout.nb_channels) != (own.rate, own.n_channels):
                     raise self._content.damaged("its rate or its channels change.")
                 if n_held is None:
                     # This is negative while the lead-in lasts.
-                    n_held = (
-                        max(0, round((frame.pts - origin) * stream.time_base * own.rate)) - start
-                    )
+                    first = round((frame.pts - origin) * stream.time_base * own.rate)
+                    n_held = max(0, first) - start
                 if (n_held := n_held + frame.samples) > 0:
                     held += [_as_array(each)[-n_held:] for each in as_float.resample(frame)]
                 if n_held >= min(max(1, size), n_left):
@@ -267,16 +251,14 @@ def _as_array(frame: Any) -> np.ndarray:
     return np.asarray(frame.to_ndarray()).reshape(frame.samples, -1)
 
 
-def _resampled(blocks: Iterator[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
+def _resampled(blocks: _Blocks, own: _Measured, new_rate: int) -> _Blocks:
     """Change the rate, without a seam between the blocks."""
     import av
 
-    resampler = av.AudioResampler(rate=new_rate)
+    resampler, layout = av.AudioResampler(rate=new_rate), f"{own.n_channels} channels"
     for block in filter(len, blocks):
-        frame = av.AudioFrame.from_ndarray(
-            block.reshape(1, -1), "flt", f"{block.shape[1]} channels"
-        )
-        frame.rate = rate
+        frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), "flt", layout)
+        frame.rate = own.rate
         yield from map(_as_array, resampler.resample(frame))
     yield from map(_as_array, resampler.resample(None))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, starmap
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,14 +67,11 @@ class Text(str):
         """Find the sentences as the rules of this number do."""
         name = f"The text that starts with {self[:40]!r}"
         limits.require_within(len(self), limits.MAX_TEXT_CHARACTERS, "characters", name)
-        spans = list(islice(self._iter_spans(rules), limits.MAX_TEXT_SENTENCES + 1))
+        breaks = (found.end() for found in _BREAKS[rules].finditer(self) if self._is_break(found))
+        pieces = starmap(self._pieces, pairwise(chain([0], breaks, [len(self)])))
+        spans = list(islice(chain.from_iterable(pieces), limits.MAX_TEXT_SENTENCES + 1))
         limits.require_within(len(spans), limits.MAX_TEXT_SENTENCES, "sentences", name)
         return spans
-
-    def _iter_spans(self, rules: int) -> Iterator[tuple[int, int]]:
-        breaks = (found.end() for found in _BREAKS[rules].finditer(self) if self._is_break(found))
-        for start, end in pairwise(chain([0], breaks, [len(self)])):
-            yield from self._pieces(start, end)
 
     def _is_break(self, found: re.Match[str]) -> bool:
         """A full stop ends no sentence after an abbreviation, or mostly before a small letter."""
@@ -83,9 +80,8 @@ class Text(str):
         before = self[max(0, found.start() - 8) : found.end()]
         after = self[found.end() : found.end() + 3]
         is_lower = after.isalpha() and after.islower() and not self._lacks_capitals
-        return not (
-            _ABBREVIATION.search(before) or (is_lower and not self[found.start() - 1].isspace())
-        )
+        goes_on = is_lower and not self[found.start() - 1].isspace()
+        return not (goes_on or _ABBREVIATION.search(before))
 
     @cached_property
     def _lacks_capitals(self) -> bool:

@@ -101,10 +101,8 @@ def _expectation_maximisation(
         # A rare label is as seldom invented as it is missed, and so is a common one's absence.
         odds = prevalence / (1 - prevalence)
         hit = _shrunk_rates(layout, n_hits, n_true, 1 - _PRIOR_ERROR * np.minimum(1 / odds, 1))
-        alarm = _shrunk_rates(
-            layout, n_present - n_hits, n_cast - n_true, _PRIOR_ERROR * np.minimum(odds, 1)
-        )
-        alarm = np.minimum(alarm, hit)
+        prior = _PRIOR_ERROR * np.minimum(odds, 1)
+        alarm = np.minimum(_shrunk_rates(layout, n_present - n_hits, n_cast - n_true, prior), hit)
         for_absent = np.log1p(-hit) - np.log1p(-alarm)
         log_odds = logit(prevalence)[tiers] + layout.over_raters(for_absent)
         log_odds += layout.present @ (np.log(hit / alarm) - for_absent)

@@ -1,6 +1,6 @@
 """Hold votes sparsely, and lay them out so that a sum over them costs as much as the ballots do."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +9,10 @@ _MAX_TIERS = 24
 # More labels than that share tiers if they would make more raters than these. Ballots on very many
 # labels also do so if they would make more items than these.
 _MAX_RATERS, _MANY_LABELS, _MAX_ITEMS = 200_000, 100, 2_000_000
+
+# Each vote's sample, annotator and label, and the numbers of those three.
+_Index = tuple[np.ndarray, ...]
+_Shape = tuple[int, int, int]
 
 
 class Votes(NamedTuple):
@@ -25,31 +29,17 @@ class Votes(NamedTuple):
     annotator_names: list[str]
 
     @classmethod
-    def of_marks(
-        cls,
-        index: tuple[np.ndarray, ...],
-        marks: np.ndarray,
-        shape: tuple[int, int, int],
-        annotator_names: list[str],
-    ) -> "Votes":
-        """Collect single votes. One annotator's several votes on an entry count as their mean.
-
-        index, shape: the samples, annotators and labels of the `marks`, and the numbers of each.
-        """
+    def of_marks(cls, index: _Index, marks: np.ndarray, shape: _Shape, names: list[str]) -> Self:
+        """Collect single votes. One annotator's several votes on an entry count as their mean."""
         counts, present = (_sum_by_vote(index, v, shape) for v in (np.ones(len(marks)), marks))
         present.data /= counts.data
         present.eliminate_zeros()
-        return cls(present, counts.sign(), annotator_names)
+        return cls(present, counts.sign(), names)
 
     @classmethod
     def of_ballots(
-        cls,
-        ballots: tuple[np.ndarray, ...],
-        ticks: tuple[np.ndarray, ...],
-        shape: tuple[int, int, int],
-        annotator_names: list[str],
-        averages: bool = False,
-    ) -> "Votes":
+        cls, ballots: _Index, ticks: _Index, shape: _Shape, names: list[str], averages: bool = False
+    ) -> Self:
         """Collect ballots, each of which votes absent on every label that it does not tick.
 
         ballots: their samples and annotators.
@@ -61,7 +51,7 @@ class Votes(NamedTuple):
         if averages and present.nnz:
             samples, columns = present.tocoo().coords
             present.data /= counts[samples, columns // shape[2]]
-        return cls(present if averages else present.sign(), counts.sign(), annotator_names)
+        return cls(present if averages else present.sign(), counts.sign(), names)
 
     @property
     def n_labels(self) -> int:
@@ -80,9 +70,7 @@ class Votes(NamedTuple):
         return samples, *np.divmod(columns, self.n_labels)
 
 
-def _sum_by_vote(
-    index: tuple[np.ndarray, ...], values: np.ndarray, shape: tuple[int, int, int]
-) -> sparse.csr_array:
+def _sum_by_vote(index: _Index, values: np.ndarray, shape: _Shape) -> sparse.csr_array:
     samples, annotators, labels = (codes.astype(np.int64) for codes in index)
     n_samples, n_annotators, n_labels = shape
     places = samples, annotators * n_labels + labels
