@@ -13,8 +13,8 @@ Two peer networks, the paper's f and g, each select the labels that the other on
 `selection.EntrySelection`, the default rule, is not in the paper. It selects entries, where an
 entry is one label of one sample: positive (1), negative (0) or unchecked (NaN).
 
-Nor are `blend`, which joins the peers with a network of plain cross-entropy, and `decisions`, which
-calibrates the result. A fit goes through `inputs`, `recipe.train_recipe` and `decisions`.
+Nor are the blend, which joins the peers with a network of plain cross-entropy, and `decisions`,
+which calibrates the result. A fit goes through `inputs`, `recipe.train_recipe` and `decisions`.
 
 In shapes, B is the size of the global batch, which is all workers' together, and L is the number
 of labels. `config` and `inputs` import no torch.

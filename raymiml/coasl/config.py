@@ -1,7 +1,7 @@
 """The inputs and results of training, as plain data that can be sent to workers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -60,6 +60,10 @@ class CoASLConfig:
     compile: bool
     sync_batch_norm: bool
 
+    @property
+    def loss_settings(self) -> tuple[float, float, float]:
+        return self.gamma_pos, self.gamma_neg, self.margin
+
     def n_steps(self, n_samples: int) -> int:
         """Return the number of optimizer steps in the whole run."""
         return self.n_epochs * math.ceil(n_samples / self.batch_size)
@@ -98,10 +102,9 @@ class LabeledSamples(NamedTuple):
         optional = (None if own is None else own[rows] for own in self[2:])
         return LabeledSamples(take(self.X, rows), self.Y[rows], *optional)
 
-    @classmethod
-    def concatenate(cls, first: "LabeledSamples", second: "LabeledSamples") -> "LabeledSamples":
+    def followed_by(self, other: "LabeledSamples") -> "LabeledSamples":
         """Join two sets of samples. A field that either lacks is left out."""
-        return cls(*map(join, zip(first, second, strict=True)))
+        return LabeledSamples(*map(join, zip(self, other, strict=True)))
 
 
 class TrainingInputs(NamedTuple):
@@ -118,17 +121,6 @@ class TrainingInputs(NamedTuple):
     pretrained: Arrays | None = None
     sample: np.ndarray | None = None
     initial: Arrays | None = None
-
-
-class TrainingProgress(NamedTuple):
-    """A worker's steps so far, all epochs' records, and on rank 0 maybe a checkpoint."""
-
-    step: int
-    history: list[EpochRecord]
-    checkpoint: bytes | None = None
-
-
-ProgressCallback = Callable[[TrainingProgress], None]
 
 
 class Recipe(NamedTuple):
@@ -148,7 +140,7 @@ class Recipe(NamedTuple):
 
 
 class Update(NamedTuple):
-    """The name and the length of one of a fit's trainings, and then its `TrainingProgress`."""
+    """A training's name, length, steps so far and records, and on rank 0 maybe a checkpoint."""
 
     training: str
     n_steps: int

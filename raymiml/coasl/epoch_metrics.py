@@ -38,7 +38,6 @@ class EpochMetrics:
         return bool(self._loss.isfinite())
 
     def compute(self) -> EpochRecord:
-        """Return the metrics under their keys in the history."""
         record: EpochRecord = {"loss": float(self._loss) / self._n_samples}
         if self._true_Y is not None:
             purities = (n_right / n if n else None for n_right, n in self._purity_counts.tolist())

@@ -1,20 +1,20 @@
-"""Run trained peers, whose weights are kept as NumPy arrays."""
+"""Run trained networks, whose weights are kept as NumPy arrays, and blend their logits."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
-from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import Architecture
-from raymiml.coasl.networks import PeerEnsemble, as_float_tensor
+from raymiml.coasl.networks import BagBatch, PeerEnsemble, as_float_tensor
 from raymiml.core.executor import batch_slices
 from raymiml.data.passes import sizes_of
 from raymiml.data.stored_samples import load_if_stored
 from raymiml.encoders.torch_network import TorchNetwork
 from raymiml.storage.model_file import Arrays
 
+_ROUNDING = 1e-9
 _VECTORS_PER_BATCH = 4096
 _BAGS_PER_BATCH, _NUMBERS_PER_BATCH = 256, 2**26
 
@@ -83,3 +83,51 @@ def _renamed(config: Architecture, weights: Arrays, direction: str) -> Arrays:
     from raymiml.encoders import backbones, hub
 
     return backbones.renamed_bodies(config.backbone, weights, getattr(hub, direction))
+
+
+class Member(NamedTuple):
+    """A network whose logits are blended with the peers', and its share of the blend.
+
+    held_out_weight: its share in the blend of the networks that did not see the validation data.
+    """
+
+    network: InferenceNetwork
+    weight: float
+    held_out_weight: float
+
+
+class Blend(NamedTuple):
+    """The peers, and the networks that join them. The peers have the share that those leave."""
+
+    peers: InferenceNetwork
+    others: tuple[Member, ...] = ()
+
+    @property
+    def cross_entropy_share(self) -> float:
+        """Before the refit, the cross-entropy network is the only other one."""
+        return sum(member.held_out_weight for member in self.others)
+
+    @property
+    def is_refitted(self) -> bool:
+        return not all(member.held_out_weight for member in self.others)
+
+    def before_refit(self) -> "Blend":
+        """Give the blend of the networks that did not train on the validation data."""
+        held_out = (member._replace(weight=member.held_out_weight) for member in self.others)
+        return Blend(self.peers, tuple(member for member in held_out if member.weight))
+
+    def weighted(self) -> list[tuple[float, InferenceNetwork]]:
+        pairs = [(member.weight, member.network) for member in self.others]
+        pairs = [(1 - sum(weight for weight, _ in pairs), self.peers), *pairs]
+        return [(weight, network) for weight, network in pairs if weight > _ROUNDING]
+
+    def scores(self, outputs: Callable[[InferenceNetwork], np.ndarray]) -> np.ndarray:
+        """Blend the (n_peers, n, L) logits that `outputs` computes with each network."""
+        parts = [w * outputs(net).mean(axis=0, dtype=np.float64) for w, net in self.weighted()]
+        return np.sum(parts, axis=0)
+
+    def explain(self, bags: list[np.ndarray], may_use_gpu: bool) -> list[np.ndarray]:
+        """Blend the networks' scores of each bag's instances."""
+        weights, networks = zip(*self.weighted(), strict=True)
+        by_bag = zip(*(net.placed(may_use_gpu).explain(bags) for net in networks), strict=True)
+        return [np.tensordot(weights, scores, axes=1).clip(0, 1) for scores in by_bag]

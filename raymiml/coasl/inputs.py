@@ -31,27 +31,22 @@ _MIN_BATCHES, _MIN_STEPS, _MAX_RAMP_EPOCHS = 8, 500, 10
 
 
 def resolve_settings(
-    requested: dict[str, Any],
-    n_samples: int,
-    takes_bags: bool,
-    trains_backbone: bool,
-    n_fitting: float = math.inf,
+    requested: dict[str, Any], data: LabeledData, trains_backbone: bool
 ) -> dict[str, Any]:
     """Replace each "auto" but the forget rate's, from the training data's form and size alone.
 
     Bags get a higher learning rate and less dropout, since instances are raw measurements more
-    often than vectors are, and take more learning.
-
-    n_fitting: the most bags that a batch has the memory for.
+    often than vectors are, and take more learning. Pictures' cells have the settings of vectors.
     """
-    settings = dict(requested)
+    settings, n_samples = dict(requested), len(data)
+    takes_bags = kind_of(data).has_instances and not n_cells(data.origin.encoding)
 
     def resolve(name: str, value: Any) -> Any:
         if settings[name] == "auto":
             settings[name] = value
         return settings[name]
 
-    max_batch_size = min(_MAX_BAGS_PER_BATCH, n_fitting) if takes_bags else _MAX_BATCH_SIZE
+    max_batch_size = _bags_per_batch(data) if takes_bags else _MAX_BATCH_SIZE
     batch_size = resolve("batch_size", min(max_batch_size, max(16, n_samples // _MIN_BATCHES)))
     if trains_backbone:
         n_epochs, lr, dropout = (20, 1e-4, 0.0) if requested["pretrained"] else (80, 1e-3, 0.0)
@@ -65,17 +60,13 @@ def resolve_settings(
     return settings
 
 
-def bags_that_fit(data: LabeledData) -> int:
+def _bags_per_batch(data: LabeledData) -> int:
     """Count how many bags a batch may hold, even if it draws the largest ones."""
     sizes = np.sort(bag_sizes(data))[-2::-1].astype(np.int64)
     n_numbers = np.cumsum(sizes) * (data.n_features + _ACTIVATIONS_PER_INSTANCE)
     n_fitting = int(np.searchsorted(n_numbers, _MAX_NUMBERS_PER_BATCH, side="right"))
-    return _MAX_BATCH_SIZE if n_fitting == len(sizes) else max(2, 1 + n_fitting)
-
-
-def has_plain_bags(data: LabeledData) -> bool:
-    """Tell bags from vectors, and from pictures' cells, which have the settings of vectors."""
-    return kind_of(data).has_instances and not n_cells(data.origin.encoding)
+    limit = _MAX_BAGS_PER_BATCH
+    return limit if n_fitting == len(sizes) else min(limit, max(2, 1 + n_fitting))
 
 
 def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
@@ -130,8 +121,7 @@ def build_inputs(
         marks, weights, is_trusted = Targets.of(part)
         return LabeledSamples(X, marks, part.origin.clean_Y, weights, is_trusted)
 
-    form = has_plain_bags(data), backbone is not None, bags_that_fit(data)
-    settings = resolve_settings(settings, len(data), *form)
+    settings = resolve_settings(settings, data, trains_backbone=backbone is not None)
     architecture = Architecture(
         n_peers=1 if settings["selection"] == "none" else 2,
         n_features=backbone.config["n_features"] if backbone else data.n_features,

@@ -1,6 +1,7 @@
 """Load a worker's batches of vectors, bags or pictures onto its device."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import joblib
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.config import CoASLConfig
-from raymiml.coasl.networks import as_float_tensor
+from raymiml.coasl.networks import BagBatch, as_float_tensor
 from raymiml.coasl.stored_loader import StoredLoader
 from raymiml.core.errors import InputError
 from raymiml.data.stored_samples import StoredSamples
@@ -48,21 +48,17 @@ def make_loader(X: Any, config: CoASLConfig, worker: WorkerDevice) -> BatchLoade
         return lambda batches, _: (
             BagBatch.from_bags([X[i] for i in indices]).to(worker.device) for indices in batches
         )
-    return VectorLoader(X, worker.device)
+    vectors = as_float_tensor(X).to(worker.device)
 
-
-class VectorLoader:
-    """Keeps all feature vectors on the device, and indexes batches from them."""
-
-    def __init__(self, X: np.ndarray, device: torch.device) -> None:
-        self._X = as_float_tensor(X).to(device)
-
-    def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
+    def from_device(batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor]:
         # One copy to the device for the epoch, since each such copy makes the host wait.
-        order = torch.from_numpy(np.concatenate(batches)).to(self._X.device)
-        return (self._X[indices] for indices in order.split([len(batch) for batch in batches]))
+        order = torch.from_numpy(np.concatenate(batches)).to(worker.device)
+        return (vectors[indices] for indices in order.split([len(batch) for batch in batches]))
+
+    return from_device
 
 
+@dataclass
 class _PictureBatchDataset(Dataset[Tensor | Exception]):
     """Maps (sample indices, epoch) to a batch of decoded pictures.
 
@@ -70,20 +66,18 @@ class _PictureBatchDataset(Dataset[Tensor | Exception]):
     traceback for a message.
     """
 
-    def __init__(self, paths: Sequence[str], config: CoASLConfig) -> None:
-        backbone = config.architecture.backbone
-        assert backbone
-        self._paths, self._config, self._backbone = paths, config, backbone
+    paths: Sequence[str]
+    config: CoASLConfig
 
     def __getitem__(self, key: tuple[np.ndarray, int | None]) -> Tensor | Exception:
         from raymiml.encoders.picture_encoder import load_pictures
 
-        (indices, epoch), seeds = key, None
-        if epoch is not None and self._config.augment:
-            seeds = [self._config.seed_for("augment", epoch, int(index)) for index in indices]
+        (indices, epoch), backbone, seeds = key, self.config.architecture.backbone, None
+        assert backbone
+        if epoch is not None and self.config.augment:
+            seeds = [self.config.seed_for("augment", epoch, int(index)) for index in indices]
         try:
-            paths = [self._paths[index] for index in indices]
-            return load_pictures(paths, self._backbone, seeds).pixels
+            return load_pictures([self.paths[index] for index in indices], backbone, seeds).pixels
         except (InputError, MemoryError) as error:
             return error
 

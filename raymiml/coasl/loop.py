@@ -1,29 +1,24 @@
 """The training loop. Every worker runs it, and so does a fit in one process."""
 
+import io
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from raymiml.coasl.checkpoint import dump_checkpoint, load_checkpoint
-from raymiml.coasl.config import (
-    EpochRecord,
-    EpochWeights,
-    ProgressCallback,
-    TrainingInputs,
-    TrainingProgress,
-    TrainingResult,
-)
+from raymiml.coasl.config import EpochRecord, EpochWeights, TrainingInputs, TrainingResult, Update
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.loaders import WorkerDevice, make_loader
 from raymiml.coasl.stored_loader import sample_order
 from raymiml.coasl.train_state import TrainState
-from raymiml.core.errors import RunError
+from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import batch_slices
 from raymiml.encoders.torch_network import state_arrays
 from raymiml.evaluation.metrics import expected_map
 
+FIRST_TRAINING = "Training"
 _STEPS_BETWEEN_REPORTS = 50
 _MAX_CHECKPOINT_TIME_FRACTION = 0.1
 
@@ -31,9 +26,10 @@ _MAX_CHECKPOINT_TIME_FRACTION = 0.1
 def train(
     inputs: TrainingInputs,
     device: WorkerDevice,
-    callback: ProgressCallback,
+    callback: Callable[[Update], None],
     saved: bytes | None = None,
     save: bool = False,
+    name: str = FIRST_TRAINING,
 ) -> TrainingResult:
     """Train the peers by Algorithm 1, from the start or from the checkpoint `saved`.
 
@@ -44,7 +40,7 @@ def train(
     gpus = [device.device] if device.device.type == "cuda" else []
     try:
         with torch.random.fork_rng(gpus), torch.enable_grad():
-            return _Trainer(inputs, device, callback).run(saved, save)
+            return _Trainer(inputs, device, callback, name).run(saved, save)
     except torch.OutOfMemoryError as error:
         raise RunError(
             f"The GPU ran out of memory with a batch_size of {inputs.config.batch_size}. Lower "
@@ -56,10 +52,14 @@ class _Trainer:
     """Runs one worker's epochs: training, validation, checkpoints and progress reports."""
 
     def __init__(
-        self, inputs: TrainingInputs, worker: WorkerDevice, callback: ProgressCallback
+        self,
+        inputs: TrainingInputs,
+        worker: WorkerDevice,
+        callback: Callable[[Update], None],
+        name: str,
     ) -> None:
         self._inputs, self._config, self._device = inputs, inputs.config, worker.device
-        self._group, self._callback = DataParallelGroup.current(), callback
+        self._group, self._callback, self._name = DataParallelGroup.current(), callback, name
         self._state = TrainState(inputs, self._group, worker.device)
         self._train_loader = make_loader(inputs.train.X, inputs.config, worker)
         if inputs.validation:
@@ -68,10 +68,9 @@ class _Trainer:
 
     def run(self, saved: bytes | None, save: bool) -> TrainingResult:
         """Run the epochs that remain, and return the last one's weights and the best one's."""
-        state, n_epochs, best = self._state, self._config.n_epochs, None
-        if saved:
-            self._history, best = load_checkpoint(state, saved)
-        self._callback(TrainingProgress(state.global_step, list(self._history)))
+        state, n_epochs = self._state, self._config.n_epochs
+        best = self._load_checkpoint(saved) if saved else None
+        self._report()
         next_save = 0.0
         for epoch in range(len(self._history), n_epochs):
             started = time.monotonic()
@@ -84,8 +83,8 @@ class _Trainer:
 
             started, checkpoint = time.monotonic(), None
             if save and self._group.rank == 0 and (started >= next_save or epoch + 1 == n_epochs):
-                checkpoint = dump_checkpoint(state, self._history, best)
-            self._callback(TrainingProgress(state.global_step, list(self._history), checkpoint))
+                checkpoint = self._dump_checkpoint(best)
+            self._report(checkpoint)
             if checkpoint:
                 next_save = started + (time.monotonic() - started) / _MAX_CHECKPOINT_TIME_FRACTION
         assert best is not None
@@ -116,7 +115,7 @@ class _Trainer:
             metrics.update(*state.step(shard, indices))
             if state.global_step % _STEPS_BETWEEN_REPORTS == 0:
                 self._require_finite(metrics.is_finite())
-                self._callback(TrainingProgress(state.global_step, list(self._history)))
+                self._report()
         group.broadcast_buffers(state.model)
         group.broadcast_buffers(state.ema_model)
         weights = state.model.state_dict().values()
@@ -149,3 +148,35 @@ class _Trainer:
                 f"so training has stopped. Lower learning_rate, which is "
                 f"{self._config.learning_rate:g}, or on a GPU set mixed_precision to false."
             )
+
+    def _report(self, checkpoint: bytes | None = None) -> None:
+        plan = self._name, self._config.n_steps(len(self._state.Y)), self._config.n_epochs
+        self._callback(Update(*plan, self._state.global_step, list(self._history), checkpoint))
+
+    def _dump_checkpoint(self, best: EpochWeights) -> bytes:
+        saved = {
+            "train_state": self._state.state_dict(),
+            "history": self._history,
+            "best_epoch": best.epoch,
+            "best_weights": {name: torch.from_numpy(array) for name, array in best.weights.items()},
+            "best_logits": None if best.logits is None else torch.from_numpy(best.logits),
+        }
+        torch.save(saved, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+    def _load_checkpoint(self, content: bytes) -> EpochWeights:
+        """Restore the state and the history, and return the best epoch so far."""
+        try:
+            saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+            self._state.load_state_dict(saved["train_state"])
+            self._history = saved["history"]
+            weights = {name: tensor.numpy() for name, tensor in saved["best_weights"].items()}
+            logits = None if saved["best_logits"] is None else saved["best_logits"].numpy()
+            return EpochWeights(saved["best_epoch"], weights, logits)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # torch's reader fails in many ways on a damaged archive.
+            raise InputError(
+                f"The run's checkpoint is damaged ({type(error).__name__}). Delete the run's ray "
+                "folder to train from the start."
+            ) from error

@@ -1,21 +1,65 @@
 """The peer networks. The attribute names of these modules are keys in stored models."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raymiml.coasl.attention import BagBatch, attention_pool, attention_weights
 from raymiml.coasl.config import Architecture, TrainingInputs
 from raymiml.coasl.loss import asymmetric_loss
 from raymiml.labels.calibration import label_log_odds
-from raymiml.storage.model_file import Arrays
 
+EMPTY_BAG_LOGIT = -10.0
 _INPUT_DROPOUT_RATIO = 0.4
 _INSTANCES_PER_PIECE = 16_384
 _MANY_FEATURES = 128
+
+
+class BagBatch(NamedTuple):
+    """A batch of bags, with their instances concatenated.
+
+    `instances` is (n_instances, n_features), and `bag_indices` gives each instance's bag. Nothing
+    is padded, so one huge bag costs only its own size.
+    """
+
+    instances: Tensor
+    bag_indices: Tensor
+    n_bags: int
+
+    @classmethod
+    def from_bags(cls, bags: Sequence[np.ndarray]) -> "BagBatch":
+        """Concatenate the bags as float32, on the CPU."""
+        bag_indices = np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
+        instances = np.concatenate(bags, dtype=np.float32)
+        return cls(torch.from_numpy(instances), torch.from_numpy(bag_indices), len(bags))
+
+    def to(self, device: torch.device) -> "BagBatch":
+        """Copy the batch to `device` without making the host wait."""
+        tensors = (tensor.pin_memory() if device.type == "cuda" else tensor for tensor in self[:2])
+        instances, bag_indices = (tensor.to(device, non_blocking=True) for tensor in tensors)
+        return BagBatch(instances, bag_indices, self.n_bags)
+
+
+def attention_weights(attention: Tensor, bags: BagBatch) -> Tensor:
+    """Turn (n_instances, L) attention logits into weights whose maximum in each bag is 1."""
+    maxima = attention.new_zeros((bags.n_bags, attention.shape[1]))
+    index = bags.bag_indices[:, None].expand_as(attention)
+    maxima.scatter_reduce_(0, index, attention.detach(), "amax", include_self=False)
+    return (attention - maxima[bags.bag_indices]).exp()
+
+
+def attention_pool(logits: Tensor, attention: Tensor, bags: BagBatch) -> Tensor:
+    """Average each bag's instance logits under a softmax of each label's own attention.
+
+    Returns (n_bags, L) logits. A bag without instances gets a low logit for every label.
+    """
+    weights = attention_weights(attention, bags)
+    zeros = logits.new_zeros((bags.n_bags, logits.shape[1]))
+    total, mass = (zeros.index_add(0, bags.bag_indices, x) for x in (weights * logits, weights))
+    return torch.where(mass > 0, total / mass.clamp(min=1), EMPTY_BAG_LOGIT)
 
 
 class FeatureStandardizer(nn.Module):
@@ -46,9 +90,14 @@ class PeerNetwork(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        backbone = architecture.backbone
-        self.encoder: Any = (_build_backbone if backbone else _build_mlp_encoder)(architecture)
-        width = architecture.n_features if backbone else architecture.hidden_size
+        if architecture.backbone:
+            # Here, since timm takes seconds to import, and an MLP does not need it.
+            from raymiml.encoders.backbones import NormalizedBackbone
+
+            self.encoder: Any = NormalizedBackbone(architecture.backbone)
+        else:
+            self.encoder = _build_mlp_encoder(architecture)
+        width = architecture.n_features if architecture.backbone else architecture.hidden_size
         self.dropout = nn.Dropout(architecture.dropout)
         self.head = nn.Linear(width, architecture.n_labels)
 
@@ -149,13 +198,6 @@ class CellPeerNetwork(PeerNetwork):
         return nn.functional.pad(shares, (0, 0, 0, 1)).flatten(0, 1)
 
 
-def _build_backbone(architecture: Architecture) -> nn.Module:
-    # Here, since timm takes seconds to import, and an MLP does not need it.
-    from raymiml.encoders.backbones import NormalizedBackbone
-
-    return NormalizedBackbone(architecture.backbone or {})
-
-
 def _build_mlp_encoder(architecture: Architecture) -> nn.Module:
     """Build an MLP's hidden layers: one for vectors, and two for the instances of bags.
 
@@ -213,22 +255,18 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
         elif isinstance(module, CellPeerNetwork):
             # From 0, a linear head spends most of its training on learning that labels are rare.
             module.cell_head.bias.detach().copy_(_best_constants(inputs))
-    for name, tensor in model.state_dict().items() if inputs.initial else ():
-        earlier = torch.tensor(cast(Arrays, inputs.initial)[name])
-        tensor.copy_(torch.where(earlier.isnan(), tensor, earlier))
+    if inputs.initial:
+        for name, tensor in model.state_dict().items():
+            earlier = torch.tensor(inputs.initial[name])
+            tensor.copy_(torch.where(earlier.isnan(), tensor, earlier))
     return model
 
 
 def _best_constants(inputs: TrainingInputs) -> Tensor:
     """Give each label the one logit for all samples that has the least loss."""
-    config, logits = inputs.config, torch.linspace(-10, 10, 201)[:, None]
+    logits, settings = torch.linspace(-10, 10, 201)[:, None], inputs.config.loss_settings
     shares = as_float_tensor(label_log_odds(inputs.train.probabilities)).sigmoid()
-    if_absent, if_present = (
-        asymmetric_loss(
-            logits, torch.tensor(mark), config.gamma_pos, config.gamma_neg, config.margin
-        )
-        for mark in (0.0, 1.0)
-    )
+    if_absent, if_present = (asymmetric_loss(logits, mark, *settings) for mark in torch.arange(2.0))
     return logits[(shares * if_present + (1 - shares) * if_absent).argmin(dim=0), 0]
 
 

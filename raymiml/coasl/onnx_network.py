@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raymiml.coasl.attention import EMPTY_BAG_LOGIT
+from raymiml.coasl.networks import EMPTY_BAG_LOGIT
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import OutlierCompressor
 from raymiml.labels.decision_rule import MIN_CLASS_PROBABILITY, DecisionRule
@@ -77,12 +77,11 @@ class OnnxNetwork(nn.Module):
             samples = samples.float().permute(0, 3, 1, 2)
         samples = samples if self.frozen is None else self.frozen(samples).float()
         samples = samples if self.compress is None else self.compress(samples)
-        scores = [
-            _bag_logits(n, samples) if self.pools_one_bag else n(samples) for n in self.networks
-        ]
-        raw = torch.stack(
-            [w * s.mean(dim=0) for w, s in zip(self.shares, scores, strict=True)]
-        ).sum(0)
+        scores = []
+        for share, network in zip(self.shares, self.networks, strict=True):
+            by_peer = _bag_logits(network, samples) if self.pools_one_bag else network(samples)
+            scores.append(share * by_peer.mean(dim=0))
+        raw = torch.stack(scores).sum(0)
         logits = self.slope * raw + self.offsets
         if self.rule.exclusive:
             shares = (logits.clamp(max=0) - (-logits.abs()).exp().log1p()).softmax(dim=1)

@@ -254,3 +254,12 @@ def _mask_lowest(scores: Tensor, mask: Tensor, fraction: float) -> Tensor:
     ranks = torch.arange(lowest.shape[1], device=flat.device)
     is_within = (ranks < (fraction * mask.sum()).round()).expand_as(lowest)
     return torch.zeros_like(flat, dtype=torch.bool).scatter_(1, lowest, is_within).view_as(scores)
+
+
+SELECTION_RULES: dict[str, type[SelectionRule]] = {
+    "entry": EntrySelection,
+    "sample": SmallLossSampleSelection,
+    "coteaching_plus": CoTeachingPlusSelection,
+    "decoupling": DecouplingSelection,
+    "none": SelectionRule,
+}

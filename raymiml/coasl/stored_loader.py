@@ -6,6 +6,7 @@ its own stretch of every global batch. A worker takes a stretch of the batch, an
 own streams, a shard of each at a time. The batches do not depend on the number of workers.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raymiml.coasl.attention import BagBatch
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.networks import as_float_tensor
+from raymiml.coasl.networks import BagBatch, as_float_tensor
 from raymiml.core import memory
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.storage.prefetch import map_on_threads
@@ -59,37 +59,31 @@ class StoredLoader:
         self._place = np.empty(len(X), dtype=np.int32)
         for rows in self._by_source:
             self._place[rows] = np.arange(len(rows))
-        self._is_kept, self._open = _is_kept(X), dict[int, Any]()
-        room = (
-            _KEPT_SHARE_OF_MEMORY * memory.machine_bytes() / DataParallelGroup.current().world_size
-        )
-        n_bytes = np.cumsum(
-            [4 * X.n_features * int(X.sizes[rows].sum()) for rows in self._by_source]
-        )
-        self._n_kept = int(np.searchsorted(n_bytes, room)) if len(X.sources) == len(X) else 0
+        self._open: dict[int, Any] = {}
+        room = memory.machine_bytes() / DataParallelGroup.current().world_size
+        n_bytes = np.cumsum([4 * X.n_features * int(X.sizes[own].sum()) for own in self._by_source])
+        n_fitting = np.searchsorted(n_bytes, _KEPT_SHARE_OF_MEMORY * room)
+        self._n_kept = math.inf if _is_kept(X) else n_fitting if len(X.sources) == len(X) else 0
 
     def __call__(self, batches: list[np.ndarray], epoch: int | None) -> Iterator[Tensor | BagBatch]:
         source_of = self._X.entries["source"]
         last_use = {s: n for n, rows in enumerate(batches) for s in source_of[rows].tolist()}
         # A dict keeps the order of first use.
         missing = [source for source in last_use if source not in self._open]
-        arriving = zip(
-            missing, map_on_threads(self._load, missing, _N_READING_THREADS), strict=True
+        loaded = map_on_threads(
+            lambda source: self._X[self._by_source[source]].load(), missing, _N_READING_THREADS
         )
+        arriving = zip(missing, loaded, strict=True)
         for number, rows in enumerate(batches):
             sources = source_of[rows].tolist()
             while not self._open.keys() >= set(sources):
                 self._open.update([next(arriving)])
             pairs = zip(sources, self._place[rows].tolist(), strict=True)
             samples = [self._open[source][place] for source, place in pairs]
-            for source in () if self._is_kept else set(sources):
+            for source in set(sources):
                 if last_use[source] == number and source >= self._n_kept:
                     del self._open[source]
-            has_instances = self._X.has_instances
-            batch = (
-                BagBatch.from_bags(samples) if has_instances else as_float_tensor(np.array(samples))
-            )
-            yield batch.to(self._device)
-
-    def _load(self, source: int) -> Any:
-        return self._X[self._by_source[source]].load()
+            if self._X.has_instances:
+                yield BagBatch.from_bags(samples).to(self._device)
+            else:
+                yield as_float_tensor(np.array(samples)).to(self._device)

@@ -8,22 +8,13 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from raymiml.coasl import selection
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.loss import asymmetric_loss, expected_loss
 from raymiml.coasl.networks import init_peers
-from raymiml.coasl.selection import EntrySelection, PeerOutputs, SelectionRule, exchange_selections
+from raymiml.coasl.selection import SELECTION_RULES, PeerOutputs, exchange_selections
 from raymiml.encoders.devices import has_bfloat16
 from raymiml.encoders.torch_network import to_device
-
-SELECTION_RULES: dict[str, type[SelectionRule]] = {
-    "entry": EntrySelection,
-    "sample": selection.SmallLossSampleSelection,
-    "coteaching_plus": selection.CoTeachingPlusSelection,
-    "decoupling": selection.DecouplingSelection,
-    "none": SelectionRule,
-}
 
 _WARMUP_FRACTION = 0.2
 _HEAD_LR_MULTIPLIER, _CELL_LR_MULTIPLIER = 10, 3
@@ -120,13 +111,12 @@ class TrainState:
         targets, shard_size = self.Y[indices], logits.shape[-2]
         # Each of a peer's heads has a loss of its own. Most peers have one.
         logits = logits.view(len(logits), -1, *logits.shape[-2:])
-        loss_settings = config.gamma_pos, config.gamma_neg, config.margin
         own_targets = group.shard_tensor(targets, shard_size)
         if self._entry_weights is None:
-            losses = asymmetric_loss(logits, own_targets, *loss_settings)
+            losses = asymmetric_loss(logits, own_targets, *config.loss_settings)
         else:
             own_weights = group.shard_tensor(self._entry_weights[indices], shard_size)
-            losses = expected_loss(logits, own_targets, own_weights, *loss_settings)
+            losses = expected_loss(logits, own_targets, own_weights, *config.loss_settings)
         logits, losses = logits.mean(dim=1), losses.mean(dim=1)
         with torch.no_grad():
             gathered = group.all_gather(torch.stack([logits, losses]), len(indices))
@@ -156,28 +146,25 @@ class TrainState:
         get_ema_multi_avg_fn(decay)(self._ema_tensors, self._model_tensors, self.global_step)
         self.global_step += 1
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return the state for a checkpoint."""
+    def _saved_parts(self) -> dict[str, Any]:
         return {
-            "model": self.model.state_dict(),
-            "ema_model": self.ema_model.state_dict(),
-            "optimizer": self._optimizer.state_dict(),
-            "scheduler": self._scheduler.state_dict(),
-            "selection_rule": self.selection_rule.state_dict(),
-            "scaler": self._scaler.state_dict(),
-            "global_step": self.global_step,
+            "model": self.model,
+            "ema_model": self.ema_model,
+            "optimizer": self._optimizer,
+            "scheduler": self._scheduler,
+            "selection_rule": self.selection_rule,
+            "scaler": self._scaler,
         }
 
+    def state_dict(self) -> dict[str, Any]:
+        state = {key: part.state_dict() for key, part in self._saved_parts().items()}
+        return state | {"global_step": self.global_step}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
-        self.model.load_state_dict(state["model"])
-        self.ema_model.load_state_dict(state["ema_model"])
-        self._optimizer.load_state_dict(state["optimizer"])
-        self._scheduler.load_state_dict(state["scheduler"])
-        self.selection_rule.load_state_dict(state["selection_rule"])
-        # A run that began without float16, as on a CPU, has no state for the scaler.
-        if state["scaler"]:
-            self._scaler.load_state_dict(state["scaler"])
+        for key, part in self._saved_parts().items():
+            # A run that began without float16, as on a CPU, has no state for the scaler.
+            if key != "scaler" or state[key]:
+                part.load_state_dict(state[key])
         self.global_step = state["global_step"]
         for parameter, moments in self._optimizer.state.items():
             # The fused optimizer needs its moments laid out in memory as the parameter is.

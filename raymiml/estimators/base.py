@@ -16,7 +16,6 @@ from raymiml.cluster.connection import require_connection
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
-from raymiml.data.align import Schema, align
 from raymiml.data.dataset import LabeledData, require_loadable
 from raymiml.data.readers.shards.blocks import is_ray_dataset
 from raymiml.data.readers.shards.reader import reading_on
@@ -24,14 +23,7 @@ from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import (
-    KnownInputs,
-    align_for_scoring,
-    as_data,
-    as_validation,
-    keep_validation_apart,
-    with_trusted,
-)
+from raymiml.estimators.inputs import align_for_scoring, as_data, with_trusted, with_validation
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.settings import check_settings, settings_of
 from raymiml.estimators.spec import MethodSpec
@@ -99,15 +91,12 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         names = {"label_names": label_names, "feature_names": feature_names, "groups": groups}
         context = FitContext(self._resources_for(X))
         with reading_on(context.executor):
-            known = KnownInputs({} if spec.settings.get("exclusive") else None)
-            data = as_data(X, Y, y, known, **names)
+            data = as_data(X, Y, y, classes=[] if spec.settings.get("exclusive") else None, **names)
         n_given, data = len(data), with_trusted(data, trusted)
         spec = spec.with_settings({"exclusive": True}) if data.origin.classes else spec
         spec.check_data(data)
         if validation is not None:
-            known = KnownInputs.of(Schema.of(data), data.origin.classes, spec.is_exclusive(data))
-            validation = align(as_validation(validation, known), Schema.of(data))
-            data, validation = keep_validation_apart(data, n_given, validation)
+            data, validation = with_validation(data, n_given, validation, spec.is_exclusive(data))
         parts = [data, validation] if validation else [data]
         open_encoder(spec, data, context)
         context.digests.update(require_loadable(parts))
@@ -116,11 +105,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
             data = without_shared(data, validation, context)
 
         def report(stage: Stage) -> None:
-            if (
-                callback
-                and stage.seconds is not None
-                and (stage.name == "Epoch") == spec.has_epochs
-            ):
+            is_wanted = (stage.name == "Epoch") == spec.has_epochs
+            if callback and is_wanted and stage.seconds is not None:
                 callback({"stage": stage.name, **stage.details, "seconds": stage.seconds})
 
         with listening(report):
@@ -324,7 +310,8 @@ def fitted_model(estimator: Estimator) -> FittedModel:
 
 def as_data_for(model: FittedModel, X: Any, Y: Any = None, y: Any = None) -> LabeledData:
     """Read a method's arguments as the samples and the classes that a model knows."""
-    return as_data(X, Y, y, KnownInputs.of(model.schema, model.classes, model.rule.exclusive))
+    classes = (model.classes or []) if model.rule.exclusive else None
+    return as_data(X, Y, y, classes, model.schema)
 
 
 def as_estimator(model: FittedModel, estimator_class: type) -> Estimator:

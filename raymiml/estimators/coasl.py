@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -10,13 +10,7 @@ import numpy as np
 from raymiml.cluster.resources import Resources
 from raymiml.coasl.config import Recipe
 from raymiml.coasl.decisions import fit_decision_rule
-from raymiml.coasl.inputs import (
-    bags_that_fit,
-    build_inputs,
-    has_plain_bags,
-    held_out_rows,
-    resolve_settings,
-)
+from raymiml.coasl.inputs import build_inputs, held_out_rows, resolve_settings
 from raymiml.core.errors import InputError
 from raymiml.core.memory import require_memory
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
@@ -44,8 +38,7 @@ from raymiml.estimators.settings import (
 )
 from raymiml.estimators.spec import MethodSpec
 from raymiml.labels.decision_rule import DecisionRule, Predictions
-from raymiml.labels.held_out import N_FOLDS, joined_folds, needs_folds, threshold_folds
-from raymiml.labels.thresholds import Objective
+from raymiml.labels.thresholds import N_FOLDS, Objective, joined_folds, needs_folds, threshold_folds
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +47,7 @@ Selection = Literal["entry", "sample", "coteaching_plus", "decoupling", "none"]
 _SECONDS_PER_VECTOR = 1e-4
 
 
+@dataclass(repr=False, eq=False)
 class CoASL(Estimator):
     """Two networks with the asymmetric loss, each of which selects what the other learns from.
 
@@ -167,80 +161,42 @@ class CoASL(Estimator):
     [[1, 0], [1, 1]]
     """
 
-    def __init__(
-        self,
-        selection: Selection = "entry",
-        *,
-        blend: bool = True,
-        forget_rate: Share | Auto = "auto",
-        ramp_epochs: Whole | Auto = "auto",
-        gamma_pos: NonNegative = 0.0,
-        gamma_neg: NonNegative = 4.0,
-        margin: Share = 0.05,
-        m: Share | None = None,
-        backbone: NameOrPath = "auto",
-        pretrained: BoolOrPath = True,
-        freeze_backbone: bool | Auto = "auto",
-        image_size: ImageSize | Auto = "auto",
-        pixel_range: Span | SpansByDepth | Auto = "auto",
-        augment: bool = True,
-        hidden_size: Count | Auto = "auto",
-        dropout: Share | Auto = "auto",
-        n_epochs: Count | Auto = "auto",
-        batch_size: Count | Auto = "auto",
-        learning_rate: Positive | Auto = "auto",
-        weight_decay: NonNegative = 1e-4,
-        ema_decay: Share = 0.9997,
-        keep: Literal["best", "last"] = "best",
-        validation_fraction: Share = 0.1,
-        threshold: Objective = "f1_micro",
-        mixed_precision: bool = True,
-        compile: bool = False,
-        sync_batch_norm: bool = False,
-        encoder: NameOrPath = "auto",
-        sample_rate: SampleRate | Auto = "auto",
-        window: Positive | Auto = "auto",
-        hop: Positive | Auto = "auto",
-        band: Band | Auto = "auto",
-        exclusive: bool = False,
-        random_state: Any = None,
-        resources: Resources | None = None,
-    ) -> None:
-        self.selection = selection
-        self.blend = blend
-        self.forget_rate = forget_rate
-        self.ramp_epochs = ramp_epochs
-        self.gamma_pos = gamma_pos
-        self.gamma_neg = gamma_neg
-        self.margin = margin
-        self.m = m
-        self.backbone = backbone
-        self.pretrained = pretrained
-        self.freeze_backbone = freeze_backbone
-        self.image_size = image_size
-        self.pixel_range = pixel_range
-        self.augment = augment
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.n_epochs = n_epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.ema_decay = ema_decay
-        self.keep = keep
-        self.validation_fraction = validation_fraction
-        self.threshold = threshold
-        self.mixed_precision = mixed_precision
-        self.compile = compile
-        self.sync_batch_norm = sync_batch_norm
-        self.encoder = encoder
-        self.sample_rate = sample_rate
-        self.window = window
-        self.hop = hop
-        self.band = band
-        self.exclusive = exclusive
-        self.random_state = random_state
-        self.resources = resources
+    selection: Selection = "entry"
+    _: KW_ONLY
+    blend: bool = True
+    forget_rate: Share | Auto = "auto"
+    ramp_epochs: Whole | Auto = "auto"
+    gamma_pos: NonNegative = 0.0
+    gamma_neg: NonNegative = 4.0
+    margin: Share = 0.05
+    m: Share | None = None
+    backbone: NameOrPath = "auto"
+    pretrained: BoolOrPath = True
+    freeze_backbone: bool | Auto = "auto"
+    image_size: ImageSize | Auto = "auto"
+    pixel_range: Span | SpansByDepth | Auto = "auto"
+    augment: bool = True
+    hidden_size: Count | Auto = "auto"
+    dropout: Share | Auto = "auto"
+    n_epochs: Count | Auto = "auto"
+    batch_size: Count | Auto = "auto"
+    learning_rate: Positive | Auto = "auto"
+    weight_decay: NonNegative = 1e-4
+    ema_decay: Share = 0.9997
+    keep: Literal["best", "last"] = "best"
+    validation_fraction: Share = 0.1
+    threshold: Objective = "f1_micro"
+    mixed_precision: bool = True
+    compile: bool = False
+    sync_batch_norm: bool = False
+    encoder: NameOrPath = "auto"
+    sample_rate: SampleRate | Auto = "auto"
+    window: Positive | Auto = "auto"
+    hop: Positive | Auto = "auto"
+    band: Band | Auto = "auto"
+    exclusive: bool = False
+    random_state: Any = None
+    resources: Resources | None = None
 
     def _spec_class(self) -> type[MethodSpec]:
         return CoASLSpec
@@ -295,19 +251,12 @@ class CoASLSpec(MethodSpec):
     ) -> tuple[CoASLPredictor, DecisionRule]:
         from raymiml.estimators.coasl_training import run_recipe
 
-        settings, backbone = self.settings, fit_encoder(self, data, context)
-        start = self.earlier.predictor if self.earlier else None
-        settings = settings | (
-            {"hidden_size": start.blend.peers.config.hidden_size} if start else {}
-        )
+        settings, backbone, compressor = self.settings, fit_encoder(self, data, context), None
+        if start := self.earlier and self.earlier.predictor:
+            settings = settings | {"hidden_size": start.blend.peers.config.hidden_size}
+            compressor = start.compressor
         inputs, compressor = build_inputs(
-            data,
-            validation,
-            settings,
-            seed,
-            context.executor,
-            backbone,
-            start.compressor if start else None,
+            data, validation, settings, seed, context.executor, backbone, compressor
         )
         inputs = self.earlier.as_start(inputs, data.label_names) if self.earlier else inputs
         # A backbone takes too long to be trained again, for a refit or for folds.
@@ -354,11 +303,8 @@ class CoASLSpec(MethodSpec):
         return n_inputs * _SECONDS_PER_VECTOR * (first * (1 + n_folds) + refit)
 
     def effective_settings(self, data: LabeledData) -> Settings:
-        takes_bags, trains_backbone = has_plain_bags(data), self.trains_backbone(data)
-        used = super().effective_settings(data)
-        settings = resolve_settings(
-            used, len(data), takes_bags, trains_backbone, bags_that_fit(data)
-        )
+        trains_backbone = self.trains_backbone(data)
+        settings = resolve_settings(super().effective_settings(data), data, trains_backbone)
         unused = {"forget_rate", "ramp_epochs"} if settings["selection"] == "none" else set()
         unused |= {"forget_rate"} if settings["selection"] == "decoupling" else set()
         unused |= set() if settings["selection"] == "entry" else {"blend"}

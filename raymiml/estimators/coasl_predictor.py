@@ -13,8 +13,7 @@ from raymiml.estimators.encoding import run_network
 from raymiml.storage.model_file import Arrays, add_prefix, from_arrays, strip_prefix, to_arrays
 
 if TYPE_CHECKING:
-    from raymiml.coasl.blend import Blend
-    from raymiml.coasl.inference import InferenceNetwork
+    from raymiml.coasl.inference import Blend, InferenceNetwork
 
 
 @dataclass(frozen=True)
@@ -79,17 +78,14 @@ class CoASLPredictor:
         arrays = add_prefix("network", self.blend.peers.stored_weights())
         arrays |= to_arrays(self.compressor, "outliers")
         for number, (network, weight, held_out_weight) in enumerate(self.blend.others):
-            entry = {"weight": weight, "held_out_weight": held_out_weight}
-            header.setdefault("blended", []).append(
-                {"architecture": asdict(network.config)} | entry
-            )
+            entry = {"architecture": asdict(network.config), "weight": weight}
+            header.setdefault("blended", []).append(entry | {"held_out_weight": held_out_weight})
             arrays |= add_prefix(f"blended.{number}", network.stored_weights())
         return header, arrays
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self:
-        from raymiml.coasl.blend import Blend, Member
-        from raymiml.coasl.inference import InferenceNetwork
+        from raymiml.coasl.inference import Blend, InferenceNetwork, Member
 
         def load(entry: dict[str, Any], prefix: str) -> InferenceNetwork:
             architecture = Architecture(**entry["architecture"])

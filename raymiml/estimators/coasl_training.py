@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from raymiml.cluster import gpus
 from raymiml.coasl.config import Recipe, Update
 from raymiml.coasl.loaders import WorkerDevice
-from raymiml.coasl.recipe import FIRST_TRAINING, Trained, checkpoint_name, train_recipe
+from raymiml.coasl.loop import FIRST_TRAINING
+from raymiml.coasl.recipe import Trained, checkpoint_name, train_recipe
 from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.encoders.devices import default_device

@@ -49,9 +49,6 @@ class FitContext:
     cache_bytes: int = field(default_factory=cache_limit)
     corrected: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
-    def has_checked(self, references: Sequence[str]) -> bool:
-        return self.digests.keys() >= set(references)
-
     @property
     def executor(self) -> Executor:
         """The executor for work on CPUs: Ray tasks if there are resources, or else a loop."""

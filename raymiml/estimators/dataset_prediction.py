@@ -1,5 +1,6 @@
 """Predict a Ray Dataset lazily, a batch at a time."""
 
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -19,11 +20,9 @@ from raymiml.estimators.fitted import FittedModel
 
 
 def predict_dataset(model: FittedModel, dataset: Any, resources: Resources) -> Any:
-    if model.schema.sample_kind.encoder and model.gains_from_gpu:
+    if (kind := model.schema.sample_kind).encoder and model.gains_from_gpu:
         resources = capacity.with_gpu(resources)
-    return on_actors(
-        dataset, _BlockPredictor, model, model.schema.sample_kind.batch_size, resources
-    )
+    return on_actors(dataset, _BlockPredictor, model, kind.batch_size, resources)
 
 
 class _BlockPredictor:
@@ -48,13 +47,8 @@ class _BlockPredictor:
         if has_row_numbers(data) and "id" not in block.column_names:
             raise InputError(f'Rows may change their order, so {SOURCE} needs a column "id".')
         predictions = run_silently(model.predict, data)
-        labels = [
-            [name for name, is_on in zip(names, row, strict=True) if is_on]
-            for row in predictions.labels
-        ]
-        columns = {
-            f"p_{name}": p for name, p in zip(names, expit(predictions.logits).T, strict=True)
-        }
+        labels = [list(compress(names, row)) for row in predictions.labels]
+        columns = {f"p_{name}": expit(predictions.logits[:, n]) for n, name in enumerate(names)}
         id_column = kept.get("id", "id")
         has_own_ids = id_column in block.column_names and len(block) == len(data)
         ids = block[id_column] if has_own_ids else data.ids

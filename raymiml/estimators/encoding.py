@@ -60,19 +60,15 @@ def fit_encoder(spec: "MethodSpec", train: LabeledData, context: FitContext) -> 
     is_mixed = spec.settings.get("mixed_precision") and not spec.trains_backbone(train)
     if (key := repr([settings, is_mixed, kind.fingerprint(train.X)])) not in context.encoders:
         fitted = opened.fitted_to(train.X, settings)
-        if is_mixed and _encodes_in_bfloat16(fitted, context):
-            fitted = replace(fitted, config=fitted.config | {"precision": "bfloat16"})
+        if is_mixed:
+            from raymiml.encoders.devices import default_device, has_bfloat16
+
+            resources = _ray_resources(fitted, context)
+            has_gpus = resources and resources.gpus_per_worker
+            if has_gpus or has_bfloat16(default_device(context.may_use_gpu)):
+                fitted = replace(fitted, config=fitted.config | {"precision": "bfloat16"})
         context.encoders[key] = fitted
     return context.encoders[key]
-
-
-def _encodes_in_bfloat16(encoder: Encoder, context: FitContext) -> bool:
-    """Tell whether Ray's GPUs will encode, or else whether this process's device has the type."""
-    from raymiml.encoders.devices import default_device, has_bfloat16
-
-    resources = _ray_resources(encoder, context)
-    has_gpus = bool(resources and resources.gpus_per_worker)
-    return has_gpus or has_bfloat16(default_device(context.may_use_gpu))
 
 
 def _ray_resources(network: Network, context: FitContext) -> Resources | None:
@@ -99,9 +95,8 @@ def encode_for_training(
         return train, validation, None
 
     # An unchecked sample only counts for the sizes of bags, and in the correction of labels.
-    is_corrected = any(
-        p and (p.weights is not None or p.trusted is not None) for p in (train, validation)
-    )
+    parts = filter(None, (train, validation))
+    is_corrected = any(part.weights is not None or part.trusted is not None for part in parts)
     if not (kind.has_instances or is_corrected):
         train = drop_unchecked(train)
     arrays = encode_to_fit(encoder, train, context)
@@ -222,7 +217,7 @@ def _encode_once(encoder: Encoder, data: LabeledData, context: FitContext) -> li
 def _content_digests(data: LabeledData, context: FitContext) -> list[str]:
     if not (kind := kind_of(data)).is_file:
         return [kind.fingerprint([sample]) for sample in data.X]
-    known = context.digests if context.has_checked(data.X) else require_loadable([data])
+    known = context.digests if context.digests.keys() >= set(data.X) else require_loadable([data])
     return [known[reference] for reference in data.X]
 
 

@@ -1,12 +1,16 @@
 """`FittedModel`: what a fit of any method returns, predicts with and saves."""
 
+import math
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.executor import batch_slices
 from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.classes import positive_class
@@ -24,10 +28,10 @@ from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.outliers import IDENTITY
 from raymiml.data.passes import map_to_rows
+from raymiml.data.stored_samples import split_rows
 from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode, without_silence
-from raymiml.estimators.instance_scores import BagSizes, InstanceScorer
 from raymiml.estimators.predictor import Predictor
 from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
@@ -43,7 +47,127 @@ from raymiml.storage.model_file import (
     write_model,
 )
 
+_BAGS_PER_BATCH = 128
+_MIN_PROBABILITY = 1e-12
+# A bag is far larger than training's from this many times their largest, and this many more.
+_FAR_LARGER, _MIN_EXCESS = 4, 20
+# A bag is long from this many times training's largest.
+_LONG = 1.5
+# Of the median length. A training clip is cut around its calls, and a segment is not.
+_SEGMENT_SHARE = 0.4
+
+Bags = list[np.ndarray]
 _SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names", "encoding")
+
+
+class BagSizes(NamedTuple):
+    """The median and the largest number of instances among the training bags."""
+
+    median: int
+    largest: int
+
+
+class InstanceScorer(NamedTuple):
+    """Scores the bags of one model, and their instances on the same scale.
+
+    A bag's best instance gets the bag's probability, and the others less, by their share in it. So
+    a bag has a label exactly if one of its instances reaches the threshold.
+
+    A long recording or text is scored in short, overlapping segments. A bag's embedding is a mean
+    over its instances, and a noisy-OR a product over them, so neither means in an hour what it does
+    in a clip.
+
+    kind: of the samples that the bags were made from.
+    trained: the sizes of the training bags. Without them no bag is taken for long.
+    """
+
+    predictor: Predictor
+    rule: DecisionRule
+    kind: SampleKind
+    trained: BagSizes | None
+    context: FitContext
+
+    def decide(self, raw_scores: np.ndarray, sizes: np.ndarray) -> Predictions:
+        """Apply the rule. Classes exclude each other in a segment, but not in a long bag."""
+        rule, is_long = self.rule, sizes[:, None] > self._longest_whole
+        whole = rule.predict(raw_scores, sizes > 0)
+        if not rule.exclusive or not is_long.any():
+            return whole
+        by_events = DecisionRule(rule.raw_scores(rule.thresholds), rule.calibration)
+        pairs = zip(by_events.predict(raw_scores, sizes > 0), whole, strict=True)
+        return Predictions(*(np.where(is_long, *pair) for pair in pairs))
+
+    @property
+    def _longest_whole(self) -> float:
+        return _LONG * self.trained.largest if self.trained and self.kind.has_spans else math.inf
+
+    def score(self, bags: Bags, with_instances: bool = True) -> tuple[np.ndarray, Bags]:
+        """Give the bags' (n, L) raw scores, and each one's (n_i, L) instance probabilities.
+
+        A long bag gets the scores of its best instances.
+        """
+        raw_scores = np.empty((len(bags), len(self.rule.thresholds)))
+        probabilities = [raw_scores[:0]] * len(bags)
+        limit = self._longest_whole
+        if rows := [row for row, bag in enumerate(bags) if len(bag) <= limit]:
+            raw_scores[rows] = self._of_whole(short := [bags[row] for row in rows])
+            if with_instances:
+                for row, shares in zip(rows, self._shares(short), strict=True):
+                    probabilities[row] = self._spread(raw_scores[row], shares)
+        for row in (row for row, bag in enumerate(bags) if len(bag) > limit):
+            probabilities[row] = self._in_segments(bags[row])
+            raw_scores[row] = self.rule.raw_scores(logit(_clipped(probabilities[row].max(axis=0))))
+        return raw_scores, probabilities
+
+    def _of_whole(self, bags: Bags) -> np.ndarray:
+        return np.array(_in_batches(partial(self.predictor.raw_scores, context=self.context), bags))
+
+    def _shares(self, bags: Bags) -> Bags:
+        """Estimate how much each instance shows each label, given that its bag has it.
+
+        A window or a sentence gets the mean of three logits: the method's own, that of the
+        instance as a bag, and that of it with its two neighbours.
+        """
+        if not self.kind.has_spans:
+            return _in_batches(self.predictor.instance_shares, bags)
+        total = logit(_clipped(np.concatenate(_in_batches(self.predictor.explain, bags))))
+        places = [(bag, n) for bag in bags for n in range(len(bag))]
+        for reach in (0, 1) if places else ():
+            small = [bag[max(0, n - reach) : n + reach + 1] for bag, n in places]
+            total += self.rule.logits(self._of_whole(small))
+        return split_rows(expit(total / 3), np.array([len(bag) for bag in bags]))
+
+    def _spread(self, raw_scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Give one bag's probabilities to its best instances, and less to the others."""
+        relative = shares / shares.max(axis=0, initial=1e-300)
+        # Windows overlap, so a call's neighbours hear some of it.
+        power = 2 if self.kind.is_timed else 1
+        return np.asarray(expit(self.rule.logits(raw_scores[None])) * relative**power)
+
+    def _in_segments(self, bag: np.ndarray) -> np.ndarray:
+        """Give each instance the mean of its probabilities in the segments that hold it."""
+        assert self.trained
+        size = math.ceil(_SEGMENT_SHARE * self.trained.median)
+        starts = [*range(0, len(bag) - size, max(1, size // 2)), len(bag) - size]
+        sums, counts = np.zeros((len(bag), len(self.rule.thresholds))), np.zeros((len(bag), 1))
+        for rows in batch_slices(len(starts), _BAGS_PER_BATCH):
+            first, segments = starts[rows][0], [bag[n : n + size] for n in starts[rows]]
+            [shares] = _in_batches(self.predictor.explain, [bag[first : starts[rows][-1] + size]])
+            for start, raw_scores in zip(starts[rows], self._of_whole(segments), strict=True):
+                own = _clipped(shares[start - first :][:size])
+                sums[start : start + size] += self._spread(raw_scores, own)
+                counts[start : start + size] += 1
+        return sums / counts
+
+
+def _clipped(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+
+
+def _in_batches(score: Callable[[LabeledData], Any], bags: Bags) -> list[np.ndarray]:
+    """Score bags that may overlap, so that no more than a batch of them is ever copied."""
+    batches = (bags[rows] for rows in batch_slices(len(bags), _BAGS_PER_BATCH))
+    return [own for batch in batches for own in score(LabeledData(Checked(batch)))]
 
 
 class InstanceScores(NamedTuple):
@@ -151,7 +275,7 @@ class FittedModel:
     def _raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
         if not self.source_kind.has_spans:
             return self.predictor.raw_scores(data, context)
-        return self._scorer(context).raw_scores(data.X)
+        return self._scorer(context).score(data.X, with_instances=False)[0]
 
     def _scorer(self, context: FitContext) -> InstanceScorer:
         return InstanceScorer(self.predictor, self.rule, self.source_kind, self.bag_sizes, context)
@@ -159,17 +283,15 @@ class FittedModel:
     def _batch_scores(self, X: Any) -> np.ndarray:
         return self._raw_scores(LabeledData(Checked(X)), FitContext())
 
-    def explain(self, data: LabeledData, context: FitContext | None = None) -> list[np.ndarray]:
-        self.require_explanations()
-        return self._of_cells(_by_bag(self.encode(data, context), self.predictor.explain))
-
-    def _of_cells(self, by_bag: list[np.ndarray]) -> list[np.ndarray]:
+    def _of_cells(self, by_bag: Bags) -> Bags:
         """Leave out the score of a whole picture, which is the last instance of its bag."""
         return [own[: self.n_cells or None] for own in by_bag]
 
-    def predict_instances(
-        self, data: LabeledData, context: FitContext | None = None
-    ) -> list[np.ndarray]:
+    def explain(self, data: LabeledData, context: FitContext | None = None) -> Bags:
+        self.require_explanations()
+        return self._of_cells(_by_bag(self.encode(data, context), self.predictor.explain))
+
+    def predict_instances(self, data: LabeledData, context: FitContext | None = None) -> Bags:
         self.require_explanations()
         self.warn_if_unlike_training(data := self.encode(data, context))
         return _by_bag(data, lambda bags: self.score_instances(bags).probabilities)
@@ -194,10 +316,12 @@ class FittedModel:
             return self.encoder.warn_if_unsuited(data.X)
         if not self.bag_sizes or self.source_kind.has_spans:
             return
-        if len(rows := np.flatnonzero(self.bag_sizes.is_far_exceeded(bag_sizes(data)))):
+        largest = self.bag_sizes.largest
+        limit = max(_FAR_LARGER * largest, largest + _MIN_EXCESS)
+        if len(rows := np.flatnonzero(bag_sizes(data) > limit)):
             warn_of_data(
                 f"{data.origin.source} has {counted(len(rows), 'bag')} far larger than any in "
-                f"training, which had up to {counted(self.bag_sizes.largest, 'instance')}: "
+                f"training, which had up to {counted(largest, 'instance')}: "
                 f"{quoted((data.ids[row] for row in rows), 3)}. Labels may be missed there. "
                 "Cut such a bag into several of the size of training's."
             )
@@ -228,27 +352,21 @@ class FittedModel:
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.config,
         }
-        own_arrays = own_arrays | add_prefix(
-            "encoder", self.encoder.weights if self.encoder else {}
-        )
-        own_arrays |= {} if self.trained_on is None else {"trained_on": self.trained_on}
-        write_model(target, header, own_arrays | to_arrays(self.rule.summarised(), "rule"))
+        arrays = own_arrays | add_prefix("encoder", self.encoder.weights if self.encoder else {})
+        arrays |= to_arrays(self.trained_on, "trained_on")
+        write_model(target, header, arrays | to_arrays(self.rule.summarised(), "rule"))
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
-        schema = Schema(*(header[key] for key in _SCHEMA_KEYS))
-        rule = from_arrays(DecisionRule, arrays, "rule")
-        model = cls(
-            header["method"], header["parameters"], schema, own.from_file(header, arrays), rule
-        )
-        sizes, encoder = header["bag_sizes"], None
+        schema, encoder = Schema(*(header[key] for key in _SCHEMA_KEYS)), None
+        predictor, rule = own.from_file(header, arrays), from_arrays(DecisionRule, arrays, "rule")
         if config := header["encoder"]:
             encoder = encoder_class(schema.sample_kind)(config, strip_prefix("encoder", arrays))
             encoder.check_size()
-        sizes = sizes and BagSizes(*map(int, sizes))
-        model = replace(model, reader_options=header["reading"], classes=header["classes"])
-        return replace(model, encoder=encoder, bag_sizes=sizes, trained_on=arrays.get("trained_on"))
+        sizes = header["bag_sizes"] and BagSizes(*map(int, header["bag_sizes"]))
+        of_data = header["reading"], encoder, sizes, header["classes"], arrays.get("trained_on")
+        return cls(header["method"], header["parameters"], schema, predictor, rule, *of_data)
 
 
 def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -258,9 +376,7 @@ def _with_silence(bag: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return placed
 
 
-def _by_bag(
-    data: LabeledData, score: Callable[[LabeledData], list[np.ndarray]]
-) -> list[np.ndarray]:
+def _by_bag(data: LabeledData, score: Callable[[LabeledData], Bags]) -> Bags:
     """Give `score(data)`, a batch at a time if the bags are on storage."""
     by_row: dict[int, np.ndarray] = {}
     for rows, piece in pieces(data):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -41,13 +41,13 @@ from raymiml.imimlc.features import instance_selection
 from raymiml.imimlc.paper import PaperModel
 from raymiml.imimlc.paths import Checkpoints, ExactPath, FitPath, LowRankPath, Precomputed
 from raymiml.labels.decision_rule import DecisionRule, Predictions
-from raymiml.labels.held_out import N_FOLDS, needs_folds
-from raymiml.labels.thresholds import Objective
+from raymiml.labels.thresholds import N_FOLDS, Objective, needs_folds
 from raymiml.storage.model_file import Arrays, from_arrays, to_arrays
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(repr=False, eq=False)
 class IMIMLC(Estimator):
     """Imbalanced multi-instance multi-label learning with a coded ensemble of SVMs.
 
@@ -125,56 +125,30 @@ class IMIMLC(Estimator):
     True
     """
 
-    def __init__(
-        self,
-        recipe: Literal["auto", "paper"] = "auto",
-        *,
-        subset_size: Count = 3,
-        n_subtasks: Count | Auto = "auto",
-        k: Count | None = None,
-        d: Count | Auto | None = None,
-        n_components: Count | Auto = "auto",
-        kernel_gamma: Positive = 0.5,
-        base_cost: Positive = 10.0,
-        threshold_cost: Positive | Auto = "auto",
-        threshold: Objective = "f1_micro",
-        rank: Count | Literal["auto", "exact"] = "auto",
-        encoder: NameOrPath = "auto",
-        sample_rate: SampleRate | Auto = "auto",
-        window: Positive | Auto = "auto",
-        hop: Positive | Auto = "auto",
-        band: Band | Auto = "auto",
-        pretrained: BoolOrPath = True,
-        image_size: ImageSize | Auto = "auto",
-        pixel_range: Span | SpansByDepth | Auto = "auto",
-        mixed_precision: bool = True,
-        exclusive: bool = False,
-        random_state: Any = None,
-        resources: Resources | None = None,
-    ) -> None:
-        self.recipe = recipe
-        self.subset_size = subset_size
-        self.n_subtasks = n_subtasks
-        self.k = k
-        self.d = d
-        self.n_components = n_components
-        self.kernel_gamma = kernel_gamma
-        self.base_cost = base_cost
-        self.threshold_cost = threshold_cost
-        self.threshold = threshold
-        self.rank = rank
-        self.encoder = encoder
-        self.sample_rate = sample_rate
-        self.window = window
-        self.hop = hop
-        self.band = band
-        self.pretrained = pretrained
-        self.image_size = image_size
-        self.pixel_range = pixel_range
-        self.mixed_precision = mixed_precision
-        self.exclusive = exclusive
-        self.random_state = random_state
-        self.resources = resources
+    recipe: Literal["auto", "paper"] = "auto"
+    _: KW_ONLY
+    subset_size: Count = 3
+    n_subtasks: Count | Auto = "auto"
+    k: Count | None = None
+    d: Count | Auto | None = None
+    n_components: Count | Auto = "auto"
+    kernel_gamma: Positive = 0.5
+    base_cost: Positive = 10.0
+    threshold_cost: Positive | Auto = "auto"
+    threshold: Objective = "f1_micro"
+    rank: Count | Literal["auto", "exact"] = "auto"
+    encoder: NameOrPath = "auto"
+    sample_rate: SampleRate | Auto = "auto"
+    window: Positive | Auto = "auto"
+    hop: Positive | Auto = "auto"
+    band: Band | Auto = "auto"
+    pretrained: BoolOrPath = True
+    image_size: ImageSize | Auto = "auto"
+    pixel_range: Span | SpansByDepth | Auto = "auto"
+    mixed_precision: bool = True
+    exclusive: bool = False
+    random_state: Any = None
+    resources: Resources | None = None
 
     def _spec_class(self) -> type[MethodSpec]:
         return IMIMLCSpec
@@ -251,13 +225,12 @@ class IMIMLCSpec(MethodSpec):
         find_outliers = OutlierCompressor.fit_sample
         compressor = checkpoints.run("search for outliers", find_outliers, data.X, seed, executor)
         data, validation = compressor.apply(data), validation and compressor.apply(validation)
+        objective = settings["threshold"]
         if settings["recipe"] == "paper":
-            stages, rule = recipes.fit_paper(data, validation, settings["threshold"], path)
+            stages, rule = recipes.fit_paper(data, validation, objective, path)
             return IMIMLCPredictor(compressor, stages), rule
         is_validation = np.arange(len(data)) >= len(data) - n_joined
-        model, rule, out_of_fold = recipes.fit_auto(
-            data, is_validation, settings["threshold"], path
-        )
+        model, rule, out_of_fold = recipes.fit_auto(data, is_validation, objective, path)
         return IMIMLCPredictor(compressor, model, out_of_fold), rule
 
     def predict_validation(
@@ -327,10 +300,8 @@ class IMIMLCSpec(MethodSpec):
         if self.size_and_rank(data)[1] or data.trusted is not None or data.weights is not None:
             return
         config = IMIMLCConfig.of(self.settings, data.Y.shape[1], True, self.seed)
-        data, validation = map(
-            OutlierCompressor.fit_sample(data.X, config.seed, context.executor).apply,
-            (data, validation),
-        )
+        compressor = OutlierCompressor.fit_sample(data.X, config.seed, context.executor)
+        data, validation = compressor.apply(data), compressor.apply(validation)
         path, is_gamma_fixed = ExactPath(config, context.executor), "kernel_gamma" not in searched
         if self.settings["recipe"] == "paper":
             path.precompute_paper(data, validation, kernels=is_gamma_fixed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,58 +12,48 @@ from raymiml.data.align import Schema, align
 from raymiml.data.checks import as_trusted
 from raymiml.data.classes import as_classes, not_one_class
 from raymiml.data.copies import find_copies
-from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.kinds.base import SampleKind
+from raymiml.data.dataset import LabeledData, Origin, has_row_numbers
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.blocks import is_ray_dataset
 from raymiml.data.targets import is_checked
-from raymiml.data.trusted import (
-    MatchedMarks,
-    add_trusted,
-    align_marks,
-    has_row_numbers,
-    merge_marks,
-)
-
-
-class KnownInputs(NamedTuple):
-    """What a model, or its training data, says about how to read further arguments.
-
-    classes: the label's name for each value of a flat `y`, if the classes are exclusive.
-    """
-
-    classes: dict[Any, str] | None = None
-    kind: SampleKind | None = None
-    label_names: Collection[str] = ()
-
-    @classmethod
-    def of(cls, schema: Schema, classes: list[Any] | None, exclusive: bool) -> "KnownInputs":
-        names = dict(zip(classes or (), schema.label_names, strict=False))
-        return cls(names if exclusive else None, schema.sample_kind, schema.label_names)
+from raymiml.data.trusted import MatchedMarks, add_trusted, align_marks, merge_marks
 
 
 def as_data(
-    X: Any, Y: Any = None, y: Any = None, known: KnownInputs | None = None, **given: Any
+    X: Any,
+    Y: Any = None,
+    y: Any = None,
+    classes: list[Any] | None = None,
+    schema: Schema | None = None,
+    **given: Any,
 ) -> LabeledData:
-    """Make a `LabeledData` of a method's arguments. Data frames lend their names."""
+    """Make a `LabeledData` of a method's arguments. Data frames lend their names.
+
+    classes: if the labels are exclusive, the values of a flat `y` that are known to stand for them.
+    schema: that of the model or the training data, if these are further samples.
+    """
     if Y is not None and y is not None:
         raise InputError("The labels are given as both Y and y. Give one of the two.")
     if is_ray_dataset(X):
         X = read_with(X, ReadOptions())
-    known, given = known or KnownInputs(), {k: v for k, v in given.items() if v is not None}
-    Y = _flat_if_classes(y if Y is None else Y, bool(known.classes))
+    given = {name: value for name, value in given.items() if value is not None}
+    Y, known = (
+        _flat_if_classes(y if Y is None else Y, bool(classes)),
+        schema.label_names if schema else [],
+    )
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
-    if known.classes is not None and (found := as_classes(Y, includes_marks=True)):
+    if classes is not None and (found := as_classes(Y, includes_marks=True)):
         found = found.in_order_of(given.get("label_names"))
         Y, origin = found.Y, replace(origin, classes=found.classes, has_open_labels=True)
-        given = {"label_names": found.names_from(known.classes)} | given | {"origin": origin}
+        names = found.names_from(dict(zip(classes, known, strict=False)))
+        given = {"label_names": names} | given | {"origin": origin}
     elif Y is not None and origin.classes:
         given["origin"] = replace(origin, classes=None)
-    if known.kind and not isinstance(X, LabeledData):
-        X = known.kind.coerce(X)
+    if schema and not isinstance(X, LabeledData):
+        X = schema.sample_kind.coerce(X)
     first = _leading_table(X) if isinstance(X, list | tuple) else X
     columns, is_numbered = _column_names(first), _is_numbered(first)
     if first is not X and (columns or is_numbered):
@@ -71,7 +61,7 @@ def as_data(
         X = [_reorder_columns(bag, order, number) for number, bag in enumerate(X, start=1)]
     if is_numbered:
         given["origin"] = replace(given.get("origin", Origin()), has_numbered_features=True)
-    lent = {"Y": Y, "label_names": _label_names(Y, known.label_names), "feature_names": columns}
+    lent = {"Y": Y, "label_names": _label_names(Y, known), "feature_names": columns}
     given = {name: value for name, value in [*lent.items(), *given.items()] if value is not None}
     if isinstance(X, LabeledData):
         # The weights belong to the labels that are replaced.
@@ -120,15 +110,26 @@ def with_trusted(data: LabeledData, trusted: Any) -> LabeledData:
     return merge_marks(data, [MatchedMarks("trusted", np.arange(len(data)), marks)])
 
 
-def keep_validation_apart(
-    data: LabeledData, n_given: int, validation: LabeledData
+def with_validation(
+    data: LabeledData, n_given: int, validation: Any, exclusive: bool
 ) -> tuple[LabeledData, LabeledData]:
-    """Move the marks of added samples, those after `n_given`, to their copies in `validation`."""
-    if len(data) == n_given:
-        return data, validation
-    added = data[n_given:]
-    matches = find_copies(added, validation)
-    if not any(matches):
+    """Align the `validation` argument to `data`.
+
+    The samples after `n_given` were added by `trusted`. Their marks move to their copies in it.
+    """
+    schema, classes = Schema.of(data), (data.origin.classes or []) if exclusive else None
+    if isinstance(validation, tuple | list) and len(validation) == 2:
+        X, Y = validation
+        origin = X.origin if isinstance(X, LabeledData) else Origin()
+        origin = replace(origin, source="the validation data")
+        validation = as_data(X, Y, None, classes, schema, origin=origin)
+    elif is_ray_dataset(validation):
+        validation = as_data(validation)
+    elif not isinstance(validation, LabeledData):
+        raise InputError("validation must be a LabeledData or a pair (X, Y).")
+    validation = align(validation, schema)
+    added = data[n_given:] if len(data) > n_given else None
+    if not added or not any(matches := find_copies(added, validation)):
         return data, validation
     validation = merge_marks(validation, [MatchedMarks.of("trusted", matches, added.trusted)])
     return data[np.append(np.ones(n_given, bool), [not found for found in matches])], validation
@@ -181,19 +182,6 @@ def _reorder_columns(bag: Any, columns: list[str], number: int) -> Any:
         )
     key_of = dict(zip(own, getattr(bag, "columns", ()), strict=True))
     return bag[[key_of[name] for name in columns]]
-
-
-def as_validation(validation: Any, known: KnownInputs) -> LabeledData:
-    """Make a `LabeledData` of the `validation` argument."""
-    if isinstance(validation, LabeledData):
-        return validation
-    if is_ray_dataset(validation):
-        return as_data(validation)
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise InputError("validation must be a LabeledData or a pair (X, Y).")
-    X, Y = validation
-    origin = X.origin if isinstance(X, LabeledData) else Origin()
-    return as_data(X, Y, known=known, origin=replace(origin, source="the validation data"))
 
 
 def require_one_class(data: LabeledData) -> None:

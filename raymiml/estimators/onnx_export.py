@@ -59,10 +59,8 @@ def export_onnx(model: FittedModel, target: Location) -> None:
     metadata = {"raymiml_version": VERSION, "label_names": json.dumps(schema.label_names)}
     if schema.sample_kind.is_file:
         size = model.encoder_config["image_size"]
-        example, metadata["image_size"] = (
-            torch.zeros(2, size, size, 3, dtype=torch.uint8),
-            str(size),
-        )
+        example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+        metadata["image_size"] = str(size)
         metadata["pixel_range"] = json.dumps(model.encoder_config.get("pixel_range") or {})
     else:
         bag = [model.n_cells + 1] if model.n_cells else []

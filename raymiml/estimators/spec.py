@@ -28,14 +28,13 @@ from raymiml.estimators.encoding import (
     training_arrays,
     with_backgrounds,
 )
-from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.fitted import BagSizes, FittedModel
 from raymiml.estimators.inputs import (
     drop_unchecked,
     require_labels,
     require_one_class,
     warn_of_rare_labels,
 )
-from raymiml.estimators.instance_scores import BagSizes
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
 from raymiml.estimators.training_samples import digest_samples
@@ -129,18 +128,17 @@ class MethodSpec(ABC):
             encoder.warn_if_unsuited(samples)
             self.check_data(data)
 
-        sizes = _given_bag_sizes(
-            data, validation if validation and self.trains_on(validation) else None
-        )
-        seed = self.seed
+        is_joined, seed = validation and self.trains_on(validation), self.seed
+        sizes = _given_bag_sizes([data, validation] if validation and is_joined else [data])
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         data, validation = self.with_corrected_labels(data, validation, context)
 
         validation = validation and drop_unchecked(validation)
         joined = [validation] if validation and self.trains_on(validation) else []
         warn_of_rare_labels(concatenate([data, *joined]) if joined else data)
-        if data.origin.backgrounds and not self.is_exclusive(data):
-            _advise_empty_recordings([data, *joined])
+        may_be_empty = data.origin.backgrounds and not self.is_exclusive(data)
+        if may_be_empty and not any(has_no_label(part).any() for part in (data, *joined)):
+            log.info("%s", NO_EMPTY_RECORDINGS)
         spec = self
         if is_held_out.any():
             data, validation = data[~is_held_out], data[is_held_out]
@@ -151,17 +149,9 @@ class MethodSpec(ABC):
 
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
-        return FittedModel(
-            self.name,
-            parameters,
-            schema,
-            predictor,
-            _finished_rule(self, rule, data),
-            encoder=encoder,
-            bag_sizes=sizes,
-            classes=data.origin.classes,
-            trained_on=trained_on,
-        )
+        rule = _finished_rule(self, rule, data)
+        model = FittedModel(self.name, parameters, schema, predictor, rule, encoder=encoder)
+        return replace(model, bag_sizes=sizes, classes=data.origin.classes, trained_on=trained_on)
 
     def with_corrected_labels(
         self,
@@ -170,21 +160,15 @@ class MethodSpec(ABC):
         context: FitContext,
         keep: bool = False,
     ) -> tuple[LabeledData, LabeledData | None]:
-        """Correct the labels of encoded data.
-
-        keep: in the context, for a sweep's trials.
-        """
+        """Correct the labels of encoded data. `keep` them in the context for a sweep's trials."""
         if self.is_exclusive(data):
             data = _trusted_as_classes(data)
             validation = validation and _trusted_as_classes(validation)
         backbone, is_split = fit_encoder(self, data, context), self.may_train_on_validation
-        marks = [getattr(part, name) for part in (data, validation) if part for name in _MARKS]
+        marks = (getattr(part, name) for part in (data, validation) if part for name in _MARKS)
         facts = [self.seed, is_split, backbone.key if backbone else data.origin.encoder_key]
-        key = (
-            digest([own for own in marks if own is not None], facts)
-            if keep or context.corrected
-            else ""
-        )
+        is_shared = keep or context.corrected
+        key = digest([own for own in marks if own is not None], facts) if is_shared else ""
         if known := context.corrected.get(key):
             return replace(data, **known[0]), validation and replace(validation, **known[1])
 
@@ -193,9 +177,7 @@ class MethodSpec(ABC):
 
         parts = correct_labels(data, validation, as_arrays, self.seed, is_split, context.executor)
         if keep and parts[0] is not data:
-            context.corrected[key] = [
-                {name: getattr(p, name) for name in _MARKS} for p in parts if p
-            ]
+            context.corrected[key] = [{n: getattr(p, n) for n in _MARKS} for p in parts if p]
         return parts
 
     @cached_property
@@ -300,11 +282,8 @@ def require_kind(spec: MethodSpec, data: LabeledData) -> None:
     ]
     if data.kind not in taken:
         kind, kinds = kind_of(data), " or ".join(filter(None, [", ".join(taken[:-1]), taken[-1]]))
-        is_prose = (
-            isinstance(data.X[0], str)
-            and kind.is_file
-            and not any(map(kind.has_name, data.X[:100]))
-        )
+        is_path = kind.is_file and isinstance(data.X[0], str)
+        is_prose = is_path and not any(map(kind.has_name, data.X[:100]))
         raise InputError(
             f"{data.origin.source} holds {data.kind}, and {spec.estimator.__name__} learns from "
             f"{kinds}." + f" {PATHS_HINT}" * is_prose
@@ -324,16 +303,10 @@ def _finished_rule(spec: MethodSpec, rule: DecisionRule, data: LabeledData) -> D
     return rule
 
 
-def _advise_empty_recordings(parts: list[LabeledData]) -> None:
-    if not any(has_no_label(part).any() for part in parts):
-        log.info("%s", NO_EMPTY_RECORDINGS)
-
-
-def _given_bag_sizes(data: LabeledData, validation: LabeledData | None) -> BagSizes | None:
+def _given_bag_sizes(parts: list[LabeledData]) -> BagSizes | None:
     """Measure the bags. Checked detections have any length, so added samples stay out."""
-    if not kind_of(data).has_instances:
+    if not kind_of(parts[0]).has_instances:
         return None
-    parts = [data, validation] if validation else [data]
     sizes = np.concatenate([bag_sizes(part) for part in parts])
     is_given = np.concatenate([~np.isnan(np.fmax.reduce(part.Y, axis=1)) for part in parts])
     usual = sizes[is_given] if sizes[is_given].any() else sizes

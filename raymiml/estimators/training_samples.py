@@ -57,10 +57,8 @@ def without_shared(data: LabeledData, validation: LabeledData, context: FitConte
     is_shared = has_copy_among(data, [validation]) | has_same(PERSON, data, validation)
     if not is_shared.any():
         return data
-    problem = (
-        f"{is_shared.sum():,} of the {counted(len(data), 'sample')} of X are in validation too"
-    )
-    problem += ", or their people are" * (PERSON in data.origin.split_columns)
+    problem = f"{is_shared.sum():,} of the {counted(len(data), 'sample')} of X are in validation "
+    problem += "too, or their people are" if PERSON in data.origin.split_columns else "too"
     if is_shared.all():
         raise InputError(f"{problem}. Give other samples for validation, or none.")
     warn_of_data(f"{problem}, and are left out of training.")

@@ -185,5 +185,4 @@ def _nanmean(values: np.ndarray) -> float:
 
 
 def _or_none(value: Any) -> float | None:
-    """Convert a value to a float, or to None if it is NaN."""
     return None if np.isnan(value) else float(value)

@@ -68,5 +68,4 @@ def holm(p_values: Values) -> list[float | None]:
 
 
 def defined(values: Values) -> np.ndarray:
-    """Return the values that are not None, as an array."""
     return np.array([value for value in values if value is not None])

@@ -116,10 +116,7 @@ def fit_base_learners(
         on_mean = list(map(DualCoefficients.followed_by, coded, fit_one_vs_rest(mean)))
         on_match = fit_one_vs_rest(match)
         with thread_limit(1):
-            margins = [
-                _out_of_fold(on_mean, mean, held_out),
-                _out_of_fold(on_match, match, held_out),
-            ]
+            margins = [_out_of_fold(*own, held_out) for own in ((on_mean, mean), (on_match, match))]
             svms = kernels.mean.over_support(on_mean[-1]), kernels.match.over_support(on_match[-1])
     learners = BaseLearners(
         features.featurizer, features.support, kernels.combination, subtasks, *svms

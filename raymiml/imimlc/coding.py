@@ -35,9 +35,8 @@ def code_matrix(subtasks: np.ndarray, n_labels: int) -> sparse.csr_array:
     d, k = subtasks.shape
     values = np.tile(2 * np.eye(k).ravel() - 1, d)
     rows = np.repeat(subtasks, k, axis=0).ravel()
-    return sparse.csr_array(
-        (values, (rows, np.repeat(np.arange(d * k), k))), shape=(n_labels, d * k)
-    )
+    columns = np.repeat(np.arange(d * k), k)
+    return sparse.csr_array((values, (rows, columns)), shape=(n_labels, d * k))
 
 
 class Decoder(NamedTuple):

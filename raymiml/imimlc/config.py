@@ -56,9 +56,6 @@ class IMIMLCConfig:
         """Resolve the settings, and draw the subtasks from `seed`."""
         settings = resolve_settings(settings, n_labels)
         k, d = settings["subset_size"], settings["n_subtasks"]
-        return cls(
-            seed,
-            coding.draw_subtasks(n_labels, k, d, np.random.default_rng(seed)),
-            mixture_sizes(settings, has_validation),
-            *(settings[name] for name in ("kernel_gamma", "base_cost", "threshold_cost")),
-        )
+        subtasks = coding.draw_subtasks(n_labels, k, d, np.random.default_rng(seed))
+        of_svms = {name: settings[name] for name in ("kernel_gamma", "base_cost", "threshold_cost")}
+        return cls(seed, subtasks, mixture_sizes(settings, has_validation), **of_svms)

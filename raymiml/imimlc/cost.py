@@ -66,9 +66,8 @@ def estimate_seconds(size: ProblemSize, recipe: str, rank: int | None) -> float:
         # The kernels, and the solves of the one-vs-rest block.
         algebra = 2e-7 * n**2 + 5e-11 * n**3
         svms = _FOLD_FACTOR * coded + 1.5 * _svm_seconds(size.n_common_labels, n)
-        return (
-            _instance_model_seconds(size, size.n_instances, 1 + sampling.N_FOLDS) + algebra + svms
-        )
+        n_fits = 1 + sampling.N_FOLDS
+        return _instance_model_seconds(size, size.n_instances, n_fits) + algebra + svms
     per_feature = 3e-11 * (3 * rank + 2 * size.n_columns + 8 * size.n_features)
     seconds = 2e-9 * rank**3 + n * rank * per_feature + 2e-8 * size.n_instances * size.n_features
     if recipe == "paper":

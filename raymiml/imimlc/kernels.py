@@ -14,8 +14,7 @@ import numpy as np
 from raymiml.core.executor import thread_limit
 from raymiml.core.progress import stage
 from raymiml.imimlc.features.featurizer import BagFeatures
-from raymiml.imimlc.nystroem import NystroemKernel
-from raymiml.imimlc.svm import neg_sq_distances, rbf_kernel_float32, sq_norms
+from raymiml.imimlc.svm import NystroemKernel, neg_sq_distances, rbf_kernel_float32, sq_norms
 
 _PROPORTIONS = np.array([(0.5, 0), (0.25, 0), (0, 0.5), (0.25, 0), (0, 0.5)])
 # Stand-ins express only a part of each kernel, so the SVMs would be regularised too much.
@@ -36,9 +35,8 @@ class KernelCombination:
         """Compute the mean and best-match kernels between two sets of bags' embeddings."""
         sums: list[Any] = [0, 0]
         B_norms = B_norms or [sq_norms(b.astype(np.float64)) for b in B]
-        for a, b, norms, gamma, weights in zip(
-            A, B, B_norms, self.gammas, self.weights, strict=True
-        ):
+        terms = zip(A, B, B_norms, self.gammas, self.weights, strict=True)
+        for a, b, norms, gamma, weights in terms:
             neg_sq = neg_sq_distances(a, b, norms).astype(np.float32)
             sums[weights.argmax()] += weights.max() * np.exp(gamma * neg_sq.astype(np.float64))
         return sums

@@ -6,12 +6,11 @@ only subtracts one.
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
-from itertools import islice, product
+from functools import reduce
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import solve
 
 from raymiml.core.executor import Executor, batch_slices, single_threaded
@@ -57,7 +56,7 @@ def fit_kernel_least_squares(
     coefficients = np.zeros((Y.shape[1], len(Y)))
     coefficients[:, rows] = solve(system, targets(Y[rows]) - targets.means, overwrite_a=True).T
     intercepts = targets.means + coefficients.sum(axis=1)
-    return DualCoefficients(sparse.csr_array(coefficients), intercepts, np.arange(Y.shape[1]))
+    return DualCoefficients.of(coefficients, intercepts)
 
 
 def normal_equations(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -78,16 +77,16 @@ def fold_tasks(folds: np.ndarray) -> list[list[np.ndarray]]:
     return [np.array_split(rows, 1 + len(rows) // ROWS_PER_TASK) for rows in by_fold]
 
 
-def _equations_of_rows(features: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return normal_equations(features[rows], targets[rows])
-
-
 def equations_by_fold(
     features: np.ndarray, targets: np.ndarray, folds: np.ndarray, executor: Executor
 ) -> list[np.ndarray]:
     """Sum the normal equations of each fold's rows, in tasks."""
-    tasks, of_rows = fold_tasks(folds), partial(_equations_of_rows, features, targets)
-    sums = executor.map(single_threaded, of_rows, [rows for own in tasks for rows in own])
+    tasks = fold_tasks(folds)
+    sums = executor.map(
+        single_threaded,
+        lambda rows: normal_equations(features[rows], targets[rows]),
+        [*chain(*tasks)],
+    )
     return [reduce(np.add, islice(sums, len(own))) for own in tasks]
 
 
@@ -100,10 +99,6 @@ def solve_ridge(equations: np.ndarray, cost: float, columns: slice = slice(None)
     gram, moments = np.split(equations, [len(equations)], axis=1)
     penalties = np.append(np.full(len(gram) - 1, RIDGE_TIMES_COST / cost), 1e-3)
     return np.asarray(solve(gram + np.diag(penalties), moments[:, columns], assume_a="sym"))
-
-
-def _solve_columns(systems: np.ndarray, cost: float, task: tuple[int, slice]) -> np.ndarray:
-    return solve_ridge(systems[task[0]], cost, task[1]).astype(np.float32)
 
 
 def fit_least_squares(
@@ -119,7 +114,11 @@ def fit_least_squares(
     blocks = batch_slices(n_columns, max(_MIN_COLUMNS_PER_TASK, n_columns // _MAX_TASKS))
     tasks = list(product(range(len(systems)), blocks))
     weights = np.empty((len(systems), len(total), n_columns), dtype=np.float32)
-    fits = executor.map(single_threaded, partial(_solve_columns, systems, cost), tasks)
+
+    def solve_columns(task: tuple[int, slice]) -> np.ndarray:
+        return solve_ridge(systems[task[0]], cost, task[1]).astype(np.float32)
+
+    fits = executor.map(single_threaded, solve_columns, tasks)
     for (system, columns), fitted in zip(tasks, fits, strict=True):
         weights[system, :, columns] = fitted
         progress.advance(fitted.shape[1])
@@ -160,7 +159,5 @@ def margins(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def to_duals(weights: np.ndarray, basis: np.ndarray) -> DualCoefficients:
     """Rewrite weights on Nystroem features as an SVM's dual coefficients over the landmarks."""
-    coefficients = sparse.csr_array((basis.astype(np.float64) @ weights[:-1]).T)
-    return DualCoefficients(
-        coefficients, weights[-1].astype(np.float64), np.arange(weights.shape[1])
-    )
+    coefficients = (basis.astype(np.float64) @ weights[:-1]).T
+    return DualCoefficients.of(coefficients, weights[-1].astype(np.float64))

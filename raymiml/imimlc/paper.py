@@ -17,9 +17,15 @@ from raymiml.imimlc import coding, svm
 from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, choose_support_bags, fit_codebook
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
-from raymiml.imimlc.nystroem import NystroemKernel
 from raymiml.imimlc.ragged import Bags
-from raymiml.imimlc.svm import KernelSVMs, SVMProblem, SVMSolution, fit_svms, rbf_kernel
+from raymiml.imimlc.svm import (
+    KernelSVMs,
+    NystroemKernel,
+    SVMProblem,
+    SVMSolution,
+    fit_svms,
+    rbf_kernel,
+)
 
 # The calibration slope without validation data: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0

@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast, get_type_hints
 
 import numpy as np
@@ -19,18 +18,12 @@ from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
 from raymiml.data.passes import map_to_rows
 from raymiml.data.stored_samples import load_if_stored
 from raymiml.data.targets import Targets
-from raymiml.imimlc import auto, paper, sampling
+from raymiml.imimlc import auto, coding, low_rank, paper, sampling
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.features.instance_selection import fit_selectors
 from raymiml.imimlc.kernels import BagKernels, fit_kernels
-from raymiml.imimlc.least_squares import OneVsRestTargets
-from raymiml.imimlc.low_rank import auto as low_rank_auto
-from raymiml.imimlc.low_rank import paper as low_rank_paper
-from raymiml.imimlc.low_rank.sums import sum_over_bags
-from raymiml.imimlc.nystroem import NystroemKernel
-from raymiml.imimlc.ragged import Bags
-from raymiml.imimlc.svm import SVMSolution
+from raymiml.imimlc.svm import NystroemKernel, SVMSolution
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import from_arrays, read_model, to_arrays, write_model
 
@@ -38,14 +31,8 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Solutions = dict[bytes, SVMSolution]
-
-
-class PaperFit(NamedTuple):
-    """`recipe="paper"` with the mixture size that was asked for, and its validation scores."""
-
-    n_components: int
-    model: paper.PaperModel
-    validation_scores: np.ndarray
+# `recipe="paper"` with the mixture size that was asked for, and its validation scores.
+PaperFit = tuple[int, paper.PaperModel, np.ndarray]
 
 
 class StackingSet(NamedTuple):
@@ -119,9 +106,7 @@ class ExactPath:
             kernel = shared.fisher_kernels.get((size, gamma)) or embedding.kernel(gamma)
             solved = shared.solved_svms(size, gamma, config.base_cost)
             model = paper.fit_paper(embedding, kernel, marks, config, self.executor, solved)
-            return PaperFit(
-                size, model, model.score_vectors(embedding.validation_vectors, held_out)
-            )
+            return size, model, model.score_vectors(embedding.validation_vectors, held_out)
 
         return map(fit, config.mixture_sizes)
 
@@ -160,12 +145,12 @@ class Checkpoints:
         header: dict[str, Any] = {}
         with suppress(FileNotFoundError, InputError):
             header, arrays = read_model(file) if file else ({}, {})
-        if header.get("fit") == self.key:
+        if header.get("key") == self.key:
             log.info("Going on after the %s, which had finished.", name)
         else:
             arrays = to_arrays(step(*arguments), "result")
             if file:
-                write_model(file, {"fit": self.key}, arrays)
+                write_model(file, {"key": self.key}, arrays)
         return cast(Result, from_arrays(get_type_hints(step)["return"], arrays, "result"))
 
 
@@ -179,22 +164,20 @@ class LowRankPath:
 
     def fit_paper(self, data: LabeledData, validation: LabeledData | None) -> Iterator[PaperFit]:
         """Fit the paper's three stages with each mixture size in turn."""
-        bags, marks = as_bags(data), Targets.of(data).sure_marks
-        for size in self.config.mixture_sizes:
-            model = self._fit_paper(bags, marks, size)
-            scores = score_bags(model, validation, self.executor) if validation else marks[:0]
-            yield PaperFit(size, model, scores)
-
-    def _fit_paper(self, bags: Bags, Y: np.ndarray, size: int) -> paper.PaperModel:
         config, executor, run = self.config, self.executor, self.checkpoints.run
-        rng = np.random.default_rng([config.seed, 1])
-        landmarks = sampling.shuffle_rare_first(Y, rng)[: config.rank]
-        folds = np.where(low_rank_paper.draw_kept(Y, rng), 0, -1)
-        name, fit_map = f"mixture of {size}", low_rank_paper.fit_feature_map
-        feature_map = run(name, fit_map, bags, landmarks, size, config, executor)
-        maps = feature_map, partial(low_rank_paper.column_targets, config.subtasks)
-        sums = run(f"kernel features of the {name}", sum_over_bags, maps, bags, Y, folds, executor)
-        return low_rank_paper.fit_svms(feature_map, sums, Y[folds == 0], config, rng, executor)
+        bags, Y = as_bags(data), Targets.of(data).sure_marks
+
+        def fit(size: int) -> PaperFit:
+            rng, name = np.random.default_rng([config.seed, 1]), f"mixture of {size}"
+            rows = sampling.shuffle_rare_first(Y, rng)[: config.rank]
+            folds = np.where(low_rank.draw_kept(Y, rng), 0, -1)
+            fisher_map = run(name, low_rank.fit_fisher_map, bags, rows, size, config, executor)
+            step = f"kernel features of the {name}"
+            sums = run(step, low_rank.sum_over_bags, fisher_map, bags, Y, folds, executor)
+            model = low_rank.fit_paper(fisher_map, sums, Y[folds == 0], config, rng, executor)
+            return size, model, score_bags(model, validation, executor) if validation else Y[:0]
+
+        return map(fit, config.mixture_sizes)
 
     def fit_base_learners(
         self, data: LabeledData, is_validation: np.ndarray
@@ -206,18 +189,14 @@ class LowRankPath:
         if not (is_kept := folds >= 0).any():
             # A lone bag makes no fold.
             return ExactPath(config, executor).fit_base_learners(data, is_validation)
-        bags, Y, subtasks = as_bags(train), Targets.of(train).sure_marks, config.subtasks
-        targets_of = partial(low_rank_auto.column_targets, subtasks, OneVsRestTargets.of(Y))
-
+        bags, Y, fit_map = as_bags(train), Targets.of(train).sure_marks, low_rank.fit_kernel_map
         selectors = run("selection", fit_selectors, bags, Y, folds, config.seed, executor)
-        fit_map, fit_svms = low_rank_auto.fit_feature_map, low_rank_auto.fit_base_svms
-        feature_map = run("instance models", fit_map, bags, Y, folds, selectors, config, executor)
-        maps = feature_map, targets_of
-        sums = run("kernel features", sum_over_bags, maps, bags, Y, folds, executor)
-        targets, folds = targets_of(Y[is_kept]), folds[is_kept]
-        weights = run("base SVMs", fit_svms, sums, targets, folds, config.base_cost, executor)
-        del targets
-        meta_features = low_rank_auto.meta_features(sums, weights, folds, subtasks, executor)
+        kernel_map = run("instance models", fit_map, bags, Y, folds, selectors, config, executor)
+        sums = run("kernel features", low_rank.sum_over_bags, kernel_map, bags, Y, folds, executor)
+        Y, folds = Y[is_kept], folds[is_kept]
+        weights = run("base SVMs", kernel_map.fit_svms, sums, Y, folds, config.base_cost, executor)
+        decoder = coding.Decoder.of(config.subtasks, Y.shape[1])
+        meta_features = low_rank.meta_features(sums, weights, folds, decoder, executor)
 
         if n_held_out:
             train, folds = sampling.assign_folds(train[is_kept], config.seed)
@@ -225,7 +204,7 @@ class LowRankPath:
         is_validation = is_validation[is_nonempty(data)][is_kept]
         landmarks = order[: 1 + cast(int, config.rank) // 4]
         stacked = StackingSet(train, folds, is_validation, meta_features, landmarks)
-        return feature_map.with_svms(subtasks, weights), stacked
+        return kernel_map.with_svms(weights), stacked
 
 
 FitPath = ExactPath | LowRankPath

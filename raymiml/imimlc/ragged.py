@@ -79,7 +79,6 @@ class RaggedBags:
         return [(bags, starts[bags] + np.arange(size)[:, None]) for size, bags in groups]
 
     def means(self) -> np.ndarray:
-        """Average each bag's instances."""
         return np.asarray(self.reduce(np.add) / self.sizes[:, None])
 
 

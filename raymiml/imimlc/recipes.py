@@ -17,8 +17,13 @@ from raymiml.imimlc import auto, paper, stacking
 from raymiml.imimlc.paths import FitPath, PaperFit, score_bags
 from raymiml.labels.calibration import fit_platt
 from raymiml.labels.decision_rule import DecisionRule, HeldOutScores, Predictions
-from raymiml.labels.held_out import joined_folds, needs_folds, threshold_folds
-from raymiml.labels.thresholds import Objective, aim_name
+from raymiml.labels.thresholds import (
+    Objective,
+    aim_name,
+    joined_folds,
+    needs_folds,
+    threshold_folds,
+)
 
 
 def fit_paper(
@@ -54,8 +59,9 @@ def fit_paper(
 
 
 def _validation_f1(rule: DecisionRule, validation: LabeledData, fit: PaperFit) -> float:
-    with stage("Validation", n_components=len(fit.model.mixture.weights)) as progress:
-        predicted = rule.predict(fit.validation_scores, is_nonempty(validation)).labels
+    _, model, scores = fit
+    with stage("Validation", n_components=len(model.mixture.weights)) as progress:
+        predicted = rule.predict(scores, is_nonempty(validation)).labels
         progress.details["f1_micro"] = f1 = metrics.f1_for_choice(validation.Y, predicted)
     return f1
 

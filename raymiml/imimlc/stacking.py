@@ -10,21 +10,23 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import stage
 from raymiml.data.targets import Targets
-from raymiml.imimlc import least_squares, svm
-from raymiml.imimlc.nystroem import nystroem_basis
+from raymiml.imimlc import svm
+from raymiml.imimlc.least_squares import fit_squared_hinge
 from raymiml.imimlc.sampling import MIN_BAGS_FOR_THRESHOLD_SVM
-from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, rbf_kernel
+from raymiml.imimlc.svm import KernelSVMs, SVMProblem, fit_columns, nystroem_basis, rbf_kernel
 from raymiml.labels.calibration import fit_logistic, fit_platt, label_log_odds
 
 _GAMMA_SCALE = 2
 _LINEAR_KERNEL_WEIGHT = 0.1
 _N_BAGS_AT_HALF_WEIGHT = 5
+
+# One label's dual coefficients, linear weights and intercept, and its out-of-fold margins.
+_Solution = tuple[np.ndarray, np.ndarray, float, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -82,44 +84,25 @@ class _ThresholdSVMProblem(NamedTuple):
     folds: np.ndarray
     cost: float
 
+    def fit_label(self, label: int) -> _Solution:
+        """Fit a threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel."""
+        X, target, folds = self.features[:, label], self.targets[label], self.folds
+        kernel, margins = X @ (X.T * (_LINEAR_KERNEL_WEIGHT / X.shape[1])), np.zeros(len(X))
+        kernel += self.rbf
+        for held_out in (folds == fold for fold in np.unique(folds[folds >= 0])):
+            [fit] = fit_columns(SVMProblem(kernel, (target * ~held_out)[None], self.cost), [0])
+            products = fit.coefficients @ kernel[fit.support_indices]
+            margins[held_out] = products[held_out] + fit.intercept
+        [fit] = fit_columns(SVMProblem(kernel, target[None], self.cost), [0])
+        dual_coef = np.bincount(fit.support_indices, fit.coefficients, len(X))
+        return dual_coef, dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1], fit.intercept, margins
 
-class _ThresholdSVMSolution(NamedTuple):
-    """One label's SVM on all bags, and the margins of SVMs fitted without each bag's fold."""
-
-    dual_coef: np.ndarray
-    linear_weights: np.ndarray
-    intercept: float
-    out_of_fold_margins: np.ndarray
-
-
-def _fit_label(problem: _ThresholdSVMProblem, label: int) -> _ThresholdSVMSolution:
-    """Fit one label's threshold SVM (equations 4 to 6) on the RBF kernel plus a linear kernel."""
-    X = problem.features[:, label]
-    kernel = X @ (X.T * (_LINEAR_KERNEL_WEIGHT / X.shape[1]))
-    kernel += problem.rbf
-    target, margins = problem.targets[label], np.zeros(len(X))
-    for fold in np.unique(problem.folds[problem.folds >= 0]):
-        held_out = problem.folds == fold
-        [fit] = fit_columns(SVMProblem(kernel, (target * ~held_out)[None], problem.cost), [0])
-        products = fit.coefficients @ kernel[fit.support_indices]
-        margins[held_out] = products[held_out] + fit.intercept
-    [fit] = fit_columns(SVMProblem(kernel, target[None], problem.cost), [0])
-    dual_coef = np.bincount(fit.support_indices, fit.coefficients, len(X))
-    linear_weights = dual_coef @ X * _LINEAR_KERNEL_WEIGHT / X.shape[1]
-    return _ThresholdSVMSolution(dual_coef, linear_weights, fit.intercept, margins)
-
-
-def _fit_label_low_rank(
-    problem: _ThresholdSVMProblem, basis: np.ndarray, label: int
-) -> _ThresholdSVMSolution:
-    """Fit one label's threshold SVM with a squared hinge loss, on Nystroem features."""
-    rbf, features, targets, folds, cost = problem
-    scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / features.shape[2]), basis.shape[1]
-    X = np.hstack([rbf, scale * features[:, label]], dtype=np.float32)
-    weights, margins = least_squares.fit_squared_hinge(X, targets[label], folds, cost)
-    return _ThresholdSVMSolution(
-        basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
-    )
+    def fit_label_low_rank(self, basis: np.ndarray, label: int) -> _Solution:
+        """Fit a threshold SVM with a squared hinge loss, on Nystroem features."""
+        scale, rank = np.sqrt(_LINEAR_KERNEL_WEIGHT / self.features.shape[2]), basis.shape[1]
+        X = np.hstack([self.rbf, scale * self.features[:, label]], dtype=np.float32)
+        weights, margins = fit_squared_hinge(X, self.targets[label], self.folds, self.cost)
+        return basis @ weights[:rank], scale * weights[rank:-1], weights[-1], margins
 
 
 @dataclass(frozen=True)
@@ -174,9 +157,8 @@ def fit_threshold_svms(
     """
     Y, truth = entries.sure_marks, entries.probabilities
     n_rarer = np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
-    shrinkage = np.where(
-        n_rarer >= MIN_BAGS_FOR_THRESHOLD_SVM, n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT), 0
-    )
+    shrinkage = n_rarer / (n_rarer + _N_BAGS_AT_HALF_WEIGHT)
+    shrinkage[n_rarer < MIN_BAGS_FOR_THRESHOLD_SVM] = 0
     labels = np.flatnonzero(shrinkage).tolist()
     proba = expit(logits).astype(np.float32)
     support = proba if landmarks is None else proba[landmarks]
@@ -187,19 +169,16 @@ def fit_threshold_svms(
         gamma = _GAMMA_SCALE / max(-float(neg_sq.mean()), 1e-6)
         problem = _ThresholdSVMProblem(np.exp(gamma * neg_sq), features, targets, folds, cost)
         if landmarks is None:
-            fits = executor.map(_fit_label, problem, labels)
+            fits = executor.map(_ThresholdSVMProblem.fit_label, problem, labels)
         else:
             basis = nystroem_basis(problem.rbf)
             problem = problem._replace(rbf=rbf_kernel(proba, support, gamma) @ basis)
-            fits = executor.map(
-                single_threaded, partial(_fit_label_low_rank, problem, basis), labels
-            )
+            fits = executor.map(single_threaded, partial(problem.fit_label_low_rank, basis), labels)
         for label, fit in zip(labels, progress.track(fits), strict=True):
             dual_coef[label], linear_weights[label], intercepts[label], margins[:, label] = fit
     platt = np.array(fit_platt(margins[:, labels], truth[:, labels]) if labels else (1.0, 0.0))
     inputs = _stack_corrections(logits, margins, shrinkage, platt)
     output_weights = fit_logistic(inputs, truth, start=[1, 0, 0])
-    duals = svm.DualCoefficients(sparse.csr_array(dual_coef), intercepts, np.arange(Y.shape[1]))
-    svms = KernelSVMs.of(support, gamma, duals)
+    svms = KernelSVMs.of(support, gamma, svm.DualCoefficients.of(dual_coef, intercepts))
     fitted = ThresholdSVMs(svms, linear_weights, shrinkage, platt, output_weights)
     return fitted, _affine(inputs, output_weights)

@@ -1,4 +1,7 @@
-"""Fit many SVMs on one kernel matrix, and predict from one set of support vectors."""
+"""Fit many SVMs on one kernel matrix, and predict from one set of support vectors.
+
+Nystroem features approximate an RBF kernel through the similarities to some landmarks.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -9,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cholesky, solve_triangular
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.core.progress import Stage
@@ -19,6 +23,9 @@ _MIN_EXPONENT = -28
 _MAX_STEPS_PER_SAMPLE = 2000
 _CACHED_ENTRIES = 2**16
 _MIN_GROUP_SIZE, _N_TARGET_TASKS = 6, 256
+_MIN_EIGENVALUE = 1e-4
+# Keeps the kernel of equal support vectors invertible, as a share of its diagonal.
+_JITTER = 1e-3
 
 
 def sq_norms(A: np.ndarray) -> np.ndarray:
@@ -64,8 +71,8 @@ def rbf_kernel_float32(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray
     center = B.mean(axis=0)
     A, B = np.subtract(A, center, dtype=np.float32), B - center
     kernel = A @ (np.float32(2 * gamma) * B).T
-    kernel -= np.float32(gamma) * np.einsum("ij,ij->i", A, A)[:, None]
-    kernel -= np.float32(gamma) * np.einsum("ij,ij->i", B, B)
+    kernel -= np.float32(gamma) * sq_norms(A)[:, None]
+    kernel -= np.float32(gamma) * sq_norms(B)
     return np.asarray(np.exp(kernel.clip(_MIN_EXPONENT, 0, out=kernel), out=kernel))
 
 
@@ -151,6 +158,11 @@ class DualCoefficients:
     intercepts: np.ndarray
     svm_index: np.ndarray
 
+    @classmethod
+    def of(cls, coefficients: np.ndarray, intercepts: np.ndarray) -> "DualCoefficients":
+        """Make one SVM for each column, from a dense row of coefficients."""
+        return cls(sparse.csr_array(coefficients), intercepts, np.arange(len(intercepts)))
+
     def margins(self, kernel: np.ndarray) -> np.ndarray:
         """Compute (n, columns) decision values from an (n, S) kernel: equation 7.
 
@@ -233,3 +245,44 @@ class KernelSVMs:
     @cached_property
     def _support64(self) -> np.ndarray:
         return self.support_vectors.astype(np.float64, copy=False)
+
+
+def nystroem_basis(kernel: np.ndarray) -> np.ndarray:
+    """Compute the (M, R) inverse square root of the landmarks' kernel, less its null space."""
+    values, vectors = np.linalg.eigh(kernel)
+    kept = values > _MIN_EIGENVALUE
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class NystroemKernel:
+    """The training bags' kernel, as far as M support vectors can express it.
+
+    An SVM that is fitted on it can be written over those, so no training bag has to be stored.
+
+    matrix: (n, n). features: (M, n), whose dot products it holds. factor: (M, M), the lower
+    Cholesky factor of the support vectors' own kernel.
+    """
+
+    matrix: np.ndarray
+    features: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def of(cls, to_support: np.ndarray, among_support: np.ndarray) -> "NystroemKernel":
+        """Build it from the exact (n, M) and (M, M) kernels."""
+        own = among_support.astype(np.float64)
+        own[np.diag_indices(len(own))] *= 1 + _JITTER
+        factor = cholesky(own, lower=True, overwrite_a=True)
+        features = solve_triangular(factor, to_support.T, lower=True)
+        matrix = features.T @ features
+        # libsvm keeps the diagonal in float64 and the rest in float32. If they round differently,
+        # it can step back and forth between two equal bags for ever.
+        matrix[:] = matrix.astype(np.float32)
+        return cls(matrix, features, factor)
+
+    def over_support(self, duals: DualCoefficients) -> DualCoefficients:
+        """Rewrite coefficients over the training bags as ones over the support vectors."""
+        weights = duals.coefficients @ self.features.T
+        coefficients = solve_triangular(self.factor, weights.T, lower=True, trans="T").T
+        return replace(duals, coefficients=sparse.csr_array(coefficients))

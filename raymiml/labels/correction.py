@@ -1,10 +1,18 @@
-"""Correct the given marks, from the trusted entries and from out-of-fold scores."""
+"""Correct the given marks, from the trusted entries and from out-of-fold scores.
+
+The cleaner is a logistic model of an entry's true label, fitted on the trusted entries, as in Veit
+et al. (2017). Ours has weights that all labels share, and each label's own deviations from them, so
+that a label with few trusted entries is corrected as the others are.
+"""
 
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit, logit
+from scipy.stats import rankdata
 
 from raymiml.core.executor import Executor
 from raymiml.core.memory import require_memory
@@ -12,9 +20,7 @@ from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
 from raymiml.data.targets import Targets, presence_probabilities, with_probabilities
-from raymiml.labels import cleaner
-from raymiml.labels.calibration import fit_platt
-from raymiml.labels.coverage import coverage
+from raymiml.labels.calibration import fit_logistic, fit_platt
 from raymiml.labels.ridge import RidgeScores, kernel_features, out_of_fold_scores
 
 log = logging.getLogger(__name__)
@@ -31,6 +37,17 @@ _MIN_ADDED_SAMPLES = 30
 _MAX_DEVIATION = 4
 # And by how much more or less often than it is true a label must be given, to be corrected by them.
 _MIN_EXCESS = 3
+# This many trusted entries of a mark cover half as much as very many do.
+_N_AT_HALF_COVERAGE = 2
+# An entry is fully covered if it was as likely to be checked as this share of the checked ones.
+_TYPICAL_QUANTILE = 0.1
+_MAX_UNCHECKED = 20_000
+# Prior standard deviations, in logits: of a shared weight; of a label's own intercepts and slopes;
+# and of what all of a sample's marks, its scores and its features add to a label.
+_SHARED_PRIOR = 3
+_OWN_PRIORS = (1, 1, 0.3, 0.3)
+_MARKS_PRIOR, _SCORES_PRIOR, _FEATURES_PRIOR = 1.7, 0.7, 2
+_SCORE_CLIP = 0.01
 
 
 def correct_labels(
@@ -49,10 +66,8 @@ def correct_labels(
     encode: turns samples that are files into vectors or bags.
     """
     parts = [data, validation] if validation else [data]
-    if not any(
-        p.weights is not None or (p.trusted is not None and Targets.of(p).is_trusted.any())
-        for p in parts
-    ):
+    has_trusted = any(p.trusted is not None and Targets.of(p).is_trusted.any() for p in parts)
+    if not has_trusted and all(part.weights is None for part in parts):
         return data, validation
     whole, n_train = concatenate(parts), len(data)
     targets = Targets.of(whole)
@@ -106,7 +121,7 @@ def _add_score_to_votes(given: np.ndarray, ridge: RidgeScores, n_train: int) -> 
     """
     if not ((given > 0) & (given < 1)).any():
         return given
-    scores = cleaner.score_logits(ridge)
+    scores = _score_logits(ridge)
     evidence = scores - logit(ridge.means.clip(1e-5, 1 - 1e-5))
     slope, _ = fit_platt(scores[:n_train], given[:n_train])
     return np.asarray(expit(logit(given) + min(slope, 1) * evidence))
@@ -131,12 +146,12 @@ def _correct_by_added_samples(
     has_enough = (n_added >= _MIN_ADDED_SAMPLES) & has_both & is_given_both
     if not has_enough.any() or deviations.max() > _MAX_DEVIATION:
         return given
-    inputs = cleaner.CleanerInputs.of_scores(ridge, features, n_train)
-    true = cleaner.fit_predict(inputs, truth, is_added * 1.0)
+    inputs = CleanerInputs.of_scores(ridge, features, n_train)
+    true = _fit_cleaner(inputs, truth, is_added * 1.0)
     # The same model for the given marks, so that its own faults cancel.
     is_known = ~np.isnan(given[:n_train])
     share = min(1.0, is_added.sum() / max(1, is_known.sum()))
-    expected = cleaner.fit_predict(inputs, given[:n_train], is_known * share).clip(1e-6, 1 - 1e-6)
+    expected = _fit_cleaner(inputs, given[:n_train], is_known * share).clip(1e-6, 1 - 1e-6)
     excess = np.where(is_added, expected[:n_train] - truth, 0).sum(axis=0)
     excess /= np.sqrt(1 + ((expected * (1 - expected))[:n_train] * is_added).sum(axis=0))
     false = (1 - true / expected).clip(0) * (has_enough & (excess > _MIN_EXCESS))
@@ -151,7 +166,7 @@ def _correct_by_cleaner(
     n_train = len(truth)
     marks = np.where(np.isnan(given), np.nan, given >= 0.5)[:n_train]
     teaches, covered = np.zeros(truth.shape, dtype=bool), np.zeros(truth.shape)
-    scores = cleaner.score_logits(ridge)[:n_train]
+    scores = _score_logits(ridge)[:n_train]
     for mark in (0, 1):
         is_trusted = (marks == mark) & ~np.isnan(truth)
         if (truth[is_trusted] == mark).sum() > _MIN_CONFIRMED_SHARE * is_trusted.sum():
@@ -166,8 +181,8 @@ def _correct_by_cleaner(
     is_assumed = is_drawn[:, None] & is_cleaned & ~np.isnan(marks) & np.isnan(truth)
     weight = min(1, _N_ASSUMED_RIGHT / max(1, (marks[is_assumed] == 1).sum()))
     sample_weights = np.where(teaches, 1, is_assumed * weight * (1 - covered))
-    inputs = cleaner.CleanerInputs.of_marks(given, ridge, features, n_train)
-    cleaned = cleaner.fit_predict(inputs, np.where(teaches, truth, given[:n_train]), sample_weights)
+    inputs = CleanerInputs.of_marks(given, ridge, features, n_train)
+    cleaned = _fit_cleaner(inputs, np.where(teaches, truth, given[:n_train]), sample_weights)
     return np.where(is_cleaned & ~np.isnan(given), cleaned, given)
 
 
@@ -188,3 +203,125 @@ def _log_changes(given: np.ndarray, corrected: np.ndarray, truth: np.ndarray) ->
         round(float((1 - ones).sum())),
         round(float(zeros.sum())),
     )
+
+
+def coverage(scores: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:
+    """Give each of some entries a value from 0 to 1: whether entries like it have been checked.
+
+    The entries have the same given mark. Their chance to be checked is modelled from the rank of
+    their score. After a random draw all get nearly 1, and after a review only the suspects do.
+    Their marks are at odds with their scores, so a cleaner that knew only them would take every
+    mark for wrong.
+    """
+    n_trusted = int(is_trusted.sum())
+    if n_trusted in (0, len(scores)):
+        return is_trusted.astype(float)
+    ranks = (rankdata(scores) - 0.5) / len(scores)
+    features = 1 + np.log(np.column_stack([ranks, 1 - ranks]))
+    # Taking every so many of the unchecked ones only shifts the intercept.
+    step = 1 + len(scores) // _MAX_UNCHECKED
+    is_used = is_trusted | (np.arange(len(scores)) % step == 0)
+    start = [0, 0, np.log(n_trusted / (is_used.sum() - n_trusted + 1))]
+    weights = fit_logistic(features[is_used, None], is_trusted[is_used, None] * 1.0, start)
+    chances = expit(features @ weights[:-1] + weights[-1] - np.log(step))
+    typical = np.quantile(chances[is_trusted], _TYPICAL_QUANTILE)
+    return np.asarray(np.minimum(chances / typical, 1) / (1 + _N_AT_HALF_COVERAGE / n_trusted))
+
+
+class CleanerInputs(NamedTuple):
+    """What the cleaner knows of each entry.
+
+    offsets: (n, L) logits that the weights are added to.
+    shared, own: (n, L, F) features whose weights all labels share, and those with a weight a label.
+    per_sample: (n, D) features of the whole sample, with a weight a label.
+
+    All are centred and scaled by the first `n_train` samples, so that the others teach nothing.
+    """
+
+    offsets: np.ndarray
+    shared: np.ndarray
+    own: np.ndarray
+    per_sample: np.ndarray
+
+    @classmethod
+    def of_marks(
+        cls, given: np.ndarray, ridge: RidgeScores, X: np.ndarray, n_train: int
+    ) -> "CleanerInputs":
+        """Describe entries by their `given` probabilities, their scores and kernel features `X`.
+
+        Each feature of an entry stands twice: for a mark of present, and for one of absent.
+        """
+        given = np.where(np.isnan(given), ridge.scores.clip(0, 1), given)
+        scores = _standardised(_score_logits(ridge), n_train)
+        prevalence = logit(ridge.means.clip(_SCORE_CLIP / 5, 1 - _SCORE_CLIP))
+        n_others = np.log1p(given.sum(axis=1, keepdims=True) - given)
+        terms = 1, scores, prevalence - prevalence.mean(), n_others - n_others[:n_train].mean()
+        shared = np.dstack([term * mark for term in terms for mark in (given, 1 - given)])
+        own = shared[..., : len(_OWN_PRIORS)] * np.array(_OWN_PRIORS, np.float32)
+        marks = _MARKS_PRIOR * _unit_variance(given, n_train)
+        per_sample = np.hstack([marks, _sample_features(ridge, X, n_train)])
+        return cls(np.zeros_like(given), _SHARED_PRIOR * shared, own, per_sample)
+
+    @classmethod
+    def of_scores(cls, ridge: RidgeScores, X: np.ndarray, n_train: int) -> "CleanerInputs":
+        """Describe entries without their marks. With no weights the result is the scores."""
+        offsets = _score_logits(ridge)
+        scores = _standardised(offsets, n_train)
+        shared = np.dstack([np.ones_like(scores), scores])
+        own = shared * np.array(_OWN_PRIORS[::2], np.float32)
+        return cls(offsets, shared, own, _sample_features(ridge, X, n_train))
+
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        n_shared, n_labels = self.shared.shape[2], self.shared.shape[1]
+        shared, own, per_sample = np.split(weights, [n_shared, n_shared + self.own[0].size])
+        logits = self.offsets + self.shared @ shared
+        logits += np.einsum("nlf,lf->nl", self.own, own.reshape(n_labels, -1))
+        return np.asarray(logits + self.per_sample @ per_sample.reshape(-1, n_labels))
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        """Turn a loss's (n, L) derivatives by the logits into those by the weights."""
+        shared = np.einsum("nl,nlf->f", errors, self.shared)
+        own = np.einsum("nl,nlf->lf", errors, self.own)
+        return np.concatenate([shared, own.ravel(), (self.per_sample.T @ errors).ravel()])
+
+
+def _score_logits(ridge: RidgeScores) -> np.ndarray:
+    """Turn ridge scores into logits. A rare label's floor is a share of its prevalence."""
+    floor = np.clip(ridge.means / 5, 1e-5, _SCORE_CLIP)
+    return np.asarray(logit(ridge.scores.clip(floor, 1 - _SCORE_CLIP)))
+
+
+def _sample_features(ridge: RidgeScores, X: np.ndarray, n_train: int) -> np.ndarray:
+    scores = _SCORES_PRIOR * _unit_variance(ridge.scores, n_train)
+    return np.hstack([scores, _FEATURES_PRIOR * _unit_variance(X, n_train)])
+
+
+def _standardised(values: np.ndarray, n_train: int) -> np.ndarray:
+    """Centre and scale all entries alike."""
+    return _unit_variance(values.reshape(-1, 1), values[:n_train].size).reshape(values.shape)
+
+
+def _unit_variance(values: np.ndarray, n_train: int) -> np.ndarray:
+    """Centre the columns, and scale them together to a total variance of 1."""
+    train = values[:n_train]
+    return np.asarray((values - train.mean(axis=0)) / (np.sqrt(train.var(axis=0).sum()) + 1e-6))
+
+
+def _fit_cleaner(inputs: CleanerInputs, Y: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
+    """Fit the cleaner to `Y`, and give every entry's probability of being present.
+
+    `Y` and `sample_weights` have a value an entry, and cover the first samples of `inputs`.
+    """
+    rows = np.flatnonzero(sample_weights.any(axis=1))
+    train = CleanerInputs(*(array[rows].astype(np.float64) for array in inputs))
+    targets, entry_weights = np.nan_to_num(Y[rows]), sample_weights[rows]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = train.logits(weights)
+        total = (entry_weights * (np.logaddexp(0, logits) - targets * logits)).sum()
+        gradient = train.gradient(entry_weights * (expit(logits) - targets))
+        return float(total + weights @ weights / 2), gradient + weights
+
+    start = np.zeros_like(train.gradient(targets))
+    weights = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
+    return np.asarray(expit(inputs.logits(weights.astype(np.float32))))

@@ -13,9 +13,9 @@ from raymiml.data.classes import positive_class
 from raymiml.data.dataset import LabeledData
 from raymiml.evaluation.metrics import Scores, overall
 from raymiml.labels.false_alarms import UnlabelledScores
-from raymiml.labels.held_out import ScoreHistograms
 from raymiml.labels.thresholds import (
     Objective,
+    ScoreHistograms,
     aim_name,
     has_one_threshold,
     supports_aim,
@@ -126,9 +126,8 @@ class DecisionRule:
 
     @property
     def threshold_probabilities(self) -> np.ndarray:
-        return np.asarray(
-            expit(self.thresholds if self.exclusive else self.logits(self.thresholds))
-        )
+        logits = self.thresholds if self.exclusive else self.logits(self.thresholds)
+        return np.asarray(expit(logits))
 
     @property
     def _histograms(self) -> ScoreHistograms:

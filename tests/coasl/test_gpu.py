@@ -6,7 +6,8 @@ import torch
 
 from raymiml import CoASL, evaluate, load_model, read_dataset
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.train_state import SELECTION_RULES, TrainState
+from raymiml.coasl.selection import SELECTION_RULES
+from raymiml.coasl.train_state import TrainState
 from tests.coasl.helpers import assert_close, in_group, inputs_for, train
 from tests.helpers import TINY, separable_bags, write_pictures
 

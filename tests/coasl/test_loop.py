@@ -8,7 +8,8 @@ import torch
 from raymiml import read_dataset
 from raymiml.coasl import loop
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.train_state import SELECTION_RULES, TrainState
+from raymiml.coasl.selection import SELECTION_RULES
+from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import InputError, RunError
 from raymiml.data.dataset import Origin
 from raymiml.labels.noise_injection import with_noise

@@ -3,9 +3,13 @@ import pytest
 import torch
 
 from raymiml import CoASL, evaluate
-from raymiml.coasl.attention import BagBatch, attention_pool
-from raymiml.coasl.selection import N_PROTECTED_POSITIVES, PeerOutputs, exchange_selections
-from raymiml.coasl.train_state import SELECTION_RULES
+from raymiml.coasl.networks import BagBatch, attention_pool
+from raymiml.coasl.selection import (
+    N_PROTECTED_POSITIVES,
+    SELECTION_RULES,
+    PeerOutputs,
+    exchange_selections,
+)
 from raymiml.labels.noise_injection import with_noise
 from tests.coasl.helpers import inputs_for, with_config
 from tests.helpers import separable_vectors

@@ -9,7 +9,7 @@ from raymiml.coasl import train_state
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.loss import asymmetric_loss
-from raymiml.coasl.train_state import SELECTION_RULES
+from raymiml.coasl.selection import SELECTION_RULES
 from tests.coasl.helpers import inputs_for
 from tests.helpers import separable_vectors
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from raymiml import IMIMLC, CoASL
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
-from raymiml.labels.held_out import N_FOLDS, joined_folds, needs_folds, threshold_folds
+from raymiml.labels.thresholds import N_FOLDS, joined_folds, needs_folds, threshold_folds
 from tests.helpers import separable_bags
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")

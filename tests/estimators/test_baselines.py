@@ -7,27 +7,27 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from raymiml import LabeledData
+from raymiml.estimators import baselines
 from raymiml.estimators.baselines import MIMLNN, MIMLSVM, MeanSVM
 from raymiml.evaluation import metrics
-from raymiml.imimlc import hausdorff
 from tests.helpers import separable_bags
 
 
 def test_hausdorff_distances_equal_scipys_across_blocks(monkeypatch):
-    monkeypatch.setattr(hausdorff, "_INSTANCES_PER_BATCH", 16)
+    monkeypatch.setattr(baselines, "_INSTANCES_PER_BATCH", 16)
     rng = np.random.default_rng(0)
     first, second = ([rng.normal(size=(rng.integers(1, 7), 3)) for _ in range(n)] for n in (15, 11))
     expected = [
         [max(directed_hausdorff(a, b)[0], directed_hausdorff(b, a)[0]) for b in second]
         for a in first
     ]
-    np.testing.assert_allclose(hausdorff.hausdorff(first, second), expected)
+    np.testing.assert_allclose(baselines.hausdorff(first, second), expected)
 
 
 def test_medoids_move_to_the_middle_and_survive_copies():
     points, rng = np.array([0, 1, 2, 100, 101, 102]), np.random.default_rng(0)
-    assert sorted(hausdorff.k_medoids(abs(points - points[:, None]), 2, rng)) == [1, 4]
-    assert len(set(hausdorff.k_medoids(np.zeros((5, 5)), 3, rng))) == 3
+    assert sorted(baselines.k_medoids(abs(points - points[:, None]), 2, rng)) == [1, 4]
+    assert len(set(baselines.k_medoids(np.zeros((5, 5)), 3, rng))) == 3
 
 
 def test_the_mean_baseline_is_an_ordinary_svc_on_standardised_means():

@@ -7,8 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from raymiml import CoASL, evaluate, load_model, run
-from raymiml.coasl import blend, loop
-from raymiml.coasl.blend import choose_weight
+from raymiml.coasl import loop, recipe
+from raymiml.coasl.inference import Blend
+from raymiml.coasl.recipe import choose_weight
 from raymiml.core import progress
 from raymiml.estimators.base import fitted_model
 from raymiml.evaluation.metrics import expected_map
@@ -23,7 +24,7 @@ def trainings(monkeypatch):
     """The inputs of each training, with the blend fixed at one half."""
     seen, train = [], loop.train
     monkeypatch.setattr(loop, "train", lambda own, *rest: seen.append(own) or train(own, *rest))
-    monkeypatch.setattr(blend, "choose_weight", lambda *_: 0.5)
+    monkeypatch.setattr(recipe, "choose_weight", lambda *_: 0.5)
     return seen
 
 
@@ -78,7 +79,7 @@ def test_a_saved_blend_predicts_and_explains_as_before(trainings, tmp_path):
     assert loaded.blend_ == 0.5
     np.testing.assert_array_equal(loaded.predict_proba(bags), model.predict_proba(bags))
     np.testing.assert_array_equal(loaded.explain(bags)[0], model.explain(bags)[0])
-    alone = blend.Blend(fitted.predictor.blend.peers)
+    alone = Blend(fitted.predictor.blend.peers)
     peers = replace(fitted, predictor=replace(fitted.predictor, blend=alone))
     assert not np.allclose(peers.predict(bags).margins, model.decision_function(bags))
 

@@ -9,7 +9,7 @@ from benchmarks.plain_svc import PlainIMIMLC
 from raymiml import IMIMLC
 from raymiml.core.executor import SerialExecutor
 from raymiml.core.progress import Stage
-from raymiml.imimlc import codebook, nystroem, svm
+from raymiml.imimlc import codebook, svm
 from tests.helpers import separable_bags
 
 SERIAL = SerialExecutor()
@@ -74,7 +74,7 @@ def test_a_column_with_one_class_is_constant(X):
 
 def test_with_the_bags_as_their_own_stand_ins_the_recipe_equals_a_loop_of_svcs(monkeypatch):
     monkeypatch.setattr(codebook.Codebook, "stand_ins", lambda self, bags, rng: [bags])
-    monkeypatch.setattr(nystroem, "_JITTER", 1e-10)
+    monkeypatch.setattr(svm, "_JITTER", 1e-10)
     train, test = separable_bags(n_labels=5, width=2), separable_bags(n_labels=5, width=2, seed=1)
     ours = IMIMLC("paper", subset_size=3, n_subtasks=6, n_components=2, random_state=4).fit(train)
     reference = PlainIMIMLC(3, 6, 2, seed=4).fit(train.X, train.Y)

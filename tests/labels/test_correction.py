@@ -7,8 +7,7 @@ import pytest
 
 from raymiml import LabeledData
 from raymiml.data.targets import Targets, with_probabilities
-from raymiml.labels.correction import correct_labels
-from raymiml.labels.coverage import coverage
+from raymiml.labels.correction import correct_labels, coverage
 from raymiml.labels.ridge import kernel_features, out_of_fold_scores
 
 N = 500

@@ -5,14 +5,13 @@ from scipy.stats import norm
 
 from raymiml.evaluation.metrics import by_label, f1
 from raymiml.labels.calibration import calibrate_labels, fit_platt
-from raymiml.labels.held_out import ScoreHistograms
 from raymiml.labels.noise_rates import (
     NoiseRates,
     error_probabilities,
     estimate_noise_rates,
     fit_noise_model,
 )
-from raymiml.labels.thresholds import supports_aim, tune_thresholds
+from raymiml.labels.thresholds import ScoreHistograms, supports_aim, tune_thresholds
 
 
 def unbinned(logits, truth):

@@ -8,18 +8,17 @@ share each product with the features, and the loss is a sum over batches of bags
 """
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from raymiml.core.executor import Executor, Handle, single_threaded
+from raymiml.core.executor import Executor, single_threaded
 from raymiml.core.progress import Stage
 from raymiml.imimlc.features.scalers import Scaler
-from raymiml.imimlc.nystroem import nystroem_basis
 from raymiml.imimlc.ragged import RaggedBags
-from raymiml.imimlc.svm import rbf_kernel, rbf_kernel_float32, sq_norms
+from raymiml.imimlc.svm import nystroem_basis, rbf_kernel, rbf_kernel_float32, sq_norms
 
 MAX_ITER = 20
 _CURVATURE = 0.02
@@ -145,10 +144,6 @@ def loss_and_gradient(weights: np.ndarray, batch: TrainingBatch) -> tuple[float,
     return float(loss), (d_logits.reshape(len(flat), -1) @ features).reshape(weights.shape)
 
 
-def _batch_loss(weights: np.ndarray, batch: Handle[TrainingBatch]) -> tuple[float, np.ndarray]:
-    return loss_and_gradient(weights, batch.get())
-
-
 def _precondition(
     nystroem: NystroemMap, instances: np.ndarray, l2: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -169,14 +164,6 @@ def _precondition(
     return matrix, np.append(l2 / curvature, 0)
 
 
-def _training_batch(
-    nystroem: NystroemMap, matrix: np.ndarray, part: tuple[RaggedBags, np.ndarray]
-) -> TrainingBatch:
-    bags, targets = part
-    features = nystroem.similarities(bags, np.float32).values @ matrix[:-1] + matrix[-1]
-    return TrainingBatch(features, bags.sizes, targets)
-
-
 def fit_instance_models(
     nystroem: NystroemMap,
     l2: float,
@@ -188,7 +175,12 @@ def fit_instance_models(
     """Fit a model to each of the S sets of `targets`, which are as in `TrainingBatch`."""
     matrix, penalties = _precondition(nystroem, bags.values, l2)
     parts = [(part, targets[..., rows].copy()) for rows, part in bags.batches(_INSTANCES_PER_TASK)]
-    prepare = partial(_training_batch, nystroem, matrix.astype(np.float32))
+    matrix32 = matrix.astype(np.float32)
+
+    def prepare(part: tuple[RaggedBags, np.ndarray]) -> TrainingBatch:
+        features = nystroem.similarities(part[0], np.float32).values @ matrix32[:-1] + matrix32[-1]
+        return TrainingBatch(features, part[0].sizes, part[1])
+
     batches = executor.map_to_handles(single_threaded, prepare, parts)
     start = np.zeros((*targets.shape[:2], len(penalties)))
     n_instances = np.maximum(targets.any(axis=1) @ bags.sizes, 1)[:, None]
@@ -196,22 +188,18 @@ def fit_instance_models(
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(start.shape)
-        gradient = penalties * weights
+        gradient, rounded = penalties * weights, weights.astype(np.float32)
         loss = float(gradient.ravel() @ flat) / 2
-        loss_of = partial(_batch_loss, weights.astype(np.float32))
-        for batch_loss, batch_gradient in executor.map(single_threaded, loss_of, batches):
+        results = executor.map(
+            single_threaded, lambda batch: loss_and_gradient(rounded, batch.get()), batches
+        )
+        for batch_loss, batch_gradient in results:
             loss += batch_loss
             gradient += batch_gradient
         return loss, gradient.ravel()
 
     n_done, options = progress.done + MAX_ITER, {"maxiter": MAX_ITER, "ftol": 1e-5}
-    fitted = minimize(
-        objective,
-        start.ravel(),
-        method="L-BFGS-B",
-        jac=True,
-        options=options,
-        callback=lambda _: progress.advance(),
-    )
+    solver = {"method": "L-BFGS-B", "jac": True, "options": options}
+    fitted = minimize(objective, start.ravel(), callback=lambda _: progress.advance(), **solver)
     progress.advance(n_done - progress.done)
     return [InstanceModel(nystroem, matrix @ own.T) for own in fitted.x.reshape(start.shape)]

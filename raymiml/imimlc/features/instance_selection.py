@@ -21,7 +21,6 @@ from raymiml.imimlc import sampling
 from raymiml.imimlc.codebook import GROUP_SIZE, round_to_standard_error
 from raymiml.imimlc.features.scalers import Scaler, fit_scaler
 from raymiml.imimlc.ragged import Bags
-from raymiml.imimlc.sampling import commonest_labels, shuffle_rare_first
 
 MAX_BAG_SIZE = 256
 _N_KEY_INSTANCES, _MIN_SAMPLED = 96, 128
@@ -158,12 +157,11 @@ def _choose_candidates(
         for _ in range(_PROTOTYPES_PER_LABEL):
             gains = weights @ ranks - weights.sum() * of_absent
             column = int(np.where(is_eligible, gains, -np.inf).argmax())
-            limit = (
-                np.quantile(matches[absent, column], _MATCH_QUANTILE) if absent.any() else -np.inf
-            )
-            fits = present & ((matches[:, column] > limit) | (np.arange(len(Y)) == owners[column]))
+            own = matches[:, column]
+            limit = np.quantile(own[absent], _MATCH_QUANTILE) if absent.any() else -np.inf
+            fits = present & ((own > limit) | (np.arange(len(Y)) == owners[column]))
             weights[fits] /= 10
-            fits[np.lexsort((matches[:, column], is_used, fits))[-GROUP_SIZE:]] = True
+            fits[np.lexsort((own, is_used, fits))[-GROUP_SIZE:]] = True
             is_eligible[column] = False
             chosen.append(column)
             members.append(fits)
@@ -191,8 +189,8 @@ def fit_selectors(
     if sizes_of(bags).max() <= size:
         return []
     rng = np.random.default_rng([seed, 2])
-    rows = np.sort(shuffle_rare_first(Y, rng)[:_N_BAGS])
-    n_folds, is_modelled = folds.max() + 1, commonest_labels(Y)
+    rows = np.sort(sampling.shuffle_rare_first(Y, rng)[:_N_BAGS])
+    n_folds, is_modelled = folds.max() + 1, sampling.commonest_labels(Y)
     bags, Y, folds = take(bags, rows), Y[rows][:, is_modelled], folds[rows]
     sample = sample_instances(bags, _N_WHITENING_INSTANCES, seed, executor).astype(np.float64)
     with thread_limit(1):
@@ -200,24 +198,18 @@ def fit_selectors(
     assert scaler
 
     sources = np.flatnonzero((Y == 1).any(axis=1) | ~(Y == 1).any())
-    shared, seeds = (
-        (scaler, -(-_N_CANDIDATES // (2 * len(sources)))),
-        rng.integers(2**31, size=len(sources)),
-    )
-    drawn = map_to_rows(
-        "Candidates", _draw_candidates, shared, take(bags, sources), executor, seeds
-    )
+    n_each, labelled = -(-_N_CANDIDATES // (2 * len(sources))), take(bags, sources)
+    seeds = rng.integers(2**31, size=len(sources))
+    drawn = map_to_rows("Candidates", _draw_candidates, (scaler, n_each), labelled, executor, seeds)
     candidates, owners = np.concatenate(drawn), np.tile(np.repeat(sources, drawn.shape[1]), 2)
     matches = map_to_rows("Matches", _match_candidates, (scaler, candidates), bags, executor)
 
     marks = [*(np.where((folds == fold)[:, None], np.nan, Y) for fold in range(n_folds)), Y]
     with thread_limit(1):
-        columns, members = zip(
-            *(_choose_candidates(matches, owners, y) for y in marks), strict=True
-        )
-    is_point, numbers = np.divmod(np.concatenate(columns), len(candidates))
+        chosen = [_choose_candidates(matches, owners, y) for y in marks]
+    columns, fits = map(np.hstack, zip(*chosen, strict=True))
+    is_point, numbers = np.divmod(columns, len(candidates))
     prototypes = np.column_stack([candidates[numbers], -is_point / 2]).astype(np.float32)
-    fits = np.hstack(members)
     sums = map_samples("Prototypes", _sum_matches, (scaler, prototypes), bags, executor, fits)
     counts = fits.sum(axis=0)[:, None]
     means = sum(own for _, own in sums) / counts

@@ -29,7 +29,6 @@ class Scaler:
     rotation: np.ndarray
 
     def __call__(self, instances: np.ndarray) -> np.ndarray:
-        """Scale (N, D) instances."""
         mapped = _nonlinear_map(instances, self.root, self.quantiles)
         scaled = (mapped - self.center) / self.scale
         return np.asarray(scaled @ self.rotation if self.rotation.size else scaled)
@@ -82,9 +81,7 @@ def fit_scaler(name: str, instances: np.ndarray) -> Scaler | None:
         return None
     if name == "common" and n_features <= _MAX_FEATURES_TO_WHITEN:
         return None
-    quantiles = empty
-    if name == "rank":
-        quantiles = _quantiles(instances)
+    quantiles = _quantiles(instances) if name == "rank" else empty
     mapped = _nonlinear_map(instances, name == "root", quantiles)
     center = mapped.mean(axis=0)
     scale = np.where(np.ptp(mapped, axis=0) < MIN_RANGE, 1, mapped.std(axis=0))
