@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,14 +23,6 @@ class WorkerDevice(NamedTuple):
 
     device: torch.device
     n_loader_processes: int = 0
-
-    @classmethod
-    def for_single_process(cls, device: torch.device) -> "WorkerDevice":
-        """Choose the number of loader processes for a worker that has the machine to itself.
-
-        On a CPU the network needs all cores, so pictures are decoded between steps.
-        """
-        return cls(device, joblib.cpu_count() if device.type == "cuda" else 0)
 
 
 def make_loader(X: Any, config: CoASLConfig, worker: WorkerDevice) -> BatchLoader:

@@ -22,11 +22,13 @@ FIRST_TRAINING = "Training"
 _STEPS_BETWEEN_REPORTS = 50
 _MAX_CHECKPOINT_TIME_FRACTION = 0.1
 
+Callback = Callable[[Update], None]
+
 
 def train(
     inputs: TrainingInputs,
     device: WorkerDevice,
-    callback: Callable[[Update], None],
+    callback: Callback,
     saved: bytes | None = None,
     save: bool = False,
     name: str = FIRST_TRAINING,
@@ -52,11 +54,7 @@ class _Trainer:
     """Runs one worker's epochs: training, validation, checkpoints and progress reports."""
 
     def __init__(
-        self,
-        inputs: TrainingInputs,
-        worker: WorkerDevice,
-        callback: Callable[[Update], None],
-        name: str,
+        self, inputs: TrainingInputs, worker: WorkerDevice, callback: Callback, name: str
     ) -> None:
         self._inputs, self._config, self._device = inputs, inputs.config, worker.device
         self._group, self._callback, self._name = DataParallelGroup.current(), callback, name

@@ -17,6 +17,9 @@ _INPUT_DROPOUT_RATIO = 0.4
 _INSTANCES_PER_PIECE = 16_384
 _MANY_FEATURES = 128
 
+# Pictures as (n, n_cells, D) cells, and as (n, 2 * D) vectors: pooled, and the mean cell.
+CellBatch = tuple[Tensor, Tensor]
+
 
 class BagBatch(NamedTuple):
     """A batch of bags, with their instances concatenated.
@@ -137,13 +140,6 @@ class AttentionPoolingPeerNetwork(PeerNetwork):
         return torch.cat(logits), torch.cat(attention)
 
 
-class CellBatch(NamedTuple):
-    """Pictures as (n, n_cells, D) cells, and as (n, 2 * D) vectors: pooled, and the mean cell."""
-
-    cells: Tensor
-    vectors: Tensor
-
-
 class CellStandardizer(nn.Module):
     """Takes pictures' bags apart, and standardises their cells and their vectors."""
 
@@ -155,7 +151,7 @@ class CellStandardizer(nn.Module):
 
     def _split(self, instances: Tensor) -> CellBatch:
         bags = instances.reshape(-1, *self._shape)
-        return CellBatch(bags[:, :-1], torch.cat([bags[:, -1], bags[:, :-1].mean(dim=1)], dim=1))
+        return bags[:, :-1], torch.cat([bags[:, -1], bags[:, :-1].mean(dim=1)], dim=1)
 
     def fit(self, instances: np.ndarray) -> None:
         cells, vectors = self._split(as_float_tensor(instances))
@@ -164,7 +160,7 @@ class CellStandardizer(nn.Module):
 
     def forward(self, bags: BagBatch | Tensor) -> CellBatch:
         cells, vectors = self._split(bags.instances if isinstance(bags, BagBatch) else bags)
-        return CellBatch(self.cells(cells), self.vectors(vectors))
+        return self.cells(cells), self.vectors(vectors)
 
 
 class CellPeerNetwork(PeerNetwork):
@@ -185,14 +181,15 @@ class CellPeerNetwork(PeerNetwork):
 
     def forward(self, inputs: Any) -> Tensor:
         """Give the (n, L) mean of the heads' logits or, in training, those of both: (2, n, L)."""
-        logits = self.cell_head(self.cell_dropout(inputs.cells.mT).mT).float()
+        cells, vectors = inputs
+        logits = self.cell_head(self.cell_dropout(cells.mT).mT).float()
         by_cells = (logits * logits.softmax(dim=1)).sum(dim=1)
-        heads = torch.stack([super().forward(inputs.vectors).float(), by_cells])
+        heads = torch.stack([super().forward(vectors).float(), by_cells])
         return heads if self.training else heads.mean(dim=0)
 
     def explain(self, inputs: Any) -> Tensor:
         """Return each cell's weight in that softmax, over the best cell's: (n_instances, L)."""
-        logits = self.cell_head(inputs.cells)
+        logits = self.cell_head(inputs[0])
         shares = (logits - logits.amax(dim=1, keepdim=True)).exp()
         # The pooled vector is an instance too, but is no place.
         return nn.functional.pad(shares, (0, 0, 0, 1)).flatten(0, 1)

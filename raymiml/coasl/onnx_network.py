@@ -19,10 +19,8 @@ class _Compressor(nn.Module):
     def __init__(self, fitted: OutlierCompressor, dtype: torch.dtype) -> None:
         super().__init__()
         is_bounded = np.isfinite(fitted.radius)
-        radius, nearest, farthest = (
-            np.where(is_bounded, distances, 0)
-            for distances in (fitted.radius, fitted.nearest, fitted.farthest)
-        )
+        distances = [fitted.radius, fitted.nearest, fitted.farthest]
+        radius, nearest, farthest = np.where(is_bounded, distances, 0)
         limit = np.where(fitted.has_outliers, radius, nearest)
         widths = np.array([nearest - radius, farthest - nearest])
         slopes = np.divide(radius, widths, out=np.zeros_like(widths), where=widths > 0)

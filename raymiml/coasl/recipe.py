@@ -22,7 +22,6 @@ from raymiml.coasl.config import (
     Recipe,
     TrainingInputs,
     TrainingResult,
-    Update,
 )
 from raymiml.coasl.inference import Blend, InferenceNetwork, Member
 from raymiml.coasl.loaders import WorkerDevice
@@ -81,7 +80,7 @@ class _Part(NamedTuple):
 def train_recipe(
     recipe: Recipe,
     device: WorkerDevice,
-    callback: Callable[[Update], None],
+    callback: loop.Callback,
     read_checkpoint: Callable[[str], bytes | None] | None,
 ) -> Trained:
     """Train the peers, blend them, and score the folds.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import brentq
-from torch import Tensor
+from torch import Tensor, nn
 
 from raymiml.coasl.config import CoASLConfig, EpochRecord
 from raymiml.labels.noise_rates import estimate_noise_rates
@@ -42,13 +42,15 @@ def exchange_selections(selected: Tensor) -> Tensor:
     return selected.flip(0)
 
 
-class SelectionRule:
+class SelectionRule(nn.Module):
     """Decides which entries of a batch each peer selects. This base selects all: plain ASL.
 
-    `ramp` rises linearly from 0 to 1 over the first `ramp_epochs` epochs.
+    `ramp` rises linearly from 0 to 1 over the first `ramp_epochs` epochs. A rule's buffers go into
+    checkpoints.
     """
 
     def __init__(self, config: CoASLConfig, Y: Tensor) -> None:
+        super().__init__()
         self.config, self.Y = config, Y
         self.epoch, self.ramp = 0, 0.0
 
@@ -61,14 +63,6 @@ class SelectionRule:
     def select(self, batch: PeerOutputs) -> Tensor:
         """Return an (n_peers, B, L) mask of the entries that each peer selects."""
         return torch.ones_like(batch.losses, dtype=torch.bool)
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """Return the rule's own tensors, not copies, under their keys in a checkpoint."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for key, tensor in self.state_dict().items():
-            tensor.copy_(state[key])
 
 
 class ForgetRateSelectionRule(SelectionRule):
@@ -86,10 +80,11 @@ class ForgetRateSelectionRule(SelectionRule):
 
     def __init__(self, config: CoASLConfig, Y: Tensor) -> None:
         super().__init__(config, Y)
-        self.ema_logits = Y.new_zeros((2, *Y.shape))
+        self.ema_logits = nn.Buffer(Y.new_zeros((2, *Y.shape)))
         self.forget_rate = self.missing_rate = 0.0
         is_auto = config.forget_rate == "auto"
-        self._noise_rates = np.array([0 if is_auto else config.forget_rate, 0], dtype=np.float64)
+        rates = [0 if is_auto else config.forget_rate, 0]
+        self.noise_rates = nn.Buffer(torch.tensor(rates, dtype=torch.float64))
         self._n_holdout_epochs = max(config.ramp_epochs, 1) if is_auto else 0
         order = np.random.default_rng(config.seed_for("probes")).permutation(len(Y))
         folds = order // max(1, round(_HOLDOUT_FRACTION * len(Y)))
@@ -101,8 +96,8 @@ class ForgetRateSelectionRule(SelectionRule):
         if 0 < epoch <= self._n_holdout_epochs:
             logits = self.ema_logits[self._held_out].cpu().numpy()
             Y = self.Y.expand_as(self.ema_logits)[self._held_out].cpu().numpy()
-            self._noise_rates[:] = estimate_noise_rates(logits, Y).shares(Y)
-        self.forget_rate, self.missing_rate = (self.ramp * self._noise_rates).tolist()
+            self.noise_rates.numpy()[:] = estimate_noise_rates(logits, Y).shares(Y)
+        self.forget_rate, self.missing_rate = (self.ramp * self.noise_rates).tolist()
         return {"forget_rate": self.forget_rate}
 
     def select(self, batch: PeerOutputs) -> Tensor:
@@ -122,9 +117,6 @@ class ForgetRateSelectionRule(SelectionRule):
     def select_clean(self, batch: PeerOutputs) -> Tensor:
         """Return an (n_peers, B, L) mask of the entries that each peer takes to be clean."""
         raise NotImplementedError
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {"ema_logits": self.ema_logits, "noise_rates": torch.from_numpy(self._noise_rates)}
 
 
 class SmallLossSampleSelection(ForgetRateSelectionRule):

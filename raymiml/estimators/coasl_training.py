@@ -4,6 +4,8 @@ import logging
 import time
 from contextlib import ExitStack
 
+import joblib
+
 from raymiml.cluster import gpus
 from raymiml.coasl.config import Recipe, Update
 from raymiml.coasl.loaders import WorkerDevice
@@ -36,8 +38,9 @@ def run_recipe(recipe: Recipe, context: FitContext) -> Trained:
             return train_on_ray(recipe, resources, reporter, folder and folder / TRAIN_FOLDER)
 
         gpus.hide_unreserved_gpus()
-        device = WorkerDevice.for_single_process(default_device(context.may_use_gpu))
-        reporter.details["device"] = device.device.type
+        reporter.details["device"] = (own := default_device(context.may_use_gpu)).type
+        # On a CPU the network needs all cores, so pictures are decoded between steps.
+        device = WorkerDevice(own, joblib.cpu_count() if own.type == "cuda" else 0)
         if not folder:
             return train_recipe(recipe, device, reporter, None)
         if (folder / TRAIN_FOLDER).names():

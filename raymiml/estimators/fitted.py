@@ -36,16 +36,9 @@ from raymiml.estimators.predictor import Predictor
 from raymiml.evaluation.scorer import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective
+from raymiml.storage import model_file
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import (
-    Arrays,
-    add_prefix,
-    checksum,
-    from_arrays,
-    strip_prefix,
-    to_arrays,
-    write_model,
-)
+from raymiml.storage.model_file import Arrays
 
 _BAGS_PER_BATCH = 128
 _MIN_PROBABILITY = 1e-12
@@ -230,7 +223,9 @@ class FittedModel:
         """A digest of all that its probabilities depend on."""
         header, arrays = self.predictor.to_file()
         header |= {"labels": self.schema.label_names, "encoder": self.encoder and self.encoder.key}
-        return checksum(header, arrays | to_arrays(self.rule.calibration, "calibration"))
+        return model_file.checksum(
+            header, arrays | model_file.to_arrays(self.rule.calibration, "calibration")
+        )
 
     @property
     def medians(self) -> np.ndarray | None:
@@ -352,17 +347,26 @@ class FittedModel:
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.config,
         }
-        arrays = own_arrays | add_prefix("encoder", self.encoder.weights if self.encoder else {})
-        arrays |= to_arrays(self.trained_on, "trained_on")
-        write_model(target, header, arrays | to_arrays(self.rule.summarised(), "rule"))
+        arrays = own_arrays | model_file.add_prefix(
+            "encoder", self.encoder.weights if self.encoder else {}
+        )
+        arrays |= model_file.to_arrays(self.trained_on, "trained_on")
+        model_file.write_model(
+            target, header, arrays | model_file.to_arrays(self.rule.summarised(), "rule")
+        )
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
         schema, encoder = Schema(*(header[key] for key in _SCHEMA_KEYS)), None
-        predictor, rule = own.from_file(header, arrays), from_arrays(DecisionRule, arrays, "rule")
+        predictor, rule = (
+            own.from_file(header, arrays),
+            model_file.from_arrays(DecisionRule, arrays, "rule"),
+        )
         if config := header["encoder"]:
-            encoder = encoder_class(schema.sample_kind)(config, strip_prefix("encoder", arrays))
+            encoder = encoder_class(schema.sample_kind)(
+                config, model_file.strip_prefix("encoder", arrays)
+            )
             encoder.check_size()
         sizes = header["bag_sizes"] and BagSizes(*map(int, header["bag_sizes"]))
         of_data = header["reading"], encoder, sizes, header["classes"], arrays.get("trained_on")

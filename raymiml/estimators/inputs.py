@@ -40,10 +40,8 @@ def as_data(
     if is_ray_dataset(X):
         X = read_with(X, ReadOptions())
     given = {name: value for name, value in given.items() if value is not None}
-    Y, known = (
-        _flat_if_classes(y if Y is None else Y, bool(classes)),
-        schema.label_names if schema else [],
-    )
+    Y = _flat_if_classes(y if Y is None else Y, bool(classes))
+    known = schema.label_names if schema else []
     origin = given.get("origin", X.origin if isinstance(X, LabeledData) else Origin())
     if classes is not None and (found := as_classes(Y, includes_marks=True)):
         found = found.in_order_of(given.get("label_names"))

@@ -21,20 +21,9 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.texts import PATHS_HINT
 from raymiml.data.targets import Targets
 from raymiml.data.votes.own_consensus import with_own_consensus
+from raymiml.estimators import encoding, inputs
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.encoding import (
-    encode_for_training,
-    fit_encoder,
-    training_arrays,
-    with_backgrounds,
-)
 from raymiml.estimators.fitted import BagSizes, FittedModel
-from raymiml.estimators.inputs import (
-    drop_unchecked,
-    require_labels,
-    require_one_class,
-    warn_of_rare_labels,
-)
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
 from raymiml.estimators.training_samples import digest_samples
@@ -123,7 +112,7 @@ class MethodSpec(ABC):
             trained_on = np.union1d(trained_on, before)
 
         samples = data.X
-        data, validation, encoder = encode_for_training(self, data, validation, context)
+        data, validation, encoder = encoding.encode_for_training(self, data, validation, context)
         if encoder:
             encoder.warn_if_unsuited(samples)
             self.check_data(data)
@@ -133,9 +122,9 @@ class MethodSpec(ABC):
         is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
         data, validation = self.with_corrected_labels(data, validation, context)
 
-        validation = validation and drop_unchecked(validation)
+        validation = validation and inputs.drop_unchecked(validation)
         joined = [validation] if validation and self.trains_on(validation) else []
-        warn_of_rare_labels(concatenate([data, *joined]) if joined else data)
+        inputs.warn_of_rare_labels(concatenate([data, *joined]) if joined else data)
         may_be_empty = data.origin.backgrounds and not self.is_exclusive(data)
         if may_be_empty and not any(has_no_label(part).any() for part in (data, *joined)):
             log.info("%s", NO_EMPTY_RECORDINGS)
@@ -143,7 +132,7 @@ class MethodSpec(ABC):
         if is_held_out.any():
             data, validation = data[~is_held_out], data[is_held_out]
             spec = replace(self, may_train_on_validation=True)
-        train = self.with_backgrounds(drop_unchecked(data))
+        train = self.with_backgrounds(inputs.drop_unchecked(data))
         train = concatenate([train, *joined]) if joined else train
         predictor, rule = spec.fit_predictor(train, validation, seed, context)
 
@@ -164,7 +153,7 @@ class MethodSpec(ABC):
         if self.is_exclusive(data):
             data = _trusted_as_classes(data)
             validation = validation and _trusted_as_classes(validation)
-        backbone, is_split = fit_encoder(self, data, context), self.may_train_on_validation
+        backbone, is_split = encoding.fit_encoder(self, data, context), self.may_train_on_validation
         marks = (getattr(part, name) for part in (data, validation) if part for name in _MARKS)
         facts = [self.seed, is_split, backbone.key if backbone else data.origin.encoder_key]
         is_shared = keep or context.corrected
@@ -173,7 +162,7 @@ class MethodSpec(ABC):
             return replace(data, **known[0]), validation and replace(validation, **known[1])
 
         def as_arrays(part: LabeledData) -> LabeledData:
-            return training_arrays(backbone, part, context) if backbone else part
+            return encoding.training_arrays(backbone, part, context) if backbone else part
 
         parts = correct_labels(data, validation, as_arrays, self.seed, is_split, context.executor)
         if keep and parts[0] is not data:
@@ -191,7 +180,7 @@ class MethodSpec(ABC):
 
     def with_backgrounds(self, data: LabeledData) -> LabeledData:
         """Add the encoder's generated samples without labels, unless each must have a class."""
-        return data if self.is_exclusive(data) else with_backgrounds(data)
+        return data if self.is_exclusive(data) else encoding.with_backgrounds(data)
 
     def trains_on(self, validation: LabeledData) -> bool:
         """Tell whether `fit_predictor` gets these samples at the end of its training data too."""
@@ -239,7 +228,7 @@ class MethodSpec(ABC):
         """Refuse data that the method cannot learn from. This check is quick."""
         source = data.origin.source
         require_kind(self, data)
-        require_labels(data)
+        inputs.require_labels(data)
         if self.earlier and not data.origin.encoder_key:
             self.earlier.require_suited(data, self.settings)
         require_whole_grids(data, data.origin.encoding)
@@ -250,7 +239,7 @@ class MethodSpec(ABC):
         if data.origin.classes and data.Y.shape[1] == 1:
             raise InputError(f'{source}: all samples are of the one class "{data.label_names[0]}".')
         if self.is_exclusive(data):
-            require_one_class(data)
+            inputs.require_one_class(data)
             check_class_objective(self.settings["threshold"], data.Y.shape[1])
 
     def check_resources(self, parts: Sequence[LabeledData], resources: Resources | None) -> None:

@@ -9,8 +9,6 @@ from raymiml.imimlc import coding
 
 _CANDIDATE_SIZES = (1, 2, 4, 8, 16)
 _DEFAULT_SIZES = (4,)
-_SUBTASKS_PER_LABEL = {"auto": 1, "paper": 4}
-_THRESHOLD_COST = {"auto": 3.0, "paper": 1.0}
 
 
 def resolve_settings(settings: dict[str, Any], n_labels: int) -> dict[str, Any]:
@@ -18,10 +16,8 @@ def resolve_settings(settings: dict[str, Any], n_labels: int) -> dict[str, Any]:
 
     `n_components` is left as it is.
     """
-    defaults: dict[str, Any] = {
-        "n_subtasks": _SUBTASKS_PER_LABEL[settings["recipe"]] * n_labels,
-        "threshold_cost": _THRESHOLD_COST[settings["recipe"]],
-    }
+    n_subtasks, cost = (4 * n_labels, 1.0) if settings["recipe"] == "paper" else (n_labels, 3.0)
+    defaults: dict[str, Any] = {"n_subtasks": n_subtasks, "threshold_cost": cost}
     resolved = settings | {name: defaults[name] for name in defaults if settings[name] == "auto"}
     k, d = coding.feasible_size(n_labels, resolved["subset_size"], resolved["n_subtasks"])
     return resolved | {"subset_size": k, "n_subtasks": d}

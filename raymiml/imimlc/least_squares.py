@@ -7,7 +7,7 @@ only subtracts one.
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import chain, islice, product
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -81,12 +81,12 @@ def equations_by_fold(
     features: np.ndarray, targets: np.ndarray, folds: np.ndarray, executor: Executor
 ) -> list[np.ndarray]:
     """Sum the normal equations of each fold's rows, in tasks."""
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        return normal_equations(features[rows], targets[rows])
+
     tasks = fold_tasks(folds)
-    sums = executor.map(
-        single_threaded,
-        lambda rows: normal_equations(features[rows], targets[rows]),
-        [*chain(*tasks)],
-    )
+    sums = executor.map(single_threaded, of_rows, [rows for own in tasks for rows in own])
     return [reduce(np.add, islice(sums, len(own))) for own in tasks]
 
 

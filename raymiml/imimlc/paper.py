@@ -18,14 +18,7 @@ from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, choose_suppor
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
 from raymiml.imimlc.ragged import Bags
-from raymiml.imimlc.svm import (
-    KernelSVMs,
-    NystroemKernel,
-    SVMProblem,
-    SVMSolution,
-    fit_svms,
-    rbf_kernel,
-)
+from raymiml.imimlc.svm import KernelSVMs, NystroemKernel, SVMProblem, rbf_kernel
 
 # The calibration slope without validation data: a score on the SVM's margin reads as 0.88.
 DEFAULT_SLOPE = 2.0
@@ -128,7 +121,7 @@ def fit_paper(
     Y: np.ndarray,
     config: IMIMLCConfig,
     executor: Executor,
-    solved: dict[bytes, SVMSolution] | None = None,
+    solved: dict[bytes, svm.SVMSolution] | None = None,
 ) -> PaperModel:
     """Fit the coded ensemble on the embedded bags, and the threshold SVMs on its soft labels.
 
@@ -137,7 +130,7 @@ def fit_paper(
     gamma, cost, subtasks = config.kernel_gamma, config.base_cost, config.subtasks
     with stage("Base SVMs", total=subtasks.size) as progress:
         problem = SVMProblem(kernel.matrix, coding.column_targets(Y, subtasks), cost)
-        duals = fit_svms(problem, executor, progress, solved)
+        duals = svm.fit_svms(problem, executor, progress, solved)
         svms = KernelSVMs(embedding.support, gamma, kernel.over_support(duals))
         ensemble = CodedEnsemble(subtasks, svms)
         margins = (duals.margins(kernel.matrix[rows]) for rows in batch_slices(len(Y), 1024))
@@ -156,4 +149,4 @@ def fit_threshold_svms(X: np.ndarray, Y: np.ndarray, cost: float, executor: Exec
     with stage("Threshold SVMs", total=Y.shape[1]) as progress:
         gamma = svm.scale_gamma(X)
         problem = SVMProblem(rbf_kernel(X, X, gamma), svm.signed_targets(Y), cost)
-        return KernelSVMs.of(X, gamma, fit_svms(problem, executor, progress))
+        return KernelSVMs.of(X, gamma, svm.fit_svms(problem, executor, progress))

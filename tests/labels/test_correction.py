@@ -7,8 +7,7 @@ import pytest
 
 from raymiml import LabeledData
 from raymiml.data.targets import Targets, with_probabilities
-from raymiml.labels.correction import correct_labels, coverage
-from raymiml.labels.ridge import kernel_features, out_of_fold_scores
+from raymiml.labels.correction import correct_labels, coverage, kernel_features, out_of_fold_scores
 
 N = 500
 X = np.random.default_rng(0).normal(size=(N, 6))
@@ -28,7 +27,7 @@ def n_wrong(marks, rows=slice(120, None)):
 
 
 def test_leave_one_out_scores_equal_those_of_a_fit_without_the_sample(monkeypatch):
-    monkeypatch.setattr("raymiml.labels.ridge._PENALTIES", [0.3])
+    monkeypatch.setattr("raymiml.labels.correction._PENALTIES", [0.3])
     features = kernel_features(X[:60], 50, 0)
     scores, means = out_of_fold_scores(features, TRUE[:50])
     for row in (0, 7, 55):

@@ -124,13 +124,11 @@ class FoldFeaturizers(NamedTuple):
     def transform(self, bags: RaggedBags, folds: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Embed training bags, and give those that are in a fold their out-of-fold logits."""
         folds = np.where(folds < len(self.fold_weights[0]), folds, -1)
-        results = [
-            self._without(fold).transform(bags[folds == fold], np.float32)
-            for fold in np.unique(folds)
-        ]
-        rows = np.argsort(np.argsort(folds, kind="stable"))
-        columns = zip(*([*embeddings, logits] for embeddings, logits in results), strict=True)
-        *embeddings, logits = (np.concatenate(parts)[rows] for parts in columns)
+        rows, by_fold = np.argsort(np.argsort(folds, kind="stable")), []
+        for fold in np.unique(folds):
+            embeddings, logits = self._without(fold).transform(bags[folds == fold], np.float32)
+            by_fold.append([*embeddings, logits])
+        *embeddings, logits = (np.concatenate(own)[rows] for own in zip(*by_fold, strict=True))
         return embeddings, logits
 
     def _without(self, fold: int) -> BagFeaturizer:
