@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from raymiml.coasl.config import Architecture, CoASLConfig, LabeledSamples, TrainingInputs
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import Executor
 from raymiml.data.dataset import LabeledData, bag_sizes, is_on_storage, kind_of
 from raymiml.data.encoding import n_cells
@@ -69,10 +69,14 @@ def _bags_per_batch(data: LabeledData) -> int:
     return limit if n_fitting == len(sizes) else min(limit, max(2, 1 + n_fitting))
 
 
-def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
+def held_out_rows(
+    data: LabeledData, share: float, seed: int, is_learned: np.ndarray | None = None
+) -> np.ndarray:
     """Mark `share` of the samples for validation, if there are enough to split.
 
     The split goes by the given marks, so that trusted ones do not redraw it, unless there are none.
+
+    is_learned: by the model that training starts from. Up to half of the others take their place.
     """
     is_given = ~np.isnan(np.fmax.reduce(data.Y, axis=1))
     rows, is_held_out = is_given if is_given.any() else is_checked(data), np.zeros(len(data), bool)
@@ -80,6 +84,16 @@ def held_out_rows(data: LabeledData, share: float, seed: int) -> np.ndarray:
         return is_held_out
     if is_on_storage(data):
         share = min(share, _MAX_HELD_OUT_OF_STORED / max(1, rows.sum()))
+    if is_learned is not None and is_learned.any():
+        is_new, n_wanted = rows & ~is_learned, max(2, share * rows.sum())
+        if is_new.sum() >= n_wanted and len(set(split_groups(new := data[is_new]) or new.ids)) > 1:
+            rows, share = is_new, max(share, min(0.5, n_wanted / is_new.sum()))
+        else:
+            warn_of_data(
+                f"The pretrained model was trained on {is_learned.sum():,} of these {len(data):,} "
+                "samples, which leaves too few samples or groups to hold out. So the thresholds "
+                "and the best epoch rest on samples that it knows. Give new validation data."
+            )
     try:
         part, rng = data if rows.all() else data[rows], np.random.default_rng(seed)
         marks, groups = part.Y if is_given.any() else Targets.of(part).marks, split_groups(part)

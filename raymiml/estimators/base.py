@@ -103,6 +103,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         spec.check_resources(parts, context.resources)
         if validation:
             data = without_shared(data, validation, context)
+            validation = spec.earlier.unlearned(validation, context) if spec.earlier else validation
 
         def report(stage: Stage) -> None:
             is_wanted = (stage.name == "Epoch") == spec.has_epochs

@@ -243,8 +243,8 @@ class CoASLSpec(MethodSpec):
             return settings | {"encoder": FINE_TUNED_BACKBONE}
         return settings
 
-    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
-        return held_out_rows(data, self.settings["validation_fraction"], seed)
+    def held_out_rows(self, data: LabeledData, is_learned: np.ndarray) -> np.ndarray:
+        return held_out_rows(data, self.settings["validation_fraction"], self.seed, is_learned)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext

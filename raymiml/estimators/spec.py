@@ -26,7 +26,7 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import BagSizes, FittedModel
 from raymiml.estimators.predictor import Predictor
 from raymiml.estimators.settings import Settings, check_settings, default_settings
-from raymiml.estimators.training_samples import digest_samples
+from raymiml.estimators.training_samples import digest_samples, recognise
 from raymiml.estimators.warm_start import EarlierModel
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
@@ -108,8 +108,12 @@ class MethodSpec(ABC):
             data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
             validation = rest[0] if rest else validation
         schema, trained_on = Schema.of(data), digest_samples(learned)
+        # By their keys, since encoding may drop samples, and hides their content.
+        inherited = data.origin.copy_keys[:0]
         if self.earlier and (before := self.earlier.model.trained_on) is not None:
             trained_on = np.union1d(trained_on, before)
+            if not validation:
+                inherited = data.origin.copy_keys[recognise(data, before, context)]
 
         samples = data.X
         data, validation, encoder = encoding.encode_for_training(self, data, validation, context)
@@ -117,9 +121,10 @@ class MethodSpec(ABC):
             encoder.warn_if_unsuited(samples)
             self.check_data(data)
 
-        is_joined, seed = validation and self.trains_on(validation), self.seed
-        sizes = _given_bag_sizes([data, validation] if validation and is_joined else [data])
-        is_held_out = np.zeros(len(data), bool) if validation else self.held_out_rows(data, seed)
+        joined = [validation] if validation and self.trains_on(validation) else []
+        sizes, is_held_out = _given_bag_sizes([data, *joined]), np.zeros(len(data), bool)
+        if not validation:
+            is_held_out = self.held_out_rows(data, np.isin(data.origin.copy_keys, inherited))
         data, validation = self.with_corrected_labels(data, validation, context)
 
         validation = validation and inputs.drop_unchecked(validation)
@@ -134,7 +139,7 @@ class MethodSpec(ABC):
             spec = replace(self, may_train_on_validation=True)
         train = self.with_backgrounds(inputs.drop_unchecked(data))
         train = concatenate([train, *joined]) if joined else train
-        predictor, rule = spec.fit_predictor(train, validation, seed, context)
+        predictor, rule = spec.fit_predictor(train, validation, self.seed, context)
 
         state = int(self.random_state) if isinstance(self.random_state, Integral) else None
         parameters = dict(sorted(self.settings.items())) | {"random_state": state}
@@ -194,8 +199,8 @@ class MethodSpec(ABC):
         """Give the settings that the encoder of these samples is opened with."""
         return {name: self.settings[name] for name in kind_of(data).encoder_settings}
 
-    def held_out_rows(self, data: LabeledData, seed: int) -> np.ndarray:
-        """Mark the samples to validate on, when a fit gets no validation data."""
+    def held_out_rows(self, data: LabeledData, is_learned: np.ndarray) -> np.ndarray:
+        """Mark the samples to validate on if a fit gets none. `earlier` knows `is_learned`."""
         return np.zeros(len(data), dtype=bool)
 
     def predict_validation(

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from raymiml.coasl.config import TrainingInputs
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.coasl_predictor import CoASLPredictor
+from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.settings import Settings
+from raymiml.estimators.training_samples import recognise
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import FILE_NAME, is_model, strip_prefix
 
@@ -55,6 +57,18 @@ class EarlierModel:
         for name in (name for name in fixed if name != "pretrained"):
             if settings[name] not in ("auto", self.model.parameters.get(name)):
                 raise InputError(f"{problem}which decides {name}. Leave that setting out.")
+
+    def unlearned(self, validation: LabeledData, context: FitContext) -> LabeledData:
+        """Leave out the validation samples that the model was trained on, unless that is all."""
+        known = self.model.trained_on
+        if known is None or not (is_learned := recognise(validation, known, context)).any():
+            return validation
+        problem = f"{self.source} was trained on {is_learned.sum():,} of the validation samples"
+        if is_learned.all():
+            warn_of_data(f"{problem}, which is all. Its scores and thresholds are too hopeful.")
+            return validation
+        warn_of_data(f"{problem}. Those are left out.")
+        return validation[~is_learned]
 
     def encoder(self, data: LabeledData) -> Encoder:
         if self.model.encoder:

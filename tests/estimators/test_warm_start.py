@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from raymiml import IMIMLC, CoASL, evaluate, read_dataset, run
 from raymiml.core.errors import DataWarning, InputError
+from raymiml.estimators.coasl import CoASLSpec
 from tests.helpers import TINY, separable_bags, separable_vectors, write_native, write_pictures
 
 # Too little to learn anything.
@@ -61,3 +63,41 @@ def test_no_score_counts_what_the_earlier_model_has_learned(tmp_path):
     del job["split"]
     with pytest.raises(InputError, match="too high"):
         run(job | {"task": "audit"}, tmp_path / "audit")
+
+
+@pytest.fixture
+def held_out(monkeypatch):
+    """The ids of each fit's validation samples."""
+    seen, fit_predictor = [], CoASLSpec.fit_predictor
+
+    def watched(spec, data, validation, *rest):
+        seen.append(set(validation.ids))
+        return fit_predictor(spec, data, validation, *rest)
+
+    monkeypatch.setattr(CoASLSpec, "fit_predictor", watched)
+    return seen
+
+
+@pytest.mark.parametrize("kind", ["vectors", "frozen"])
+def test_a_fit_holds_out_only_what_the_earlier_model_has_not_learned(kind, held_out, tmp_path):
+    data, settings = separable_vectors(n_bags=60), BARELY
+    if kind == "frozen":
+        data = read_dataset(write_pictures(tmp_path / "pictures", 60))
+        settings = TINY | BARELY | {"freeze_backbone": True}
+    CoASL(**settings).fit(data[:40]).save(file := tmp_path / "first")
+    data.Y[0] = np.nan
+    CoASL(pretrained=file, **BARELY).fit(data)
+    assert len(held_out[-1]) == 6
+    assert held_out[-1] <= set(data.ids[40:])
+    with pytest.warns(DataWarning, match="10 of the validation samples. Those are left out"):
+        CoASL(pretrained=file, **BARELY).fit(data[:30], validation=data[30:])
+    assert held_out[-1] == set(data.ids[40:])
+
+
+@pytest.mark.parametrize(("n_new", "groups"), [(2, None), (20, [*"abcd" * 10, *"e" * 20])])
+def test_too_few_new_samples_to_hold_out_are_warned_of(n_new, groups, held_out, tmp_path):
+    data = separable_vectors(n_bags=40 + n_new)
+    CoASL(**BARELY).fit(data[:40]).save(file := tmp_path / "first")
+    with pytest.warns(DataWarning, match="trained on 40 of these .* too few samples or groups"):
+        CoASL(pretrained=file, **BARELY).fit(data, groups=groups)
+    assert held_out[-1]
