@@ -99,15 +99,17 @@ def encode_for_training(
     is_corrected = any(part.weights is not None or part.trusted is not None for part in parts)
     if not (kind.has_instances or is_corrected):
         train = drop_unchecked(train)
-    arrays = encode_to_fit(encoder, train, context)
+    arrays = encode_to_fit(encoder, train, context, spec.takes_backgrounds(train))
     return arrays, validation and training_arrays(encoder, validation, context), encoder
 
 
-def encode_to_fit(encoder: Encoder, data: LabeledData, context: FitContext) -> LabeledData:
+def encode_to_fit(
+    encoder: Encoder, data: LabeledData, context: FitContext, takes_backgrounds: bool = True
+) -> LabeledData:
     """Encode the samples that a fit learns from, and the backgrounds that it may add."""
     arrays = training_arrays(encoder, data, context)
     require_distinct(data, arrays.X, context)
-    backgrounds = encode_backgrounds(encoder, context)
+    backgrounds = encode_backgrounds(encoder, context) if takes_backgrounds else []
     return replace(arrays, origin=replace(arrays.origin, backgrounds=backgrounds))
 
 

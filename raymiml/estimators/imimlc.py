@@ -201,9 +201,9 @@ class IMIMLCSpec(MethodSpec):
         may_join = self.may_train_on_validation and self.settings["recipe"] == "auto"
         return may_join and len(validation) <= sampling.MAX_HELD_OUT
 
-    def with_backgrounds(self, data: LabeledData) -> LabeledData:
-        """Add none for the paper's recipe, whose one mixture would describe little else."""
-        return data if self.settings["recipe"] == "paper" else super().with_backgrounds(data)
+    def takes_backgrounds(self, data: LabeledData) -> bool:
+        """Take none for the paper's recipe, whose one mixture would describe little else."""
+        return self.settings["recipe"] != "paper" and super().takes_backgrounds(data)
 
     def fit_predictor(
         self, data: LabeledData, validation: LabeledData | None, seed: int, context: FitContext

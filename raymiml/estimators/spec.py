@@ -130,7 +130,7 @@ class MethodSpec(ABC):
         validation = validation and inputs.drop_unchecked(validation)
         joined = [validation] if validation and self.trains_on(validation) else []
         inputs.warn_of_rare_labels(concatenate([data, *joined]) if joined else data)
-        may_be_empty = data.origin.backgrounds and not self.is_exclusive(data)
+        may_be_empty = data.origin.seconds is not None and not self.is_exclusive(data)
         if may_be_empty and not any(has_no_label(part).any() for part in (data, *joined)):
             log.info("%s", NO_EMPTY_RECORDINGS)
         spec = self
@@ -183,9 +183,12 @@ class MethodSpec(ABC):
         """Tell whether each sample has one class. A lone label is present or absent anyway."""
         return bool(self.settings.get("exclusive")) and data.Y.shape[1] > 1
 
+    def takes_backgrounds(self, data: LabeledData) -> bool:
+        """Tell whether it adds the encoder's generated samples, which have no label or class."""
+        return not self.is_exclusive(data)
+
     def with_backgrounds(self, data: LabeledData) -> LabeledData:
-        """Add the encoder's generated samples without labels, unless each must have a class."""
-        return data if self.is_exclusive(data) else encoding.with_backgrounds(data)
+        return encoding.with_backgrounds(data) if self.takes_backgrounds(data) else data
 
     def trains_on(self, validation: LabeledData) -> bool:
         """Tell whether `fit_predictor` gets these samples at the end of its training data too."""

@@ -9,9 +9,9 @@ from raymiml.data.dataset import LabeledData
 from raymiml.data.targets import Targets
 
 NO_EMPTY_RECORDINGS = (
-    "Every training recording has a label. Generated backgrounds teach the model to ignore "
-    "weather, but not the other animals, voices and machines of your sites. Add a dozen "
-    "recordings without any label: they cut such false alarms, and let raymiml count them."
+    "Every training recording has a label, so the model may take the other animals, voices and "
+    "machines of your sites for one. Add a dozen recordings without any label: they cut such "
+    "false alarms, and let raymiml count them."
 )
 # The logits at which `UnlabelledScores` counts.
 _GRID = np.arange(-12, 12.1, 0.25)
