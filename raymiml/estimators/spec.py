@@ -108,7 +108,7 @@ class MethodSpec(ABC):
             data, *rest = learned = with_copy_keys(learned, context.digests, context.executor)
             validation = rest[0] if rest else validation
         schema, trained_on = Schema.of(data), digest_samples(learned)
-        # By their keys, since encoding may drop samples, and hides their content.
+        # What an earlier model has learned, as keys: encoding may drop rows, and hides the content.
         inherited = data.origin.copy_keys[:0]
         if self.earlier and (before := self.earlier.model.trained_on) is not None:
             trained_on = np.union1d(trained_on, before)
