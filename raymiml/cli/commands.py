@@ -33,7 +33,7 @@ class _Command(click.Command):
 
         reporter = ConsoleReporter()
         try:
-            own_command = flags.printing_own_command(ctx, _program())
+            own_command = flags.with_own_command(ctx, _program())
             with reporter.attached(), working_directory_kept(), own_command:
                 super().invoke(ctx)
         except BrokenPipeError:
@@ -94,11 +94,9 @@ def demo(output: str | None, ray: str) -> None:
         click.echo(f"\nTest scores on {data}:")
         baseline = {metrics.scorer.baseline_name: metrics.baseline["test"]}
         show_scores({method: metrics.model["test"]} | baseline, metrics.scorer, headline)
-    command = shlex.join(
-        [*_program(), "predict", without_credentials(output), BAGS, "-o", "predictions.csv"]
-    )
+    command = [*_program(), "predict", without_credentials(output), BAGS, "-o", "predictions.csv"]
     _show_where(output, "The two runs, one of them in the folder coasl, are")
-    click.echo(f"Try next:\n  {command}")
+    click.echo(f"Try next:\n  {shlex.join(command)}")
 
 
 def _program() -> list[str]:
@@ -118,8 +116,7 @@ def inspect(data: str, as_json: bool, **reader: Any) -> None:
     from raymiml.cli.tables import show_summary
     from raymiml.runs.summary import summarise
 
-    section, _ = flags.split_reader_options(reader)
-    summary = summarise(section.read(data))
+    summary = summarise(flags.split_reader_options(reader)[0].read(data))
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:
@@ -174,16 +171,13 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 
     audit(flags.make_job(**options), output, resume)
     show_error_counts(RunDirectory(output).read_json("noise.json"))
-    lists = (
-        "The likeliest errors (suspects.csv), and the entries that teach most (to_check.csv), are"
-    )
-    _show_where(output, lists)
+    lists = "The likeliest errors (suspects.csv), and the entries that teach most (to_check.csv),"
+    _show_where(output, f"{lists} are")
     click.echo(_HOW_TO_ANSWER)
 
 
 @main.command()
-@click.argument("model")
-@click.argument("data")
+@flags.model_and_data
 @flags.json_option
 @click.option("--include-training", is_flag=True, help="Also score what MODEL was trained on.")
 @flags.threshold_option
@@ -206,22 +200,15 @@ def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("model")
-@click.argument("data")
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
+@flags.model_and_data
+@flags.output_option("FILE", "A .csv or .parquet file.")
 @click.option("--explain", is_flag=True, help="Also name the instances behind each label.")
-@click.option(
-    "--instances",
-    metavar="FILE",
-    help="Also write every instance's scores; for QuPath as .geojson.",
-)
-@click.option("--events", metavar="FILE", help="Also write timed detections; for Raven as .txt.")
-@click.option("--summary", metavar="FILE", help="Also count detections by folder, day and label.")
-@click.option("--label", multiple=True, metavar="NAME", help="Keep only this label. Repeatable.")
+@flags.option("--instances", "FILE", "Also write every instance's scores; for QuPath as .geojson.")
+@flags.option("--events", "FILE", "Also write timed detections; for Raven as .txt.")
+@flags.option("--summary", "FILE", "Also count detections by folder, day and label.")
+@flags.repeatable("--label", "NAME", "Keep only this label. Repeatable.")
 @click.option("--resume", is_flag=True, help="Continue after the command was stopped.")
-@flags.threshold_option
-@flags.ray_option(default="auto")
-@flags.reader_options
+@flags.prediction_options
 def predict(model: str, data: str, **options: Any) -> None:
     """Write the labels that MODEL gives the samples in DATA."""
     from raymiml.runs.prediction.predict import predict_file
@@ -234,20 +221,17 @@ def predict(model: str, data: str, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("model")
-@click.argument("data")
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="A new folder or URI.")
-@click.option("--label", multiple=True, metavar="NAME", help="Keep to this label's detections.")
-@click.option("--like", metavar="FILE", help="Search for what resembles this example.")
-@flags.threshold_option
-@flags.ray_option(default="auto")
-@flags.reader_options
+@flags.model_and_data
+@flags.output_option("FOLDER", "A new folder or URI.")
+@flags.repeatable("--label", "NAME", "Keep to this label's detections.")
+@flags.option("--like", "FILE", "Search for what resembles this example.")
+@flags.prediction_options
 def suggest(model: str, data: str, **options: Any) -> None:
     """List what is most worth labelling in DATA, with a page to answer on."""
     from raymiml.runs.prediction.suggest import suggest
 
     section, rest = flags.split_reader_options(options)
-    _, _, problems = suggest(model, data, section, **rest)
+    problems = suggest(model, data, section, **rest)
     _show_where(options["output"], "The questions, in the order to answer them (to_check.csv), are")
     click.echo(_HOW_TO_ANSWER)
     _exit_on_problems(problems)
@@ -255,14 +239,11 @@ def suggest(model: str, data: str, **options: Any) -> None:
 
 def _exit_on_problems(problems: list[str], where: str = "") -> None:
     """Name the first samples that could not be read, if there are any, and exit with status 3."""
-    if not problems:
-        return
-    lines = "".join(f"\n  {printable(problem)}" for problem in problems[:5])
-    more = f"\n  and {len(problems) - 5:,} more" * (len(problems) > 5)
-    click.echo(
-        f"{counted(len(problems), 'sample')} could not be read{where}:{lines}{more}", err=True
-    )
-    sys.exit(3)
+    if problems:
+        lead = f"{counted(len(problems), 'sample')} could not be read{where}:"
+        more = [f"and {len(problems) - 5:,} more"] if len(problems) > 5 else []
+        click.echo("\n  ".join([lead, *map(printable, problems[:5]), *more]), err=True)
+        sys.exit(3)
 
 
 @main.command()
@@ -278,11 +259,11 @@ def embed(output: str, **options: Any) -> None:
 
 @main.command()
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="FILE", help="An .onnx file.")
+@flags.output_option("FILE", "An .onnx file.")
 @flags.threshold_option
 def export(model: str, output: str, threshold: str | None) -> None:
     """Write a Co-ASL model as ONNX, with its scaling, calibration and thresholds."""
-    from raymiml.runs.prediction.export import export_model
+    from raymiml.runs.prediction.predict import export_model
 
     export_model(model, output, threshold)
     shown = without_credentials(output)
@@ -302,7 +283,7 @@ def serve(model: str, host: str, port: int, threshold: str | None) -> None:
 
 
 @main.command()
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="No file in it is replaced.")
+@flags.output_option("FOLDER", "No file in it is replaced.")
 def jobs(output: str) -> None:
     """Write the ready jobs, a Dockerfile, a KubeRay RayJob and cluster.yaml."""
     from raymiml.runs.cluster_files import copy_cluster_files

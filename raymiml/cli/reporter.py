@@ -65,7 +65,8 @@ class ConsoleReporter(logging.Handler):
         # In a log, the bars are not drawn, and only measure the time that is left.
         if self._console.is_terminal:
             self._bars.start()
-        self._bars.update(self._bar_of[stage], completed=stage.done, description=_bar_title(stage))
+        title = _format_progress(stage, None) if stage.unit else _title(stage)
+        self._bars.update(self._bar_of[stage], completed=stage.done, description=title)
         if stage.seconds is not None:
             self._bars.remove_task(self._bar_of.pop(stage))
             if not self._bar_of:
@@ -114,10 +115,6 @@ def _title(stage: progress.Stage) -> str:
         return stage.name
     epoch = min(n_epochs, 1 + stage.done * n_epochs // stage.total)
     return f"{stage.name}, epoch {epoch} of {n_epochs}"
-
-
-def _bar_title(stage: progress.Stage) -> str:
-    return _format_progress(stage, None) if stage.unit else _title(stage)
 
 
 def _format_progress(stage: progress.Stage, seconds_left: float | None, so_far: str = "") -> str:

@@ -1,7 +1,7 @@
 """A job's `data` section: which files to read, and how."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,11 +33,8 @@ from raymiml.estimators.settings import Whole
 
 log = logging.getLogger(__name__)
 
-# The others, such as `root`, speak of one file and not of its kind.
-_LASTING_KEYWORDS = (
-    *("labels", "features", "id", "group", "label_columns"),
-    *("separator", "no_label", "minus_one", "blank", "gaps", "annotator", "text"),
-)
+# The others speak of one file and not of its kind, and `labels` may do either.
+_LASTING_KEYWORDS = [key for key in KEYWORDS if key not in ("labels", "root", "header", "sheet")]
 # With these, a doubt about its cells does not hide that a file has labels.
 _ANY_CELLS = {"blank": "unchecked", "minus_one": "unchecked"}
 
@@ -105,8 +102,7 @@ class DataSection:
                 if not lacking:
                     raise
                 if lacking[0] == "features":
-                    note = '%s has no "%s", which training used as features.'
-                    log.info(note, path, error.name)
+                    log.info('%s has no "%s", which training used as features.', path, error.name)
                 del optional[lacking[0]]
 
     def read_like(
@@ -154,12 +150,15 @@ class DataSection:
                 return bool(replace(self, train=None).read(path, _ANY_CELLS))
         return False
 
+    def column_keywords(self, names: Iterable[str]) -> dict[str, Any]:
+        """Give those of these keywords that are set, but for `labels` that name a file."""
+        keys = (key for key in names if key != "labels" or not is_label_file(self.labels))
+        return {key: value for key in keys if (value := getattr(self, key))}
+
     def lasting_options(self, origin: Origin) -> dict[str, Any]:
         """Give the keywords that a model keeps, so that later files are read as its own were."""
-        keywords = {key: getattr(self, key) for key in _LASTING_KEYWORDS}
-        if is_label_file(self.labels) or "label file's id" in origin.columns:
-            del keywords["labels"]
-        return origin.inferred_options | {key: value for key, value in keywords.items() if value}
+        labels = () if "label file's id" in origin.columns else ("labels",)
+        return origin.inferred_options | self.column_keywords([*labels, *_LASTING_KEYWORDS])
 
 
 def _read_source(reader: Callable[[Any, ReadOptions], Any], path: str, options: ReadOptions) -> Any:

@@ -1,7 +1,12 @@
-"""The schema of a job, and its loading. A section's signature defines its keys and defaults."""
+"""The schema of a job, its loading, and its form as a command's arguments.
 
+A section's signature defines its keys and defaults.
+"""
+
+import json
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -34,6 +39,10 @@ log = logging.getLogger(__name__)
 
 Task = Literal["train", "tune", "compare", "audit"]
 _TOP_KEYS = ("task", "seed", "ray", "report_details")
+# The keys that have a flag of the same name.
+_DATA_FLAGS = ("validation", "test", "id", "group", "root", "annotator")
+_FLAGS = (*(f"data.{key}" for key in _DATA_FLAGS), "model.method", "ray")
+_PLAIN = re.compile(r"(?!null$)[\w./][\w./:-]*")
 
 
 @dataclass(frozen=True)
@@ -201,7 +210,7 @@ def _to_plain_values(value: Any) -> Any:
 
 def _check_job(content: Mapping[str, Any]) -> Job:
     for key in content:
-        if key in SHORT_NAMES or key in _model_keys(METHODS.values()):
+        if key in SHORT_NAMES or key in _model_keys():
             raise InputError(f'There is no setting "{key}". Did you mean "model.{key}"?')
     refuse_unknown(content, Job.__annotations__, "")
 
@@ -236,22 +245,22 @@ def _check_job(content: Mapping[str, Any]) -> Job:
     )
 
 
+def _model_keys() -> list[str]:
+    return ["method", *(key for own in METHODS.values() for key in default_settings(own.estimator))]
+
+
 def _check_model(given: dict[str, Any]) -> dict[str, Any]:
     """Check the `model` section: in full if it names its method, and otherwise only its keys."""
     settings = {key: value for key, value in given.items() if key != "method"}
     if "random_state" in settings:
         raise InputError('There is no setting "model.random_state". Use "seed".')
     if (method := given.get("method")) is None:
-        refuse_unknown(settings, _model_keys(METHODS.values()), "model.")
+        refuse_unknown(settings, _model_keys(), "model.")
         return settings
     if not (spec := METHODS.get(str(method).lower())):
         raise InputError(f'model.method is "{method}". {did_you_mean(str(method), METHODS)}')
-    refuse_unknown(settings, _model_keys([spec]), "model.")
+    refuse_unknown(given, ["method", *default_settings(spec.estimator)], "model.")
     return {"method": spec.name} | check_settings(spec.estimator, settings, "model.")
-
-
-def _model_keys(specs: Iterable[type[MethodSpec]]) -> list[str]:
-    return ["method", *{key: None for spec in specs for key in default_settings(spec.estimator)}]
 
 
 def _expand_short_names(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -271,3 +280,30 @@ def _expand_short_names(content: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(search := result.get("search"), Mapping) and "space" in search:
         result["search"] = {**search, "space": expand(search["space"], "search.space")}
     return result
+
+
+def as_arguments(job: Job, method: str) -> list[str]:
+    """List the data and the flags for what `job` does not leave at its default.
+
+    method: the one that the job runs, whose defaults its `model` section is compared with.
+    """
+    keys = "data", "split", "noise", "model", "resources", "seed", "ray", "report_details"
+    given = flatten(with_absolute_paths(asdict(job)), keys)
+    defaults = flatten(asdict(Job(model=default_settings(METHODS[method].estimator))), keys)
+    arguments, trusted = [given.pop("data.train")], DataSection(trusted=given.pop("data.trusted"))
+    for key, value in ((key, own) for key, own in given.items() if own != defaults.get(key)):
+        if key in _FLAGS:
+            arguments += [f"--{key.rpartition('.')[2]}", value]
+        else:
+            is_plain = isinstance(value, str) and _PLAIN.fullmatch(value)
+            arguments += ["--set", f"{key}={value if is_plain else json.dumps(value)}"]
+    return arguments + [word for path in trusted.trusted_paths for word in ("--trusted", path)]
+
+
+def flatten(content: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Give these sections and values of a job by their keys in `--set`."""
+    flat: dict[str, Any] = {}
+    for name in names:
+        own = content[name]
+        flat |= {f"{name}.{k}": v for k, v in own.items()} if isinstance(own, dict) else {name: own}
+    return flat

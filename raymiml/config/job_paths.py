@@ -31,24 +31,6 @@ def with_paths_beside(content: Mapping[str, Any], file: Location) -> dict[str, A
     return _map_paths(content, beside)
 
 
-def with_placeholders(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Put a placeholder for each data set that is in memory, and give those by placeholder."""
-    found: dict[str, Any] = {}
-
-    def visit(name: str, value: Any) -> Any:
-        if name == "trusted" and isinstance(value, list | tuple):
-            return [visit(f"{name}-{number}", own) for number, own in enumerate(value, start=1)]
-        if isinstance(value, str | os.PathLike | list | tuple | int | float | None):
-            return value
-        found[MEMORY_PREFIX + name] = value
-        return MEMORY_PREFIX + name
-
-    if not isinstance(data := content.get("data"), Mapping):
-        return dict(content), found
-    changed = {key: visit(key, data[key]) for key in (*SPLIT_NAMES, "trusted") if key in data}
-    return {**content, "data": {**data, **changed}}, found
-
-
 def named_paths(content: Mapping[str, Any]) -> list[str]:
     """List the job's values that name files."""
     paths: list[str] = []

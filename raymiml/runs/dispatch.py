@@ -1,11 +1,12 @@
 """`run`: do the task that a job names."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from raymiml.config.job import load_job
-from raymiml.config.job_paths import with_placeholders
-from raymiml.data.readers.in_memory import holding
+from raymiml.config.job_paths import SPLIT_NAMES
+from raymiml.data.readers.in_memory import MEMORY_PREFIX, holding
 from raymiml.evaluation import metrics
 from raymiml.runs.auditing.audit import audit
 from raymiml.runs.comparison.compare import compare
@@ -46,7 +47,19 @@ def run(
     >>> list(scores)
     ['validation', 'test']
     """
-    job, in_memory = with_placeholders(job) if isinstance(job, Mapping) else (job, {})
+    in_memory: dict[str, Any] = {}
+
+    def placeholder(name: str, value: Any) -> Any:
+        if name == "trusted" and isinstance(value, list | tuple):
+            return [placeholder(f"{name}-{n}", own) for n, own in enumerate(value, start=1)]
+        if isinstance(value, str | os.PathLike | list | tuple | int | float | None):
+            return value
+        in_memory[MEMORY_PREFIX + name] = value
+        return MEMORY_PREFIX + name
+
+    if isinstance(job, Mapping) and isinstance(data := job.get("data"), Mapping):
+        keys = data.keys() & {*SPLIT_NAMES, "trusted"}
+        job = {**job, "data": {**data, **{key: placeholder(key, data[key]) for key in keys}}}
     loaded = load_job(job)
     task = loaded.task or ("tune" if loaded.search else "compare" if loaded.compare else "train")
     with holding(in_memory):

@@ -4,7 +4,6 @@ Both go by the methods' fixed estimates, and never by the clock.
 """
 
 import logging
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import joblib
@@ -38,18 +37,14 @@ class Work(NamedTuple):
 
 
 def estimate_work(
-    spec: MethodSpec,
-    parts: Sequence[LabeledData],
-    fit_seconds: float,
-    spreads: bool,
-    start_up_factor: float = 1,
+    spec: MethodSpec, parts: list[LabeledData], seconds: float, spreads: bool, start_up: float = 1
 ) -> Work:
-    """Add the encoding of `parts` to the method's estimate of a run's fits.
+    """Add the encoding of `parts` to the `seconds` that the method estimates for a run's fits.
 
-    start_up_factor: how many times as long as Ray itself the fits' workers take to start.
+    start_up: how many times as long as Ray itself the fits' workers take to start.
     """
     kind, encoding = kind_of(parts[0]), 0.0
-    shared = fit_seconds / start_up_factor if spreads else 0
+    shared = seconds / start_up if spreads else 0
     if kind.encoder and not spec.trains_backbone(parts[0]):
         encoder = encoder_class(kind)
         settings = spec.encoder_settings(parts[0])
@@ -60,25 +55,23 @@ def estimate_work(
         import torch
 
         gains = torch.cuda.device_count() > 1
-    return Work(fit_seconds, encoding, spreads, gains)
+    return Work(seconds, encoding, spreads, gains)
 
 
-def log_estimate(work: Work, data: LabeledData, context: FitContext) -> None:
+def log_estimate(work: Work, data: LabeledData, resources: Resources | None) -> None:
     """Turn one core's seconds into this run's, and log them if they are many."""
     seconds, uses_encoder = work.fit_seconds + work.encoding_seconds, kind_of(data).encoder
-    if context.resources:
+    if resources:
         from raymiml.cluster.capacity import max_workers
 
-        n_workers = context.resources.n_workers or max(1, max_workers(context.resources))
-        n_cores = (
-            n_workers * context.resources.cpus_per_worker if work.spreads or uses_encoder else 1
-        )
+        n_workers = resources.n_workers or max(1, max_workers(resources))
+        n_cores = n_workers * resources.cpus_per_worker if work.spreads or uses_encoder else 1
     else:
         n_cores = joblib.cpu_count() if uses_encoder else 1
     if seconds / n_cores < _LONG_SECONDS:
         return
     estimate = f"about {format_duration(seconds / n_cores)} on {counted(n_cores, 'core')}"
-    if uses_encoder and _has_gpu(context.resources):
+    if uses_encoder and _has_gpu(resources):
         log.info("Without the GPU, this would take %s.", estimate)
     else:
         may_be_cached = work.encoding_seconds > seconds / 10
@@ -94,9 +87,8 @@ def should_freeze(job: Job, data: LabeledData, n_fits: float) -> bool:
     seconds = n_fits * spec.estimate_seconds(data, True) / _LAPTOP_CORES
     if seconds <= _MAX_LAPTOP_SECONDS or job.resources.gpus_per_worker:
         return False
-    with connect(
-        "auto" if job.ray == "local" else job.ray, start_local=False, quiet=True
-    ) as on_ray:
+    where = "auto" if job.ray == "local" else job.ray
+    with connect(where, start_local=False, quiet=True) as on_ray:
         if _has_gpu(job.resources if on_ray else None):
             return False
     log.info(

@@ -13,8 +13,7 @@ from scipy.special import expit
 
 from raymiml.cluster.connection import connect, worth_starting
 from raymiml.cluster.resources import Resources
-from raymiml.config.job import Job, JobFromFile, SplitSection
-from raymiml.config.job_arguments import as_arguments
+from raymiml.config.job import Job, JobFromFile, SplitSection, as_arguments
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
@@ -32,12 +31,8 @@ from raymiml.evaluation import metrics
 from raymiml.evaluation.scorer import Scorer
 from raymiml.runs.baseline_check import baseline_scores
 from raymiml.runs.duration import estimate_work, log_estimate, should_freeze
-from raymiml.runs.inputs.data_files import read_files
-from raymiml.runs.inputs.data_splits import DataSplits, split_files
-from raymiml.runs.outputs import resuming
-from raymiml.runs.outputs.annotators import annotators_table
+from raymiml.runs.inputs.data_splits import DataSplits, read_files, split_files
 from raymiml.runs.outputs.directory import RunDirectory, result_names
-from raymiml.runs.outputs.history import History
 from raymiml.runs.outputs.tracking import require_trackers, tracking
 from raymiml.runs.prediction.prediction_tables import probability_columns
 from raymiml.storage.documents import recording_documents
@@ -79,7 +74,7 @@ def execute(job: Job, output: PathLike, resume: bool, work: Callable[["Run"], No
     """Claim the folder, read the job's data, and do a task's `work` on it."""
     require_trackers(job)
     with RunDirectory(output).claim(resume) as directory, ExitStack() as stack:
-        if resuming.is_finished_by_another_version(job, directory):
+        if directory.is_finished_by_another_version(job):
             log.info("This run has already finished, under another version. Its data is not read.")
             return RunMetrics.read(directory.location)
         if damaged := listing(directory.damaged):
@@ -91,7 +86,8 @@ def execute(job: Job, output: PathLike, resume: bool, work: Callable[["Run"], No
             )
         executor: Executor = SerialExecutor()
         # Workers check the shards, so Ray is needed before the data's size is known.
-        if n_bytes := _shard_bytes(job):
+        paths = filter(None, (job.data.train, job.data.validation, job.data.test))
+        if n_bytes := sum(sum(shard_sizes(Location.of(path)).values()) for path in paths):
             gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
             if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
                 stack.enter_context(reading_with(job.resources))
@@ -129,15 +125,14 @@ class Run:
         if is_new_fit and (encoder := open_encoder(resolved.spec, whole, context)):
             encoder.require_readable(whole, is_training=True)
         splits = split_files(job, files, executor, directory.stored_split)
-        run = cls(resolved, job.model, splits, directory, documents, context)
-        run.job.spec.check_data(splits.train)
+        resolved.spec.check_data(splits.train)
         Y = splits.train.Y
         if "exclusive" not in job.model and Y.shape[1] > 1 and not len(not_one_class(Y)):
             log.info(
                 "Every sample has exactly one label. If that is a rule, add --set "
                 "model.exclusive=true: the model then predicts exactly one class."
             )
-        return run
+        return cls(resolved, job.model, splits, directory, documents, context)
 
     @property
     def scorer(self) -> Scorer:
@@ -146,11 +141,9 @@ class Run:
     def use_defaults_for_many_fits(self) -> None:
         """Apply the method's cheaper defaults, to the settings that the user has not set."""
         # Fine-tuning a backbone for each fit takes hours, and a frozen one minutes.
-        cheaper = (
-            {"freeze_backbone": True} if self.job.spec.trains_backbone(self.splits.train) else {}
-        )
-        if self.job.task == "audit":
-            cheaper |= self.job.spec.ranking_settings
+        spec = self.job.spec
+        cheaper = {"freeze_backbone": True} if spec.trains_backbone(self.splits.train) else {}
+        cheaper |= spec.ranking_settings if self.job.task == "audit" else {}
         changes = {key: value for key, value in cheaper.items() if key not in self.given_settings}
         self.job = replace(self.job, model=self.job.model | changes)
 
@@ -177,7 +170,7 @@ class Run:
     def is_done(self) -> bool:
         """Tell whether this job has finished here. Another job or other data is refused."""
         if self.directory.is_continued:
-            resuming.require_same_run(self.job, self.splits, self.directory)
+            self.directory.require_same_run(self.job, self.splits)
         if is_done := self.directory.has_finished and not self.directory.damaged:
             log.info("This run has already finished.")
         return is_done
@@ -189,7 +182,7 @@ class Run:
         """Connect to the Ray that the job asks for, and make the slow checks for these fits.
 
         seconds: the fits' estimate for one core, without encoding.
-        start_up_factor: as for `estimate_work`.
+        start_up_factor: the `start_up` of `estimate_work`.
         """
         job, parts = self.job, list(self.splits.by_name().values())
         for spec in specs:
@@ -200,28 +193,15 @@ class Run:
             # That takes about as long as Ray takes to start.
             in_background(partial(import_module, "torch"))
         with connect(job.ray, work.gains_from_ray or job.asks_for_ray) as on_ray:
-            context = replace(
-                self.context,
-                resources=job.resources if on_ray else None,
-                checkpoint_dir=self.directory.scratch,
-                digests=self.splits.digests,
-            )
+            resources, scratch = job.resources if on_ray else None, self.directory.scratch
             # A check may start a node, which those that need all workers have to choose.
             for spec in sorted(specs, key=lambda spec: not spec.trains_backbone(parts[0])):
-                spec.check_resources(parts, context.resources)
-            if context.resources and job.task == "train" and specs[0].has_epochs:
-                self._require_shared_folder(context.resources)
-            log_estimate(work, parts[0], context)
-            yield context
-
-    def _require_shared_folder(self, resources: Resources) -> None:
-        from raymiml.cluster.shared_files import unshared_folder
-
-        if problem := unshared_folder(self.directory.scratch, resources):
-            raise InputError(
-                f"{problem} Ray Train's workers save their checkpoints there, so give -o a URI "
-                "such as s3://bucket/runs/first, or a folder that all nodes mount at the same path."
-            )
+                spec.check_resources(parts, resources)
+            if resources and job.task == "train" and specs[0].has_epochs:
+                _require_shared_folder(scratch, resources)
+            log_estimate(work, parts[0], resources)
+            context = replace(self.context, digests=self.splits.digests)
+            yield replace(context, resources=resources, checkpoint_dir=scratch)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -243,16 +223,15 @@ class Run:
             name: baseline_scores(data, self.splits.train, self.scorer)
             for name, data in self.splits.held_out().items()
         }
-        facts = resuming.describe(job, self.splits) | {"baseline": baseline}
-        with (
-            directory.running(job.task, facts),
-            tracking(job, facts["settings"], directory),
-            History(directory).recording(),
-        ):
+        with directory.running(job, self.splits, baseline) as own, tracking(job, own, directory):
             directory.write_job("job.yaml", job)
             write_table(directory / "split.parquet", self.splits.to_table())
-            if annotators := annotators_table(self.splits):
-                write_table(directory / "annotators.csv", annotators)
+            # Those of the training file's votes, or else of a held-out file's.
+            if annotators := next(filter(None, (part.origin.annotators for part in parts)), None):
+                columns = {"annotator": annotators.names, "n_votes": annotators.n_votes}
+                for name in ("sensitivity", "specificity"):
+                    columns[name] = pa.array(getattr(annotators, name).round(4), from_pandas=True)
+                write_table(directory / "annotators.csv", pa.table(columns))
             yield
 
     def write_metrics(self, by_split: Mapping[str, Evaluation]) -> None:
@@ -281,6 +260,11 @@ class Run:
             write_table(self.directory / "predictions.parquet", table)
 
 
-def _shard_bytes(job: Job) -> int:
-    paths = filter(None, (job.data.train, job.data.validation, job.data.test))
-    return sum(size for path in paths for size in shard_sizes(Location.of(path)).values())
+def _require_shared_folder(folder: Location, resources: Resources) -> None:
+    from raymiml.cluster.shared_files import unshared_folder
+
+    if problem := unshared_folder(folder, resources):
+        raise InputError(
+            f"{problem} Ray Train's workers save their checkpoints there, so give -o a URI such as "
+            "s3://bucket/runs/first, or a folder that all nodes mount at the same path."
+        )

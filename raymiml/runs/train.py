@@ -14,7 +14,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.registry import load_model
 from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.baseline_check import log_scores
-from raymiml.runs.outputs.history import read_epochs
+from raymiml.runs.outputs.tracking import read_epochs
 from raymiml.runs.report.page import Section
 from raymiml.runs.report.write import report_model
 from raymiml.runs.run import Run, RunMetrics, execute
@@ -83,7 +83,6 @@ def _stored_model(run: Run) -> FittedModel:
     log.info("The model is intact, and is not trained again.")
     model = fitted_model(load_model(run.directory.location.absolute))
     if isinstance(model.predictor, CoASLPredictor):
-        return replace(
-            model, predictor=replace(model.predictor, history=read_epochs(run.directory))
-        )
+        predictor = replace(model.predictor, history=read_epochs(run.directory))
+        return replace(model, predictor=predictor)
     return model

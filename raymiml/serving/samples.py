@@ -55,8 +55,10 @@ def read_request(model: FittedModel, body: bytes, is_json: bool) -> CheckedReque
     names = list(map(sample_name, range(len(items))))
     if kind.is_file:
         items = list(map(_as_bytes, items, names)) if is_json else items
-        measure = _FILE_MEASURES.get(kind.name, _measure_bytes)
-        work = measure(model, dict(zip(names, items, strict=True)))
+        # These kinds' small files can hold much work.
+        measure = {"pictures": _measure_pictures, "recordings": _measure_recordings}.get(kind.name)
+        files = dict(zip(names, items, strict=True))
+        work = measure(model, files) if measure else WORK_PER_BYTE * sum(map(len, items))
     elif kind.encoder:
         items = list(map(_as_text, items, names))
         work = _measure_texts(model, items)
@@ -89,10 +91,6 @@ def _measure_texts(model: FittedModel, texts: list[Text]) -> float:
     return _WORK_PER_SENTENCE * n_sentences + _WORK_PER_CHARACTER * n_characters
 
 
-def _measure_bytes(model: FittedModel, files: dict[str, bytes]) -> float:
-    return WORK_PER_BYTE * sum(map(len, files.values()))
-
-
 def _measure_pictures(model: FittedModel, files: dict[str, bytes]) -> float:
     n_pixels = 0
     for name, content in files.items():
@@ -116,10 +114,6 @@ def _measure_recordings(model: FittedModel, files: dict[str, bytes]) -> float:
         require_at_most(n_windows, MAX_WINDOWS, "windows of sound")
         require_at_most(n_numbers, MAX_SOUND_NUMBERS, "numbers of sound, over all channels")
     return _WORK_PER_WINDOW * n_windows + _WORK_PER_NUMBER * n_numbers * window / hop
-
-
-# The kinds whose small files can hold much work.
-_FILE_MEASURES = {"pictures": _measure_pictures, "recordings": _measure_recordings}
 
 
 def _measure_numbers(model: FittedModel, items: list[Any]) -> float:

@@ -20,9 +20,7 @@ def app(args: dict[str, Any]) -> Any:
     """Build the Ray Serve application from `model`, which every node reads, and `threshold`."""
     refuse_unknown(args, ("model", "threshold"), "")
     if "model" not in args:
-        raise InputError(
-            "Name the model, as in: serve run raymiml.serving:app model=s3://runs/first"
-        )
+        raise InputError("Name the model, as in: serve run raymiml.serving:app model=s3://runs/a")
     threshold = None if args.get("threshold") is None else str(args["threshold"])
     open_service = _checked_service(args["model"], threshold)
     from raymiml.cluster.serve import application
@@ -45,9 +43,7 @@ def serve_model(model_path: str, host: str, port: int, threshold: str | None) ->
 
         log_folder = serve_locally(open_service, host, port)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        log.info(
-            "Serving %s at %s/predict. %s/docs describes it. Ctrl-C ends it.", model_path, url, url
-        )
+        log.info(f"Serving {model_path} at {url}/predict. {url}/docs describes it. Ctrl-C ends it.")
         cause = health.wait_until_down(host, port)
         raise RunError(
             f"The server has stopped answering at port {port} ({cause}), and Ray did not bring it "

@@ -1,10 +1,16 @@
-"""The routes of a served model, as a FastAPI application."""
+"""The routes of a served model, as a FastAPI application.
 
+What requests may hold and wait for is bounded, so that slow and large ones keep no other waiting.
+"""
+
+import asyncio
 import logging
 import os
 import tempfile
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +23,7 @@ from scipy.special import expit
 from starlette.requests import ClientDisconnect
 
 from raymiml.core.errors import InputError
-from raymiml.core.limits import LimitError
+from raymiml.core.limits import MAX_OPEN_REQUESTS, LimitError
 from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
@@ -25,7 +31,6 @@ from raymiml.data.kinds.pictures import as_picture_files, decode_picture
 from raymiml.estimators.context import FitContext
 from raymiml.runs.prediction.predict import open_model
 from raymiml.serving import samples
-from raymiml.serving.overload import QueuesByWork, Uploads
 from raymiml.serving.samples import CheckedRequest
 
 log = logging.getLogger(__name__)
@@ -45,6 +50,13 @@ _SAMPLE_SCHEMAS = {
     "bags": {"type": "array", "items": _VECTOR},
     "texts": {"type": "string"},
 }
+# The bytes of all open requests. A small one is taken all the same.
+MAX_HELD_BYTES, SMALL_BYTES = 2**28, 2**18
+# An upload may fall so many seconds behind this rate.
+MAX_DELAY_SECONDS, MIN_BYTES_PER_SECOND = 10, 10_000
+# The most work of a request in each queue, and what one queue may hold.
+QUEUE_BOUNDS = (0.1, 1, 10, np.inf)
+MAX_QUEUED_REQUESTS, MAX_QUEUED_WORK = 256, 120
 
 
 class Prediction(BaseModel):
@@ -114,8 +126,9 @@ class PredictionService:
     def build_app(
         self, predict_in_batch: Callable[[CheckedRequest], Awaitable[JSONResponse]]
     ) -> FastAPI:
-        uploads, reading, predicting = Uploads(), QueuesByWork(), QueuesByWork()
-        schema = self._model.schema
+        uploads, schema = Uploads(), self._model.schema
+        # These run side by side, so that a request waits only behind ones of its own size.
+        reading, predicting = ([WorkQueue() for _ in QUEUE_BOUNDS] for _ in range(2))
         description = f"A model that gives {schema.kind} their labels."
         app = FastAPI(title="raymiml", version=VERSION, description=description, redoc_url=None)
         refusals: Any = {status: {"model": Refusal} for status in (408, 413, 415, 422, 503)}
@@ -143,10 +156,10 @@ class PredictionService:
                     if len(body) <= _MAX_BYTES_READ_AT_ONCE and not schema.sample_kind.is_file:
                         checked = samples.read_request(*arguments)
                     else:
-                        read = reading.queue_for(work).run(work, samples.read_request, *arguments)
-                        checked = await read
-                    queue = predicting.queue_for(checked.work)
-                    if queue is not predicting.lightest:
+                        queue = reading[bisect_left(QUEUE_BOUNDS, work)]
+                        checked = await queue.run(work, samples.read_request, *arguments)
+                    queue = predicting[bisect_left(QUEUE_BOUNDS, checked.work)]
+                    if queue is not predicting[0]:
                         return (await queue.run(checked.work, self.predict, [checked]))[0]
                     with queue.holding(checked.work):
                         return await predict_in_batch(checked)
@@ -189,3 +202,73 @@ def _refusal(error: Exception) -> JSONResponse:
     log.error("A request failed.", exc_info=error)
     cause = f"The server failed on this request ({type(error).__name__}). Its log has the cause."
     return JSONResponse({"detail": cause}, 500)
+
+
+def _busy() -> HTTPException:
+    return HTTPException(503, "The server is busy. Try again shortly.", {"Retry-After": "5"})
+
+
+class Uploads:
+    """Receives the requests' bodies, and counts them until they are answered."""
+
+    def __init__(self) -> None:
+        self._n_bytes: dict[int, int] = {}
+
+    @asynccontextmanager
+    async def received(self, request: Request) -> AsyncIterator[bytes]:
+        declared = int(request.headers.get("content-length", "0"))
+        samples.require_at_most(declared, samples.MAX_BYTES, "bytes")
+        if len(self._n_bytes) >= MAX_OPEN_REQUESTS:
+            raise _busy()
+        self._n_bytes[id(request)] = 0
+        try:
+            yield await self._read(request)
+        finally:
+            del self._n_bytes[id(request)]
+
+    async def _read(self, request: Request) -> bytes:
+        """Read a body, and stop as soon as it is too large or too slow."""
+        now, body = asyncio.get_running_loop().time, bytearray()
+        deadline = now() + MAX_DELAY_SECONDS
+        try:
+            async with asyncio.timeout_at(deadline) as timeout:
+                async for chunk in request.stream():
+                    body += chunk
+                    self._n_bytes[id(request)] = len(body)
+                    samples.require_at_most(len(body), samples.MAX_BYTES, "bytes")
+                    if len(body) > SMALL_BYTES and sum(self._n_bytes.values()) > MAX_HELD_BYTES:
+                        raise _busy()
+                    deadline += len(chunk) / MIN_BYTES_PER_SECOND
+                    timeout.reschedule(deadline := min(deadline, now() + MAX_DELAY_SECONDS))
+        except TimeoutError:
+            cause = f"The body stalled, or came at under {MIN_BYTES_PER_SECOND:,} bytes a second."
+            raise HTTPException(408, cause, {"Connection": "close"}) from None
+        return bytes(body)
+
+
+class WorkQueue:
+    """Runs one call at a time on a thread of its own, and refuses more than it may hold."""
+
+    def __init__(self) -> None:
+        self._works: list[float] = []
+        self._turn, self._thread = asyncio.Lock(), ThreadPoolExecutor(1)
+
+    @contextmanager
+    def holding(self, work: float) -> Iterator[None]:
+        """Count a request as queued for as long as the block lasts."""
+        if len(self._works) >= MAX_QUEUED_REQUESTS or sum(self._works) >= MAX_QUEUED_WORK:
+            raise _busy()
+        self._works.append(work)
+        try:
+            yield
+        finally:
+            self._works.remove(work)
+
+    async def run(self, work: float, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function in its turn. If the client hangs up before that, it is dropped."""
+        with self.holding(work):
+            await self._turn.acquire()
+            call = asyncio.wrap_future(self._thread.submit(function, *arguments))
+            # A thread cannot be cancelled, so the turn lasts until the call has ended.
+            call.add_done_callback(lambda _: self._turn.release())
+            return await asyncio.shield(call)

@@ -12,8 +12,7 @@ import torch
 
 from raymiml import load_model, read_dataset, run
 from raymiml.cli import flags, main
-from raymiml.config.job import CompareSection, Job, load_job
-from raymiml.config.job_arguments import as_arguments
+from raymiml.config.job import CompareSection, Job, as_arguments, load_job
 from raymiml.config.search_section import SearchSection
 from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import default_settings

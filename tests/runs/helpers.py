@@ -1,8 +1,7 @@
 """What the tests of runs share."""
 
 from raymiml.core.executor import SerialExecutor
-from raymiml.runs.inputs.data_files import read_files
-from raymiml.runs.inputs.data_splits import split_files
+from raymiml.runs.inputs.data_splits import read_files, split_files
 
 
 def load_splits(job):

@@ -6,13 +6,13 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
 
-from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset, run
+from raymiml import IMIMLC, LabeledData, __version__, evaluate, load_model, read_dataset, run
 from raymiml.core.errors import DataWarning
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.imimlc import sampling, stacking
 from raymiml.storage.location import Location
-from tests.helpers import history, read_json, separable_bags, write_native
+from tests.helpers import cli, history, read_json, separable_bags, write_native
 
 
 @pytest.fixture
@@ -57,6 +57,12 @@ def test_the_run_directory_tells_the_truth(job, bag_file, tmp_path):
     )
     assert read_json(tmp_path / "run/run.json")["status"] == "done"
     assert {"Base SVMs", "Threshold SVMs"} < {line["stage"] for line in history(tmp_path / "run")}
+
+
+def test_a_run_records_the_version_that_the_command_prints(job, tmp_path):
+    run(job, tmp_path / "run")
+    assert read_json(tmp_path / "run/run.json")["versions"]["raymiml"] == __version__ != "0.1.0"
+    assert cli("--version").stdout == f"raymiml, version {__version__}\n"
 
 
 def test_the_stored_job_gives_the_same_model_from_another_folder(job, tmp_path, monkeypatch):

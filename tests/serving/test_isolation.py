@@ -15,7 +15,8 @@ from fastapi import HTTPException
 from benchmarks.costly_inputs import noise
 from raymiml import IMIMLC, read_dataset
 from raymiml.estimators.fitted import FittedModel
-from raymiml.serving import overload, samples
+from raymiml.serving import samples
+from raymiml.serving import service as routes
 from raymiml.serving.service import PredictionService
 from tests import media
 
@@ -107,20 +108,20 @@ def test_a_short_clip_is_answered_while_a_long_one_is_predicted(service, monkeyp
         return [*statuses, await long]
 
     monkeypatch.setattr(service, "predict", hold_long_ones)
-    monkeypatch.setattr(overload, "MAX_QUEUED_REQUESTS", 1)
+    monkeypatch.setattr(routes, "MAX_QUEUED_REQUESTS", 1)
     assert run(clients(app_of(service))) == [503, 200, 200]
 
 
 def test_a_body_that_stalls_or_trickles_times_out(service, monkeypatch):
-    monkeypatch.setattr(overload, "MAX_DELAY_SECONDS", 0.2)
+    monkeypatch.setattr(routes, "MAX_DELAY_SECONDS", 0.2)
     assert run(post(app_of(service), bytes(10**7), stalls=True)) == 408
     assert run(post(app_of(service), *[b"x"] * 100, pause=0.05)) == 408
 
 
 def test_a_steady_upload_may_take_longer_than_the_delay(service, monkeypatch):
-    monkeypatch.setattr(overload, "MAX_DELAY_SECONDS", 2)
+    monkeypatch.setattr(routes, "MAX_DELAY_SECONDS", 2)
     chunks = [CLIP[start : start + 600] for start in range(0, len(CLIP), 600)]
-    monkeypatch.setattr(overload, "MIN_BYTES_PER_SECOND", 100)
+    monkeypatch.setattr(routes, "MIN_BYTES_PER_SECOND", 100)
     assert run(post(app_of(service), *chunks, pause=0.1)) == 200
 
 
@@ -137,14 +138,14 @@ def test_stalled_uploads_are_bounded_in_bytes_and_in_number(service, monkeypatch
         await asyncio.wait(stalled)
         return [*statuses, await post(app, noise(20, 8000))]
 
-    monkeypatch.setattr(overload, "MAX_DELAY_SECONDS", 1000)
-    monkeypatch.setattr(overload, "MAX_HELD_BYTES", 10**6)
-    monkeypatch.setattr(overload, "MAX_OPEN_REQUESTS", 2)
+    monkeypatch.setattr(routes, "MAX_DELAY_SECONDS", 1000)
+    monkeypatch.setattr(routes, "MAX_HELD_BYTES", 10**6)
+    monkeypatch.setattr(routes, "MAX_OPEN_REQUESTS", 2)
     assert run(clients(app_of(service))) == [503, 200, 503, 200]
 
 
 def test_a_queue_holds_two_minutes_of_work():
-    queue = overload.WorkQueue()
+    queue = routes.WorkQueue()
     with ExitStack() as stack:
         for _ in range(4):
             stack.enter_context(queue.holding(30))
@@ -155,7 +156,7 @@ def test_a_queue_holds_two_minutes_of_work():
 
 
 def test_the_work_of_a_client_that_hung_up_is_dropped_unless_it_has_begun():
-    queue, may_end, done = overload.WorkQueue(), threading.Event(), []
+    queue, may_end, done = routes.WorkQueue(), threading.Event(), []
 
     def work(name):
         may_end.wait(120)

@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from raymiml.config.job import Job, SplitSection
-from raymiml.config.job_arguments import as_arguments
+from raymiml.config.job import Job, SplitSection, as_arguments
 from raymiml.core.errors import InputError
 from raymiml.core.progress import run_silently
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty, kind_of
@@ -20,25 +19,23 @@ from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.splits import split_groups, stratified_folds
 from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import Predictions
-from raymiml.labels.noise_rates import error_probabilities
+from raymiml.labels.noise_rates import error_probabilities, rank_suspects
 from raymiml.labels.questions import draw_entries, drawing_keys, given_label_weights
 from raymiml.runs.auditing.error_counts import count_errors, describe_errors
-from raymiml.runs.auditing.suspects_file import without_trusted, write_suspects, write_to_check
-from raymiml.runs.cross_validation import (
-    CVSplit,
-    cross_validate,
-    read_locations,
-    read_predictions,
-)
+from raymiml.runs.auditing.suspects_file import SUSPECTS, TO_CHECK, is_reviewed, without_trusted
+from raymiml.runs.cross_validation import CVSplit, cross_validate, read_locations, read_predictions
 from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.review import Entry
 from raymiml.runs.report.write import report_audit
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.tables import csv_lines
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_FOLDS, _N_TO_CHECK = 5, 1000
+# suspects.csv lists this many entries at least, and more if the labels given are more.
+_MIN_SUSPECTS = 1000
 
 
 def audit(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
@@ -60,10 +57,8 @@ def _audit(given: Job, run: Run) -> None:
         if spec.is_exclusive(data):
             predictions = predictions.with_one_label(is_nonempty(data))
         p_wrong = without_trusted(error_probabilities(predictions.logits, data.Y), data)
-        run.directory.confirm()
-        write_suspects(run.directory.location, data, run.splits.entry_ids, p_wrong)
         to_check = _entries_to_check(run, data, context)
-        write_to_check(run.directory.location, data, run.splits.entry_ids, to_check)
+        _write_lists(run, data, p_wrong, to_check)
         noise = count_errors(data, predictions.logits, p_wrong)
         log.info("%s", describe_errors(noise))
         scored = _evaluate_splits(run, predictions)
@@ -74,6 +69,24 @@ def _audit(given: Job, run: Run) -> None:
         own = given.split if given.split.validation or given.split.test else SplitSection()
         arguments = as_arguments(replace(given, split=replace(own, n_folds=None)), spec.name)
         report_audit(run, scored["out_of_fold"], p_wrong, to_check, locate, noise, arguments)
+
+
+def _write_lists(run: Run, data: LabeledData, p_wrong: np.ndarray, to_check: list[Entry]) -> None:
+    """Write suspects.csv and to_check.csv, unless they are there and reviewed."""
+
+    def cells(entry: Entry) -> tuple[str, str, int]:
+        return run.splits.entry_ids[entry[0]], data.label_names[entry[1]], int(data.Y[entry])
+
+    ranked = rank_suspects(p_wrong, max(_MIN_SUSPECTS, 2 * int((data.Y == 1).sum())))
+    suspects = [(*cells(e), 1 - int(data.Y[e]), float(p_wrong[e].round(6))) for e in ranked]
+    lists = (SUSPECTS, ("suggested", "score"), suspects), (TO_CHECK, (), map(cells, to_check))
+    run.directory.confirm()
+    for name, columns, rows in lists:
+        if is_reviewed(file := run.directory / name):
+            log.info("%s holds a reviewer's marks, and is kept as it is.", file)
+        else:
+            header = "id", "label", "given", *columns, "checked"
+            file.write(csv_lines([header, *((*row, None) for row in rows)]))
 
 
 def _entries_to_check(run: Run, data: LabeledData, context: FitContext) -> list[Entry]:

@@ -46,9 +46,7 @@ def describe_errors(counts: ErrorCounts) -> str:
     for kind, claim in ("false", are_false), ("missing", "more are missing"):
         unknown = [name for name, row in counts.items() if row[f"max_{kind}"] is None]
         total = sum(row[f"max_{kind}"] or 0 for row in counts.values())
-        rest = f", not counting {quoted(unknown, 3)}, for which the audit cannot tell" * bool(
-            unknown
-        )
-        told = f"Between 0 and {total:,} {claim}{rest}."
+        rest = f", not counting {quoted(unknown, 3)}, for which the audit cannot tell"
+        told = f"Between 0 and {total:,} {claim}{rest if unknown else ''}."
         sentences.append(told if total else f"The audit cannot tell how many {claim}.")
     return " ".join(sentences)

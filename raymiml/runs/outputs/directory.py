@@ -1,23 +1,30 @@
-"""The run directory: its files, and which of an earlier attempt's are still whole."""
+"""The run directory, its run.json, and what `--resume` may keep of an earlier attempt."""
 
 import hashlib
 import json
 import logging
+import platform
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, Self
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NoReturn, Self
 
 import pyarrow as pa
 import yaml
 
 from raymiml.cluster.connection import refuse_temporary
-from raymiml.config.job import Job
+from raymiml.config.job import Job, flatten, load_job
+from raymiml.core.credentials import values_without_credentials
 from raymiml.core.errors import InputError, RunError
+from raymiml.core.messages import listing
 from raymiml.core.version import VERSION
+from raymiml.data.dataset import kind_of
+from raymiml.data.kinds.base import digest
 from raymiml.runs.auditing.suspects_file import is_reviewed
+from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
 from raymiml.storage.documents import parse_json, parse_yaml, read_text
 from raymiml.storage.location import Location, PathLike
@@ -43,6 +50,10 @@ _ONLY_WITH_CHECKSUMS = ("annotators.csv", "predictions.parquet", "confusion.json
 
 _RECORD_TYPES = {"status": str, "data_fingerprint": dict, "settings": dict}
 _OPTIONAL_RECORD_TYPES = {"fit_version": int, "checksums": dict, "baseline": dict}
+_PACKAGES = ("numpy", "scipy", "scikit-learn", "pyarrow", "ray", "torch", "timm")
+# A run chooses the first two by its data and its machine. The others had other defaults once.
+_OPEN_MODEL_SETTINGS = ("freeze_backbone", "blend", "backbone", "image_size", "window")
+_CHOSEN_SETTINGS = ("split.n_folds", "search.", "compare.")
 
 
 def result_names(task: object) -> list[str]:
@@ -58,14 +69,11 @@ class RunDirectory:
 
     def __init__(self, path: PathLike | Location) -> None:
         self.location = Location.of(path)
+        self.scratch = self / "ray"
         self.confirm: Confirm = lambda: None
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
-
-    @property
-    def scratch(self) -> Location:
-        return self / "ray"
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -162,40 +170,97 @@ class RunDirectory:
                 "add --resume to continue it."
             )
 
-    @contextmanager
-    def running(self, task: object, facts: Mapping[str, Any]) -> Iterator[None]:
-        """Make room for the results, and keep run.json true while the block writes them.
+    def require_same_run(self, job: Job, splits: DataSplits) -> None:
+        """Refuse to continue an attempt with other data or other settings."""
+        recorded = self.record["data_fingerprint"]
+        files = {key: own for key, own in recorded.items() if key not in ("version", "contents")}
+        if files.get("trusted") != splits.fingerprints.get("trusted"):
+            self._refuse("the trusted labels are not those that this run began with")
+        if files != splits.fingerprints:
+            self._refuse("the data has changed since this run began, or is now read otherwise")
+        # The settings have picked the samples, so they are compared first.
+        self._require_same_settings(job)
+        if "contents" in recorded and recorded["contents"] != _contents(splits):
+            kind = splits.train.kind
+            self._refuse(f"{kind} have changed under the same names since this run began")
+        if self.damaged and self.stored_split and not splits.stored:
+            self._refuse("the data no longer gives the parts that split.parquet lists")
 
-        facts: what run.json says of the job and its data.
+    def is_finished_by_another_version(self, job: Job) -> bool:
+        """Tell, without the data, whether the folder holds this job's whole results from a release.
+
+        Its files may now be read otherwise, or be refused. So the job only has to name the same
+        ones as job.yaml, with the same options. Other settings are refused.
         """
+        if not (self.is_outdated and self.has_finished) or self.damaged:
+            return False
+        method = self.settings.get("model.method")
+        try:
+            stored = load_job((self / "job.yaml").shown).with_defaults(method)
+        except (InputError, FileNotFoundError):
+            return False
+        left_open = [f"model.{key}" for key in _OPEN_MODEL_SETTINGS if key not in job.model]
+        job = job.with_defaults(method)
+        if job.search and stored.search:
+            job = replace(job, search=job.search.resolve(job.spec, stored.search.space))
+        unset = self.settings.keys() - {k for k, v in _settings(job).items() if v is not None}
+        left_open += [key for key in unset if key.startswith(_CHOSEN_SETTINGS)]
+        self._require_same_settings(job, left_open)
+        then, now = (values_without_credentials(asdict(each.data)) for each in (stored, job))
+        return bool(then == now)
+
+    def _require_same_settings(self, job: Job, skipped: Collection[str] = ()) -> None:
+        before, now = map(values_without_credentials, (self.settings, _settings(job)))
+        for settings in (before, now):
+            # No schema converts these, so Python's numbers come back from job.yaml as text.
+            models = yaml.safe_dump(settings.get("compare.models"))
+            settings["compare.models"] = parse_yaml(models, self.location)
+        if changed := [key for key in before if key not in skipped and before[key] != now.get(key)]:
+            changes = listing(f"{key} was {before[key]} and is {now.get(key)}" for key in changed)
+            self._refuse(f"the settings have changed ({changes})")
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise InputError(
+            f"{self.location}: {problem}, so the run cannot be resumed. Name a new folder, or "
+            f"resume with --job {self / 'job.yaml'} and the files as they were."
+        )
+
+    @contextmanager
+    def running(self, job: Job, splits: DataSplits, baseline: object) -> Iterator[dict[str, Any]]:
+        """Make room for the results, yield the settings, and keep run.json true meanwhile."""
         self.confirm()
-        names = result_names(task)
+        names, settings = result_names(job.task), _settings(job)
         kept = [name for name in names if self.is_intact(name) or is_reviewed(self / name)]
         if self.is_outdated:
             kept = self._set_outdated_work_aside(names, kept)
         else:
             self._set_changed_aside([name for name in names if name not in kept])
-        record = {"layout_version": LAYOUT_VERSION, "fit_version": FIT_VERSION, "status": "running"}
-        record |= {**facts, "checksums": self._checksums(kept)}
+        versions = {"raymiml": VERSION, "python": platform.python_version()}
+        for package in _PACKAGES:
+            with suppress(PackageNotFoundError):
+                versions[package] = version(package)
+        record: dict[str, Any] = {"layout_version": LAYOUT_VERSION, "fit_version": FIT_VERSION}
+        record |= {"status": "running", "versions": versions}
+        record["data_fingerprint"] = splits.fingerprints | {"contents": _contents(splits)}
+        record |= {"settings": settings, "baseline": baseline, "checksums": self._checksums(kept)}
         self.write_json("run.json", record)
         try:
-            yield
+            yield settings
         except BaseException as error:
             failure = {"status": "failed", "error": str(error)}
             ending = failure if isinstance(error, Exception) else {"status": "interrupted"}
             with suppress(OSError, InputError, RunError):
                 self.write_json("run.json", record | ending)
             raise
-        self.write_json(
-            "run.json", record | {"status": "done", "checksums": self._checksums(names)}
-        )
+        record |= {"status": "done", "checksums": self._checksums(names)}
+        self.write_json("run.json", record)
 
     def _set_changed_aside(self, names: list[str]) -> None:
         """Rename the results that no checksum vouches for, since one may be somebody's own file."""
         # An attempt writes these long before its end, and so before their checksums.
         early = () if self.has_finished else ("split.parquet", "trials.parquet", "annotators.csv")
-        for name, digest in self._checksums(n for n in names if n not in early).items():
-            self._move(name, copy := f"old-{digest[:8]}-{name}")
+        for name, checksum in self._checksums(n for n in names if n not in early).items():
+            self._move(name, copy := f"old-{checksum[:8]}-{name}")
             log.info("The %s that was found is kept as %s.", name, copy)
 
     def _set_outdated_work_aside(self, names: list[str], intact: list[str]) -> list[str]:
@@ -270,3 +335,26 @@ def _is_well_formed(file: Location) -> bool:
                 return is_reviewed(file) or read_text(file).endswith("\n")
     except (InputError, FileNotFoundError):
         return False
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    """Flatten the keys that decide the result. Where data lies and where work runs do not."""
+    content = asdict(job)
+    content["data"] = {key: content["data"][key] for key in ("min_labels", "subsample")}
+    sections = filter(content.get, ("data", "split", "noise", "model", "search", "compare"))
+    flat = flatten(content, ["task", "seed", *sections])
+    if job.search:
+        flat["search.order"] = list(job.search.space)
+    if job.compare:
+        flat["compare.order"] = list(job.compare.models)
+    if isinstance(weights := flat.get("model.pretrained"), str) and Location.of(weights).is_file():
+        flat["model.pretrained"] = hashlib.sha256(Location.of(weights).read_bytes()).hexdigest()
+    return flat
+
+
+def _contents(splits: DataSplits) -> str | None:
+    """Digest what the samples' files hold. The other fingerprints know only their names."""
+    if not kind_of(splits.train).is_file:
+        return None
+    references = (reference for data in splits.by_name().values() for reference in data.X)
+    return digest([], [splits.digests[reference] for reference in references])

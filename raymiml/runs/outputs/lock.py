@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import Self
 
 import filelock
 
@@ -35,45 +36,37 @@ Confirm = Callable[[], None]
 class FolderInUseError(InputError):
     """Another run holds the folder."""
 
+    @classmethod
+    def of(cls, folder: Location) -> Self:
+        remedy = "Name a new one, or wait for that run to end."
+        return cls(f"{folder}: another run is using this folder. {remedy}")
+
 
 @contextmanager
 def hold_folder(folder: Location) -> Iterator[Confirm]:
-    """Hold a folder for the length of a block, or raise `FolderInUseError`."""
+    """Hold a folder for the length of a block, or raise `FolderInUseError`.
+
+    filelock closes the descriptor in forked children, such as a DataLoader's workers, and does
+    not accept a lock on a file that its last holder has removed.
+    """
     with ExitStack() as stack:
         if folder.is_local:
             file = Path(folder.path, LOCK_NAME)
             new_folders = [path for path in file.parents if not path.exists()]
             folder.make_dir()
-            if _take_os_lock(folder, stack):
+            try:
+                stack.enter_context(filelock.FileLock(file, blocking=False, fallback_to_soft=False))
+            except filelock.Timeout:
+                raise FolderInUseError.of(folder) from None
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+            else:
                 # Before the lock is released, since the next holder's file has to stay.
                 stack.callback(_remove, file, new_folders)
                 yield lambda: None
                 return
         yield stack.enter_context(_hold_lease(folder))
-
-
-def _in_use(folder: Location) -> FolderInUseError:
-    return FolderInUseError(
-        f"{folder}: another run is using this folder. Name a new one, or wait for that run to end."
-    )
-
-
-def _take_os_lock(folder: Location, stack: ExitStack) -> bool:
-    """Lock a file in the folder until `stack` closes, and tell whether its file system has locks.
-
-    filelock closes the descriptor in forked children, such as a DataLoader's workers, and does
-    not accept a lock on a file that its last holder has removed.
-    """
-    lock = filelock.FileLock(Path(folder.path, LOCK_NAME), blocking=False, fallback_to_soft=False)
-    try:
-        stack.enter_context(lock)
-    except filelock.Timeout:
-        raise _in_use(folder) from None
-    except OSError as error:
-        if error.errno in _NO_LOCKS:
-            return False
-        raise
-    return True
 
 
 def _remove(file: Path, new_folders: list[Path]) -> None:
@@ -91,13 +84,10 @@ def _hold_lease(folder: Location) -> Iterator[Confirm]:
     A file that stays unchanged for `_EXPIRY_SECONDS` is that of a killed run. The newcomer times
     this itself, so the machines' clocks need not agree. An empty file is free.
     """
-    file, token, ended = folder / LOCK_NAME, uuid.uuid4().hex, threading.Event()
+    file, token, ended = folder / LOCK_NAME, uuid.uuid4().hex.encode(), threading.Event()
 
     def read() -> bytes:
         return file.read_bytes() if file.is_file() else b""
-
-    def is_held() -> bool:
-        return read().startswith(token.encode())
 
     def renew() -> None:
         for number in count(1):
@@ -106,12 +96,12 @@ def _hold_lease(folder: Location) -> Iterator[Confirm]:
             with _renewing, suppress(OSError, InputError):
                 if is_lost():
                     return
-                file.write(f"{token} {number}")
+                file.write(b"%s %d" % (token, number))
 
     def is_lost() -> bool:
         # A file that is missing or cannot be read is no sign of another run.
         with suppress(OSError, InputError):
-            return not file.read_bytes().startswith(token.encode())
+            return not file.read_bytes().startswith(token)
         return False
 
     def confirm() -> None:
@@ -125,12 +115,12 @@ def _hold_lease(folder: Location) -> Iterator[Confirm]:
         time.sleep(_POLL_SECONDS)
         before, seen = seen, read()
         if seen and seen != before:
-            raise _in_use(folder)
+            raise FolderInUseError.of(folder)
     file.write(token)
     # Of runs that found the folder free at the same time, the last to write keeps it.
     time.sleep(_POLL_SECONDS)
-    if not is_held():
-        raise _in_use(folder)
+    if not read().startswith(token):
+        raise FolderInUseError.of(folder)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
@@ -139,5 +129,5 @@ def _hold_lease(folder: Location) -> Iterator[Confirm]:
         ended.set()
         renewer.join()
         with suppress(OSError, InputError):
-            if is_held():
+            if read().startswith(token):
                 file.write("")

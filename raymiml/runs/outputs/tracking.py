@@ -1,27 +1,43 @@
-"""Log a run's settings, epochs, trials and scores to MLflow and W&B, through Ray's integrations."""
+"""Record a run's stages in history.jsonl, and its epochs, trials and scores for the trackers.
 
+Those are TensorBoard and, through Ray's integrations, MLflow and W&B. Each write of TensorBoard's
+events is a new, whole file. It reads a folder's files in the order of their names, so it follows a
+run as it goes, on an object store too.
+"""
+
+import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from importlib.util import find_spec
+from itertools import product
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from raymiml.config.job import Job, MLflowSection, WandbSection
-from raymiml.core.credentials import values_without_credentials
+from raymiml.core.credentials import values_without_credentials, without_credentials
 from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
 from raymiml.runs.outputs.directory import RunDirectory
+from raymiml.storage import model_file
+from raymiml.storage.documents import parse_json, read_text
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-# Logs some numbers, with the name and the value of their step if they have one.
-Send = Callable[[dict[str, float], str, int], object]
-
+FOLDER_NAME = "tensorboard"
+_PREFIX = "events.out.tfevents."
+_SECONDS_BETWEEN_FILES = 10
 # What MLflow does not take in a name.
 _ODD_CHARACTER = re.compile(r"[^\w./ -]")
+
+# Logs some numbers, with the name and the value of their step if they have one.
+Send = Callable[[dict[str, float], str, int], object]
 
 
 def _sections(job: Job) -> dict[str, Any]:
@@ -38,52 +54,146 @@ def require_trackers(job: Job) -> None:
             )
 
 
+def read_epochs(directory: RunDirectory) -> list[dict[str, Any]]:
+    """Read the epochs' records from history.jsonl, or none if it is missing or damaged."""
+    with suppress(FileNotFoundError, InputError, KeyError, TypeError):
+        file = directory / "history.jsonl"
+        entries = [parse_json(line, file) for line in read_text(file).splitlines()]
+        return [entry for entry in entries if entry["stage"] == "Epoch"]
+    return []
+
+
 @contextmanager
 def tracking(job: Job, settings: Mapping[str, Any], directory: RunDirectory) -> Iterator[None]:
-    """Log the block's work as one run of each tracker that the job names."""
-    trackers = [_Tracker(name) for name in _sections(job)]
-    has_failed = True
-    try:
-        with ExitStack() as stack:
-            for tracker, section in zip(trackers, _sections(job).values(), strict=True):
-                tracker.start(section, directory.location.name, settings)
-                stack.enter_context(listening(tracker.listen))
+    """Record the block's work in the folder, and as one run of each tracker that the job names."""
+    with ExitStack() as stack:
+        recorders: list[_Tracker | _History] = []
+        for name, section in _sections(job).items():
+            recorders.append(tracker := _Tracker(name))
+            stack.push(tracker.finish)
+            tracker.start(section, directory.location.name, values_without_credentials(settings))
+        recorders.append(history := _History(directory))
+        stack.callback(history.flush)
+        for recorder in recorders:
+            stack.enter_context(listening(recorder.listen))
+        yield
+        for recorder, split in product(recorders, scores := directory.read_json("metrics.json")):
+            recorder.add(split, scores[split])
+
+
+def _numbers(group: str, values: Mapping[str, Any]) -> dict[str, float]:
+    return {f"{group}/{key}": float(own) for key, own in values.items() if isinstance(own, Real)}
+
+
+class _History:
+    """Writes history.jsonl and TensorBoard's events. A failure is told once, and ends no run."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._directory, self._folder = directory, directory / FOLDER_NAME
+        self._lines, self._events, self._failed = list[str](), list[Any](), set[str]()
+        self._n_files, self._written_at = 0, 0.0
+        # A model that is kept also keeps the history of its training. Otherwise all is told again.
+        self._keeps_earlier = directory.is_intact(model_file.FILE_NAME)
+        with suppress(OSError, InputError):
+            for entry in () if self._keeps_earlier else self._folder.entries(recursive=True):
+                if entry.is_file and entry.base_name.startswith(_PREFIX):
+                    self._folder.filesystem.delete_file(entry.path)
+
+    def listen(self, stage: Stage) -> None:
+        details = dict(stage.details)
+        if stage.seconds is not None and not self._keeps_earlier:
+            entry = {"stage": stage.name, **details, "seconds": round(stage.seconds, 3)}
+            self._lines.append(json.dumps(entry) + "\n")
+            with self._going_on_without("history.jsonl"):
+                self._directory.confirm()
+                (self._directory / "history.jsonl").write("".join(self._lines))
+        if stage.name == "Epoch":
+            step = details.pop("epoch")
+            self.add("epoch", details, step)
+        elif stage.name == "Trial":
+            self._add_trial(details.pop("trial"), details, stage.scores)
+        if self._events and time.monotonic() - self._written_at >= _SECONDS_BETWEEN_FILES:
+            self.flush()
+
+    def add(self, group: str, values: Mapping[str, Any], step: int = 0) -> None:
+        self._events += _scalars(group, values, step)
+
+    def flush(self) -> None:
+        if self._events:
+            self._write(self._folder, self._events)
+        self._events, self._written_at = [], time.monotonic()
+
+    def _add_trial(self, number: int, details: dict[str, Any], scores: Mapping[str, Any]) -> None:
+        """Give a trial a folder of its own, as TensorBoard's table of hyperparameters needs."""
+        from tensorboardX.summary import hparams
+
+        settings = {
+            key: value if isinstance(value, Real) else without_credentials(str(value))
+            for key, value in details.items()
+            if key not in (*scores, "error", "same_as")
+        }
+        tagged = {f"trial/{key}": v for key, v in scores.items() if not isinstance(v, list)}
+        events = [(own, 0) for own in hparams(settings, tagged)] + _scalars("trial", scores, 0)
+        for rung, value in enumerate(scores.get("rungs", ()), start=1):
+            events += _scalars("trial", {"map_at_rung": value}, rung)
+        self._write(self._folder / f"trial-{number:04}", events)
+        self.add("sweep", {key: details[key] for key in scores if key in details}, number)
+
+    def _write(self, folder: Location, events: Iterable[tuple[Any, int]]) -> None:
+        """Write summaries, each with its step, as one file."""
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import RecordWriter
+
+        self._n_files, now = self._n_files + 1, time.time()
+        with self._going_on_without("TensorBoard's events"), tempfile.TemporaryDirectory() as spool:
+            with closing(RecordWriter(file := f"{spool}/events")) as out:
+                out.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+                for summary, step in events:
+                    out.write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
+            name = f"{_PREFIX}{int(now)}.raymiml.{self._n_files:06}"
+            (folder / name).write(Path(file).read_bytes())
+
+    @contextmanager
+    def _going_on_without(self, what: str) -> Iterator[None]:
+        try:
             yield
-        for tracker in trackers:
-            for split, scores in directory.read_json("metrics.json").items():
-                tracker.send(split, scores)
-        has_failed = False
-    finally:
-        for tracker in trackers:
-            tracker.finish(has_failed)
+        except (OSError, InputError) as error:
+            if what not in self._failed:
+                log.warning("%s could not be written. The run goes on. %s", what, error)
+            self._failed.add(what)
+
+
+def _scalars(group: str, values: Mapping[str, Any], step: int) -> list[tuple[Any, int]]:
+    from tensorboardX.summary import scalar
+
+    return [(scalar(tag, value), step) for tag, value in _numbers(group, values).items()]
 
 
 class _Tracker:
-    """Listens to a run's stages for one tracker. After a failure it warns, and sends no more."""
+    """Logs to MLflow or W&B. After a failure it warns, and sends no more."""
 
     def __init__(self, name: str) -> None:
         self._name, self._has_warned, self._has_run_failed = name, False, False
         self._send: Send | None = None
         self._ending = ExitStack()
 
-    def start(self, section: Any, run_name: str, settings: Mapping[str, Any]) -> None:
+    def start(self, section: Any, run_name: str, settings: dict[str, Any]) -> None:
         start = self._start_mlflow if isinstance(section, MLflowSection) else self._start_wandb
         with self._going_on():
-            self._send = start(section, run_name, values_without_credentials(settings))
+            self._send = start(section, run_name, settings)
 
     def listen(self, stage: Stage) -> None:
         if stage.name in ("Epoch", "Trial"):
             values: dict[str, Any] = stage.details | stage.scores | {"seconds": stage.seconds}
-            self.send(group := stage.name.lower(), values, values.pop(group))
+            self.add(group := stage.name.lower(), values, values.pop(group))
 
-    def send(self, group: str, values: Mapping[str, Any], step: int = 0) -> None:
-        numbers = {f"{group}/{k}": float(v) for k, v in values.items() if isinstance(v, Real)}
+    def add(self, group: str, values: Mapping[str, Any], step: int = 0) -> None:
         if self._send:
             with self._going_on():
-                self._send(numbers, group if step else "", step)
+                self._send(_numbers(group, values), group if step else "", step)
 
-    def finish(self, has_failed: bool) -> None:
-        self._has_run_failed = has_failed
+    def finish(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._has_run_failed = error_type is not None
         with self._going_on():
             self._ending.close()
 

@@ -27,17 +27,17 @@ class Outcome(NamedTuple):
 
     result: that of the work on its readable samples, or None if it had none.
     problems: for each sample, why it could not be read, or an empty text.
+    amount: how much the chunk counts as progress.
     """
 
     key: Any
     ids: list[str]
     result: Any
     problems: list[str]
+    amount: int
 
 
 class _Chunk(NamedTuple):
-    """Some samples, and how much they count as progress."""
-
     key: Any
     samples: LabeledData
     amount: int
@@ -56,7 +56,10 @@ def map_chunks(
     """
     resources, total, unit = Resources(None), None, ""
     if isinstance(data, LabeledData):
-        resources = _checked_resources(model, data, on_ray)
+        if on_ray:
+            resources = _checked_resources(model, data)
+        elif kind_of(data).is_file:
+            check_own_gpu()
         amounts = kind_of(data).amounts(data.X)
         total, unit = int(amounts.sum()), kind_of(data).unit
         sized = ((data[rows], int(amounts[rows].sum())) for rows in _chunk_rows(data, amounts))
@@ -76,49 +79,39 @@ def map_chunks(
 
     with stage("Predictions", total, unit) as progress:
         shared = work, model, FitContext()
-        results: Generator[tuple[Outcome, int], None, None]
         results = (_run_chunk(shared, chunk, progress) for chunk in due_chunks())
         if on_ray:
             results = FitContext(resources).torch_executor.map(_run_chunk, shared, due_chunks())
         with closing(results):
-            for outcome, amount in results:
-                n_done += amount
+            for outcome in results:
+                n_done += outcome.amount
                 progress.advance(n_done - progress.done)
                 yield outcome
 
 
 def require_any_readable(n_samples: int, problems: list[str]) -> None:
-    if len(problems) == n_samples == 1:
-        raise InputError(problems[0])
+    lead = (
+        f"None of the {counted(n_samples, 'sample')} can be read. If a list names files that are "
+        "not in or below its own folder, name theirs with --root. The first is "
+    )
     if len(problems) == n_samples:
-        raise InputError(
-            f"None of the {counted(n_samples, 'sample')} can be read. If a list names files that "
-            "are not in or below its own folder, name theirs with --root. The first is "
-            + problems[0]
-        )
+        raise InputError(problems[0] if n_samples == 1 else lead + problems[0])
 
 
 def _chunk_rows(data: LabeledData, amounts: np.ndarray) -> list[np.ndarray]:
     """Divide the samples. Parts of one file stay together, since each chunk checks whole files."""
     if is_on_storage(data):
         return [rows for rows, _ in pieces(data)]
-    kind = kind_of(data)
-    files, starts = (
-        kind.groups(data.X),
-        [own.start for own in kind.batches(amounts, kind.batch_size)],
-    )
+    kind, files = kind_of(data), kind_of(data).groups(data.X)
+    starts = [own.start for own in kind.batches(amounts, kind.batch_size)]
     starts = [row for row in starts if not (row and files and files[row] == files[row - 1])]
     return [np.arange(*ends) for ends in pairwise([*starts, len(data)])]
 
 
-def _checked_resources(model: FittedModel, data: LabeledData, on_ray: bool) -> Resources:
-    kind, resources = kind_of(data), Resources(None)
-    if not on_ray:
-        if kind.is_file:
-            check_own_gpu()
-        return resources
+def _checked_resources(model: FittedModel, data: LabeledData) -> Resources:
     from raymiml.cluster import capacity, shared_files
 
+    kind, resources = kind_of(data), Resources(None)
     if kind.encoder and model.gains_from_gpu:
         resources = capacity.with_gpu(resources)
     if paths := kind.files(data.X):
@@ -128,9 +121,9 @@ def _checked_resources(model: FittedModel, data: LabeledData, on_ray: bool) -> R
 
 def _run_chunk(
     shared: tuple[Work, FittedModel, FitContext], chunk: _Chunk, progress: Stage | None = None
-) -> tuple[Outcome, int]:
+) -> Outcome:
     result, problems = run_within(progress or Stage(""), _on_readable, *shared, chunk.samples)
-    return Outcome(chunk.key, chunk.samples.ids, result, problems), chunk.amount
+    return Outcome(chunk.key, chunk.samples.ids, result, problems, chunk.amount)
 
 
 def _on_readable(

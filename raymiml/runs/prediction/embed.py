@@ -3,9 +3,9 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,6 @@ _SHARD_NAME = re.compile(r"part-\d+-of-\d+\.parquet")
 # Holds a digest of the data and the settings, by which a rerun knows its own shards.
 _JOB_KEY = b"raymiml.job"
 _NO_SHARDS = {LOCK_NAME, backgrounds.FILE_NAME}
-_TEXTS = pa.list_(pa.string())
 
 
 def embed(job: Job, output: PathLike) -> tuple[int, int]:
@@ -126,30 +125,11 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
     return found
 
 
-def _shard_table(encoder: Encoder, data: LabeledData, context: FitContext) -> pa.Table:
-    """Encode some samples. Recordings keep their files and those files' lengths, for Raven."""
+def _shard_table(encoder: Encoder, samples: LabeledData, context: FitContext) -> pa.Table:
+    """Encode some samples into the native layout, with a list for each carried column."""
     # The context would otherwise come to hold the features of all shards.
-    arrays = training_arrays(encoder, data, replace(context, encoded={}))
-    kind, table = kind_of(data), native_table(loaded(arrays, with_instance_columns=True))
-    if data.kind != "recordings":
-        return table
-    files = kind.groups(kind.for_workers(data.X))
-    seconds = {file: duration(file) for file in set(files)}
-    return table.append_column("path", [files]).append_column(
-        "duration", [[seconds[file] for file in files]]
-    )
-
-
-def _split_columns(data: LabeledData) -> dict[str, list[str]]:
-    """Give the columns of groups, people, sites and parts, which a reader then finds again."""
-    found = data.origin.split_columns
-    columns = {column.name: column.values.tolist() for column in found.values()}
-    role = data.origin.group_role
-    return columns | ({found[role].name if role else "group": data.groups} if data.groups else {})
-
-
-def native_table(data: LabeledData) -> pa.Table:
-    """Put bags or vectors in the native layout, with a list for each carried column."""
+    arrays = training_arrays(encoder, samples, replace(context, encoded={}))
+    data, kind = loaded(arrays, with_instance_columns=True), kind_of(samples)
     values = pa.FixedSizeListArray.from_arrays(np.vstack(data.X).ravel(), data.n_features)
     columns: dict[str, Any] = {"id": data.ids}
     if kind_of(data).has_instances:
@@ -162,12 +142,20 @@ def native_table(data: LabeledData) -> pa.Table:
     else:
         columns["features"] = values
     columns |= _split_columns(data)
-    if data.Y is None:
-        return pa.table(columns)
+    metadata = None if data.Y is None else {"label_names": json.dumps(data.label_names)}
+    for name, mask in [("labels", data.Y == 1), ("unknown", np.isnan(data.Y))] if metadata else ():
+        lists = ([data.label_names[label] for label in np.flatnonzero(row)] for row in mask)
+        columns[name] = pa.array(lists, pa.list_(pa.string()))
+    if kind.is_timed:
+        # Raven's tables need each recording's file, and that file's length.
+        files = kind.groups(kind.for_workers(samples.X))
+        columns |= {"path": files, "duration": list(map(cache(duration), files))}
+    return pa.table(columns, metadata=metadata)
 
-    def names(mask: np.ndarray) -> Iterator[list[str]]:
-        return ([data.label_names[label] for label in np.flatnonzero(row)] for row in mask)
 
-    columns["labels"] = pa.array(names(data.Y == 1), _TEXTS)
-    columns["unknown"] = pa.array(names(np.isnan(data.Y)), _TEXTS)
-    return pa.table(columns, metadata={"label_names": json.dumps(data.label_names)})
+def _split_columns(data: LabeledData) -> dict[str, list[str]]:
+    """Give the columns of groups, people, sites and parts, which a reader then finds again."""
+    found = data.origin.split_columns
+    columns = {column.name: column.values.tolist() for column in found.values()}
+    role = data.origin.group_role
+    return columns | ({found[role].name if role else "group": data.groups} if data.groups else {})

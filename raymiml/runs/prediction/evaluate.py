@@ -9,30 +9,30 @@ from raymiml.core.executor import SerialExecutor
 from raymiml.data.dataset import LabeledData, kind_of, require_loadable
 from raymiml.data.gaps import filled_from_first
 from raymiml.data.readers.dispatch import read_with
+from raymiml.data.readers.options import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.inputs import align_for_scoring
 from raymiml.estimators.training_samples import recognise, without_training
+from raymiml.runs.auditing.suspects_file import checked_table
 from raymiml.runs.baseline_check import log_scores
 from raymiml.runs.outputs.directory import RunDirectory
-from raymiml.runs.prediction.checked_precision import Precisions, open_checked, precision_by_score
+from raymiml.runs.prediction.checked_precision import Precisions, precision_by_score
 from raymiml.runs.prediction.predict import open_model, read_for
+from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
 
 def evaluate_file(
-    model_path: str,
-    data_path: str,
-    reader: DataSection,
-    threshold: str | None = None,
-    include_training: bool = False,
+    model_path: str, path: str, reader: DataSection, threshold: str | None, include_training: bool
 ) -> Evaluation | Precisions:
     """Score a model on labelled data, or give the precisions of detections that were checked."""
-    model = open_model(model_path, threshold)
-    if checked := open_checked(data_path):
+    model, file = open_model(model_path, threshold), Location.of(path)
+    is_table = file.name.lower().endswith((*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES))
+    if is_table and (checked := checked_table(file)) and checked.find("score"):
         return precision_by_score(checked, model.schema.label_names)
-    read = read_for(model, data_path, reader, read_with)
+    read = read_for(model, path, reader, read_with)
     data = align_for_scoring(read, model.schema, model.rule.exclusive)
     context = FitContext(digests=require_loadable([data]))
     if kind_of(data).is_file:

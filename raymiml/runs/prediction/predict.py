@@ -1,12 +1,19 @@
-"""`raymiml predict`: use a saved model on a file."""
+"""`raymiml predict` and `export`: open a saved model, use it on a file, and write the outputs."""
 
+import io
+import json
 import logging
+import os
 import re
+import time
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, TypeVar
+from urllib.parse import quote
 
 import pyarrow as pa
 
@@ -16,10 +23,12 @@ from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
 from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, InputError
-from raymiml.core.messages import counted, did_you_mean
+from raymiml.core.messages import counted, did_you_mean, listing
+from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
-from raymiml.data.dataset import LabeledData
+from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.encoding import embedding_hint
+from raymiml.data.kinds.base import digest
 from raymiml.data.readers import streaming
 from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.shards.listing import parquet_files
@@ -27,27 +36,29 @@ from raymiml.data.readers.tables.feature_cells import AmbiguousDecimalSeparatorE
 from raymiml.data.trusted import find_label
 from raymiml.estimators.base import fitted_model
 from raymiml.estimators.fitted import FittedModel
+from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.registry import load_model
-from raymiml.runs.inputs.answers import options_cell
-from raymiml.runs.prediction import clock_times, geojson, raven
+from raymiml.runs.inputs.trusted_files import options_cell
+from raymiml.runs.prediction import events, raven
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables, with_problems
-from raymiml.runs.prediction.saved_chunks import SavedChunks, Tables
-from raymiml.storage.location import Location
+from raymiml.storage.documents import parse_json
+from raymiml.storage.location import RECEIPT_ENDING, Location
 from raymiml.storage.outputs import Output, refuse_replacing
-from raymiml.storage.tables import check_table_name, table_writer
+from raymiml.storage.prefetch import map_on_threads
+from raymiml.storage.tables import check_table_name, table_without_credentials, table_writer
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+# The tables that take the place of a flag's own, by the ending of its file.
+_OTHER_FORMATS = {("instances", ".geojson"): "tiles", ("events", ".txt"): "raven"}
+_SETTINGS = "settings.json"
+_OWN_FILE = re.compile(rf"\.?([0-9a-f]{{64}}\.zip|{_SETTINGS})(\.\w+\.part)?")
+_N_THREADS, _QUICK_SECONDS = 16, 10
 
-class Written(NamedTuple):
-    """The files that `predict` wrote, its number of samples, and why some could not be read."""
-
-    files: list[Location]
-    n_samples: int
-    problems: list[str]
+Tables = dict[str, pa.Table]
 
 
 def open_model(path: str, threshold: str | None = None) -> FittedModel:
@@ -67,6 +78,16 @@ def open_model(path: str, threshold: str | None = None) -> FittedModel:
     return model
 
 
+def export_model(model_path: str, output: str, threshold: str | None) -> None:
+    if not is_onnx_name(target := Location.of(output)):
+        raise InputError(f"{target}: the export is an ONNX file. Give a name that ends in .onnx.")
+    refuse_temporary(target)
+    target = Output.checked(target, "export")
+    model = open_model(model_path, threshold)
+    with stage("Exporting"):
+        export_onnx(model, target)
+
+
 def label_columns(model: FittedModel, names: Sequence[str]) -> list[int]:
     """Give the columns of the labels that `--label` names, or of all if it names none."""
     known = model.schema.label_names
@@ -81,43 +102,42 @@ def predict_file(
     data_path: str,
     reader: DataSection,
     output: str,
-    explain: bool = False,
-    ray: str = "auto",
-    threshold: str | None = None,
-    label: Sequence[str] = (),
-    resume: bool = False,
+    explain: bool,
+    ray: str,
+    threshold: str | None,
+    label: Sequence[str],
+    resume: bool,
     **others: str | None,
-) -> Written:
-    """Write a model's predictions for a file. `others` are `instances`, `events` and `summary`."""
+) -> tuple[list[Location], int, list[str]]:
+    """Write a model's predictions. Give the files, the number of samples, and their problems.
+
+    others: `instances`, `events` and `summary`.
+    """
     files = _output_files(output, explain, others)
     # Earlier predictions may be an input, and the command could then not be repeated.
-    remedy = "Name another file to write."
-    refuse_replacing(files.values(), [data_path], "the data itself", remedy)
-    refuse_replacing(
-        files.values(), named_paths({"data": asdict(reader)}), "the label file", remedy
-    )
+    inputs = {"the data itself": [data_path], "the label file": named_paths({"data": vars(reader)})}
+    for what, paths in inputs.items():
+        refuse_replacing(files.values(), paths, what, "Name another file to write.")
     targets = {table: Output.checked(file, "predict") for table, file in files.items()}
-    model = open_model(model_path, threshold)
-    _require_suited(model, files)
+    _require_suited(model := open_model(model_path, threshold), files)
     source = absolute_source(data_path), options_cell(reader)
     wanted = Wanted(list(files), label_columns(model, label), *source)
     settings = {
         "model": model.key,
         "thresholds": [model.rule.thresholds.tolist(), model.rule.always_label],
-        "data": [Location.of(data_path).path, asdict(reader)],
+        "data": [Location.of(data_path).path, vars(reader)],
         "outputs": wanted.tables,
         "labels": wanted.labels,
         "raymiml": VERSION,
     }
-    with SavedChunks.beside(files["predictions"], settings, resume) as saved:
-        predict = partial(_predict_chunks, model, wanted, saved, targets)
-        finished = on_samples(predict, model, data_path, reader, ray)
-        require_any_readable(finished.n_samples, finished.problems)
-        heard = raven.what_was_heard(model, Location.of(data_path)) if "raven" in files else None
-        _write_outputs(finished, saved, targets, heard)
-    if "tiles" in files and finished.n_samples > 1:
-        files["tiles"] = geojson.file_for(files["tiles"], "ID")
-    return Written(list(files.values()), finished.n_samples, finished.problems)
+    saved = SavedChunks(targets, settings, resume)
+    with saved.keeping():
+        on_samples(partial(saved.predict, model, wanted), model, data_path, reader, ray)
+        require_any_readable(saved.n_samples, saved.problems)
+        _write_outputs(saved, model, Location.of(data_path))
+    if "tiles" in files and saved.n_samples > 1:
+        files["tiles"] = _with_infix(files["tiles"], "ID")
+    return list(files.values()), saved.n_samples, saved.problems
 
 
 def absolute_source(data_path: str) -> str:
@@ -159,25 +179,25 @@ def read_for(
         raise
 
 
-def _output_files(
-    output: str, explain: bool, others: Mapping[str, str | None]
-) -> dict[str, Location]:
+def _output_files(output: str, explain: bool, others: dict[str, str | None]) -> dict[str, Location]:
     """Give the files to write by the names of their tables, after checking the files' names."""
     files = {"predictions": Location.of(output)}
     if explain:
-        stem, _, ending = files["predictions"].name.rpartition(".")
-        files["explanations"] = files["predictions"].parent / f"{stem}.explained.{ending}"
-    for table, file in ((table, Location.of(path)) for table, path in others.items() if path):
-        is_tiles = table == "instances" and geojson.is_geojson_name(file)
-        is_raven = table == "events" and raven.is_raven_name(file)
-        files["tiles" if is_tiles else "raven" if is_raven else table] = file
+        files["explanations"] = _with_infix(files["predictions"], "explained")
+    for flag, file in ((flag, Location.of(path)) for flag, path in others.items() if path):
+        files[_OTHER_FORMATS.get((flag, os.path.splitext(file.name.lower())[1]), flag)] = file
     for number, (table, file) in enumerate(files.items()):
-        if table not in ("tiles", "raven"):
+        if table not in _OTHER_FORMATS.values():
             check_table_name(file)
         refuse_temporary(file)
         if any(map(file.is_same, list(files.values())[:number])):
             raise InputError(f"{file}: two outputs have this name. Give each its own.")
     return files
+
+
+def _with_infix(file: Location, word: str) -> Location:
+    stem, _, ending = file.name.rpartition(".")
+    return file.parent / f"{stem}.{quote(word, safe=' ')}.{ending}"
 
 
 def _require_suited(model: FittedModel, files: Mapping[str, Location]) -> None:
@@ -195,89 +215,144 @@ def _require_suited(model: FittedModel, files: Mapping[str, Location]) -> None:
         )
 
 
-class _Finished:
-    """The chunks that are saved: their keys in order, and what their tables hold."""
+class SavedChunks:
+    """The tables of each finished chunk, from which `--resume` goes on.
 
-    def __init__(self) -> None:
-        self.keys: list[str] = []
-        self.widest: dict[str, pa.Schema] = {}
-        self.n_samples, self.problems = 0, list[str]()
+    They lie in a hidden folder beside the output. A chunk's name is a digest of the settings and of
+    its samples, so one that is found is right, whatever else has changed.
 
-    def count(self, tables: Tables) -> None:
+    settings: each thing that the tables depend on, by its name in a message.
+    """
+
+    def __init__(self, targets: dict[str, Output], settings: dict[str, Any], resume: bool) -> None:
+        self.targets, self._output, self._resume = targets, targets["predictions"], resume
+        self._folder = self._output.parent / f".{self._output.name}.unfinished{RECEIPT_ENDING}"
+        self._settings = {name: digest([], value) for name, value in settings.items()}
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Keep chunks during a block. They stay if it raises, unless that is a quick refusal."""
+        file, output, started = self._folder / _SETTINGS, self._output, time.monotonic()
+        if was_begun := file.is_file():
+            earlier = parse_json(file.read_bytes(), file)
+            changed = [name for name, own in self._settings.items() if earlier.get(name) != own]
+            if changed and self._resume:
+                raise InputError(
+                    f"{output}: this prediction began with other {listing(changed)}. Repeat the "
+                    "command as it was, or leave out --resume to start again."
+                )
+            if not (changed or self._resume):
+                log.info("%s was begun before. To go on from there, stop and add --resume.", output)
+        file.write(json.dumps(self._settings))
+        try:
+            yield
+        except Exception:
+            if not was_begun and time.monotonic() - started < _QUICK_SECONDS:
+                self._remove()
+            raise
+        self._remove()
+
+    def predict(self, model: FittedModel, wanted: Wanted, data: Samples, on_ray: bool) -> None:
+        """Save the tables of each chunk, unless an earlier attempt has, and count their samples."""
+        self._keys, self._widest = list[str](), dict[str, pa.Schema]()
+        self.n_samples, self._n_reused, self.problems = 0, 0, list[str]()
+        work = partial(prediction_tables, wanted)
+        with closing(map_chunks(work, model, data, on_ray, self._key_if_due)) as outcomes:
+            for key, ids, tables, problems, _ in outcomes:
+                self.write(key, tables := with_problems(tables or {}, ids, problems))
+                self._count(tables)
+        if self._n_reused:
+            log.info("%s had been predicted before.", counted(self._n_reused, "sample"))
+
+    def _key_if_due(self, samples: LabeledData) -> str | None:
+        """Name a chunk. A file is known by its size and time, since reading it again takes long."""
+        kind, problems = kind_of(samples), list(samples.origin.problems or ())
+        versions = [*map_on_threads(_version, kind.files(samples.X) * kind.is_file, _N_THREADS)]
+        facts = [self._settings, samples.ids, kind.fingerprint(samples.X), versions, problems]
+        self._keys.append(key := digest([], facts))
+        for name in samples.ids if "tiles" in self.targets else ():
+            Output.checked(_with_infix(self.targets["tiles"], name), "predict")
+        if self._resume:
+            with suppress(FileNotFoundError, InputError, zipfile.BadZipFile):
+                self._count(self._read(key))
+                self._n_reused += len(samples)
+                return None
+        return key
+
+    def _count(self, tables: Tables) -> None:
         self.n_samples += len(tables["predictions"])
         self.problems += tables["predictions"]["problem"].drop_null().to_pylist()
         for name, table in tables.items():
-            self.widest[name] = max(self.widest.get(name, ()), table.schema, key=len)
+            self._widest[name] = max(self._widest.get(name, ()), table.schema, key=len)
 
-    def widened(self, name: str, table: pa.Table) -> pa.Table:
-        """Add the columns that only other chunks have, such as dates, or any probabilities."""
-        own, schema = set(table.column_names), self.widest[name]
-        columns = [table[f.name] if f.name in own else pa.nulls(len(table), f.type) for f in schema]
-        return pa.table(columns, names=schema.names)
+    def tables(self) -> Iterator[tuple[str, pa.Table]]:
+        """Yield all tables in order, with the columns that only others have, such as dates."""
+        for name, table in (item for key in self._keys for item in self._read(key).items()):
+            own, widest, n_rows = set(table.column_names), self._widest[name], len(table)
+            columns = [table[f.name] if f.name in own else pa.nulls(n_rows, f.type) for f in widest]
+            yield name, pa.table(columns, names=widest.names)
 
+    def _read(self, key: str) -> Tables:
+        with zipfile.ZipFile(io.BytesIO((self._folder / f"{key}.zip").read_bytes())) as file:
+            return {n: pa.ipc.open_stream(file.read(n)).read_all() for n in file.namelist()}
 
-def _predict_chunks(
-    model: FittedModel,
-    wanted: Wanted,
-    saved: SavedChunks,
-    targets: Mapping[str, Location],
-    data: Samples,
-    on_ray: bool,
-) -> _Finished:
-    """Save the tables of each chunk, unless an earlier attempt has."""
-    finished, n_reused = _Finished(), 0
+    def write(self, key: str, tables: Tables) -> None:
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
+            for name, table in tables.items():
+                with pa.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
+                    writer.write_table(table_without_credentials(table))
+                file.writestr(name, stream.getvalue())
+        (self._folder / f"{key}.zip").write(content.getvalue())
 
-    def key_if_due(samples: LabeledData) -> str | None:
-        nonlocal n_reused
-        finished.keys.append(key := saved.key(samples))
-        for name in samples.ids if "tiles" in targets else ():
-            Output.checked(geojson.file_for(targets["tiles"], name), "predict")
-        if not (tables := saved.find(key)):
-            return key
-        finished.count(tables)
-        n_reused += len(samples)
-        return None
-
-    outcomes = map_chunks(partial(prediction_tables, wanted), model, data, on_ray, key_if_due)
-    with closing(outcomes):
-        for key, ids, tables, problems in outcomes:
-            saved.write(key, tables := with_problems(tables or {}, ids, problems))
-            finished.count(tables)
-    if n_reused:
-        log.info("%s had been predicted before.", counted(n_reused, "sample"))
-    return finished
+    def _remove(self) -> None:
+        # Credentials that may write need not allow deleting.
+        with suppress(OSError, InputError):
+            for entry in self._folder.entries():
+                if _OWN_FILE.fullmatch(entry.base_name):
+                    (self._folder / entry.base_name).delete()
+            if self._folder.is_local:
+                os.rmdir(self._folder.path)
 
 
-def _write_outputs(
-    finished: _Finished,
-    saved: SavedChunks,
-    targets: Mapping[str, Location],
-    heard: raven.Heard | None,
-) -> None:
+def _version(file: str) -> tuple[str, int | None, int | None] | None:
+    with suppress(OSError, InputError):
+        info = (place := Location.of(file)).filesystem.get_file_info(place.path)
+        return place.path, info.size, info.mtime_ns
+    return None
+
+
+def _write_outputs(saved: SavedChunks, model: FittedModel, source: Location) -> None:
     with ExitStack() as files:
-        writers = {
-            name: files.enter_context(_writer(name, target, heard, finished.n_samples))
-            for name, target in targets.items()
-        }
-        for key in finished.keys:
-            for name, table in saved.read(key).items():
-                writers[name](finished.widened(name, table))
-
-
-@contextmanager
-def _writer(
-    name: str, target: Location, heard: raven.Heard | None, n_samples: int
-) -> Iterator[Callable[[pa.Table], None]]:
-    """Yield a function that takes each chunk's table of this name."""
-    if name == "tiles":
-        yield partial(geojson.write_tiles, target, is_only_sample=n_samples == 1)
-        return
-    with (
-        raven.raven_writer(target, heard)
-        if heard and name == "raven"
-        else table_writer(target) as write
-    ):
-        counts: list[pa.Table] = []
-        yield counts.append if name == "summary" else write
+        writers, counts = dict[str, Callable[[pa.Table], None]](), list[pa.Table]()
+        for name, target in saved.targets.items():
+            if name == "tiles":
+                writers[name] = partial(_write_geojson, target, saved.n_samples == 1)
+            elif name == "raven":
+                heard = raven.what_was_heard(model, source)
+                writers[name] = files.enter_context(raven.raven_writer(target, heard))
+            else:
+                writers[name] = files.enter_context(table_writer(target))
+        for name, table in saved.tables():
+            write = counts.append if name == "summary" else writers[name]
+            write(table)
         if counts:
-            write(clock_times.added_up(counts))
+            writers["summary"](events.added_up(counts))
+
+
+def _write_geojson(target: Location, is_only_sample: bool, tiles: pa.Table) -> None:
+    """Write a file for each sample, since QuPath draws all of one file on one slide."""
+    rows = (row for batch in tiles.to_batches(4096) for row in batch.to_pylist())
+    for name, own in groupby(rows, itemgetter("id")):
+        content = {"type": "FeatureCollection", "features": list(map(_geojson_feature, own))}
+        file = target if is_only_sample else _with_infix(target, name)
+        Output.checked(file, "predict").write(json.dumps(content))
+
+
+def _geojson_feature(tile: dict[str, Any]) -> dict[str, Any]:
+    left, top, right, bottom = tile["box"]
+    ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+    measurements = {key: value for key, value in tile.items() if key.startswith("p_")}
+    properties = {"objectType": "tile", "measurements": measurements}
+    properties |= {"classification": {"name": tile["label"]}} if tile["label"] else {}
+    geometry = {"type": "Polygon", "coordinates": [ring]}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}

@@ -7,19 +7,18 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, kind_of, loaded
-from raymiml.data.kinds.recordings import Part
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs.prediction import clock_times, geojson, raven
-from raymiml.runs.prediction.events import events_table
-from raymiml.runs.prediction.places import find_spans, instance_spans
+from raymiml.runs.prediction import events, raven
+from raymiml.runs.prediction.places import find_spans, instance_boxes
 
 _MAX_INSTANCES = 3
 # An instance is listed if it has this share of the top one's score.
 _MIN_SHARE_OF_TOP = 0.5
 _TEXTS = pa.list_(pa.string())
-_OF_EVENTS = {"events", "raven", "summary"}
+_KEY_INSTANCES = {"id": "str", "label": "str", "rank": "i8", "instance": "str", "score": "f8"}
 
 
 class Wanted(NamedTuple):
@@ -58,38 +57,22 @@ def prediction_tables(
         tables["instances"] = _instances_table(data, [own[:, is_kept] for own in scores], names)
     if "tiles" in asked:
         kept, thresholds = [own[:, is_kept] for own in scores], model.rule.threshold_probabilities
-        tables["tiles"] = geojson.tiles_table(data, kept, names, thresholds[is_kept])
-    if asked & _OF_EVENTS:
-        events = events_table(model, data, [own * is_kept for own in scores])
-        tables |= _tables_of_events(wanted, events, samples, data, names, is_timed)
-    return {"predictions": pa.table(columns), **tables}
-
-
-def _tables_of_events(
-    wanted: Wanted,
-    events: pa.Table,
-    samples: LabeledData,
-    bags: LabeledData,
-    names: list[str],
-    is_timed: bool,
-) -> dict[str, pa.Table]:
-    starts, tables = clock_times.file_starts(samples) if is_timed else (), {}
-    events = clock_times.with_clock_times(events, starts)
-    if "summary" in wanted.tables:
-        files = zip(bags.ids, kind_of(samples).groups(samples.X) or bags.ids, strict=True)
-        named = [name if file.endswith(Part.of(name).file) else file for name, file in files]
-        tables["summary"] = clock_times.daily_counts(
-            named, instance_spans(bags), starts, events, names
-        )
-    if "raven" in wanted.tables:
-        tables["raven"] = raven.with_files(events.drop_columns("row"), samples, bags)
-    if "events" in wanted.tables:
-        paths = pa.array(sample_paths(samples, wanted.source)).take(events["row"])
-        tables["events"] = events.drop_columns("row").append_column("path", paths)
+        tables["tiles"] = _tiles_table(data, kept, names, thresholds[is_kept])
+    if asked & {"events", "raven", "summary"}:
+        starts = events.file_starts(samples) if is_timed else ()
+        found = events.events_table(model, data, [own * is_kept for own in scores])
+        found = events.with_clock_times(found, starts)
+    if "summary" in asked:
+        tables["summary"] = events.daily_counts(samples, data, starts, found, names)
+    if "raven" in asked:
+        tables["raven"] = raven.with_files(found.drop_columns("row"), samples, data)
+    if "events" in asked:
+        paths = pa.array(sample_paths(samples, wanted.source)).take(found["row"])
+        found = found.drop_columns("row").append_column("path", paths)
         if wanted.options and not kind_of(samples).is_file:
-            options = pa.repeat(wanted.options, len(events))
-            tables["events"] = tables["events"].append_column("options", options)
-    return tables
+            found = found.append_column("options", pa.repeat(wanted.options, len(found)))
+        tables["events"] = found
+    return {"predictions": pa.table(columns), **tables}
 
 
 def sample_paths(samples: LabeledData, source: str) -> list[str]:
@@ -111,46 +94,54 @@ def with_problems(
     return tables | {"predictions": table.append_column("problem", column)}
 
 
-def probability_columns(probabilities: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
-    return {
-        f"p_{name}": column for name, column in zip(names, probabilities.round(6).T, strict=True)
-    }
+def probability_columns(scores: np.ndarray, names: list[str], n_digits: int = 6) -> dict[str, Any]:
+    return {f"p_{name}": own for name, own in zip(names, scores.round(n_digits).T, strict=True)}
 
 
-def _instances_table(
-    data: LabeledData, probabilities: list[np.ndarray], names: list[str]
-) -> pa.Table:
+def _instance_owners(bags: LabeledData, scores: list[np.ndarray]) -> pa.Array:
+    return pa.array(bags.ids).take(np.repeat(np.arange(len(bags)), list(map(len, scores))))
+
+
+def _of_scored(by_bag: Any, scores: list[np.ndarray]) -> list[Any]:
+    """Leave out a picture's last instance, which is no cell."""
+    return [own[: len(scored)] for own, scored in zip(by_bag, scores, strict=True)]
+
+
+def _instances_table(bags: LabeledData, scores: list[np.ndarray], names: list[str]) -> pa.Table:
     """Tabulate every instance, with the columns that it carries and its probabilities."""
-    sizes = list(map(len, probabilities))
-
-    def scored(per_bag: Any) -> list[Any]:
-        """Leave out a picture's last instance, which is no cell."""
-        return [own[:size] for own, size in zip(per_bag, sizes, strict=True)]
-
-    instances = scored(data.instance_ids or [range(1, size + 1) for size in sizes])
-    table = pa.table(
-        {
-            "id": pa.array(data.ids).take(np.repeat(np.arange(len(data)), sizes)),
-            "instance": pa.array([str(name) for own in instances for name in own], pa.string()),
-        }
-    )
-    scores = probability_columns(np.concatenate(probabilities), names)
-    if data.origin.carried is not None:
-        table = _with_carried(table, data, np.concatenate(scored(data.origin.rows)) - 1, scores)
-    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | scores)
+    by_bag = _of_scored(bags.instance_ids or [range(1, len(own) + 1) for own in scores], scores)
+    instances = pa.array([str(name) for own in by_bag for name in own], pa.string())
+    columns = {"id": _instance_owners(bags, scores), "instance": instances}
+    probabilities = probability_columns(np.concatenate(scores), names)
+    if bags.origin.carried is not None:
+        rows = np.concatenate(_of_scored(bags.origin.rows, scores))
+        columns |= _carried_columns(bags, rows, [*columns, *probabilities])
+    return pa.table(columns | probabilities)
 
 
-def _with_carried(
-    table: pa.Table, data: LabeledData, rows: Any, later: Collection[str] = ()
+def _tiles_table(
+    bags: LabeledData, scores: list[np.ndarray], names: list[str], thresholds: np.ndarray
 ) -> pa.Table:
-    """Append these rows of the carried columns. One whose name is taken is marked as given."""
-    taken, names = (
-        data.origin.carried.take(pa.array(rows, pa.int64())),
-        {*table.column_names, *later},
-    )
-    for name, column in zip(taken.column_names, taken.columns, strict=True):
-        table = table.append_column(f"{name} (given)" if name in names else name, column)
-    return table
+    """Tabulate each instance's box, its probabilities, and its likeliest label if it has any."""
+    if (boxes := instance_boxes(bags)) is None:
+        raise InputError(
+            f'{bags.origin.source}: GeoJSON needs a number in "x" and in "y" for each instance, '
+            "or the coordinates in each file. Without those, name a .csv or .parquet file."
+        )
+    edges, probabilities = np.concatenate(_of_scored(boxes, scores)), np.concatenate(scores)
+    reached = probabilities * (probabilities >= thresholds)
+    columns = {
+        "id": _instance_owners(bags, scores),
+        "box": pa.FixedSizeListArray.from_arrays(edges.ravel(), 4),
+        "label": pa.array(np.array(names)[reached.argmax(axis=1)], mask=~reached.any(axis=1)),
+    }
+    return pa.table(columns | probability_columns(probabilities, names, 4))
+
+
+def _carried_columns(data: LabeledData, rows: Any, taken: Collection[str]) -> dict[str, Any]:
+    """Take these rows, counted from 1. A column whose name is taken is marked as given."""
+    table = data.origin.carried.take(np.array(rows, np.int64) - 1)
+    return {f"{n} (given)" if n in taken else n: table[n] for n in table.column_names}
 
 
 def find_key_instances(
@@ -167,11 +158,11 @@ def find_key_instances(
             for rank, place in enumerate(best[own[best] >= _MIN_SHARE_OF_TOP * own.max()], start=1):
                 name = str(data.instance_ids[bag][place] if data.instance_ids else place + 1)
                 keys[bag] += [name] if rank == 1 else []
-                file_rows += [data.origin.rows[bag][place] - 1] if data.origin.rows else []
+                file_rows += [data.origin.rows[bag][place]] if data.origin.rows else []
                 score = round(float(own[place]), 6)
                 rows.append((data.ids[bag], model.schema.label_names[label], rank, name, score))
-    schema = pa.schema(
-        {"id": "str", "label": "str", "rank": "int64", "instance": "str", "score": "float64"}
-    )
-    table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
-    return keys, table if data.origin.carried is None else _with_carried(table, data, file_rows)
+    table = events.table_of_rows(rows, _KEY_INSTANCES)
+    if data.origin.carried is not None:
+        for name, column in _carried_columns(data, file_rows, _KEY_INSTANCES).items():
+            table = table.append_column(name, column)
+    return keys, table

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -42,10 +43,6 @@ class Heard(NamedTuple):
     files: dict[str, tuple[str, float]]
 
 
-def is_raven_name(target: Location) -> bool:
-    return target.name.lower().endswith(".txt")
-
-
 def what_was_heard(model: FittedModel, source: Location) -> Heard:
     """Ask the model, and the shards at `source` if `embed` wrote them."""
     if model.encoder:
@@ -68,8 +65,7 @@ def with_files(found: pa.Table, data: LabeledData, bags: LabeledData) -> pa.Tabl
     A bag tells only its id, such as `long.wav#t=14,16`, and where its last instance ends.
     """
     if files := kind_of(data).groups(data.X):
-        seconds = {file: duration(file) for file in set(files)}
-        ends = [seconds[file] for file in files]
+        ends = list(map(cache(duration), files))
     else:
         files = [Part.of(name).file for name in data.ids]
         ends = [spans[:, 1].max(initial=0) for spans in instance_spans(bags)]
@@ -102,11 +98,8 @@ def raven_writer(target: Location, heard: Heard) -> Iterator[Callable[[pa.Table]
                 cells = n_written, "Spectrogram 1", 1, *times, *heard.band, *place
                 # Raven would take the quotes or the apostrophe of CSV for part of a file's name.
                 sink.write("".join(f"{cell}\t" for cell in cells).encode())
-                clock = (
-                    (row["date"] and row["date"].replace("-", "/"), row["time"])
-                    if has_dates
-                    else ()
-                )
+                date = row.get("date")
+                clock = (date and date.replace("-", "/"), row["time"]) if has_dates else ()
                 sink.write(csv_lines([(_one_cell(row["label"]), row["score"], *clock)], "\t"))
 
         yield write_selections

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -26,17 +26,10 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.training_samples import recognise
 from raymiml.labels.questions import draw_entries, drawing_keys, in_turns, new_sample_weights
 from raymiml.runs.auditing.suspects_file import TO_CHECK
-from raymiml.runs.inputs.answers import checked_part, content_name, options_cell
+from raymiml.runs.inputs.trusted_files import checked_part, content_name, options_cell
+from raymiml.runs.prediction import predict
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.places import instance_spans
-from raymiml.runs.prediction.predict import (
-    Written,
-    absolute_source,
-    label_columns,
-    on_samples,
-    open_model,
-    read_for,
-)
 from raymiml.runs.prediction.prediction_tables import sample_paths
 from raymiml.runs.report.review import N_SHOWN, Question, suggestions_page
 from raymiml.storage.location import Location
@@ -49,23 +42,24 @@ _N_ENTRIES = 1000
 _MIN_PROBABILITY = 0.02
 
 
+class _Candidate(NamedTuple):
+    """An entry, the key by which it competes within its label, and its sample's `content_name`."""
+
+    key: float
+    question: Question
+    content: str | None
+
+
 class _Search(NamedTuple):
     """What to look for: the detections of some labels, the like of some examples, or anything.
 
     examples: (n, n_features) of unit length, as `_directions` gives them.
     """
 
+    seed: str
     labels: list[int]
     keeps_to_detections: bool
-    examples: np.ndarray | None
-    seed: str
-
-
-class _Candidate(NamedTuple):
-    """An entry, with the key by which it competes among those of its label."""
-
-    key: float
-    question: Question
+    examples: np.ndarray | None = None
 
 
 def suggest(
@@ -77,55 +71,45 @@ def suggest(
     threshold: str | None = None,
     label: Sequence[str] = (),
     like: str | None = None,
-) -> Written:
-    """Write to_check.csv and a review page into a new folder."""
+) -> list[str]:
+    """Write to_check.csv and a review page into a new folder, and list the samples' problems."""
     refuse_temporary(folder := Location.of(output))
     if folder.is_file() or folder.names():
         raise InputError(
             f"{folder}: this is no empty folder, and may hold answers. Name a new one."
         )
-    model = open_model(model_path, threshold)
-    search = _Search(label_columns(model, label), bool(label), None, model.key)
-    if like:
-        search = _search_by_example(model, search, like, reader)
-    best, n_samples, problems = on_samples(
-        partial(_best, model, search), model, data_path, reader, ray
-    )
+    model, data = predict.open_model(model_path, threshold), Location.of(data_path)
+    search = _Search(model.key, predict.label_columns(model, label), bool(label))
+    search = _with_examples(search, model, like, reader) if like else search
+    find = partial(_best, model, search)
+    best, n_samples, problems = predict.on_samples(find, model, data_path, reader, ray)
     require_any_readable(n_samples, problems)
     if not best:
         names = quoted(model.schema.label_names[n] for n in search.labels)
         sought = f"no detection of {names}. A lower --threshold finds more" if label else "nothing"
-        raise InputError(
-            f"{Location.of(data_path)}: beside its training samples, the model finds {sought}."
-        )
-    questions, source = [candidate.question for candidate in best], absolute_source(data_path)
-    answers = [_row(question, model, source, reader) for question in questions]
+        raise InputError(f"{data}: beside its training samples, the model finds {sought}.")
+    source, options = predict.absolute_source(data_path), options_cell(reader)
+    answers = [_row(candidate, model, source, options) for candidate in best]
     header, rows = list(answers[0]), [list(row.values()) for row in answers]
-    (table := folder / TO_CHECK).write(
-        csv_lines([[*header, "checked"], *([*r, None] for r in rows)])
-    )
-    title = f"What to check in {Location.of(data_path).name}"
+    (folder / TO_CHECK).write(csv_lines([[*header, "checked"], *([*row, None] for row in rows)]))
     lead = f"{counted(len(rows), 'question')} on {counted(n_samples, model.source_kind.noun)}."
-    shown = questions[:N_SHOWN], header, rows[:N_SHOWN]
-    page = suggestions_page(title, lead, model, *shown, model_path, _training_arguments(model_path))
-    (report := folder / "report.html").write(page)
-    return Written([table, report], n_samples, problems)
+    shown = [candidate.question for candidate in best[:N_SHOWN]], header, rows[:N_SHOWN]
+    title, arguments = f"What to check in {data.name}", _training_arguments(model_path)
+    page = suggestions_page(title, lead, model, *shown, model_path, arguments)
+    (folder / "report.html").write(page)
+    return problems
 
 
-def _row(
-    question: Question, model: FittedModel, source: str, reader: DataSection
-) -> dict[str, object]:
+def _row(candidate: _Candidate, model: FittedModel, source: str, options: str) -> dict[str, object]:
     """Give a question's cells. Those from `path` on let `--trusted` find its sample again."""
-    sample = question.sample
-    row: dict[str, object] = {"id": sample.ids[0]}
-    row["label"] = model.schema.label_names[question.label]
+    sample, label, chance, place = candidate.question
+    row: dict[str, object] = {"id": sample.ids[0], "label": model.schema.label_names[label]}
     if model.source_kind.is_timed:
-        row["start"], row["end"] = (round(float(time), 3) for time in question.place)
-    row |= {"score": round(question.chance, 6), "path": sample_paths(sample, source)[0]}
+        row["start"], row["end"] = (round(float(time), 3) for time in place)
+    row |= {"score": round(chance, 6), "path": sample_paths(sample, source)[0]}
     row |= {"group": sample.groups[0]} if sample.groups else {}
-    if not kind_of(sample).is_file:
-        row["content"] = content_name(content_keys(sample, {}, SerialExecutor())[0])
-        row |= {"options": options} if (options := options_cell(reader)) else {}
+    if candidate.content:
+        row |= {"content": candidate.content} | ({"options": options} if options else {})
     return row
 
 
@@ -139,26 +123,22 @@ def _training_arguments(model_path: str) -> list[str]:
     return ["TRAINING-DATA"]
 
 
-def _search_by_example(
-    model: FittedModel, search: _Search, path: str, reader: DataSection
-) -> _Search:
+def _with_examples(search: _Search, model: FittedModel, path: str, reader: DataSection) -> _Search:
     """Seek the like of each sample in a file. The question is of its likeliest label."""
     if not (model.encoder or model.schema.n_features):
         raise InputError(
             "--like needs a model whose encoder is frozen, and this one is fine-tuned."
         )
-    samples = read_for(model, path, replace(reader, root=None), streaming.read_samples)
+    samples = predict.read_for(model, path, replace(reader, root=None), streaming.read_samples)
     bags = loaded(model.encode(samples), with_instance_columns=True)
     if not is_nonempty(bags).any():
         raise InputError(f"{Location.of(path)}: this example is empty.")
-    scores, directions = _scores(model, bags, FitContext())[0], _directions(model, bags)
+    scores, names = _scores(model, bags, FitContext())[0], model.schema.label_names
     label = search.labels[int(np.concatenate(scores).max(axis=0)[search.labels].argmax())]
-    log.info(
-        'Each match will be asked for "%s". --label names another.', model.schema.label_names[label]
-    )
-    pairs = zip(scores, directions, strict=True)
+    log.info('Each match will be asked for "%s". --label names another.', names[label])
+    pairs = zip(scores, _directions(model, bags), strict=True)
     examples = np.array([own[p[:, label].argmax()] for p, own in pairs if len(own)])
-    return _Search([label], False, examples, search.seed)
+    return _Search(search.seed, [label], False, examples)
 
 
 def _best(
@@ -169,11 +149,8 @@ def _best(
     with closing(map_chunks(partial(_candidates, search), model, data, on_ray)) as outcomes:
         for outcome in outcomes:
             best += outcome.result or []
-            keys, labels = (
-                np.array([c.key for c in best]),
-                np.array([c.question.label for c in best]),
-            )
-            best = [best[place] for place in in_turns(keys, labels, _N_ENTRIES)]
+            keys, labels = [own.key for own in best], [own.question.label for own in best]
+            best = [best[n] for n in in_turns(np.array(keys), np.array(labels), _N_ENTRIES)]
             n_samples += len(outcome.ids)
             problems += filter(None, outcome.problems)
     return best, n_samples, problems
@@ -186,42 +163,32 @@ def _candidates(
     is_timed = model.source_kind.is_timed
     bags = loaded(model.encode(samples, context), with_instance_columns=is_timed)
     by_sample, instances = _scores(model, bags, context)
-    sizes, scores = list(map(len, by_sample)), np.concatenate(by_sample)
-    owners, rng = (
-        np.repeat(range(len(bags)), sizes),
-        np.random.default_rng(int(digest([], [search.seed, bags.ids]), 16)),
-    )
+    merits = scores = np.concatenate(by_sample)
+    owners = np.repeat(range(len(bags)), list(map(len, by_sample)))
+    rng = np.random.default_rng(int(digest([], [search.seed, bags.ids]), 16))
     if search.examples is not None:
-        merits = (np.concatenate(_directions(model, bags)) @ search.examples.T).max(axis=1)
-        merits = keys = np.broadcast_to(merits[:, None], scores.shape)
+        likeness = (np.concatenate(_directions(model, bags)) @ search.examples.T).max(axis=1)
+        merits = keys = np.broadcast_to(likeness[:, None], scores.shape)
     elif search.keeps_to_detections:
-        merits, keys = (
-            scores,
-            drawing_keys(1.0 * (scores >= model.rule.threshold_probabilities), rng),
-        )
+        keys = drawing_keys(1.0 * (scores >= model.rule.threshold_probabilities), rng)
     else:
-        merits, keys = (
-            scores,
-            drawing_keys(new_sample_weights(scores) * (scores >= _MIN_PROBABILITY), rng),
-        )
+        keys = drawing_keys(new_sample_weights(scores) * (scores >= _MIN_PROBABILITY), rng)
     is_open = np.isin(range(scores.shape[1]), search.labels) & _is_peak(merits, owners)
     is_open &= (is_nonempty(bags) & ~_was_trained_on(model, samples, context))[owners, None]
     spans = instance_spans(bags) if instances and model.source_kind.has_spans else None
-    found = []
+    # A single sample of a shard would cost the loading of all of it.
+    is_file, found = kind_of(samples).is_file, []
+    contents = None if is_file else content_keys(samples, {}, SerialExecutor())
     for unit, label in draw_entries(np.where(is_open, keys, -np.inf), _N_ENTRIES):
-        row, place = int(owners[unit]), None
-        if spans and instances:
-            own = (
-                unit - np.searchsorted(owners, row)
-                if is_timed
-                else instances[row][:, label].argmax()
-            )
-            place = spans[row][own]
-        elif instances:
-            place = instances[row][:, label]
+        row = int(owners[unit])
+        place: Any = instances[row][:, label] if instances else None
+        if spans:
+            place = spans[row][unit - np.searchsorted(owners, row) if is_timed else place.argmax()]
+        if is_timed and _was_answered(model, (samples if is_file else bags)[row], place, context):
+            continue
         question = Question(samples[row], label, float(scores[unit, label]), place)
-        if not (is_timed and _was_answered(model, question, context)):
-            found.append(_Candidate(float(keys[unit, label]), question))
+        content = None if contents is None else content_name(contents[row])
+        found.append(_Candidate(float(keys[unit, label]), question, content))
     return found
 
 
@@ -232,9 +199,8 @@ def _scores(
     if not (model.source_kind.is_timed or (model.encoder and model.predictor.can_explain)):
         return list(expit(model.predict(bags, context).logits)[:, None]), None
     instances, predictions = model.score_instances(bags)
-    return instances if model.source_kind.is_timed else list(
-        expit(predictions.logits)[:, None]
-    ), instances
+    wholes = list(expit(predictions.logits)[:, None])
+    return instances if model.source_kind.is_timed else wholes, instances
 
 
 def _directions(model: FittedModel, bags: LabeledData) -> list[np.ndarray]:
@@ -257,23 +223,15 @@ def _is_peak(merits: np.ndarray, owners: np.ndarray) -> np.ndarray:
 
 
 def _was_trained_on(model: FittedModel, samples: LabeledData, context: FitContext) -> np.ndarray:
-    if model.trained_on is None:
-        return np.zeros(len(samples), bool)
-    return recognise(samples, model.trained_on, context)
+    known = model.trained_on
+    return np.zeros(len(samples), bool) if known is None else recognise(samples, known, context)
 
 
-def _was_answered(model: FittedModel, question: Question, context: FitContext) -> bool:
+def _was_answered(model: FittedModel, sample: LabeledData, span: Any, context: FitContext) -> bool:
     """Tell whether the model has learned from this very window of a recording."""
-    if not kind_of(question.sample).is_file:
-        part = checked_part(loaded(question.sample, with_instance_columns=True), question.place)
-        return bool(_was_trained_on(model, part, context)[0])
-    [reference] = question.sample.X
-    window, content = (
-        Part(Part.of(own).file, *question.place).reference
-        for own in (reference, context.digests[reference])
-    )
-    return bool(
-        _was_trained_on(model, LabeledData([window]), replace(context, digests={window: content}))[
-            0
-        ]
-    )
+    if not kind_of(sample).is_file:
+        return bool(_was_trained_on(model, checked_part(sample, span), context)[0])
+    names = sample.X[0], context.digests[sample.X[0]]
+    window, content = (Part(Part.of(name).file, *span).reference for name in names)
+    context = replace(context, digests={window: content})
+    return bool(_was_trained_on(model, LabeledData([window]), context)[0])

@@ -155,7 +155,7 @@ def test_the_same_holds_on_an_object_store(hides_missing, strict_s3):
 
 
 def test_export_replaces_only_an_export(monkeypatch):
-    for module in ("runs.prediction.export", "estimators.base"):
+    for module in ("runs.prediction.predict", "estimators.base"):
         monkeypatch.setattr(f"raymiml.{module}.export_onnx", lambda _, file: file.write(b"graph"))
     for _ in range(2):
         cli("export", "train", "-o", "model.onnx")

@@ -18,7 +18,7 @@ def points(events, tag):
 
 
 def test_a_run_has_its_curves_once_also_after_a_resume(bag_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("raymiml.runs.outputs.history._SECONDS_BETWEEN_FILES", 0)
+    monkeypatch.setattr("raymiml.runs.outputs.tracking._SECONDS_BETWEEN_FILES", 0)
     job = {"data": {"train": bag_file}, "model": {"method": "coasl", "n_epochs": 4, "blend": False}}
     scores = run(job, folder := tmp_path / "run")
     (folder / "model.safetensors").unlink()
@@ -51,7 +51,7 @@ def test_a_sweep_has_each_trials_settings_and_scores(bag_file, tmp_path):
 
 
 def test_a_run_goes_on_if_its_events_cannot_be_written(bag_file, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("raymiml.runs.outputs.history.FOLDER_NAME", "job.yaml/events")
+    monkeypatch.setattr("raymiml.runs.outputs.tracking.FOLDER_NAME", "job.yaml/events")
     run({"data": {"train": bag_file}, "model": {"recipe": "paper"}}, tmp_path / "run")
     assert read_json(tmp_path / "run/run.json")["status"] == "done"
     assert "events could not be written" in caplog.text

@@ -90,7 +90,7 @@ KILLED = """
 import os, signal, sys
 from raymiml.cli import main
 from raymiml.data.kinds.recordings import Recordings
-from raymiml.runs.prediction.saved_chunks import SavedChunks
+from raymiml.runs.prediction.predict import SavedChunks
 
 def write_and_die(self, key, tables, write=SavedChunks.write):
     write(self, key, tables)

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import soundfile
 
-from raymiml import IMIMLC, run
+from raymiml import IMIMLC, read_dataset, run
 from raymiml.config.job import load_job
+from raymiml.data.readers.stored_files import SampleFile
 from raymiml.labels.questions import draw_entries, drawing_keys, given_label_weights
 from tests import media
 from tests.helpers import TINY, cli, refused, separable_bags, write_native, write_pictures
@@ -208,6 +209,19 @@ def test_checked_parts_of_held_out_shards_are_not_trained_on(sound_run, tmp_path
     with pytest.warns(match="leaves out"):
         new = added(shards, checked)
     assert {split[name.partition("#")[0]] for name in new.ids} == {"train"}
+
+
+def test_a_shard_is_not_loaded_for_each_question(sound_run, tmp_path, monkeypatch):
+    cli("embed", sound_run.parent / "species.csv", "-o", shards := tmp_path / "s", *media.SET_SOUND)
+    IMIMLC("paper").fit(read_dataset(shards)[:12]).save(tmp_path / "model")
+    opened, fetch = [], SampleFile.fetch
+    monkeypatch.setattr(SampleFile, "fetch", lambda file: opened.append(file) or fetch(file))
+    cli("suggest", tmp_path / "model", shards, "-o", tmp_path / "ask")
+    asked = pd.read_csv(file := tmp_path / "ask/to_check.csv")
+    assert len(opened) < 10 < len(asked)
+    asked[:1].assign(checked=1).to_csv(file, index=False)
+    job = {"data": {"train": shards, "trusted": file}, "split": {"validation": 0, "test": 0}}
+    assert load_splits(load_job(job)).n_added == 1
 
 
 def test_answers_keep_the_readers_flags_and_refuse_rows_that_have_moved(tmp_path):
