@@ -14,10 +14,8 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 

@@ -1,7 +1,8 @@
-"""The steps that the reading of every format shares."""
+"""Read a file, a folder or a table in memory as a data set. A file's ending picks its format."""
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,26 +10,59 @@ from typing import Any
 import pyarrow as pa
 
 from raymiml.core.errors import GapError, InputError
-from raymiml.core.messages import counted, first_and_last
+from raymiml.core.messages import counted, first_and_last, listing
+from raymiml.data import kinds
 from raymiml.data.dataset import LabeledData
 from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
+from raymiml.data.readers import folders, libsvm, picture_sets
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
-from raymiml.data.readers.formats import open_source
+from raymiml.data.readers.annotated_recordings import open_recordings
+from raymiml.data.readers.arff import open_arff
+from raymiml.data.readers.digits import DEMO_PREFIX, open_demo
+from raymiml.data.readers.file_kinds import RECORDINGS, TEXT_FILES, file_kinds
 from raymiml.data.readers.hugging_face import as_table
-from raymiml.data.readers.labels.no_label import without_no_label
-from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.readers.labels.label_file import read_label_folder
+from raymiml.data.readers.labels.label_rows import without_no_label
+from raymiml.data.readers.matlab import open_mat
+from raymiml.data.readers.native import open_arrow
+from raymiml.data.readers.options import (
+    JSON_SUFFIXES,
+    TEXT_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    ReadOptions,
+    UnknownNameError,
+)
 from raymiml.data.readers.shards.blocks import block_files, is_ray_dataset
-from raymiml.data.readers.shards.listing import shard_sizes
+from raymiml.data.readers.shards.listing import is_pattern, list_shards, shard_sizes
+from raymiml.data.readers.shards.reader import open_blocks, open_shards
+from raymiml.data.readers.stored_files import SampleFile
+from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.reader import read_table
+from raymiml.data.readers.tables.sources import (
+    load_json,
+    open_table,
+    recognise_export,
+    records_table,
+)
+from raymiml.data.readers.tables.table import Samples, Table
+from raymiml.storage.documents import read_text, uncompressed_name
 from raymiml.storage.location import Location
+from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
+
 
 # A larger file is not read again to try the commands that its refusal prints.
 _MAX_TRIED_BYTES = 2**22
 _GAP_READINGS = (
     Reading("each gap filled with its feature's median", {"gaps": "median"}),
     Reading("the rows with gaps left out", {"gaps": "drop"}),
+)
+# What Hugging Face, Roboflow, CVAT, Create ML and FiftyOne call the file beside their pictures.
+_EXPORT_FILES = (
+    *("metadata.jsonl", "metadata.csv", "metadata.parquet"),
+    *("_annotations.coco.json", "_annotations.createml.json", "_classes.csv"),
+    *("annotations.xml", "annotations.json", "labels.json"),
 )
 
 
@@ -108,3 +142,96 @@ def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
     files = filter(None, [Location.of(source), options.label_file])
     sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
     return bool(sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES)
+
+
+def open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions) -> Table:
+    """Open a table in memory, demo data, a part of a YOLO set, shards, a folder or a file."""
+    if isinstance(source, list):
+        return open_blocks(source, options)
+    if not isinstance(source, str):
+        return open_arrow(source, options.table_name, Location.of("."), options)
+    if source.startswith(DEMO_PREFIX):
+        return open_demo(source, options)
+    if part := picture_sets.PART_SUFFIX.search(source):
+        return picture_sets.open_yolo(Location.of(source[: part.start()]), options, key=part[0][1:])
+    if is_pattern(place := Location.of(source)):
+        return open_shards(place, place.parent, list_shards(place, options), options)
+    return (_open_folder if place.is_dir() else _open_file)(place, options)
+
+
+def _open_file(file: Location, options: ReadOptions) -> Table:
+    if _is_one_sample(file, options):
+        return Table.of_samples(file, Samples([file.absolute], ids=[file.name]), None, {})
+    for suffix, opener in _OPENERS.items():
+        if uncompressed_name(file.name).lower().endswith(suffix):
+            return opener(file, options)
+    if libsvm.looks_like_libsvm(file):
+        return libsvm.open_libsvm(file, options)
+    raise InputError(
+        f"{file}: raymiml reads files whose names end in {listing(_OPENERS, 20)}. Save another "
+        "kind of spreadsheet as CSV."
+    )
+
+
+def _open_folder(folder: Location, options: ReadOptions) -> Table:
+    """Open the first that a folder is: VOC, YOLO, recordings, Raven, an export, shards or files."""
+    if root := picture_sets.voc_root(folder):
+        return picture_sets.open_voc(folder, root, options)
+    if config := picture_sets.yolo_config(folder):
+        return picture_sets.open_yolo(config, options, folder)
+    kind, files = folders.sample_files(folder, options)
+    if kind == RECORDINGS and kind in file_kinds(options.schema) and not options.features:
+        return open_recordings(folder, files, options)
+    names = folder.names()
+    if any(map(raven.is_table_name, names)):
+        return read_label_folder(folder)
+    exports = [name for name in _EXPORT_FILES if name in names]
+    if len(exports) == 1 and not options.samples_only:
+        log.info("%s: its pictures and labels are those in %s.", folder, exports[0])
+        return _open_file(folder / exports[0], options)
+    if shards := list_shards(folder, options):
+        return open_shards(folder, folder, shards, options)
+    return folders.open_files(folder, kind, files, options)
+
+
+def _is_one_sample(file: Location, options: ReadOptions) -> bool:
+    """Tell a picture or a recording, or a .txt for a model of texts that is no table or list."""
+    is_text = TEXT_FILES.has_name(file.name) and file_kinds(options.schema) == [TEXT_FILES]
+    if not (is_text and options.samples_only):
+        return any(kind.is_file and kind.has_name(file.name) for kind in kinds.file_kinds())
+    lines = read_text(file).strip().splitlines()[:2]
+    return not any("\t" in line.strip() or ".txt" in line or line == options.text for line in lines)
+
+
+def _open_parquet(file: Location, options: ReadOptions) -> Table:
+    return open_arrow(parquet_table(file), str(file), file.parent, options)
+
+
+def _open_text(file: Location, options: ReadOptions) -> Table:
+    """Open delimited text, unless it is an image list of PASCAL VOC or LIBSVM's format."""
+    if root := picture_sets.voc_root(file):
+        return picture_sets.open_voc(file, root, options)
+    is_libsvm = ".txt" in file.name.lower() and libsvm.looks_like_libsvm(file)
+    return libsvm.open_libsvm(file, options) if is_libsvm else open_table(file, options)
+
+
+def _open_json(file: Location, options: ReadOptions) -> Table:
+    content = load_json(file)
+    if picture_sets.is_coco(content):
+        return picture_sets.open_coco(content, file, options)
+    if picture_sets.is_fiftyone(content):
+        return picture_sets.open_fiftyone(content, file, options)
+    return recognise_export(records_table(content, file), file)
+
+
+_OPENERS: dict[str, Callable[[Location, ReadOptions], Table]] = {
+    **dict.fromkeys(TEXT_SUFFIXES, _open_text),
+    **dict.fromkeys(WORKBOOK_SUFFIXES, open_table),
+    **dict.fromkeys(JSON_SUFFIXES, _open_json),
+    ".parquet": _open_parquet,
+    ".arff": open_arff,
+    ".mat": open_mat,
+    ".xml": picture_sets.open_cvat,
+    **dict.fromkeys(libsvm.SUFFIXES, libsvm.open_libsvm),
+    **dict.fromkeys((".yaml", ".yml"), picture_sets.open_yolo),
+}

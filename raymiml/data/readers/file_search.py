@@ -29,6 +29,7 @@ from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 
+
 MAX_FOLDERS = 2000
 # A table that can be read without any other file is worth only a short search.
 FEW_FOLDERS = 50

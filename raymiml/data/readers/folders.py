@@ -24,15 +24,14 @@ from raymiml.data.readers.file_kinds import (
     list_files,
     without_clam_copies,
 )
-from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import raven
-from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
 
 log = logging.getLogger(__name__)
+
 
 # The value of `labels` or `group` that stands for the subfolders.
 FOLDER = "folder"

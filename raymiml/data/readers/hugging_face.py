@@ -17,8 +17,7 @@ from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS, FileType, file_kinds, resolve_path
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
-from raymiml.data.readers.tables.cells import parse_mark
-from raymiml.data.readers.tables.column import Column, is_list
+from raymiml.data.readers.tables.cells import Column, is_list, parse_mark
 from raymiml.data.readers.tables.table import Table, is_vector
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location, cache_folder

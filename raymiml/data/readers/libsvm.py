@@ -8,11 +8,9 @@ import numpy as np
 from raymiml.core import limits
 from raymiml.core.errors import InputError
 from raymiml.data.label_lists import LabelMatrix, NameLists, from_lists
-from raymiml.data.readers.listed import listed_samples
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.readers.tables.table import Table
+from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.documents import open_decompressed, read_text
 from raymiml.storage.location import Location
 

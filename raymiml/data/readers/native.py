@@ -17,9 +17,8 @@ from raymiml.data.readers import hugging_face
 from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
 from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.column import is_list
-from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.readers.tables.table import Table, is_vector
+from raymiml.data.readers.tables.cells import is_list
+from raymiml.data.readers.tables.table import Samples, Table, is_vector
 from raymiml.data.stored_samples import split_rows
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location

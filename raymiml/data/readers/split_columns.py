@@ -8,8 +8,7 @@ import numpy as np
 from raymiml.data.dataset import SplitColumn
 from raymiml.data.groups import PERSON, SITE, SPLIT, bare_name, can_group, part_named
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.tables.cells import MISSING
-from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.cells import MISSING, Column
 
 _ID = "(id|uid|identifier|hash|barcode)"
 _NUMBER = f"({_ID}|no|nr|nbr|num|number|idx|index|name|code|key)"

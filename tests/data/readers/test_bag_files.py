@@ -13,7 +13,7 @@ import torch
 from raymiml import read_dataset
 from raymiml.core import memory
 from raymiml.core.errors import DataWarning, InputError
-from raymiml.data.readers.bag_file import decode_bag
+from raymiml.data.readers.bag_list import decode_bag
 from tests.data.readers.helpers import follow, quietly, tags
 from tests.storage.test_prefetch import requests_for
 

@@ -1,13 +1,18 @@
 """Read labels from a second file or a folder, and match them to the samples by id."""
 
+import json
 import logging
 import posixpath
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from raymiml.core import limits
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import SplitColumn
@@ -15,22 +20,33 @@ from raymiml.data.groups import bare_name
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
-from raymiml.data.readers.labels import label_cells
-from raymiml.data.readers.labels.label_folder import read_label_folder
-from raymiml.data.readers.labels.label_rows import read_labels
-from raymiml.data.readers.labels.open_images import with_confidence
-from raymiml.data.readers.labels.ragged_labels import read_ragged_labels
-from raymiml.data.readers.labels.rejected_rows import counted_rows
-from raymiml.data.readers.labels.vote_roles import with_vote_column
-from raymiml.data.readers.options import MARK_OF, ReadOptions, require_names
+from raymiml.data.readers.file_kinds import list_files
+from raymiml.data.readers.labels.label_cells import name_columns
+from raymiml.data.readers.labels.label_rows import counted_rows, read_labels
+from raymiml.data.readers.options import MARK_OF, TEXT_SUFFIXES, ReadOptions, require_names
 from raymiml.data.readers.split_columns import per_sample, read_split_columns, role_of
-from raymiml.data.readers.tables.column import Column
-from raymiml.data.readers.tables.label_roles import find_labels, is_metadata
+from raymiml.data.readers.tables import raven
+from raymiml.data.readers.tables.cells import MISSING, Column, is_number
+from raymiml.data.readers.tables.delimited import CsvRow, iter_rows, sniff_delimiter, text_rows
+from raymiml.data.readers.tables.label_roles import (
+    find_labels,
+    is_metadata,
+    with_confidence,
+    with_vote_column,
+)
 from raymiml.data.readers.tables.sources import open_table
-from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.usual_names import ID_NAMES
+from raymiml.data.readers.tables.table import Table, refuse_duplicate_names
+from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES
+from raymiml.storage.documents import read_text, uncompressed_name
+from raymiml.storage.location import Location
+from raymiml.storage.prefetch import prefetch
+from raymiml.storage.tables import without_guards
 
 log = logging.getLogger(__name__)
+
+
+_MAX_CLASS_NUMBER = 10**6
+FILE_COLUMN = "label file"
 
 
 class FileLabels(NamedTuple):
@@ -216,7 +232,7 @@ def _find_label_columns(
     plain = [column for column in free if not (is_metadata(table, column) or role_of(column))]
     plain = plain or [column for column in free if not is_metadata(table, column)]
     names = find_labels(table, options, free, key, has_samples=True)
-    if names and not label_cells.name_columns(table, names):
+    if names and not name_columns(table, names):
         found = set(names)
         return [c.name for c in free if c.name in found or (c.is_numeric and c in plain)]
     if names or len(plain) == 1:
@@ -253,3 +269,147 @@ def in_spelling_of(ids: Sequence[str], names: list[str]) -> list[str]:
 def _without_ending(name: str) -> str:
     stem, ending = posixpath.splitext(name.replace("\\", "/"))
     return stem if ending[1:2].isalpha() and len(ending) <= 5 else stem + ending
+
+
+def read_ragged_labels(source: Location, ids: Collection[str]) -> Table | None:
+    """Read a table of ids and labels, or give None if the file is a plain table."""
+    rows, empty_cell = _ragged_rows(source, ids)
+    if not rows:
+        return None
+    lists: dict[str, list[str]] = {}
+    for row in rows:
+        lists.setdefault(row.cells[0], []).extend(filter(None, row.cells[1:]))
+    listed = {cell for own in lists.values() for cell in own if cell.lower() not in MISSING}
+    names, classes = {cell: cell for cell in listed}, {}
+    if listed and all(re.fullmatch("[0-9]{1,18}", cell) for cell in listed):
+        numbers = set(map(int, listed))
+        if max(numbers) == 1 and any(len(row.cells) > 3 for row in rows):
+            raise InputError(
+                f"{source}: the labels are lists of 0 and 1, which have no names. Give each label "
+                "a column of its own, or list the names of those that are present."
+            )
+        limits.require_within(max(numbers), _MAX_CLASS_NUMBER, "for a class's number", source)
+        classes = _class_names(source, first := min(1, *numbers))
+        classes = classes or {n: f"label{n}" for n in range(first, max(numbers) + 1)}
+        if unknown := numbers - classes.keys():
+            raise InputError(f"{source}: class {min(unknown)} is not in the file of class names.")
+        names = {cell: classes[int(cell)] for cell in listed}
+
+    def as_cell(own: list[str]) -> str:
+        named = [names[cell] for cell in own if cell in names]
+        return json.dumps(named) if named else "?" if own else empty_cell
+
+    cells = pa.table({"id": list(lists), "labels": list(map(as_cell, lists.values()))})
+    table = Table.of(cells, str(source), source.parent)
+    return table.with_known({"id": "id", "labels": "labels"}, label_names=[*classes.values()])
+
+
+def _ragged_rows(source: Location, ids: Collection[str]) -> tuple[list[CsvRow], str]:
+    """Read the rows below a header such as `bag_id, [labels]`, or rows that differ in length.
+
+    Also gives the cell for a row without labels. Below that header, it is an empty list.
+    """
+    if not uncompressed_name(source.name).lower().endswith(TEXT_SUFFIXES):
+        return [], ""
+    delimiter, _, first = sniff_delimiter(source)
+    names = [cell for cell in first[0].cells if cell]
+    if len(names) == 2 and names[1].strip("[]").lower() in LABEL_NAMES:
+        rows = list(iter_rows(source, delimiter))[1:]
+        if names[1].startswith("["):
+            return rows, "[]"
+        return rows if any(any(row.cells[2:]) for row in rows) else [], ""
+    cells = [cell for row in first for cell in row.cells[1:] if cell]
+    is_one_kind = all(map(str.isdecimal, cells)) or not any(map(is_number, cells))
+    differ = len({len(row.cells) for row in first}) > 1 and not set(cells) <= {"0", "1"}
+    is_ragged = names[0] in ids and differ and is_one_kind
+    return list(iter_rows(source, delimiter)) if is_ragged else [], ""
+
+
+def _class_names(source: Location, first: int) -> dict[int, str]:
+    """Read the names of class numbers from the one `*class_names.txt` beside the file.
+
+    Of `CODE - Long name`, the code is taken.
+    """
+    found = [name for name in source.parent.names() if name.lower().endswith("class_names.txt")]
+    found = [name for name in found if source.name.startswith(name[: -len("class_names.txt")])]
+    if len(found) != 1:
+        return {}
+    log.info("%s: the classes' names are taken from %s.", source, found[0])
+    names = {}
+    lines = filter(None, map(str.strip, read_text(source.parent / found[0]).splitlines()))
+    for number, line in enumerate(lines, start=first):
+        numbered = re.fullmatch(r"([0-9]{1,9})[\s,;:]+(.+)", line)
+        names[int(numbered[1]) if numbered else number] = numbered[2] if numbered else line
+    codes = {number: name.partition(" - ")[0] for number, name in names.items()}
+    return codes if len(set(codes.values())) == len(codes) else names
+
+
+def read_label_folder(folder: Location, names: list[str] | None = None) -> Table:
+    """Join the files' rows: Raven tables, Audacity tracks, other tables, or plain lists of names.
+
+    A file without rows gets a blank one. Without `names`, all of the folder's are read.
+    """
+    if names is None:
+        names = [name for name in list_files(folder) if name.lower().endswith(TEXT_SUFFIXES)]
+        names = raven.label_files(names) or names
+    if not names:
+        raise InputError(f"{folder}: this folder holds no .txt, .csv or .tsv file of labels.")
+    files = dict(zip(names, map(_read_rows, prefetch(folder / n for n in names)), strict=True))
+    all_rows = [row.cells for rows in files.values() for row in rows]
+    # Whole numbers alone are classes, unless each row has a start, an end and a class.
+    are_classes = all(all(map(str.isdecimal, cells)) for cells in all_rows)
+    are_classes = are_classes and set(map(len, all_rows)) != {3}
+    has_numbers = not are_classes and any(any(map(is_number, cells)) for cells in all_rows)
+    records, places, has_header = [], [], False
+    for name, rows in files.items():
+        keys: list[str] = []
+        if rows and _is_header(rows[0].cells, has_numbers):
+            keys, rows, has_header = raven.respelled(rows[0].cells), rows[1:], True
+            refuse_duplicate_names(keys, folder / name)
+        elif not has_numbers:
+            rows = [row._replace(cells=[cell]) for row in rows for cell in row.cells]
+        sample = raven.sample_of_file(name)
+        for row in rows or [CsvRow(1, 0, [])]:
+            if keys and any(row.cells[len(keys) :]):
+                raise InputError(f"{folder / name}, line {row.line}: it is longer than the header.")
+            own_keys = keys or (f"column{n}" for n in range(1, len(row.cells) + 1))
+            records.append({FILE_COLUMN: sample, **dict(zip(own_keys, row.cells, strict=False))})
+            places.append(f"{folder / name}, line {row.line}")
+    keys = list(filter(None, dict.fromkeys(key for record in records for key in record)))
+    keys += ["labels"] * (len(keys) == 1)
+    cells = pa.table({key: [record.get(key, "") for record in records] for key in keys})
+    table = Table(
+        str(folder), folder, without_guards(cells), places.__getitem__, has_header=has_header
+    )
+    table = table.with_known({FILE_COLUMN: "id"}, is_events=True)
+    others = [table[name] for name in keys[1:]]
+    texts = [column for column in others if column.is_text]
+    # A start, an end and a label, which may be a class's number.
+    texts = texts or (others[-1:] if len(others) in (1, 3) and not has_header else [])
+    if (
+        len(texts) == 1
+        and not raven.is_selection_table(table)
+        and (not has_header or sum(column.is_marks for column in others) < 2)
+    ):
+        table = table.with_known({texts[0].name: "labels"})
+    return raven.recognise(table)
+
+
+def _read_rows(file: Location) -> list[CsvRow]:
+    """Split a file at tabs, semicolons or commas, or at spaces after a number.
+
+    Audacity writes a spectral selection's frequencies on a further row, after a backslash.
+    """
+    text = read_text(file)
+    top = "".join(islice(filter(str.strip, text.splitlines()), 1))
+    delimiter = next((d for d in "\t;," if d in top), " " if re.match(r"[\d.]+ ", top) else ",")
+    return [row for row in text_rows(text, delimiter, file) if row.cells[0] != "\\"]
+
+
+def _is_header(cells: list[str], has_numbers: bool) -> bool:
+    """Tell a header by its lack of numbers, if other rows have them, or else by a usual name."""
+    return (
+        not any(map(is_number, cells))
+        if has_numbers
+        else any(cell.lower() in LABEL_NAMES for cell in cells)
+    )

@@ -12,7 +12,7 @@ from raymiml.core.messages import quoted
 from raymiml.data.copies import are_identical, rows_by_key
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.labels.label_file import in_spelling_of
-from raymiml.data.readers.tables.rows import PADDING
+from raymiml.data.readers.tables.delimited import PADDING
 from raymiml.storage.tables import without_guard
 
 _PARTS = ("train", "validation", "test")

@@ -19,9 +19,12 @@ from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.in_memory import held
 from raymiml.data.readers.labels import label_file
 from raymiml.data.readers.labels.label_cells import parse_entries
-from raymiml.data.readers.labels.label_rows import from_entries, read_labels
-from raymiml.data.readers.labels.no_label import true_labels
-from raymiml.data.readers.labels.rejected_rows import counted_rows
+from raymiml.data.readers.labels.label_rows import (
+    counted_rows,
+    from_entries,
+    read_labels,
+    true_labels,
+)
 from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
@@ -38,6 +41,7 @@ from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
+
 
 _TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet")
 _FORMS = "Give the columns id, label and checked; or the ids with a 0/1 column per label."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raymiml.data.encoding import Encoding, describe_difference
-from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.readers.tables.table import Samples
 from raymiml.data.stored_samples import split_rows
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import read_model, write_model

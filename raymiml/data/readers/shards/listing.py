@@ -12,13 +12,14 @@ from raymiml.data.label_lists import in_natural_order
 from raymiml.data.readers.file_kinds import BAG_FILES, file_kinds, is_sample_name, is_system_file
 from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables.column import Column
+from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
 from raymiml.storage import parquet
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
+
 
 _ENDING = ".parquet"
 # As Hugging Face and Beam name their shards.

@@ -14,8 +14,9 @@ from raymiml.core.executor import batch_slices
 from raymiml.data import checks
 from raymiml.data.label_lists import in_natural_order, spelling_key
 from raymiml.data.readers.bag_rows import RowGrouping
-from raymiml.data.readers.tables.cells import MISSING, NUMBER
-from raymiml.data.readers.tables.column import (
+from raymiml.data.readers.tables.cells import (
+    MISSING,
+    NUMBER,
     VECTOR_SEPARATOR,
     VECTOR_WRAPPING,
     Column,

@@ -5,24 +5,25 @@ and the columns of any other table get their roles from `find_roles`.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from raymiml.core.errors import GapError, InputError
+from raymiml.core.errors import GapError, InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import LabeledData, Origin
+from raymiml.data.dataset import Checked, LabeledData, Origin, bag_sizes, is_on_storage, kind_of
+from raymiml.data.gaps import filled, medians_of
 from raymiml.data.kinds.texts import Text, read_each_text
 from raymiml.data.label_lists import LabelMatrix, spelling_key
+from raymiml.data.numbered_columns import numbered_places
 from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, with_commands
 from raymiml.data.readers.bag_list import load_bags
-from raymiml.data.readers.bag_rows import RowGrouping, factorize
+from raymiml.data.readers.bag_rows import RowGrouping, factorize, joint_codes, n_distinct_per_code
 from raymiml.data.readers.file_kinds import BAG_FILES, TEXT_FILES
 from raymiml.data.readers.file_search import FileSearch
-from raymiml.data.readers.gaps import with_gaps_mended
-from raymiml.data.readers.labels import label_cells
+from raymiml.data.readers.labels.label_cells import is_vote_column, name_columns
 from raymiml.data.readers.labels.label_file import (
     FileLabels,
     is_in_label_file,
@@ -30,21 +31,19 @@ from raymiml.data.readers.labels.label_file import (
     read_label_file,
     without_extra_ids,
 )
-from raymiml.data.readers.labels.label_rows import read_labels
-from raymiml.data.readers.labels.open_images import with_confidence
-from raymiml.data.readers.labels.rejected_rows import counted_rows
-from raymiml.data.readers.labels.repeated_samples import first_copies, group_by_features
+from raymiml.data.readers.labels.label_rows import counted_rows, read_labels
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.split_columns import read_split_columns, role_of
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix, not_a_number
+from raymiml.data.readers.tables.label_roles import annotators_of, with_confidence
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles, question_leaks
-from raymiml.data.readers.tables.samples import Samples
-from raymiml.data.readers.tables.table import Table
-from raymiml.data.readers.tables.usual_names import BAG_NAMES, ROW_NUMBER
+from raymiml.data.readers.tables.table import Samples, Table
+from raymiml.data.readers.tables.usual_names import BAG_NAMES, LABEL_WORD, ROW_NUMBER, is_named
 from raymiml.data.stored_samples import StoredSamples, sample_checksums
 
 log = logging.getLogger(__name__)
+
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _KEY_ROLES = ("id", "group", "instance", "path", "text", "annotator")
@@ -176,11 +175,7 @@ def _group_rows(table: Table, roles: ColumnRoles, options: ReadOptions) -> RowGr
         return RowGrouping.of(*factorize(ids) if roles.annotator else (np.arange(n_rows), ids))
     joins = roles.annotator or (options.label_file and str(options.label_file) == table.source)
     key = roles.key(table)
-    if (
-        roles.path
-        and key == roles.path
-        and not (joins or label_cells.name_columns(table, roles.labels))
-    ):
+    if roles.path and key == roles.path and not (joins or name_columns(table, roles.labels)):
         grouping = RowGrouping.of(np.arange(n_rows), table.texts(roles.id or roles.path))
     elif roles.text and roles.annotator and not roles.id:
         codes, texts = table[roles.text].factorized
@@ -384,3 +379,116 @@ def _settle_extra_ids(
         f"{table.source}: there is no row for {quoted(lost, 5)}, which {options.label_file} has. "
         "Check the ids, or remove the labels of samples that are not there."
     )
+
+
+def _row_codes(matrix: np.ndarray) -> np.ndarray:
+    """Number the distinct rows in order of appearance."""
+    seen: dict[bytes, int] = {}
+    return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in matrix])
+
+
+def group_by_features(table: Table, roles: ColumnRoles, rows: RowGrouping) -> RowGrouping:
+    """Make one sample of the `rows` that have the same features. It is named after the first."""
+    columns = feature_columns(table, roles.features, roles.nominal)
+    codes = _row_codes(feature_matrix(columns, rows, table)[0])
+    return RowGrouping.of(codes, [rows.ids[n] for n in np.unique(codes, return_index=True)[1]])
+
+
+def first_copies(
+    matrix: np.ndarray,
+    table: Table,
+    roles: ColumnRoles,
+    grouping: RowGrouping,
+    options: ReadOptions,
+) -> np.ndarray:
+    """Mark the rows to keep of a matrix that is sorted by sample.
+
+    A sample whose rows differ is a bag, and each of its annotators must have all its instances.
+    """
+
+    def codes(names: Sequence[str | None]) -> list[np.ndarray]:
+        return [table[name].factorized[0][grouping.order] for name in names if name]
+
+    samples = grouping.sample_of_row[grouping.order]
+    instances = joint_codes(samples, _row_codes(matrix))
+    if instances.max() + 1 == len(grouping.ids):
+        return np.isin(np.arange(len(matrix)), grouping.starts)
+    instances = joint_codes(instances, *codes([roles.instance]))
+    annotators = annotators_of(table[str(roles.annotator)])[0][grouping.order]
+    n_annotators = n_distinct_per_code(annotators, samples)[samples]
+    for row in np.flatnonzero(n_distinct_per_code(annotators, instances)[instances] < n_annotators)[
+        :1
+    ]:
+        _refuse_differing_rows(table, roles, grouping.ids[samples[row]], options)
+    # Instances of one bag may be equal. There are as many as every answer repeats.
+    votes = [name for name, column in table.columns.items() if is_vote_column(column)]
+    labels = roles.labels or [n for n in roles.carried if is_named(n, LABEL_WORD)]
+    answers = joint_codes(instances, annotators, *codes([*labels, *votes]))
+    n_copies = np.full(instances.max() + 1, len(matrix))
+    np.minimum.at(n_copies, instances, np.bincount(answers)[answers])
+    by_instance = RowGrouping.of(instances, [])
+    rank = np.argsort(by_instance.order) - by_instance.starts[instances]
+    return np.asarray(rank < n_copies[instances])
+
+
+def _refuse_differing_rows(
+    table: Table, roles: ColumnRoles, sample: str, options: ReadOptions
+) -> None:
+    key = table[roles.id] if roles.id else None
+    alike = [name for name in roles.features if table[name].is_constant_within(key)]
+    differing = [name for name in roles.features if name not in alike]
+    problem = (
+        f'{table.source}: the annotators of "{sample}" have rows with different features, in '
+        f"{quoted(differing, 4)}. Repeat the whole sample for each annotator, or give the votes "
+        "in a file of their own with --labels."
+    )
+    readings = [Reading("the other features alone", {"features": table.as_patterns(alike)})]
+    raise ambiguity(problem, readings if len(alike) >= len(differing) else [], options)
+
+
+def with_gaps_mended(data: LabeledData, medians: Any, options: ReadOptions) -> LabeledData:
+    """Mend bags or vectors that hold NaN. Those on storage come with their features' `medians`."""
+    if is_on_storage(data) and options.gaps == "drop":
+        # A shard drops such rows as it is loaded, which leaves a vector without any.
+        return data if kind_of(data).has_instances else data[bag_sizes(data) > 0]
+    if not is_on_storage(data):
+        values = np.concatenate(kind_of(data).matrices(data.X))
+        is_gap, source = np.isnan(values), data.origin.source
+        names = np.array(data.feature_names or range(1, data.n_features + 1), dtype=str)
+        found = f"{counted(is_gap.sum(), 'gap')} in {quoted(names[is_gap.any(axis=0)])}"
+        if options.gaps == "drop":
+            n_rows = counted(is_gap.any(axis=1).sum(), "row")
+            warn_of_data(f"{source}: {n_rows} left out, for {found}.")
+            return without_gap_rows(data)
+        log.info("%s: %s filled with the feature's median.", source, found)
+        medians = medians_of(values)
+    origin = replace(data.origin, with_gaps=None if options.samples_only else data.X)
+    X = filled(_fill_values(medians, data.feature_names, options), data.X)
+    return replace(data, X=Checked(X), origin=origin)
+
+
+def without_gap_rows(data: LabeledData) -> LabeledData:
+    """Keep the vectors that have no gap, or such instances of each bag."""
+    masks = [~np.isnan(matrix).any(axis=1) for matrix in kind_of(data).matrices(data.X)]
+    if not kind_of(data).has_instances:
+        return data[masks[0]]
+
+    def kept(per_bag: Any) -> Any:
+        return per_bag and [np.asarray(a)[mask] for a, mask in zip(per_bag, masks, strict=True)]
+
+    fields = {name: kept(getattr(data, name)) for name in ("instance_ids", "instance_labels")}
+    origin = replace(data.origin, rows=kept(data.origin.rows))
+    return replace(data, X=Checked(kept(data.X)), **fields, origin=origin)
+
+
+def _fill_values(medians: np.ndarray, names: list[str] | None, options: ReadOptions) -> np.ndarray:
+    """Give each feature's median in training, or else the one that it has in this file."""
+    if not options.training_medians:
+        return medians
+    trained = options.training_medians()
+    if not (names and options.expected_features):
+        places = numbered_places(names or ()) or slice(None)
+        return trained[places] if len(trained) == len(medians) else medians
+    by_name = dict(zip(map(str.lower, options.expected_features), trained, strict=True))
+    pairs = zip(names, medians, strict=True)
+    return np.array([by_name.get(name.lower(), own) for name, own in pairs])

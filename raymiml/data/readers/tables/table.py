@@ -1,4 +1,4 @@
-"""Named columns from any file of rows, or from memory. `roles` finds what each is for."""
+"""What every format is opened as: a `Table` of named columns, and the `Samples` it has decoded."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,14 +14,104 @@ import pyarrow.compute as pc
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
+from raymiml.data import checks
+from raymiml.data.dataset import Checked, LabeledData, Origin
+from raymiml.data.gaps import filled
+from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers.file_search import Lookups
-from raymiml.data.readers.options import require_names
-from raymiml.data.readers.tables.cells import as_text
-from raymiml.data.readers.tables.column import Column, is_list
-from raymiml.data.readers.tables.samples import Samples
+from raymiml.data.passes import join, take
+from raymiml.data.readers.file_search import FileSearch, Lookups
+from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.tables.cells import Column, as_text, is_list
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, normalize_name
+from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.storage.location import Location
+
+_PER_SAMPLE = ("X", "ids", "groups", "instance_ids", "instance_labels")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A sample for each row of a table. The fields that `LabeledData` has mean the same here.
+
+    ids, groups: those that the format gives, where no column does.
+    origin: what the format knows of its file.
+    is_finite: whether bags or vectors are free of gaps. It is None for any other `X`.
+    by_id: rows with one id are one sample. `X` is then a matrix with an instance for each row,
+        or it stays on storage and has a sample for each id.
+    is_blank: marks the bags that are empty because their one row has no features.
+    are_bag_files: `X` names a file of features for each bag, or a list of them.
+    medians: those of the features of samples that stay on storage.
+    """
+
+    X: Any
+    feature_names: list[str] | None = None
+    ids: Any = None
+    groups: Any = None
+    instance_ids: Any = None
+    instance_labels: Any = None
+    origin: Origin = field(default_factory=Origin)
+    is_finite: bool | None = None
+    by_id: bool = False
+    is_blank: np.ndarray | None = None
+    are_bag_files: bool = False
+    medians: np.ndarray | None = None
+
+    @classmethod
+    def of_numbers(
+        cls, matrix: np.ndarray, sizes: np.ndarray | None = None, **fields: Any
+    ) -> "Samples":
+        """Wrap a matrix of floats as vectors, or as bags that have these `sizes`."""
+        X = matrix if sizes is None else split_rows(matrix, sizes)
+        return cls(X, is_finite=checks.in_range(matrix) if matrix.size else None, **fields)
+
+    @property
+    def holds_bags(self) -> bool:
+        return self.is_finite is not None and array_kind(self.X).has_instances
+
+    def with_origin(self, **changes: Any) -> "Samples":
+        return replace(self, origin=replace(self.origin, **changes))
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        def taken(values: Any) -> Any:
+            return None if values is None else take(values, rows)
+
+        fields = {name: taken(getattr(self, name)) for name in _PER_SAMPLE}
+        own = {name: taken(getattr(self.origin, name)) for name in ("rows", "seconds")}
+        return replace(self, **fields).with_origin(**own)
+
+    def with_empty_bags(self, ids: list[str]) -> "Samples":
+        """Append a bag without instances for each id. Each is a group of its own."""
+
+        def padded(per_bag: Any) -> Any:
+            return per_bag and per_bag + [per_bag[0][:0]] * len(ids)
+
+        if isinstance(self.X, StoredSamples):
+            empty = [np.empty((0, self.X.n_features), np.float32)] * len(ids)
+            X = StoredSamples.concatenate([self.X, empty])
+        else:
+            X = padded(self.X)
+        fields = {name: padded(getattr(self, name)) for name in ("instance_ids", "instance_labels")}
+        fields |= {"X": X, "ids": self.ids + ids, "groups": self.groups and self.groups + ids}
+        seconds = join([self.origin.seconds, np.zeros(len(ids))])
+        return replace(self, **fields).with_origin(rows=padded(self.origin.rows), seconds=seconds)
+
+    def as_data(self, labels: LabelMatrix | None, accepts_gaps: bool) -> LabeledData:
+        """Check the samples, and make a data set of them. Gaps that are accepted stay NaN."""
+        fields, origin = {name: getattr(self, name) for name in _PER_SAMPLE}, self.origin
+        has_gaps = self.is_finite is False and accepts_gaps
+        if self.is_finite or has_gaps:
+            fields["X"] = Checked(self.X)
+        if labels:
+            names = None if labels.is_unnamed else labels.names
+            fields |= {"Y": labels.Y, "label_names": names, "weights": labels.weights}
+            origin = replace(origin, has_open_labels=labels.is_open, unlisted=labels.unlisted)
+            origin = replace(origin, annotators=labels.annotators, votes=labels.votes)
+        data = LabeledData(**fields, feature_names=self.feature_names, origin=origin)
+        if has_gaps:
+            # A copy without the gaps refuses whatever else is not finite.
+            replace(data, X=filled(np.zeros(data.n_features), data.X))
+        return data
 
 
 @dataclass(frozen=True)
@@ -234,3 +324,32 @@ def expand_vectors(name: str, column: pa.ChunkedArray, source: str) -> dict[str,
     if len(widths) != 1 or not widths[0]:
         raise InputError(f'{source}: the lists in column "{name}" are not all of one length.')
     return {f"{name}[{n}]": pc.list_element(column, n) for n in range(widths[0])}
+
+
+def listed_samples(
+    source: object,
+    samples: Samples,
+    labels: LabelMatrix | None,
+    options: ReadOptions,
+    columns: Mapping[str, Sequence[Any]] | None = None,
+) -> Table:
+    """Keep the labels that the keyword `labels` names. `columns` have a value for each sample."""
+    if not samples.are_bag_files:
+        require_names(options.features or (), (), source, "column")
+    if not (labels and labels.names) or options.samples_only:
+        labels = None
+    else:
+        options.refuse_label_file(source, "this format")
+    if options.labels and not options.samples_only:
+        require_names(options.labels, labels.names if labels else (), source, "label")
+        assert labels
+        kept = [labels.names.index(name) for name in options.labels]
+        labels = LabelMatrix(labels.Y[:, kept], list(options.labels))
+    return Table.of_samples(source, samples, labels, columns or {})
+
+
+def found_pictures(
+    names: Sequence[str], source: Location, options: ReadOptions, folder: Location | None = None
+) -> Samples:
+    """Find the pictures that an export names, from `folder` or from the export's own."""
+    return Samples(FileSearch(folder or source.parent, options).resolve(names, source), ids=names)

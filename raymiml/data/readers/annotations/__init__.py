@@ -1,1 +1,0 @@
-"""Picture labels from the exports of annotation tools, and from folders."""

@@ -1,1 +1,0 @@
-"""Weka's ARFF files, as Mulan and MEKA write them."""
