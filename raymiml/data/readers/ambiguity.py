@@ -24,6 +24,12 @@ class Reading(NamedTuple):
     keywords: dict[str, Any]
 
 
+BLANK_READINGS = (
+    Reading("such samples without labels", {"blank": "absent"}),
+    Reading("such samples as not checked", {"blank": "unchecked"}),
+)
+
+
 class AmbiguityError(InputError):
     """A file can be read in several ways, or in one that the user has to ask for."""
 
@@ -36,6 +42,11 @@ def ambiguity(problem: str, readings: Sequence[Reading], options: ReadOptions) -
     error = AmbiguityError(with_commands(problem, readings, options))
     error.problem, error.readings = problem, readings
     return error
+
+
+def which_samples(source: str, readings: list[Reading], options: ReadOptions) -> AmbiguityError:
+    choices = ", or ".join(reading.description for reading in readings)
+    return ambiguity(f"{source}: the samples could be {choices}.", readings, options)
 
 
 def with_commands(problem: str, readings: Sequence[Reading], options: ReadOptions) -> str:
@@ -91,16 +102,16 @@ def with_tried_readings(
     """
 
     def working(readings: Sequence[Reading], depth: int) -> Iterator[Reading]:
-        for description, keywords in readings[:_MAX_READINGS]:
+        for reading in readings[:_MAX_READINGS]:
             try:
-                read(options.with_keywords(**keywords))
+                read(options.with_keywords(**reading.keywords))
             except AmbiguityError as further:
-                joined = [_join(Reading(description, keywords), more) for more in further.readings]
+                joined = [_join(reading, more) for more in further.readings]
                 yield from working(joined, depth + 1) if depth < _MAX_DEPTH else ()
             except (InputError, OSError):
                 continue
             else:
-                yield Reading(description, keywords)
+                yield reading
 
     with silenced():
         found = list(working(error.readings, 0))

@@ -9,7 +9,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, pairwise
@@ -22,7 +22,7 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.groups import SPLIT
 from raymiml.data.kinds import recordings
 from raymiml.data.label_lists import LabelMatrix, from_lists, spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
 from raymiml.data.readers.file_kinds import RECORDINGS, list_files
 from raymiml.data.readers.folders import (
     FOLDER,
@@ -54,6 +54,7 @@ _SLACK_SECONDS = 1
 _TIME = re.compile(r"(?i)^Selection$|Begin Time|^\d+[.,]\d+(\s|$)")
 # The number of a recording, and a start and an end in seconds from its own start.
 Span = tuple[int, float, float]
+_Times = tuple[np.ndarray, np.ndarray]
 
 _BEGIN_COLUMNS = ("Begin Path", "Begin File", "File", FILE_COLUMN, "recording")
 _END_COLUMNS = ("End Path", "End File")
@@ -75,31 +76,21 @@ def open_recordings(folder: Location, names: list[str], options: ReadOptions) ->
     if not table:
         return open_files(folder, RECORDINGS, names, options)
     if not (times := _times(table)):
-        _refuse_unread_times(table)
-        options = replace(options, label_file=options.label_file or folder, labels=None)
-        return replace(
-            open_files(folder, RECORDINGS, names, options), label_file=options.label_file
-        )
+        own = replace(options, label_file=options.label_file or folder, labels=None)
+        return replace(open_files(folder, RECORDINGS, names, own), label_file=own.label_file)
     name_left_out(folder, RECORDINGS, names, options)
-    files, seconds = recording_of_row(table, names), _durations(folder, names)
-    found = _annotations(table, spans_of_rows(table, times, files, names, seconds), options)
+    files, seconds = _recording_of_row(table, names), _durations(folder, names)
+    found = _annotations(table, _spans_of_rows(table, times, files, names, seconds), options)
     checked = {*files.tolist(), *(span[0] for own in found for span in own.spans)}
     lacking = [name for number, name in enumerate(names) if number not in checked]
-    samples, labels, sizes = _cut_into_bags(folder, names, seconds, found, lacking, options)
+    if lacking and not options.blank:
+        problem = f"there are no annotations, and no empty label file, for {quoted(lacking, 5)}"
+        raise ambiguity(f"{folder}: {problem}.", BLANK_READINGS, options)
+    samples, labels, file_of_bag = _cut_into_bags(folder, names, seconds, found)
+    labels.Y[~np.isin(file_of_bag, list(checked))] = MARK_OF[options.blank or "absent"]
     columns = _recordings_columns(table, names, files, options)
-    by_bag = {name: np.repeat(values, sizes) for name, values in columns.items()}
+    by_bag = {name: np.asarray(values)[file_of_bag] for name, values in columns.items()}
     return Table.of_samples(folder, samples, labels, by_bag)
-
-
-def _refuse_unread_times(table: Table) -> None:
-    """Refuse label files that hold times in a form which is not understood, as below a title."""
-    for column in table.columns.values():
-        if column.name != FILE_COLUMN and (odd := list(filter(_TIME.search, column.distinct))):
-            place = table.place(column.factorized[0].tolist().index(column.distinct.index(odd[0])))
-            raise InputError(
-                f'{place}: "{odd[0]:.40}" looks like a time, but the files are not all Raven '
-                "tables or all Audacity tracks. Remove any lines above the first label or header."
-            )
 
 
 def _open_annotations(folder: Location, names: list[str], options: ReadOptions) -> Table | None:
@@ -110,8 +101,8 @@ def _open_annotations(folder: Location, names: list[str], options: ReadOptions) 
     return read_label_folder(source or folder, None if source else own) if source or own else None
 
 
-def _times(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
-    """Give each row's start and end, if the table has times."""
+def _times(table: Table) -> _Times | None:
+    """Give each row's start and end, if it has any. Times in another form are refused."""
     if raven.is_selection_table(table):
         names = ["Begin Time (s)", "End Time (s)"]
     elif table.has_header:
@@ -119,10 +110,17 @@ def _times(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
         names = [n for pattern in SPAN for n in plain if is_named(plain[n], pattern)]
     else:
         names = [n for n in ("column1", "column2") if "column3" in table.columns]
-    if len(names) != 2 or not all(table[n].is_numeric or table[n].is_blank for n in names):
-        return None
-    starts, ends = map(np.asarray, number_columns(table, names))
-    return starts, ends
+    if len(names) == 2 and all(table[n].is_numeric or table[n].is_blank for n in names):
+        starts, ends = map(np.asarray, number_columns(table, names))
+        return starts, ends
+    for column in table.apart_from(FILE_COLUMN):
+        if odd := next(filter(_TIME.search, column.distinct), None):
+            raise InputError(
+                f'{table.place_of(column.name, odd)}: "{odd:.40}" looks like a time, but the files '
+                "are not all Raven tables or all Audacity tracks. Remove any lines above the first "
+                "label or header."
+            )
+    return None
 
 
 def _recordings_columns(
@@ -134,12 +132,12 @@ def _recordings_columns(
     for name, column in table.columns.items():
         if (role := role_of(column)) or name == group:
             values = per_sample(column, files, len(names), joins=role == SPLIT)
-            if name == group and (values is None or not values.all()):
+            if name == group and not values.all():
                 raise InputError(
                     f'{table.source}: "{name}" has to give exactly one group to each recording. Or '
                     f"put each group's recordings in a subfolder, and use --group {FOLDER}."
                 )
-            columns |= {} if values is None else {name: values}
+            columns[name] = values
     return columns
 
 
@@ -149,20 +147,16 @@ def _annotations(table: Table, spans: list[list[Span]], options: ReadOptions) ->
     columns = table.matching(options.labels or options.label_columns or ())
     columns = columns or table.known_as("labels") or [*filter(None, [usual])]
     if not columns:
-        texts = [
-            name for name, column in table.columns.items() if column.is_text and name != FILE_COLUMN
-        ]
+        texts = [column.name for column in table.apart_from(FILE_COLUMN) if column.is_text]
         readings = [Reading(f'the names in "{name}"', {"label_columns": [name]}) for name in texts]
-        raise ambiguity(
-            f"{table.source}: no column is known to hold the labels.", readings, options
-        )
+        problem = f"{table.source}: no column is known to hold the labels."
+        raise ambiguity(problem, readings, options)
     # A detector names one label in a row, so its spaces and commas separate nothing.
     is_detected = raven.is_birdnet_results(table) or table.names[-2:] == ["Label", "Score"]
     separator = options.separator or (";" if is_detected else None)
     codes, lists = parse_together(table, columns, replace(options, separator=separator))
-    found = []
-    has_label = _is_filled(table, columns)
-    has_cells = _is_filled(table, [name for name in table.names if name != FILE_COLUMN])
+    found, has_label = [], np.any([table[name].map(bool) for name in columns], axis=0)
+    has_cells = np.any([column.map(bool) for column in table.apart_from(FILE_COLUMN)], axis=0)
     for row in np.flatnonzero(has_cells).tolist():
         (_, start, end), labels = spans[row][0], lists[codes[row]]
         if not 0 <= start <= end:
@@ -182,28 +176,10 @@ def _annotations(table: Table, spans: list[list[Span]], options: ReadOptions) ->
     return found
 
 
-def _is_filled(table: Table, names: Sequence[str]) -> np.ndarray:
-    """Mark the rows that have text in any of these columns."""
-    factorized = (table[name].factorized for name in names)
-    return np.any([np.array(list(map(bool, texts)))[codes] for codes, texts in factorized], axis=0)
-
-
 def _cut_into_bags(
-    folder: Location,
-    names: list[str],
-    durations: list[float],
-    found: list[_Annotation],
-    lacking: list[str],
-    options: ReadOptions,
-) -> tuple[Samples, LabelMatrix, list[int]]:
-    """Give the bags, their labels, and the number of bags that each recording is cut into."""
-    if lacking and not options.blank:
-        readings = [
-            Reading("such recordings without labels", {"blank": "absent"}),
-            Reading("such recordings as not checked", {"blank": "unchecked"}),
-        ]
-        problem = f"there are no annotations, and no empty label file, for {quoted(lacking, 5)}"
-        raise ambiguity(f"{folder}: {problem}.", readings, options)
+    folder: Location, names: list[str], durations: list[float], found: list[_Annotation]
+) -> tuple[Samples, LabelMatrix, np.ndarray]:
+    """Give the bags, their labels, and the number of each one's recording."""
     label_names = from_lists([annotation.labels for annotation in found], folder).names
     median = np.median([annotation.seconds for annotation in found] or [0])
     length = float(np.clip(_LENGTH_RATIO * median, _MIN_SECONDS, _MAX_SECONDS))
@@ -223,15 +199,14 @@ def _cut_into_bags(
         cut = [recordings.Part(name, *ends) for ends in pairwise(edges)]
         parts += cut if len(cut) > 1 else [recordings.Part(name)]
         marks.append(_marks(edges, own, label_names))
-        if name in lacking:
-            marks[-1][:] = MARK_OF[options.blank or "absent"]
     if is_cut := len(parts) > len(names):
         counts = counted(len(names), "recording"), counted(len(parts), "bag")
         log.info("%s: %s are cut into %s of about %g s.", folder, *counts, round(length, 1))
     X = [part._replace(file=(folder / part.file).absolute).reference for part in parts]
     groups = [part.file for part in parts] if is_cut else None
     samples = Samples(X, ids=[part.reference for part in parts], groups=groups)
-    return samples, LabelMatrix(np.concatenate(marks), label_names, True), list(map(len, marks))
+    file_of_bag = np.repeat(range(len(names)), list(map(len, marks)))
+    return samples, LabelMatrix(np.concatenate(marks), label_names, True), file_of_bag
 
 
 def _durations(folder: Location, names: list[str]) -> list[float]:
@@ -243,9 +218,7 @@ def _durations(folder: Location, names: list[str]) -> list[float]:
             errors.append(str(error))
     if errors:
         count = f"{len(errors):,} of {counted(len(names), 'recording')}"
-        raise InputError(
-            f"{count} cannot be read. Replace or remove them:\n  " + "\n  ".join(errors)
-        )
+        raise InputError("\n  ".join([f"{count} cannot be read. Replace or remove them:", *errors]))
     return seconds
 
 
@@ -268,7 +241,7 @@ def _marks(
     return np.where(is_touched & ~is_present, np.nan, is_present).astype(np.float32)
 
 
-def recording_of_row(
+def _recording_of_row(
     table: Table, names: list[str], columns: Sequence[str] = _BEGIN_COLUMNS
 ) -> np.ndarray:
     """Find the recording that each row names in these columns, or -1 if it names none.
@@ -318,27 +291,21 @@ def recording_of_row(
 
 def _parts(path: str) -> list[str]:
     """Split a path. Windows ignores case, and a table holds a name's tabs as spaces."""
-    return [spelling_key(part) for part in path.replace("\\", "/").split("/") if part != "."] or [
-        ""
-    ]
+    parts = [spelling_key(part) for part in path.replace("\\", "/").split("/") if part != "."]
+    return parts or [""]
 
 
-def _texts(table: Table, name: str) -> list[str]:
-    if name not in table.columns:
-        return [""] * table.cells.num_rows
-    codes, texts = table[name].factorized
-    return [texts[code] for code in codes.tolist()]
+def _texts(table: Table, name: str) -> Iterable[str]:
+    return table[name].map(str, object) if name in table.columns else [""] * len(table.cells)
 
 
-def spans_of_rows(
-    table: Table,
-    times: tuple[np.ndarray, np.ndarray],
-    files: np.ndarray,
-    names: list[str],
-    seconds: list[float],
+def _spans_of_rows(
+    table: Table, times: _Times, files: np.ndarray, names: list[str], seconds: list[float]
 ) -> list[list[Span]]:
     """List each row's spans, one for each recording that it lies in.
 
+    Raven opens several files as one sequence. Its times count from the start of the first, and a
+    selection may run from one file into the next.
     files: the recording in which each row begins. seconds: each recording's length.
     """
     starts, ends = times
@@ -357,7 +324,7 @@ def spans_of_rows(
             origins[rows] = _origins(files[rows], starts[rows], annotated, seconds)
     origins = np.nan_to_num(origins)
     spans = [[span] for span in zip(files.tolist(), starts - origins, ends - origins, strict=True)]
-    last_files = recording_of_row(table, names, _END_COLUMNS).tolist()
+    last_files = _recording_of_row(table, names, _END_COLUMNS).tolist()
     # BirdNET pads the end of a file, and no detection of its runs on.
     for rows in () if raven.is_birdnet_results(table) else sequences.values():
         origin_of = dict(zip(files[rows].tolist(), origins[rows], strict=True))

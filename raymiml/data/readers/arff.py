@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,15 +38,16 @@ _KINDS = {
     "relational": "relational",
 }
 
+# None is ARFF's missing value, an unquoted question mark.
 ValueList = list[str | None]
-Values = dict[int, str | None]
 _BOOLEANS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
 _BINARY = {"0", "1", "+1", "-1", "0.0", "1.0", "true", "false"}
 _MAX_CUTS = 5
+_NAME_THE_LABELS = "Name the labels, or their XML file, with --labels."
 
 
 @dataclass
-class ArffAttribute:
+class _Attribute:
     """One @attribute declaration.
 
     kind: "numeric", "nominal", "string" or "relational".
@@ -55,43 +57,33 @@ class ArffAttribute:
     name: str
     kind: str
     values: ValueList = field(default_factory=list)
-    children: list["ArffAttribute"] = field(default_factory=list)
+    children: list["_Attribute"] = field(default_factory=list)
 
     @property
-    def default(self) -> str | None:
-        """The value that a sparse row omits: 0, which for a nominal attribute is its first."""
-        return self.values[0] if self.kind == "nominal" else "0" if self.kind == "numeric" else ""
+    def is_binary(self) -> bool:
+        return self.kind == "nominal" and {str(v).lower() for v in self.values} <= _BINARY
+
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether it becomes a 0/1 feature for each of its values."""
+        lowered = sorted(str(value).lower() for value in set(self.values))
+        return lowered not in ([], ["0", "1"], ["false", "true"])
 
 
-@dataclass
-class ArffFile:
-    """An ARFF file with its header parsed and its rows still as text.
-
-    rows: pairs of a row's place for messages (the file and the line) and its text.
-    """
+class _ArffFile(NamedTuple):
+    """A parsed header, and each row's place for messages and its text."""
 
     relation: str
-    attributes: list[ArffAttribute]
+    attributes: list[_Attribute]
     rows: list[tuple[str, str]]
 
-    @property
-    def relational(self) -> list[ArffAttribute]:
-        """The attributes that hold bags."""
-        return [attribute for attribute in self.attributes if attribute.kind == "relational"]
 
-
-def _content_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
-    """Yield the place and the text of each line that is neither blank nor a comment."""
-    for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), start=1):
-        if line and not line.startswith("%"):
-            yield f"{source}, line {number}", line
-
-
-def parse_arff(text: str, source: str) -> ArffFile:
-    """Parse the header, and keep the rows for `split_row`."""
-    lines, relation = _content_lines(text, source), ""
-    attributes: list[ArffAttribute] = []
-    current, seen = attributes, set()
+def _parse(text: str, source: str) -> _ArffFile:
+    """Parse the header, and keep the rows as text. Blank lines and comments are skipped."""
+    numbered = enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), start=1)
+    lines = ((f"{source}, line {n}", line) for n, line in numbered if line and line[0] != "%")
+    attributes: list[_Attribute] = []
+    current, seen, relation = attributes, set(), ""
     for place, line in lines:
         match = _DECLARATION.fullmatch(line)
         keyword, name, rest = match.groups() if match else ("", "", "")
@@ -115,28 +107,26 @@ def parse_arff(text: str, source: str) -> ArffFile:
                 raise InputError(f"{place}: @end {attributes[-1].name} must come before @data.")
             if name and not name.startswith("%"):
                 raise InputError(f"{place}: the first row must start on the line after @data.")
-            return ArffFile(relation, attributes, list(lines))
+            return _ArffFile(relation, attributes, list(lines))
         else:
-            raise InputError(
-                f'{place}: expected @relation, @attribute or @data, but found "{line[:40]}". '
-                "Start a comment with %."
-            )
+            problem = f'expected @relation, @attribute or @data, but found "{line[:40]}".'
+            raise InputError(f"{place}: {problem} Start a comment with %.")
     raise InputError(f"{source}: there is no @data line. The file is not ARFF, or it is cut short.")
 
 
-def _parse_attribute(name: str, declared: str, place: str) -> ArffAttribute:
+def _parse_attribute(name: str, declared: str, place: str) -> _Attribute:
     if nominal := re.fullmatch(r"\{(.*)\}\s*(%.*)?", declared):
-        return ArffAttribute(name, "nominal", _split_values(nominal[1], place))
+        return _Attribute(name, "nominal", _split_values(nominal[1], place))
     word = re.split(r"[\s%]", declared)[0].lower()
     if word not in _KINDS:
         raise InputError(
             f'{place}: attribute "{name}" has the type "{declared[:40]}". ARFF has {{a,b}} and '
             f"{quoted(_KINDS)}. Quote a name that holds a space."
         )
-    return ArffAttribute(name, _KINDS[word])
+    return _Attribute(name, _KINDS[word])
 
 
-def split_row(line: str, attributes: list[ArffAttribute], place: str) -> Values:
+def _split_row(line: str, attributes: list[_Attribute], place: str) -> dict[int, str | None]:
     """Map attribute positions to a row's values. A sparse row gives only some of them."""
     if line.startswith("{"):
         return _split_sparse_row(line, attributes, place)
@@ -167,11 +157,11 @@ def _split_values(line: str, place: str) -> ValueList:
     )
 
 
-def _split_sparse_row(line: str, attributes: list[ArffAttribute], place: str) -> Values:
+def _split_sparse_row(line: str, attributes: list[_Attribute], place: str) -> dict[int, str | None]:
     braces = re.fullmatch(r"\{(.*)\}\s*(%.*)?", line)
     if not braces:
         raise InputError(f"{place}: the sparse row has no closing brace.")
-    values: Values = {}
+    values: dict[int, str | None] = {}
     body, position = braces[1].strip(), 0
     while position < len(body):
         match = _SPARSE_VALUE.match(body, position)
@@ -196,7 +186,7 @@ def _unquote(token: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
-class ArffValues:
+class _Values:
     """Rows as Weka holds them: a number as it is, a text as its code, and a missing value as NaN.
 
     What a sparse row leaves out is 0 either way. The attributes in `as_text` are coded as the
@@ -204,18 +194,18 @@ class ArffValues:
     """
 
     def __init__(
-        self, rows: list[tuple[str, str]], attributes: list[ArffAttribute], as_text: Collection[str]
+        self, rows: list[tuple[str, str]], attributes: list[_Attribute], as_text: Collection[str]
     ) -> None:
         self.places, self._attributes = [place for place, _ in rows], attributes
         self._position = {attribute.name: n for n, attribute in enumerate(attributes)}
-        self._codes = {
-            n: {text: code for code, text in enumerate(dict.fromkeys(a.values or [a.default]))}
-            for n, a in enumerate(attributes)
-            if a.values or a.name in as_text
-        }
+        self._codes: dict[int, dict[Any, int]] = {}
+        for n, own in enumerate(attributes):
+            if own.values or own.name in as_text:
+                texts = dict.fromkeys(own.values or ["0" if own.kind == "numeric" else ""])
+                self._codes[n] = {text: code for code, text in enumerate(texts)}
         self._matrix = np.zeros((len(rows), len(attributes)))
         for (place, line), row in zip(rows, self._matrix, strict=True):
-            for n, value in split_row(line, attributes, place).items():
+            for n, value in _split_row(line, attributes, place).items():
                 if value is None:
                     row[n] = np.nan
                 elif (codes := self._codes.get(n)) is not None:
@@ -240,14 +230,16 @@ class ArffValues:
         values = self._matrix.take([self._position[name] for name in names], axis=1)
         for row, column in () if accepts_gaps else np.argwhere(np.isnan(values))[:1]:
             raise GapError(f'{self.places[row]}: attribute "{names[column]}" holds "?".')
-        encoded = [f for attribute in attributes for f in _feature_names(attribute)]
+        encoded = []
+        for own in attributes:
+            one_hot = [f"{own.name}={value}" for value in dict.fromkeys(own.values)]
+            encoded += one_hot if own.is_one_hot else [own.name]
         limits.require_numbers(len(values) * len(encoded), source, n_file_bytes)
         if not self._codes.keys() & map(self._position.get, names):
             return values, encoded
-        blocks = map(self._encode, attributes, values.T)
-        return np.column_stack(list(blocks)), encoded
+        return np.column_stack(list(map(self._encode, attributes, values.T))), encoded
 
-    def _encode(self, attribute: ArffAttribute, values: np.ndarray) -> np.ndarray:
+    def _encode(self, attribute: _Attribute, values: np.ndarray) -> np.ndarray:
         """Look up the features of each row's code. The last row of the lookup is that of a gap."""
         if (codes := self._codes.get(self._position[attribute.name])) is None:
             return values
@@ -258,20 +250,9 @@ class ArffValues:
                 f'{self.places[row]}: attribute "{attribute.name}" holds '
                 f'"{list(codes)[rows[row]]!s:.40}", and not one of {quoted(declared)}.'
             )
-        if not is_one_hot(attribute):
+        if not attribute.is_one_hot:
             return np.array([*(_BOOLEANS[str(text).lower()] for text in declared), np.nan])[rows]
         return np.where(rows[:, None] < 0, np.nan, rows[:, None] == np.arange(len(declared)))
-
-
-def is_one_hot(attribute: ArffAttribute) -> bool:
-    """Tell whether an attribute becomes a 0/1 feature for each of its values."""
-    lowered = sorted(str(value).lower() for value in set(attribute.values))
-    return lowered not in ([], ["0", "1"], ["false", "true"])
-
-
-def _feature_names(attribute: ArffAttribute) -> list[str]:
-    values = dict.fromkeys(attribute.values)
-    return [f"{attribute.name}={v}" for v in values] if is_one_hot(attribute) else [attribute.name]
 
 
 def _parse_number(value: str, name: str, place: str) -> float:
@@ -285,49 +266,34 @@ def _parse_number(value: str, name: str, place: str) -> float:
     )
 
 
-def find_label_names(arff: ArffFile, options: ReadOptions, source: Location) -> list[str]:
-    """Find the names of the label attributes, in the order of the ARFF file."""
+def _find_labels(arff: _ArffFile, options: ReadOptions, source: Location) -> list[str]:
+    """Name the labels, by an option, Mulan's XML, a model's names, MEKA's -C, or their place."""
     names = [attribute.name for attribute in arff.attributes]
-    if options.labels:
-        require_names(options.labels, names, source, "attribute")
-        wanted = set(options.labels)
-    elif xml := options.label_file or _xml_beside(source):
-        listed = _xml_labels(xml)
-        if not options.label_file and set(listed).isdisjoint(names) and not _ends_in_binary(arff):
-            return []
-        require_names(listed, names, f"{source}, with the labels of {xml}", "attribute")
-        wanted = set(listed)
-        if set(_meka_labels(arff, source) or wanted) != wanted:
-            log.info("%s: its -C option and %s name other labels. The XML wins.", source, xml)
-    elif _matches_model(arff, options):
-        wanted = set(options.expected_labels)
-    else:
-        wanted = set(_meka_labels(arff, source) or _labels_by_position(arff, options, source))
-    return [name for name in names if name in wanted]
-
-
-def _matches_model(arff: ArffFile, options: ReadOptions) -> bool:
-    """Tell whether the attributes are exactly a model's features, or include one of its labels."""
-    names = {attribute.name for attribute in arff.attributes}
-    has_features = bool(options.expected_features) and names == set(options.expected_features)
-    return has_features or not names.isdisjoint(options.expected_labels)
-
-
-def _xml_beside(source: Location) -> Location | None:
-    """Find Mulan's label file, such as emotions.xml for emotions-train.arff."""
+    # emotions.xml also serves emotions-train.arff.
     stem = uncompressed_name(source.name).rpartition(".")[0]
-    stems = (stem, re.sub(r"(?i)[-_](train|test|val|validation)$", "", stem))
-    return next(filter(Location.is_file, (source.parent / f"{name}.xml" for name in stems)), None)
+    stems = stem, re.sub(r"(?i)[-_](train|test|val|validation)$", "", stem)
+    beside = filter(Location.is_file, (source.parent / f"{name}.xml" for name in stems))
+    if wanted := options.labels:
+        require_names(wanted, names, source, "attribute")
+    elif xml := options.label_file or next(beside, None):
+        if not (wanted := [own.get("name", "") for own in read_xml(xml).findall(".//{*}label")]):
+            raise InputError(f'{xml}: there is no <label name="..."> element.')
+        binary = [attribute.is_binary for attribute in arff.attributes]
+        may_have_labels = options.label_file or (binary[-1] and not all(binary))
+        if not may_have_labels and set(wanted).isdisjoint(names):
+            return []
+        require_names(wanted, names, f"{source}, with the labels of {xml}", "attribute")
+        if set(_meka_labels(arff, source) or wanted) != set(wanted):
+            log.info("%s: its -C option and %s name other labels. The XML wins.", source, xml)
+    elif set(names) == set(options.expected_features) or set(names) & set(options.expected_labels):
+        wanted = options.expected_labels
+    else:
+        wanted = _meka_labels(arff, source) or _labels_by_position(arff, options, source)
+    chosen = set(wanted)
+    return [name for name in names if name in chosen]
 
 
-def _xml_labels(source: Location) -> list[str]:
-    names = [element.get("name", "") for element in read_xml(source).findall(".//{*}label")]
-    if not names:
-        raise InputError(f'{source}: there is no <label name="..."> element.')
-    return names
-
-
-def _meka_labels(arff: ArffFile, source: Location) -> list[str]:
+def _meka_labels(arff: _ArffFile, source: Location) -> list[str]:
     """List the first n attributes for -C n in the relation's name, or the last n for -C -n."""
     # Weka appends the options of its filters, which have a -C of their own.
     found = re.search(r"(?<![^\s:])-C\s+(-?[0-9]{1,9})", arff.relation.partition("-weka.")[0])
@@ -337,30 +303,20 @@ def _meka_labels(arff: ArffFile, source: Location) -> list[str]:
     return names[:count] if count >= 0 else names[count:]
 
 
-def _is_binary(attribute: ArffAttribute) -> bool:
-    return attribute.kind == "nominal" and {str(v).lower() for v in attribute.values} <= _BINARY
-
-
-def _ends_in_binary(arff: ArffFile) -> bool:
-    """Tell whether the last attribute is binary, while not all are."""
-    return _is_binary(arff.attributes[-1]) and not all(map(_is_binary, arff.attributes))
-
-
-def _labels_by_position(arff: ArffFile, options: ReadOptions, source: Location) -> list[str]:
+def _labels_by_position(arff: _ArffFile, options: ReadOptions, source: Location) -> list[str]:
     """Take the binary attributes at the end as the labels, or raise if that is ambiguous."""
     taken = {options.id, options.group, *(options.features or ())}
     free = [attribute for attribute in arff.attributes if attribute.name not in taken]
     if any(attribute.kind == "relational" for attribute in free):
         after = list(takewhile(lambda a: a.kind != "relational", reversed(free)))[::-1]
-        if others := [a.name for a in after if not _is_binary(a)]:
+        if others := [a.name for a in after if not a.is_binary]:
             raise InputError(
                 f"{source}: {quoted(others)} follow the bag but are not declared {{0,1}}, so it is "
-                "not evident which attributes are labels. Name the labels, or their XML file, "
-                "with --labels."
+                f"not evident which attributes are labels. {_NAME_THE_LABELS}"
             )
         return [attribute.name for attribute in after]
-    binary = [attribute.name for attribute in free if _is_binary(attribute)]
-    last = binary[len(binary) - len(list(takewhile(_is_binary, reversed(free)))) :]
+    binary = [attribute.name for attribute in free if attribute.is_binary]
+    last = binary[len(binary) - len(list(takewhile(lambda a: a.is_binary, reversed(free)))) :]
     if options.features or not binary:
         return binary
     if last == binary and len(last) < len(free):
@@ -371,25 +327,20 @@ def _labels_by_position(arff: ArffFile, options: ReadOptions, source: Location) 
             return last
     choices = [last[cut:] for cut in range(min(len(last), _MAX_CUTS))]
     readings = [Reading(f"the labels {quoted(own, 4)}", {"labels": own}) for own in choices]
-    raise ambiguity(
-        f"{source}: each of the 0/1 attributes {quoted(binary)} could be a label or a feature. "
-        "Name the labels, or their XML file, with --labels.",
-        readings,
-        options,
-    )
+    problem = f"each of the 0/1 attributes {quoted(binary)} could be a label or a feature."
+    raise ambiguity(f"{source}: {problem} {_NAME_THE_LABELS}", readings, options)
 
 
 def open_arff(source: Location, options: ReadOptions) -> Table:
     """Decode the features, and leave the other attributes as columns of the table."""
     text = read_text(source)
-    arff = parse_arff(text, str(source))
-    if len(arff.relational) > 1 or not arff.attributes or not arff.rows:
-        raise InputError(
-            f"{source}: it needs attributes, at most one of them relational, and rows."
-        )
-    bag, labels = next(iter(arff.relational), None), find_label_names(arff, options, source)
+    arff = _parse(text, str(source))
+    bags = [attribute for attribute in arff.attributes if attribute.kind == "relational"]
+    if len(bags) > 1 or not arff.attributes or not arff.rows:
+        raise InputError(f"{source}: it needs attributes, at most one relational, and rows.")
+    bag, labels = next(iter(bags), None), _find_labels(arff, options, source)
     names = [attribute.name for attribute in arff.attributes if attribute is not bag]
-    require_names(filter(None, [options.id, options.group]), names, source, "attribute")
+    require_names([options.id or None, options.group or None], names, source, "attribute")
     named = {*labels, *(() if bag else options.features or ())}
     ids = [name for name in names if name.lower() in ("id", *BAG_NAMES) and name not in named]
     attributes = {a.name: a for a in (bag.children if bag else arff.attributes)}
@@ -401,7 +352,7 @@ def open_arff(source: Location, options: ReadOptions) -> Table:
 
     others = {a.name for a in arff.attributes if bag or a.name not in features}
     limits.require_numbers(len(arff.rows) * len(arff.attributes), source, len(text))
-    values = ArffValues(arff.rows, arff.attributes, as_text=others)
+    values = _Values(arff.rows, arff.attributes, as_text=others)
     # In a sparse file, an attribute such as "patient" counts a word.
     is_dense = not arff.rows[0][1].startswith("{")
     kept = [name for name in names if name in others or (is_dense and may_bear_on_split(name))]
@@ -420,14 +371,12 @@ def open_arff(source: Location, options: ReadOptions) -> Table:
         limits.require_numbers(text.count("\\n") * len(attributes), source, len(text))
         values, sizes = _read_instances(values, bag, set(unused))
     X, encoded = values.features(list(features), options.accepts_gaps, source, len(text))
-    nominal = frozenset(name for name in features if is_one_hot(attributes[name]))
+    nominal = frozenset(name for name in features if attributes[name].is_one_hot)
     samples = Samples.of_numbers(X, sizes, feature_names=encoded, by_id=not bag)
     return table.with_known(features | unused | known, samples=samples.with_origin(nominal=nominal))
 
 
-def _read_instances(
-    values: ArffValues, bag: ArffAttribute, unused: set[str]
-) -> tuple[ArffValues, np.ndarray]:
+def _read_instances(values: _Values, bag: _Attribute, unused: set[str]) -> tuple[_Values, Any]:
     """Decode the instances of all bags, and count those of each.
 
     Weka writes a bag without instances as an empty text or as a missing value.
@@ -439,4 +388,4 @@ def _read_instances(
         for place, lines in zip(values.places, bags, strict=True)
         for number, line in enumerate(lines, start=1)
     ]
-    return ArffValues(rows, bag.children, unused), np.array(list(map(len, bags)))
+    return _Values(rows, bag.children, unused), np.array(list(map(len, bags)))

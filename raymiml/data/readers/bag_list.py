@@ -8,9 +8,9 @@ import pickle
 import threading
 import zipfile
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from statistics import mode
 from typing import Any, NamedTuple
 
@@ -22,13 +22,13 @@ from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
 from raymiml.data import checks
-from raymiml.data.dataset import Checked, LabeledData, Origin
+from raymiml.data.dataset import Checked, LabeledData
 from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, silenced
 from raymiml.data.readers.file_kinds import is_array_name
 from raymiml.data.readers.options import ReadOptions, UnknownNameError, require_names
 from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
-from raymiml.data.readers.tables.cells import is_number
+from raymiml.data.readers.tables.cells import is_number, names_of
 from raymiml.data.readers.tables.delimited import numbers_columns, read_text_table, sniff_delimiter
 from raymiml.data.readers.tables.feature_cells import feature_columns
 from raymiml.data.readers.tables.table import Samples, Table
@@ -40,6 +40,7 @@ from raymiml.storage.parquet import parquet_table
 from raymiml.storage.prefetch import in_memory, prefetch
 
 _FEATURES, _COORDINATES = "features", "coords"
+_ENDINGS = ("npy", "h5", "hdf5", "pt", "pth", "csv", "tsv", "parquet")
 _COORDINATE_COLUMNS = (("x", "y"), ("coord_x", "coord_y"), ("x_coord", "y_coord"))
 # Training loads files on several threads. If two silenced the notes at once, they would stay so.
 _SILENCING = threading.Lock()
@@ -67,29 +68,33 @@ Decode = Callable[[bytes, str], DecodedBag]
 _EMPTY = DecodedBag(np.empty((0, 0), np.float32))
 
 
-def decode_bag(content: bytes, reference: str, array: str | None = None) -> DecodedBag:
+def decode_bag(
+    content: bytes, reference: str, array: str | None = None, labels: Collection[str] = ()
+) -> DecodedBag:
     """Decode a file by the ending of `reference`, or raise an `InputError` that names it.
 
     array: what the features are called within the file, if an option says so.
+    labels: the names, in lower case, of columns that are no features.
     """
     file = in_memory(content, reference)
-    ending = file.name.lower().rpartition(".")[2]
-    if ending not in _DECODERS:
-        raise InputError(f"{file}: a bag's file ends in one of {quoted(_DECODERS)}.")
-    if not content and _DECODERS[ending] is not _decode_text:
+    if (ending := file.name.lower().rpartition(".")[2]) not in _ENDINGS:
+        raise InputError(f"{file}: a bag's file ends in one of {quoted(_ENDINGS)}.")
+    if not content and ending not in ("csv", "tsv"):
         raise InputError(f"{file}: it has no bytes, as after a copy that failed. Copy it again.")
     try:
-        if _DECODERS[ending] in (_decode_hdf5, _decode_torch):
-            return _DECODERS[ending](file, array)
-        require_names([array] if array else [], [], file, "column in its list, nor an array")
-        return _DECODERS[ending](file)
+        if ending in ("h5", "hdf5", "pt", "pth"):
+            return (_decode_hdf5 if ending in ("h5", "hdf5") else _decode_torch)(file, array)
+        require_names([array], [], file, "column in its list, nor an array")
+        if ending == "npy":
+            return _decode_npy(file)
+        table = _open_parquet(file) if ending == "parquet" else _open_text(file)
+        return _from_table(table, labels) if table else _EMPTY
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each library has its own kinds of error for a damaged file.
         cause = str(error).partition("\n")[0][:120] or type(error).__name__
-        raise InputError(
-            f"{file}: this is not a .{ending} file, or it is damaged or cut short ({cause})."
-        ) from error
+        problem = f"this is not a .{ending} file, or it is damaged or cut short ({cause})."
+        raise InputError(f"{file}: {problem}") from error
 
 
 def _decode_npy(file: Location) -> DecodedBag:
@@ -112,10 +117,8 @@ def _decode_hdf5(file: Location, array: str | None) -> DecodedBag:
 
     def read(name: str) -> np.ndarray:
         if not isinstance(node := own(name), h5py.Dataset) or node.is_virtual or node.external:
-            raise InputError(
-                f'{file}: "{name}" is a link or a group, or lies in another file. Store the array '
-                "itself."
-            )
+            problem = f'"{name}" is a link or a group, or lies in another file.'
+            raise InputError(f"{file}: {problem} Store the array itself.")
         _require_real(node.dtype, file)
         for shape in filter(None, (node.shape, node.chunks)):
             _require_room(shape, node.dtype.itemsize, file)
@@ -148,26 +151,23 @@ def _decode_torch(file: Location, array: str | None) -> DecodedBag:
     try:
         saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise InputError(
-            f"{file}: it is damaged, or holds other objects than tensors, which could run code "
-            f"when loaded. {mend}"
-        ) from None
+        problem = "it is damaged, or holds other objects than tensors, which could run code"
+        raise InputError(f"{file}: {problem} when loaded. {mend}") from None
     saved = saved if isinstance(saved, dict) else {_FEATURES: saved}
     name = _find_features(saved, array, file)
     coordinates = as_array(saved[_COORDINATES]) if _COORDINATES in saved else None
     return _as_bag(as_array(saved[name]), coordinates, file)
 
 
-def _decode_parquet(file: Location) -> DecodedBag:
-    cells = parquet_table(file)
-    return _from_table(Table.of(cells, str(file), file.parent)) if cells.num_rows else _EMPTY
+def _open_parquet(file: Location) -> Table | None:
+    return Table.of(cells, str(file), file.parent) if len(cells := parquet_table(file)) else None
 
 
-def _decode_text(file: Location) -> DecodedBag:
+def _open_text(file: Location) -> Table | None:
     # An outer recording would keep every file's content, and the notes would repeat for each.
     with recording_documents(), _SILENCING, silenced():
         if not read_text(file).strip(' \t\r\n",;'):
-            return _EMPTY
+            return None
         rows = sniff_delimiter(file)[2]
         first = [cell for cell in rows[0].cells if cell]
         # Of rows of numbers, only pandas' 0, 1, 2 is a header, or clearly such numbers reordered.
@@ -176,13 +176,12 @@ def _decode_text(file: Location) -> DecodedBag:
         is_numbers = [is_number(cell) or cell.lower() == "nan" for cell in first]
         has_header = is_counting or (False if all(is_numbers) else None)
         is_names = not any(is_numbers) or is_counting or first[0].lower() == "x"
-        if len(rows) == 1 and is_names:
-            return _EMPTY
-        return _from_table(read_text_table(file, ReadOptions(header=has_header)))
+        is_empty = len(rows) == 1 and is_names
+        return None if is_empty else read_text_table(file, ReadOptions(header=has_header))
 
 
-def _from_table(table: Table) -> DecodedBag:
-    """Take the columns of numbers as features, but for coordinates, ids, times and the like."""
+def _from_table(table: Table, labels: Collection[str]) -> DecodedBag:
+    """Take the columns of numbers as features, but for coordinates, labels, ids and the like."""
 
     def matrix(names: list[str]) -> tuple[np.ndarray, list[str]]:
         columns = feature_columns(table, names, set())
@@ -202,7 +201,10 @@ def _from_table(table: Table) -> DecodedBag:
     coordinates = matrix(place)[0] if place else None
     if coordinates is not None and (np.abs(coordinates) < 2**53).all():
         coordinates = coordinates if (coordinates % 1).any() else coordinates.astype(np.int64)
-    unused = [name for name in table.names if name not in numeric]
+    unused = names_of(table.apart_from(*numeric))
+    if 0 < sum(is_kept := [name.lower() not in labels for name in names]) < len(names):
+        unused += [name for name in names if name.lower() in labels]
+        instances, names = instances[:, is_kept], list(compress(names, is_kept))
     return DecodedBag(instances, coordinates, None if table.has_generated_names else names, unused)
 
 
@@ -211,9 +213,8 @@ def _as_bag(features: np.ndarray, coordinates: np.ndarray | None, file: Location
     if not features.size:
         return _EMPTY
     if not features.ndim or math.prod(features.shape[:-2]) != 1:
-        raise InputError(
-            f"{file}: the features have the shape {features.shape}. A bag is (instances, features)."
-        )
+        problem = f"the features have the shape {features.shape}. A bag is (instances, features)."
+        raise InputError(f"{file}: {problem}")
     dtype = np.float32 if np.can_cast(features.dtype, np.float32) else np.float64
     instances = np.ascontiguousarray(features.reshape(-1, features.shape[-1]), dtype)
     if coordinates is None:
@@ -229,7 +230,7 @@ def _as_bag(features: np.ndarray, coordinates: np.ndarray | None, file: Location
 
 def _find_features(arrays: dict[str, Any], array: str | None, file: Location) -> str:
     """Name the features among a file's arrays: "features", or else the only matrix that fits."""
-    require_names([array] if array else [], list(map(str, arrays)), file, "array")
+    require_names([array], list(map(str, arrays)), file, "array")
     if array or _FEATURES in arrays:
         return array or _FEATURES
     shapes = {name: tuple(getattr(own, "shape", None) or ()) for name, own in arrays.items()}
@@ -262,26 +263,15 @@ def _require_room(shape: Sequence[int], item_bytes: int, file: Location) -> None
     limits.require_within(n_bytes, memory.machine_bytes(), "bytes of memory here", file)
 
 
-_DECODERS: dict[str, Callable[..., DecodedBag]] = {
-    "npy": _decode_npy,
-    "h5": _decode_hdf5,
-    "hdf5": _decode_hdf5,
-    "pt": _decode_torch,
-    "pth": _decode_torch,
-    "csv": _decode_text,
-    "tsv": _decode_text,
-    "parquet": _decode_parquet,
-}
-
-
 class _CheckedFile(NamedTuple):
-    """A decoded file, whose `bag` has lost its instances if it stays on storage."""
+    """A decoded file of `size` instances, which its `bag` has lost if it stays on storage."""
 
     bag: DecodedBag
-    shape: tuple[int, ...]
-    digest: str
-    key: int
-    is_finite: bool
+    size: int = 0
+    width: int = 0
+    digest: str = ""
+    key: int = 0
+    is_finite: bool = True
 
 
 def load_bags(
@@ -294,24 +284,21 @@ def load_bags(
     files_of = [[own] if isinstance(own, str) else own for own in listed.X]
     paths, source = [path for own in files_of for path in own], listed.origin.source
     labels = frozenset(name.lower() for name in (*label_names, *options.expected_labels))
-    decode = partial(_decode, lower_labels=labels, array=array)
+    decode = partial(decode_bag, array=array, labels=labels)
     found, faults = _check_all(list(dict.fromkeys(paths)), decode, source, options)
     record_documents(map(Location.of, found))
-    if empty := [path for path, own in found.items() if not own.shape[0]]:
-        n_files = counted(len(empty), "file")
-        warn_of_data(
-            f"{source}: {n_files} without instances became empty bags: {listing(empty, 5)}."
-        )
-    unread = _CheckedFile(DecodedBag(np.empty((0, 0)), None, None, []), (0, 0), "", 0, True)
-    found |= dict.fromkeys(faults, unread)
+    if empty := [path for path, own in found.items() if not own.size]:
+        files = f"{counted(len(empty), 'file')} without instances"
+        warn_of_data(f"{source}: {files} became empty bags: {listing(empty, 5)}.")
+    found |= dict.fromkeys(faults, _CheckedFile(DecodedBag(np.empty((0, 0)))))
     problems = [next((faults[path] for path in own if path in faults), "") for own in files_of]
-    filled = [own for own in found.values() if own.shape[0]]
-    width, named = filled[0].shape[1] if filled else 0, [own.bag.feature_names for own in filled]
+    filled = [own for own in found.values() if own.size]
+    width, named = filled[0].width if filled else 0, [own.bag.feature_names for own in filled]
     names = list(mode([tuple(own) for own in named if own] or [()]))
     if not all(named):
         names = [names[column] for column in np.argsort(places_among_unnamed(names, source))]
     parts_of = [[found[path] for path in own] for own in files_of]
-    sizes = [sum(part.shape[0] for part in parts) for parts in parts_of]
+    sizes = [sum(part.size for part in parts) for parts in parts_of]
     X: Any
     if all(len(own.bag.instances) for own in filled):
         X = [
@@ -322,20 +309,17 @@ def load_bags(
         entries = np.zeros(len(sizes), INDEX_TYPE)
         entries["source"], entries["size"] = range(len(sizes)), sizes
         entries["key"] = [sum(int(part.key) for part in parts) % 2**64 for parts in parts_of]
-        files = {p: SampleFile(Location.of(p).absolute, p, found[p].digest) for p in found}
+        stored = {p: SampleFile(Location.of(p).absolute, p, found[p].digest) for p in found}
         read = partial(_read_again, decode)
-        sources = (StoredFile([files[p] for p in own], read, 1, names, width) for own in files_of)
+        sources = (StoredFile([stored[p] for p in own], read, 1, names, width) for own in files_of)
         X = StoredSamples(tuple(sources), entries, width, has_instances=True)
     return replace(
-        listed,
+        _with_places(listed, paths, found, sizes),
         X=X,
         feature_names=names if names and all(named) else None,
-        instance_ids=[_joined([np.arange(p.shape[0]) + 1 for p in parts]) for parts in parts_of],
-        origin=replace(
-            _with_places(listed.origin, paths, found, sizes), problems=problems if faults else None
-        ),
+        instance_ids=[_joined([np.arange(p.size) + 1 for p in parts]) for parts in parts_of],
         is_finite=all(own.is_finite for own in filled),
-    )
+    ).with_origin(problems=problems if faults else None)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
@@ -347,19 +331,6 @@ def _read_again(decode: Decode, file: SampleFile) -> LabeledData:
     return LabeledData(Checked([bag.instances]), feature_names=bag.feature_names)
 
 
-def _decode(
-    content: bytes, path: str, lower_labels: frozenset[str], array: str | None
-) -> DecodedBag:
-    """Decode a file without its columns of labels."""
-    bag = decode_bag(content, path, array)
-    names = bag.feature_names or []
-    kept = [place for place, name in enumerate(names) if name.lower() not in lower_labels]
-    if len(kept) in (0, len(names)):
-        return bag
-    unused = [*bag.unused, *(name for name in names if name.lower() in lower_labels)]
-    return DecodedBag(bag.instances[:, kept], bag.coordinates, [names[n] for n in kept], unused)
-
-
 def _check_all(
     paths: list[str], decode: Decode, source: str, options: ReadOptions
 ) -> tuple[dict[str, _CheckedFile], dict[str, str]]:
@@ -369,7 +340,8 @@ def _check_all(
     """
     found, faults, n_bytes = dict[str, _CheckedFile](), {}, 0
     if options.accepts_gaps:
-        _require_memory(sum(map(_local_size, filter(is_array_name, paths))), source)
+        local = (path for path in paths if is_array_name(path) and os.path.isfile(path))
+        _require_memory(sum(map(os.path.getsize, local)), source)
     with stage("Reading bags", total=len(paths)) as progress:
         for path, file in zip(paths, progress.track(prefetch(paths)), strict=True):
             try:
@@ -378,11 +350,8 @@ def _check_all(
                     _refuse_values(bag, path, options)
             except (InputError, FileNotFoundError) as error:
                 if isinstance(error, AmbiguityError) and not found:
-                    given = list(options.features or ())
-                    readings = [
-                        Reading(description, {"features": given + own["features"]})
-                        for description, own in error.readings
-                    ]
+                    given, pairs = list(options.features or ()), error.readings
+                    readings = [Reading(d, {"features": given + k["features"]}) for d, k in pairs]
                     raise ambiguity(error.problem, readings, options) from None
                 if isinstance(error, UnknownNameError) and not found:
                     raise
@@ -394,31 +363,21 @@ def _check_all(
             elif n_bytes > MAX_BYTES_IN_MEMORY:
                 bag = bag._replace(instances=np.empty((0, 0)))
             digest, [key] = hashlib.sha256(content).hexdigest(), sample_checksums([values])
-            found[path] = _CheckedFile(bag, values.shape, digest, key, is_finite)
+            found[path] = _CheckedFile(bag, len(values), values.shape[1], digest, key, is_finite)
     traits = {
-        path: {"features": own.shape[1], "columns": frozenset(own.bag.feature_names or ()) or None}
+        path: {"features": own.width, "columns": frozenset(own.bag.feature_names or ()) or None}
         for path, own in found.items()
-        if own.shape[0]
+        if own.size
     }
     faults |= {path: f"{path}: {fault}" for path, fault in odd_ones(traits, "most files").items()}
     lines = [faults[path] for path in paths if path in faults]
     if not lines or (options.samples_only and len(lines) < len(paths)):
         return found, faults
     if not found and all(line.endswith("no such file.") for line in lines):
-        raise InputError(
-            f"{source}: none of its files of features is in or below its folder. Name theirs "
-            f"with --root. The first is {lines[0]}"
-        )
-    raise InputError(
-        f"{source}: {len(lines):,} of {counted(len(paths), 'file')} cannot be used. Replace "
-        "them, or take them off the list:\n  " + "\n  ".join(lines)
-    )
-
-
-def _local_size(path: str) -> int:
-    with suppress(OSError, ValueError):
-        return os.path.getsize(path)
-    return 0
+        problem = f"{source}: none of its files of features is in or below its folder."
+        raise InputError(f"{problem} Name theirs with --root. The first is {lines[0]}")
+    problem = f"{source}: {len(lines):,} of {counted(len(paths), 'file')} cannot be used."
+    raise InputError("\n  ".join([f"{problem} Replace them, or take them off the list:", *lines]))
 
 
 def _require_memory(n_bytes: int, source: str) -> None:
@@ -443,27 +402,23 @@ def _refuse_values(bag: DecodedBag, path: str, options: ReadOptions) -> None:
 
 
 def _with_places(
-    origin: Origin, paths: list[str], found: dict[str, _CheckedFile], sizes: list[int]
-) -> Origin:
+    samples: Samples, paths: list[str], found: dict[str, _CheckedFile], sizes: list[int]
+) -> Samples:
     """Carry each instance's coordinates, which may be null, and its file if a bag has several."""
-    columns, carried = dict(origin.columns), {}
-    bags, counts = [found[path].bag for path in paths], [found[path].shape[0] for path in paths]
+    columns, carried = dict(samples.origin.columns), {}
+    bags, counts = [found[path].bag for path in paths], [found[path].size for path in paths]
     if unused := list(dict.fromkeys(name for bag in bags for name in bag.unused)):
         columns["files' unused"] = unused
     if len(paths) > len(sizes):
         names = pa.array([Location.of(path).name for path in paths])
         carried["file"] = names.take(np.repeat(range(len(paths)), counts))
-    if any(bag.coordinates is not None for bag in bags):
-        places = np.concatenate(
-            [
-                np.zeros((count, 2), np.int64) if bag.coordinates is None else bag.coordinates
-                for bag, count in zip(bags, counts, strict=True)
-            ]
-        )
-        is_null = np.repeat([bag.coordinates is None for bag in bags], counts)
-        carried |= {name: pa.array(places[:, n], mask=is_null) for n, name in enumerate("xy")}
+    if known := [bag.coordinates for bag in bags if bag.coordinates is not None]:
+        is_known = np.repeat([bag.coordinates is not None for bag in bags], counts)
+        rows = pa.array(np.cumsum(is_known) - 1, mask=~is_known)
+        places = zip("xy", np.concatenate(known).T, strict=True)
+        carried |= {name: pa.array(values).take(rows) for name, values in places}
         columns["coordinates"] = ["x", "y"]
-    if not carried:
-        return replace(origin, columns=columns)
-    rows = split_rows(np.arange(sum(sizes)) + 1, np.array(sizes))
-    return replace(origin, columns=columns, carried=pa.table(carried), rows=rows)
+    if carried:
+        rows = split_rows(np.arange(sum(sizes)) + 1, np.array(sizes))
+        samples = samples.with_origin(carried=pa.table(carried), rows=rows)
+    return samples.with_origin(columns=columns)

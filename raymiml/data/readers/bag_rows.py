@@ -9,8 +9,7 @@ import numpy as np
 from raymiml.core.errors import InputError
 
 _NAME_LABELS_HINT = "If that column is no label, name the labels with --labels."
-
-RowPlace = Callable[[int], object]
+RowPlace = Callable[[int], str]
 
 
 class RowGrouping(NamedTuple):
@@ -38,6 +37,10 @@ class RowGrouping(NamedTuple):
         """Count each sample's rows."""
         return np.diff(self.starts, append=len(self.order))
 
+    @property
+    def first_rows(self) -> np.ndarray:
+        return np.asarray(self.order[self.starts])
+
     def keeping(self, is_kept: np.ndarray) -> "RowGrouping":
         """Keep the rows that are marked, in sorted order. A sample may be left with none."""
         starts = np.concatenate([[0], np.cumsum(is_kept)])[self.starts]
@@ -55,8 +58,7 @@ class RowGrouping(NamedTuple):
 
         A sample whose rows disagree is refused. `place` names a row in that message.
         """
-        first = self.order[self.starts]
-        first_of_bag = first[self.sample_of_row]
+        first_of_bag = self.first_rows[self.sample_of_row]
         for name, column in zip(names, values.T, strict=True):
             expected = column[first_of_bag]
             if not np.array_equal(column, expected, equal_nan=True):
@@ -66,7 +68,7 @@ class RowGrouping(NamedTuple):
                     f'on "{name}". A bag has one set of labels and one group, so give each of its '
                     f"rows the same. {hint}"
                 )
-        return np.asarray(values[first])
+        return np.asarray(values[self.first_rows])
 
 
 def factorize(values: Sequence[Any], uniques: Iterable[Any] = ()) -> tuple[np.ndarray, list[Any]]:

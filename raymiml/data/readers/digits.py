@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
-from raymiml.data.dataset import LabeledData, Origin
-from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.label_lists import NameLists, from_lists
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.location import Location
@@ -24,27 +23,16 @@ _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 
 def open_demo(name: str, options: ReadOptions) -> Table:
-    """Open the demo data set with this name, which is `demo:bags`."""
+    """Open `demo:bags`: bags of one to four scans, labelled with the digits that they hold."""
     if name != (known := f"{DEMO_PREFIX}bags"):
         raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, [known])}')
-    data = digit_bags()
-    fields = {"groups": data.groups, "instance_labels": data.instance_labels}
-    samples = Samples(data.X, data.feature_names, **fields)
-    return listed_samples(name, samples, LabelMatrix(data.Y, data.label_names), options)
-
-
-def digit_bags(n_bags: int = 2000) -> LabeledData:
-    """Build bags of one to four scans, labelled with the digits that they hold."""
-    draws = list(_sample_scans(n_bags, max_digits=4, decay=0.7, n_pools=10))
-    return LabeledData(
-        [scans.reshape(len(scans), -1) for scans, _, _ in draws],
-        [np.isin(range(10), digits) for _, digits, _ in draws],
-        _NAMES,
-        [f"pixel{number}" for number in range(1, 65)],
-        groups=[pool for _, _, pool in draws],
-        instance_labels=[[_NAMES[digit] for digit in digits] for _, digits, _ in draws],
-        origin=Origin(f"{DEMO_PREFIX}bags"),
+    scans, digits, pools = zip(
+        *_sample_scans(2000, max_digits=4, decay=0.7, n_pools=10), strict=True
     )
+    names: NameLists = [[_NAMES[digit] for digit in own] for own in digits]
+    bags, pixels = [own.reshape(len(own), -1) for own in scans], [f"pixel{n}" for n in range(1, 65)]
+    samples = Samples(bags, pixels, groups=list(pools), instance_labels=names)
+    return listed_samples(name, samples, from_lists(names, name, _NAMES), options)
 
 
 def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:

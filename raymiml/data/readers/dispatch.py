@@ -13,7 +13,7 @@ from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, first_and_last, listing
 from raymiml.data import kinds
 from raymiml.data.dataset import LabeledData
-from raymiml.data.groups import NO_GROUP, PERSON, grouped_by, inferred_role, without_groups
+from raymiml.data.groups import NO_GROUP, grouped_by, inferred_role
 from raymiml.data.readers import folders, libsvm, picture_sets
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.annotated_recordings import open_recordings
@@ -31,10 +31,12 @@ from raymiml.data.readers.options import (
     WORKBOOK_SUFFIXES,
     ReadOptions,
     UnknownNameError,
+    has_suffix,
 )
-from raymiml.data.readers.shards.blocks import block_files, is_ray_dataset
+from raymiml.data.readers.shards.blocks import SOURCE, block_files, is_ray_dataset
 from raymiml.data.readers.shards.listing import is_pattern, list_shards, shard_sizes
-from raymiml.data.readers.shards.reader import open_blocks, open_shards
+from raymiml.data.readers.shards.reader import open_shards
+from raymiml.data.readers.split_columns import as_independent
 from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.reader import read_table
@@ -45,7 +47,7 @@ from raymiml.data.readers.tables.sources import (
     records_table,
 )
 from raymiml.data.readers.tables.table import Samples, Table
-from raymiml.storage.documents import read_text, uncompressed_name
+from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 
@@ -68,11 +70,12 @@ _EXPORT_FILES = (
 
 def read_with(path: Any, options: ReadOptions) -> LabeledData:
     """Read a path or table as `read_dataset` does, and log each column's role."""
-    is_path = isinstance(path, str | os.PathLike)
-    source: Any = (
-        os.fspath(path) if is_path else (block_files if is_ray_dataset(path) else as_table)(path)
-    )
-    options = replace(options, path=source if is_path else None)
+    source: Any
+    if isinstance(path, str | os.PathLike):
+        source = os.fspath(path)
+    else:
+        source = block_files(path) if is_ray_dataset(path) else as_table(path)
+    options = replace(options, path=source if isinstance(source, str) else None)
     try:
         data = _read(source, options)
     except AmbiguityError as error:
@@ -81,15 +84,9 @@ def read_with(path: Any, options: ReadOptions) -> LabeledData:
         raise with_tried_readings(error, partial(_read, source), options) from None
     data.origin = replace(data.origin, inferred_options=options.inferred)
     log_roles(data, options)
-    return data if options.samples_only else _with_groups(data, options)
-
-
-def _with_groups(data: LabeledData, options: ReadOptions) -> LabeledData:
-    """Take the people or the sites for the groups, unless the groups are settled."""
-    if not options.has_groups:
-        data.origin.split_columns.pop(PERSON, None)
-        return without_groups(data)
-    if not options.infers_group or not (role := inferred_role(data)):
+    if not (options.samples_only or options.has_groups):
+        return as_independent(data)
+    if options.samples_only or not options.infers_group or not (role := inferred_role(data)):
         return data
     column = data.origin.split_columns[role]
     log.info(
@@ -109,16 +106,15 @@ def log_roles(data: LabeledData, options: ReadOptions) -> None:
         log.info("%s is read with these columns:%s", data.origin.source, "".join(lines))
     if annotators := data.origin.annotators:
         n_votes = counted(annotators.n_votes.sum(), "vote")
-        n_annotators = counted(len(annotators.names), "annotator")
         note = "%s: its labels are the consensus of %s by %s."
-        log.info(note, data.origin.source, n_votes, n_annotators)
+        log.info(note, data.origin.source, n_votes, counted(len(annotators.names), "annotator"))
 
 
 def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
     if options.label_columns and not options.label_file and not options.labels:
         options = replace(options, labels=options.label_columns)
     try:
-        data = without_no_label(read_table(open_source(source, options), options), options)
+        data = without_no_label(read_table(_open_source(source, options), options), options)
     except GapError as error:
         raise ambiguity(str(error), _GAP_READINGS, options) from None
     except UnknownNameError as error:
@@ -128,26 +124,25 @@ def _read(source: str | pa.Table, options: ReadOptions) -> LabeledData:
         return _read(source, options.with_keywords(labels=f"{error.name}/"))
     if options.annotator and not (data.origin.annotators or options.samples_only):
         if "annotator" in data.origin.columns:
-            raise InputError(
-                f"{data.origin.source}: no column is known to hold the votes. Name it with "
-                f"--labels.{data.origin.labels_hint}"
-            )
-        options.refuse_annotator(data.origin.source)
+            problem = "no column is known to hold the votes. Name it with --labels."
+            raise InputError(f"{data.origin.source}: {problem}{data.origin.labels_hint}")
+        problem = f"{data.origin.source}: this format holds no votes."
+        mend = "Leave out --annotator, or give a table with a row per ballot."
+        raise UnknownNameError(f"{problem} {mend}", options.annotator)
     return data
 
 
 def _is_small(source: str | pa.Table, options: ReadOptions) -> bool:
     if not isinstance(source, str):
         return isinstance(source, pa.Table) and bool(source.nbytes <= _MAX_TRIED_BYTES)
-    files = filter(None, [Location.of(source), options.label_file])
-    sizes = (file.filesystem.get_file_info(file.path).size or 0 for file in files)
-    return bool(sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES)
+    sizes = [file.size() for file in (Location.of(source), options.label_file) if file]
+    return sum(sizes) + sum(shard_sizes(Location.of(source)).values()) <= _MAX_TRIED_BYTES
 
 
-def open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions) -> Table:
+def _open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions) -> Table:
     """Open a table in memory, demo data, a part of a YOLO set, shards, a folder or a file."""
     if isinstance(source, list):
-        return open_blocks(source, options)
+        return open_shards(replace(Location.of("."), shown=SOURCE), source, options)
     if not isinstance(source, str):
         return open_arrow(source, options.table_name, Location.of("."), options)
     if source.startswith(DEMO_PREFIX):
@@ -155,22 +150,20 @@ def open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions)
     if part := picture_sets.PART_SUFFIX.search(source):
         return picture_sets.open_yolo(Location.of(source[: part.start()]), options, key=part[0][1:])
     if is_pattern(place := Location.of(source)):
-        return open_shards(place, place.parent, list_shards(place, options), options)
+        return open_shards(place, list_shards(place, options), options)
     return (_open_folder if place.is_dir() else _open_file)(place, options)
 
 
 def _open_file(file: Location, options: ReadOptions) -> Table:
     if _is_one_sample(file, options):
-        return Table.of_samples(file, Samples([file.absolute], ids=[file.name]), None, {})
+        return Table.of_samples(file, Samples([file.absolute], ids=[file.name]), None)
     for suffix, opener in _OPENERS.items():
-        if uncompressed_name(file.name).lower().endswith(suffix):
+        if has_suffix(file.name, suffix):
             return opener(file, options)
     if libsvm.looks_like_libsvm(file):
         return libsvm.open_libsvm(file, options)
-    raise InputError(
-        f"{file}: raymiml reads files whose names end in {listing(_OPENERS, 20)}. Save another "
-        "kind of spreadsheet as CSV."
-    )
+    problem = f"{file}: raymiml reads files whose names end in {listing(_OPENERS, 20)}."
+    raise InputError(f"{problem} Save another kind of spreadsheet as CSV.")
 
 
 def _open_folder(folder: Location, options: ReadOptions) -> Table:
@@ -190,7 +183,7 @@ def _open_folder(folder: Location, options: ReadOptions) -> Table:
         log.info("%s: its pictures and labels are those in %s.", folder, exports[0])
         return _open_file(folder / exports[0], options)
     if shards := list_shards(folder, options):
-        return open_shards(folder, folder, shards, options)
+        return open_shards(folder, shards, options)
     return folders.open_files(folder, kind, files, options)
 
 
@@ -201,10 +194,6 @@ def _is_one_sample(file: Location, options: ReadOptions) -> bool:
         return any(kind.is_file and kind.has_name(file.name) for kind in kinds.file_kinds())
     lines = read_text(file).strip().splitlines()[:2]
     return not any("\t" in line.strip() or ".txt" in line or line == options.text for line in lines)
-
-
-def _open_parquet(file: Location, options: ReadOptions) -> Table:
-    return open_arrow(parquet_table(file), str(file), file.parent, options)
 
 
 def _open_text(file: Location, options: ReadOptions) -> Table:
@@ -228,7 +217,7 @@ _OPENERS: dict[str, Callable[[Location, ReadOptions], Table]] = {
     **dict.fromkeys(TEXT_SUFFIXES, _open_text),
     **dict.fromkeys(WORKBOOK_SUFFIXES, open_table),
     **dict.fromkeys(JSON_SUFFIXES, _open_json),
-    ".parquet": _open_parquet,
+    ".parquet": lambda file, own: open_arrow(parquet_table(file), str(file), file.parent, own),
     ".arff": open_arff,
     ".mat": open_mat,
     ".xml": picture_sets.open_cvat,

@@ -2,20 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from raymiml.core.errors import InputError
 from raymiml.data import kinds
 from raymiml.data.align import Schema
 from raymiml.data.label_lists import in_natural_order
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
-_SLIDE_ENDING = re.compile(r"(?i)\.(svs|ndpi|mrxs|scn|vsi|bif|czi|sdpc|dcm|(ome\.|qp)?tiff?)\Z")
-# Label Studio keeps an uploaded file in a folder of its own, with a random start to its name.
-_UPLOAD_PREFIX = re.compile(r"\A(.*/)?upload/(\d+/)?[0-9a-zA-Z]{8}-")
 # Hidden files, and the thumbnails and bins of Synology, QNAP, macOS, Windows and Linux.
 _SYSTEM_FILE = re.compile(
     r"(?i)(\A|/)(\.[^/]+|@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|__MACOSX|Icon\r"
@@ -40,16 +36,6 @@ def is_bag_name(name: str) -> bool:
 def is_sample_name(name: str) -> bool:
     """Tell whether a name can only be a sample's. A table or a text may hold anything."""
     return is_array_name(name) or any(k.is_file and k.has_name(name) for k in kinds.file_kinds())
-
-
-def renamings(names: Sequence[str], kind: "FileType") -> Iterator[tuple[list[str], "FileType"]]:
-    """Yield listed names as written, and as other tools rename files, with the kind to look for."""
-    yield list(names), kind
-    features = FileType(kind.plural, lambda name: kind.has_name(name) and is_bag_name(name))
-    for pattern, own_kind in (_SLIDE_ENDING, features), (_UPLOAD_PREFIX, kind):
-        renamed = [pattern.sub("", name) for name in names]
-        if renamed != list(names) and len(set(renamed)) == len(set(names)):
-            yield renamed, own_kind
 
 
 def without_clam_copies(paths: list[str]) -> list[str]:
@@ -81,9 +67,9 @@ class FileType(NamedTuple):
         return cls(kind.name, kind.has_name, kind.has_instances)
 
 
-PICTURES, RECORDINGS, TEXT_FILES = (
-    FileType.of(kinds.KINDS[name]) for name in ("pictures", "recordings", "texts")
-)
+PICTURES = FileType.of(kinds.KINDS["pictures"])
+RECORDINGS = FileType.of(kinds.KINDS["recordings"])
+TEXT_FILES = FileType.of(kinds.KINDS["texts"])
 BAG_FILES = FileType("files of features", is_bag_name)
 SAMPLE_FILES = FileType("files", is_sample_name)
 
@@ -118,15 +104,12 @@ def is_system_file(path: str) -> bool:
     return _SYSTEM_FILE.search(path) is not None
 
 
+def file_sizes(folder: Location, recursive: bool = True) -> dict[str, int]:
+    """Give the bytes of each file in and below a folder, by its relative path."""
+    files = (info for info in folder.entries(recursive) if info.is_file)
+    return {info.path[len(folder.path) :].lstrip("/"): info.size for info in files}
+
+
 def list_files(folder: Location) -> list[str]:
     """List the relative paths of the files in and below a folder, apart from the system's."""
-    found = folder.entries(recursive=True)
-    relative = (info.path[len(folder.path) :].lstrip("/") for info in found if info.is_file)
-    return in_natural_order(name for name in relative if not is_system_file(name))
-
-
-def list_pictures(folder: Location) -> list[str]:
-    """List a folder's pictures as `list_files` does, refusing a folder that has none."""
-    if not (names := list(filter(PICTURES.has_name, list_files(folder)))):
-        raise InputError(f"{folder}: this folder holds no pictures. Name a file.")
-    return names
+    return in_natural_order(name for name in file_sizes(folder) if not is_system_file(name))

@@ -20,6 +20,7 @@ from raymiml.data.readers.file_kinds import (
     TEXT_FILES,
     FileType,
     file_kinds,
+    file_sizes,
     is_array_name,
     list_files,
     without_clam_copies,
@@ -42,18 +43,12 @@ _LIST_OF_OTHERS = re.compile(r"(?i).*\.(csv|tsv|txt|json|xlsx|parquet)", re.DOTA
 _DOCUMENT = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|xlsx|parquet|xml|ya?ml|md|pdf|html|docx)\Z")
 # Files that lie among samples, and hold neither samples nor labels.
 _CLUTTER = re.compile(
-    "(?i)(^|/)("
-    + "|".join(
-        [
-            r"(readme|licen[cs]e)[^/]*|(md5|sha\d+)sums?(\.txt)?|[^/]*\.(md5|sha\d+)",
-            # The logs of AudioMoth, Song Meter and other recorders.
-            r"config\.txt|[^/]*_summary\.txt|([^/]*[_ -])?log(file)?[\d_-]*\.txt|[^/]*\.log",
-            r"birdnet[._]analy[^/]*params\.csv|birdnet_selectiontable\.list\.txt",
-            # What editors of pictures and sound keep beside a file.
-            r"[^/]*\.(xmp|aae|thm|pkf|sfk|asd|reapeaks)",
-        ]
-    )
-    + r")\Z"
+    r"(?i)(^|/)((readme|licen[cs]e)[^/]*|(md5|sha\d+)sums?(\.txt)?|[^/]*\.(md5|sha\d+)"
+    # The logs of AudioMoth, Song Meter and other recorders.
+    r"|config\.txt|[^/]*_summary\.txt|([^/]*[_ -])?log(file)?[\d_-]*\.txt|[^/]*\.log"
+    r"|birdnet[._]analy[^/]*params\.csv|birdnet_selectiontable\.list\.txt"
+    # What editors of pictures and sound keep beside a file.
+    r"|[^/]*\.(xmp|aae|thm|pkf|sfk|asd|reapeaks))\Z"
 )
 # Such a file is meant as a sample, so it may not be left out.
 _UNDECODED = {
@@ -127,12 +122,8 @@ def _stem(name: str) -> str:
 
 
 def _files_beside_labels(folder: Location, options: ReadOptions) -> list[str]:
-    names, labels = without_clam_copies(list_files(folder)), options.label_file
-    return [name for name in names if not (labels and _is_file(folder, name, labels))]
-
-
-def _is_file(folder: Location, name: str, file: Location) -> bool:
-    return name.endswith(file.name) and file.is_same(folder / name)
+    names, file = without_clam_copies(list_files(folder)), options.label_file
+    return [n for n in names if not (file and n.endswith(file.name) and file.is_same(folder / n))]
 
 
 def open_files(folder: Location, kind: FileType, names: list[str], options: ReadOptions) -> Table:
@@ -227,10 +218,8 @@ def _labels_named(
     are_known = [part.removeprefix("-") in known for part in parts]
     if not (options.separator or all(are_known) or (kind == RECORDINGS and ", " not in name)):
         if any(are_known):
-            readings = [
-                Reading("a label per part", {"separator": ","}),
-                Reading("one label", {"separator": ";"}),
-            ]
+            split = Reading("a label per part", {"separator": ","})
+            readings = [split, Reading("one label", {"separator": ";"})]
             raise ambiguity(f'{folder}: "{name}" could be one label or several.', readings, options)
         parts = [name]
 
@@ -246,9 +235,9 @@ def _find_copies(folder: Location, names: list[str]) -> list[list[str]]:
 
     Recordings often have equal sizes, so their first bytes are compared before all are.
     """
-    sizes = {info.path: info.size for info in folder.entries(recursive=True)}
+    sizes = file_sizes(folder)
     # An empty file is damaged, and no copy of another.
-    keys: dict[str, object] = {name: sizes.get((folder / name).path) or name for name in names}
+    keys: dict[str, object] = {name: sizes.get(name) or name for name in names}
     for n_bytes in _N_FIRST_BYTES, None:
         suspects = _in_several_folders(keys)
         digests = map_on_threads(partial(_digest, folder, n_bytes), suspects, _N_THREADS)

@@ -1,9 +1,12 @@
 """Read tables as Hugging Face keeps them: with class numbers, and with files within their cells."""
 
 import hashlib
+import os
 import posixpath
 import re
+import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,7 +16,7 @@ import pyarrow as pa
 from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.kinds.pictures import measure_picture
-from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.ambiguity import Reading, which_samples
 from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS, FileType, file_kinds, resolve_path
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
@@ -34,6 +37,8 @@ _SOUND_STARTS = {
 }
 _N_SAMPLED = 9
 _NO_CLASS = -1
+# Answers to `suggest` name the cache's recordings, and a review may take months.
+_SOUND_DAYS = 90
 
 
 def as_table(given: Any) -> pa.Table:
@@ -94,9 +99,8 @@ def _class_names(schema: pa.Schema, source: object) -> Iterator[tuple[str, list[
             if is_class and item.get("names") and schema.names.count(name) == 1:
                 yield name, list(map(str, item["names"]))
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise InputError(
-            f'{source}: the metadata key "huggingface" is damaged. Write the file again.'
-        ) from None
+        problem = 'the metadata key "huggingface" is damaged. Write the file again.'
+        raise InputError(f"{source}: {problem}") from None
 
 
 def embedded_columns(cells: pa.Table) -> dict[str, FileType]:
@@ -151,8 +155,7 @@ def sample_column(cells: pa.Table, source: str, options: ReadOptions) -> str | N
     if numbers:
         readings.append(Reading(f"the numbers in {quoted(numbers, 3)}", {"features": numbers}))
     if len(readings) > 1:
-        choices = ", or ".join(reading.description for reading in readings)
-        raise ambiguity(f"{source}: the samples could be {choices}.", readings, options)
+        raise which_samples(source, readings, options)
     return next(iter(found))
 
 
@@ -172,10 +175,10 @@ def open_embedded(
     vectors = [f.name for f in cells.schema if is_vector(f.type) and f.name not in labels]
     names, samples = [path.strip() for _, path in files], list[Any]()
     for content, path in files:
-        if not content:
-            samples.append(resolve_path(path, folder))
-        else:
-            samples.append(content if kinds[name] == PICTURES else _sound_file(content, path))
+        sound = content and kinds[name] == RECORDINGS and _sound_file(content, path)
+        samples.append(sound or content or resolve_path(path, folder))
+    if kinds[name] == RECORDINGS:
+        _trim_sounds()
     by_name = dict(zip(names, samples, strict=True))
     if not all(own and by_name[own] == x for own, x in zip(names, samples, strict=True)):
         # The rows of votes repeat their sample, and only that joins them.
@@ -191,8 +194,20 @@ def _sound_file(content: bytes, path: str) -> str:
     name = re.sub(r"[^\w.+-]", "_", posixpath.basename(path))[-60:]
     if not RECORDINGS.has_name(name):
         name = f"sound{_sound_ending(content) or '.wav'}"
-    file = Location.of(root := cache_folder() / "sounds") / hashlib.sha256(content).hexdigest()[:32]
-    if not (file := file / name).is_file():
-        root.mkdir(0o700, parents=True, exist_ok=True)
+    folder = cache_folder() / "sounds" / hashlib.sha256(content).hexdigest()[:32]
+    # The folder's time says when the sound was last read.
+    with suppress(OSError):
+        os.utime(folder)
+    if not (file := Location.of(folder) / name).is_file():
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         file.write(content)
     return file.absolute
+
+
+def _trim_sounds() -> None:
+    """Delete the cache's recordings that no table has held for long."""
+    oldest = time.time() - _SOUND_DAYS * 86_400
+    for folder in (cache_folder() / "sounds").glob("*"):
+        with suppress(OSError):
+            if folder.stat().st_mtime < oldest:
+                shutil.rmtree(folder)

@@ -8,8 +8,8 @@ from typing import Any
 
 from raymiml.core.errors import InputError
 from raymiml.data.dataset import IN_MEMORY, LabeledData
-from raymiml.data.groups import PERSON, without_groups
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.readers.split_columns import as_independent
 
 MEMORY_PREFIX = "in-memory:"
 
@@ -47,13 +47,7 @@ def own_copy(data: LabeledData, name: str, options: ReadOptions) -> LabeledData:
         columns = {"group": "group"} if data.groups else {}
         origin = replace(origin, source=name, columns=columns | origin.columns)
     if options.group and not data.groups:
-        error = UnknownNameError(
-            f'{name}: data.group is "{options.group}", but a LabeledData has no columns. Give it '
-            "its `groups`."
-        )
-        error.name = options.group
-        raise error
-    if options.has_groups:
-        return replace(data, origin=origin)
-    origin.split_columns.pop(PERSON, None)
-    return without_groups(replace(data, origin=origin))
+        problem = f'{name}: data.group is "{options.group}", but a LabeledData has no columns.'
+        raise UnknownNameError(f"{problem} Give it its `groups`.", options.group)
+    data = replace(data, origin=origin)
+    return data if options.has_groups else as_independent(data)

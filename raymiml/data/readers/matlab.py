@@ -36,7 +36,7 @@ Variables = dict[str, Any]
 def open_mat(source: Location, options: ReadOptions) -> Table:
     """Read one variable of samples, and at most one of labels."""
     options.refuse_label_file(source, "a MAT file")
-    variables = _shorten_names(load_variables(source), options)
+    variables = _shorten_names(_load_variables(source), options)
     features, labels = options.features or (), options.labels or ()
     named = list(filter(None, [*features, *labels, options.id, options.group]))
     require_names(named, list(variables), source, "variable")
@@ -228,19 +228,17 @@ def _as_texts(variables: Variables, name: str, source: Location) -> list[str]:
     return texts
 
 
-def load_variables(source: Location) -> Variables:
+def _load_variables(source: Location) -> Variables:
     """Load all variables by name. A struct's fields are called `outer.inner`."""
     content = source.read_bytes()
     try:
         is_hdf5 = b"\x89HDF" in (content[:4], content[512:516])
-        found = _Hdf5MatReader(content, source).read() if is_hdf5 else _loadmat(content, source)
-        return dict(_flatten(found, "", source))
+        return dict(_flatten((_load_hdf5 if is_hdf5 else _loadmat)(content, source), "", source))
     except InputError:
         raise
     except Exception as error:  # Both libraries raise a dozen kinds of error for a damaged file.
-        raise InputError(
-            f"{source}: this is not a MAT file, or it is damaged or cut short ({error})."
-        ) from error
+        problem = f"this is not a MAT file, or it is damaged or cut short ({error})."
+        raise InputError(f"{source}: {problem}") from error
 
 
 def _loadmat(content: bytes, source: Location) -> Variables:
@@ -287,48 +285,38 @@ def _flatten(variables: Variables, prefix: str, source: Location) -> Iterator[tu
         yield prefix + name, value
 
 
-class _Hdf5MatReader:
-    """A reader of MAT version 7.3, which is HDF5.
+def _load_hdf5(content: bytes, source: Location) -> Variables:
+    """Load version 7.3 as `scipy.io.loadmat` would. It transposes arrays, and refers to cells."""
+    import h5py
 
-    MATLAB stores each array transposed, and a cell array as references.
-    """
+    n_bytes = 0
 
-    def __init__(self, content: bytes, source: Location) -> None:
-        import h5py
-
-        self._h5py, self._source = h5py, source
-        self._n_file_bytes, self._n_bytes_read = len(content), 0
-        self._file = h5py.File(io.BytesIO(content))
-
-    def read(self) -> Variables:
-        with self._file:
-            return dict(self._read_node(self._file, 0))
-
-    def _read_node(self, node: Any, depth: int) -> Any:
-        """Convert an HDF5 group or data set to what `scipy.io.loadmat` would give."""
-        limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", self._source)
-        self._n_bytes_read += 1024
-        limits.require_decompressed(self._n_bytes_read, self._n_file_bytes, self._source)
-        if isinstance(node, self._h5py.Group):
+    def read(node: Any, depth: int) -> Any:
+        nonlocal n_bytes
+        limits.require_within(depth, limits.MAX_NESTING, "levels of nesting", source)
+        if not (is_group := isinstance(node, h5py.Group)) and (node.is_virtual or node.external):
+            raise InputError(f"{source}: {node.name} lies in another file.")
+        n_bytes += 1024 + (0 if is_group else node.nbytes)
+        limits.require_decompressed(n_bytes, len(content), source)
+        if is_group:
             # A link could lead into another file.
-            names = [n for n in node if isinstance(node.get(n, getlink=True), self._h5py.HardLink)]
-            fields = {n: self._read_node(node[n], depth + 1) for n in names if n[0] != "#"}
+            names = [n for n in node if isinstance(node.get(n, getlink=True), h5py.HardLink)]
+            fields = {name: read(node[name], depth + 1) for name in names if name[0] != "#"}
             return _to_csc(fields, int(node.attrs["MATLAB_sparse"])) if "jc" in fields else fields
-        if node.is_virtual or node.external:
-            raise InputError(f"{self._source}: {node.name} lies in another file.")
-        self._n_bytes_read += node.nbytes
-        limits.require_decompressed(self._n_bytes_read, self._n_file_bytes, self._source)
         is_text, values = node.attrs.get("MATLAB_class") == b"char", np.asarray(node[()]).T
         if node.attrs.get("MATLAB_empty"):
             return np.array([""]) if is_text else np.empty((0, 0))
         if is_text:
             return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in values])
-        if not self._h5py.check_dtype(ref=node.dtype):
+        if not h5py.check_dtype(ref=node.dtype):
             return values
         cells = np.empty(values.shape, dtype=object)
         for index, reference in np.ndenumerate(values):
-            cells[index] = self._read_node(self._file[reference], depth + 1)
+            cells[index] = read(file[reference], depth + 1)
         return cells
+
+    with h5py.File(io.BytesIO(content)) as file:
+        return dict(read(file, 0))
 
 
 def _to_csc(parts: Variables, n_rows: int) -> sparse.csc_array:

@@ -65,8 +65,7 @@ def decode(table: Table, options: ReadOptions) -> Table:
     if not (paths := table.known_as("path")):
         samples = read_features(table)
     else:
-        names = table.texts(paths[0])
-        kind = kind_of_files(names)
+        kind = kind_of_files(names := table.texts(paths[0]))
         X = FileSearch(table.folder, options).resolve(names, table.source, kind)
         samples = Samples(X, ids=names, are_bag_files=kind == BAG_FILES)
     if "instance_labels" in table.columns:
@@ -134,6 +133,10 @@ def _id_of(table: Table, row: int) -> str:
     return str(table.cells[ids[0]][row].as_py() if ids else table.n_before + row + 1)
 
 
+def _fault(table: Table, row: int, problem: str) -> InputError:
+    return InputError(f'{table.source}: sample "{_id_of(table, row)}" {problem}')
+
+
 def read_features(table: Table) -> Samples:
     """Read bags as views of one array, with the columns that their instances carry, or vectors."""
     [name], source = table.known_as("features"), table.source
@@ -147,22 +150,20 @@ def read_features(table: Table) -> Samples:
             "numbers, and vectors are lists of numbers."
         )
     if cells.null_count:
-        sample = _id_of(table, pc.index(cells.is_null(), True).as_py())
+        row = pc.index(cells.is_null(), True).as_py()
         hint = "" if sizes is None else " Write a bag without instances as an empty list."
-        raise InputError(f'{source}: sample "{sample}" has no value in column "{name}".{hint}')
+        raise _fault(table, row, f'has no value in column "{name}".{hint}')
 
     widths = _list_lengths(rows)
     width = int(np.bincount(widths).argmax()) if len(widths) else 0
     for row in np.flatnonzero(widths != width)[:1]:
+        problem = f"has {counted(widths[row], 'feature')}, but most have {width}."
+        problem += " All must have the same features."
         if sizes is None:
-            place = f'sample "{_id_of(table, row)}"'
-        else:
-            bag = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
-            place = f'bag "{_id_of(table, bag)}", instance {row + 1 - sizes[:bag].sum()}'
-        raise InputError(
-            f"{source}: {place} has {counted(widths[row], 'feature')}, but most have {width}. "
-            "All must have the same features."
-        )
+            raise _fault(table, row, problem)
+        bag = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
+        place = f'bag "{_id_of(table, bag)}", instance {row + 1 - sizes[:bag].sum()}'
+        raise InputError(f"{source}: {place} {problem}")
     values = rows.flatten()
     if values.type != pa.float32():
         values = values.cast(pa.float64(), safe=False)
@@ -195,16 +196,11 @@ def read_labels(table: Table, options: ReadOptions) -> LabelMatrix | None:
     for (rows, own), value in zip(listed, (1.0, np.nan), strict=False):
         places = np.asarray(pc.index_in(own, pa.array(names, own.type)).fill_null(-1))
         for first in np.flatnonzero(places < 0)[:1]:
-            label = str(own[first])
-            raise InputError(
-                f'{source}: sample "{_id_of(table, rows[first])}" has the label "{label}", which '
-                f"the file's label_names lack. {did_you_mean(label, names)}"
-            )
+            lack = f"which the file's label_names lack. {did_you_mean(str(own[first]), names)}"
+            raise _fault(table, rows[first], f'has the label "{own[first]}", {lack}')
         for first in np.flatnonzero(Y[rows, places] == 1)[:1]:
-            raise InputError(
-                f'{source}: sample "{_id_of(table, rows[first])}" has the label '
-                f'"{own[first]}" in both "{columns[0]}" and "unknown". Keep one.'
-            )
+            both = f'in both "{columns[0]}" and "unknown". Keep one.'
+            raise _fault(table, rows[first], f'has the label "{own[first]}" {both}')
         Y[rows, places] = value
     return LabelMatrix(Y, names, is_open=not declared)
 
@@ -228,8 +224,7 @@ def _listed_names(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
 
 def declared_names(table: Table, key: str) -> list[str] | None:
     """Read the JSON list of names under `key` in the schema's metadata, if there is one."""
-    text = (table.cells.schema.metadata or {}).get(key.encode())
-    if text is None:
+    if (text := (table.cells.schema.metadata or {}).get(key.encode())) is None:
         return None
     with suppress(ValueError):
         names = parse_json(text, table.source)

@@ -11,6 +11,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import did_you_mean
 from raymiml.data.align import Schema
 from raymiml.data.groups import NO_GROUP
+from raymiml.data.label_lists import spelling_key
 from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
@@ -23,11 +24,8 @@ MARK_OF = {"present": 1.0, "absent": 0.0, "unchecked": np.nan}
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-_LABEL_FILE_SUFFIXES = (
-    *(*TEXT_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES),
-    *(".parquet", ".xml", ".arff", ".mat", ".yaml", ".yml"),
-)
-_NAME_LISTS = ("labels", "features", "label_columns", "no_label")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES, ".parquet")
+OTHER_SUFFIXES = (".xml", ".arff", ".mat", ".yaml", ".yml")
 _CHOICES = {"minus_one": MinusOne, "blank": Blank, "gaps": Gaps}
 
 
@@ -88,6 +86,15 @@ class ReadOptions:
     def accepts_gaps(self) -> bool:
         return self.gaps in ("median", "drop")
 
+    @property
+    def labels_keyword(self) -> str:
+        """The keyword that names the label columns of the table that has the labels."""
+        return "label_columns" if self.label_file else "labels"
+
+    def means_none(self, name: str) -> bool:
+        """Tell whether `no_label` has this word, in any spelling."""
+        return any(spelling_key(word) == spelling_key(name) for word in self.no_label or ())
+
     def keywords(self) -> dict[str, Any]:
         """Give the keywords that are set, as `read_dataset` takes them."""
         values = {name: getattr(self, name) for name in KEYWORDS}
@@ -109,15 +116,14 @@ class ReadOptions:
             values["labels"] = None if is_file else values["labels"]
         if "group" in values:
             values["has_groups"] = str(values["group"]).lower() != NO_GROUP
+            values["group"] = values["group"] if values["has_groups"] else None
             values["infers_group"] = False
-            if not values["has_groups"]:
-                values["group"] = None
         if "annotator" in values:
             values["may_hold_votes"] = values["annotator"] != NO_ANNOTATOR
             values["annotator"] = values["annotator"] if values["may_hold_votes"] else None
         if "root" in values:
             values["root"] = Location.of(values["root"])
-        for name in _NAME_LISTS:
+        for name in ("labels", "features", "label_columns", "no_label"):
             if (given := values.get(name)) is not None:
                 values[name] = [given] if isinstance(given, str) else [str(item) for item in given]
         for name in values.keys() & _CHOICES:
@@ -135,43 +141,34 @@ class ReadOptions:
                 "Leave out --labels, or give it names from the file."
             )
 
-    def refuse_annotator(self, source: object) -> None:
-        """Raise if an annotator's column was named for a file that cannot have one."""
-        if self.annotator:
-            error = UnknownNameError(
-                f"{source}: this format holds no votes. Leave out --annotator, or give a table "
-                "with a row per ballot."
-            )
-            error.name = self.annotator
-            raise error
-
 
 KEYWORDS = tuple(item.name for item in fields(ReadOptions)[1:] if item.compare)
 
 
 def is_label_file(labels: object) -> bool:
     """Tell whether a value of `labels` names a file or folder, and not a column or variable."""
-    if isinstance(labels, str):
-        has_suffix = uncompressed_name(labels.lower().partition("?")[0]).endswith(
-            _LABEL_FILE_SUFFIXES
-        )
-        return (
-            has_suffix or labels.endswith("/") or ("/" in labels and Location.of(labels).is_dir())
-        )
-    return isinstance(labels, os.PathLike)
+    if not isinstance(labels, str):
+        return isinstance(labels, os.PathLike)
+    is_file = has_suffix(labels.partition("?")[0], TABLE_SUFFIXES + OTHER_SUFFIXES)
+    return is_file or labels.endswith("/") or ("/" in labels and Location.of(labels).is_dir())
+
+
+def has_suffix(name: str, suffixes: str | tuple[str, ...]) -> bool:
+    """Tell whether a file's name ends so, in any case, and before any .gz or .bz2."""
+    return uncompressed_name(name).lower().endswith(suffixes)
 
 
 class UnknownNameError(InputError):
     """A keyword names a column or variable that the file does not have."""
 
-    name = ""
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
 
 
-def require_names(wanted: Iterable[str], known: Collection[str], source: object, noun: str) -> None:
-    """Raise `UnknownNameError` for the first of `wanted` that is not among `known`."""
+def require_names(wanted: Iterable[Any], known: Collection[str], source: object, noun: str) -> None:
+    """Raise `UnknownNameError` for the first of `wanted` that is neither None nor `known`."""
     for name in wanted:
-        if name not in known:
+        if name is not None and name not in known:
             hint = did_you_mean(name, known) if known else f"It has no {noun}s to choose from."
-            error = UnknownNameError(f'{source}: there is no {noun} "{name}". {hint}')
-            error.name = name
-            raise error
+            raise UnknownNameError(f'{source}: there is no {noun} "{name}". {hint}', name)

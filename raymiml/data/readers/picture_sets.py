@@ -15,11 +15,13 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.label_lists import LabelMatrix, NameLists, from_lists, in_natural_order
 from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import PICTURES, list_pictures, resolve_path
+from raymiml.data.readers.bag_rows import factorize
+from raymiml.data.readers.file_kinds import PICTURES, list_files, resolve_path
+from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.folders import name_left_out
 from raymiml.data.readers.labels.label_cells import names_in
 from raymiml.data.readers.options import ReadOptions, require_names
-from raymiml.data.readers.tables.table import Samples, Table, found_pictures, listed_samples
+from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.documents import parse_yaml, read_text, read_xml
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
@@ -45,50 +47,77 @@ def is_coco(content: Any) -> bool:
 
 
 def open_coco(content: dict[str, Any], source: Location, options: ReadOptions) -> Table:
-    """Read a COCO instances file. A label is present if any annotation has its category."""
+    """Read a COCO instances file, also as LVIS and Roboflow write it."""
     for image in _checked_items(content, "images", ("id",), source):
         # LVIS gives only a URL, which ends in the picture's folder and name.
         if "file_name" not in image and isinstance(url := image.get("coco_url"), str):
             image["file_name"] = "/".join(url.split("/")[-2:])
-    images = _checked_items(content, "images", ("file_name",), source)
-    categories = _checked_items(content, "categories", ("id", "name"), source)
-    annotations = _checked_items(content, "annotations", ("image_id", "category_id"), source)
-    if not images:
+    if not (images := _checked_items(content, "images", ("file_name",), source)):
         raise InputError(f'{source}: there are no "images", so this is not a COCO instances file.')
-    labels = None
-    if "annotations" in content and (annotations or categories):
-        categories = _without_root(categories, annotations, source, options)
-        names = list(dict.fromkeys(str(category["name"]).strip() for category in categories))
-        labels = LabelMatrix(_label_matrix(images, categories, annotations, names, source), names)
+    labels = _coco_labels(content, source, options)
     columns = {key: [image.get(key) for image in images] for key in images[0]}
     require_names(keys := options.features or ["file_name"], columns, source, "image key")
-    files = list(map(str, columns[keys[0]]))
-    samples = found_pictures(files, source, options, _picture_folder(source, files))
-    samples = replace(samples, ids=[_normalize_id(image["id"]) for image in images])
+    files, here = list(map(str, columns[keys[0]])), Location.of(source.absolute).parent
+    # The file does not name the pictures' folder, so the usual layouts are tried.
+    part = source.name.partition(".")[0].rpartition("_")[2]
+    subfolders = part, f"images/{part}", "images", "data"
+    nearby = (root / name for root in (here, here.parent) for name in subfolders)
+    folder = _folder_with(files[:5], here, *nearby, here.parent)
+    paths = FileSearch(folder, options).resolve(files, source, PICTURES)
+    samples = Samples(paths, ids=[_normalize_id(image["id"]) for image in images])
     return listed_samples(source, samples, labels, replace(options, features=None), columns)
 
 
-def _without_root(
-    categories: list[dict[str, Any]],
-    annotations: list[dict[str, Any]],
-    source: Location,
-    options: ReadOptions,
-) -> list[dict[str, Any]]:
-    """Drop a category that no annotation has and that is all others' supercategory, as Roboflow's.
+def _folder_with(names: list[str], *folders: Location) -> Location:
+    """Find the first of these folders that has any of these files, or else give the first."""
+    for folder in folders:
+        if any(Location.of(resolve_path(name, folder)).is_file() for name in names):
+            return folder
+    return folders[0]
 
-    A model that was trained with it, or a keyword that names it, keeps it.
+
+def _coco_labels(content: Any, source: Location, options: ReadOptions) -> LabelMatrix | None:
+    """Mark each category that any annotation has. Those that share a name are one label.
+
+    A picture that lists the categories known to be absent, as in LVIS, was not checked for others.
     """
-    used = {_normalize_id(annotation["category_id"]) for annotation in annotations}
-    for root in categories[:1]:
-        others, name = categories[1:], root["name"]
-        is_root = bool(others) and all(other.get("supercategory") == name for other in others)
-        is_wanted = name in (*options.expected_labels, *(options.labels or ()))
-        if is_root and _normalize_id(root["id"]) not in used and not is_wanted:
-            log.info(
-                "%s: %s only heads the other categories, and is no label.", source, quoted([name])
-            )
-            return others
-    return categories
+    categories = _checked_items(content, "categories", ("id", "name"), source)
+    annotations = _checked_items(content, "annotations", ("image_id", "category_id"), source)
+    if not ("annotations" in content and (annotations or categories)):
+        return None
+    pairs = [(_normalize_id(a["image_id"]), _normalize_id(a["category_id"])) for a in annotations]
+    # Roboflow's first category only heads the others. A model or a keyword may still name it.
+    if {other.get("supercategory") == categories[0]["name"] for other in categories[1:]} == {True}:
+        root, key = categories[0]["name"], _normalize_id(categories[0]["id"])
+        is_wanted = root in (*options.expected_labels, *(options.labels or ()))
+        if not (is_wanted or any(category == key for _, category in pairs)):
+            log.info('%s: "%s" only heads the other categories, and is no label.', source, root)
+            categories = categories[1:]
+    columns, names = factorize([str(category["name"]).strip() for category in categories])
+    limits.require_numbers(len(images := content["images"]) * len(names), source)
+    row_of = _positions(images, "image", source)
+    column_of = {key: columns[n] for key, n in _positions(categories, "category", source).items()}
+    Y = np.zeros((len(images), len(names)), dtype=np.float32)
+    for row, image in zip(Y, images, strict=True):
+        for key, mark in ("neg_category_ids", 0), ("not_exhaustive_category_ids", 1):
+            if isinstance(ids := image.get(key), list):
+                row[:] = row if mark else np.nan
+                row[[column_of[n] for n in map(_normalize_id, ids) if n in column_of]] = mark
+    for number, (image, category) in enumerate(pairs, start=1):
+        if image not in row_of or category not in column_of:
+            noun, key = ("category", category) if image in row_of else ("image", image)
+            problem = f"annotation {number} has the {noun}_id {key}, and there is no such {noun}."
+            raise InputError(f"{source}: {problem}")
+        Y[row_of[image], column_of[category]] = 1
+    return LabelMatrix(Y, names)
+
+
+def _positions(items: list[dict[str, Any]], noun: str, source: Location) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for position, item in enumerate(items):
+        if known.setdefault(_normalize_id(item["id"]), position) != position:
+            raise InputError(f"{source}: more than one {noun} has the id {item['id']}.")
+    return known
 
 
 def _checked_items(
@@ -105,71 +134,13 @@ def _checked_items(
     return items
 
 
-def _label_matrix(
-    images: list[dict[str, Any]],
-    categories: list[dict[str, Any]],
-    annotations: list[dict[str, Any]],
-    names: list[str],
-    source: Location,
-) -> np.ndarray:
-    """Build the (n_images, n_labels) indicator matrix from the annotations.
-
-    Categories that share a name are one label. A picture that lists the categories known to be
-    absent, as in LVIS, was not checked for any other.
-    """
-    limits.require_numbers(len(images) * len(names), source)
-    row_of, place_of = (
-        _positions(images, "image", source),
-        _positions(categories, "category", source),
-    )
-    column_by_name = {name: column for column, name in enumerate(names)}
-    column_of = {k: column_by_name[str(categories[n]["name"]).strip()] for k, n in place_of.items()}
-    Y = np.zeros((len(images), len(names)), dtype=np.float32)
-    for row, image in zip(Y, images, strict=True):
-        for key, mark in ("neg_category_ids", 0), ("not_exhaustive_category_ids", 1):
-            if isinstance(ids := image.get(key), list):
-                row[:] = row if mark else np.nan
-                row[[column_of[n] for n in map(_normalize_id, ids) if n in column_of]] = mark
-    for number, annotation in enumerate(annotations, start=1):
-        image_id, category_id = (_normalize_id(annotation[k]) for k in ("image_id", "category_id"))
-        if image_id not in row_of or category_id not in column_of:
-            noun = "category" if image_id in row_of else "image"
-            raise InputError(
-                f"{source}: annotation {number} has the {noun}_id {annotation[f'{noun}_id']}, and "
-                f"there is no such {noun}."
-            )
-        Y[row_of[image_id], column_of[category_id]] = 1
-    return Y
-
-
-def _positions(items: list[dict[str, Any]], noun: str, source: Location) -> dict[str, int]:
-    known: dict[str, int] = {}
-    for position, item in enumerate(items):
-        if known.setdefault(_normalize_id(item["id"]), position) != position:
-            raise InputError(f"{source}: more than one {noun} has the id {item['id']}.")
-    return known
-
-
 def _normalize_id(value: str | float) -> str:
     """Give an id one spelling, since tools write 7 as 7, 7.0 or "7"."""
     return str(value).removesuffix(".0")
 
 
-def _picture_folder(source: Location, files: list[str]) -> Location:
-    """Find the pictures' folder among the usual layouts, since the file does not name it."""
-    here = Location.of(source.absolute).parent
-    part = source.name.partition(".")[0].rpartition("_")[2]
-    subfolders = (part, f"images/{part}", "images", "data")
-    nearby = (root / name for root in (here, here.parent) for name in subfolders)
-    folders = [here, *nearby, here.parent]
-    for folder in folders:
-        if any(Location.of(resolve_path(name, folder)).is_file() for name in files[:5]):
-            return folder
-    return here
-
-
 def open_cvat(source: Location, options: ReadOptions) -> Table:
-    """Read an export. A label is present if a picture has it as a tag or on any shape."""
+    """Read "CVAT for images". A label is present if a picture has it as a tag or on any shape."""
     root = read_xml(source)
     images = root.findall("image")
     if root.tag != "annotations" or not images or not all(image.get("name") for image in images):
@@ -195,7 +166,8 @@ def open_cvat(source: Location, options: ReadOptions) -> Table:
     # A project's export keeps each subset's pictures in a folder of its own.
     if all(subsets) and all((source.parent / f"images/{n}").is_dir() for n in set(subsets)):
         names = [f"images/{subset}/{name}" for subset, name in zip(subsets, names, strict=True)]
-    return listed_samples(source, found_pictures(names, source, options), marks, options)
+    paths = FileSearch(source.parent, options).resolve(names, source, PICTURES)
+    return listed_samples(source, Samples(paths, ids=names), marks, options)
 
 
 def is_fiftyone(content: Any) -> bool:
@@ -218,8 +190,9 @@ def open_fiftyone(content: dict[str, Any], source: Location, options: ReadOption
         return names_in(value)
 
     lists: NameLists = [None if x is None else named(x) for x in content["labels"].values()]
-    folder = source.parent / "data" if (source.parent / "data").is_dir() else None
-    samples = found_pictures(list(content["labels"]), source, options, folder)
+    folder = source.parent / "data" if (source.parent / "data").is_dir() else source.parent
+    names = list(content["labels"])
+    samples = Samples(FileSearch(folder, options).resolve(names, source, PICTURES), ids=names)
     return listed_samples(source, samples, from_lists(lists, source, classes), options)
 
 
@@ -282,13 +255,11 @@ def yolo_config(folder: Location) -> Location | None:
     """Find the config in this folder, or above it if it is a part of a YOLO set with labels."""
     folder = Location.of(folder.absolute)
     pictures = (folder / "any.jpg").absolute
-    has_labels = any(
-        _label_file(pictures, name).parent.is_dir()
-        for name in _LABEL_FOLDERS
-        if "/images/" in pictures.lower()
-    )
-    own = [name.lower() for name in folder.names()]
-    has_labels |= {"images", "labels"} <= set(own) or _has_labels_beside(own)
+    twins = (_label_file(pictures, name).parent for name in _LABEL_FOLDERS)
+    own = {name.lower() for name in folder.names()}
+    has_labels = "/images/" in pictures.lower() and any(map(Location.is_dir, twins))
+    has_labels |= {"images", "labels"} <= own
+    has_labels |= any(f"{n.rpartition('.')[0]}.txt" in own for n in own if PICTURES.has_name(n))
     ancestors = [folder.parent, folder.parent.parent, folder.parent.parent.parent]
     for place in [folder, *filter(Location.is_dir, ancestors if has_labels else ())]:
         files = [place / name for name in place.names() if name.lower().endswith((".yaml", ".yml"))]
@@ -299,11 +270,6 @@ def yolo_config(folder: Location) -> Location | None:
         if found:
             return found[0]
     return None
-
-
-def _has_labels_beside(names: list[str]) -> bool:
-    known = set(names)
-    return any(f"{n.rpartition('.')[0]}.txt" in known for n in names if PICTURES.has_name(n))
 
 
 def open_yolo(
@@ -324,14 +290,14 @@ def open_yolo(
         for part in others:
             found = _part_locations(content, part, config, options, is_needed=part == "val")
             # Roboflow names a test part even where there is none, and many have no labels.
-            if part == "test" and _lacks_labels(found, names, config):
+            if part == "test" and _read_label_files(_picture_paths(found, config), names) is None:
                 log.info('%s: its "test" part has no label files, and is not used.', config)
             elif not any(a.is_same(b) for a in found for b in places):
                 other_parts[_PARTS[part]] = f"{config.absolute}#{part}"
         log.info('%s: its "%s" part is read. Add #val or #test to its name for those.', config, own)
     else:
         places = [folder]
-    paths = [path for place in places for path in _picture_paths(place, config)]
+    paths = _picture_paths(places, config)
     lists = None if options.samples_only else _read_label_files(paths, names)
     if lists is None and not options.samples_only:
         raise InputError(
@@ -357,11 +323,7 @@ def _class_names(content: Any, config: Location) -> dict[str, str]:
 
 
 def _part_locations(
-    content: dict[str, Any],
-    key: str,
-    config: Location,
-    options: ReadOptions,
-    is_needed: bool = True,
+    content: Any, key: str, config: Location, options: ReadOptions, is_needed: bool = True
 ) -> list[Location]:
     """Find the folders or list files that the config names under `key`, such as "train".
 
@@ -381,20 +343,23 @@ def _part_locations(
     return places
 
 
-def _picture_paths(place: Location, config: Location) -> list[str]:
-    """List the absolute paths of the pictures in a folder or in a list file.
+def _picture_paths(places: list[Location], config: Location) -> list[str]:
+    """List the absolute paths of the pictures in some folders or list files.
 
     A list's paths start at its own folder, or else at the config's or the one above that.
     """
-    if place.is_dir():
-        name_left_out(place, PICTURES, names := list_pictures(place), ReadOptions())
-        return [(place / name).absolute for name in names]
-    lines = list(filter(None, map(str.strip, read_text(place).splitlines())))
-    here = Location.of(config.absolute).parent
-    for folder in place.parent, here, here.parent:
-        if any(Location.of(resolve_path(line, folder)).is_file() for line in lines[:3]):
-            return [resolve_path(line, folder) for line in lines]
-    return [resolve_path(line, place.parent) for line in lines]
+    paths, here = [], Location.of(config.absolute).parent
+    for place in places:
+        if not place.is_dir():
+            lines = list(filter(None, map(str.strip, read_text(place).splitlines())))
+            folder = _folder_with(lines[:3], place.parent, here, here.parent)
+            paths += [resolve_path(line, folder) for line in lines]
+        elif names := list(filter(PICTURES.has_name, list_files(place))):
+            name_left_out(place, PICTURES, names, ReadOptions())
+            paths += [(place / name).absolute for name in names]
+        else:
+            raise InputError(f"{place}: this folder holds no pictures. Name a file.")
+    return paths
 
 
 def _label_file(picture: str, folder: str | None) -> Location:
@@ -413,11 +378,6 @@ def _read_label_files(paths: list[str], names: dict[str, str]) -> NameLists | No
             if any(classes is not None for classes in found):
                 return [classes or [] for classes in found]
     return None
-
-
-def _lacks_labels(places: list[Location], names: dict[str, str], config: Location) -> bool:
-    paths = [path for place in places for path in _picture_paths(place, config)]
-    return _read_label_files(paths, names) is None
 
 
 def _read_classes(file: Location, names: dict[str, str]) -> list[str]:

@@ -5,8 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from raymiml.data.dataset import SplitColumn
-from raymiml.data.groups import PERSON, SITE, SPLIT, bare_name, can_group, part_named
+from raymiml.data.dataset import LabeledData, SplitColumn
+from raymiml.data.groups import (
+    PERSON,
+    SITE,
+    SPLIT,
+    bare_name,
+    can_group,
+    part_named,
+    without_groups,
+)
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.tables.cells import MISSING, Column
 
@@ -46,9 +54,8 @@ def role_of(column: Column) -> str | None:
         return None
     name, role = bare_name(column.name), _PATTERNS[_preference(column)][0]
     if role == SPLIT:
-        return (
-            role if name == "split" or (column.is_text and _names_parts(column.distinct)) else None
-        )
+        is_split = name == "split" or (column.is_text and _names_parts(column.distinct))
+        return role if is_split else None
     if _SURE.fullmatch(name):
         return role
     if column.is_text:
@@ -63,21 +70,16 @@ def _names_parts(texts: Iterable[str]) -> bool:
 
 
 def read_split_columns(
-    columns: Iterable[Column], sample_of_row: np.ndarray | None = None, n_samples: int = 0
+    columns: Iterable[Column], sample_of_row: np.ndarray, n_samples: int
 ) -> dict[str, SplitColumn]:
-    """Give each role's column with a value per sample. Of several, the first that serves is taken.
-
-    sample_of_row: each row's sample, if a row is not a sample, and -1 for a row of none.
-    """
+    """Give each role's column, with a value per sample. Of several, the first that serves."""
     found: dict[str, SplitColumn] = {}
     for column in sorted(filter(role_of, columns), key=_preference):
         role = str(role_of(column))
-        values = per_sample(column, sample_of_row, n_samples, joins=role == SPLIT)
-        if values is None or not values.any():
-            continue
-        own = SplitColumn(column.name, values)
-        if role not in found or (_serves(role, own) and not _serves(role, found[role])):
-            found[role] = own
+        if (values := per_sample(column, sample_of_row, n_samples, joins=role == SPLIT)).any():
+            own = SplitColumn(column.name, values)
+            if role not in found or (_serves(role, own) and not _serves(role, found[role])):
+                found[role] = own
     return found
 
 
@@ -85,26 +87,28 @@ def _serves(role: str, column: SplitColumn) -> bool:
     return _names_parts(column.distinct) if role == SPLIT else can_group(role, column)
 
 
-def per_sample(
-    column: Column, sample_of_row: np.ndarray | None, n_samples: int, joins: bool = False
-) -> np.ndarray | None:
+def per_sample(column: Column, rows: np.ndarray, n_samples: int, joins: bool = False) -> np.ndarray:
     """Give each sample's value, or "" if it has none. Spellings of one value become the first.
 
     If a sample's rows disagree, the column says nothing of samples, unless it `joins` the values.
+
+    rows: each row's sample, or -1 for a row of none.
     """
-    codes, texts = column.factorized
     first: dict[str, int] = dict.fromkeys(MISSING, 0)
-    codes = np.array([first.setdefault(spelling_key(t), n) for n, t in enumerate(texts, 1)])[codes]
-    values = np.array(["", *texts], dtype=object)
-    if sample_of_row is None:
-        return values[codes]
-    is_filled = (codes > 0) & (sample_of_row >= 0)
-    samples, codes = sample_of_row[is_filled], codes[is_filled]
-    own = np.zeros(n_samples or sample_of_row.max() + 1, dtype=int)
+    merged = [first.setdefault(spelling_key(t), n) for n, t in enumerate(column.distinct, 1)]
+    codes, values = np.array(merged)[column.codes], np.array(["", *column.distinct], dtype=object)
+    is_filled = (codes > 0) & (rows >= 0)
+    samples, codes = rows[is_filled], codes[is_filled]
+    own = np.zeros(n_samples, dtype=int)
     own[samples] = codes
-    differs = own[samples] != codes
+    differs, result = own[samples] != codes, values[own]
     if differs.any() and not joins:
-        return None
-    result = values[own]
+        return np.full(n_samples, "", dtype=object)
     result[samples[differs]] = values[codes[differs]] + " and " + result[samples[differs]]
     return np.asarray(result)
+
+
+def as_independent(data: LabeledData) -> LabeledData:
+    """Drop the groups, and the people, who would keep their samples together too."""
+    data.origin.split_columns.pop(PERSON, None)
+    return without_groups(data)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from pathlib import Path
 
 import datasets
@@ -145,6 +146,18 @@ def test_sound_becomes_files_in_the_cache(named, tmp_path):
     assert (data.kind, names_of(data)) == ("recordings", names_of(clips))
     assert contents(data) == contents(clips)
     assert data.ids == (clips.ids if named else ["1", "2", "3", "4"])
+
+
+def test_the_cache_loses_only_the_sounds_that_were_not_read_for_long(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    table = embedded(read_dataset(media.write_recordings(tmp_path / "clips", 4)), "audio")
+    files = list(map(Path, read_dataset(table).X))
+    for file in files[:2]:
+        os.utime(file.parent, (0, 0))
+    read_dataset(table[1:3])
+    assert [file.exists() for file in files] == [False, True, True, True]
+    assert read_dataset(table).X[0] == str(files[0])
+    assert files[0].exists()
 
 
 def test_a_model_goes_through_the_review_loop_on_embedded_pictures(pictures, tmp_path, monkeypatch):

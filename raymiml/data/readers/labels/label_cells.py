@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import chain, combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,12 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.label_lists import LabelMatrix, NameLists, numbered_labels, spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
 from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.options import MARK_OF, ReadOptions
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import MISSING, Column, as_text, parse_mark
-from raymiml.data.readers.tables.table import Table, first_row
+from raymiml.data.readers.tables.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ _NAME = re.compile(r"""\w[^;|,'"\]]*""")
 _CLASS_NUMBER = re.compile(r"\d*(\.0+)?")
 _VOTE = re.compile("vote")
 _ANSWER = re.compile(r"answer|response|value|mark|judge?ment|decision|(is_)?present")
+_MEANING = {"absent": "absent", "unchecked": "not checked"}
+_MINUS_ONES = ("unchecked", "absent", "present")
 # Empty cells are asked about if more samples have them than both of these, or this many in a row.
 _MAX_EMPTY_SHARE, _MAX_EMPTY, _LONG_RUN = 1 / 3, 4, 20
 _SEPARATORS = ";|,"
@@ -64,6 +66,9 @@ class RowNames(NamedTuple):
         return 0 if self.marks is None else MARK_OF[_blank_mark(self.marks, options)]
 
 
+ParsedRows = LabelMatrix | RowNames
+
+
 def lists_names(column: Column) -> bool:
     """Tell whether a label column lists names or class numbers, and holds no marks."""
     has_class_numbers = any(text.isdecimal() and parse_mark(text) is None for text in column.sample)
@@ -88,29 +93,28 @@ def complement_each_other(columns: list[Column]) -> bool:
     rows = [[set(_NAME.findall(cell)) for cell in column.sample] for column in columns]
     for first, second in combinations(rows, 2):
         shared = [bool(a & b) for a, b in zip(first, second, strict=True) if a and b]
-        if shared and (
-            np.mean(shared) > 0.1 or set().union(*first).isdisjoint(set().union(*second))
-        ):
+        are_apart = set().union(*first).isdisjoint(chain(*second))
+        if shared and (are_apart or np.mean(shared) > 0.1):
             return False
     return True
 
 
 def is_vote_column(column: Column) -> bool:
     """Tell whether a column is named as the one that says yes or no to a row's label."""
-    is_answer = usual.is_named(column.name, _ANSWER) and column.is_mostly_marks
-    return is_answer or usual.is_named(column.name, _VOTE)
+    is_answer = column.is_named(_ANSWER) and column.is_mostly_marks
+    return is_answer or column.is_named(_VOTE)
 
 
 def parse_labels(
     table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions, joins: bool
-) -> LabelMatrix | RowNames:
+) -> ParsedRows:
     """Parse the label columns, in whichever form they are. A matrix has a row per row.
 
     samples: the sample of each row.
     joins: a sample may have a row for each of its labels.
     """
     if decoded := table.labels:
-        return decoded._replace(Y=without_minus_one(decoded.Y, table.source, options))
+        return decoded._replace(Y=_without_minus_one(decoded.Y, table.source, options))
     are_classes = _are_classes(table, columns, options)
     listing = list(columns) if are_classes else name_columns(table, columns)
     if len(columns) == 2 and joins:
@@ -127,7 +131,7 @@ def parse_labels(
     if are_classes:
         found = found._replace(lists=[row and list(map(_class_name, row)) for row in found.lists])
     elif (marks := _marks_in_cells(found.lists, table)) is not None:
-        Y = without_minus_one(marks, table.source, options)[found.codes]
+        Y = _without_minus_one(marks, table.source, options)[found.codes]
         return LabelMatrix(Y, numbered_labels(Y.shape[1]), is_unnamed=True)
     return _with_empty_cells(found, table, columns, samples, options)
 
@@ -138,7 +142,7 @@ def parse_entries(table: Table, label: str, mark: str, options: ReadOptions) -> 
     codes, texts = table[label].factorized
     if "" in texts:
         table.take(np.flatnonzero(marks == 1)).factorize_nonempty(label)
-    meant = "absent" if _blank_mark(marks, options) == "absent" else "not checked"
+    meant = _MEANING[_blank_mark(marks, options)]
     log.info('%s: a label with no row in "%s" is %s.', table.source, label, meant)
     return RowNames(codes, [[text] if text else [] for text in texts], marks)
 
@@ -147,18 +151,17 @@ def _with_empty_cells(
     found: RowNames, table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions
 ) -> RowNames:
     """Give the rows whose cells of names are empty their meaning."""
-    is_empty = _are_empty(table, columns)
+    is_empty = are_empty(table, columns)
     # A column that is empty throughout holds no labels, unless the file is to be scored.
     if not is_empty.any() or (is_empty.all() and not options.schema):
         return found
     codes, lists = found.codes, [*found.lists, []]
     if table.is_events:
         # A row that holds only an id stands for an empty label file, or a recording without calls.
-        is_bare = _are_empty(table, [n for n in table.names if table.known.get(n) != "id"])
+        is_bare = are_empty(table, [n for n in table.names if table.known.get(n) != "id"])
         codes, is_empty = np.where(is_bare, len(lists) - 1, codes), is_empty & ~is_bare
     if not options.blank:
-        words = set(map(spelling_key, options.no_label or ()))
-        nones = (words.issuperset(map(spelling_key, row)) for row in found.lists if row is not None)
+        nones = (all(map(options.means_none, row)) for row in found.lists if row is not None)
         is_filled = RowNames(codes, lists).is_checked
         _question_empty(table, samples, is_empty, is_filled, options, says_none=any(nones))
     if options.blank != "unchecked":
@@ -166,12 +169,12 @@ def _with_empty_cells(
     return RowNames(codes, lists)
 
 
-def _are_empty(table: Table, columns: Sequence[str]) -> np.ndarray:
+def are_empty(table: Table, columns: Sequence[str]) -> np.ndarray:
     """Mark the rows in which all these columns are empty. A list, even an empty one, is not."""
     is_empty = np.ones(table.cells.num_rows, dtype=bool)
     for column in (table[name] for name in columns):
         has_empty = not column.is_nested and "" in column.distinct
-        is_empty &= has_empty and column.factorized[0] == column.distinct.index("")
+        is_empty &= has_empty and column.codes == column.distinct.index("")
     return is_empty
 
 
@@ -195,18 +198,13 @@ def _question_empty(
     is_many = n_bare > max(_MAX_EMPTY, _MAX_EMPTY_SHARE * len(is_bare))
     # So many in a row are where the labelling stopped.
     has_run = np.ones(_LONG_RUN, dtype=bool).tobytes() in is_bare.tobytes()
-    if not (is_many or has_run or says_none or options.is_trusted):
-        log.info("%s, and are read as none. If nobody checked them, add --blank unchecked.", found)
-        return
-    readings = [
-        Reading("an empty cell as no label", {"blank": "absent"}),
-        Reading("an empty cell as not checked", {"blank": "unchecked"}),
-    ]
-    problem = (
-        f"{found}, which may mean none or not checked. Write ? where nobody checked, and [] or 0 "
-        "where there is none. Or say it once, for all of a run's files."
-    )
-    raise ambiguity(problem, readings, options)
+    if is_many or has_run or says_none or options.is_trusted:
+        problem = (
+            f"{found}, which may mean none or not checked. Write ? where nobody checked, and [] or "
+            "0 where there is none. Or say it once, for all of a run's files."
+        )
+        raise ambiguity(problem, BLANK_READINGS, options)
+    log.info("%s, and are read as none. If nobody checked them, add --blank unchecked.", found)
 
 
 def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bool:
@@ -217,7 +215,7 @@ def _are_classes(table: Table, names: Sequence[str], options: ReadOptions) -> bo
     """
     if len(names) > 1 or not options.separator or lists_names(table[names[0]]):
         return False
-    texts = set(table[names[0]].factorized[1]) - {""}
+    texts = set(table[names[0]].distinct) - {""}
     is_known = bool(texts) and set(map(_class_name, texts)) <= set(options.expected_labels)
     are_numbers = all(map(_CLASS_NUMBER.fullmatch, texts))
     return are_numbers and (is_known or any(parse_mark(text) is None for text in texts))
@@ -251,19 +249,17 @@ def _read_marks(
     is_blank = np.zeros(Y.shape, dtype=bool)
     for row, blanks, name in zip(Y, is_blank, names, strict=True):
         codes, texts = table[name].factorized
-        marks = [parse_mark(text) for text in texts]
-        if None in marks:
-            raise _not_a_mark(table, name, marks.index(None), names, options)
+        if None in (marks := list(map(parse_mark, texts))):
+            raise _not_a_mark(table, name, texts[marks.index(None)], names, options)
         np.take(np.array(marks, dtype=np.float32), codes, out=row)
         if "" in texts:
             blanks[:] = codes == texts.index("")
     n_blank = int(is_blank.sum())
-    Y = without_minus_one(Y, table.source, options, has_blanks=n_blank > 0)
+    Y = _without_minus_one(Y, table.source, options, has_blanks=n_blank > 0)
     if not n_blank:
         return Y.T, is_blank[0]
     Y[is_blank] = MARK_OF[meaning := _blank_mark(Y, options)]
-    meant = "absent" if meaning == "absent" else "not checked"
-    log.info("%s: %d empty label cells mean %s.", table.source, n_blank, meant)
+    log.info("%s: %d empty label cells mean %s.", table.source, n_blank, _MEANING[meaning])
     return Y.T, np.asarray(is_blank.all(axis=0)) & (meaning == "absent")
 
 
@@ -274,7 +270,7 @@ def _blank_mark(marks: np.ndarray, options: ReadOptions) -> str:
     return options.blank or ("absent" if (marks == 1).any() and 0 not in marks else "unchecked")
 
 
-def without_minus_one(
+def _without_minus_one(
     Y: np.ndarray, source: object, options: ReadOptions, has_blanks: bool = False
 ) -> np.ndarray:
     """Replace -1 with what it means. It is absent, unless 0 or an empty cell may say that."""
@@ -282,15 +278,12 @@ def without_minus_one(
         return Y
     has_blanks = has_blanks and options.blank != "unchecked" and not options.is_trusted
     if not options.minus_one and (0 in Y or has_blanks):
-        blanks = ("absent", "unchecked") if has_blanks and not options.blank else (None,)
-        readings = [
-            Reading(
-                f"-1 as {minus_one}" + (f" and a blank as {blank}" if blank else ""),
-                {"minus_one": minus_one} | ({"blank": blank} if blank else {}),
-            )
-            for minus_one in ("unchecked", "absent", "present")
-            for blank in blanks
-        ]
+        readings = [Reading(f"-1 as {mark}", {"minus_one": mark}) for mark in _MINUS_ONES]
+        if has_blanks and not options.blank:
+            readings = [
+                Reading(f"{description} and a blank as {blank}", keywords | {"blank": blank})
+                for (description, keywords), blank in product(readings, _MEANING)
+            ]
         other = "0" if 0 in Y else "empty cells"
         problem = f"{source}: the labels hold both {other} and -1, so -1 may mean not checked."
         raise ambiguity(problem, readings, options)
@@ -298,22 +291,19 @@ def without_minus_one(
 
 
 def _not_a_mark(
-    table: Table, name: str, code: int, names: Sequence[str], options: ReadOptions
+    table: Table, name: str, text: str, names: Sequence[str], options: ReadOptions
 ) -> InputError:
-    codes, texts = table[name].factorized
-    problem = (
-        f'{table.place(first_row(codes, code))}: label "{name}" is "{texts[code][:40]}". Use 1 for '
-        "present, 0 for absent and ? for not checked."
-    )
-    others = table.as_patterns(other for other in names if table[other].is_marks)
-    keyword = "label_columns" if options.label_file else "labels"
-    readings = [Reading("only the columns of 0 and 1 as labels", {keyword: others})]
-    texts = [c.name for c in table.columns.values() if c.is_text and not c.is_unique]
-    more = [Reading(f'the names in "{text}"', {keyword: [text]}) for text in texts[:3]]
-    if len(names) == 1 and all(map(_CLASS_NUMBER.fullmatch, table[name].factorized[1])):
+    keyword, readings = options.labels_keyword, []
+    if others := table.as_patterns(other for other in names if table[other].is_marks):
+        readings.append(Reading("only the columns of 0 and 1 as labels", {keyword: others}))
+    if len(names) == 1 and all(map(_CLASS_NUMBER.fullmatch, table[name].distinct)):
         classes = {keyword: [name], "separator": ";"}
-        more.insert(0, Reading(f'the numbers in "{name}" as classes', classes))
-    return ambiguity(problem, readings * bool(others) + more, options)
+        readings.append(Reading(f'the numbers in "{name}" as classes', classes))
+    texts = [c.name for c in table.columns.values() if c.is_text and not c.is_unique]
+    readings += [Reading(f'the names in "{own}"', {keyword: [own]}) for own in texts[:3]]
+    problem = f'{table.place_of(name, text)}: label "{name}" is "{text[:40]}".'
+    mend = "Use 1 for present, 0 for absent and ? for not checked."
+    return ambiguity(f"{problem} {mend}", readings, options)
 
 
 def parse_together(
@@ -344,34 +334,31 @@ def _parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndar
         codes, rows = factorize([None if cell is None else tuple(names_in(cell)) for cell in cells])
         return codes, [None if row is None else list(row) for row in rows]
     codes, texts = column.factorized
-    whole = set(map(spelling_key, options.no_label or ()))
-    plain = [t for t in texts if not t.startswith(_LIST_STARTS) and spelling_key(t) not in whole]
-    separator = options.separator or _find_separator(plain, table, name, options)
+    plain = [t for t in texts if not (t.startswith(_LIST_STARTS) or options.means_none(t))]
+    separator = options.separator or _find_separator(plain, column, options)
     if separator == " " and options.schema:
         # A model remembers that spaces separated its labels, but a later file may use a symbol.
         separator = next((s for s in ";|," if any(s in text for text in plain)), " ")
     lists: NameLists = []
-    for code, text in enumerate(texts):
+    for text in texts:
         try:
-            if text and (spelling_key(text) in whole or text in options.expected_labels):
+            if text and (options.means_none(text) or text in options.expected_labels):
                 lists.append([text])
             else:
                 lists.append(None if text.lower() in MISSING else split_names(text, separator))
         except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             raise InputError(
-                f'{table.place(first_row(codes, code))}: column "{name}" holds {text[:60]!r}, '
+                f'{table.place_of(name, text)}: column "{name}" holds {text[:60]!r}, '
                 "which cannot be read. Write names with ; between them, and close every quote."
             ) from None
     if unchecked := [text for text, row in zip(texts, lists, strict=True) if text and row is None]:
         log.info('%s: %s in "%s" means not checked.', table.source, quoted(unchecked), name)
     if not options.separator:
-        _check_separator({label for row in lists for label in row or ()}, table, name, options)
+        _check_separator({label for row in lists for label in row or ()}, column, options)
     return codes, lists
 
 
-def _find_separator(
-    texts: Sequence[str], table: Table, name: str, options: ReadOptions
-) -> str | None:
+def _find_separator(texts: Sequence[str], column: Column, options: ReadOptions) -> str | None:
     """Find what separates the names in a cell. A model's labels show what is part of a name."""
     known = options.expected_labels
     symbols = [symbol for symbol in _SEPARATORS if not any(symbol in label for label in known)]
@@ -383,7 +370,7 @@ def _find_separator(
             counts.update(known)
             if any(min(counts[x] for x in split_names(t, doubtful)) > 1 for t in joined):
                 return doubtful
-            raise _one_or_several(joined, doubtful, table, name, options)
+            raise _one_or_several(joined, doubtful, column, options)
     if symbol:
         return symbol
     cells = list(dict.fromkeys(tuple(spelling_key(text).split()) for text in texts if text))
@@ -397,24 +384,21 @@ def _find_separator(
         are_combined = _share_combined(spaced, cells) >= _MIN_COMBINED
         separate = are_combined and len(cells) > len(words)
         if not separate and (are_combined or len(spaced) > len(words)):
-            raise _one_or_several([t for t in texts if " " in t], " ", table, name, options)
+            raise _one_or_several([t for t in texts if " " in t], " ", column, options)
     if not separate:
         return None
     options.inferred["separator"] = " "
-    log.info('%s: spaces are taken to separate the labels in "%s".', table.source, name)
+    log.info('%s: spaces are taken to separate the labels in "%s".', column.source, column.name)
     return " "
 
 
 def _one_or_several(
-    cells: list[str], separator: str, table: Table, name: str, options: ReadOptions
+    cells: list[str], separator: str, column: Column, options: ReadOptions
 ) -> InputError:
-    readings = [
-        Reading("a label per word" if separator == " " else "several", {"separator": separator}),
-        Reading("one label per cell", {"separator": ";"}),
-    ]
+    split = Reading("a label per word" if separator == " " else "several", {"separator": separator})
     examples = quoted((" ".join(cell.split()) for cell in cells), 3)
-    problem = f'{table.source}: {examples} in "{name}" could each be one label or several.'
-    return ambiguity(problem, readings, options)
+    problem = f'{column.source}: {examples} in "{column.name}" could each be one label or several.'
+    return ambiguity(problem, [split, Reading("one label per cell", {"separator": ";"})], options)
 
 
 def _share_combined(spaced: list[tuple[str, ...]], cells: list[tuple[str, ...]]) -> float:
@@ -464,15 +448,13 @@ def names_in(value: Any) -> list[str]:
     return [as_text(value)] if as_text(value) else []
 
 
-def _check_separator(labels: set[str], table: Table, name: str, options: ReadOptions) -> None:
+def _check_separator(labels: set[str], column: Column, options: ReadOptions) -> None:
     """Refuse a name that holds a separator, if a part of it is a label too."""
-    for label in sorted(labels):
-        for symbol in _SEPARATORS:
-            if symbol in label and any(part.strip() in labels for part in label.split(symbol)):
-                used = (s for s in _SEPARATORS if any(s in text for text in table[name].distinct))
-                problem = (
-                    f'{table.source}: "{label}" in column "{name}" could be one label or several, '
-                    "since other cells separate labels in another way. Use ; throughout."
-                )
-                reading = Reading("one label", {"separator": next(used)})
-                raise ambiguity(problem, [reading], options)
+    for label, symbol in product(sorted(labels), _SEPARATORS):
+        if symbol in label and any(part.strip() in labels for part in label.split(symbol)):
+            used = next(s for s in _SEPARATORS if any(s in text for text in column.distinct))
+            problem = (
+                f'{column.source}: "{label}" in column "{column.name}" could be one label or '
+                "several, since other cells separate labels in another way. Use ; throughout."
+            )
+            raise ambiguity(problem, [Reading("one label", {"separator": used})], options)

@@ -1,10 +1,12 @@
 """Read labels from a second file or a folder, and match them to the samples by id."""
 
+import io
 import json
 import logging
 import posixpath
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,19 +17,24 @@ import pyarrow as pa
 from raymiml.core import limits
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.messages import counted, quoted
-from raymiml.data.dataset import SplitColumn
 from raymiml.data.groups import bare_name
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers.ambiguity import Reading, ambiguity
+from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
 from raymiml.data.readers.file_kinds import list_files
 from raymiml.data.readers.labels.label_cells import name_columns
 from raymiml.data.readers.labels.label_rows import counted_rows, read_labels
-from raymiml.data.readers.options import MARK_OF, TEXT_SUFFIXES, ReadOptions, require_names
+from raymiml.data.readers.options import (
+    MARK_OF,
+    TEXT_SUFFIXES,
+    ReadOptions,
+    has_suffix,
+    require_names,
+)
 from raymiml.data.readers.split_columns import per_sample, read_split_columns, role_of
 from raymiml.data.readers.tables import raven
-from raymiml.data.readers.tables.cells import MISSING, Column, is_number
-from raymiml.data.readers.tables.delimited import CsvRow, iter_rows, sniff_delimiter, text_rows
+from raymiml.data.readers.tables.cells import MISSING, Column, is_number, names_of
+from raymiml.data.readers.tables.delimited import CsvRow, iter_rows, parse_rows, sniff_delimiter
 from raymiml.data.readers.tables.label_roles import (
     find_labels,
     is_metadata,
@@ -35,9 +42,9 @@ from raymiml.data.readers.tables.label_roles import (
     with_vote_column,
 )
 from raymiml.data.readers.tables.sources import open_table
-from raymiml.data.readers.tables.table import Table, refuse_duplicate_names
+from raymiml.data.readers.tables.table import Samples, Table, refuse_duplicate_names
 from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES
-from raymiml.storage.documents import read_text, uncompressed_name
+from raymiml.storage.documents import read_text
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch
 from raymiml.storage.tables import without_guards
@@ -50,43 +57,37 @@ FILE_COLUMN = "label file"
 
 
 class FileLabels(NamedTuple):
-    """A label file's labels, with a row for each of the data's ids and then for its own.
+    """A label file's labels, with a row for each of the data's `ids` and then for its own.
 
     extra_ids: those that only the label file has.
-    columns: its columns' roles.
-    others, sample_of_row: its columns that are no labels, and the sample of each of their rows.
+    columns: the roles of the columns of its `table`.
     """
 
     labels: LabelMatrix
+    ids: list[str]
     extra_ids: list[str]
     columns: dict[str, Any]
-    others: Sequence[Column] = ()
-    sample_of_row: Any = None
+    table: Table
 
-    def split_columns(self, n_samples: int) -> dict[str, SplitColumn]:
-        """Read the people, sites and parts that this file gives the first `n_samples`."""
-        if not self.others:
-            return {}
-        return read_split_columns(self.others, self._samples(n_samples), n_samples)
-
-    def groups(self, name: str, n_samples: int, source: object) -> list[str]:
-        """Read the groups of the first `n_samples` from this column."""
-        by_key = {bare_name(column.name): column for column in self.others}
-        if not (column := by_key.get(bare_name(name))):
-            require_names([name], [column.name for column in self.others], source, "column")
-        assert column
-        values = per_sample(column, self._samples(n_samples), n_samples)
-        if values is None or not values.all():
-            raise InputError(f'{source}: "{name}" has to give exactly one group to each sample.')
-        return list(values)
-
-    def _samples(self, n_samples: int) -> np.ndarray:
-        return np.where(self.sample_of_row < n_samples, self.sample_of_row, -1)
-
-    @property
-    def roles(self) -> dict[str, Any]:
-        """The columns' roles, as they are listed beside those of the data."""
-        return {f"label file's {role}": names for role, names in self.columns.items() if names}
+    def with_columns(self, samples: Samples, group: str | None) -> Samples:
+        """Add the people, sites and parts that this file gives, and the groups in that column."""
+        roles = {f"label file's {role}": names for role, names in self.columns.items() if names}
+        others, n_samples = [self.table[name] for name in self.columns["unused"]], len(samples.ids)
+        found, rows = {}, np.empty(0, int)
+        if others:
+            sample_of = {name: number for number, name in enumerate(self.ids + self.extra_ids)}
+            codes, texts = self.table[self.columns["id"]].factorized
+            rows = np.array([sample_of.get(n, -1) for n in in_spelling_of(self.ids, texts)])[codes]
+            found = read_split_columns(others, rows, n_samples)
+        if group:
+            name = {bare_name(c.name): c.name for c in others}.get(bare_name(group), group)
+            require_names([name], names_of(others), self.table.source, "column")
+            if not (groups := per_sample(self.table[name], rows, n_samples)).all():
+                problem = f'"{group}" has to give exactly one group to each sample.'
+                raise InputError(f"{self.table.source}: {problem}")
+            samples, roles["group"] = replace(samples, groups=list(groups)), group
+        columns, split = samples.origin.columns | roles, found | samples.origin.split_columns
+        return samples.with_origin(columns=columns, split_columns=split)
 
 
 def is_in_label_file(column: Column, options: ReadOptions) -> bool:
@@ -107,7 +108,7 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
     assert source
     annotator = options.annotator and table.require(options.annotator)
     key = find_id_column(table, key, partial(_n_among, ids), [annotator] if annotator else [])
-    file_ids, labels, columns = read_keyed_labels(table, key, options)
+    file_ids, labels, names = read_keyed_labels(table, key, options)
     row_of = {name: row for row, name in enumerate(in_spelling_of(ids, file_ids))}
     blank = options.blank or ("unchecked" if options.annotator else "absent")
     if lacking := [name for name in dict.fromkeys(ids) if name not in row_of]:
@@ -116,39 +117,19 @@ def read_label_file(options: ReadOptions, key: Any, ids: list[str], data_file: s
         if len(lacking) == len(set(ids)):
             raise InputError(f"{problem} Its own ids are such as {quoted(file_ids, 3)}.")
         if not (options.blank or options.annotator):
-            readings = [
-                Reading("such samples without labels", {"blank": "absent"}),
-                Reading("such samples as not checked", {"blank": "unchecked"}),
-            ]
-            raise ambiguity(
-                f"{problem} Add one, also for a sample without labels.", readings, options
-            )
+            mend = "Add one, also for a sample without labels."
+            raise ambiguity(f"{problem} {mend}", BLANK_READINGS, options)
         note = f"{problem} The labels of {counted(len(lacking), 'sample')} are {blank}."
         log.info("%s", note) if options.blank else warn_of_data(note)
     known = set(ids)
     extra_ids = [name for name in row_of if name not in known]
-    labels = _take(labels, [row_of.get(name, -1) for name in ids + extra_ids], MARK_OF[blank])
-    found = FileLabels(labels, extra_ids, columns)
-    if not (others := [table[name] for name in columns["unused"]]):
-        return found
-    sample_of = {name: number for number, name in enumerate(ids + extra_ids)}
-    codes, texts = table[columns["id"]].factorized
-    samples = np.array([sample_of.get(name, -1) for name in in_spelling_of(ids, texts)])
-    return found._replace(others=others, sample_of_row=samples[codes])
+    labels = take_labels(labels, [row_of.get(name, -1) for name in ids + extra_ids], MARK_OF[blank])
+    unused = names_of(table.apart_from(key, annotator, *names))
+    columns = {"id": key, "annotator": annotator, "labels": names, "unused": unused}
+    return FileLabels(labels, ids, extra_ids, columns, table)
 
 
-def without_extra_ids(found: FileLabels, options: ReadOptions, data_file: str) -> FileLabels:
-    """Leave out the consensus on samples that the data lacks, such as those of a test file."""
-    log.info(
-        "%s: the votes on %s that %s lacks serve only to rate the annotators: %s.",
-        *(options.label_file, counted(len(found.extra_ids), "sample"), data_file),
-        quoted(found.extra_ids, 3),
-    )
-    rows = list(range(len(found.labels.Y) - len(found.extra_ids)))
-    return found._replace(labels=_take(found.labels, rows, np.nan), extra_ids=[])
-
-
-def _take(labels: LabelMatrix, rows: list[int], mark: float) -> LabelMatrix:
+def take_labels(labels: LabelMatrix, rows: list[int], mark: float) -> LabelMatrix:
     """Take these rows of the labels. Row -1 has no votes, and this mark throughout."""
     Y = np.pad(labels.Y, [(0, 1), (0, 0)], constant_values=mark)[rows]
     if labels.weights is None or not labels.votes:
@@ -164,7 +145,8 @@ def open_label_table(options: ReadOptions, ids: Collection[str], key: str | None
     if options.label_file.is_dir():
         return read_label_folder(options.label_file)
     ids = {*ids, *map(_without_ending, ids)}
-    if ragged := read_ragged_labels(options.label_file, ids):
+    is_text = has_suffix(options.label_file.name, TEXT_SUFFIXES)
+    if is_text and (ragged := _read_ragged_labels(options.label_file, ids)):
         return ragged
     is_data = options.path in (options.label_file.shown, str(options.label_file))
     own = ReadOptions(
@@ -187,7 +169,7 @@ def find_id_column(
     named = [table.find(key) if table.has_header else None, *table.known_as("id")]
     if found := next(filter(None, named), None):
         return found
-    columns = [c for name, c in table.columns.items() if not c.is_nested and name not in taken]
+    columns = [column for column in table.apart_from(*taken) if not column.is_nested]
     counts = {c.name: n_known(c.distinct) for c in columns if not c.is_marks or len(c.cells) == 1}
     most = max(counts.values(), default=0)
     best, usual = [name for name in counts if counts[name] == most], table.find(*ID_NAMES)
@@ -201,25 +183,17 @@ def find_id_column(
 
 def read_keyed_labels(
     table: Table, key: str, options: ReadOptions
-) -> tuple[list[str], LabelMatrix, dict[str, Any]]:
-    """Read the distinct ids in the column `key`, their labels, and the columns' roles."""
+) -> tuple[list[str], LabelMatrix, list[str]]:
+    """Read the distinct ids in the column `key`, their labels, and the columns that gave those."""
     annotator = options.annotator and table.require(options.annotator)
     table = table if annotator else table.take(counted_rows(table, options))
     table, options = with_confidence(table, options, "label_columns")
     taken = key, annotator, table.find("id"), options.group and table.find(options.group)
-    free = [column for name, column in table.columns.items() if name not in taken]
     given = [name for name in table.matching(options.label_columns or ()) if name != annotator]
-    names = given or _find_label_columns(table, free, key, options)
+    names = given or _find_label_columns(table, table.apart_from(*taken), key, options)
     grouping = RowGrouping.of(*table.factorize_nonempty(key))
     names = with_vote_column(table, names) if annotator else names
-    labels = read_labels(table, names, grouping, options, key, joins=True)
-    used = {key, annotator, *names}
-    unused = [name for name in table.names if name not in used]
-    return (
-        grouping.ids,
-        labels,
-        {"id": key, "annotator": annotator, "labels": names, "unused": unused},
-    )
+    return grouping.ids, read_labels(table, names, grouping, options, key, joins=True), names
 
 
 def _find_label_columns(
@@ -271,8 +245,8 @@ def _without_ending(name: str) -> str:
     return stem if ending[1:2].isalpha() and len(ending) <= 5 else stem + ending
 
 
-def read_ragged_labels(source: Location, ids: Collection[str]) -> Table | None:
-    """Read a table of ids and labels, or give None if the file is a plain table."""
+def _read_ragged_labels(source: Location, ids: Collection[str]) -> Table | None:
+    """Read rows that list any number of names or class numbers, or give None for a plain table."""
     rows, empty_cell = _ragged_rows(source, ids)
     if not rows:
         return None
@@ -309,8 +283,6 @@ def _ragged_rows(source: Location, ids: Collection[str]) -> tuple[list[CsvRow], 
 
     Also gives the cell for a row without labels. Below that header, it is an empty list.
     """
-    if not uncompressed_name(source.name).lower().endswith(TEXT_SUFFIXES):
-        return [], ""
     delimiter, _, first = sniff_delimiter(source)
     names = [cell for cell in first[0].cells if cell]
     if len(names) == 2 and names[1].strip("[]").lower() in LABEL_NAMES:
@@ -345,9 +317,9 @@ def _class_names(source: Location, first: int) -> dict[int, str]:
 
 
 def read_label_folder(folder: Location, names: list[str] | None = None) -> Table:
-    """Join the files' rows: Raven tables, Audacity tracks, other tables, or plain lists of names.
+    """Join a label file per sample: Raven tables, Audacity tracks, other tables, or just names.
 
-    A file without rows gets a blank one. Without `names`, all of the folder's are read.
+    A file's name is the id, and one without rows gets a blank one. Without `names`, all are read.
     """
     if names is None:
         names = [name for name in list_files(folder) if name.lower().endswith(TEXT_SUFFIXES)]
@@ -378,19 +350,14 @@ def read_label_folder(folder: Location, names: list[str] | None = None) -> Table
     keys = list(filter(None, dict.fromkeys(key for record in records for key in record)))
     keys += ["labels"] * (len(keys) == 1)
     cells = pa.table({key: [record.get(key, "") for record in records] for key in keys})
-    table = Table(
-        str(folder), folder, without_guards(cells), places.__getitem__, has_header=has_header
-    )
-    table = table.with_known({FILE_COLUMN: "id"}, is_events=True)
-    others = [table[name] for name in keys[1:]]
+    table = Table(str(folder), folder, without_guards(cells), places.__getitem__)
+    table = table.with_known({FILE_COLUMN: "id"}, is_events=True, has_header=has_header)
+    others = table.apart_from(FILE_COLUMN)
     texts = [column for column in others if column.is_text]
     # A start, an end and a label, which may be a class's number.
     texts = texts or (others[-1:] if len(others) in (1, 3) and not has_header else [])
-    if (
-        len(texts) == 1
-        and not raven.is_selection_table(table)
-        and (not has_header or sum(column.is_marks for column in others) < 2)
-    ):
+    has_marks = has_header and sum(column.is_marks for column in others) > 1
+    if len(texts) == 1 and not (has_marks or raven.is_selection_table(table)):
         table = table.with_known({texts[0].name: "labels"})
     return raven.recognise(table)
 
@@ -403,13 +370,12 @@ def _read_rows(file: Location) -> list[CsvRow]:
     text = read_text(file)
     top = "".join(islice(filter(str.strip, text.splitlines()), 1))
     delimiter = next((d for d in "\t;," if d in top), " " if re.match(r"[\d.]+ ", top) else ",")
-    return [row for row in text_rows(text, delimiter, file) if row.cells[0] != "\\"]
+    rows = parse_rows(io.StringIO(text, newline=""), delimiter, file)
+    return [row for row in rows if row.cells[0] != "\\"]
 
 
 def _is_header(cells: list[str], has_numbers: bool) -> bool:
     """Tell a header by its lack of numbers, if other rows have them, or else by a usual name."""
-    return (
-        not any(map(is_number, cells))
-        if has_numbers
-        else any(cell.lower() in LABEL_NAMES for cell in cells)
-    )
+    if has_numbers:
+        return not any(map(is_number, cells))
+    return any(cell.lower() in LABEL_NAMES for cell in cells)

@@ -25,9 +25,8 @@ from raymiml.data.label_lists import (
 )
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping, factorize, joint_codes, n_distinct_per_code
-from raymiml.data.readers.labels.label_cells import RowNames, parse_labels, union
+from raymiml.data.readers.labels.label_cells import ParsedRows, RowNames, parse_labels, union
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.label_roles import annotators_of, refuse_votes, vote_readings
 from raymiml.data.readers.tables.table import Table
@@ -60,8 +59,8 @@ def read_labels(
     joins: a sample gets the names of all its rows. Otherwise they have to agree, as marks do.
     """
     if options.annotator:
-        return read_votes(table, columns, grouping, options)
-    if joins:
+        return _read_votes(table, columns, grouping, options)
+    if joins and key:
         refuse_votes(table, key, columns, options)
     rows = parse_labels(table, columns, grouping.sample_of_row, options, joins)
     if isinstance(rows, RowNames) and rows.marks is not None:
@@ -85,12 +84,10 @@ def read_labels(
     except InputError as error:
         readings = vote_readings(table, key, columns, options)
         if isinstance(rows, RowNames) and options.path:
-            own = {"labels": options.path, "label_columns": list(columns)}
-            readings.append(
-                Reading("the labels of all its rows, name this same file with --labels", own)
-            )
+            joined = "the labels of all its rows, name this same file with --labels"
+            readings += [Reading(joined, {"labels": options.path, "label_columns": [*columns]})]
         raise ambiguity(str(error).strip(), readings, options) from None
-    used, codes = np.unique(rows.codes[grouping.order[grouping.starts]], return_inverse=True)
+    used, codes = np.unique(rows.codes[grouping.first_rows], return_inverse=True)
     labels = _as_matrix([rows.lists[code] for code in used], table, options)
     limits.require_numbers(len(codes) * len(labels.names), table.source)
     return labels._replace(Y=labels.Y[codes])
@@ -131,8 +128,7 @@ def _joined(rows: RowNames, table: Table, grouping: RowGrouping) -> NameLists:
 def _as_matrix(lists: NameLists, table: Table, options: ReadOptions) -> LabelMatrix:
     """Build the matrix. If a later file names no label, one of training's shows what is checked."""
     labels = from_lists(lists, table.source, table.label_names)
-    words = set(map(spelling_key, options.no_label or ()))
-    if options.expected_labels and words.issuperset(map(spelling_key, labels.names)):
+    if options.expected_labels and all(map(options.means_none, labels.names)):
         emptied = [row and [] for row in lists]
         return from_lists(emptied, table.source, options.expected_labels)._replace(is_open=True)
     # Without any column, the matrix could not show which samples are not checked.
@@ -154,7 +150,7 @@ class _Cast(NamedTuple):
     averages: bool = False
 
 
-def read_votes(
+def _read_votes(
     table: Table, columns: Sequence[str], grouping: RowGrouping, options: ReadOptions
 ) -> LabelMatrix:
     """Find the consensus of the rows that are not rejected, in whichever form they hold votes."""
@@ -240,11 +236,7 @@ def _collect(cast: _Cast, table: Table, column: str, samples: np.ndarray, n_samp
 
 
 def _warn_of_changes(
-    votes: Votes,
-    parsed: LabelMatrix | RowNames,
-    column: Column,
-    samples: np.ndarray,
-    ids: list[str],
+    votes: Votes, parsed: ParsedRows, column: Column, samples: np.ndarray, ids: list[str]
 ) -> None:
     """Warn where an annotator's rows for one sample contradict each other."""
     changed = [codes[votes.present.data < 1] for codes in votes.index_of(votes.present)[:2]]
@@ -264,34 +256,27 @@ def _warn_of_changes(
 
 
 def counted_rows(table: Table, options: ReadOptions) -> np.ndarray:
-    """List the rows that are not rejected."""
+    """List the rows that a crowd platform has not rejected."""
     is_rejected = np.zeros(table.cells.num_rows, dtype=bool)
-    labels = set(map(table.find, [*(options.labels or ()), *(options.label_columns or ())]))
-    for name in (name for name in table.names if name not in labels):
-        if word := _word_for_rejected(table, name, options):
-            codes, texts = table[name].factorized
-            is_marked = np.array([text.lower() == word for text in texts])[codes]
-            if is_marked.any():
-                n_rows = counted(is_marked.sum(), "row")
-                log.info('%s: %s left out, as "%s" is %s.', table.source, n_rows, name, word)
+    labels = map(table.find, [*(options.labels or ()), *(options.label_columns or ())])
+    for column in table.apart_from(*labels):
+        word = word_for_rejected(column, options)
+        if word and (is_marked := column.map(str.lower) == word).any():
+            n_rows = counted(is_marked.sum(), "row")
+            log.info('%s: %s left out, as "%s" is %s.', table.source, n_rows, column.name, word)
             is_rejected |= is_marked
     if is_rejected.all():
         raise InputError(f"{table.source}: every row is marked as rejected, so no label is left.")
     return np.flatnonzero(~is_rejected)
 
 
-def _word_for_rejected(table: Table, name: str, options: ReadOptions) -> str | None:
+def word_for_rejected(column: Column, options: ReadOptions) -> str | None:
     """Give the cell by which a column rejects a row, if it is such a column."""
-    if name == "_tainted":
-        return "true"
-    if options.annotator and usual.is_named(name, _STATUS):
-        return "rejected" if _STATES.issuperset(map(str.lower, table[name].distinct)) else None
-    return "rejected" if usual.is_named(name, _ASSIGNMENT_STATUS) else None
-
-
-def may_reject_rows(table: Table, options: ReadOptions) -> bool:
-    """Tell whether the table has a column by which a platform rejects rows."""
-    return any(_word_for_rejected(table, name, options) for name in table.names)
+    if options.annotator and column.is_named(_STATUS):
+        return "rejected" if _STATES.issuperset(map(str.lower, column.distinct)) else None
+    if column.is_named(_ASSIGNMENT_STATUS):
+        return "rejected"
+    return "true" if column.name == "_tainted" else None
 
 
 def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
@@ -312,12 +297,11 @@ def without_no_label(data: LabeledData, options: ReadOptions) -> LabeledData:
 
 def true_labels(names: list[str], source: str, options: ReadOptions) -> np.ndarray:
     """List the places of the names that are no word for no label. Warn of a word that is unused."""
-    keys, words = list(map(spelling_key, names)), options.no_label or ()
-    for word in filter(None, () if options.schema else words):
-        if spelling_key(word) not in keys:
+    for word in filter(None, () if options.schema else options.no_label or ()):
+        if spelling_key(word) not in map(spelling_key, names):
             hint = did_you_mean(word, names)
             warn_of_data(f'{source}: no sample says "{word}" for no label. {hint}')
-    return np.flatnonzero(~np.isin(keys, list(map(spelling_key, words))))
+    return np.flatnonzero([not options.means_none(name) for name in names])
 
 
 def _question_words(data: LabeledData, options: ReadOptions) -> None:

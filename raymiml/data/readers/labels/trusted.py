@@ -11,7 +11,7 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, quoted
 from raymiml.data.copies import rows_by_key
 from raymiml.data.dataset import LabeledData, is_from_files, kind_of
-from raymiml.data.label_lists import LabelMatrix
+from raymiml.data.label_lists import LabelMatrix, NameLists
 from raymiml.data.readers import hugging_face, libsvm, native
 from raymiml.data.readers.ambiguity import AmbiguityError, running_command, silenced
 from raymiml.data.readers.bag_rows import RowGrouping
@@ -26,24 +26,17 @@ from raymiml.data.readers.labels.label_rows import (
     true_labels,
 )
 from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
-from raymiml.data.readers.options import (
-    JSON_SUFFIXES,
-    TEXT_SUFFIXES,
-    WORKBOOK_SUFFIXES,
-    ReadOptions,
-)
+from raymiml.data.readers.options import TABLE_SUFFIXES, ReadOptions, has_suffix
 from raymiml.data.readers.tables.cells import parse_mark
 from raymiml.data.readers.tables.label_roles import is_metadata
-from raymiml.data.readers.tables.table import Table, first_row
+from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import ID_NAMES
 from raymiml.data.trusted import MatchedMarks, align_marks, find_label, unknown_label
-from raymiml.storage.documents import uncompressed_name
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
 
-_TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet")
 _FORMS = "Give the columns id, label and checked; or the ids with a 0/1 column per label."
 _MEND = 'Write 1 under "checked" where the label is truly present, and 0 where it is absent.'
 
@@ -90,9 +83,8 @@ def read_trusted(
     read_data: reads the file as a data set.
     """
     source, cells = Location.of(path), held(path)
-    if path.startswith(DEMO_PREFIX) or isinstance(cells, LabeledData):
-        return read_data()
-    if cells is None and not _may_be_table(source):
+    is_data = path.startswith(DEMO_PREFIX) or isinstance(cells, LabeledData)
+    if is_data or (cells is None and not _may_be_table(source)):
         return read_data()
     key = data.origin.columns.get("id") or data.origin.columns.get("path")
     key = key[0] if isinstance(key, list) else key
@@ -139,10 +131,9 @@ def read_trusted(
 
 
 def _may_be_table(source: Location) -> bool:
-    name = uncompressed_name(source.name).lower()
-    if source.is_dir() or not name.endswith(_TABLE_SUFFIXES):
+    if source.is_dir() or not has_suffix(source.name, TABLE_SUFFIXES):
         return source.is_dir()
-    return not (name.endswith(".txt") and libsvm.looks_like_libsvm(source))
+    return not (has_suffix(source.name, ".txt") and libsvm.looks_like_libsvm(source))
 
 
 def _names_detections(table: Table) -> bool:
@@ -164,13 +155,11 @@ def _has_samples(table: Table, data: LabeledData) -> bool:
     names = data.feature_names or ()
     if 2 * sum(bool(table.find(n) or table.find(n.partition("=")[0])) for n in names) > len(names):
         return True
-    n_numbers = sum(column.is_numeric for column in columns)
+    has_enough = sum(column.is_numeric for column in columns) >= data.n_features
     if table.has_header:
         are_named = bool(names) and not any(column.name.endswith("[0]") for column in columns)
-        return (
-            not are_named and n_numbers >= data.n_features and any(c.is_fractional for c in columns)
-        )
-    return n_numbers >= data.n_features and len(columns) != len(data.label_names) + 1
+        return has_enough and not are_named and any(column.is_fractional for column in columns)
+    return has_enough and len(columns) != len(data.label_names) + 1
 
 
 def _try_reading(read_data: Callable[[], LabeledData]) -> LabeledData | None:
@@ -191,9 +180,8 @@ def _has_own_files(
     if all(is_known) and (listed.origin.were_files_searched or "id" in listed.origin.columns):
         return False
     # A known id without its file is only an id, and an unknown one is named as that.
-    return not kind_of(listed).is_file or all(
-        Location.of(file).is_file() for file in kind_of(listed).files(listed.X)
-    )
+    files = kind_of(listed).files(listed.X) if kind_of(listed).is_file else ()
+    return all(Location.of(file).is_file() for file in files)
 
 
 def entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | None:
@@ -217,16 +205,14 @@ def entry_columns(table: Table, label_names: list[str]) -> tuple[str, str] | Non
 
 def checked_rows(table: Table, checked: str) -> tuple[Table, np.ndarray]:
     """Keep the rows in which this column is filled in, and give their marks."""
-    codes, texts = table[checked].factorized
-    marks = list(map(parse_mark, texts))
-    for code, (text, mark) in enumerate(zip(texts, marks, strict=True)):
+    for text in table[checked].distinct:
         # A cross may tick the row off, and -1 may mean unsure.
-        if mark is None or mark == -1 or text.lower() == "x":
+        if parse_mark(text) in (None, -1) or text.lower() == "x":
             raise InputError(
-                f'{table.place(first_row(codes, code))}: "{checked}" is "{text[:40]}". Write 1 if '
-                "the label is truly present and 0 if it is absent, or leave the cell empty."
+                f'{table.place_of(checked, text)}: "{checked}" is "{text[:40]}". Write 1 if the '
+                "label is truly present and 0 if it is absent, or leave the cell empty."
             )
-    values = np.array(marks)[codes]
+    values = table[checked].map(parse_mark)
     if not len(rows := np.flatnonzero(~np.isnan(values))):
         raise InputError(f"{table.source}: nothing is checked. {_MEND}")
     note = '%s: under "%s", 1 means that the label is truly present (%d), and 0 absent (%d).'
@@ -237,11 +223,9 @@ def checked_rows(table: Table, checked: str) -> tuple[Table, np.ndarray]:
 def label_columns(table: Table, label: str, label_names: list[str]) -> tuple[np.ndarray, list[int]]:
     """Factorize a column of labels' names, and give each name's place among `label_names`."""
     (codes, texts), columns = table.factorize_nonempty(label), []
-    for code, name in enumerate(_as_labels(texts, label_names, table.source)):
+    for text, name in zip(texts, _as_labels(texts, label_names, table.source), strict=True):
         if (column := find_label(name, label_names)) is None:
-            raise InputError(
-                f"{table.place(first_row(codes, code))}: {unknown_label(name, label_names)}"
-            )
+            raise InputError(f"{table.place_of(label, text)}: {unknown_label(name, label_names)}")
         columns.append(column)
     return codes, columns
 
@@ -252,8 +236,8 @@ def _read_entries(
     """Read the rows that are filled in, and the marks in the column "given" if there is one."""
     table, _ = checked_rows(table, checked)
     grouping = RowGrouping.of(*table.factorize_nonempty(key))
-    lists: list[list[str] | None]
-    lists = [[data.label_names[n]] for n in label_columns(table, label, data.label_names)[1]]
+    columns = label_columns(table, label, data.label_names)[1]
+    lists: NameLists = [[data.label_names[column]] for column in columns]
 
     def read(column: str) -> np.ndarray:
         with silenced():
@@ -271,7 +255,7 @@ def _read_label_table(
 ) -> tuple[list[str], LabelMatrix]:
     """Read a table as `--labels` does, but with the data's labels to pick out its 0/1 columns."""
     annotator = options.annotator and table.find(options.annotator)
-    free = [c for name, c in table.columns.items() if name not in (key, table.find("id"))]
+    free = table.apart_from(key, table.find("id"))
     known = [c for c in free if find_label(cell_key(c.name), label_names) is not None]
     # Other 0/1 columns may be labels that are misspelt.
     others = [c for c in free if c.is_marks and not c.is_blank and not is_metadata(table, c)]

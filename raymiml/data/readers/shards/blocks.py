@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raymiml.core.errors import InputError
 from raymiml.data.readers.stored_files import SampleFile
 
 SOURCE = "the Ray Dataset"
@@ -24,6 +25,8 @@ def block_files(dataset: Any) -> list[SampleFile]:
         blocks = dataset.to_arrow_refs()
     finally:
         options.preserve_order = kept_order
+    if not blocks:
+        raise InputError(f"There are no samples in {SOURCE}.")
     return [SampleFile("", f"block {n} of {SOURCE}", block=own) for n, own in enumerate(blocks, 1)]
 
 

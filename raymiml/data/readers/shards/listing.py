@@ -5,17 +5,26 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from urllib.parse import unquote
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.file_kinds import BAG_FILES, file_kinds, is_sample_name, is_system_file
+from raymiml.data.readers.file_kinds import (
+    BAG_FILES,
+    file_kinds,
+    file_sizes,
+    is_sample_name,
+    is_system_file,
+)
 from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
 from raymiml.storage import parquet
+from raymiml.storage.documents import record_documents
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -45,8 +54,7 @@ def shard_sizes(source: Location) -> dict[str, int]:
     and a run's folder is passed over. A folder that also has files of samples holds no shards.
     """
     folder, pattern = (source.parent, source.name) if is_pattern(source) else (source, None)
-    found = folder.entries(recursive=not pattern or "**" in pattern) if folder.is_dir() else []
-    sizes = {info.path[len(folder.path) :].lstrip("/"): info.size for info in found if info.is_file}
+    sizes = file_sizes(folder, not pattern or "**" in pattern) if folder.is_dir() else {}
     runs = tuple(name.removesuffix("run.json") for name in sizes if name.endswith("/run.json"))
     names = [name for name in sizes if not (re.search(r"(^|/)[._]", name) or name.startswith(runs))]
     names = [name for name in names if not is_system_file(name)]
@@ -64,29 +72,28 @@ def parquet_files(source: Location) -> list[Location]:
     return [folder / name for name in shard_sizes(source)]
 
 
-def list_shards(source: Location, options: ReadOptions) -> list[str]:
-    """Name the shards that fit a pattern, or those of a folder if it is one whole set of shards."""
-    names = list(shard_sizes(source))
+def list_shards(source: Location, options: ReadOptions) -> list[SampleFile]:
+    """List the shards that fit a pattern, or those of a folder if it is one whole set of shards."""
+    names, folder, labels = list(shard_sizes(source)), source, options.label_file
     if is_pattern(source):
         if not names:
             raise InputError(f"{source}: no file fits this pattern.")
         if missing := _missing(names):
             log.info("%s: these shards are not among its files: %s.", source, listing(missing))
-        return names
-    names = [
-        n for n in names if not (options.label_file and options.label_file.is_same(source / n))
-    ]
-    if not (names and _are_shards(source, names, options)):
-        return []
-    _require_one_set(source, names)
-    if missing := _missing(names) or _missing_by_checksums(source, names):
-        pattern = source / f"{'**' if any('/' in name for name in names) else '*'}{_ENDING}"
-        raise InputError(
-            f"{source}: by the names of its files, {counted(len(missing), 'shard')} should be "
-            f"there too: {listing(missing)}. If none is lost, as when Spark writes no file for an "
-            f'empty part, read those that are there by naming "{pattern}".'
-        )
-    return names
+        folder = source.parent
+    else:
+        names = [name for name in names if not (labels and labels.is_same(folder / name))]
+        if not (names and _are_shards(folder, names, options)):
+            return []
+        _require_one_set(folder, names)
+        _require_all(folder, names)
+    record_documents(folder / name for name in names)
+    return [_shard_file(folder, name) for name in names]
+
+
+def _shard_file(folder: Location, name: str) -> SampleFile:
+    pairs = (unquote(part).partition("=")[::2] for part in name.split("/")[:-1] if "=" in part)
+    return SampleFile((folder / name).absolute, str(folder / name), partitions=tuple(pairs))
 
 
 def _are_shards(folder: Location, names: list[str], options: ReadOptions) -> bool:
@@ -94,10 +101,8 @@ def _are_shards(folder: Location, names: list[str], options: ReadOptions) -> boo
 
     The files of bags have no ids, one id each, or ids that only number their instances.
     """
-    takes_bag_files = BAG_FILES in file_kinds(options.schema) and (
-        options.schema or options.label_file
-    )
-    if not takes_bag_files or all(map(_SHARD_NAME.fullmatch, names)):
+    takes_bags = BAG_FILES in file_kinds(options.schema) if options.schema else options.label_file
+    if not takes_bags or all(map(_SHARD_NAME.fullmatch, names)):
         return True
     ids = []
     with suppress(InputError):
@@ -137,11 +142,16 @@ def _require_one_set(folder: Location, names: list[str]) -> None:
     )
 
 
-def _missing_by_checksums(folder: Location, names: list[str]) -> list[str]:
-    """Spark writes a hidden checksum beside each file, which shows even the last to be missing."""
-    paths = (info.path[len(folder.path) :].lstrip("/") for info in folder.entries(recursive=True))
-    found = filter(None, map(_CHECKSUM.fullmatch, paths))
-    return sorted({"".join(match.groups("")) for match in found}.difference(names))
+def _require_all(folder: Location, names: list[str]) -> None:
+    # Spark writes a hidden checksum beside each file, which shows even the last to be missing.
+    checksums = filter(None, map(_CHECKSUM.fullmatch, file_sizes(folder)))
+    if missing := _missing(names) or sorted({"".join(c.groups("")) for c in checksums} - {*names}):
+        pattern = folder / f"{'**' if any('/' in name for name in names) else '*'}{_ENDING}"
+        raise InputError(
+            f"{folder}: by the names of its files, {counted(len(missing), 'shard')} should be "
+            f"there too: {listing(missing)}. If none is lost, as when Spark writes no file for an "
+            f'empty part, read those that are there by naming "{pattern}".'
+        )
 
 
 def _missing(names: list[str]) -> list[str]:
@@ -151,12 +161,11 @@ def _missing(names: list[str]) -> list[str]:
     """
     series: dict[tuple[str, str, int], dict[int, int]] = defaultdict(dict)
     for name in (re.sub(r"[^/]*=[^/]*/", "", name) for name in names):
+        numbered = _OF_SPARK.fullmatch(name) or _NUMBERED.fullmatch(name)
         if found := _ONE_OF.fullmatch(name):
             total = int(found[4])
             series[found[1], f"-of-{found[4]}{_ENDING}", total][int(found[2])] = len(found[2])
-        elif _SHARD_NAME.fullmatch(name) and (
-            found := _OF_SPARK.fullmatch(name) or _NUMBERED.fullmatch(name)
-        ):
+        elif _SHARD_NAME.fullmatch(name) and (found := numbered):
             series[found[1], found[3], 0][int(found[2])] = len(found[2])
     missing = []
     for (before, after, total), digits in series.items():

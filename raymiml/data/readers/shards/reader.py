@@ -3,13 +3,12 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -19,24 +18,30 @@ from raymiml.core.errors import GapError, InputError, warn_of_data
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import stage
-from raymiml.data.dataset import Checked, LabeledData, as_bags, bag_sizes, kind_of
+from raymiml.data.dataset import Checked, LabeledData, as_bags, kind_of
 from raymiml.data.encoding import Encoding, describe_difference, read_encoding
 from raymiml.data.gaps import medians_of
-from raymiml.data.readers import hugging_face, native
-from raymiml.data.readers.hugging_face import with_class_names
-from raymiml.data.readers.labels.label_rows import may_reject_rows
+from raymiml.data.readers import native
+from raymiml.data.readers.ambiguity import silenced
+from raymiml.data.readers.hugging_face import sample_column, with_class_names
+from raymiml.data.readers.labels.label_rows import word_for_rejected
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
-from raymiml.data.readers.shards.blocks import SOURCE, read_block
+from raymiml.data.readers.shards.blocks import read_block
+from raymiml.data.readers.shards.listing import is_pattern
 from raymiml.data.readers.split_columns import may_bear_on_split
-from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
-from raymiml.data.readers.tables.reader import find_stored_roles, read_features, without_gap_rows
-from raymiml.data.readers.tables.roles import ColumnRoles
+from raymiml.data.readers.stored_files import (
+    SampleFile,
+    StoredFile,
+    in_order,
+    odd_ones,
+    parquet_batches,
+)
+from raymiml.data.readers.tables.reader import Builder, without_gap_rows
+from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Samples, Table, is_id_index, is_index
 from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES, normalize_name
-from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples, sample_checksums
-from raymiml.storage import parquet
-from raymiml.storage.documents import record_documents
+from raymiml.data.stored_samples import StoredSamples
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 
@@ -49,7 +54,7 @@ _MAX_FAULTS_SHOWN = 20
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 
 
-def with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> pa.Table:
+def _with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> pa.Table:
     """Add the columns of ids, groups or labels that folders such as site=north stand for."""
     named = {options.id, options.group, *(options.labels or ())}
     for name, value in file.partitions:
@@ -60,14 +65,14 @@ def with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> 
     return with_class_names(cells, file.shown, options)
 
 
-def fetch_cells(file: SampleFile, options: ReadOptions) -> tuple[pa.Table, str]:
+def _fetch_cells(file: SampleFile, options: ReadOptions) -> tuple[pa.Table, str]:
     """Read a shard's table, and give it with the file's digest."""
     if file.block is not None:
         return read_block(file), ""
     source, digest = file.fetch()
     if not source.read_bytes():
         raise InputError(f"{source}: the file is empty.")
-    return with_partitions(parquet_table(source, use_threads=False), file, options), digest
+    return _with_partitions(parquet_table(source, use_threads=False), file, options), digest
 
 
 @dataclass(frozen=True)
@@ -84,16 +89,18 @@ class ShardLayout:
 
     def read(self, file: SampleFile) -> LabeledData:
         """Read a shard's samples, without their labels."""
-        return self.checked(self.open(fetch_cells(file, self.options)[0], file)[1])
+        return self.checked(self.open(_fetch_cells(file, self.options)[0], file)[1])
 
     def open(self, cells: pa.Table, file: SampleFile) -> tuple[Table, Samples]:
         """Give a shard as a table, and its samples with their gaps."""
         folder = Location.of(file.reference).parent
-        if self.roles:
-            table = Table.of(cells, file.shown, folder)
-            return table, read_features(table, self.roles, self.options)
-        table = native.with_roles(cells, file.shown, folder, self.options)
-        return table, native.read_features(table)
+        if not (roles := self.roles):
+            table = native.with_roles(cells, file.shown, folder, self.options)
+            return table, native.read_features(table)
+        table = Table.of(cells, file.shown, folder)
+        if lacking := [name for name in _by_column(roles) if name not in table.columns]:
+            raise InputError(f"{table.source}: it lacks the columns {quoted(lacking, 5)}.")
+        return table, Builder(table, roles, self.options).read_features()
 
     def checked(self, samples: Samples) -> LabeledData:
         """Leave out the rows with gaps, if the options say so. Such a vector is an empty bag."""
@@ -110,6 +117,7 @@ class ShardSummary(NamedTuple):
     cells: those of the ids, groups and labels, less rows that repeat the one before.
     rows: the number in the shard of each row of `cells`.
     end_ids: those of the first and the last sample, if a bag may go on in the next shard.
+    X: the index of its samples, which has no source yet.
     medians: of the features, or NaN for one without values, if gaps are filled.
     """
 
@@ -118,78 +126,54 @@ class ShardSummary(NamedTuple):
     cells: pa.Table
     rows: np.ndarray
     end_ids: tuple[str, str] | None
-    sizes: np.ndarray
-    keys: np.ndarray
-    has_instances: bool
-    n_features: int
+    X: StoredSamples
     feature_names: list[str] | None
     medians: np.ndarray | None
     has_gaps: bool
     encoding: Encoding | None
 
 
-def summarise_shard(layout: ShardLayout, file: SampleFile) -> ShardSummary | InputError | None:
-    """Read and check a whole shard. The result is its fault if it has one, or None if no rows."""
+def _summary_or_fault(layout: ShardLayout, file: SampleFile) -> ShardSummary | InputError | None:
+    """Read and check a whole shard. One without rows gives None."""
     try:
-        return _summarise(layout, file)
+        cells, digest = _fetch_cells(file, layout.options)
+        return _summarise(layout, file._replace(digest=digest), cells) if len(cells) else None
     except InputError as error:
         # A subclass may take other arguments, and then does not survive the way from a worker.
         return (GapError if isinstance(error, GapError) else InputError)(str(error))
 
 
-def _summarise(layout: ShardLayout, file: SampleFile) -> ShardSummary | None:
-    cells, digest = fetch_cells(file, layout.options)
-    if not len(cells):
-        return None
+def _summarise(layout: ShardLayout, file: SampleFile, cells: pa.Table) -> ShardSummary:
     table, samples = layout.open(cells, file)
-    data, medians = layout.checked(samples), None
-    sizes, has_instances = bag_sizes(data).astype(np.int32), isinstance(samples.X, list)
-    if layout.options.gaps == "median" and sizes.any():
+    data, medians, are_bags = layout.checked(samples), None, isinstance(samples.X, list)
+    X = StoredSamples((), StoredSamples.of(data.X).entries, data.n_features, are_bags)
+    has_rows, is_native = X.sizes.any(), not layout.roles
+    if layout.options.gaps == "median" and has_rows:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             medians = np.nanmedian(np.concatenate(kind_of(data).matrices(data.X)), axis=0)
-    is_native, is_by_id = not layout.roles, bool(layout.roles and layout.roles.id)
     declared = native.declared_names(table, "label_names") if is_native else None
     traits = {
         "columns": frozenset(name for name in cells.column_names if not is_index(name)),
         "declared labels": frozenset(declared or ()) or None,
-        "samples": ("bags" if has_instances else "vectors") if is_native else None,
-        "features": data.n_features if sizes.any() and not data.origin.nominal else None,
-        "feature names": frozenset(data.feature_names or ()) if is_native and sizes.any() else None,
+        "samples": ("bags" if are_bags else "vectors") if is_native else None,
+        "features": data.n_features if has_rows and not data.origin.nominal else None,
+        "feature names": frozenset(data.feature_names or ()) if is_native and has_rows else None,
     }
-    kept, rows = _kept_cells(table, [n for n in layout.kept if n in table.columns], is_by_id)
-    return ShardSummary(
-        file=file._replace(digest=digest),
-        traits=traits,
-        cells=kept,
-        rows=rows.astype(np.int32),
-        end_ids=(data.ids[0], data.ids[-1]) if is_by_id else None,
-        sizes=sizes,
-        keys=sample_checksums(data.X),
-        has_instances=has_instances,
-        n_features=data.n_features,
-        feature_names=data.feature_names,
-        medians=medians,
-        has_gaps=samples.is_finite is False,
-        encoding=read_encoding(cells.schema, file.shown),
-    )
-
-
-def _kept_cells(table: Table, names: list[str], is_by_id: bool) -> tuple[pa.Table, np.ndarray]:
-    """Keep these columns, in as few rows and bytes as say the same."""
-    is_new = np.full(len(table.cells), not is_by_id)
-    for name in names if is_by_id else ():
-        is_new |= np.diff(table[name].factorized[0], prepend=-1) != 0
-    rows = np.flatnonzero(is_new)
-    cells = {name: _narrowed(table.cells[name].take(rows)) for name in names}
-    return pa.table(cells, metadata=table.cells.schema.metadata), rows
+    end_ids = (data.ids[0], data.ids[-1]) if layout.roles and layout.roles.id else None
+    kept, is_new = list(filter(table.columns.get, layout.kept)), np.full(len(cells), not end_ids)
+    for name in kept if end_ids else ():
+        is_new |= np.diff(table[name].codes, prepend=-1) != 0
+    rows = np.flatnonzero(is_new).astype(np.int32)
+    columns = {name: _narrowed(table.cells[name].take(rows)) for name in kept}
+    has_gaps, encoding = samples.is_finite is False, read_encoding(cells.schema, file.shown)
+    cells, names = pa.table(columns, metadata=table.cells.schema.metadata), data.feature_names
+    return ShardSummary(file, traits, cells, rows, end_ids, X, names, medians, has_gaps, encoding)
 
 
 def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Store a column of small whole numbers, as marks are, in a byte each."""
-    if pa.types.is_integer(column.type):
-        bounds: Mapping[str, Any] = pc.min_max(column).as_py()
-        if (bounds["min"] or 0) >= -128 and (bounds["max"] or 0) < 128:
-            return column.cast(pa.int8())
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.int8()) if pa.types.is_integer(column.type) else column
     return column
 
 
@@ -203,43 +187,27 @@ def reading_on(executor: Executor) -> Iterator[None]:
         _executor.reset(token)
 
 
-def open_shards(
-    source: Location, folder: Location, names: list[str], options: ReadOptions
-) -> Table:
-    """Open shards as the one table that they make, with its bags or vectors left on storage."""
-    record_documents(folder / name for name in names)
-    return _open_files(source, folder, [_shard_file(folder, name) for name in names], options)
-
-
-def open_blocks(files: list[SampleFile], options: ReadOptions) -> Table:
-    """Open the `block_files` of a Ray Dataset as shards."""
-    folder = Location.of(".")
-    if not files:
-        raise InputError(f"There are no samples in {SOURCE}.")
-    return _open_files(replace(folder, shown=SOURCE), folder, files, options)
-
-
-def _open_files(
-    source: Location, folder: Location, files: list[SampleFile], options: ReadOptions
-) -> Table:
+def open_shards(source: Location, files: list[SampleFile], options: ReadOptions) -> Table:
+    """Open shards, or a Ray Dataset's blocks, as one table whose samples stay where they are."""
+    folder = source.parent if is_pattern(source) else source
     head, roles = _first_rows(source, files, options), None
-    if hugging_face.sample_column(head, str(source), options):
+    if sample_column(head, str(source), options):
         is_whole = True
     elif native.is_native(head.schema, options):
         table = native.with_roles(head, str(source), folder, options)
         is_whole = bool(table.known_as("path") or table.find(options.annotator or ""))
     else:
-        roles = find_stored_roles(table := Table.of(head, str(source), source), options)
-        is_whole = bool(roles.path or roles.text or roles.annotator)
-        is_whole |= may_reject_rows(table, options)
-        known = {
-            n: role for role in ("carried", "features", "labels") for n in getattr(roles, role)
-        }
-        known |= {getattr(roles, role): role for role in ("instance", "group", "id")}
-        table = replace(table, known={name: role for name, role in known.items() if name})
+        roles = find_roles(table := Table.of(head, str(source), source), options)
+        if roles.has_only_features and options.label_file and not options.samples_only:
+            # It may take some of the features for copies of its labels.
+            with silenced():
+                Builder(table, roles, options).read_second_file()
+        may_reject = any(word_for_rejected(column, options) for column in table.columns.values())
+        is_whole = may_reject or not roles.has_only_features
+        table = replace(table, known=_by_column(roles))
     if is_whole:
         log.info("%s: its shards are read whole, since a row is not just features.", source)
-        cells = _joined(source, {file: fetch_cells(file, options)[0] for file in files})
+        cells = _joined(source, {file: _fetch_cells(file, options)[0] for file in files})
         return native.open_arrow(cells, str(source), folder, options)
 
     kept = [name for role in ("id", "group", "labels") for name in table.known_as(role)]
@@ -265,9 +233,10 @@ def _open_files(
     return table if roles else replace(table, labels=native.read_labels(table, options))
 
 
-def _shard_file(folder: Location, name: str) -> SampleFile:
-    pairs = (unquote(part).partition("=")[::2] for part in name.split("/")[:-1] if "=" in part)
-    return SampleFile((folder / name).absolute, str(folder / name), partitions=tuple(pairs))
+def _by_column(roles: ColumnRoles) -> dict[str, str]:
+    known = {n: role for role in ("carried", "features", "labels") for n in getattr(roles, role)}
+    known |= {getattr(roles, role): role for role in ("instance", "group", "id")}
+    return {name: role for name, role in known.items() if name}
 
 
 def _first_rows(source: Location, files: list[SampleFile], options: ReadOptions) -> pa.Table:
@@ -288,16 +257,11 @@ def _head(file: SampleFile, options: ReadOptions) -> list[pa.Table]:
     """Read a shard's first rows, if it has any. A fault is left for the check of all shards."""
     if file.block is not None:
         return [rows] if len(rows := read_block(file).slice(0, _N_SAMPLED_ROWS)) else []
-    with (
-        suppress(InputError, FileNotFoundError),
-        parquet.opened(Location.of(file.reference), buffer_size=2**20, pre_buffer=False) as shard,
-    ):
-        size = 2**18 * shard.metadata.num_rows // max(1, parquet.n_values(shard))
-        for batch in shard.iter_batches(max(1, min(_N_SAMPLED_ROWS, size))):
-            rows = parquet.as_table(batch)
+    with suppress(InputError, FileNotFoundError):
+        for rows in parquet_batches(Location.of(file.reference), 2**18, _N_SAMPLED_ROWS):
             # A row counter may start anew in each shard, and would then look like ids.
             counters = [n for n in rows.column_names if is_index(n) and not is_id_index(rows[n])]
-            return [with_partitions(rows.drop_columns(counters), file, options)]
+            return [_with_partitions(rows.drop_columns(counters), file, options)]
     return []
 
 
@@ -307,7 +271,7 @@ def _check_all(
     """Summarise the shards that have rows. If any are at fault, name them all in one refusal."""
     with stage("Checking shards", total=len(files)) as progress:
         executor = _executor.get() or SerialExecutor()
-        results = list(progress.track(executor.map(summarise_shard, layout, files)))
+        results = list(progress.track(executor.map(_summary_or_fault, layout, files)))
     found = {f: r for f, r in zip(files, results, strict=True) if isinstance(r, ShardSummary)}
     odd = odd_ones({file: summary.traits for file, summary in found.items()}, "most shards")
     usual = _usual_encoding(list(found.values()))
@@ -362,11 +326,10 @@ def _joined(source: Location, tables: dict[SampleFile, pa.Table]) -> pa.Table:
 def _gather(summaries: list[ShardSummary], layout: ShardLayout, has_columns: bool) -> Samples:
     """Index the samples of all shards. A bag that a shard's end cuts becomes one."""
     names = list(dict.fromkeys(name for own in summaries for name in own.feature_names or ()))
-    width = len(names) or max(summary.n_features for summary in summaries)
+    width = len(names) or max(summary.X.n_features for summary in summaries)
     sources, entries, last_id = list[StoredFile](), list[np.ndarray](), None
     for summary in summaries:
-        own = np.zeros(n_samples := len(summary.sizes), INDEX_TYPE)
-        own["row"], own["size"], own["key"] = np.arange(n_samples), summary.sizes, summary.keys
+        own, n_samples = summary.X.entries.copy(), len(summary.X)
         if summary.end_ids and summary.end_ids[0] == last_id:
             sources[-1].parts.append(summary.file)
             entries[-1]["size"][-1:] += own["size"][:1]
@@ -377,7 +340,7 @@ def _gather(summaries: list[ShardSummary], layout: ShardLayout, has_columns: boo
             parts = [summary.file]
             sources.append(StoredFile(parts, layout.read, n_samples, names, width, has_columns))
             entries.append(own)
-    are_bags = any(s.has_instances for s in summaries) or any(s.parts[1:] for s in sources)
+    are_bags = any(s.X.has_instances for s in summaries) or any(s.parts[1:] for s in sources)
     X = StoredSamples(tuple(sources), np.concatenate(entries), width, are_bags)
     # A run fills the gaps again, from its training part.
     measured = [(s.medians[None], s.feature_names) for s in summaries if s.medians is not None]

@@ -2,20 +2,22 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymiml.core.errors import InputError
-from raymiml.data.readers.bag_rows import factorize
+from raymiml.data.readers.bag_rows import factorize, n_distinct_per_code
+from raymiml.data.readers.tables.usual_names import is_named
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
-NUMBER = r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
-_NUMBER = re.compile(NUMBER)
 _MARK_OF_WORD = {
     **dict.fromkeys(("true", "yes", "y", "x", "present"), 1.0),
     **dict.fromkeys(("false", "no", "n", "absent"), 0.0),
@@ -40,7 +42,7 @@ def as_text(value: object) -> str:
 
 
 def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+    return NUMBER.fullmatch(text) is not None
 
 
 @lru_cache(maxsize=1024)
@@ -101,9 +103,8 @@ class Column:
     @cached_property
     def is_marks(self) -> bool:
         """Whether every cell reads as present, absent or not checked."""
-        if self.is_nested or self._mark_counts[1]:
-            return False
-        return None not in map(parse_mark, self.distinct)
+        may_be = not (self.is_nested or self._mark_counts[1])
+        return may_be and None not in map(parse_mark, self.distinct)
 
     @property
     def is_mostly_marks(self) -> bool:
@@ -130,11 +131,8 @@ class Column:
 
     @property
     def is_boolean(self) -> bool:
-        return {text.lower() for text in self.sample} - {""} in (
-            {"true"},
-            {"false"},
-            {"true", "false"},
-        )
+        words = {text.lower() for text in self.sample} - {""}
+        return bool(words) and words <= {"true", "false"}
 
     @cached_property
     def is_fractional(self) -> bool:
@@ -148,10 +146,9 @@ class Column:
         if self.numbers is not None or self.is_nested:
             return []
         texts = [text for text in self.sample if text.lower() not in MISSING][:30]
-        lists = [split_vector(text) for text in texts]
-        n_several = sum(
-            len(x) > 1 and not _GROUPED.fullmatch(t) for x, t in zip(lists, texts, strict=True)
-        )
+        lists = [re.split(VECTOR_SEPARATOR, re.sub(VECTOR_WRAPPING, "", text)) for text in texts]
+        pairs = zip(lists, texts, strict=True)
+        n_several = sum(len(row) > 1 and not _GROUPED.fullmatch(text) for row, text in pairs)
         items = (item for row in lists for item in row if item not in ("...", "nan", ""))
         return lists if 5 * n_several > len(lists) and all(map(is_number, items)) else []
 
@@ -160,9 +157,8 @@ class Column:
         """Whether the cells list measures, as an embedding's do, and not marks or class numbers."""
         items = [item for row in self.number_lists for item in row if parse_mark(item) is None]
         lengths = set(map(len, self.number_lists))
-        return any("." in item for item in items) or bool(
-            items and len(lengths) == 1 and max(lengths) > 8
-        )
+        is_long = len(lengths) == 1 and max(lengths) > 8
+        return any(is_long or "." in item for item in items)
 
     @property
     def is_measure(self) -> bool:
@@ -180,11 +176,10 @@ class Column:
     @cached_property
     def is_lists(self) -> bool:
         """Whether cells list names: as lists, or with a separator between names that recur."""
-        is_written_as_lists = self.number_lists or any(
-            re.match(r"\[(?!\[)", t) for t in self.sample
-        )
-        if not self.is_text or self.is_nested or is_written_as_lists:
-            return self.is_text and (is_list(self.cells.type) or not self.is_nested)
+        if not self.is_text or self.is_nested:
+            return self.is_text and is_list(self.cells.type)
+        if self.number_lists or any(re.match(r"\[(?!\[)", text) for text in self.sample):
+            return True
         cells = [{x.strip() for x in re.split("[;|,]", text)} for text in set(self.sample) if text]
         counts = Counter(name for names in cells for name in names)
         n_recurring = sum(count > 1 for count in counts.values())
@@ -210,8 +205,19 @@ class Column:
         return codes if len(texts) == len(values) else merged[codes], texts
 
     @property
+    def codes(self) -> np.ndarray:
+        return self.factorized[0]
+
+    @property
     def distinct(self) -> list[str]:
         return self.factorized[1]
+
+    def map(self, function: Callable[[str], Any], dtype: Any = None) -> np.ndarray:
+        """Apply a function to each distinct text, and give its result for each row."""
+        return np.asarray(np.array(list(map(function, self.distinct)), dtype)[self.codes])
+
+    def is_named(self, *patterns: re.Pattern[str]) -> bool:
+        return is_named(self.name, *patterns)
 
     @property
     def is_unique(self) -> bool:
@@ -222,19 +228,17 @@ class Column:
         """Tell whether all rows that share a cell of `key` have the same cell here."""
         if key is None or key.is_unique:
             return True
-        codes, key_codes = self.factorized[0], key.factorized[0]
-        one_per_key = np.empty(len(key.distinct), codes.dtype)
-        one_per_key[key_codes] = codes
-        return np.array_equal(one_per_key[key_codes], codes)
+        one_per_key = np.empty(len(key.distinct), self.codes.dtype)
+        one_per_key[key.codes] = self.codes
+        return np.array_equal(one_per_key[key.codes], self.codes)
 
     def is_unique_within(self, key: "Column") -> bool:
         """Tell whether no two rows that share a cell of `key` have the same cell here."""
-        pairs = key.factorized[0].astype(np.int64) * len(self.distinct) + self.factorized[0]
-        return len(np.unique(pairs)) == len(pairs)
+        return bool(n_distinct_per_code(self.codes, key.codes).sum() == len(self.cells))
 
 
-def split_vector(text: str) -> list[str]:
-    return re.split(VECTOR_SEPARATOR, re.sub(VECTOR_WRAPPING, "", text))
+def names_of(columns: Iterable[Column]) -> list[str]:
+    return [column.name for column in columns]
 
 
 def is_list(data_type: pa.DataType) -> bool:

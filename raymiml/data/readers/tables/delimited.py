@@ -9,9 +9,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,8 +42,8 @@ _MIN_BLOCK_BYTES, _ROWS_PER_BLOCK, _MAX_BLOCK_BYTES = 2**22, 256, 2**28
 Columns = list[pa.ChunkedArray]
 PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
 N_SNIFFED_ROWS = 30
-_COMMENT = re.compile(r"#+(\s|[A-Za-z_])")
 _NAMES_FILES = r"(^|_)(name|file|filename|path|image|id)s?($|_)"
+_SKIPPED = "%s: %s starts on line %d. The text above it is skipped."
 # Columns past these add nothing to the evidence, and would slow a wide table.
 _N_COLUMNS = 100
 
@@ -53,6 +54,14 @@ class CsvRow(NamedTuple):
     line: int
     end: int
     cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_comment(self) -> bool:
+        return re.match(r"#+(\s|[A-Za-z_])", self.cells[0]) is not None
 
 
 class Header(NamedTuple):
@@ -84,36 +93,29 @@ def read_text_table(source: Location, options: ReadOptions, ids: Collection[str]
     if not columns:
         batches = _read_with_csv(source, header, _ROWS_PER_BATCH)
         columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
-    return make_table(source, header, columns, _line_finder(source, header))
+    return make_table(source, header, columns, partial(_line_of, source, header))
 
 
 def iter_text_tables(source: Location, options: ReadOptions, n_cells: int) -> Iterator[Table]:
     """Yield the file as consecutive tables of about `n_cells` cells."""
     header = _read_header(source, options, ())
     for columns in _read_with_csv(source, header, 1 + n_cells // len(header.names)):
-        yield make_table(source, header, columns, _line_finder(source, header))
+        yield make_table(source, header, columns, partial(_line_of, source, header))
 
 
 def _read_header(source: Location, options: ReadOptions, ids: Collection[str]) -> Header:
     delimiter, width, rows = sniff_delimiter(source)
-    is_quoted = True
     # Programs write texts between tabs without quoting, and people forget to between commas.
-    if (delimiter == "\t" or _has_sentences(rows)) and (
-        line := first_stray_quote(source, delimiter)
-    ):
-        plain = list(islice(iter_rows(source, delimiter, is_quoted=False), N_SNIFFED_ROWS))
-        first = next((row.cells for row in plain if len(row.cells) == width), ['"'])
+    has_texts = delimiter == "\t" or any(cell.count(" ") > 2 for row in rows for cell in row.cells)
+    if line := has_texts and _first_stray_quote(source, delimiter):
+        rows = list(islice(iter_rows(source, delimiter, is_quoted=False), N_SNIFFED_ROWS))
+        first = next((row.cells for row in rows if len(row.cells) == width), ['"'])
         if delimiter != "\t" or all(cell.startswith('"') for cell in first if cell):
             raise InputError(
                 f"{source}, line {line}: a quote opens a cell here, and does not close at its end. "
                 "Check that you close every quote, and double those within a quoted cell."
             )
-        rows, is_quoted = plain, False
-    return find_header(rows, width, delimiter, source, options, ids)._replace(is_quoted=is_quoted)
-
-
-def _has_sentences(rows: list[CsvRow]) -> bool:
-    return any(cell.count(" ") > 2 for row in rows for cell in row.cells)
+    return find_header(rows, width, delimiter, source, options, ids)._replace(is_quoted=not line)
 
 
 def make_table(
@@ -123,32 +125,31 @@ def make_table(
 
     A nameless first column is pandas' or R's row names. Any other must be empty.
     """
-    names = header.names
-    if not header.row and not pc.any(pc.not_equal(columns[-1].cast("str"), "")).as_py():
-        names = [*names[:-1], ""]
-    for number, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
-        if not name and number > 1 and pc.any(pc.not_equal(column.cast("str"), "")).as_py():
-            raise InputError(f"{source}: column {number} has values but no header. Name it.")
+
+    def has_values(number: int) -> bool:
+        return bool(pc.any(pc.not_equal(columns[number].cast("str"), "")).as_py())
+
+    names = header.names if header.row or has_values(-1) else [*header.names[:-1], ""]
+    for number in range(1, len(names)):
+        if not names[number] and has_values(number):
+            raise InputError(f"{source}: column {number + 1} has values but no header. Name it.")
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     has_index = not names[0] and bool(header.below[0].cells[0])
     if has_index and is_id_index(columns[0]):
         named = {ROW_NAMES: columns[0]} | named
-    return Table(
-        str(source),
-        source.parent,
-        without_guards(pa.table(named)),
-        place,
-        header.delimiter,
-        header.has_generated_names,
+    cells = without_guards(pa.table(named))
+    return replace(
+        Table(str(source), source.parent, cells, place, header.delimiter),
+        has_generated_names=header.has_generated_names,
         has_header=header.row is not None,
         known=dict.fromkeys(list(named)[-header.n_labels :] if header.n_labels else (), "labels"),
         has_counter=has_index and ROW_NAMES not in named,
     )
 
 
-def _line_finder(source: Location, header: Header) -> Callable[[int], str]:
-    """Make a function that names a row's line. It reads the file again, so it is for messages."""
-    return lambda row: f"{source}, line {next(islice(_data_rows(source, header), row, None)).line}"
+def _line_of(source: Location, header: Header, row: int) -> str:
+    """Name a row's line. This reads the file again, so it is for messages."""
+    return f"{source}, line {next(islice(_data_rows(source, header), row, None)).line}"
 
 
 def _data_rows(source: Location, header: Header) -> Iterator[CsvRow]:
@@ -167,20 +168,16 @@ def _read_with_arrow(source: Location, header: Header, as_text: set[str]) -> Col
         types[str(position)] = pa.float64() if is_float else pa.string()
     n_block_bytes = _ROWS_PER_BLOCK * (header.below[0].end - header.start)
     block_size = min(max(n_block_bytes, _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES)
+    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size)
+    quote = header.is_quoted and '"'
+    parsing = pyarrow.csv.ParseOptions(delimiter=header.delimiter, quote_char=quote)
+    converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=[""])
     try:
         with open_decompressed(source) as file:
             file.seek(header.start)
-            table = pyarrow.csv.read_csv(
-                file,
-                pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size),
-                pyarrow.csv.ParseOptions(
-                    delimiter=header.delimiter, quote_char=header.is_quoted and '"'
-                ),
-                pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
-            )
+            columns = pyarrow.csv.read_csv(file, reading, parsing, converting).columns
     except pa.ArrowInvalid:
         return None
-    columns = table.columns
     texts = [place for place, kind in enumerate(types.values()) if kind == pa.string()]
     distinct = pc.unique(pa.chunked_array([c for n in texts for c in columns[n].chunks], "str"))
     trimmed = pc.utf8_trim(distinct, PADDING)
@@ -188,13 +185,8 @@ def _read_with_arrow(source: Location, header: Header, as_text: set[str]) -> Col
         return None
     for place in texts if not trimmed.equals(distinct) else ():
         columns[place] = pc.utf8_trim(columns[place], PADDING)
-    return _without_blank_rows(columns)
-
-
-def _without_blank_rows(columns: Columns) -> Columns:
     filled = (pc.not_equal(c, "") if c.type == pa.string() else c.is_valid() for c in columns)
-    has_text = next(filled)
-    if pc.all(has_text).as_py():
+    if pc.all(has_text := next(filled)).as_py():
         return columns
     has_text = reduce(pc.or_, filled, has_text)
     return [column.filter(has_text) for column in columns]
@@ -235,20 +227,16 @@ def iter_rows(source: Location, delimiter: str, is_quoted: bool = True) -> Itera
     """Yield a file's rows that hold any text, without the spaces around their cells."""
     try:
         with io.TextIOWrapper(open_decompressed(source), "utf-8", newline="") as file:
-            yield from _parse_lines(file, delimiter, source, is_quoted)
+            yield from parse_rows(file, delimiter, source, is_quoted)
     except UnicodeDecodeError:
         read_text(source)
         raise
 
 
-def text_rows(text: str, delimiter: str, source: Location) -> list[CsvRow]:
-    """Split the text of a file that is already read, as `iter_rows` does."""
-    return list(_parse_lines(io.StringIO(text, newline=""), delimiter, source))
-
-
-def _parse_lines(
+def parse_rows(
     file: Iterable[str], delimiter: str, source: Location, is_quoted: bool = True
 ) -> Iterator[CsvRow]:
+    """Split lines of text as `iter_rows` does."""
     n_bytes, first = 0, 1
 
     def lines() -> Iterator[str]:
@@ -259,24 +247,19 @@ def _parse_lines(
 
     # This limit is the process's, and 131,072 characters by default.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TEXT_CHARACTERS))
-    reader = csv.reader(
-        lines(),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-    )
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     try:
         for cells in reader:
             if any(cells := [cell.strip(PADDING) for cell in cells]):
                 yield CsvRow(first, n_bytes, cells)
             first = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"{source}, line {first}: {error}. Cut a text that is so long, or close its quote."
-        ) from error
+        mend = "Cut a text that is so long, or close its quote."
+        raise InputError(f"{source}, line {first}: {error}. {mend}") from error
 
 
-def first_stray_quote(source: Location, delimiter: str) -> int | None:
+def _first_stray_quote(source: Location, delimiter: str) -> int | None:
     """Find the first line with a quote that no program which quotes its cells would have written.
 
     Between tabs, that is any quote in a cell that is not quoted whole. Between other delimiters
@@ -345,7 +328,7 @@ def find_header(
     is_data = _is_data(rows[index].cells, rows[index + 1 :], ids)
     if options.header is not None:
         is_data = not options.header
-    elif is_data is None and index and sum(map(bool, rows[index - 1].cells)) > 1:
+    elif is_data is None and index and rows[index - 1].n_filled > 1:
         index, is_data = index - 1, False
     elif is_data is None:
         problem = f"{source}, line {rows[index].line}: numbers stand where a header should."
@@ -354,37 +337,33 @@ def find_header(
     # Rows with few cells filled in are not titles if they look like data.
     while is_data and index and _is_data(rows[index - 1].cells, rows[index:], ids):
         index -= 1
-    if is_data and options.header is None and index and _is_header_of(rows[index - 1], width):
-        index, is_data = index - 1, False
-    if is_data:
-        _note_skipped(source, rows[index].line if index else 0, "there is no header, and the data")
-        names = [f"column{number}" for number in range(1, width + 1)]
-        if width == 2 and (ids or SAMPLE_FILES.has_name(rows[index].cells[0])):
-            names[1] = "labels"
-        return Header(
-            delimiter, None, rows[index - 1].end if index else 0, names, rows[index:], None, True
-        )
-    return _name_columns(rows, index, width, delimiter, source)
+    if not is_data:
+        return _name_columns(rows, index, width, delimiter, source)
+    above = rows[index - 1] if index else CsvRow(0, 0, [])
+    # A title has one cell, so a row with more names columns, if only some.
+    if options.header is None and above.n_filled > 1 and not above.is_comment:
+        return _name_columns(rows, index - 1, width, delimiter, source)
+    if index:
+        log.info(_SKIPPED, source, "there is no header, and the data", rows[index].line)
+    else:
+        log.info("%s: the first row looks like the others, so it is not taken as a header.", source)
+    names = [f"column{number}" for number in range(1, width + 1)]
+    if width == 2 and (ids or SAMPLE_FILES.has_name(rows[index].cells[0])):
+        names[1] = "labels"
+    return Header(delimiter, None, above.end, names, rows[index:], has_generated_names=True)
 
 
 def _first_full_row(rows: list[CsvRow], width: int) -> int:
     """Skip titles, which fill a cell or two and may be padded, and all comments but the last."""
-    n_filled = [sum(map(bool, row.cells)) for row in rows]
+    n_filled = [row.n_filled for row in rows]
     min_filled = max(min(2, max(n_filled)), min(width, max(n_filled)) // 2 + 1)
     index = next(index for index, count in enumerate(n_filled) if count >= min_filled)
     if rows[index].cells[:1] != [""] and index and rows[index - 1].cells[:1] == [""]:
         index -= len(rows[index - 1].cells) == width and n_filled[index - 1] == width - 1
-    plain = next(
-        (n for n in range(index, len(rows)) if not _COMMENT.match(rows[n].cells[0])), index
-    )
+    plain = next((n for n in range(index, len(rows)) if not rows[n].is_comment), index)
     has_own_header = plain > index and _evidence(rows[plain].cells, rows[plain + 1 :])[0]
     is_commented = plain > index and not has_own_header and len(rows[plain - 1].cells) == width
     return plain - is_commented
-
-
-def _is_header_of(row: CsvRow, width: int) -> bool:
-    """Tell whether a row above the data names columns, if only some. A title has one cell."""
-    return sum(map(bool, row.cells)) > 1 and not _COMMENT.match(row.cells[0])
 
 
 def _is_data(cells: list[str], below: list[CsvRow], ids: Collection[str]) -> bool | None:
@@ -431,23 +410,17 @@ def _evidence(cells: list[str], below: list[CsvRow]) -> tuple[bool, bool]:
         if cell.lower() in MISSING or not column:
             continue
         shapes = {re.sub(r"\d+", "0", text) for text in column}
-        if 2 * sum(is_number(text) or parse_mark(text) is not None for text in column) > len(
-            column
-        ):
-            is_unlike |= not is_number(cell) and not (
-                parse_mark(cell) is not None and cell in column
-            )
+        n_numbers = sum(is_number(text) or parse_mark(text) is not None for text in column)
+        if 2 * n_numbers > len(column):
+            is_unlike |= not (is_number(cell) or (parse_mark(cell) is not None and cell in column))
         elif all(map(SAMPLE_FILES.has_name, column)):
             is_unlike |= not SAMPLE_FILES.has_name(cell)
         elif is_number(cell) or (is_usual_name(cell) and cell not in column):
             is_unlike |= not is_number(cell) or not any(map(is_number, column))
-        elif re.sub(r"\d+", "0", cell) in shapes or _names_in([cell]) & _names_in(column):
-            is_like = True
+        else:
+            recurs = {*re.split("[;|,]", cell)} & {*re.split("[;|,]", ";".join(column))}
+            is_like |= bool(recurs) or re.sub(r"\d+", "0", cell) in shapes
     return is_unlike, is_like
-
-
-def _names_in(cells: list[str]) -> set[str]:
-    return {name for cell in cells for name in re.split("[;|,]", cell)}
 
 
 def _name_columns(
@@ -459,34 +432,22 @@ def _name_columns(
         raise InputError(f"{source}: there are no rows below the header.")
     above = [cell for cell in rows[index - 1].cells if cell] if index else []
     is_count = len(above) == 1 and re.fullmatch(r"[0-9]{1,9}", above[0]) is not None
-    filled = list(filter(None, names))
-    if _lacks_row_names(filled, below) and (is_count or delimiter == " ") and names[0]:
-        _note_skipped(source, row.line if index else 0, "the header")
-        names = [ROW_NAMES, *filled, *[""] * (width - len(filled) - 1)]
-        refuse_duplicate_names(names, source)
-        return Header(delimiter, row, row.end, names, below)
-    is_short = len(names) < width and (
-        re.fullmatch(r"\[.*\]|\.\.\.", names[-1]) is not None
-        or (len(names) == 2 and width > 3 and all(map(is_number, below[0].cells[1:])))
-    )
-    if is_short:
+    is_open = re.fullmatch(r"\[.*\]|\.\.\.", names[-1]) is not None
+    is_open |= len(names) == 2 and width > 3 and all(map(is_number, below[0].cells[1:]))
+    if names[0] and (is_count or delimiter == " ") and _lacks_row_names(row, below):
+        names = [ROW_NAMES, *filter(None, names), *[""] * (width - row.n_filled - 1)]
+        is_count = is_short = False
+    elif is_short := is_open and len(names) < width:
         names = [*names[:-1], *(f"column{n}" for n in range(len(names), width + 1))]
     n_labels = int(above[0]) if is_count and 0 < int(above[0]) < len(names) else None
-    _note_skipped(source, row.line if index > bool(n_labels) else 0, "the header")
+    if index > bool(n_labels):
+        log.info(_SKIPPED, source, "the header", row.line)
     refuse_duplicate_names(names, source)
     return Header(delimiter, row, row.end, names, below, n_labels, is_short)
 
 
-def _lacks_row_names(names: list[str], below: list[CsvRow]) -> bool:
+def _lacks_row_names(header: CsvRow, below: list[CsvRow]) -> bool:
     """Tell whether a header leaves out a first column of names, as CelebA and R write it."""
-    firsts = [row.cells[0] for row in below]
-    is_one_short = all(sum(map(bool, row.cells)) == len(names) + 1 for row in below)
-    is_distinct = len(set(firsts)) == len(firsts)
-    return is_one_short and is_distinct and not re.search(_NAMES_FILES, normalize_name(names[0]))
-
-
-def _note_skipped(source: Location, line: int, what: str) -> None:
-    if line:
-        log.info("%s: %s starts on line %d. The text above it is skipped.", source, what, line)
-    elif what != "the header":
-        log.info("%s: the first row looks like the others, so it is not taken as a header.", source)
+    is_one_short = all(row.n_filled == header.n_filled + 1 for row in below)
+    differ = len({row.cells[0] for row in below}) == len(below)
+    return is_one_short and differ and not re.search(_NAMES_FILES, normalize_name(header.cells[0]))

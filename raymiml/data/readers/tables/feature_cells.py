@@ -24,8 +24,8 @@ from raymiml.data.readers.tables.cells import (
 )
 from raymiml.data.readers.tables.table import Table, expand_vectors
 
-_NUMBERS_PER_BATCH = 2**18
-_MIN_ROWS_PER_BATCH = 256
+_NUMBERS_PER_BATCH, _MIN_ROWS_PER_BATCH = 2**18, 256
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
 def feature_columns(
@@ -48,9 +48,7 @@ def feature_columns(
             limits.require_numbers(table.cells.num_rows * n_values, table.source)
             columns |= _one_hot(table[name], set(expected))
         else:
-            codes, texts = table[name].factorized
-            values = [{"true": 1.0, "false": 0.0}.get(text.lower(), np.nan) for text in texts]
-            columns[name] = np.array(values)[codes]
+            columns[name] = table[name].map(lambda text: _BOOLEANS.get(text.lower(), np.nan))
     if not columns:
         raise InputError(f"{table.source}: the columns of the features are empty.")
     return pa.table(columns)
@@ -59,9 +57,8 @@ def feature_columns(
 def _one_hot(column: Column, expected: set[str]) -> dict[str, np.ndarray]:
     """Give a 0/1 column per value, in its commonest spelling unless a model knows another."""
     codes, texts = column.factorized
-    commonest = {
-        spelling_key(texts[n]): texts[n] for n in np.bincount(codes).argsort(kind="stable")
-    }
+    by_count = np.bincount(codes).argsort(kind="stable")
+    commonest = {spelling_key(texts[n]): texts[n] for n in by_count}
     spelled = [t if f"{column.name}={t}" in expected else commonest[spelling_key(t)] for t in texts]
     values = np.array(spelled, dtype=object)
     gaps = np.where((values == "")[codes], np.float32(np.nan), np.float32(0))
@@ -127,12 +124,9 @@ def number_columns(table: Table, names: Sequence[str]) -> list[pa.ChunkedArray |
     texts = [name for name in names if not is_numeric_type(table[name].cells.type)]
     parsed, n_rows = _parse_texts(table, texts), table.cells.num_rows
     columns = {name: parsed.slice(n * n_rows, n_rows) for n, name in enumerate(texts)}
-    for name in names:
-        if name not in columns:
-            cells = table[name].cells
-            is_float = cells.type in (pa.float32(), pa.float64())
-            columns[name] = cells if is_float else cells.cast(pa.float64(), safe=False)
-    return [columns[name] for name in names]
+    found = (columns.get(name, table[name].cells) for name in names)
+    floats = pa.float32(), pa.float64()
+    return [own if own.type in floats else own.cast(pa.float64(), safe=False) for own in found]
 
 
 def not_a_number(table: Table, name: str, row: int) -> str:
@@ -157,7 +151,8 @@ def _parse_texts(table: Table, names: Sequence[str]) -> pa.Array:
         return cells.cast(pa.float64()).combine_chunks()
     except pa.ArrowInvalid:
         cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
-    if (place := pc.index(pc.match_substring_regex(cells, f"^{NUMBER}$"), False).as_py()) < 0:
+    is_plain = pc.match_substring_regex(cells, f"^{NUMBER.pattern}$")
+    if (place := pc.index(is_plain, False).as_py()) < 0:
         place = pc.index(pc.match_substring(cells, ","), True).as_py()
     if place >= 0:
         column, row = divmod(place, table.cells.num_rows)

@@ -20,7 +20,7 @@ from raymiml.data.readers.labels.label_cells import (
 from raymiml.data.readers.options import NO_ANNOTATOR, ReadOptions
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
-from raymiml.data.readers.tables.cells import Column, is_number
+from raymiml.data.readers.tables.cells import Column, is_number, names_of
 from raymiml.data.readers.tables.table import Table
 
 # What labels such as "fault_dent" and "y2" have in common. "is_" and "has_" also start features.
@@ -30,8 +30,6 @@ _MAX_CUTS = 5
 # A column of words with more values than this is carried along, and not learned from.
 _MAX_CATEGORIES = 50
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}")
-# Fewer samples with the same labels may have the same word by chance.
-_MIN_REPEATS = 4
 # Like a time, these say where in its sample a row belongs.
 _PLACE = re.compile(
     r"(second|sec|minute|frame|window|segment|instance|call|selection|index)s?(_?(id|no|number))?"
@@ -42,9 +40,9 @@ def is_metadata(table: Table, column: Column) -> bool:
     """Tell whether the format or the name says that a column is neither a label nor a measure."""
     if table.known.get(column.name) == "carried" or role_of(column) == SPLIT:
         return True
-    if usual.is_named(column.name, usual.TIMES):
+    if column.is_named(usual.TIMES):
         return not column.is_marks
-    return usual.is_named(column.name, usual.BOOKKEEPING) and not column.is_fractional
+    return column.is_named(usual.BOOKKEEPING) and not column.is_fractional
 
 
 def is_category(table: Table, column: Column, key: Column | None) -> bool:
@@ -53,7 +51,7 @@ def is_category(table: Table, column: Column, key: Column | None) -> bool:
         return False
     if is_metadata(table, column) or role_of(column):
         return False
-    if usual.is_named(column.name, usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
+    if column.is_named(usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
         return False
     is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
     if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
@@ -66,16 +64,9 @@ def is_category(table: Table, column: Column, key: Column | None) -> bool:
     return 2 <= n_words <= min(_MAX_CATEGORIES, n_samples / 2)
 
 
-def follows_from_labels(column: Column, label_sets: np.ndarray, samples: np.ndarray) -> bool:
-    """Tell whether samples with the same labels have the same word, as if it restated them.
-
-    label_sets, samples: each row's code for its labels, and for its sample.
-    """
-    words = column.factorized[0]
-    if n_distinct_per_code(words, label_sets).max() > 1:
-        return False
-    n_repeats = n_distinct_per_code(samples, words) - n_distinct_per_code(label_sets, words)
-    return bool(np.count_nonzero(n_repeats >= _MIN_REPEATS) > 1)
+def may_be_label(column: Column, key: Column | None) -> bool:
+    """Tell whether a column changes between samples, but not within one."""
+    return len(column.distinct) > 1 and column.is_constant_within(key)
 
 
 def find_labels(
@@ -88,7 +79,7 @@ def find_labels(
     """
     if known := table.known_as("labels"):
         return known
-    key_column = table[key] if key else None
+    key_column = table.get(key)
     plain = [column for column in free if not is_metadata(table, column)]
     annotator = options.annotator and table.find(options.annotator)
     if annotator and (found := find_single_votes(plain, table[annotator], key_column)):
@@ -116,31 +107,23 @@ def find_labels(
         texts = names or [column for column in plain if column.is_text]
         entries = [c for c in texts if is_per_row and (annotator or c.is_unique_within(key_column))]
     if not (names or entries) and len(choices) == 1:
-        return names_in_table_order(table, marks)
+        return names_of(table.in_order(marks))
 
     def reading(description: str, columns: list[Column]) -> Reading:
-        named = table.as_patterns(names_in_table_order(table, columns))
-        keyword = "label_columns" if options.label_file else "labels"
-        return Reading(f"{description} {quoted(named, 4)}", {keyword: named})
+        named = table.as_patterns(names_of(table.in_order(columns)))
+        return Reading(f"{description} {quoted(named, 4)}", {options.labels_keyword: named})
 
     readings = vote_readings(table, key, [c.name for c in names + marks], options)
     readings += [reading("the names in", [column]) for column in names]
-    readings += [
-        reading("a row per label, with its name and mark in", [c, *marks]) for c in entries
-    ]
+    for column in entries:
+        readings.append(reading("a row per label, with its name and mark in", [column, *marks]))
     readings += [reading("all names in", names)] if len(names) > 1 else []
     readings += [reading("the labels", own) for own in choices if own]
     other = "something else" if names or has_samples else "a feature"
     problem = (
-        f"each of {quoted(names_in_table_order(table, names, marks))} could be a label or {other}."
+        f"each of {quoted(names_of(table.in_order(names, marks)))} could be a label or {other}."
     )
     raise ambiguity(f"{table.source}: {problem}", readings, options)
-
-
-def names_in_table_order(table: Table, *parts: list[Column]) -> list[str]:
-    """List the names of some columns in the table's order."""
-    chosen = {column.name for part in parts for column in part}
-    return [name for name in table.columns if name in chosen]
 
 
 def _find_names(table: Table, columns: list[Column]) -> list[Column]:
@@ -150,14 +133,14 @@ def _find_names(table: Table, columns: list[Column]) -> list[Column]:
         column
         for column in columns
         if (column.name.lower() in usual.LABEL_NAMES and lists_names(column))
-        or (column.is_text and usual.is_named(column.name, usual.LABEL_WORD))
+        or (column.is_text and column.is_named(usual.LABEL_WORD))
     ]
     return called or [c for c in texts if c.is_lists or table.is_events or not table.has_header]
 
 
 def _is_surely_names(column: Column) -> bool:
     is_list = column.is_nested or any(re.search(r"[;|\[]", cell) for cell in column.sample)
-    return is_list or usual.is_named(column.name, usual.LABEL_WORD)
+    return is_list or column.is_named(usual.LABEL_WORD)
 
 
 class ColumnLayout:
@@ -173,14 +156,12 @@ class ColumnLayout:
         numbers = [c for c in columns if c.is_marks or c.is_mostly_marks or c.is_measure]
         numbers = [c for c in numbers if c.is_marks or not is_metadata(table, c)]
         self._series = usual.in_series([column.name for column in numbers])
-        self.measures = {c for c in numbers if not (c.is_marks or c.is_mostly_marks)}
+        self.measures = measures = {c for c in numbers if not (c.is_marks or c.is_mostly_marks)}
         stems = {self._series.get(c.name) for c in self.measures if table.has_header} - {None}
         self.measures.update(c for c in numbers if self._series.get(c.name) in stems)
         if numbers and numbers[-1] in self.measures:
             numbers.reverse()
-        runs = (
-            list(run) for is_in, run in groupby(numbers, self.measures.__contains__) if not is_in
-        )
+        runs = (list(run) for is_in, run in groupby(numbers, lambda c: c in measures) if not is_in)
         self.runs = [run for run in runs if any(any(c.sample) for c in self.without_edges(run))]
         self.marks = [column for run in self.runs for column in run]
         kept = self.measures.union(self.marks)
@@ -198,10 +179,8 @@ class ColumnLayout:
         """
         if not self.marks or (has_names and not self.measures):
             return []
-        last = self.runs[-1] if self.marks[-1] is self._numbers[-1] and not has_names else []
-        varying = (c for c in self.marks if len(c.distinct) > 1 and c.is_constant_within(self._key))
-        kept = {*last, *varying}
-        return [column for column in self.marks if column in kept]
+        last = set(self.runs[-1] if self.marks[-1] is self._numbers[-1] and not has_names else ())
+        return [c for c in self.marks if c in last or may_be_label(c, self._key)]
 
     def choices(self, marks: list[Column]) -> list[list[Column]]:
         """List the sets of these columns that may be the labels: one, if that is evident."""
@@ -226,9 +205,8 @@ class ColumnLayout:
         if self._key and not self._key.is_unique:
             # A count per bag may be a label that says how many calls there were.
             is_count = "0" in neighbour.sample and not neighbour.is_fractional
-            return self._in_series(neighbour) or not (
-                is_count and neighbour.is_constant_within(self._key)
-            )
+            is_count = is_count and neighbour.is_constant_within(self._key)
+            return self._in_series(neighbour) or not is_count
         is_word = len(prefixes[0]) >= _MIN_PREFIX or self._in_series(run[0])
         if len(run) == 1 or (n_alike == len(run) and is_word):
             return True
@@ -267,7 +245,7 @@ def with_confidence(table: Table, options: ReadOptions, keyword: str) -> tuple[T
     names = given or [name for name in table.names if usual.is_named(name, usual.LABEL_WORD)]
     if len(names) != 1 or not table[names[0]].is_text or table[names[0]].is_lists:
         return table, options
-    others = [column for name, column in table.columns.items() if name not in (confidence, *names)]
+    others = table.apart_from(confidence, *names)
     image_id = table.find("ImageID") if names[0] == "LabelName" else None
     has_features = keyword == "labels" and not image_id and any(c.is_numeric for c in others[1:])
     if has_features or not (image_id or any(not column.is_unique for column in others[:2])):
@@ -301,8 +279,7 @@ def with_vote_column(table: Table, labels: list[str]) -> list[str]:
 
 
 def _names_one_label(column: Column) -> bool:
-    is_worded = usual.is_named(column.name, usual.LABEL_WORD)
-    return is_worded and lists_names(column) and not column.is_lists
+    return column.is_named(usual.LABEL_WORD) and lists_names(column) and not column.is_lists
 
 
 def find_single_votes(free: list[Column], annotator: Column, key: Column | None) -> list[str]:
@@ -322,15 +299,11 @@ def find_single_votes(free: list[Column], annotator: Column, key: Column | None)
         return [worded[0].name, votes[0].name]
     if key is None:
         return []
-    ballots = joint_codes(key.factorized[0], annotator.factorized[0])
-    varying = [
-        column
-        for column in worded or others
-        if (worded or (column.is_text and not column.is_unique))
-        and n_distinct_per_code(column.factorized[0], ballots).max() > 1
-    ]
+    ballots = joint_codes(key.codes, annotator.codes)
+    texts = worded or [column for column in others if column.is_text and not column.is_unique]
+    varying = [column for column in texts if n_distinct_per_code(column.codes, ballots).max() > 1]
     # A mark that is the same on all rows of a ballot may say something else of it.
-    is_vote = named or n_distinct_per_code(votes[0].factorized[0], ballots).max() > 1
+    is_vote = named or n_distinct_per_code(votes[0].codes, ballots).max() > 1
     return [varying[0].name, votes[0].name] if len(varying) == 1 and is_vote else []
 
 
@@ -341,28 +314,25 @@ def annotators_of(column: Column) -> tuple[np.ndarray, list[str]]:
     return merged[codes], [texts[n] for n in np.unique(merged, return_index=True)[1]]
 
 
-def refuse_votes(
-    table: Table, key: str | None, labels: Sequence[str], options: ReadOptions
-) -> None:
+def refuse_votes(table: Table, key: str, labels: Sequence[str], options: ReadOptions) -> None:
     """Refuse to join a sample's rows if they look like votes, as one slip would become a label.
 
     key: the column that says which sample a row belongs to.
     """
-    if not (key and options.may_hold_votes) or table[key].is_unique:
+    if not options.may_hold_votes or table[key].is_unique:
         return
-    readings = vote_readings(table, key, labels, options)
+    readings, lists_differ = vote_readings(table, key, labels, options), False
     if not readings and len(labels) == 1 and table[labels[0]].is_lists:
-        n_lists = n_distinct_per_code(_answer_codes(table[labels[0]]), table[key].factorized[0])
-        if np.mean(n_lists > 1) < 1 / 3 or _are_events(table, key, labels):
-            return
-    elif not readings:
-        return
-    problem = (
-        f"{table.source}: the rows of one sample disagree on its labels, as the votes of several "
-        "annotators do. To weigh them, name the column that says who voted with --annotator."
-    )
-    joined = Reading("every label that any row gives", {"annotator": NO_ANNOTATOR})
-    raise ambiguity(problem, [*readings, joined], options)
+        n_lists = n_distinct_per_code(_answer_codes(table[labels[0]]), table[key].codes)
+        lists_differ = bool(np.mean(n_lists > 1) >= 1 / 3) and not _are_events(table, key, labels)
+    if readings or lists_differ:
+        problem = (
+            f"{table.source}: the rows of one sample disagree on its labels, as the votes of "
+            "several annotators do. To weigh them, name the column that says who voted with "
+            "--annotator."
+        )
+        joined = Reading("every label that any row gives", {"annotator": NO_ANNOTATOR})
+        raise ambiguity(problem, [*readings, joined], options)
 
 
 def vote_readings(
@@ -371,10 +341,10 @@ def vote_readings(
     """Offer to read rows as votes, by each column whose annotators disagree on some sample."""
     if options.annotator or not (options.may_hold_votes and key and labels) or table[key].is_unique:
         return []
-    samples, said = table[key].factorized[0], with_vote_column(table, list(labels))
+    samples, said = table[key].codes, with_vote_column(table, list(labels))
     answers = joint_codes(samples, *(_answer_codes(table[name]) for name in said))
-    others = [column for name, column in table.columns.items() if name not in (key, *said)]
-    voters = [column for column in others if usual.is_named(column.name, usual.ANNOTATORS)]
+    others = table.apart_from(key, *said)
+    voters = [column for column in others if column.is_named(usual.ANNOTATORS)]
     if not voters:
         # Among rows of calls or boxes, it takes three names per sample to suggest voters.
         are_events = _are_events(table, key, said)
@@ -403,7 +373,7 @@ def _are_events(table: Table, key: str, labels: Sequence[str]) -> bool:
     """Tell whether a sample's rows differ in a place, or in three numbers, as calls or boxes do."""
     numbers = (c for name, c in table.columns.items() if c.is_numeric and name not in labels)
     varying = list(islice((c for c in numbers if not c.is_constant_within(table[key])), 3))
-    has_place = any(usual.is_named(c.name, usual.TIMES, _PLACE) for c in varying)
+    has_place = any(c.is_named(usual.TIMES, _PLACE) for c in varying)
     return table.is_events or has_place or len(varying) == 3
 
 
@@ -412,12 +382,10 @@ def _acts_as_voter(column: Column, samples: np.ndarray, answers: np.ndarray, n_l
 
     They recur, and most samples have `n_least` of them. Each gives an answer once, and some agree.
     """
-    if column.is_nested or usual.is_named(column.name, usual.TIMES, usual.LABEL_WORD, _PLACE):
+    if column.is_nested or column.is_named(usual.TIMES, usual.LABEL_WORD, _PLACE):
         return False
-    codes = column.factorized[0]
-    if 3 * len(column.distinct) > 2 * len(codes):
-        return False
-    if np.median(n_distinct_per_code(codes, samples)) < n_least:
+    codes, recur = column.codes, 3 * len(column.distinct) <= 2 * len(column.cells)
+    if not recur or np.median(n_distinct_per_code(codes, samples)) < n_least:
         return False
     n_votes, n_answers = joint_codes(answers, codes).max() + 1, answers.max() + 1
     return bool(n_votes > 0.9 * len(codes) and n_answers < 0.9 * n_votes)

@@ -85,9 +85,13 @@ def recognise(table: Table) -> Table:
     if not is_selection_table(table):
         return table
     refuse_duplicate_names(names := respelled(table.names), table.source)
-    table = _without_filler(replace(table, cells=table.cells.rename_columns(names)))
+    table = replace(table, cells=table.cells.rename_columns(names))
+    for name in filter(None, map(table.find, (COMMON_NAME, "Scientific Name", "Species Code"))):
+        if (cells := table.cells[name]).type == pa.string():
+            # BirdNET writes this where a file has no detection.
+            table = table.with_column(name, pc.replace_substring_regex(cells, "^nocall$", "[]"))
     known = dict.fromkeys(filter(_BOOKKEEPING.fullmatch, table.names), "carried") | {**table.known}
-    others = [column for name, column in table.columns.items() if name not in known]
+    others = table.apart_from(*known)
     if not table.known_as("id") and (files := [n for n in _FILE_COLUMNS if n in table.columns]):
         # Recorders on one schedule give their files equal names.
         known[max(files, key=lambda name: len(table[name].distinct))] = "id"
@@ -95,28 +99,15 @@ def recognise(table: Table) -> Table:
     named = [column for column in texts if _SPECIES.fullmatch(column.name)]
     named = named or [c for c in texts if c.name == table.find(COMMON_NAME)] or texts
     # Tables that were joined may each have had their own name for the column.
-    n_filled = sum(np.array(c.distinct, dtype=object)[c.factorized[0]] != "" for c in named)
-    if named and np.max(n_filled) <= 1:
+    if named and np.max(sum(column.map(bool) for column in named)) <= 1:
         known |= {column.name: "labels" for column in named}
     known |= {column.name: "carried" for column in others if texts and column.is_marks}
     table = table.with_known(known, is_events=True)
     if "View" not in table.columns:
         return table
     # Raven writes a selection once for each view, and only a spectrogram's row has all measures.
-    is_waveform = np.array([str(v)[:8].lower() == "waveform" for v in table["View"].cells])
-    if is_waveform.all() or not is_waveform.any():
-        return table
-    return table.take(np.flatnonzero(~is_waveform))
-
-
-def _without_filler(table: Table) -> Table:
-    """Make an empty list of BirdNET's "nocall", which stands where a file has no detection."""
-    cells = table.cells
-    for name in filter(None, map(table.find, (COMMON_NAME, "Scientific Name", "Species Code"))):
-        if cells[name].type == pa.string():
-            emptied = pc.replace_substring_regex(cells[name], "^nocall$", "[]")
-            cells = cells.set_column(cells.column_names.index(name), name, emptied)
-    return replace(table, cells=cells)
+    is_waveform = table["View"].map(lambda view: view.lower().startswith("waveform"))
+    return table if is_waveform.all() else table.take(np.flatnonzero(~is_waveform))
 
 
 def with_own_recording(table: Table, file_name: str) -> Table:
@@ -124,6 +115,4 @@ def with_own_recording(table: Table, file_name: str) -> Table:
     has_calls = is_selection_table(table) or is_birdnet_results(table)
     if not has_calls or table.known_as("id") or table.find("recording", "file"):
         return table
-    name = sample_of_file(file_name)
-    cells = table.cells.append_column("recording", pa.repeat(name, table.cells.num_rows))
-    return replace(table, cells=cells)
+    return table.with_column("recording", pa.repeat(sample_of_file(file_name), len(table.cells)))

@@ -4,18 +4,19 @@ An option, a model's own names or the file's format come first. Then the rules f
 ids, the labels and the features. What they leave open is refused, with a command for each reading.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from statistics import median
 
 import numpy as np
 
 from raymiml.core.errors import InputError
 from raymiml.core.messages import listing, quoted
-from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced
-from raymiml.data.readers.bag_rows import joint_codes
+from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, which_samples
+from raymiml.data.readers.bag_rows import joint_codes, n_distinct_per_code
 from raymiml.data.readers.file_kinds import (
     BAG_FILES,
     PICTURES,
@@ -24,18 +25,18 @@ from raymiml.data.readers.file_kinds import (
     file_kinds,
     kind_of_files,
 )
-from raymiml.data.readers.file_search import FEW_FOLDERS, MAX_FOLDERS, FileSearch
+from raymiml.data.readers.file_search import FileSearch
+from raymiml.data.readers.labels.label_file import is_in_label_file
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
-from raymiml.data.readers.tables.cells import Column
+from raymiml.data.readers.tables.cells import Column, names_of
 from raymiml.data.readers.tables.label_roles import (
     ColumnLayout,
     find_labels,
-    follows_from_labels,
     is_category,
     is_metadata,
-    names_in_table_order,
+    may_be_label,
     vote_readings,
     with_vote_column,
 )
@@ -46,6 +47,10 @@ _MIN_COUNTED_ROWS, _MIN_SHUFFLED_ROWS = 8, 20
 # More numbers than these are a vector of features, and not a few facts about a file or a text.
 _MAX_FACTS = 8
 _MIN_WORDS = 4
+# Fewer samples with the same labels may have the same word by chance.
+_MIN_REPEATS = 4
+# Columns that list files, each with the kind of those.
+_Listed = list[tuple[Column, FileType]]
 
 
 @dataclass
@@ -80,75 +85,59 @@ class ColumnRoles:
             return self.id
         return self.path or self.id
 
+    @property
+    def has_only_features(self) -> bool:
+        """Whether a row is just an instance or a vector, so that some can be read alone."""
+        return not (self.path or self.text or self.annotator)
+
     def free(self, table: Table) -> list[Column]:
         """List the table's columns that have no role yet."""
-        used = {self.id, self.group, self.instance, self.path, self.text, self.annotator}
-        used.update(self.labels, self.features)
-        return [column for name, column in table.columns.items() if name not in used]
+        keys = self.id, self.group, self.instance, self.path, self.text, self.annotator
+        return table.apart_from(*keys, *self.labels, *self.features)
 
 
-def find_roles(
-    table: Table, options: ReadOptions, is_in_label_file: Callable[[Column], bool] = lambda _: False
-) -> ColumnRoles:
-    """Assign the roles that are given, and then the samples, the ids, the labels and the rest."""
-    try:
-        roles = _given_roles(table, options)
-    except UnknownNameError as error:
-        columns = [name for name in options.features or () if name != error.name]
-        # One of the features may name an array within the files of bags.
-        if len(columns) < len(options.features or ()) <= 2:
-            with suppress(UnknownNameError):
-                roles = _given_roles(table, own := replace(options, features=columns))
-                with suppress(InputError), silenced():
-                    _assign_samples(table, roles, own)
-                if roles.path and roles.file_kind == BAG_FILES:
-                    return replace(find_roles(table, own, is_in_label_file), array=error.name)
-        raise
-    if table.embedded:
-        [roles.path] = table.known_as("path")
-    elif not (roles.text or table.is_events or len(roles.features) > 1):
-        _assign_samples(table, roles, options)
-    if roles.path or roles.text:
-        roles.features = []
-    if options.id != usual.ROW_NUMBER:
-        _assign_ids(table, roles, options, is_in_label_file)
-    has_samples = bool(roles.path or roles.text or roles.features)
-    if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
-        key = roles.key(table)
-        roles.labels = find_labels(table, options, roles.free(table), key, has_samples)
-    if roles.annotator:
-        roles.labels = with_vote_column(table, roles.labels)
-    if options.has_groups and not options.group:
-        roles.group = next((c.name for c in _named(table, ("group",), roles.free(table))), None)
-    others = {*roles.labels, roles.annotator, roles.path, roles.text}
-    roles.split_columns = [n for n, c in table.columns.items() if n not in others and role_of(c)]
-    if not has_samples:
-        roles.features = _find_features(table, roles, options)
-    roles.nominal |= {name for name in roles.features if _is_nominal(table[name])}
-    roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
-    _refuse_names_as_features(table, roles, options)
-    if roles.labels:
-        question_leaks(table, roles, options, (table[n].factorized[0] for n in roles.labels))
+def find_roles(table: Table, options: ReadOptions) -> ColumnRoles:
+    """Assign the roles that are given. Unless the format has decoded the samples, find the rest."""
+    if table.samples:
+        roles = _key_roles(table, options)
+        roles.labels = [name for name in table.known_as("labels") if name in table.columns]
+        roles.array = next((n for n in reversed(options.features or ()) if not table.find(n)), None)
+        roles.split_columns = _split_columns(table, roles)
+    else:
+        try:
+            roles = _given_roles(table, options)
+        except UnknownNameError as error:
+            if others := _options_without_array(table, options, error.name):
+                return replace(find_roles(table, others), array=error.name)
+            raise
+        _infer_roles(table, roles, options)
     if options.samples_only:
         roles.group, roles.split_columns = None, []
-    roles.carried = [column.name for column in roles.free(table)]
-    roles.labels = [] if options.samples_only else roles.labels
-    return roles
+    roles.carried = [] if table.samples else names_of(roles.free(table))
+    return replace(roles, labels=[]) if options.samples_only else roles
+
+
+def _key_roles(table: Table, options: ReadOptions) -> ColumnRoles:
+    """Assign the single columns that a keyword names, or else the format."""
+
+    def column(role: str, is_optional: object) -> str | None:
+        if name := getattr(options, role):
+            return table.find(name) if is_optional else table.require(name)
+        return next(iter(table.known_as(role)), None)
+
+    may_lack_votes = options.label_file or options.samples_only or not table.names
+    return ColumnRoles(
+        id=column("id", options.id == usual.ROW_NUMBER),
+        text=column("text", table.samples and options.schema),
+        group=column("group", options.label_file) if options.has_groups else None,
+        annotator=column("annotator", may_lack_votes),
+    )
 
 
 def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     """Assign the columns that the keywords name, or the file's format, or a model's own names."""
-    given_id = options.id or next(iter(table.known_as("id")), None)
-    roles = ColumnRoles(labels=table.matching(options.labels or ()))
-    if given_id:
-        roles.id = table.find(given_id) if given_id == usual.ROW_NUMBER else table.require(given_id)
-    roles.text = options.text and table.require(options.text)
-    if options.group:
-        roles.group = (table.find if options.label_file else table.require)(options.group)
-    if options.annotator:
-        is_optional = options.label_file or options.samples_only
-        roles.annotator = (table.find if is_optional else table.require)(options.annotator)
-        roles.labels = [name for name in roles.labels if name != roles.annotator]
+    labels, roles = table.matching(options.labels or ()), _key_roles(table, options)
+    roles.labels = [name for name in labels if name != roles.annotator]
     taken = {roles.id, roles.group or table.find("group"), roles.annotator, *roles.labels}
     roles.features = [name for name in table.matching(options.features or ()) if name not in taken]
     if not roles.labels and not options.label_file:
@@ -166,16 +155,71 @@ def _given_roles(table: Table, options: ReadOptions) -> ColumnRoles:
     return roles
 
 
+def _options_without_array(table: Table, options: ReadOptions, name: str) -> ReadOptions | None:
+    """Leave out one of the features, if it may name an array within the files of bags."""
+    others = replace(options, features=[own for own in options.features or () if own != name])
+    if name in (options.features or ()) and len(options.features or ()) <= 2:
+        with suppress(InputError), silenced():
+            _assign_samples(table, roles := _given_roles(table, others), others)
+            return others if roles.file_kind == BAG_FILES else None
+    return None
+
+
+def _infer_roles(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
+    """Find the samples, the ids, the labels and the features, as far as they are not given."""
+    if table.embedded:
+        [roles.path] = table.known_as("path")
+    elif not (roles.text or table.is_events or len(roles.features) > 1):
+        _assign_samples(table, roles, options)
+    if roles.path or roles.text:
+        roles.features = []
+    if options.id != usual.ROW_NUMBER:
+        _assign_ids(table, roles, options)
+    has_samples = bool(roles.path or roles.text or roles.features)
+    if not (roles.labels or options.label_file or (options.samples_only and has_samples)):
+        roles.labels = find_labels(table, options, roles.free(table), roles.key(table), has_samples)
+    if roles.annotator:
+        roles.labels = with_vote_column(table, roles.labels)
+    if options.has_groups and not options.group:
+        roles.group = _first(_named(table, ("group",), roles.free(table)))
+    roles.split_columns = _split_columns(table, roles)
+    if not has_samples:
+        roles.features = _find_features(table, roles, options)
+    roles.nominal |= {name for name in roles.features if _is_nominal(table[name])}
+    roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
+    if roles.nominal and len(roles.features) == 1 and not options.schema:
+        _refuse_names_as_feature(table[roles.features[0]])
+    if roles.labels:
+        question_leaks(table, roles, options, (table[name].codes for name in roles.labels))
+
+
+def _split_columns(table: Table, roles: ColumnRoles) -> list[str]:
+    others = table.apart_from(*roles.labels, roles.annotator, roles.path, roles.text)
+    return names_of(filter(role_of, others))
+
+
+def _first(*choices: Iterable[Column]) -> str | None:
+    return next((column.name for column in chain(*choices)), None)
+
+
 def _assign_samples(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
     """Find the column of files or of texts, unless the samples are the table's own numbers."""
     free = roles.free(table)
     given = [table[name] for name in roles.features or table.known_as("path")]
     numbers = [] if given else _own_numbers(table, free, options)
-    own = given or [*free, *([table[roles.id]] if roles.id else [])]
-    if found := find_file_column(table, options, own, numbers):
+    own = given or [*free, *filter(None, [table.get(roles.id)])]
+    if found := _find_file_column(table, options, own, [] if options.root else numbers):
         roles.path, roles.file_kind = found
-    elif not given and (text := find_text_column(table, options, free, numbers)):
-        roles.text = options.inferred["text"] = text
+    elif not (given or _form_a_vector(numbers) or (options.schema and numbers)):
+        texts = [c for c in free if not (numbers and c.is_named(usual.NOTES)) and _is_prose(c)]
+        readings = [Reading(f'the texts in "{c.name}"', {"text": c.name}) for c in texts]
+        if len(texts) > 1:
+            raise ambiguity(f"{table.source}: several columns hold texts.", readings, options)
+        if texts and numbers:
+            readings.append(_as_numbers(table, numbers, options.id))
+            raise which_samples(table.source, readings, options)
+        if texts:
+            roles.text = options.inferred["text"] = texts[0].name
 
 
 def _own_numbers(table: Table, free: list[Column], options: ReadOptions) -> list[Column]:
@@ -192,34 +236,28 @@ def _own_numbers(table: Table, free: list[Column], options: ReadOptions) -> list
     return numbers
 
 
-def _assign_ids(
-    table: Table, roles: ColumnRoles, options: ReadOptions, is_matched: Callable[[Column], bool]
-) -> None:
+def _assign_ids(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
     """Find what names each sample and, in a bag, each instance."""
     free = roles.free(table)
     if roles.path:
         roles.id = roles.id or table.find("id")
     elif roles.text:
         # A title is no id, so it takes an id's name or the label file's values.
-        keys = _named(table, usual.ID_NAMES, free)
-        keys += [c for c in free if usual.is_id_name(c.name) and c.is_unique]
-        matched = (c for c in free if options.label_file and not c.is_nested and is_matched(c))
-        roles.id = roles.id or next((c.name for own in (keys, matched) for c in own), None)
+        unique = (c for c in free if usual.is_id_name(c.name) and c.is_unique)
+        matched = (c for c in free if not c.is_nested and is_in_label_file(c, options))
+        roles.id = roles.id or _first(_named(table, usual.ID_NAMES, free), unique, matched)
     else:
-        is_votes = roles.annotator and (key := _find_voted_id(free))
-        roles.id = roles.id or (key if is_votes else _find_id(table, options, free, is_matched))
-        named = _named(table, usual.INSTANCE_NAMES, roles.free(table))
-        bag = table[roles.id] if roles.id else None
-        roles.instance = next((c.name for c in named if not _may_be_label(c, bag)), None)
+        roles.id = roles.id or (roles.annotator and _find_voted_id(free))
+        roles.id = roles.id or _find_id(table, options, free)
+        named, bag = _named(table, usual.INSTANCE_NAMES, roles.free(table)), table.get(roles.id)
+        roles.instance = _first(c for c in named if not (c.is_marks and may_be_label(c, bag)))
 
 
 def _named(table: Table, names: tuple[str, ...], free: list[Column]) -> list[Column]:
     return [table[name] for name in map(table.find, names) if name and table[name] in free]
 
 
-def _find_id(
-    table: Table, options: ReadOptions, free: list[Column], is_matched: Callable[[Column], bool]
-) -> str | None:
+def _find_id(table: Table, options: ReadOptions, free: list[Column]) -> str | None:
     """Find the ids: by their name, by a label file's, or as values that differ in every row."""
     named = _named(table, usual.ID_NAMES, free)
     if unlike_labels := [c for c in named if c is free[0] or not c.is_marks]:
@@ -230,13 +268,13 @@ def _find_id(
         if usual.is_id_name(column.name) or (column.is_text and not is_metadata(table, column))
         if not (column.is_blank or column.is_nested or column.is_fractional)
         if not column.is_mostly_marks or column.name == usual.ROW_NAMES
-        if not usual.is_named(column.name, usual.LABEL_WORD)
+        if not column.is_named(usual.LABEL_WORD)
     ]
     first = table[table.names[0]]
-    labels = [c for c in free if c.is_marks or usual.is_named(c.name, usual.LABEL_WORD)]
+    labels = [c for c in free if c.is_marks or c.is_named(usual.LABEL_WORD)]
     keys = [c for c in keys if c is first or not _is_no_bag(table, c, labels, options)]
     is_whole = first in free and first.is_numeric and not (first.is_fractional or first.is_marks)
-    is_whole = is_whole and not usual.is_named(first.name, usual.INDEX, usual.TIMES)
+    is_whole = is_whole and not first.is_named(usual.INDEX, usual.TIMES)
     if is_whole and not keys and _counts_rows(first):
         # Some of these rows, in a later file, no longer show that they were counted.
         options.inferred["id"] = first.name
@@ -245,8 +283,8 @@ def _find_id(
     if is_whole and may_be_ids and first not in keys:
         keys.insert(0, first)
     elif not keys or keys[0].is_unique:
-        return next((column.name for column in keys), None)
-    if matched := list(filter(is_matched, keys[:3])):
+        return _first(keys)
+    if matched := [column for column in keys[:3] if is_in_label_file(column, options)]:
         return max(matched, key=lambda column: len(column.distinct)).name
     if options.schema and not options.schema.sample_kind.has_instances:
         return keys[0].name if keys[0].is_unique else None
@@ -278,22 +316,20 @@ def _find_voted_id(free: list[Column]) -> str | None:
         column
         for column in free
         if not (column.is_unique or column.is_nested or column.is_marks or column.is_fractional)
-        if column.is_text or usual.is_named(column.name, usual.VOTED_IDS)
-        if not usual.is_named(column.name, usual.LABEL_WORD, usual.GROUPS, usual.TIMES)
+        if column.is_text or column.is_named(usual.VOTED_IDS)
+        if not column.is_named(usual.LABEL_WORD, usual.GROUPS, usual.TIMES)
     ]
     named = (c for name in usual.ID_NAMES for c in keys if usual.normalize_name(c.name) == name)
     fitting = (key for key in keys if measures and all(c.is_constant_within(key) for c in measures))
-    return next((key.name for own in (named, fitting) for key in own), None)
+    return _first(named, fitting)
 
 
 def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> list[str]:
     """Take the numbers and the categories that have no other role."""
-    key, labels = table[roles.id] if roles.id else None, set(roles.labels)
-    passed_over = set(roles.split_columns if options.infers_group else ())
+    key, passed_over = table.get(roles.id), roles.split_columns if options.infers_group else ()
     free = [column for column in roles.free(table) if column.name not in passed_over]
-    with_labels = labels.union(column.name for column in free)
-    layout = ColumnLayout(table, [c for n, c in table.columns.items() if n in with_labels], key)
-    unread = layout.unread_labels(labels)
+    with_labels = table.in_order(free, map(table.__getitem__, roles.labels))
+    unread = ColumnLayout(table, with_labels, key).unread_labels(set(roles.labels))
     numbers = [
         column
         for column in free
@@ -308,21 +344,18 @@ def _find_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> li
             "where they are with --root, or name a column of texts with --text."
         )
 
-    names = partial(names_in_table_order, table)
     vectors = [column for column in numbers if column.is_vectors]
     plain = [column for column in numbers if not column.is_vectors]
     if vectors and plain and not options.schema:
-        choices = [names(numbers, words), names(vectors), names(plain, words)]
-        raise _which_features(table, options, names(vectors), choices)
+        raise _which_features(table, options, vectors, [numbers + words, vectors, plain + words])
     doubtful = _doubtful_times(table, free, numbers, key)
     if len(numbers) > 1 and table.cells.num_rows >= _MIN_COUNTED_ROWS:
         leading = [c for c in numbers[:1] if not c.is_fractional and _rises(c) and c.is_unique]
         doubtful += list(filter(_counts_rows, numbers)) or ([] if options.id else leading)
     if doubtful and not options.schema:
-        sure = [column for column in numbers if column not in doubtful]
-        choices = [names(sure, words), names(sure, words, doubtful)]
-        raise _which_features(table, options, names(doubtful), choices)
-    return names(numbers, words)
+        sure = [column for column in numbers if column not in doubtful] + words
+        raise _which_features(table, options, doubtful, [sure, sure + doubtful])
+    return names_of(table.in_order(numbers, words))
 
 
 def _doubtful_times(
@@ -332,8 +365,8 @@ def _doubtful_times(
 
     A start with an end is a place. So is a time before or after the features of a bag.
     """
-    times = [c for c in free if usual.is_named(c.name, usual.TIMES) and c.name not in table.known]
-    spans = [[c for c in times if usual.is_named(c.name, own)] for own in usual.SPAN]
+    times = [c for c in free if c.is_named(usual.TIMES) and c.name not in table.known]
+    spans = [[c for c in times if c.is_named(own)] for own in usual.SPAN]
     times = [c for c in times if c.is_numeric and not c.is_marks]
     times = [c for c in times if not (all(spans) and any(c in own for own in spans))]
     if times and numbers and key and not key.is_unique:
@@ -351,30 +384,35 @@ def question_leaks(
     """
     if options.features or options.schema or not roles.nominal:
         return
-    label_sets = joint_codes(*labels)
-    samples = table[roles.id].factorized[0] if roles.id else np.arange(len(label_sets))
-    words = [table[name] for name in roles.features if name in roles.nominal]
-    if leaks := [c.name for c in words if follows_from_labels(c, label_sets, samples)]:
-        choices = [[name for name in roles.features if name not in leaks], roles.features]
+    label_sets, features = joint_codes(*labels), [table[name] for name in roles.features]
+    samples = table[roles.id].codes if roles.id else np.arange(len(label_sets))
+
+    def restates_labels(words: np.ndarray) -> bool:
+        n_repeats = n_distinct_per_code(samples, words) - n_distinct_per_code(label_sets, words)
+        follows = n_distinct_per_code(words, label_sets).max() == 1
+        return bool(follows and np.count_nonzero(n_repeats >= _MIN_REPEATS) > 1)
+
+    if leaks := [c for c in features if c.name in roles.nominal and restates_labels(c.codes)]:
+        choices = [[column for column in features if column not in leaks], features]
         raise _which_features(table, options, leaks, choices, "only restate the labels")
 
 
 def _which_features(
     table: Table,
     options: ReadOptions,
-    doubtful: list[str],
-    choices: list[list[str]],
+    doubtful: list[Column],
+    choices: list[list[Column]],
     otherwise: str = "only describe the sample",
 ) -> InputError:
-    patterns = [table.as_patterns(names) for names in choices if names]
+    patterns = [table.as_patterns(names_of(table.in_order(own))) for own in choices if own]
     readings = [Reading(f"the features {quoted(own, 6)}", {"features": own}) for own in patterns]
-    problem = f"{quoted(doubtful)} could be a feature, or {otherwise}."
+    problem = f"{quoted(names_of(table.in_order(doubtful)))} could be a feature, or {otherwise}."
     return ambiguity(f"{table.source}: {problem}", readings, options)
 
 
 def _is_index(table: Table, column: Column, key: Column | None) -> bool:
     """Tell whether a column numbers the rows, and either stands first or is called an index."""
-    if usual.is_named(column.name, usual.INDEX) and not column.is_fractional:
+    if column.is_named(usual.INDEX) and not column.is_fractional:
         return column.is_unique or bool(key and not key.is_unique and column.is_unique_within(key))
     return column.name == table.cells.field(0).name and _counts_rows(column)
 
@@ -394,57 +432,43 @@ def _rises(column: Column) -> bool:
     return bool(numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2)
 
 
-def _may_be_label(column: Column, key: Column | None) -> bool:
-    return column.is_marks and len(column.distinct) > 1 and column.is_constant_within(key)
-
-
 def _is_nominal(column: Column) -> bool:
     return not (column.is_numeric or column.is_boolean or column.is_blank)
 
 
-def _refuse_names_as_features(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
+def _refuse_names_as_feature(column: Column) -> None:
     """Refuse to one-hot encode a column that only names the samples, as lost pictures do."""
-    if options.schema or len(roles.features) != 1 or not roles.nominal:
-        return
-    column = table[roles.features[0]]
     if not column.is_nested and len(column.distinct) > max(3, 0.9 * len(column.cells)):
         raise InputError(
-            f'{table.source}: "{column.name}" holds another text in each row, such as '
+            f'{column.source}: "{column.name}" holds another text in each row, such as '
             f'"{column.sample[0]:.60}", so nothing can be learned from it as a feature. If it '
             "names pictures, they were not found: say where they are with --root."
         )
 
 
-def find_file_column(
+def _find_file_column(
     table: Table, options: ReadOptions, columns: list[Column], numbers: list[Column]
 ) -> tuple[str, FileType] | None:
     """Find the one of `columns` that names each sample's file, and the kind of those files.
 
     numbers: the columns that could be learned from instead.
     """
-    numbers = [] if options.root else numbers
-    max_folders = FEW_FOLDERS if numbers else MAX_FOLDERS
-    search = FileSearch(table.folder, options, max_folders, lookups=table.lookups)
-    kinds = file_kinds(options.schema)
+    search = FileSearch(table.folder, options, lookups=table.lookups, is_brief=bool(numbers))
     columns = [c for c in columns if not (c.is_nested or c.is_mostly_marks or c.is_fractional)]
-    found = with_endings = _by_endings(columns, kinds, search)
+    found = with_endings = _by_endings(columns, kinds := file_kinds(options.schema), search)
     if not found and kinds and not _form_a_vector(numbers):
         found = _by_search(table, options, columns, numbers, search)
+    readings = [Reading(f'the {k.plural} in "{c.name}"', {"features": [c.name]}) for c, k in found]
     if len(found) > 1:
-        readings = [_as_files(column, kind) for column, kind in found.items()]
-        plural = " or ".join(dict.fromkeys(kind.plural for kind in found.values()))
+        plural = " or ".join(dict.fromkeys(kind.plural for _, kind in found))
         raise ambiguity(f"{table.source}: several columns name {plural}.", readings, options)
     if not found:
         return None
-    [(column, kind)] = found.items()
-    if with_endings and not options.schema and _names_slides(column, kind, search):
-        kind = BAG_FILES
+    [(column, kind)] = found
     if options.header is None and table.has_header and search.share_found([column.name], kind):
-        problem = (
-            f'{table.source}: "{column.name}" in the first row names one of the {kind.plural}.'
-        )
+        problem = f'"{column.name}" in the first row names one of the {kind.plural}.'
         readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
-        raise ambiguity(problem, readings, options)
+        raise ambiguity(f"{table.source}: {problem}", readings, options)
     if not (numbers := [other for other in numbers if other is not column]):
         return column.name, kind
     are_there = search.share_found(column.sample, kind) > 0
@@ -454,30 +478,28 @@ def find_file_column(
         return None
     if with_endings and are_there and _are_few_and_whole(numbers):
         return column.name, kind
-    raise _or_numbers(table, options, _as_files(column, kind), numbers, options.id or column.name)
+    readings.append(_as_numbers(table, numbers, options.id or column.name))
+    raise which_samples(table.source, readings, options)
 
 
-def _by_endings(
-    columns: list[Column], kinds: list[FileType], search: FileSearch
-) -> dict[Column, FileType]:
+def _by_endings(columns: list[Column], kinds: list[FileType], search: FileSearch) -> _Listed:
     """Find the columns whose cells end as files do. Of several, those whose files are there."""
-    found = {
-        column: kind
-        for column in columns
-        if column.is_text
-        for kind in kinds[::-1]
-        if 2 * sum(map(kind.has_name, column.sample)) >= max(1, sum(map(bool, column.sample)))
-    }
-    if len(found) < 2:
-        return found
-    paths = {column: kind for column, kind in found.items() if column.name.lower() == "path"}
-    return paths or {c: k for c, k in found.items() if search.share_found(c.sample, k)} or found
-
-
-def _names_slides(column: Column, kind: FileType, search: FileSearch) -> bool:
-    """Tell whether files such as "a.tif" are not there, but their features such as "a.h5" are."""
-    is_lost = not search.share_found(column.sample, kind)
-    return is_lost and search.share_found(column.sample, BAG_FILES) > 0
+    found: _Listed = []
+    for column in (column for column in columns if column.is_text):
+        n_filled = max(1, sum(map(bool, column.sample)))
+        own = [kind for kind in kinds if 2 * sum(map(kind.has_name, column.sample)) >= n_filled]
+        found += [(column, kind) for kind in own[:1]]
+    if len(found) > 1:
+        paths = [(column, kind) for column, kind in found if column.name.lower() == "path"]
+        found = paths or [(c, k) for c, k in found if search.share_found(c.sample, k)] or found
+    # A slide such as "a.tif" may not be there, while its features in "a.h5" are.
+    if len(found) == 1 and len(kinds) > 1:
+        [(column, kind)] = found
+        if not search.share_found(column.sample, kind) and search.share_found(
+            column.sample, BAG_FILES
+        ):
+            return [(column, BAG_FILES)]
+    return found
 
 
 def _by_search(
@@ -486,11 +508,11 @@ def _by_search(
     columns: list[Column],
     numbers: list[Column],
     search: FileSearch,
-) -> dict[Column, FileType]:
+) -> _Listed:
     """Find the columns of ids that are the names of files without their endings."""
     keys = [c for c in columns if len(columns) == 1 or _may_be_ids(table, c)]
     keys = [c for c in keys if c.is_unique or not numbers]
-    has_other_samples = bool(numbers) or any(map(is_prose, columns))
+    has_other_samples = bool(numbers) or any(map(_is_prose, columns))
     # A table that is named as a sample may hold its labels, so it counts only without other files.
     for sought in file_kinds(options.schema) if options.schema else (SAMPLE_FILES, BAG_FILES):
         shares = {column: search.share_found(column.sample, sought) for column in keys}
@@ -498,44 +520,33 @@ def _by_search(
         if sought is SAMPLE_FILES and not has_other_samples:
             found = found or [column for column in keys if shares[column]]
         if found:
-            files = {
-                c: search.resolve(c.sample, table.source, sought, is_quiet=True) for c in found
-            }
-            return {column: kind_of_files(own) for column, own in files.items()}
-    for key in keys if _are_few_and_whole(numbers) else ():
+            resolve = partial(search.resolve, source=table.source, kind=sought, is_quiet=True)
+            return [(column, kind_of_files(resolve(column.sample))) for column in found]
+    if not _are_few_and_whole(numbers):
+        return []
+    for key in keys:
         if parts := search.files_with_suffix(key.sample):
-            raise _several_files(table, options, key, parts, numbers)
-    paths = [c for c in columns if "path" in (c.name.lower(), table.known.get(c.name))]
+            problem = (
+                f'{table.source}: the names in "{key.name}" are only the start of files\' names '
+                f"({listing(parts, 4)}). A sample is one file, so list it by its whole name. If it "
+                "has a picture per channel, join those into one picture."
+            )
+            readings = [_as_numbers(table, numbers, key.name)] if numbers else []
+            raise ambiguity(problem, readings, options)
     kind = file_kinds(options.schema)[0] if options.schema else PICTURES
-    return dict.fromkeys(paths, kind) if _are_few_and_whole(numbers) else {}
+    return [(c, kind) for c in columns if "path" in (c.name.lower(), table.known.get(c.name))]
 
 
 def _may_be_ids(table: Table, column: Column) -> bool:
-    if usual.is_named(column.name, usual.LABEL_WORD) or is_prose(column):
+    if column.is_named(usual.LABEL_WORD) or _is_prose(column):
         return False
     is_first = column.name == table.names[0]
     return is_first or usual.is_id_name(column.name) or (column.is_text and column.is_unique)
 
 
-def find_text_column(
-    table: Table, options: ReadOptions, columns: list[Column], numbers: list[Column]
-) -> str | None:
-    """Find the one of `columns` whose cells are the samples, as `find_file_column` does files."""
-    if _form_a_vector(numbers) or (options.schema and numbers):
-        return None
-    columns = [c for c in columns if not (numbers and usual.is_named(c.name, usual.NOTES))]
-    texts = [column for column in columns if is_prose(column)]
-    readings = [Reading(f'the texts in "{c.name}"', {"text": c.name}) for c in texts]
-    if len(texts) > 1:
-        raise ambiguity(f"{table.source}: several columns hold texts.", readings, options)
-    if texts and numbers:
-        raise _or_numbers(table, options, readings[0], numbers, options.id)
-    return texts[0].name if texts else None
-
-
-def is_prose(column: Column) -> bool:
+def _is_prose(column: Column) -> bool:
     """Tell whether a column is called "text", or holds sentences of which over a fifth differ."""
-    if not column.is_text or column.is_nested or usual.is_named(column.name, usual.LABEL_WORD):
+    if not column.is_text or column.is_nested or column.is_named(usual.LABEL_WORD):
         return False
     if usual.normalize_name(column.name) == "text":
         return True
@@ -554,30 +565,7 @@ def _are_few_and_whole(numbers: list[Column]) -> bool:
     return not (_form_a_vector(numbers) or any(column.is_fractional for column in numbers))
 
 
-def _as_files(column: Column, kind: FileType) -> Reading:
-    return Reading(f'the {kind.plural} in "{column.name}"', {"features": [column.name]})
-
-
 def _as_numbers(table: Table, numbers: list[Column], id: str | None) -> Reading:
     names = table.as_patterns(column.name for column in numbers)
     keywords = {"features": names} | ({"id": id} if id else {})
     return Reading(f"the numbers in {quoted(names, 3)}", keywords)
-
-
-def _or_numbers(
-    table: Table, options: ReadOptions, first: Reading, numbers: list[Column], id: str | None
-) -> InputError:
-    second = _as_numbers(table, numbers, id)
-    problem = f"the samples could be {first.description}, or {second.description}."
-    return ambiguity(f"{table.source}: {problem}", [first, second], options)
-
-
-def _several_files(
-    table: Table, options: ReadOptions, key: Column, files: list[str], numbers: list[Column]
-) -> InputError:
-    problem = (
-        f'{table.source}: the names in "{key.name}" are only the start of files\' names '
-        f"({listing(files, 4)}). A sample is one file, so list it by its whole name. If it has a "
-        "picture per channel, join those into one picture."
-    )
-    return ambiguity(problem, [_as_numbers(table, numbers, key.name)] if numbers else [], options)

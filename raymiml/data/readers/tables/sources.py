@@ -22,8 +22,10 @@ from raymiml.data.readers.hugging_face import with_class_names
 from raymiml.data.readers.labels.label_cells import names_in
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
+    OTHER_SUFFIXES,
     WORKBOOK_SUFFIXES,
     ReadOptions,
+    has_suffix,
     require_names,
 )
 from raymiml.data.readers.tables import raven
@@ -37,38 +39,28 @@ from raymiml.data.readers.tables.delimited import (
     read_text_table,
 )
 from raymiml.data.readers.tables.table import Table, text_cells
-from raymiml.storage.documents import open_decompressed, parse_json, read_text, uncompressed_name
+from raymiml.storage.documents import open_decompressed, parse_json, read_text
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 
 _BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 # What Label Studio's server puts before a file that was uploaded, or that it serves from a folder.
 _SERVER_PREFIX = re.compile(r"^(https?://[^/]+)?/data/(local-files/\?d=)?")
-_READ_ERRORS = (
-    zipfile.BadZipFile,
-    KeyError,
-    ParseError,
-    OSError,
-    TypeError,
-    ValueError,
-    IndexError,
-)
+_READ_ERRORS = (zipfile.BadZipFile, ParseError, LookupError, OSError, TypeError, ValueError)
+_UNSAVED_FORMULA = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
 def open_table(source: Location, options: ReadOptions, ids: Collection[str] = ()) -> Table:
     """Read Parquet, JSON, a workbook, or else delimited text. `ids` may stand in its first row."""
-    name = uncompressed_name(source.name).lower()
-    if name.endswith(".parquet"):
+    if has_suffix(source.name, ".parquet"):
         cells = with_class_names(parquet_table(source), source, options)
         table = Table.of(cells, str(source), source.parent)
-    elif name.endswith(JSON_SUFFIXES):
+    elif has_suffix(source.name, JSON_SUFFIXES):
         table = records_table(load_json(source), source)
-    elif name.endswith(WORKBOOK_SUFFIXES):
-        table = read_workbook(source, options, ids)
-    elif name.endswith((".xml", ".arff", ".mat", ".yaml", ".yml")):
-        raise InputError(
-            f"{source}: the labels of a table come in a table, or in a folder of them."
-        )
+    elif has_suffix(source.name, WORKBOOK_SUFFIXES):
+        table = _read_workbook(source, options, ids)
+    elif has_suffix(source.name, OTHER_SUFFIXES):
+        raise InputError(f"{source}: a table's labels come in a table, or in a folder of them.")
     else:
         table = read_text_table(source, options, ids)
     return recognise_export(table, source)
@@ -92,7 +84,7 @@ def load_json(source: Location) -> Any:
     text = read_text(source)
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
     is_lines = len(lines) > 1 and all(line[0] + line[-1] == "{}" for _, line in lines[:2])
-    if not is_lines and uncompressed_name(source.name).lower().endswith(".json"):
+    if not is_lines and has_suffix(source.name, ".json"):
         return parse_json(text, source, object_pairs_hook=build_object)
     return [parse_json(x, f"{source}, line {n}", object_pairs_hook=build_object) for n, x in lines]
 
@@ -134,15 +126,11 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _as_cells(records: list[dict[str, Any]], key: str) -> list[str]:
-    """List a key's values as text. Among lists, a null is not checked and not an empty list."""
+    """List a key's values as CSV would. Among lists, a null is not checked, and no empty list."""
     values = [record.get(key, "") for record in records]
     null = "?" if any(isinstance(value, list) for value in values) else ""
-    return [null if value is None else _as_cell(value) for value in values]
-
-
-def _as_cell(value: Any) -> str:
-    """Write a value as a CSV file would hold it."""
-    return json.dumps(value) if isinstance(value, list | dict) else as_text(value)
+    values = [null if value is None else value for value in values]
+    return [json.dumps(v) if isinstance(v, list | dict) else as_text(v) for v in values]
 
 
 def _flatten_tasks(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -169,37 +157,28 @@ def _objects(items: Any) -> list[dict[str, Any]]:
 
 
 def _recognise_label_studio(table: Table) -> Table:
-    """Give a flat export's columns their roles. Any other table is returned as it is."""
+    """Give the columns of Label Studio's flat exports their roles. Others stay as they are."""
     if not {"annotation_id", "annotator", "id"} <= table.columns.keys():
         return table
     known = {name: "carried" for name in table.names if name.startswith(_BOOKKEEPING)}
-    texts = [c for name, c in table.columns.items() if name not in known and c.is_text]
-    paths = [column for column in texts if any(map(SAMPLE_FILES.has_name, column.sample))]
+    texts = [column for column in table.apart_from(*known) if column.is_text]
+    paths = [column.name for column in texts if any(map(SAMPLE_FILES.has_name, column.sample))]
     if len(paths) != 1:
         return table
-    others = [column for column in texts if column not in paths]
+    others = [column for column in texts if column.name not in paths]
     labels = [c for c in others if any(text.startswith(("{", "[")) for text in c.sample)] or others
-    names = [
-        unquote(_SERVER_PREFIX.sub("", n)) if _SERVER_PREFIX.match(n) else n
-        for n in table.texts(paths[0].name)
-    ]
-    cells = table.cells.set_column(table.names.index(paths[0].name), paths[0].name, pa.array(names))
+    names = (_SERVER_PREFIX.subn("", name) for name in table.texts(paths[0]))
+    table = table.with_column(paths[0], [unquote(name) if found else name for name, found in names])
     if len(labels) == 1:
-        known[labels[0].name] = "labels"
         # One choice stands bare, and may hold any character.
-        codes, choices = labels[0].factorized
-        quoted = [
-            c if c.startswith(("{", "[")) or c in ("", "?") else json.dumps([c]) for c in choices
-        ]
-        place = table.names.index(labels[0].name)
+        lists = labels[0].map(lambda c: c if c[:1] in "{[" or c == "?" else json.dumps([c]), object)
         is_open = pc.equal(table.cells["annotation_id"].cast(pa.string()), "")
-        marks = pc.if_else(is_open, "?", pa.array(quoted).take(codes))
-        cells = cells.set_column(place, labels[0].name, marks)
-    known[paths[0].name] = "path"
-    return replace(table, cells=cells, known=known, has_foreign_paths=True)
+        table = table.with_column(labels[0].name, pc.if_else(is_open, "?", pa.array(lists)))
+        known[labels[0].name] = "labels"
+    return replace(table, known=known | {paths[0]: "path"}, has_foreign_paths=True)
 
 
-def read_workbook(source: Location, options: ReadOptions, ids: Collection[str] = ()) -> Table:
+def _read_workbook(source: Location, options: ReadOptions, ids: Collection[str] = ()) -> Table:
     """Read the sheet that `options` names, or the only visible one that holds anything."""
     with open_decompressed(source) as file:
         content = file.read()
@@ -234,36 +213,26 @@ def _read_rows(content: bytes, source: Location, options: ReadOptions) -> list[C
     areas: list[Any] = [range_boundaries(cells) for cells in merged]
     n_merged = sum((x1 - x0 + 1) * (y1 - y0 + 1) for x0, y0, x1, y1 in areas)
     limits.require_within(n_merged, limits.MAX_MERGED_CELLS, "merged cells", source)
-    if any(
-        re.search(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>', x)
-        for x in sheets
-    ):
-        raise InputError(
-            f"{source}: it has formulas whose results were not saved. Open it in a spreadsheet "
-            "program and save it again."
-        )
+    if any(map(_UNSAVED_FORMULA.search, sheets)):
+        mend = "Open it in a spreadsheet program and save it again."
+        raise InputError(f"{source}: it has formulas whose results were not saved. {mend}")
     book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    sheet = _pick_sheet(
-        [s for s in book.worksheets if next(_filled_rows(s, source), None)], source, options
-    )
+    sheet = _pick_sheet(book, source, options)
     rows = {row.line: row for row in _filled_rows(sheet, source)}
     if any(y1 > y0 for _, y0, _, y1 in areas):
         # Only a workbook that is loaded whole says which cells are merged.
         for area in load_workbook(io.BytesIO(content))[sheet.title].merged_cells.ranges:
-            top = (
-                rows[area.min_row].cells[area.min_col - 1 : area.min_col]
-                if area.min_row in rows
-                else []
-            )
-            for line in rows.keys() & range(area.min_row + 1, area.max_row + 1) if top else ():
-                rows[line].cells.extend([""] * (area.min_col - len(rows[line].cells)))
-                rows[line].cells[area.min_col - 1] = top[0]
+            x, top, _, bottom = area.bounds
+            if top in rows and len(rows[top].cells) >= x:
+                for line in rows.keys() & range(top + 1, bottom + 1):
+                    rows[line].cells.extend([""] * (x - len(rows[line].cells)))
+                    rows[line].cells[x - 1] = rows[top].cells[x - 1]
     return list(rows.values())
 
 
-def _pick_sheet(sheets: list[Any], source: Location, options: ReadOptions) -> Any:
-    by_name = {sheet.title: sheet for sheet in sheets}
-    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+def _pick_sheet(book: Any, source: Location, options: ReadOptions) -> Any:
+    by_name = {s.title: s for s in book.worksheets if next(_filled_rows(s, source), None)}
+    visible = [sheet for sheet in by_name.values() if sheet.sheet_state == "visible"]
     if options.sheet and (options.sheet in by_name or len(visible) > 1):
         require_names([options.sheet], by_name, source, "filled sheet")
         return by_name[options.sheet]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from raymiml.data.gaps import filled
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.passes import join, take
-from raymiml.data.readers.file_search import FileSearch, Lookups
+from raymiml.data.readers.file_search import Lookups
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.cells import Column, as_text, is_list
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, normalize_name
@@ -73,12 +74,10 @@ class Samples:
         return replace(self, origin=replace(self.origin, **changes))
 
     def take(self, rows: np.ndarray) -> "Samples":
-        def taken(values: Any) -> Any:
-            return None if values is None else take(values, rows)
-
-        fields = {name: taken(getattr(self, name)) for name in _PER_SAMPLE}
-        own = {name: taken(getattr(self.origin, name)) for name in ("rows", "seconds")}
-        return replace(self, **fields).with_origin(**own)
+        fields = {name: getattr(self, name) for name in _PER_SAMPLE}
+        fields = {name: take(own, rows) for name, own in fields.items() if own is not None}
+        places = self.origin.rows and take(self.origin.rows, rows)
+        return replace(self, **fields).with_origin(rows=places)
 
     def with_empty_bags(self, ids: list[str]) -> "Samples":
         """Append a bag without instances for each id. Each is a group of its own."""
@@ -162,14 +161,10 @@ class Table:
 
     @classmethod
     def of_samples(
-        cls,
-        source: object,
-        samples: Samples,
-        labels: LabelMatrix | None,
-        columns: Mapping[str, Iterable[Any]],
+        cls, source: object, samples: Samples, labels: LabelMatrix | None, columns: Any = ()
     ) -> "Table":
-        """Wrap what a format has decoded, with any other values that it has for each sample."""
-        cells = text_cells({name: map(as_text, values) for name, values in columns.items()}, source)
+        """Wrap what a format has decoded. `columns` maps names to a value for each sample."""
+        cells = text_cells({name: map(as_text, columns[name]) for name in columns}, source)
         table = cls(str(source), Location.of("."), cells, lambda n: f"{source}, sample {n + 1}")
         return replace(table, samples=samples, labels=labels)
 
@@ -199,6 +194,11 @@ class Table:
     def with_known(self, known: Mapping[str, str], **changes: Any) -> "Table":
         return replace(self, known={**self.known, **known}, **changes)
 
+    def with_column(self, name: str, values: Any) -> "Table":
+        """Replace a column's cells, or append the column."""
+        columns = {own: column.cells for own, column in self.columns.items()}
+        return replace(self, cells=pa.table(columns | {name: values}))
+
     @cached_property
     def columns(self) -> dict[str, Column]:
         pairs = zip(self.cells.column_names, self.cells.columns, strict=True)
@@ -216,8 +216,21 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
+    def get(self, name: str | None) -> Column | None:
+        return self.columns[name] if name else None
+
     def known_as(self, role: str) -> list[str]:
         return [name for name, known in self.known.items() if known == role]
+
+    def apart_from(self, *names: str | None) -> list[Column]:
+        """List the columns other than these."""
+        taken = set(names)
+        return [column for name, column in self.columns.items() if name not in taken]
+
+    def in_order(self, *parts: Iterable[Column]) -> list[Column]:
+        """List some columns in the table's order."""
+        chosen = set(chain(*parts))
+        return [column for column in self.columns.values() if column in chosen]
 
     def find(self, *names: str) -> str | None:
         """Find the first of `names` that heads a column, ignoring case and word separators."""
@@ -232,9 +245,9 @@ class Table:
 
     def require(self, name: str) -> str:
         """Find a column as `find` does, or raise if there is none."""
-        found = self.find(name)
-        require_names([] if found else [name], self.columns, self.source, "column")
-        return str(found)
+        found = self.find(name) or name
+        require_names([found], self.columns, self.source, "column")
+        return found
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
         """List the columns that match the patterns, which may hold the wildcard *."""
@@ -263,15 +276,16 @@ class Table:
         """Number the first rows as the whole file does, from 1."""
         return list(map(str, range(self.n_before + 1, self.n_before + n_rows + 1)))
 
+    def place_of(self, name: str, text: str) -> str:
+        """Name the first row that has this text in a column."""
+        return self.place(int(np.argmax(self[name].codes == self[name].distinct.index(text))))
+
     def factorize_nonempty(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Factorize a column, refusing an empty cell."""
-        codes, texts = self[name].factorized
-        if "" in texts:
-            raise InputError(
-                f'{self.place(first_row(codes, texts.index("")))}: column "{name}" is empty. Fill '
-                "it in or remove the row."
-            )
-        return codes, texts
+        if "" in self[name].distinct:
+            place = self.place_of(name, "")
+            raise InputError(f'{place}: column "{name}" is empty. Fill it in or remove the row.')
+        return self[name].factorized
 
     def texts(self, name: str) -> list[str]:
         """Return all cells of a column as text, refusing an empty one."""
@@ -302,11 +316,6 @@ def is_id_index(index: pa.ChunkedArray) -> bool:
     return len(values) < len(index) or not all(str(value).isdecimal() for value in values)
 
 
-def first_row(codes: np.ndarray, code: int) -> int:
-    """Find the first row with this code."""
-    return int(np.argmax(codes == code))
-
-
 def refuse_duplicate_names(names: Sequence[str], source: object) -> None:
     """Raise if two columns have the same name."""
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -333,23 +342,14 @@ def listed_samples(
     options: ReadOptions,
     columns: Mapping[str, Sequence[Any]] | None = None,
 ) -> Table:
-    """Keep the labels that the keyword `labels` names. `columns` have a value for each sample."""
+    """Wrap a format that has no columns to choose among. The keyword `labels` names some labels."""
     if not samples.are_bag_files:
         require_names(options.features or (), (), source, "column")
-    if not (labels and labels.names) or options.samples_only:
-        labels = None
-    else:
-        options.refuse_label_file(source, "this format")
-    if options.labels and not options.samples_only:
-        require_names(options.labels, labels.names if labels else (), source, "label")
-        assert labels
-        kept = [labels.names.index(name) for name in options.labels]
-        labels = LabelMatrix(labels.Y[:, kept], list(options.labels))
+    if options.samples_only or not (labels and labels.names):
+        require_names(() if options.samples_only else options.labels or (), (), source, "label")
+        return Table.of_samples(source, samples, None, columns or {})
+    options.refuse_label_file(source, "this format")
+    if names := list(options.labels or ()):
+        require_names(names, labels.names, source, "label")
+        labels = LabelMatrix(labels.Y[:, list(map(labels.names.index, names))], names)
     return Table.of_samples(source, samples, labels, columns or {})
-
-
-def found_pictures(
-    names: Sequence[str], source: Location, options: ReadOptions, folder: Location | None = None
-) -> Samples:
-    """Find the pictures that an export names, from `folder` or from the export's own."""
-    return Samples(FileSearch(folder or source.parent, options).resolve(names, source), ids=names)
