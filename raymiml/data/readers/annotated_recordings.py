@@ -44,7 +44,6 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-
 # A bag is so many times as long as the median annotation, within these seconds.
 _LENGTH_RATIO, _MIN_SECONDS, _MAX_SECONDS = 3, 5, 60
 # A bag has a label if this share of the annotation, or of the bag, overlaps. Less is unsure.

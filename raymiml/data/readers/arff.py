@@ -25,7 +25,6 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-
 _QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
 _DECLARATION = re.compile(rf"@(\w+)\s*({_QUOTED}|[^\s{{]*)\s*(.*)", re.DOTALL)
 _BARE = r"""(?!['"\s])(?:[^,\t%]|(?<! )%)*+"""

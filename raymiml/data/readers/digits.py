@@ -26,9 +26,8 @@ def open_demo(name: str, options: ReadOptions) -> Table:
     """Open `demo:bags`: bags of one to four scans, labelled with the digits that they hold."""
     if name != (known := f"{DEMO_PREFIX}bags"):
         raise InputError(f'There is no demo data called "{name}". {did_you_mean(name, [known])}')
-    scans, digits, pools = zip(
-        *_sample_scans(2000, max_digits=4, decay=0.7, n_pools=10), strict=True
-    )
+    draws = _sample_scans(2000, max_digits=4, decay=0.7, n_pools=10)
+    scans, digits, pools = zip(*draws, strict=True)
     names: NameLists = [[_NAMES[digit] for digit in own] for own in digits]
     bags, pixels = [own.reshape(len(own), -1) for own in scans], [f"pixel{n}" for n in range(1, 65)]
     samples = Samples(bags, pixels, groups=list(pools), instance_labels=names)

@@ -53,7 +53,6 @@ from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
 
-
 # A larger file is not read again to try the commands that its refusal prints.
 _MAX_TRIED_BYTES = 2**22
 _GAP_READINGS = (
@@ -156,7 +155,7 @@ def _open_source(source: str | pa.Table | list[SampleFile], options: ReadOptions
 
 def _open_file(file: Location, options: ReadOptions) -> Table:
     if _is_one_sample(file, options):
-        return Table.of_samples(file, Samples([file.absolute], ids=[file.name]), None)
+        return Table.of_samples(file, Samples([file.absolute], ids=[file.name]), None, {})
     for suffix, opener in _OPENERS.items():
         if has_suffix(file.name, suffix):
             return opener(file, options)

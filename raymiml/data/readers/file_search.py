@@ -30,7 +30,6 @@ from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 
-
 # A table that can be read without any other file is worth only a brief search.
 _MAX_FOLDERS, _FEW_FOLDERS, _MAX_DEPTH = 2000, 50, 3
 _N_PROBES = 12

@@ -33,7 +33,6 @@ from raymiml.storage.prefetch import map_on_threads
 
 log = logging.getLogger(__name__)
 
-
 # The value of `labels` or `group` that stands for the subfolders.
 FOLDER = "folder"
 _PART = re.compile(r"(?i)(train(ing)?|val(id(ation)?)?|test(ing)?)[-_ ]?(\d*|im\w+|set|data|jpg)")

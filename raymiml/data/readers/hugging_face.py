@@ -146,22 +146,18 @@ def sample_column(cells: pa.Table, source: str, options: ReadOptions) -> str | N
         found = {n: k for n, k in found.items() if k in file_kinds(options.schema)} or found
     readings = [Reading(f'the {k.plural} in "{n}"', {"features": [n]}) for n, k in found.items()]
     named = {*(options.labels or usual.LABEL_NAMES), options.id, options.group}
-    numbers = [
-        name
-        for name, column in zip(cells.column_names, cells.columns, strict=True)
-        if not (options.schema or name in named)
-        if is_vector(column.type) or name == "instances" or _is_measure(name, column, source)
-    ]
-    if numbers:
+
+    def holds_features(name: str, column: pa.ChunkedArray) -> bool:
+        if pa.types.is_floating(column.type):
+            return not usual.is_usual_name(name) and Column(name, column, source).is_fractional
+        return is_vector(column.type) or name == "instances"
+
+    columns = () if options.schema else zip(cells.column_names, cells.columns, strict=True)
+    if numbers := [n for n, own in columns if n not in named and holds_features(n, own)]:
         readings.append(Reading(f"the numbers in {quoted(numbers, 3)}", {"features": numbers}))
     if len(readings) > 1:
         raise which_samples(source, readings, options)
     return next(iter(found))
-
-
-def _is_measure(name: str, cells: pa.ChunkedArray, source: str) -> bool:
-    is_plain = pa.types.is_floating(cells.type) and not usual.is_usual_name(name)
-    return is_plain and Column(name, cells, source).is_fractional
 
 
 def open_embedded(

@@ -29,7 +29,6 @@ from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 
-
 _PARTS = {"val": "validation", "test": "test"}
 _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 # Ends the config's path to stand for one of its other parts, as in data.yaml#val.

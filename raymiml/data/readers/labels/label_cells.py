@@ -24,7 +24,6 @@ from raymiml.data.readers.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-
 _NAME = re.compile(r"""\w[^;|,'"\]]*""")
 _CLASS_NUMBER = re.compile(r"\d*(\.0+)?")
 _VOTE = re.compile("vote")
@@ -151,14 +150,14 @@ def _with_empty_cells(
     found: RowNames, table: Table, columns: Sequence[str], samples: np.ndarray, options: ReadOptions
 ) -> RowNames:
     """Give the rows whose cells of names are empty their meaning."""
-    is_empty = are_empty(table, columns)
+    is_empty = _are_empty(table, columns)
     # A column that is empty throughout holds no labels, unless the file is to be scored.
     if not is_empty.any() or (is_empty.all() and not options.schema):
         return found
     codes, lists = found.codes, [*found.lists, []]
     if table.is_events:
         # A row that holds only an id stands for an empty label file, or a recording without calls.
-        is_bare = are_empty(table, [n for n in table.names if table.known.get(n) != "id"])
+        is_bare = _are_empty(table, [n for n in table.names if table.known.get(n) != "id"])
         codes, is_empty = np.where(is_bare, len(lists) - 1, codes), is_empty & ~is_bare
     if not options.blank:
         nones = (all(map(options.means_none, row)) for row in found.lists if row is not None)
@@ -169,7 +168,7 @@ def _with_empty_cells(
     return RowNames(codes, lists)
 
 
-def are_empty(table: Table, columns: Sequence[str]) -> np.ndarray:
+def _are_empty(table: Table, columns: Sequence[str]) -> np.ndarray:
     """Mark the rows in which all these columns are empty. A list, even an empty one, is not."""
     is_empty = np.ones(table.cells.num_rows, dtype=bool)
     for column in (table[name] for name in columns):
@@ -345,7 +344,7 @@ def _parse_names(table: Table, name: str, options: ReadOptions) -> tuple[np.ndar
             if text and (options.means_none(text) or text in options.expected_labels):
                 lists.append([text])
             else:
-                lists.append(None if text.lower() in MISSING else split_names(text, separator))
+                lists.append(None if text.lower() in MISSING else _split_names(text, separator))
         except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             raise InputError(
                 f'{table.place_of(name, text)}: column "{name}" holds {text[:60]!r}, '
@@ -366,9 +365,9 @@ def _find_separator(texts: Sequence[str], column: Column, options: ReadOptions) 
     for doubtful, pattern in _DOUBTFUL_SEPARATORS.items():
         joined = [text for text in texts if pattern.search(text) and text not in known]
         if joined and not (symbol and doubtful == "#"):
-            counts = Counter(part for t in texts for part in split_names(t, doubtful))
+            counts = Counter(part for t in texts for part in _split_names(t, doubtful))
             counts.update(known)
-            if any(min(counts[x] for x in split_names(t, doubtful)) > 1 for t in joined):
+            if any(min(counts[x] for x in _split_names(t, doubtful)) > 1 for t in joined):
                 return doubtful
             raise _one_or_several(joined, doubtful, column, options)
     if symbol:
@@ -418,7 +417,7 @@ def _share_combined(spaced: list[tuple[str, ...]], cells: list[tuple[str, ...]])
     return float(np.mean([is_combined(cell) for cell in spaced[:_MAX_COMPARED]]))
 
 
-def split_names(text: str, separator: str | None) -> list[str]:
+def _split_names(text: str, separator: str | None) -> list[str]:
     """Split a cell into label names, at the separator or as a list of Python or JSON."""
     if not text.startswith(_LIST_STARTS):
         text, separator = "\n".join(text.splitlines()), separator and separator.replace(r"\n", "\n")

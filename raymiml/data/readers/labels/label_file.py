@@ -51,7 +51,6 @@ from raymiml.storage.tables import without_guards
 
 log = logging.getLogger(__name__)
 
-
 _MAX_CLASS_NUMBER = 10**6
 FILE_COLUMN = "label file"
 

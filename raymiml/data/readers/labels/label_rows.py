@@ -35,7 +35,6 @@ from raymiml.data.votes.layout import Votes
 
 log = logging.getLogger(__name__)
 
-
 # Those of Mechanical Turk and Toloka. Any other status may be about the sample, and not the row.
 _ASSIGNMENT_STATUS = re.compile(r"assignment[_:]?status")
 _STATUS = re.compile(r"((review|approval|submission|annotation|vote)_)?status")

@@ -36,7 +36,6 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-
 _FORMS = "Give the columns id, label and checked; or the ids with a 0/1 column per label."
 _MEND = 'Write 1 under "checked" where the label is truly present, and 0 where it is absent.'
 

@@ -29,7 +29,6 @@ from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-
 _ENDING = ".parquet"
 # As Hugging Face and Beam name their shards.
 _ONE_OF = re.compile(r"(.*?)(\d+)(-of-(\d{1,6})\D.*)")

@@ -47,7 +47,6 @@ from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
 
-
 # The columns' roles are found from the first rows of some shards.
 _N_SAMPLED_SHARDS, _N_SAMPLED_ROWS = 8, 2048
 _MAX_FAULTS_SHOWN = 20
@@ -190,6 +189,7 @@ def reading_on(executor: Executor) -> Iterator[None]:
 def open_shards(source: Location, files: list[SampleFile], options: ReadOptions) -> Table:
     """Open shards, or a Ray Dataset's blocks, as one table whose samples stay where they are."""
     folder = source.parent if is_pattern(source) else source
+    folder = folder if files[0].block is None else Location.of(".")
     head, roles = _first_rows(source, files, options), None
     if sample_column(head, str(source), options):
         is_whole = True

@@ -34,7 +34,6 @@ from raymiml.storage.tables import without_guards
 
 log = logging.getLogger(__name__)
 
-
 _FLOAT = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 _ROWS_PER_BATCH = 10_000
 # Arrow pays per column and block, so a block holds many rows even of a wide table.

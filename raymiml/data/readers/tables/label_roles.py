@@ -47,11 +47,9 @@ def is_metadata(table: Table, column: Column) -> bool:
 
 def is_category(table: Table, column: Column, key: Column | None) -> bool:
     """Tell whether a column holds a few words that recur among the samples, as colours do."""
-    if table.is_events or column.is_nested or not column.is_text:
+    if table.is_events or column.is_nested or not column.is_text or is_metadata(table, column):
         return False
-    if is_metadata(table, column) or role_of(column):
-        return False
-    if column.is_named(usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
+    if role_of(column) or column.is_named(usual.NO_CATEGORY, usual.ANNOTATORS, usual.LABEL_WORD):
         return False
     is_filled = 2 * sum(map(bool, column.sample)) > len(column.sample)
     if not is_filled or len(set(column.sample)) > _MAX_CATEGORIES or column.is_lists:
@@ -82,7 +80,7 @@ def find_labels(
     key_column = table.get(key)
     plain = [column for column in free if not is_metadata(table, column)]
     annotator = options.annotator and table.find(options.annotator)
-    if annotator and (found := find_single_votes(plain, table[annotator], key_column)):
+    if annotator and (found := _find_single_votes(plain, table[annotator], key_column)):
         return found
     names = _find_names(table, plain)
     layout = ColumnLayout(table, [c for c in free if c not in names], key_column)
@@ -120,21 +118,15 @@ def find_labels(
     readings += [reading("all names in", names)] if len(names) > 1 else []
     readings += [reading("the labels", own) for own in choices if own]
     other = "something else" if names or has_samples else "a feature"
-    problem = (
-        f"each of {quoted(names_of(table.in_order(names, marks)))} could be a label or {other}."
-    )
-    raise ambiguity(f"{table.source}: {problem}", readings, options)
+    each = f"each of {quoted(names_of(table.in_order(names, marks)))}"
+    raise ambiguity(f"{table.source}: {each} could be a label or {other}.", readings, options)
 
 
 def _find_names(table: Table, columns: list[Column]) -> list[Column]:
     """Find the columns that are called labels, or else those whose cells are lists of names."""
     texts = [column for column in columns if column.is_text]
-    called = [
-        column
-        for column in columns
-        if (column.name.lower() in usual.LABEL_NAMES and lists_names(column))
-        or (column.is_text and column.is_named(usual.LABEL_WORD))
-    ]
+    exact = (c for c in columns if c.name.lower() in usual.LABEL_NAMES and lists_names(c))
+    called = table.in_order(exact, (c for c in texts if c.is_named(usual.LABEL_WORD)))
     return called or [c for c in texts if c.is_lists or table.is_events or not table.has_header]
 
 
@@ -282,7 +274,7 @@ def _names_one_label(column: Column) -> bool:
     return column.is_named(usual.LABEL_WORD) and lists_names(column) and not column.is_lists
 
 
-def find_single_votes(free: list[Column], annotator: Column, key: Column | None) -> list[str]:
+def _find_single_votes(free: list[Column], annotator: Column, key: Column | None) -> list[str]:
     """Find the columns of the label and the vote, if each row is one vote.
 
     Either their names show that, or the labels tell apart the rows of one annotator and sample.
@@ -356,10 +348,8 @@ def vote_readings(
         n_voters = n_distinct_per_code(codes, samples)[samples]
         return bool((n_distinct_per_code(codes, answers)[answers] < n_voters).any())
 
-    return [
-        Reading(f'the votes of the annotators in "{voter.name}"', {"annotator": voter.name})
-        for voter in filter(disagree, voters)
-    ]
+    names = names_of(filter(disagree, voters))
+    return [Reading(f'the votes of the annotators in "{n}"', {"annotator": n}) for n in names]
 
 
 def _answer_codes(column: Column) -> np.ndarray:

@@ -44,7 +44,6 @@ from raymiml.data.stored_samples import StoredSamples, sample_checksums
 
 log = logging.getLogger(__name__)
 
-
 _TOTALS = ("total", "totals", "grand total", "sum")
 _KEYS = ("id", "group")
 _LISTED_ROLES = (*_KEYS, "instance", "path", "text", "annotator", "features", "labels", "carried")
@@ -160,9 +159,8 @@ class Builder:
         table, roles, grouping = self.table, self.roles, self.grouping
         if roles.text:
             # Rows with one id are a text's paragraphs, or ballots that repeat it.
-            texts = [
-                c if type(c) is str else as_text(c) for c in table.cells[roles.text].to_pylist()
-            ]
+            cells = table.cells[roles.text].to_pylist()
+            texts = [cell if isinstance(cell, str) else as_text(cell) for cell in cells]
             parts = ([texts[row] for row in rows] for rows in grouping.split(grouping.order))
             X = [Text("\n\n".join(dict.fromkeys(own) if roles.annotator else own)) for own in parts]
             return Samples(X, ids=grouping.ids)

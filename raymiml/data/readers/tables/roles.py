@@ -185,7 +185,8 @@ def _infer_roles(table: Table, roles: ColumnRoles, options: ReadOptions) -> None
     roles.split_columns = _split_columns(table, roles)
     if not has_samples:
         roles.features = _find_features(table, roles, options)
-    roles.nominal |= {name for name in roles.features if _is_nominal(table[name])}
+    features = (table[name] for name in roles.features)
+    roles.nominal |= {c.name for c in features if not (c.is_numeric or c.is_boolean or c.is_blank)}
     roles.nominal -= {name for name in roles.nominal if table[name].number_lists}
     if roles.nominal and len(roles.features) == 1 and not options.schema:
         _refuse_names_as_feature(table[roles.features[0]])
@@ -234,6 +235,129 @@ def _own_numbers(table: Table, free: list[Column], options: ReadOptions) -> list
     if options.schema and not any(column.is_vectors for column in numbers):
         return numbers if 0 < options.schema.n_features <= len(plain) else []
     return numbers
+
+
+def _find_file_column(
+    table: Table, options: ReadOptions, columns: list[Column], numbers: list[Column]
+) -> tuple[str, FileType] | None:
+    """Find the one of `columns` that names each sample's file, and the kind of those files.
+
+    numbers: the columns that could be learned from instead.
+    """
+    search = FileSearch(table.folder, options, lookups=table.lookups, is_brief=bool(numbers))
+    columns = [c for c in columns if not (c.is_nested or c.is_mostly_marks or c.is_fractional)]
+    found = with_endings = _by_endings(columns, kinds := file_kinds(options.schema), search)
+    if not found and kinds and not _form_a_vector(numbers):
+        found = _by_search(table, options, columns, numbers, search)
+    readings = [Reading(f'the {k.plural} in "{c.name}"', {"features": [c.name]}) for c, k in found]
+    if len(found) > 1:
+        plural = " or ".join(dict.fromkeys(kind.plural for _, kind in found))
+        raise ambiguity(f"{table.source}: several columns name {plural}.", readings, options)
+    if not found:
+        return None
+    [(column, kind)] = found
+    if options.header is None and table.has_header and search.share_found([column.name], kind):
+        problem = f'"{column.name}" in the first row names one of the {kind.plural}.'
+        readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
+        raise ambiguity(f"{table.source}: {problem}", readings, options)
+    if not (numbers := [other for other in numbers if other is not column]):
+        return column.name, kind
+    are_there = search.share_found(column.sample, kind) > 0
+    are_instances = kind.has_instances and not (column.is_unique or options.annotator)
+    is_id = column.name == options.id and any(other.is_fractional for other in numbers)
+    if are_instances or is_id or options.schema or (_form_a_vector(numbers) and not are_there):
+        return None
+    if with_endings and are_there and _are_few_and_whole(numbers):
+        return column.name, kind
+    readings.append(_as_numbers(table, numbers, options.id or column.name))
+    raise which_samples(table.source, readings, options)
+
+
+def _by_endings(columns: list[Column], kinds: list[FileType], search: FileSearch) -> _Listed:
+    """Find the columns whose cells end as files do. Of several, those whose files are there."""
+    found: _Listed = []
+    for column in (column for column in columns if column.is_text):
+        n_filled = max(1, sum(map(bool, column.sample)))
+        own = [kind for kind in kinds if 2 * sum(map(kind.has_name, column.sample)) >= n_filled]
+        found += [(column, kind) for kind in own[:1]]
+    if len(found) > 1:
+        paths = [(column, kind) for column, kind in found if column.name.lower() == "path"]
+        found = paths or [(c, k) for c, k in found if search.share_found(c.sample, k)] or found
+    # A slide such as "a.tif" may not be there, while its features in "a.h5" are.
+    if len(found) == 1 and len(kinds) > 1:
+        [(column, kind)] = found
+        is_lost = not search.share_found(column.sample, kind)
+        if is_lost and search.share_found(column.sample, BAG_FILES):
+            return [(column, BAG_FILES)]
+    return found
+
+
+def _by_search(
+    table: Table,
+    options: ReadOptions,
+    columns: list[Column],
+    numbers: list[Column],
+    search: FileSearch,
+) -> _Listed:
+    """Find the columns of ids that are the names of files without their endings."""
+    keys = [c for c in columns if len(columns) == 1 or _may_be_ids(table, c)]
+    keys = [c for c in keys if c.is_unique or not numbers]
+    has_other_samples = bool(numbers) or any(map(_is_prose, columns))
+    # A table that is named as a sample may hold its labels, so it counts only without other files.
+    for sought in file_kinds(options.schema) if options.schema else (SAMPLE_FILES, BAG_FILES):
+        shares = {column: search.share_found(column.sample, sought) for column in keys}
+        found = [column for column in keys if shares[column] > 0.5]
+        if sought is SAMPLE_FILES and not has_other_samples:
+            found = found or [column for column in keys if shares[column]]
+        if found:
+            resolve = partial(search.resolve, source=table.source, kind=sought, is_quiet=True)
+            return [(column, kind_of_files(resolve(column.sample))) for column in found]
+    if not _are_few_and_whole(numbers):
+        return []
+    for key in keys:
+        if parts := search.files_with_suffix(key.sample):
+            problem = (
+                f'{table.source}: the names in "{key.name}" are only the start of files\' names '
+                f"({listing(parts, 4)}). A sample is one file, so list it by its whole name. If it "
+                "has a picture per channel, join those into one picture."
+            )
+            readings = [_as_numbers(table, numbers, key.name)] if numbers else []
+            raise ambiguity(problem, readings, options)
+    kind = file_kinds(options.schema)[0] if options.schema else PICTURES
+    return [(c, kind) for c in columns if "path" in (c.name.lower(), table.known.get(c.name))]
+
+
+def _may_be_ids(table: Table, column: Column) -> bool:
+    if column.is_named(usual.LABEL_WORD) or _is_prose(column):
+        return False
+    is_first = column.name == table.names[0]
+    return is_first or usual.is_id_name(column.name) or (column.is_text and column.is_unique)
+
+
+def _is_prose(column: Column) -> bool:
+    """Tell whether a column is called "text", or holds sentences of which over a fifth differ."""
+    if not column.is_text or column.is_nested or column.is_named(usual.LABEL_WORD):
+        return False
+    if usual.normalize_name(column.name) == "text":
+        return True
+    is_long = median(len(cell.split(None, _MIN_WORDS)) for cell in column.sample) >= _MIN_WORDS
+    return is_long and 5 * len(set(column.sample)) > len(column.sample) and not column.is_lists
+
+
+def _form_a_vector(numbers: list[Column]) -> bool:
+    """Tell a vector of features from a few facts: many columns, a series, or a cell of many."""
+    is_long = len(numbers) > _MAX_FACTS or len(usual.in_series(names_of(numbers))) > 2
+    return is_long or any(column.is_vectors for column in numbers)
+
+
+def _are_few_and_whole(numbers: list[Column]) -> bool:
+    return not (_form_a_vector(numbers) or any(column.is_fractional for column in numbers))
+
+
+def _as_numbers(table: Table, numbers: list[Column], id: str | None) -> Reading:
+    names = table.as_patterns(column.name for column in numbers)
+    keywords = {"features": names} | ({"id": id} if id else {})
+    return Reading(f"the numbers in {quoted(names, 3)}", keywords)
 
 
 def _assign_ids(table: Table, roles: ColumnRoles, options: ReadOptions) -> None:
@@ -304,9 +428,9 @@ def _is_no_bag(table: Table, column: Column, labels: list[Column], options: Read
     if options.label_file or usual.is_id_name(column.name) or not is_category(table, column, None):
         return False
     labels = [*labels, *(table[name] for name in table.matching(options.labels or ()))]
-    if not labels or any(c.is_constant_within(column) for c in labels if len(c.distinct) > 1):
+    if not labels or any(may_be_label(label, column) for label in labels):
         return False
-    return not vote_readings(table, column.name, [c.name for c in labels], options)
+    return not vote_readings(table, column.name, names_of(labels), options)
 
 
 def _find_voted_id(free: list[Column]) -> str | None:
@@ -432,10 +556,6 @@ def _rises(column: Column) -> bool:
     return bool(numbers is not None and (np.diff(numbers) >= 0).all() and len(column.distinct) > 2)
 
 
-def _is_nominal(column: Column) -> bool:
-    return not (column.is_numeric or column.is_boolean or column.is_blank)
-
-
 def _refuse_names_as_feature(column: Column) -> None:
     """Refuse to one-hot encode a column that only names the samples, as lost pictures do."""
     if not column.is_nested and len(column.distinct) > max(3, 0.9 * len(column.cells)):
@@ -444,128 +564,3 @@ def _refuse_names_as_feature(column: Column) -> None:
             f'"{column.sample[0]:.60}", so nothing can be learned from it as a feature. If it '
             "names pictures, they were not found: say where they are with --root."
         )
-
-
-def _find_file_column(
-    table: Table, options: ReadOptions, columns: list[Column], numbers: list[Column]
-) -> tuple[str, FileType] | None:
-    """Find the one of `columns` that names each sample's file, and the kind of those files.
-
-    numbers: the columns that could be learned from instead.
-    """
-    search = FileSearch(table.folder, options, lookups=table.lookups, is_brief=bool(numbers))
-    columns = [c for c in columns if not (c.is_nested or c.is_mostly_marks or c.is_fractional)]
-    found = with_endings = _by_endings(columns, kinds := file_kinds(options.schema), search)
-    if not found and kinds and not _form_a_vector(numbers):
-        found = _by_search(table, options, columns, numbers, search)
-    readings = [Reading(f'the {k.plural} in "{c.name}"', {"features": [c.name]}) for c, k in found]
-    if len(found) > 1:
-        plural = " or ".join(dict.fromkeys(kind.plural for _, kind in found))
-        raise ambiguity(f"{table.source}: several columns name {plural}.", readings, options)
-    if not found:
-        return None
-    [(column, kind)] = found
-    if options.header is None and table.has_header and search.share_found([column.name], kind):
-        problem = f'"{column.name}" in the first row names one of the {kind.plural}.'
-        readings = [Reading("data", {"header": False}), Reading("a header", {"header": True})]
-        raise ambiguity(f"{table.source}: {problem}", readings, options)
-    if not (numbers := [other for other in numbers if other is not column]):
-        return column.name, kind
-    are_there = search.share_found(column.sample, kind) > 0
-    are_instances = kind.has_instances and not (column.is_unique or options.annotator)
-    is_id = column.name == options.id and any(other.is_fractional for other in numbers)
-    if are_instances or is_id or options.schema or (_form_a_vector(numbers) and not are_there):
-        return None
-    if with_endings and are_there and _are_few_and_whole(numbers):
-        return column.name, kind
-    readings.append(_as_numbers(table, numbers, options.id or column.name))
-    raise which_samples(table.source, readings, options)
-
-
-def _by_endings(columns: list[Column], kinds: list[FileType], search: FileSearch) -> _Listed:
-    """Find the columns whose cells end as files do. Of several, those whose files are there."""
-    found: _Listed = []
-    for column in (column for column in columns if column.is_text):
-        n_filled = max(1, sum(map(bool, column.sample)))
-        own = [kind for kind in kinds if 2 * sum(map(kind.has_name, column.sample)) >= n_filled]
-        found += [(column, kind) for kind in own[:1]]
-    if len(found) > 1:
-        paths = [(column, kind) for column, kind in found if column.name.lower() == "path"]
-        found = paths or [(c, k) for c, k in found if search.share_found(c.sample, k)] or found
-    # A slide such as "a.tif" may not be there, while its features in "a.h5" are.
-    if len(found) == 1 and len(kinds) > 1:
-        [(column, kind)] = found
-        if not search.share_found(column.sample, kind) and search.share_found(
-            column.sample, BAG_FILES
-        ):
-            return [(column, BAG_FILES)]
-    return found
-
-
-def _by_search(
-    table: Table,
-    options: ReadOptions,
-    columns: list[Column],
-    numbers: list[Column],
-    search: FileSearch,
-) -> _Listed:
-    """Find the columns of ids that are the names of files without their endings."""
-    keys = [c for c in columns if len(columns) == 1 or _may_be_ids(table, c)]
-    keys = [c for c in keys if c.is_unique or not numbers]
-    has_other_samples = bool(numbers) or any(map(_is_prose, columns))
-    # A table that is named as a sample may hold its labels, so it counts only without other files.
-    for sought in file_kinds(options.schema) if options.schema else (SAMPLE_FILES, BAG_FILES):
-        shares = {column: search.share_found(column.sample, sought) for column in keys}
-        found = [column for column in keys if shares[column] > 0.5]
-        if sought is SAMPLE_FILES and not has_other_samples:
-            found = found or [column for column in keys if shares[column]]
-        if found:
-            resolve = partial(search.resolve, source=table.source, kind=sought, is_quiet=True)
-            return [(column, kind_of_files(resolve(column.sample))) for column in found]
-    if not _are_few_and_whole(numbers):
-        return []
-    for key in keys:
-        if parts := search.files_with_suffix(key.sample):
-            problem = (
-                f'{table.source}: the names in "{key.name}" are only the start of files\' names '
-                f"({listing(parts, 4)}). A sample is one file, so list it by its whole name. If it "
-                "has a picture per channel, join those into one picture."
-            )
-            readings = [_as_numbers(table, numbers, key.name)] if numbers else []
-            raise ambiguity(problem, readings, options)
-    kind = file_kinds(options.schema)[0] if options.schema else PICTURES
-    return [(c, kind) for c in columns if "path" in (c.name.lower(), table.known.get(c.name))]
-
-
-def _may_be_ids(table: Table, column: Column) -> bool:
-    if column.is_named(usual.LABEL_WORD) or _is_prose(column):
-        return False
-    is_first = column.name == table.names[0]
-    return is_first or usual.is_id_name(column.name) or (column.is_text and column.is_unique)
-
-
-def _is_prose(column: Column) -> bool:
-    """Tell whether a column is called "text", or holds sentences of which over a fifth differ."""
-    if not column.is_text or column.is_nested or column.is_named(usual.LABEL_WORD):
-        return False
-    if usual.normalize_name(column.name) == "text":
-        return True
-    is_long = median(len(cell.split(None, _MIN_WORDS)) for cell in column.sample) >= _MIN_WORDS
-    return is_long and 5 * len(set(column.sample)) > len(column.sample) and not column.is_lists
-
-
-def _form_a_vector(numbers: list[Column]) -> bool:
-    """Tell a vector of features from a few facts: many columns, a series, or a cell of many."""
-    names = [column.name for column in numbers]
-    is_long = len(numbers) > _MAX_FACTS or len(usual.in_series(names)) > 2
-    return is_long or any(column.is_vectors for column in numbers)
-
-
-def _are_few_and_whole(numbers: list[Column]) -> bool:
-    return not (_form_a_vector(numbers) or any(column.is_fractional for column in numbers))
-
-
-def _as_numbers(table: Table, numbers: list[Column], id: str | None) -> Reading:
-    names = table.as_patterns(column.name for column in numbers)
-    keywords = {"features": names} | ({"id": id} if id else {})
-    return Reading(f"the numbers in {quoted(names, 3)}", keywords)

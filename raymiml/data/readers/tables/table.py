@@ -29,6 +29,7 @@ from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.storage.location import Location
 
 _PER_SAMPLE = ("X", "ids", "groups", "instance_ids", "instance_labels")
+_Values = Mapping[str, Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -161,10 +162,10 @@ class Table:
 
     @classmethod
     def of_samples(
-        cls, source: object, samples: Samples, labels: LabelMatrix | None, columns: Any = ()
+        cls, source: object, samples: Samples, labels: LabelMatrix | None, columns: _Values
     ) -> "Table":
-        """Wrap what a format has decoded. `columns` maps names to a value for each sample."""
-        cells = text_cells({name: map(as_text, columns[name]) for name in columns}, source)
+        """Wrap what a format has decoded, with any other values that it has for each sample."""
+        cells = text_cells({name: map(as_text, values) for name, values in columns.items()}, source)
         table = cls(str(source), Location.of("."), cells, lambda n: f"{source}, sample {n + 1}")
         return replace(table, samples=samples, labels=labels)
 
@@ -340,7 +341,7 @@ def listed_samples(
     samples: Samples,
     labels: LabelMatrix | None,
     options: ReadOptions,
-    columns: Mapping[str, Sequence[Any]] | None = None,
+    columns: _Values | None = None,
 ) -> Table:
     """Wrap a format that has no columns to choose among. The keyword `labels` names some labels."""
     if not samples.are_bag_files:
