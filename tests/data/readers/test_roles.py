@@ -304,3 +304,11 @@ def test_features_that_are_zero_throughout_are_no_labels():
     columns = {"bag": [1, 1, 2, 2], "label": [0, 0, 1, 1], "f0": a, "f1": [0] * 4, "f2": b}
     data = read_dataset(columns | {"f3": [0] * 4, "f4": c})
     assert (data.label_names, data.n_features) == (["label"], 5)
+
+
+def test_a_column_without_a_name_is_not_offered_as_the_samples(write):
+    records = [{"": f"{name}.jpg", "age": age, "cat": 1} for name, age in [("a", 0.5), ("b", 1.5)]]
+    write(files={"d.json": json.dumps(records)})
+    with pytest.raises(ValueError, match="the samples could be") as caught:
+        read_dataset("d.json")
+    assert [data.feature_names for data in follow(caught.value)] == [["age"]]

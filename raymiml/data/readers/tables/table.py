@@ -246,9 +246,9 @@ class Table:
 
     def require(self, name: str) -> str:
         """Find a column as `find` does, or raise if there is none."""
-        found = self.find(name) or name
-        require_names([found], self.columns, self.source, "column")
-        return found
+        if not (found := self.find(name)):
+            require_names([name], list(filter(None, self.columns)), self.source, "column")
+        return str(found)
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
         """List the columns that match the patterns, which may hold the wildcard *."""
