@@ -19,27 +19,30 @@ from raymiml.runs.prediction.checked_precision import Precisions
 from raymiml.runs.run import RunMetrics
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15
-_TITLES = {"class_accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}
 _COMPARED = ("f1_micro", "f1_macro", "auc_macro")
 _MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
+_PLAIN_WORDS = {"n_unchecked_entries": "unchecked labels", "carried": "metadata"}
+_ACCURACIES = (
+    "class_accuracy is the share of samples that get their class. The key `accuracy` in the files "
+    "is another metric, which counts a yes or no for each class of each sample."
+)
 
 
 def show_scores(
     columns: Mapping[str, Mapping[str, Any]], scorer: Scorer, names: Sequence[str] = ()
 ) -> None:
-    """Print the metrics that suit the task. An older run may lack some."""
+    """Print the metrics that suit the task, by their keys. An older run may lack some."""
     rows = (
-        [
-            _TITLES.get(name, name)
-            + scorer.note(name)
-            + " (lower is better)" * (name in LOWER_IS_BETTER)
-        ]
+        [name + scorer.note(name) + " (lower is better)" * (name in LOWER_IS_BETTER)]
         + [scores[name] for scores in columns.values()]
         for name in names or scorer.shown
         if all(name in scores for scores in columns.values())
     )
     _show_table(["metric", *columns], rows)
+    # With two classes, both accuracies are the same.
+    if len(scorer.classes) > 2:
+        _show_note(_ACCURACIES)
 
 
 def show_evaluation(scored: Evaluation) -> None:
@@ -86,10 +89,13 @@ def show_comparison(results: ComparisonResults, exclusive: bool) -> None:
         return row.mean_and_deviation and row.mean_and_deviation + _MARKS.get(row.verdict, "  ")
 
     rows = ([model, *map(cell, own)] for model, own in results.by_model(_COMPARED).items())
-    # With one class to each sample, micro F1 is the accuracy.
-    _show_table(["model", "accuracy" if exclusive else _COMPARED[0], *_COMPARED[1:]], rows)
-    note = f"By {results.test_name}, < marks a score worse than {results.reference}'s, > a better."
-    Console(soft_wrap=True).print(as_text(f"\nMean ± deviation of the test scores. {note}"))
+    _show_table(["model", *_COMPARED], rows)
+    _show_note(
+        f"Mean ± deviation of the test scores. By {results.test_name}, < is worse than "
+        f"{results.reference}, and > is better. A score without either cannot be told from it."
+    )
+    if exclusive:
+        _show_note(f"With one class per sample, f1_micro equals class_accuracy. {_ACCURACIES}")
 
 
 def show_labels(by_label: Mapping[str, Mapping[str, Any]], rest: str = "--json") -> None:
@@ -113,9 +119,9 @@ def show_error_counts(counts: ErrorCounts) -> None:
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:
-    facts = {key: value for key, value in summary.items() if key not in _SHOWN_APART}
+    facts = {_PLAIN_WORDS.get(k, k): v for k, v in summary.items() if k not in _SHOWN_APART}
     for role, names in summary["columns"].items():
-        facts[f"{role} read from"] = first_and_last(names)
+        facts[f"{_PLAIN_WORDS.get(role, role)} read from"] = first_and_last(names)
     facts["feature_names"] = listing(facts["feature_names"] or ["none"], most=4)
     if not facts["n_features"]:
         # Files and texts have features, and recordings their windows, only once they are encoded.
@@ -129,7 +135,11 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     if "label_counts" in summary:
         show_labels({name: {"samples": n} for name, n in summary["label_counts"].items()})
     for warning in summary["warnings"]:
-        Console(soft_wrap=True).print(as_text(f"\nWarning: {warning}", "yellow"))
+        _show_note(f"Warning: {warning}", "yellow")
+
+
+def _show_note(text: str, style: str = "") -> None:
+    Console(soft_wrap=True).print(as_text(f"\n{text}", style))
 
 
 def _show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -49,7 +49,7 @@ def test_a_killed_sweep_resumes_to_the_trials_of_one_that_ran_in_one_process(
     n_before = len(trials(killed))
     run(job, killed, resume=True)
     sweep = next(line for line in history(killed) if line["stage"] == "Sweep")
-    assert sum(sweep["trials_by_node"].values()) == 14 - n_before > 0
+    assert sum(sweep["trials_by_node"].values()) == 1 + 14 - n_before > 0
 
     run(job | {"ray": "off"}, tmp_path / "whole")
     assert {"done", "stopped"} == {trial["status"] for trial in trials(killed)}
@@ -71,9 +71,9 @@ def test_trials_that_each_need_every_cpu_take_turns(make, space, tmp_path):
         "search": {"space": space},
     }
     run(job, tmp_path / "run")
-    assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * len(
-        *space.values()
-    )
+    # The defaults are trial 0. Their k is 3, so that point of the grid is not run again.
+    expected = ["done", "done", "same", "done"] if "k" in space else ["done"] * 3
+    assert [trial["status"] for trial in trials(tmp_path / "run")] == expected
 
 
 @dataclass

@@ -59,8 +59,10 @@ def test_a_run_on_classes_shows_accuracies_and_a_confusion_matrix(recipe, flower
         assert scores["accuracy"] == pytest.approx(1 - 2 * (1 - accuracy) / 3)
         counts = pd.DataFrame(read_json(run / "confusion.json")[part]).T.to_numpy()
         np.testing.assert_array_equal(counts, metrics.confusion_matrix(true, predicted))
-    assert re.search(r"^accuracy .* 0\.333$", result.stdout, re.M)
-    assert re.search(r"balanced accuracy(.|\n)*true \\ predicted", result.stdout)
+    assert re.search(r"^class_accuracy .* 0\.333$", result.stdout, re.M)
+    assert not re.search(r"^accuracy", result.stdout, re.M)
+    assert "The key `accuracy` in the files is another metric" in result.stdout
+    assert re.search(r"balanced_accuracy(.|\n)*true \\ predicted", result.stdout)
     assert "hamming" not in result.stdout
     assert "Confusion matrix" in (run / "report.html").read_text()
     assert cli("train", flowers, "-o", run, *options, "--resume").stdout == result.stdout
@@ -71,11 +73,12 @@ def test_a_run_on_classes_shows_accuracies_and_a_confusion_matrix(recipe, flower
 @pytest.mark.parametrize("task", ["compare", "audit"])
 def test_every_model_of_other_tasks_names_one_class(task, flowers, tmp_path):
     repeats = ["--set", "compare.n_repeats=2", "--set", "compare.rivals=[mean_svm]"]
-    cli(task, flowers, "-o", tmp_path / "run", *QUICK, *EXCLUSIVE, *repeats)
+    result = cli(task, flowers, "-o", tmp_path / "run", *QUICK, *EXCLUSIVE, *repeats)
     [scores] = read_json(tmp_path / "run/metrics.json").values()
     assert scores["class_accuracy"] == pytest.approx(scores["f1_micro"])
     assert len(pd.read_parquet(tmp_path / "run/predictions.parquet")) == (60, 150)[task == "audit"]
     if task == "compare":
+        assert "f1_micro equals class_accuracy" in result.stdout
         rows = pd.read_parquet(tmp_path / "run/scores.parquet")
         np.testing.assert_allclose(rows.hamming_loss, 2 * (1 - rows.f1_micro) / 3)
 

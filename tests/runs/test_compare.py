@@ -6,8 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymiml import run
+from raymiml.evaluation.metrics import METRICS
 from raymiml.imimlc import sampling
 from raymiml.runs import cross_validation
+from raymiml.runs.comparison.results import ComparisonResults
 from tests.helpers import (
     TINY,
     cli,
@@ -51,6 +53,17 @@ def test_bags_meet_their_baselines_and_the_summary_follows_from_the_splits(bag_f
     again = cli("compare", "--job", out / "job.yaml", "-o", out, "--resume")
     assert "already finished" in again.stderr
     assert again.stdout == printed
+
+
+def test_an_interval_leaves_out_zero_just_if_the_verdict_is_clear():
+    rng, verdicts = np.random.default_rng(0), set()
+    for _ in range(200):
+        scores = 0.5 + rng.normal(size=(5, 1)) * 0.02 + rng.normal(size=(5, 6)) * 0.01
+        records = {str(n): [dict.fromkeys(METRICS, v) for v in own] for n, own in enumerate(scores)}
+        for row in ComparisonResults(records, 100, 0.25).rows_for("map")[1:]:
+            assert (row.difference_low <= 0 <= row.difference_high) == (row.verdict == "unclear")
+            verdicts.add(row.verdict)
+    assert verdicts == {"better", "worse", "unclear"}
 
 
 @pytest.mark.parametrize("recipe", ["paper", "auto"])

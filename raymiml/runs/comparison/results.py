@@ -5,30 +5,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
+from scipy import stats
 
 from raymiml.core.errors import InputError
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import uncertainty
 from raymiml.evaluation.intervals import Intervals, interval_around
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
+from raymiml.evaluation.uncertainty import LEVEL, StandardError
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
 _SCORES, _DRAWS = "scores.parquet", "draws.parquet"
-_NO_ERROR = uncertainty.StandardError(0, 1)
+_NO_ERROR = StandardError(0, 1)
 
 
 class ComparisonRow(NamedTuple):
-    """A row of comparison.csv. `difference` is this model's score less that of the job's own."""
+    """A row of comparison.csv.
+
+    `difference` is this model's score less that of the job's own, and the last two are the ends of
+    its interval, which leaves out 0 just if the verdict is clear.
+    """
 
     model: str
     metric: str
     mean: float | None
     deviation: float | None
-    difference: float | None
-    p_value: float | None
-    verdict: str | None
+    difference: float | None = None
+    p_value: float | None = None
+    verdict: str | None = None
+    difference_low: float | None = None
+    difference_high: float | None = None
 
     @property
     def mean_and_deviation(self) -> str | None:
@@ -92,17 +100,15 @@ class ComparisonResults:
 
     def rows_for(self, metric: str) -> list[ComparisonRow]:
         """Summarise one metric, with a row per model."""
-        differences, p_values = [], []
+        rows, errors, p_values = [], [], []
         for model in self.scores:
             difference = _mean_and_deviation(self._differences(self.scores, model, metric))[0]
             error = self._standard_error(self._differences(self._resamples, model, metric))
-            differences.append(difference)
+            summary = _mean_and_deviation(self.values(model, metric))
+            rows.append(ComparisonRow(model, metric, *summary, difference))
+            errors.append(error)
             p_values.append(error.p_value(difference) if error and difference is not None else None)
-        rows = []
-        for model, d, p in zip(self.scores, differences, uncertainty.holm(p_values), strict=True):
-            mean, deviation = _mean_and_deviation(self.values(model, metric))
-            rows.append(ComparisonRow(model, metric, mean, deviation, d, p, _verdict(metric, d, p)))
-        return rows
+        return list(map(_with_test, rows, errors, p_values, uncertainty.holm(p_values)))
 
     def _differences(self, records: Records, model: str, metric: str) -> list[float]:
         if model == self.reference:
@@ -111,7 +117,7 @@ class ComparisonResults:
         values = ((ours[metric], theirs[metric]) for ours, theirs in pairs)
         return [theirs - ours for ours, theirs in values if ours is not None and theirs is not None]
 
-    def _standard_error(self, values: uncertainty.Values) -> uncertainty.StandardError | None:
+    def _standard_error(self, values: uncertainty.Values) -> StandardError | None:
         if self.test_ratio is None:
             return uncertainty.bootstrap_error(values, self.n_units)
         return uncertainty.corrected_resampled_error(values, self.test_ratio, self.n_units)
@@ -119,15 +125,12 @@ class ComparisonResults:
     def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[ComparisonRow, ...]]:
         return dict(zip(self.scores, zip(*map(self.rows_for, metrics), strict=True), strict=True))
 
-    def summary(self) -> pa.Table:
-        rows = [row._asdict() for rows in self.by_model(METRICS).values() for row in rows]
-        return pa.Table.from_pylist(rows)
-
     def write(self, folder: Location) -> None:
         facts = {"n_units": self.n_units, "test_ratio": self.test_ratio}
         if self.draws:
             write_table(folder / _DRAWS, _to_table(self.draws, "draw", {}))
-        write_table(folder / "comparison.csv", self.summary())
+        rows = [row._asdict() for own in self.by_model(METRICS).values() for row in own]
+        write_table(folder / "comparison.csv", pa.Table.from_pylist(rows))
         write_table(folder / _SCORES, _to_table(self.scores, "split", facts))
 
     @classmethod
@@ -166,10 +169,26 @@ def _mean_and_deviation(values: uncertainty.Values) -> tuple[float | None, float
     return mean, float(known.std(ddof=1)) if len(known) > 1 else None
 
 
-def _verdict(metric: str, difference: float | None, p: float | None) -> str | None:
-    """Fill comparison.csv's `verdict` column: "better", "worse" or "unclear"."""
-    if difference is None or p is None:
+def _with_test(
+    row: ComparisonRow, error: StandardError | None, p: float | None, adjusted: float | None
+) -> ComparisonRow:
+    """Fill in the verdict, and an interval that allows for as many rivals as Holm's rule did."""
+    if (difference := row.difference) is None or p is None or adjusted is None:
+        return row
+    verdict = "better" if (difference < 0) == (row.metric in LOWER_IS_BETTER) else "worse"
+    row = row._replace(p_value=adjusted, verdict=verdict if adjusted < LEVEL else "unclear")
+    if (margin := difference_margin(difference, error, adjusted / p if p else 1)) is None:
+        return row
+    return row._replace(difference_low=difference - margin, difference_high=difference + margin)
+
+
+def difference_margin(
+    difference: float, error: StandardError | None, n_tests: float
+) -> float | None:
+    """Give half the width of a difference's 95% interval, if it is one of `n_tests` that all hold.
+
+    There is none if the difference never varied, and was seen too seldom to go by that.
+    """
+    if not error or (error.value < 1e-12 and n_tests * error.p_value(difference) >= LEVEL):
         return None
-    if p >= uncertainty.LEVEL:
-        return "unclear"
-    return "better" if (difference < 0) == (metric in LOWER_IS_BETTER) else "worse"
+    return float(error.value * stats.t.isf(LEVEL / 2 / n_tests, error.dof))

@@ -1,144 +1,41 @@
-"""The parts of a report, and their HTML. Every text is escaped, and every plot is an image."""
+"""Render a report's sections as HTML. Every text is escaped, and every plot is an image.
+
+The markup and the wording are in `assets/sections.html`.
+"""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from raymiml.core.messages import format_value, printable
-from raymiml.data.kinds.base import EmbeddedMedia
-from raymiml.evaluation.intervals import Interval, format_interval
+from raymiml.core.messages import counted, format_value, listing, printable
+from raymiml.evaluation.intervals import format_interval
+from raymiml.evaluation.metrics import LOWER_IS_BETTER
 
-
-class HighlightedCell(NamedTuple):
-    """A table cell with a `tone` of "good" or "bad". Its text has to say the same, for print."""
-
-    text: str | None
-    tone: str = ""
-
-
-class Estimate(NamedTuple):
-    """A table cell with a score, and its interval below it."""
-
-    value: float | None
-    interval: Interval | None
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table of the report.
-
-    A cell is a text, a number, None for undefined, a sound, an `Estimate` or a `HighlightedCell`.
-    `bars` names the columns of shares, which get a bar. The first `n_texts` are aligned left.
-    """
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-    is_sortable: bool = False
-    bars: Sequence[str] = ()
-    n_texts: int = 1
+METRIC_TITLES = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "class_accuracy": "Class accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1_micro": "Micro F1",
+    "f1_macro": "Macro F1",
+    "map": "mAP",
+    "auc_macro": "Macro AUC",
+    "f1_samples": "Sample F1",
+    "auc_micro": "Micro AUC",
+    "accuracy": "1 - Hamming loss",
+    "hamming_loss": "Hamming loss",
+    "one_error": "One-error",
+    "ranking_loss": "Ranking loss",
+}
 
 
-class ThumbnailCard(NamedTuple):
-    """A sample's thumbnail, with a title, some lines of text, and a heat map to lay over it."""
-
-    picture: EmbeddedMedia
-    title: str
-    lines: Sequence[str]
-    heat_map: EmbeddedMedia | None = None
-
-
-class Passage(NamedTuple):
-    """A stretch of a text, and the labels that were found in it."""
-
-    text: str
-    labels: Sequence[str]
-
-
-class Example(NamedTuple):
-    """A sample with its detections: a spectrogram and its sound, or the passages of a text."""
-
-    title: str
-    note: str
-    picture: EmbeddedMedia | None = None
-    sound: EmbeddedMedia | None = None
-    passages: Sequence[Passage] = ()
-
-
-class Clip(NamedTuple):
-    sound: EmbeddedMedia
-    spectrogram: EmbeddedMedia
-
-
-class Excerpt(NamedTuple):
-    """A marked sentence between its neighbours and, if that is not all, the `whole` to open."""
-
-    before: str
-    marked: str
-    after: str
-    title: str = ""
-    whole: str = ""
-
-
-class ReviewRow(NamedTuple):
-    """An entry for a reviewer to check.
-
-    facts: describe its sample, each by a title and a text.
-    given: the data's own mark, if there is one.
-    marked: where a window starts and ends in the clip, as shares of its length.
-    """
-
-    id: str
-    label: str
-    facts: Sequence[tuple[str, str]]
-    note: str = ""
-    given: int | None = None
-    picture: EmbeddedMedia | None = None
-    heat_map: EmbeddedMedia | None = None
-    clip: Clip | None = None
-    marked: Sequence[float] = ()
-    excerpt: Excerpt | None = None
-
-
-class Aim(NamedTuple):
-    """What a reviewer may want, and the numbers of the rows to answer for it, in their order."""
-
-    title: str
-    note: str
-    rows: Sequence[int]
-
-
-class ReviewForm(NamedTuple):
-    """The rows to review, and what the page needs to keep and to download the answers.
-
-    header, lines: the download's first line, and each row's for the answers 0 and 1.
-    key: tells this page's stored answers from those of any other.
-    commands: by its verb, each command that takes the download, after a sentence that leads to it.
-    """
-
-    rows: Sequence[ReviewRow]
-    aims: Sequence[Aim]
-    header: str
-    lines: Sequence[Sequence[str]]
-    key: str
-    file_name: str
-    commands: Mapping[str, tuple[str, Sequence[str]]]
-
-
-@dataclass(frozen=True)
 class Section:
-    """A titled part of the report, with its notes, tables, plots, cards, cautions and a command."""
+    """A titled part of the page. The macro with the name `key` shows its `content`."""
 
-    key: str
-    title: str
-    notes: Sequence[str] = ()
-    tables: Sequence[Table] = ()
-    plots: Sequence[EmbeddedMedia] = ()
-    cards: Sequence[ThumbnailCard] = ()
-    cautions: Sequence[str] = ()
-    command: Sequence[str] = ()
-    review: ReviewForm | None = None
-    examples: Sequence[Example] = ()
+    def __init__(self, key: str, title: str, **content: Any) -> None:
+        self.key, self.title, self.content = key, title, content
 
 
 def render(
@@ -162,11 +59,8 @@ def render(
         is_first = content not in numbers
         return numbers.setdefault(content, len(numbers)), is_first
 
-    environment.globals["once"] = once
-    environment.filters["shown"] = format_value
-    environment.filters["interval"] = format_interval
+    environment.globals.update(once=once, LOSSES=LOWER_IS_BETTER)
+    environment.filters.update(shown=format_value, interval=format_interval)
+    environment.filters.update(counted=counted, listing=listing, metric_title=METRIC_TITLES.get)
     environment.filters["command"] = lambda arguments: shlex.join(map(hide, arguments))
-    environment.tests["estimate"] = lambda value: isinstance(value, Estimate)
-    environment.tests["highlighted"] = lambda value: isinstance(value, HighlightedCell)
-    environment.tests["sound"] = lambda value: isinstance(value, EmbeddedMedia)
     return environment.get_template("page.html").render(title=title, lead=lead, sections=sections)

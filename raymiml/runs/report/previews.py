@@ -1,18 +1,56 @@
-"""Show a reviewer the part of a recording or a text that a question is about."""
+"""Show the part of a picture, a recording or a text where a label scores highest."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
+from raymiml.data.dataset import LabeledData
+from raymiml.data.kinds.base import EmbeddedMedia
 from raymiml.data.kinds.recordings import Part, iter_windows, sound_of
-from raymiml.runs.report.page import Clip, EmbeddedMedia, Excerpt
 
 _SPECTROGRAM_SIZE = 512, 144
 # A text up to the first length is shown whole. Of a longer one, so much on each side of the mark.
 _MAX_WHOLE, _CONTEXT = 1000, 300
+# The veil over a cell that scores lowest. It leaves the best cells as they are, to be judged.
+_VEIL, _OPACITY, _VEIL_SIDE = (8, 20, 60), 0.5, 160
+_OUTLINE, _OUTLINED_SHARE, _MAX_OUTLINED = (255, 220, 0, 255), 0.6, 6
+
+
+class Excerpt(NamedTuple):
+    """A marked sentence between its neighbours and, if that is not all, the `whole` to open."""
+
+    before: str
+    marked: str
+    after: str
+    title: str = ""
+    whole: str = ""
+
+
+def names_given(data: LabeledData, marks: np.ndarray) -> list[str]:
+    """Name the labels that are present in one sample's `marks`."""
+    return [data.label_names[label] for label in np.flatnonzero(marks == 1)]
+
+
+def heat_map(scores: np.ndarray, label: str, picture: EmbeddedMedia) -> EmbeddedMedia:
+    """Draw the cells' scores as a small veil in the picture's shape. A page lays it over that."""
+    side = math.isqrt(len(scores))
+    # The root also shows the cells that count for less than the best.
+    shares = np.sqrt((scores - scores.min()) / (np.ptp(scores) or 1)).reshape(side, side)
+    size = np.array(Image.open(io.BytesIO(picture.content)).size)
+    width, height = np.maximum(1, np.round(_VEIL_SIDE * size / size.max())).astype(int).tolist()
+    opacity = Image.fromarray((255 * _OPACITY * (1 - shares)).astype(np.uint8))
+    veil = Image.new("RGB", (width, height), _VEIL)
+    veil.putalpha(opacity.resize(veil.size, Image.Resampling.BILINEAR))
+    least = max(_OUTLINED_SHARE, np.sort(shares, axis=None)[-_MAX_OUTLINED:][0])
+    best = Image.fromarray(np.uint8(255) * (shares >= least))
+    best = best.resize(veil.size, Image.Resampling.NEAREST)
+    veil.paste(_OUTLINE, mask=best.filter(ImageFilter.FIND_EDGES))
+    veil.save(content := io.BytesIO(), "PNG")
+    return EmbeddedMedia(content.getvalue(), "image/png", f"Where {label} scores highest")
 
 
 def spectrogram_pieces(
@@ -31,7 +69,7 @@ def spectrogram_pieces(
     return pieces
 
 
-def clip_of(part: Part, config: Mapping[str, Any]) -> Clip:
+def clip_of(part: Part, config: Mapping[str, Any]) -> tuple[EmbeddedMedia, EmbeddedMedia]:
     """Encode a part of a recording, and draw it with time from left to right."""
     pieces, (width, height) = spectrogram_pieces(part, config), _SPECTROGRAM_SIZE
     decibels = np.hstack([own for _, _, own, _ in pieces])
@@ -48,7 +86,7 @@ def clip_of(part: Part, config: Mapping[str, Any]) -> Clip:
     picture = Image.fromarray(shades.astype(np.uint8)).resize((width, height), Image.Resampling.BOX)
     picture.save(content := io.BytesIO(), "JPEG", quality=50)
     description = "A spectrogram from {:,.0f} to {:,.0f} Hz".format(*config["band"])
-    return Clip(sound_of(part), EmbeddedMedia(content.getvalue(), "image/jpeg", description))
+    return sound_of(part), EmbeddedMedia(content.getvalue(), "image/jpeg", description)
 
 
 def excerpt_of(text: str, span: Sequence[float], max_characters: int) -> Excerpt:

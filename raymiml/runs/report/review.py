@@ -1,6 +1,6 @@
 """The part of a page in which a reviewer says, row after row, whether a label is present."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -8,15 +8,14 @@ import numpy as np
 
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, loaded
-from raymiml.data.kinds.base import digest
+from raymiml.data.kinds.base import EmbeddedMedia, digest
 from raymiml.data.kinds.recordings import part_around
 from raymiml.data.readers.tables.cells import as_text
 from raymiml.estimators.fitted import FittedModel
 from raymiml.labels.noise_rates import rank_suspects
 from raymiml.runs.inputs.data_splits import DataSplits
-from raymiml.runs.report.heat_maps import heat_map
-from raymiml.runs.report.page import Aim, EmbeddedMedia, ReviewForm, ReviewRow, Section, render
-from raymiml.runs.report.previews import clip_of, excerpt_of
+from raymiml.runs.report.page import Section, render
+from raymiml.runs.report.previews import clip_of, excerpt_of, heat_map, names_given
 from raymiml.runs.report.privacy import shown_columns, without_shared_folder
 from raymiml.storage.tables import csv_lines
 
@@ -54,7 +53,7 @@ def review_section(
     config: Mapping[str, Any],
     p_wrong: np.ndarray,
     to_check: Sequence[Entry],
-    notes: Sequence[str],
+    errors: str,
     arguments: Sequence[str],
     locate: Locate | None = None,
     with_details: bool = False,
@@ -62,52 +61,29 @@ def review_section(
     """List an audit's likeliest errors, and the entries that teach most.
 
     config: the model's settings and its encoder's config, by which the samples are shown.
+    errors: says how many labels may be wrong.
     arguments: the audit's data and flags, for the commands that come next.
     locate: gives the entries' places, as a `Question` has them.
     with_details: show all carried columns, and the folders in ids.
     """
-    suspects = [
-        entry for entry in rank_suspects(p_wrong, N_SHOWN) if p_wrong[entry] >= _MIN_P_WRONG
-    ]
+    ranked, train = rank_suspects(p_wrong, N_SHOWN), splits.train
+    suspects = [entry for entry in ranked if p_wrong[entry] >= _MIN_P_WRONG]
     drawn = list(to_check[: min(N_SHOWN, 1 + int(_MAX_DRAWN_SHARE * p_wrong.size))])
-    if not (entries := list(dict.fromkeys([*suspects, *drawn]))):
-        return Section("suspects", "Labels to check", [*notes, "Every entry has been checked."])
-    samples = _take_samples(list(splits.by_name().values()), sorted({row for row, _ in entries}))
-    places = locate(entries) if locate else {}
-    ids = splits.entry_ids if with_details else without_shared_folder(splits.entry_ids)
-    questions = [Question(samples[e[0]], e[1], float(p_wrong[e]), places.get(e)) for e in entries]
-    names, label_names = [ids[row] for row, _ in entries], splits.train.label_names
-    rows, cells = _rows(questions, names, label_names, config, with_details), []
-    for number, (sample, label, chance, _) in enumerate(questions):
-        given = int(sample.Y[0, label])
-        note = f"Given as {'present' if given else 'absent'}"
-        note += f", {chance:.0%} likely wrong" * (number < len(suspects))
-        rows[number] = rows[number]._replace(note=note, given=given)
-        cells.append([names[number], label_names[label], given])
-    aims = [
-        Aim("Clean these labels", "The likeliest errors come first.", range(len(suspects))),
-        Aim(
-            "Teach the model",
-            "A draw from all labels. Your answers also correct the labels that nobody checks.",
-            list(map(entries.index, drawn)),
-        ),
-    ]
-
-    def commands(file_name: str, key: str) -> dict[str, tuple[str, list[str]]]:
-        leads = {
-            "train": "Put it beside the data, and train in that folder:",
-            "audit": "Or find what to check next:",
+    content: dict[str, Any] = {"errors": errors, "has_trusted": train.trusted is not None}
+    if entries := list(dict.fromkeys([*suspects, *drawn])):
+        samples = _take_samples(list(splits.by_name().values()), sorted({r for r, _ in entries}))
+        places = locate(entries) if locate else {}
+        ids = splits.entry_ids if with_details else without_shared_folder(splits.entry_ids)
+        asked = [Question(samples[e[0]], e[1], float(p_wrong[e]), places.get(e)) for e in entries]
+        cells = [(ids[r], train.label_names[n], int(samples[r].Y[0, n])) for r, n in entries]
+        rows = _rows(asked, [cell[:2] for cell in cells], config, with_details)
+        content |= {
+            "rows": [row | {"given": cell[2]} for row, cell in zip(rows, cells, strict=True)],
+            "download": _download(["id", "label", "given"], cells, splits.fingerprints),
+            "n_suspects": len(suspects),
+            "drawn": list(map(entries.index, drawn)),
         }
-        return {
-            verb: (
-                lead,
-                ["raymiml", verb, *arguments, "--trusted", file_name, "-o", f"{verb}-{key}"],
-            )
-            for verb, lead in leads.items()
-        }
-
-    form = _form(rows, aims, ["id", "label", "given"], cells, splits.fingerprints, commands)
-    return Section("suspects", "Labels to check", notes, review=form)
+    return Section("audit", "Labels to check", arguments=arguments, **content)
 
 
 def suggestions_page(
@@ -121,75 +97,61 @@ def suggestions_page(
     arguments: Sequence[str],
 ) -> str:
     """Render the page of `suggest`. `header` and `cells` are those of its to_check.csv."""
-    names = [question.sample.ids[0] for question in questions]
-    rows = _rows(questions, names, model.schema.label_names, model.encoder_config, False)
-    rows = [r._replace(note=f"Score {q.chance:.2f}") for r, q in zip(rows, questions, strict=True)]
-    notes = [f"These are the first {len(rows):,} rows of to_check.csv."]
-    if model.source_kind.is_timed:
-        notes.append("Answer for the marked window only. The sound around it is there to help.")
-
-    def commands(file_name: str, key: str) -> dict[str, tuple[str, list[str]]]:
-        train = ["raymiml", "train", *arguments, "--trusted", file_name, "-o", f"train-{key}"]
-        evaluate = ["raymiml", "evaluate", model_path, file_name]
-        return {
-            "train": ("Put it where you ran “raymiml suggest”, and train again there:", train),
-            "evaluate": ("Or see each label's precision against its score:", evaluate),
-        }
-
-    form = _form(rows, [Aim("", "", range(len(rows)))], header, cells, model.key, commands)
-    return render(title, lead, [Section("suspects", "Labels to check", notes, review=form)])
+    names = [(q.sample.ids[0], model.schema.label_names[q.label]) for q in questions]
+    section = Section(
+        "suggestions",
+        "Labels to check",
+        rows=list(_rows(questions, names, model.encoder_config, False)),
+        download=_download(header, cells, model.key),
+        is_timed=model.source_kind.is_timed,
+        model_path=model_path,
+        arguments=arguments,
+    )
+    return render(title, lead, [section])
 
 
-def _form(
-    rows: Sequence[ReviewRow],
-    aims: Sequence[Aim],
-    header: Sequence[str],
-    cells: Sequence[Sequence[object]],
-    source: object,
-    commands: Callable[[str, str], Mapping[str, tuple[str, list[str]]]],
-) -> ReviewForm:
+def _download(
+    header: Sequence[str], cells: Sequence[Sequence[object]], source: object
+) -> dict[str, Any]:
+    """Give review.js the file's first line, and each row's line for the answers 0 and 1.
+
+    The key tells this page's stored answers from those of any other.
+    """
     lines = [[csv_lines([[*own, mark]]).decode() for mark in (0, 1)] for own in cells]
     key, first_line = digest([], [source, lines]), csv_lines([[*header, "checked"]]).decode()
-    file_name, aims = f"checked-{key[:6]}.csv", [aim for aim in aims if aim.rows]
-    return ReviewForm(rows, aims, first_line, lines, key, file_name, commands(file_name, key[:6]))
+    return {"key": key, "fileName": f"checked-{key[:6]}.csv", "header": first_line, "lines": lines}
 
 
 def _rows(
     questions: Sequence[Question],
-    names: Sequence[str],
-    label_names: Sequence[str],
+    names: Sequence[tuple[str, str]],
     config: Mapping[str, Any],
     with_details: bool,
-) -> list[ReviewRow]:
-    """Show each question's sample, within what a page can hold."""
+) -> Iterator[dict[str, Any]]:
+    """Show each question's sample, within what a page can hold. `names` are its id and label."""
     kind = kind_of(questions[0].sample)
     contents = [q.sample.X[0] if kind.encoder else None for q in questions]
     distinct = list(dict.fromkeys(contents))
     n_bytes = min(_PICTURE_BYTES, _TOTAL_BYTES // len(distinct))
-    jpegs = dict(
-        zip(distinct, kind.load_thumbnails(distinct, _PICTURE_SIDE, n_bytes, config), strict=True)
-    )
-    clip, rows = cache(partial(clip_of, config=config)), []
-    for (sample, label, _, place), name, content in zip(questions, names, contents, strict=True):
-        row = ReviewRow(
-            _shortened(name), _shortened(label_names[label]), _describe(sample, with_details)
-        )
+    thumbnails = kind.load_thumbnails(distinct, _PICTURE_SIDE, n_bytes, config)
+    jpegs = dict(zip(distinct, thumbnails, strict=True))
+    clip = cache(partial(clip_of, config=config))
+    for (sample, _, chance, place), own, content in zip(questions, names, contents, strict=True):
+        name, label = map(_shortened, own)
+        row: dict[str, Any] = {"id": name, "label": label, "chance": chance}
         if jpeg := jpegs[content]:
-            picture = EmbeddedMedia(jpeg, "image/jpeg", row.id)
-            over = None if place is None else heat_map(place, row.label, picture)
-            row = row._replace(picture=picture, heat_map=over)
+            row["picture"] = EmbeddedMedia(jpeg, "image/jpeg", name)
+            row["heat_map"] = None if place is None else heat_map(place, label, row["picture"])
         elif place is not None and kind.is_timed:
             length = float(place[1] - place[0])
             seconds = max(_TOTAL_SECONDS / len(questions), min(_MIN_CONTEXT * length, length + 2))
             part = part_around(str(content), place, min(_MAX_SECONDS, seconds))
             edges = (np.array(place) - part.start) / max((part.end or 0) - part.start, 1e-9)
-            row = row._replace(clip=clip(part), marked=edges.clip(0, 1).round(4).tolist())
+            row["sound"], row["spectrogram"] = clip(part)
+            row["window"] = edges.clip(0, 1).round(4).tolist()
         elif place is not None and isinstance(content, str):
-            row = row._replace(
-                excerpt=excerpt_of(content, place, _TOTAL_CHARACTERS // len(distinct))
-            )
-        rows.append(row)
-    return rows
+            row["excerpt"] = excerpt_of(content, place, _TOTAL_CHARACTERS // len(distinct))
+        yield row | {"facts": [tuple(map(_shortened, f)) for f in _facts(sample, with_details)]}
 
 
 def _take_samples(parts: list[LabeledData], rows: list[int]) -> dict[int, LabeledData]:
@@ -205,22 +167,20 @@ def _take_samples(parts: list[LabeledData], rows: list[int]) -> dict[int, Labele
     return samples
 
 
-def _describe(sample: LabeledData, with_details: bool) -> list[tuple[str, str]]:
-    """List what is known of one sample, as titles and texts."""
-    facts = []
+def _facts(sample: LabeledData, with_details: bool) -> Iterator[tuple[str, str]]:
+    """Yield what is known of one sample, as titles and texts."""
     if sample.Y is not None:
-        given = [sample.label_names[n] for n in np.flatnonzero(sample.Y[0] == 1)]
-        facts.append(("Labels given", listing(given) or "none"))
-    facts += [("Group", sample.groups[0])] if sample.groups else []
+        yield "Labels given", listing(names_given(sample, sample.Y[0])) or "none"
+    if sample.groups:
+        yield "Group", sample.groups[0]
     if kind_of(sample).has_instances and sample.n_features:
-        facts.append(("Size", counted(bag_sizes(sample)[0], "instance")))
+        yield "Size", counted(bag_sizes(sample)[0], "instance")
     origin = sample.origin
     if origin.carried and origin.rows and len(origin.rows[0]):
         carried = origin.carried.take(origin.rows[0] - 1)
         for name in shown_columns(carried.column_names, with_details)[:_MAX_COLUMNS]:
-            values = dict.fromkeys(filter(None, map(as_text, carried[name].to_pylist())))
-            facts += [(name, listing(values, _MAX_VALUES))] if values else []
-    return [(_shortened(title), _shortened(text)) for title, text in facts]
+            if values := dict.fromkeys(filter(None, map(as_text, carried[name].to_pylist()))):
+                yield name, listing(values, _MAX_VALUES)
 
 
 def _shortened(text: str) -> str:

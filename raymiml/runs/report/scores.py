@@ -1,188 +1,149 @@
-"""The sections of every report: the overall metrics, and those of each label."""
+"""The report's sections on scores: overall, by label, by epoch, by trial and by split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.targets import Targets
+from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.evaluation.intervals import Interval, format_interval
+from raymiml.estimators.predictor import Predictor
+from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
-from raymiml.runs.baseline_check import (
-    baseline_cautions,
-    baseline_scores,
-    describe_scored,
-    size_caution,
-)
-from raymiml.runs.inputs.data_splits import DataSplits
-from raymiml.runs.inputs.trusted_files import TrustedCounts
+from raymiml.runs import baseline_check
+from raymiml.runs.comparison.results import ComparisonResults
 from raymiml.runs.report import plots
-from raymiml.runs.report.page import Estimate, HighlightedCell, Section, Table
+from raymiml.runs.report.page import METRIC_TITLES, Section
+from raymiml.runs.report.privacy import without_shared_folder
 from raymiml.runs.summary import MIN_SUPPORT
+from raymiml.runs.tuning.sweep import Sweep
+from raymiml.runs.tuning.verdict import Verdict, describe_winner
 
-# The title of each metric, and what it asks.
-METRIC_TITLES = {
-    "f1_micro": ("Micro F1", "Are the labels that it names right and complete?"),
-    "f1_macro": ("Macro F1", "The same, with rare labels counting as much as common ones"),
-    "map": ("mAP", "For each label, do its samples head the ranking?"),
-    "auc_macro": ("Macro AUC", "For each label, does a sample with it outscore one without?"),
-    "f1_samples": ("Sample F1", "F1 of each sample's own labels"),
-    "auc_micro": ("Micro AUC", "AUC over all entries at once"),
-    "hamming_loss": ("Hamming loss", "The share of wrong entries. Lower is better"),
-    "one_error": ("One-error", "How often the top label is wrong. Lower is better"),
-    "ranking_loss": ("Ranking loss", "Pairs of labels in the wrong order. Lower is better"),
-}
-_ADDED_TITLES = {
-    "precision": ("Precision", "How many of the labels that it names are right?"),
-    "recall": ("Recall", "How many of the true labels does it name?"),
-    "class_accuracy": ("Accuracy", "How many samples get their class?"),
-    "balanced_accuracy": ("Balanced accuracy", "The same, with each class counting equally"),
-    "sensitivity": ("Sensitivity", "How many samples of that class are found?"),
-    "specificity": ("Specificity", "How many of the others are left alone?"),
-}
-_MAX_CLASSES, _MAX_CURVES = 40, 6
-_LABEL_COLUMNS = {
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "auc": "AUC",
-    "average_precision": "AP",
+_MAX_CURVES, _N_CONFUSIONS = 6, 10
+_K_AND_D = {"subset_size": "k (subset_size)", "n_subtasks": "d (n_subtasks)"}
+# For each plot of Co-ASL's training, the keys in its history and their names.
+_CURVES = {
+    "Validation mAP": {"map": "model", "map_peer1": "peer 1", "map_peer2": "peer 2"},
+    "Training loss": {"loss": "loss"},
+    "Share dropped as noise": {"forget_rate": "of those given", "missing_rate": "of the rest"},
+    "Share of right labels": {"purity": "learned from", "purity_dropped": "dropped"},
 }
 
 
-def interval_cell(interval: Interval | None) -> str | HighlightedCell:
-    return (
-        format_interval(interval) if interval else HighlightedCell("too few samples", "undefined")
-    )
-
-
-def scores_section(
+def score_sections(
     scored: Evaluation,
     part: str,
     train: LabeledData,
-    cautions: Sequence[str],
+    cautions: Sequence[str | None],
     command: Sequence[str] = (),
-) -> Section:
-    """List the metrics with their intervals, beside the baseline's.
+) -> Iterator[Section]:
+    """List the metrics with their intervals beside the baseline's, and then show the decisions.
 
     part: what was scored, such as "test". command: one that would cross-validate.
     """
-    data, intervals, scorer = scored.data, scored.intervals, scored.scorer
-    baseline, titles = baseline_scores(data, train, scorer), _ADDED_TITLES | METRIC_TITLES
-    n_samples, n_units = scored.jackknife.n_samples, scored.jackknife.n_units
-    unchecked = f", without {len(data) - n_samples:,} of which no label was checked"
-    notes = [
-        f"Scored on {describe_scored(scored, part)}{unchecked * (n_samples < len(data))}. The "
-        f"baseline ignores the features, and gives every sample the {scorer.baseline_name} of "
-        "training. An interval says where the score would lie on many more "
-        f"{'groups' if n_units < n_samples else 'samples'} of this kind."
-    ]
-    if false_alarms := scored.describe_false_alarms(part):
-        notes.append(false_alarms)
-    elif kind_of(train).is_timed and len(scorer.classes) != train.Y.shape[1]:
-        cautions = [*cautions, *[NO_EMPTY_RECORDINGS] * (not has_no_label(train).any())]
-    if too_few := size_caution(scored, part):
-        cautions = [*cautions, too_few + " This command cross-validates:" * bool(command)]
-    else:
-        cautions, command = [*cautions, *baseline_cautions(scored, baseline).values()], ()
-    rows = [
-        [
-            title + scorer.note(key),
-            asks,
-            scored.overall[key],
-            interval_cell(intervals[key]),
-            baseline[key],
-        ]
-        for key, (title, asks) in titles.items()
-        if key in scorer.shown
-    ]
-    header = ["Metric", "Asks", "Model", "95% interval", scorer.baseline_name.capitalize()]
-    table = Table(header, rows, bars=["Model", header[-1]], n_texts=2)
-    return Section("scores", "Scores", notes, [table], cautions=cautions, command=command)
-
-
-def decision_sections(scored: Evaluation) -> list[Section]:
-    """Show the confusion matrix, if there are classes, and draw precision against recall."""
-    sections, scorer, names = [], scored.scorer, scored.data.label_names
-    if 0 < len(scorer.classes) <= _MAX_CLASSES:
-        rows = [[name, *row.values()] for name, row in scored.confusion.items()]
-        note = "A row per true class, with its samples counted by the class that was predicted."
-        table = Table(["True class", *next(iter(scored.confusion.values()))], rows)
-        sections.append(Section("confusion", "Confusion matrix", [note], [table]))
-    Y, (_, logits, labels) = scored.data.Y, scored.predictions
-    counts = (Y == 1).sum(axis=0)
-    commonest = np.argsort(-counts, kind="stable")[:_MAX_CURVES]
-    shown = [scorer.positive] if len(scorer.classes) == len(names) == 2 else commonest
-    by_label = {names[n]: (Y[:, n], logits[:, n], labels[:, n]) for n in shown if counts[n]}
-    if not by_label:
-        return sections
-    title = "The commonest labels" if len(names) > _MAX_CURVES else "By label"
-    pictures = [
-        plots.precision_recall(by_label, title if len(by_label) > 1 else next(iter(by_label)))
-    ]
-    if len(shown) > 1:
-        pooled = {"all": (Y.ravel(), logits.ravel(), labels.ravel())}
-        pictures.insert(0, plots.precision_recall(pooled, "All labels together"))
-    note = "A curve shows what other thresholds would give, and a dot what the model does now."
-    if len(scorer.classes) <= 2:
-        note += " “--threshold recall=0.9” moves it when you predict, without training again."
-    return [*sections, Section("tradeoff", "Precision and recall", [note], plots=pictures)]
-
-
-def trusted_sections(splits: DataSplits) -> list[Section]:
-    """Count each part's trusted entries, if the run has any."""
-    if splits.train.trusted is None:
-        return []
-    notes = [
-        "A trusted entry says that a label is truly present (1) or absent (0), and overrides the "
-        "given mark. Held-out samples are scored against it, and those of the test part teach "
-        "nothing. Scores against different trusted entries are not strictly comparable."
-    ]
-    if splits.n_added:
-        notes.append(f"The trusted files add {counted(splits.n_added, 'training sample')}.")
-    rows = [[name, len(data), *TrustedCounts.of(data)] for name, data in splits.by_name().items()]
-    header = ["Part", "Samples", "Trusted entries", "Override the given mark", "Had no given mark"]
-    return [Section("trusted", "Trusted labels", notes, [Table(header, rows)])]
-
-
-def labels_section(
-    train: LabeledData,
-    scored: Evaluation | None,
-    extra: Mapping[str, Any],
-    note: str,
-) -> Section:
-    """Plot the labels' counts, and list each label's metrics.
-
-    extra: further columns by their titles, each with a value per label.
-    """
-    counts = (Targets.of(train).marks == 1).sum(axis=0)
-    columns = {"Label": train.label_names, "Samples": counts.tolist()}
-    cautions = []
-    if scored:
-        rows = scored.by_label.values()
-        columns |= {"Support": [row["support"] for row in rows], **extra}
-        pairs = list(zip(rows, scored.jackknife.by_label(), strict=True))
-        for key, title in _LABEL_COLUMNS.items():
-            columns[title] = [Estimate(row[key], intervals[key]) for row, intervals in pairs]
-        supports = (scored.data.Y[scored.jackknife.is_first] == 1).sum(axis=0)
-        note += " Under a score is its 95% interval, if enough samples define one."
-        if n_rough := sum(support < MIN_SUPPORT for support in supports):
-            cautions.append(
-                f"{n_rough:,} of {counted(len(counts), 'label')} had fewer than {MIN_SUPPORT} "
-                "scored samples. Averages leave out the scores that are undefined."
-            )
-    else:
-        columns |= extra
-    order = np.argsort(-counts, kind="stable")
-    cells = [[column[label] for column in columns.values()] for label in order]
-    table = Table(list(columns), cells, is_sortable=True, bars=list(_LABEL_COLUMNS.values()))
-    lead = (
-        f"In the training data, the commonest label has {counted(counts.max(), 'sample')}, the "
-        f"median one {np.median(counts):,g}, and the rarest {counts.min():,}. Click a heading to "
-        "sort."
+    baseline = baseline_check.baseline_scores(scored.data, train, scored.scorer)
+    may_have_no_label = kind_of(train).is_timed and len(scored.scorer.classes) != train.Y.shape[1]
+    false_alarms = scored.describe_false_alarms(part)
+    if may_have_no_label and not (false_alarms or has_no_label(train).any()):
+        cautions = [*cautions, NO_EMPTY_RECORDINGS]
+    if not (too_few := baseline_check.size_caution(scored, part)):
+        cautions = [*cautions, *baseline_check.baseline_cautions(scored, baseline).values()]
+    yield Section(
+        "scores",
+        "Scores",
+        scored=scored,
+        part=part,
+        samples=baseline_check.describe_scored(scored, part),
+        baseline=baseline,
+        false_alarms=false_alarms,
+        cautions=cautions,
+        too_few=too_few,
+        command=command,
     )
-    plot = plots.label_counts([train.label_names[label] for label in order], counts[order])
-    return Section("labels", "Labels", [lead, note], [table], [plot], cautions=cautions)
+    yield from decision_sections(scored)
+
+
+def decision_sections(scored: Evaluation) -> Iterator[Section]:
+    """Show the confusion matrix, if there are classes, and draw precision against recall."""
+    scorer, names, counts = scored.scorer, scored.data.label_names, scored.confusion
+    if scorer.classes:
+        cells = ((true, other, n) for true, row in counts.items() for other, n in row.items())
+        errors = [(true, other, n) for true, other, n in cells if n and true != other]
+        commonest = sorted(errors, key=lambda error: -error[2])[:_N_CONFUSIONS]
+        yield Section("confusion", "Confusion matrix", counts=counts, commonest=commonest)
+    Y, (_, logits, labels) = scored.data.Y, scored.predictions
+    supports = (Y == 1).sum(axis=0)
+    order = np.argsort(-supports, kind="stable")
+    shown = [scorer.positive] if len(scorer.classes) == len(names) == 2 else order[:_MAX_CURVES]
+    if curves := {names[n]: (Y[:, n], logits[:, n], labels[:, n]) for n in shown if supports[n]}:
+        title = "The commonest labels" if len(names) > _MAX_CURVES else "By label"
+        drawn = [plots.precision_recall(curves, title if len(curves) > 1 else next(iter(curves)))]
+        if len(shown) > 1:
+            pooled = {"all": (Y.ravel(), logits.ravel(), labels.ravel())}
+            drawn.insert(0, plots.precision_recall(pooled, "All labels together"))
+        yield Section("tradeoff", "Precision and recall", drawn=drawn, classes=scorer.classes)
+
+
+def labels_section(train: LabeledData, scored: Evaluation | None, **of_task: Any) -> Section:
+    """Plot the labels' counts, and list each label's metrics and what the task adds to them."""
+    counts = (Targets.of(train).marks == 1).sum(axis=0)
+    order = np.argsort(-counts, kind="stable").tolist()
+    supports = (scored.data.Y[scored.jackknife.is_first] == 1).sum(axis=0) if scored else []
+    return Section(
+        "labels",
+        "Labels",
+        rows=[(label, train.label_names[label], int(counts[label])) for label in order],
+        median=np.median(counts),
+        plot=plots.label_counts([train.label_names[label] for label in order], counts[order]),
+        scored=scored,
+        n_rare=sum(int(support < MIN_SUPPORT) for support in supports),
+        min_support=MIN_SUPPORT,
+        **of_task,
+    )
+
+
+def training_sections(model: Predictor, settings: Mapping[str, Any]) -> list[Section]:
+    """Plot Co-ASL's curves over the epochs, and state the noise that it estimated."""
+    if not isinstance(model, CoASLPredictor):
+        return []
+    drawn = []
+    for title, names in _CURVES.items():
+        lines = {name: [epoch.get(key) for epoch in model.history] for key, name in names.items()}
+        if lines := {name: values for name, values in lines.items() if any(values)}:
+            drawn.append(plots.curves(lines, title, model.epoch))
+    return [Section("training", "Training and noise", model=model, settings=settings, drawn=drawn)]
+
+
+def sweep_sections(sweep: Sweep, verdict: Verdict) -> list[Section]:
+    """Give a sweep's verdict, and then plot and list its trials."""
+    title, ranked = METRIC_TITLES[sweep.metric], sweep.ranked(sweep.trials.values())
+    score_of = {trial.number: sweep.score(trial) or 0 for trial in ranked}
+    axis = plots.ScoreAxis(title, list(score_of.values()), score_of.get(0), verdict.margin or 0)
+    # Worst first, so that the best trial of a cell is the one that stays in it.
+    cells = {tuple(map(t.settings.get, _K_AND_D)): score_of[t.number] for t in reversed(ranked)}
+    drawn, searched = [], [trial for trial in ranked if trial.number]
+    if grid := {(k, d): s for (k, d), s in cells.items() if type(k) is int and type(d) is int}:
+        is_loss = sweep.metric in LOWER_IS_BETTER
+        drawn.append(plots.heat_map(grid, list(_K_AND_D.values()), axis, is_loss))
+    for name, space in sweep.space.items() if searched else ():
+        values = [trial.settings[name] for trial in searched]
+        if any(isinstance(value, str) for value in values):
+            # A drawing is not searched for the folders that a report leaves out.
+            values = without_shared_folder(list(map(str, values)))
+        scores = [score_of[trial.number] for trial in searched]
+        drawn.append(plots.against_setting(name, space, values, scores, axis))
+    return [
+        Section("tuning", "Tuning", sweep=sweep, verdict=verdict, saved=describe_winner(sweep)),
+        Section("sweep", "Trials", sweep=sweep, axis=axis, drawn=drawn),
+    ]
+
+
+def splits_section(results: ComparisonResults) -> Section:
+    """Plot each model's score on each split of a comparison."""
+    drawn = [
+        plots.by_model({m: results.values(m, key) for m in results.scores}, METRIC_TITLES[key])
+        for key in ("f1_micro", "f1_macro", "map", "auc_macro")
+    ]
+    return Section("splits", "Split by split", drawn=drawn)

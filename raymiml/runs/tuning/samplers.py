@@ -1,6 +1,5 @@
-"""Sample a trial's settings: from a grid, at random or by Optuna's TPE, each a pure function."""
+"""Sample a trial's settings: at random or by Optuna's TPE, each a pure function."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,19 +8,6 @@ import numpy as np
 from raymiml.config.search_section import Range, Space
 
 Point = dict[str, Any]
-
-# TPE needs some results to model. Until it has these, trials are drawn at random.
-N_STARTUP_TRIALS = 6
-
-
-def grid_point(space: Space, number: int) -> Point | None:
-    """Give the grid's point with this number, or None past its end. The last setting is fastest."""
-    lists = {name: values for name, values in space.items() if isinstance(values, list)}
-    shape = [len(values) for values in lists.values()]
-    if number >= math.prod(shape):
-        return None
-    places = np.unravel_index(number, shape)
-    return {name: values[i] for (name, values), i in zip(lists.items(), places, strict=True)}
 
 
 def random_point(space: Space, rng: np.random.Generator) -> Point:

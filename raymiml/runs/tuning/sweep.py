@@ -3,23 +3,28 @@
 A trial's settings and cutoffs depend only on the seed and on the trials that are at least
 `n_parallel` places before it, and it waits for those. So neither the workers' speed nor a resume
 changes which trials are run or stopped. Tune's own searchers and schedulers go by arrival.
+
+Trial 0 has the defaults: the job's settings without the search. It is never stopped early, and
+the search learns nothing from it.
 """
 
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from raymiml.config.search_section import SearchSection, parse_space
+from raymiml.config.search_section import Range, SearchSection, parse_space
 from raymiml.core import progress
 from raymiml.core.errors import RunError
 from raymiml.core.messages import counted, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
-from raymiml.runs.tuning import samplers
-from raymiml.runs.tuning.samplers import Point
+from raymiml.runs.tuning.samplers import Point, optuna_point, random_point
 from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs, read_trials, write_trials
 from raymiml.storage.location import Location
 
@@ -27,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _MAX_REDRAWS = 200
 _MAX_CONCURRENT = 1000
+# TPE needs some results to model. Until it has these, trials are drawn at random.
+_N_STARTUP_TRIALS = 6
 # A cutoff is the median of at least this many earlier trials at its rung.
 _MIN_TRIALS_AT_RUNG = 3
 
@@ -41,7 +48,8 @@ class Sweep:
         self, search: SearchSection, inputs: TrialInputs, file: Location, stage: progress.Stage
     ) -> None:
         self._search, self._inputs, self._file, self._stage = search, inputs, file, stage
-        self._space = parse_space(search.space, inputs.spec.estimator)
+        self.metric, self.space = inputs.metric, parse_space(search.space, inputs.spec.estimator)
+        self._grid = product(*search.space.values() if search.algorithm == "grid" else ())
         self._stops_early = search.early_stopping and inputs.spec.has_epochs
         self._is_adaptive = self._stops_early or search.algorithm == "optuna"
         # Trials that learn nothing from each other need not wait for each other.
@@ -49,30 +57,39 @@ class Sweep:
         self._finished = read_trials(file)
         self._began = time.monotonic() - max((t.ended for t in self._finished.values()), default=0)
         self._first_with_key: dict[str, int] = {}
-        self.trials: list[Trial] = []
+        self.trials: dict[int, Trial] = {}
         self.is_exhausted, self.is_timed = False, bool(search.seconds)
+        # A sweep of release 0.1 had no trial 0. It gets none now, so that it keeps its winner.
+        self._number = int(any(trial.jackknife is None for trial in self._finished.values()))
+        given, effective = inputs.spec.settings, inputs.spec.effective_settings(inputs.train)
+        self.defaults = {
+            name: effective.get(name, "auto") if given[name] == "auto" else given[name]
+            for name in self.space
+        }
         if self._finished:
             log.info("Going on after %s.", counted(len(self._finished), "finished trial"))
 
     def next(self) -> Trial | None:
         """Suggest a trial, or None if there is no more or the next has to wait for others."""
         while not self.is_exhausted:
-            number = len(self.trials) + 1
-            n_known = max(0, number - (self._search.n_parallel or 1)) if self._is_adaptive else 0
-            known = self.trials[:n_known]
+            number = self._number
+            n_known = number - (self._search.n_parallel or 1) if self._is_adaptive else 0
+            known = [self.trials[earlier] for earlier in range(1, n_known + 1)]
             is_late = time.monotonic() - self._began >= (self._search.seconds or np.inf)
-            is_late &= number > max(self._finished, default=1)
+            is_late &= number > max([1, *self._finished])
             if is_late or number > (self._search.n_trials or np.inf):
                 self.is_exhausted = True
             elif any(trial.status == "waiting" for trial in known):
                 return None
-            elif (trial := self._suggest(number, known)) is None:
+            elif (point := self._suggest(number, known)) is None:
                 self.is_exhausted = True
             else:
-                self.trials.append(trial)
-                first = self._first_with_key.setdefault(self._model_key(trial.settings), number)
+                cutoffs = _asha_cutoffs(known) if number and self._stops_early else []
+                self.trials[number] = trial = Trial(number, point, cutoffs)
+                self._number += 1
+                first = self._first_with_key.setdefault(self._model_key(trial.changes), number)
                 if number in self._finished:
-                    self._publish(replace(self._finished[number], settings=trial.settings))
+                    self._publish(replace(self._finished[number], settings=point))
                 elif first != number:
                     self.finish(replace(trial, status="same", same_as=first))
                 else:
@@ -87,35 +104,48 @@ class Sweep:
     def fail(self, trial: Trial, cause: str) -> None:
         self.finish(replace(trial, status="failed", error=cause))
 
-    def best_trial(self) -> Trial:
-        """Find the trial with the best validation score; of equals, the first."""
-        scored = [trial for trial in self.trials if self._objective(trial) is not None]
-        if not scored:
-            errors = listing(dict.fromkeys(trial.error for trial in self.trials if trial.error), 3)
-            cause = errors or f"the validation data does not define {self._search.metric}."
-            raise RunError(f"No trial gave a score: {cause}")
-        return max(scored, key=lambda trial: self._objective(trial) or 0)
+    def score(self, trial: Trial) -> float | None:
+        """Give the validation score of a trial, or of the earlier one that fits the same model."""
+        number = trial.number if trial.same_as is None else trial.same_as
+        return self.trials[number].scores.get(self.metric)
 
-    def count_ties(self, best: Trial) -> int:
-        """Count the other trials that score the same."""
-        return sum(self._objective(trial) == self._objective(best) for trial in self.trials) - 1
-
-    def _objective(self, trial: Trial) -> float | None:
+    def objective(self, trial: Trial) -> float | None:
         """Give the trial's score, with the sign for which more is better."""
-        value = trial.scores.get(str(self._search.metric))
-        return -value if value and self._search.metric in LOWER_IS_BETTER else value
+        value = self.score(trial)
+        return -value if value and self.metric in LOWER_IS_BETTER else value
+
+    def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Sort those that have a score from the best down. Of equals, the first comes first."""
+        scored = (trial for trial in trials if self.score(trial) is not None)
+        return sorted(scored, key=lambda trial: self.objective(trial) or 0, reverse=True)
+
+    def winner(self) -> Trial:
+        """Find the best trial within the search space.
+
+        A space may leave the defaults out on purpose, as one of thresholds that aim at a recall.
+        """
+        may_keep_defaults = all(self._holds_default(*item) for item in self.space.items())
+        if ranked := self.ranked(t for t in self.trials.values() if t.number or may_keep_defaults):
+            return ranked[0]
+        errors = listing(dict.fromkeys(t.error for t in self.trials.values() if t.error), 3)
+        cause = errors or f"the validation data does not define {self.metric}."
+        raise RunError(f"No trial gave a score: {cause}")
+
+    def _holds_default(self, name: str, values: list[Any] | Range) -> bool:
+        if isinstance(values, list):
+            return self._model_key({}) in (self._model_key({name: value}) for value in values)
+        default: Any = self.defaults[name]
+        return isinstance(default, Real) and values.low <= float(default) <= values.high
 
     def _publish(self, trial: Trial) -> None:
         """Keep a finished trial, and tell the terminal and the run's history of it."""
-        self.trials[trial.number - 1] = trial
-        metric = str(self._search.metric)
+        self.trials[trial.number], metric = trial, self.metric
         details = {"trial": trial.number, **trial.settings, metric: trial.scores.get(metric)}
         details |= {"status": trial.status, "same_as": trial.same_as, "error": trial.error}
         details = {name: value for name, value in details.items() if value is not None}
         scores = {metric: None, **trial.scores, "rungs": trial.rungs}
-        progress.publish(
-            progress.Stage("Trial", self._stage.total, 0, details, trial.seconds, scores)
-        )
+        n_searched = self._stage.total and self._stage.total - 1
+        progress.publish(progress.Stage("Trial", n_searched, 0, details, trial.seconds, scores))
         self._stage.advance()
 
     def _model_key(self, point: Point) -> str:
@@ -123,33 +153,28 @@ class Sweep:
         settings = self._inputs.spec.with_settings(point).effective_settings(self._inputs.train)
         return json.dumps(settings, sort_keys=True)
 
-    def _suggest(self, number: int, known: list[Trial]) -> Trial | None:
+    def _suggest(self, number: int, known: list[Trial]) -> Point | None:
+        if not number:
+            return self.defaults
         if self._search.algorithm == "grid":
-            point = samplers.grid_point(self._space, number - 1)
-        else:
-            points, seen = self._sample_points(number, known), self._first_with_key
-            point = next((p for p in points if self._model_key(p) not in seen), None)
-        if point is None:
-            return None
-        return Trial(number, point, _asha_cutoffs(known) if self._stops_early else [])
+            values = next(self._grid, None)
+            return dict(zip(self.space, values, strict=True)) if values else None
+        points, seen = self._sample_points(number, known), self._first_with_key
+        return next((point for point in points if self._model_key(point) not in seen), None)
 
     def _sample_points(self, number: int, known: list[Trial]) -> Iterator[Point]:
         """Yield Optuna's suggestion if it has enough results, and then random points."""
         rng = np.random.default_rng([self._inputs.spec.random_state, number])
-        values = [self._objective(trial) for trial in known]
+        values = [self.objective(trial) for trial in known]
         scored = [value for value in values if value is not None]
-        if (
-            self._search.algorithm == "optuna"
-            and scored
-            and len(known) >= samplers.N_STARTUP_TRIALS
-        ):
+        if self._search.algorithm == "optuna" and scored and len(known) >= _N_STARTUP_TRIALS:
             # A trial that stopped or failed counts as worse than any other, to keep TPE away.
             worst = min(scored) - 1e-6
             pairs = zip(known, values, strict=True)
             results = [(t.settings, worst if value is None else value) for t, value in pairs]
-            yield samplers.optuna_point(self._space, results, rng)
+            yield optuna_point(self.space, results, rng)
         for _ in range(_MAX_REDRAWS):
-            yield samplers.random_point(self._space, rng)
+            yield random_point(self.space, rng)
 
 
 def _asha_cutoffs(known: list[Trial]) -> list[float | None]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError, RunError
@@ -27,16 +28,18 @@ from raymiml.storage.tables import write_table
 # ASHA's rungs: the shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
 _OUTCOME_COLUMNS = ("cutoffs", "status", "same_as", "rungs", "error", "seconds", "ended")
+_MAX_BLOCKS = 25
 
 
 @dataclass(frozen=True)
 class Trial:
     """One point of the search space, and what came of it.
 
-    settings: the searched ones.
+    settings: the searched ones. Trial 0 lists the defaults, with what each "auto" stands for.
     cutoffs, rungs: per rung, the validation mAP that it needed to go on, and the one that it had.
     same_as: the earlier trial that fits the same model, so that this one is not run.
     ended: the seconds that the sweep had run by the end of this trial.
+    jackknife: the sweep's metric without each block of validation samples. Release 0.1 had None.
     """
 
     number: int
@@ -49,6 +52,12 @@ class Trial:
     error: str | None = None
     seconds: float = 0.0
     ended: float = 0.0
+    jackknife: list[float | None] | None = field(default_factory=list)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What it changes in the job's settings."""
+        return self.settings if self.number else {}
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class TrialInputs:
     train: LabeledData
     validation: LabeledData
     context: FitContext
+    metric: str
 
 
 class _EarlyStopError(Exception):
@@ -84,14 +94,16 @@ def run_trial(
                 if cutoff and value and value < cutoff and record["epoch"] < n_epochs:
                     raise _EarlyStopError
 
-    def fit_and_score() -> Scores:
+    def fit_and_score() -> Trial:
         context = replace(inputs.context, callbacks=[stop_if_behind])
-        spec = inputs.spec.with_settings(trial.settings)
+        spec = inputs.spec.with_settings(trial.changes)
         model = spec.fit(inputs.train, inputs.validation, context)
-        return Evaluation.of(model, inputs.validation, context).overall
+        scored = Evaluation.of(model, inputs.validation, context)
+        jackknife = _score_without_each_block(scored, inputs.metric)
+        return replace(trial, status="done", scores=scored.overall, jackknife=jackknife)
 
     try:
-        outcome = replace(trial, status="done", scores=run_silently(fit_and_score))
+        outcome = run_silently(fit_and_score)
     except _EarlyStopError:
         outcome = replace(trial, status="stopped")
     except Exception as error:  # Whatever went wrong with these settings, others may work.
@@ -100,18 +112,32 @@ def run_trial(
     return replace(outcome, rungs=rungs, seconds=time.perf_counter() - started)
 
 
+def _score_without_each_block(scored: Evaluation, metric: str) -> list[float | None]:
+    """Leave out blocks of whole groups in turn. They are the same for every trial."""
+    Y, units = scored.data.Y, scored.jackknife.units
+    order = np.random.default_rng(0).permutation(np.unique(units[~np.isnan(Y).all(axis=1)]))
+    blocks = np.array_split(order, min(len(order), _MAX_BLOCKS)) if len(order) > 1 else []
+    kept = (~np.isin(units, block) for block in blocks)
+    return [scored.predictions.take(rows).metrics(Y[rows])[metric] for rows in kept]
+
+
 def write_trials(file: Location, trials: list[Trial]) -> None:
-    def column(values: list[Any]) -> list[Any]:
-        is_mixed = len({type(value) for value in values}) > 1 or isinstance(values[0], dict)
-        return [str(value) for value in values] if is_mixed else values
+    def column(name: str) -> list[Any]:
+        """The searched values decide the type. A default of another, such as "auto", is null."""
+        values = [trial.settings[name] for trial in trials]
+        kinds = {type(trial.settings[name]) for trial in trials if trial.number}
+        if len(kinds) > 1 or dict in kinds:
+            return list(map(str, values))
+        return [value if type(value) in kinds else None for value in values]
 
     numbers = pa.list_(pa.float64())
     types = {"same_as": pa.int64(), "error": pa.string(), "rungs": numbers, "cutoffs": numbers}
     columns: dict[str, Any] = {"trial": [trial.number for trial in trials]}
-    columns |= {name: column([t.settings[name] for t in trials]) for name in trials[0].settings}
+    columns |= {name: column(name) for name in trials[0].settings}
     columns |= {m: pa.array([t.scores.get(m) for t in trials], pa.float64()) for m in METRICS}
     for name in _OUTCOME_COLUMNS:
         columns[name] = pa.array([getattr(trial, name) for trial in trials], types.get(name))
+    columns["jackknife"] = pa.array([trial.jackknife for trial in trials], numbers)
     columns["settings"] = [json.dumps(trial.settings) for trial in trials]
     write_table(file, pa.table(columns))
 
@@ -126,6 +152,7 @@ def read_trials(file: Location) -> dict[int, Trial]:
                 row["trial"],
                 dict(parse_json(row["settings"], file)),
                 scores={metric: row[metric] for metric in METRICS},
+                jackknife=row.get("jackknife"),
                 **{name: row[name] for name in _OUTCOME_COLUMNS},
             )
             for row in rows

@@ -12,7 +12,6 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, listing
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.votes.own_consensus import with_own_consensus
@@ -20,11 +19,12 @@ from raymiml.estimators.context import TRAIN_FOLDER, FitContext
 from raymiml.estimators.encoding import encode_for_training
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.report.model_selection import sweep_section
+from raymiml.runs.report.scores import sweep_sections
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
+from raymiml.runs.tuning.verdict import describe_winner, judge
 from raymiml.storage.location import PathLike
 from raymiml.storage.model_file import FILE_NAME
 
@@ -47,14 +47,14 @@ def _tune(run: Run) -> None:
     if run.is_done():
         return
 
-    # The checks should open a backbone that is searched, and not fetch the default one.
+    # The checks open a backbone that is searched. Without the default one, only trial 0 fails.
     lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
     spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
     features = {
         name: values[0] for name, values in lists.items() if name in _feature_settings(spec, train)
     }
     spec = spec.with_settings(features)
-    seconds = search.max_trials * spec.estimate_seconds(train, True)
+    seconds = (search.max_trials + 1) * spec.estimate_seconds(train, True)
     seconds = min(seconds, search.seconds or math.inf)
     # The refit may have more samples than a trial, so it is the one to check.
     refit = replace(spec, may_train_on_validation=run.splits.has_split_validation)
@@ -65,13 +65,10 @@ def _tune(run: Run) -> None:
         run.job = replace(run.job, search=search)
         with run.running():
             keeps_model = _keep_refit(run)
-            sweep = _run_sweep(run, spec, search, context, each)
-            best = sweep.best_trial()
-            shown = listing(f"{name} {value}" for name, value in best.settings.items())
-            log.info("Trial %d is the best, and is refitted: %s.", best.number, shown)
-            if n_ties := sweep.count_ties(best):
-                log.info("It ties with %s on the validation part.", counted(n_ties, "later trial"))
-            settings = run.job.model | best.settings
+            sweep = _run_sweep(run, search, context, each)
+            best, verdict = sweep.winner(), judge(sweep)
+            log.info("Trial %d is refitted.", best.number)
+            settings = run.job.model | best.changes
             winner = replace(run.job, task="train", search=None, model=settings)
             run.directory.write_job("best.yaml", winner)
             is_quick = winner.spec.estimate_seconds(train, True) < START_UP_SECONDS
@@ -79,8 +76,8 @@ def _tune(run: Run) -> None:
                 # As the trial did, in one process, and sooner than new workers could start.
                 context = replace(context, resources=None)
             spec = replace(winner.spec, may_train_on_validation=run.splits.has_split_validation)
-            section = sweep_section(search, sweep.trials, best)
-            fit_and_score(run, spec, context, keeps_model, [section])
+            fit_and_score(run, spec, context, keeps_model, sweep_sections(sweep, verdict))
+            log.info("%s %s\n%s", verdict.answer, verdict.evidence, describe_winner(sweep))
 
 
 def _keep_refit(run: Run) -> bool:
@@ -129,7 +126,7 @@ def _n_parallel(each: Resources | None, search: SearchSection) -> int:
 
 
 def _run_sweep(
-    run: Run, spec: MethodSpec, search: SearchSection, context: FitContext, each: Resources | None
+    run: Run, search: SearchSection, context: FitContext, each: Resources | None
 ) -> Sweep:
     """Run all trials: on Ray Tune with the resources `each`, or else one after another."""
     # Trials are ranked by the validation labels, which the test samples' votes must not shape.
@@ -137,9 +134,10 @@ def _run_sweep(
     assert validation
     resources = each if each and each.n_workers != 1 else None
     trial_context = replace(context, resources=resources, checkpoint_dir=None)
-    inputs = TrialInputs(spec, train, validation, trial_context)
+    spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
+    inputs = TrialInputs(spec, train, validation, trial_context, str(search.metric))
     _precompute(inputs, search, context)
-    total = int(search.max_trials) if math.isfinite(search.max_trials) else None
+    total = int(search.max_trials) + 1 if math.isfinite(search.max_trials) else None
     with stage("Sweep", total=total) as progress:
         sweep = Sweep(search, inputs, run.directory / "trials.parquet", progress)
         if each:

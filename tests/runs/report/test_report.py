@@ -48,7 +48,8 @@ def odd_bags():
 
 def column(page, section, title):
     place = page.locator(f"#{section} th").all_text_contents().index(title) + 1
-    return page.locator(f"#{section} tr:not([hidden]) td:nth-child({place})").all_text_contents()
+    cells = f"#{section} tr:not([hidden]) td:nth-child({place})"
+    return page.eval_on_selector_all(cells, "(all) => all.map((c) => c.innerText.split('\\n')[0])")
 
 
 def plots(page, section):
@@ -110,9 +111,7 @@ def test_an_audit_leads_with_the_wrong_label(report_of):
     data = separable_bags()
     data.Y[7, 2] = 1 - data.Y[7, 2]
     page = report_of(data, task="audit")
-    firsts = [
-        page.locator(f"#suspects tr:not([hidden]) {own}").first for own in (".name", "strong")
-    ]
+    firsts = [page.locator(f"#review tr:not([hidden]) {own}").first for own in (".name", "strong")]
     assert [own.text_content() for own in firsts] == ["8", "species2"]
 
 
@@ -123,7 +122,7 @@ def test_a_sweep_draws_k_by_d_and_every_setting(report_of):
         "Best Micro F1 by k (subset_size) and d (n_subtasks)",
         *(f"Micro F1 by {name}" for name in ("subset_size", "n_subtasks", "kernel_gamma")),
     ]
-    assert len(column(page, "sweep", "Trial")) == 10
+    assert len(column(page, "sweep", "Trial")) == 11
 
 
 def test_a_comparison_says_who_wins(report_of):
@@ -151,7 +150,7 @@ def test_one_file_for_validation_and_test_is_a_caution(report_of, tmp_path):
     [({"test": 0}, "flatter"), ({"test": 0, "validation": 0}, "No sample was held out")],
 )
 def test_the_lack_of_a_test_part_is_said(report_of, split, caution):
-    assert caution in report_of(odd_bags(), model=PAPER, split=split).text_content("#scores")
+    assert caution in report_of(odd_bags(), model=PAPER, split=split).text_content("section")
 
 
 def test_fifteen_hundred_labels_fit_in_a_small_page(report_of, tmp_path):

@@ -176,7 +176,7 @@ def test_four_hundred_noisy_pictures_fit_in_ten_megabytes(page, tmp_path):
     data, p_wrong = LabeledData(files, np.ones((400, 2))), np.zeros((400, 2))
     p_wrong[:200, 0], drawn = 0.5, [(row, 1) for row in range(200, 400)]
     splits = DataSplits(data, None, None, {}, [], entry_ids=data.ids)
-    html = render("Audit", "", [review_section(splits, {}, p_wrong, drawn, [], [])])
+    html = render("Audit", "", [review_section(splits, {}, p_wrong, drawn, "", [])])
     (file := tmp_path / "report.html").write_text(html)
     assert file.stat().st_size < 9_000_000
     page.goto(file.as_uri())

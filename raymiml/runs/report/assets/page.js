@@ -13,9 +13,19 @@ function sortBy(heading, body) {
   rows.sort(([a], [b]) => {
     // Undefined is neither small nor large, so it goes last both ways.
     if (a === null || b === null) return (a === null) - (b === null);
-    return sign * (typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a, b));
+    // A setting may be a number in one row and "auto" in another. Numbers come first.
+    if (typeof a !== typeof b) return typeof a === "number" ? -sign : sign;
+    return sign * (typeof a === "number" ? a - b : collator.compare(a, b));
   });
   body.replaceChildren(...rows.map(([, row]) => row));
+}
+
+// A long id or file name goes on in the next line after a separator, and not within a word.
+for (const name of document.querySelectorAll("h1, .name, p, td.text, .about div, .question strong")) {
+  for (const text of [...name.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE)) {
+    const pieces = text.data.split(/(?<=\S{8}[/\\_.])(?=\p{L}|(?<!\.)\d)/u);
+    if (pieces.length > 1) text.replaceWith(...pieces.flatMap((piece) => [document.createElement("wbr"), piece]).slice(1));
+  }
 }
 
 for (const box of document.querySelectorAll(".sortable")) {
