@@ -52,18 +52,18 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
     kind = kind_of(data)
     if errors := (check := kind.check_loading(data.X)).errors:
         yield f"{counted(len(errors), kind.noun)} cannot be read: {listing(errors, 20)}"
-    if constant := _find_constant_features(data):
-        yield f"{counted(len(constant), 'feature')} with one value throughout: {quoted(constant)}."
     if data.n_features and is_nonempty(data).any():
+        if same := _find_constant_features(data):
+            yield f"{counted(len(same), 'feature')} with one value throughout: {quoted(same)}."
         yield from _describe_outliers(_loaded_sample(data))
     keys = None if errors else content_keys(data, check.digests, SerialExecutor())
-    if keys is not None and (copies := _find_duplicates(data, keys)):
-        pairs = listing((" = ".join(ids[:3]) for ids in copies), 5)
-        n_copies = counted(sum(len(ids) - 1 for ids in copies), f"duplicate {kind.noun}")
-        if len(run_silently(keys_by_chance, data, keys, [])):
-            yield f"{n_copies}: {pairs}. A split keeps them on one side, unless equal by chance."
-        else:
-            yield f"{n_copies}: {pairs}. A split keeps them on one side."
+    by_key = {} if keys is None else rows_by_key(keys.tolist())
+    if copies := [rows for key, rows in by_key.items() if key and len(rows) > 1]:
+        pairs = listing((" = ".join(data.ids[row] for row in rows[:3]) for rows in copies), 5)
+        n_copies = counted(sum(len(rows) - 1 for rows in copies), f"duplicate {kind.noun}")
+        by_chance = run_silently(keys_by_chance, data, keys, [])
+        unless = ", unless equal by chance" if len(by_chance) else ""
+        yield f"{n_copies}: {pairs}. A split keeps them on one side{unless}."
     if data.Y is not None:
         n_rarer = np.minimum((data.Y == 1).sum(axis=0), (data.Y == 0).sum(axis=0))
         if rare := [data.label_names[n] for n in np.flatnonzero(n_rarer < MIN_SUPPORT)]:
@@ -74,8 +74,6 @@ def _find_problems(data: LabeledData) -> Iterator[str]:
 
 
 def _find_constant_features(data: LabeledData) -> list[object]:
-    if not data.n_features or not is_nonempty(data).any():
-        return []
     ranges = map_samples("Ranges", _feature_ranges, None, data.X, SerialExecutor())
     lowest, highest = np.array([own for _, own in ranges]).swapaxes(0, 1)
     names = data.feature_names or range(1, data.n_features + 1)
@@ -124,8 +122,3 @@ def _describe_outliers(data: LabeledData) -> Iterator[str]:
             f"{counted(len(features), 'feature')} with a large offset: {listing(shifted, 5)}. A "
             "model subtracts it. A time or a serial number seldom belongs among the features."
         )
-
-
-def _find_duplicates(data: LabeledData, keys: np.ndarray) -> list[list[str]]:
-    alike = (rows for key, rows in rows_by_key(keys.tolist()).items() if key and len(rows) > 1)
-    return [[data.ids[row] for row in rows] for rows in alike]

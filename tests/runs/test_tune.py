@@ -17,8 +17,7 @@ from raymiml.imimlc import paper
 from raymiml.imimlc.features import scaler_choice
 from raymiml.labels import correction
 from raymiml.labels.decision_rule import Predictions
-from raymiml.runs.tuning import samplers
-from raymiml.runs.tuning.sweep import Sweep
+from raymiml.runs.tuning.sweep import Sweep, optuna_point, random_point
 from raymiml.runs.tuning.trial import TrialInputs, _score_without_each_block
 from raymiml.runs.tuning.verdict import judge
 from raymiml.storage.location import Location
@@ -259,10 +258,8 @@ def test_optuna_goes_where_results_are_good():
         {"x": Range(0.0, 10.0), "n": Range(1, 9), "c": ["auto", 2]},
         np.random.default_rng(0),
     )
-    results = [
-        (p, -abs(p["x"] - 8)) for p in (samplers.random_point(space, rng) for _ in range(30))
-    ]
-    proposed = [samplers.optuna_point(space, results, rng)["x"] for _ in range(10)]
+    results = [(p, -abs(p["x"] - 8)) for p in (random_point(space, rng) for _ in range(30))]
+    proposed = [optuna_point(space, results, rng)["x"] for _ in range(10)]
     assert abs(np.median(proposed) - 8) < 1
 
 

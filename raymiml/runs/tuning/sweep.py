@@ -11,7 +11,7 @@ the search learns nothing from it.
 import json
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from numbers import Real
@@ -19,12 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.config.search_section import Range, SearchSection, parse_space
+from raymiml.config.search_section import Range, SearchSection, Space, parse_space
 from raymiml.core import progress
 from raymiml.core.errors import RunError
 from raymiml.core.messages import counted, listing
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
-from raymiml.runs.tuning.samplers import Point, optuna_point, random_point
 from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs, read_trials, write_trials
 from raymiml.storage.location import Location
 
@@ -36,6 +35,7 @@ _MAX_CONCURRENT = 1000
 _N_STARTUP_TRIALS = 6
 # A cutoff is the median of at least this many earlier trials at its rung.
 _MIN_TRIALS_AT_RUNG = 3
+Point = dict[str, Any]
 
 
 class Sweep:
@@ -51,9 +51,9 @@ class Sweep:
         self.metric, self.space = inputs.metric, parse_space(search.space, inputs.spec.estimator)
         self._grid = product(*search.space.values() if search.algorithm == "grid" else ())
         self._stops_early = search.early_stopping and inputs.spec.has_epochs
-        self._is_adaptive = self._stops_early or search.algorithm == "optuna"
+        is_adaptive = self._stops_early or search.algorithm == "optuna"
         # Trials that learn nothing from each other need not wait for each other.
-        self.max_concurrent = (search.n_parallel or 1) if self._is_adaptive else _MAX_CONCURRENT
+        self.max_concurrent = (search.n_parallel or 1) if is_adaptive else _MAX_CONCURRENT
         self._finished = read_trials(file)
         self._began = time.monotonic() - max((t.ended for t in self._finished.values()), default=0)
         self._first_with_key: dict[str, int] = {}
@@ -73,8 +73,7 @@ class Sweep:
         """Suggest a trial, or None if there is no more or the next has to wait for others."""
         while not self.is_exhausted:
             number = self._number
-            n_known = number - (self._search.n_parallel or 1) if self._is_adaptive else 0
-            known = [self.trials[earlier] for earlier in range(1, n_known + 1)]
+            known = [self.trials[n] for n in range(1, number - self.max_concurrent + 1)]
             is_late = time.monotonic() - self._began >= (self._search.seconds or np.inf)
             is_late &= number > max([1, *self._finished])
             if is_late or number > (self._search.n_trials or np.inf):
@@ -131,6 +130,20 @@ class Sweep:
         cause = errors or f"the validation data does not define {self.metric}."
         raise RunError(f"No trial gave a score: {cause}")
 
+    def count_ties(self, best: Trial) -> int:
+        """Count the trials of other models that score the same."""
+        done = (trial for trial in self.trials.values() if trial.status == "done")
+        return max(0, sum(self.score(trial) == self.score(best) for trial in done) - 1)
+
+    def describe_winner(self) -> str:
+        if not (winner := self.winner()).number:
+            return "The saved model has the default settings."
+        settings = listing(f"{name} {value}" for name, value in winner.settings.items())
+        said = f"The saved model has the settings of trial {winner.number}: {settings}."
+        if not self.ranked(self.trials.values())[0].number:
+            said += " The defaults lie outside search.space. For their model, run `raymiml train`."
+        return said
+
     def _holds_default(self, name: str, values: list[Any] | Range) -> bool:
         if isinstance(values, list):
             return self._model_key({}) in (self._model_key({name: value}) for value in values)
@@ -181,3 +194,43 @@ def _asha_cutoffs(known: list[Trial]) -> list[float | None]:
     """Compute each rung's cutoff by ASHA's rule (Li et al. 2020), with a reduction factor of 2."""
     reached = ([v for t in known for v in t.rungs[rung:][:1] if v] for rung in range(len(RUNGS)))
     return [float(np.median(v)) if len(v) >= _MIN_TRIALS_AT_RUNG else None for v in reached]
+
+
+def random_point(space: Space, rng: np.random.Generator) -> Point:
+    return {
+        name: values.sample(rng) if isinstance(values, Range) else values[rng.integers(len(values))]
+        for name, values in space.items()
+    }
+
+
+def optuna_point(
+    space: Space, results: Sequence[tuple[Point, float]], rng: np.random.Generator
+) -> Point:
+    """Ask TPE for a point, given earlier points with their objective, of which more is better."""
+    import optuna
+    from optuna import distributions
+
+    def distribution(values: list[Any] | Range) -> distributions.BaseDistribution:
+        if isinstance(values, list):
+            return distributions.CategoricalDistribution(range(len(values)))
+        if values.is_whole:
+            return distributions.IntDistribution(int(values.low), int(values.high), values.log)
+        return distributions.FloatDistribution(values.low, values.high, values.log)
+
+    parameters = {name: distribution(values) for name, values in space.items()}
+    sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=int(rng.integers(2**31)))
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    for point, objective in results:
+        # Optuna takes only scalars for choices, and a threshold's aim may be a mapping.
+        coded = {
+            n: v.index(point[n]) if isinstance(v, list) else point[n] for n, v in space.items()
+        }
+        trial = optuna.trial.create_trial(params=coded, distributions=parameters, value=objective)
+        study.add_trial(trial)
+    asked = study.ask(parameters).params
+    return {n: v.round(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()}

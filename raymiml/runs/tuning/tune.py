@@ -12,6 +12,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
+from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.votes.own_consensus import with_own_consensus
@@ -19,12 +20,12 @@ from raymiml.estimators.context import TRAIN_FOLDER, FitContext
 from raymiml.estimators.encoding import encode_for_training
 from raymiml.estimators.inputs import drop_unchecked
 from raymiml.estimators.spec import MethodSpec
-from raymiml.runs.report.scores import sweep_sections
+from raymiml.runs.report.write import sweep_sections
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.runs.train import fit_and_score
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
-from raymiml.runs.tuning.verdict import describe_winner, judge
+from raymiml.runs.tuning.verdict import judge
 from raymiml.storage.location import PathLike
 from raymiml.storage.model_file import FILE_NAME
 
@@ -41,24 +42,21 @@ def tune(job: Job, output: PathLike, resume: bool = False) -> RunMetrics:
 
 def _tune(run: Run) -> None:
     if "freeze_backbone" not in (planned := _resolve_search(run)).space:
-        run.freeze_if_slow(1 if planned.seconds else planned.max_trials)
+        run.freeze_if_slow(1 if planned.seconds else planned.max_trials + 1)
     search, train = _resolve_search(run), run.splits.train
     run.job = replace(run.job, search=search)
     if run.is_done():
         return
 
     # The checks open a backbone that is searched. Without the default one, only trial 0 fails.
-    lists = {name: values for name, values in search.space.items() if isinstance(values, list)}
-    spec = run.job.spec.with_settings(run.job.spec.ranking_settings)
-    features = {
-        name: values[0] for name, values in lists.items() if name in _feature_settings(spec, train)
-    }
-    spec = spec.with_settings(features)
+    names = _feature_settings(run.job.spec, train)
+    features = {n: v[0] for n, v in search.space.items() if n in names and isinstance(v, list)}
+    whole = run.job.spec.with_settings(features)
+    spec = whole.with_settings(whole.ranking_settings)
     seconds = (search.max_trials + 1) * spec.estimate_seconds(train, True)
-    seconds = min(seconds, search.seconds or math.inf)
+    seconds = min(seconds, search.seconds or math.inf) + whole.estimate_seconds(train, True)
     # The refit may have more samples than a trial, so it is the one to check.
     refit = replace(spec, may_train_on_validation=run.splits.has_split_validation)
-    seconds += run.job.spec.with_settings(features).estimate_seconds(train, True)
     with run.connect([refit], seconds, _START_UP_FACTOR) as context:
         each = context.resources and _trial_resources(run, spec)
         search = replace(search, n_parallel=search.n_parallel or _n_parallel(each, search))
@@ -68,6 +66,8 @@ def _tune(run: Run) -> None:
             sweep = _run_sweep(run, search, context, each)
             best, verdict = sweep.winner(), judge(sweep)
             log.info("Trial %d is refitted.", best.number)
+            if n_ties := sweep.count_ties(best):
+                log.info("It ties with %s on the validation part.", counted(n_ties, "other trial"))
             settings = run.job.model | best.changes
             winner = replace(run.job, task="train", search=None, model=settings)
             run.directory.write_job("best.yaml", winner)
@@ -77,7 +77,7 @@ def _tune(run: Run) -> None:
                 context = replace(context, resources=None)
             spec = replace(winner.spec, may_train_on_validation=run.splits.has_split_validation)
             fit_and_score(run, spec, context, keeps_model, sweep_sections(sweep, verdict))
-            log.info("%s %s\n%s", verdict.answer, verdict.evidence, describe_winner(sweep))
+            log.info("%s %s\n%s", verdict.answer, verdict.evidence, sweep.describe_winner())
 
 
 def _keep_refit(run: Run) -> bool:

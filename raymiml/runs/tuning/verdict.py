@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.core.messages import counted, listing
+from raymiml.core.messages import counted
 from raymiml.evaluation.uncertainty import StandardError
 from raymiml.runs.comparison.results import difference_margin
 from raymiml.runs.tuning.sweep import Sweep
@@ -53,17 +53,6 @@ def judge(sweep: Sweep) -> Verdict:
     else:
         answer = "Tuning beat the defaults by more than noise."
     return Verdict(answer, evidence, margin)
-
-
-def describe_winner(sweep: Sweep) -> str:
-    """Say whose settings the saved model has."""
-    if not (winner := sweep.winner()).number:
-        return "The saved model has the default settings."
-    settings = listing(f"{name} {value}" for name, value in winner.settings.items())
-    said = f"The saved model has the settings of trial {winner.number}: {settings}."
-    if not sweep.ranked(sweep.trials.values())[0].number:
-        said += " The defaults lie outside search.space. For their model, run `raymiml train`."
-    return said
 
 
 def _paired_error(trial: Trial, defaults: Trial) -> StandardError | None:
