@@ -16,7 +16,7 @@ _COORDINATES = re.compile("[xy]")
 
 
 def shown_columns(names: Iterable[str], with_details: bool) -> list[str]:
-    """Choose among carried columns. Those that say where an instance lies are always shown."""
+    """Choose among metadata columns. Those that say where an instance lies are always shown."""
     return [n for n in names if with_details or is_named(n, START_TIMES, END_TIMES, _COORDINATES)]
 
 

@@ -1,4 +1,4 @@
-"""`Sweep`: the search algorithm and the early stopping that choose a sweep's trials.
+"""`Sweep`: the samplers and the early stopping that choose a sweep's trials, and its winner.
 
 A trial's settings and cutoffs depend only on the seed and on the trials that are at least
 `n_parallel` places before it, and it waits for those. So neither the workers' speed nor a resume
