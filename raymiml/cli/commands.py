@@ -171,7 +171,7 @@ def audit(output: str, resume: bool, **options: Any) -> None:
 
     audit(flags.make_job(**options), output, resume)
     show_error_counts(RunDirectory(output).read_json("noise.json"))
-    lists = "The likeliest errors (suspects.csv), and the entries that teach most (to_check.csv),"
+    lists = "The likeliest errors (suspects.csv), and the labels that teach most (to_check.csv),"
     _show_where(output, f"{lists} are")
     click.echo(_HOW_TO_ANSWER)
 

@@ -137,7 +137,7 @@ def _format_summary(stage: progress.Stage) -> str:
     """Format a finished stage's name, duration and details as one line."""
     details = {name: value for name, value in stage.details.items() if value is not None}
     title = stage.name
-    if number := details.pop(stage.name.lower(), None):
+    if (number := details.pop(stage.name.lower(), None)) is not None:
         title += f" {number} of {stage.total}" if stage.total else f" {number}"
     listed = ", ".join(_format_detail(*item) for item in details.items())
     return f"{title}: {stage.seconds:.1f} s" + (f" ({listed})" if listed else "")

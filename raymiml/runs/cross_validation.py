@@ -120,10 +120,12 @@ def _prepare(
     """
     encoded: dict[str, LabeledData] = {}
     as_given, first_encoded = [data] * len(splits), None
+    methods = [own for own in candidates if not isinstance(own, Baseline)]
+    takes_backgrounds = any(own.takes_backgrounds(data) for own in methods)
 
     def encode_once(encoder: Encoder) -> LabeledData:
         if encoder.key not in encoded:
-            encoded[encoder.key] = encode_to_fit(encoder, data, context)
+            encoded[encoder.key] = encode_to_fit(encoder, data, context, takes_backgrounds)
         return encoded[encoder.key]
 
     for candidate in candidates:

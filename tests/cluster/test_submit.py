@@ -48,7 +48,7 @@ def test_a_submitted_sweep_runs_its_trials_on_the_cluster(nodes, trained, tmp_pa
     job = nodes.submit(arguments, tmp_path / "log", tmp_path / "clone")
     assert job.wait(600) == 0, (tmp_path / "log").read_text()
     statuses = pq.read_table(tmp_path / "run/trials.parquet")["status"].to_pylist()
-    assert (len(statuses), set(statuses)) == (20, {"done", "same"})
+    assert (len(statuses), set(statuses)) == (1 + 20, {"done", "same"})
     sweep = next(line for line in history(tmp_path / "run") if line["stage"] == "Sweep")
     assert sum(sweep["trials_by_node"].values()) == statuses.count("done")
     assert read_json(tmp_path / "run/metrics.json")["test"]["f1_micro"] > 0.85

@@ -170,7 +170,7 @@ def test_a_resumed_sweep_over_weights_at_uris_leaks_nothing(store, tmp_path):
     settings = f"backbone: {TINY['backbone']}, image_size: {TINY['image_size']}, n_epochs: 1"
     job = f"""
         data: {{train: pictures/list.csv}}
-        model: {{{settings}, freeze_backbone: true, blend: false}}
+        model: {{{settings}, freeze_backbone: true, blend: false, pretrained: false}}
         search: {{space: {{pretrained: {uris}}}}}
     """
     store.put("job.yaml", job)

@@ -115,8 +115,8 @@ class _History:
         if self._events and time.monotonic() - self._written_at >= _SECONDS_BETWEEN_FILES:
             self.flush()
 
-    def add(self, group: str, values: Mapping[str, Any], step: int = 0) -> None:
-        self._events += _scalars(group, values, step)
+    def add(self, group: str, values: Mapping[str, Any], step: int | None = None) -> None:
+        self._events += _scalars(group, values, step or 0)
 
     def flush(self) -> None:
         if self._events:
@@ -187,10 +187,10 @@ class _Tracker:
             values: dict[str, Any] = stage.details | stage.scores | {"seconds": stage.seconds}
             self.add(group := stage.name.lower(), values, values.pop(group))
 
-    def add(self, group: str, values: Mapping[str, Any], step: int = 0) -> None:
+    def add(self, group: str, values: Mapping[str, Any], step: int | None = None) -> None:
         if self._send:
             with self._going_on():
-                self._send(_numbers(group, values), group if step else "", step)
+                self._send(_numbers(group, values), "" if step is None else group, step or 0)
 
     def finish(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._has_run_failed = error_type is not None

@@ -358,4 +358,4 @@ def test_suspects_filled_in_are_kept_and_left_out_of_the_next_audit(quick_job, t
 def test_an_audit_with_nothing_left_to_check_says_so(quick_job, bag_file, tmp_path):
     run(quick_job("audit") | {"data": {"train": bag_file, "trusted": bag_file}}, tmp_path / "run")
     assert rows(tmp_path / "run/suspects.csv") == []
-    assert "Every entry has been checked" in (tmp_path / "run/report.html").read_text()
+    assert "Every label has been checked" in (tmp_path / "run/report.html").read_text()

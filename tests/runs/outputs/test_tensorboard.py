@@ -47,7 +47,7 @@ def test_a_sweep_has_each_trials_settings_and_scores(bag_file, tmp_path):
         content = events.PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
         settings = HParamsPluginData.FromString(content).session_start_info.hparams
         assert settings["base_cost"].number_value == row["base_cost"]
-        assert settings["threshold"].string_value == "hamming"
+        assert settings["threshold"].string_value == row["threshold"]
 
 
 def test_a_run_goes_on_if_its_events_cannot_be_written(bag_file, tmp_path, monkeypatch, caplog):
