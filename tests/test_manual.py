@@ -6,6 +6,7 @@ tests/cluster runs `raymiml demo` and `ray job submit`.
 import io
 import json
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -171,6 +172,15 @@ def test_deep_pictures_are_scaled_for_onnx_as_the_manual_says(n_bands):
 def test_the_job_files_are_valid(page):
     for _, code in code_blocks(f"docs/{page}.md", "yaml"):
         assert load_job(yaml.safe_load(code)) != load_job({})
+
+
+def test_the_architecture_names_code_that_exists():
+    page = (ROOT / "docs/architecture.md").read_text()
+    packages = "|".join(folder.parent.name for folder in ROOT.glob("raymiml/*/__init__.py"))
+    names = re.findall(rf"`((?:{packages})(?:\.\w+)+)`", page)
+    assert names
+    for name in names:
+        pkgutil.resolve_name(f"raymiml.{name}")
 
 
 def test_every_link_leads_somewhere():
