@@ -13,8 +13,9 @@ LEAD = """# API reference
 The public API is the names that `raymiml` exports. A mistake in data or settings raises
 `ValueError`, or `FileNotFoundError`, before any work starts.
 
-`IMIMLC` and `CoASL` follow scikit-learn, so `clone` and `GridSearchCV` work. A pickled estimator is
-only for the version that made it, while every later release loads the file of `save`. An estimator
+`IMIMLC` and `CoASL` follow scikit-learn, so `clone` and `GridSearchCV` work, and a fitted one has
+`classes_` and `n_features_in_`. A pickled estimator is only for the version that made it, while
+every later release loads the file of `save`. An estimator
 runs in the calling process unless it is given `Resources` or a Ray Dataset.
 
 `make docs` writes this page from the docstrings.
