@@ -12,6 +12,7 @@ from typing import Any
 
 import joblib
 
+from raymiml.cluster.resources import Resources
 from raymiml.cluster.working_directory import (
     JOB_VARIABLE,
     is_in_rays_copy,
@@ -71,9 +72,11 @@ def refuse_temporary(output: Location) -> None:
         )
 
 
-def require_connection() -> None:
-    """Raise an `InputError` unless Ray is initialised."""
-    if not is_connected():
+def require_usable(resources: object) -> None:
+    """Raise an `InputError` unless a caller's `resources` are None, or have a Ray to run on."""
+    if not isinstance(resources, Resources | None):
+        raise InputError(f"resources is {resources!r}. Give a Resources, or None.")
+    if resources and not is_connected():
         raise InputError(
             "resources were given, but Ray is not initialised. Call ray.init() first, or leave "
             "resources as None to run in this process."

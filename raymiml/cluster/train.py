@@ -20,7 +20,7 @@ from raymiml.cluster.connection import is_worker
 from raymiml.cluster.resources import Resources
 from raymiml.cluster.shared_files import unshared_folder
 from raymiml.cluster.train_worker import LoopbackConfig, ReportToFile, train
-from raymiml.coasl.config import Recipe, Update
+from raymiml.coasl.config import CHECKPOINT_NAMES, Recipe, Update
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.messages import counted
 from raymiml.core.process import in_background, process_state_restored
@@ -62,7 +62,7 @@ def train_on_ray(
         if not run:
             stack.callback(folder.delete_folder)
         saves = _can_save(folder, resources)
-        names = [n for n in run.parent.names() if fnmatch(n, "checkpoint*.pt")] if run else []
+        names = [n for n in run.parent.names() if fnmatch(n, CHECKPOINT_NAMES)] if run else []
         saved = {name: (folder.parent / name).read_bytes() for name in names}
         config = train_worker.loop_config(recipe, resources, saved if saves else None)
         reports = stack.enter_context(tempfile.NamedTemporaryFile("r", prefix="raymiml-"))

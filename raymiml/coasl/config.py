@@ -11,6 +11,9 @@ from raymiml.data.passes import join, take
 from raymiml.data.targets import presence_probabilities
 from raymiml.storage.model_file import Arrays
 
+# Each of a fit's trainings has a checkpoint of its own.
+CHECKPOINT_NAMES = "checkpoint*.pt"
+
 EpochRecord = dict[str, Any]
 
 

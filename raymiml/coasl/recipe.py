@@ -16,6 +16,7 @@ import numpy as np
 
 from raymiml.coasl import loop
 from raymiml.coasl.config import (
+    CHECKPOINT_NAMES,
     EpochRecord,
     EpochWeights,
     LabeledSamples,
@@ -114,7 +115,7 @@ def train_recipe(
 
 def checkpoint_name(training: str) -> str:
     suffix = "" if training == loop.FIRST_TRAINING else f"-{training.lower().replace(' ', '-')}"
-    return f"checkpoint{suffix}.pt"
+    return CHECKPOINT_NAMES.replace("*", suffix)
 
 
 def _train_cross_entropy(recipe: Recipe, train: Train) -> _Part:

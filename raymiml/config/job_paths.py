@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.in_memory import MEMORY_PREFIX
 from raymiml.data.readers.options import is_label_file
@@ -13,7 +14,6 @@ from raymiml.estimators.settings import check_settings
 from raymiml.storage.location import Location
 from raymiml.storage.uri import is_uri
 
-SPLIT_NAMES = ("train", "validation", "test")
 _PATH_KEYS = (*SPLIT_NAMES, "root", "trusted")
 _NETWORK_KEYS = ("encoder", "backbone")
 

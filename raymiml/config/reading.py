@@ -1,17 +1,16 @@
-"""`read_dataset`, and the choice of the workers that check shards."""
+"""`read_dataset`: the readers as a Python program calls them."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from raymiml.cluster.connection import require_connection
+from raymiml.cluster.connection import require_usable
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import KEYWORDS, Blank, Gaps, MinusOne, ReadOptions
 from raymiml.data.readers.shards.reader import reading_on
+from raymiml.estimators.context import FitContext
 from raymiml.storage.location import PathLike
 
 
@@ -111,20 +110,9 @@ def read_dataset(
     """
     arguments = locals()
     options = ReadOptions().with_keywords(**{name: arguments[name] for name in KEYWORDS})
-    with reading_with(resources):
+    require_usable(resources)
+    with reading_on(FitContext(resources).executor):
         data = read_with(path, options)
     # It would not follow a caller's changes to X.
     data.origin = replace(data.origin, with_gaps=None)
     return data
-
-
-def reading_with(resources: Resources | None) -> AbstractContextManager[None]:
-    """Have these Ray workers, if there are any, check the shards that a block reads."""
-    if resources is None:
-        return nullcontext()
-    if not isinstance(resources, Resources):
-        raise InputError(f"resources is {resources!r}. Give a Resources, or None.")
-    require_connection()
-    from raymiml.cluster.executor import RayExecutor
-
-    return reading_on(RayExecutor(resources))

@@ -1,4 +1,4 @@
-"""Keep a library from changing this process for good, from writing to it, or from holding it up."""
+"""Change this process for the length of a block, and keep libraries from doing so for good."""
 
 import os
 import signal
@@ -6,7 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
 
 
 @contextmanager
@@ -54,3 +57,13 @@ def in_background(function: Callable[[], Any]) -> Future[Any]:
 
     threading.Thread(target=call, daemon=True).start()
     return future
+
+
+@contextmanager
+def set_within(variable: ContextVar[Any], value: Value) -> Iterator[Value]:
+    """Give a context variable this value for the length of a block."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)

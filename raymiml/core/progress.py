@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from raymiml.core.process import set_within
 from raymiml.core.silence import silenced
 
 Result = TypeVar("Result")
@@ -52,27 +53,19 @@ def publish(state: Stage) -> None:
         listener(state)
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener) -> AbstractContextManager[object]:
     """Call `listener` whenever a stage starts, advances or ends."""
-    token = _listeners.set((*_listeners.get(), listener))
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
+    return set_within(_listeners, (*_listeners.get(), listener))
 
 
 @contextmanager
 def stage(name: str, total: int | None = None, unit: str = "", **details: Any) -> Iterator[Stage]:
     """Time a block as a `Stage`, and publish its start and its end."""
     state = Stage(name, total, details=details, unit=unit)
-    token = _current.set(state)
     started = time.perf_counter()
-    publish(state)
-    try:
+    with set_within(_current, state):
+        publish(state)
         yield state
-    finally:
-        _current.reset(token)
     state.seconds = time.perf_counter() - started
     publish(state)
 

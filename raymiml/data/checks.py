@@ -26,19 +26,19 @@ SAMPLE_FORMS = (
 def as_sequence(X: Any) -> Any:
     """Convert `X` to a dense matrix, or to a list with an item per sample."""
     if sparse.issparse(X):
-        return _dense(X)
+        return as_dense(X)
     is_many = hasattr(X, "__iter__") or hasattr(X, "__array__")
     if not is_many or isinstance(X, str | bytes | Mapping | os.PathLike):
         raise InputError(f"X is a {type(X).__name__}. {SAMPLE_FORMS} Read files with read_dataset.")
     if not hasattr(X, "__array__"):
         return list(X)
-    array = _dense(X)
+    array = as_dense(X)
     if array.ndim == 0:
         raise InputError(f"X is a single value. {SAMPLE_FORMS}")
     return array if array.ndim == 2 else list(array)
 
 
-def _dense(values: Any) -> np.ndarray:
+def as_dense(values: Any) -> np.ndarray:
     """Convert to a plain array, with NaN for what pandas or a mask marks as missing."""
     if sparse.issparse(values):
         return np.asarray(values.toarray())
@@ -52,7 +52,7 @@ def _dense(values: Any) -> np.ndarray:
 def as_floats(values: Any, what: str) -> np.ndarray:
     """Convert to float64. float32 stays as it is, to spare memory."""
     try:
-        array = _dense(values)
+        array = as_dense(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"the values have the type {array.dtype}")
         return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)

@@ -334,20 +334,14 @@ def is_on_storage(data: LabeledData) -> bool:
     return isinstance(data.X, StoredSamples)
 
 
-def pieces(
-    data: LabeledData, amounts: np.ndarray | None = None
-) -> Iterator[tuple[np.ndarray, LabeledData]]:
+def pieces(data: LabeledData) -> Iterator[tuple[np.ndarray, LabeledData]]:
     """Yield the positions and the samples of each piece that may be `loaded` at once.
 
-    Samples on storage go by their files. Those in memory are one piece or, with their kind's
-    `amounts`, come in its batches.
+    Samples on storage go by their files, and those in memory are one piece.
     """
     if is_on_storage(data):
         return ((rows, data[rows]) for rows in batch_rows(data.X))
-    kind, rows = kind_of(data), np.arange(len(data))
-    if amounts is None:
-        return iter([(rows, data)])
-    return ((rows[block], data[block]) for block in kind.batches(amounts, kind.batch_size))
+    return iter([(np.arange(len(data)), data)])
 
 
 def loaded(data: LabeledData, with_instance_columns: bool = False) -> LabeledData:

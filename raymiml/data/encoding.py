@@ -1,7 +1,7 @@
 """How `embed` made a data set's features. Shards record it, and so do models trained on them.
 
 An encoding is a dict with the `kind` of the samples, the `network`'s name, a digest of its
-`weights`, and the settings that the features depend on, such as `band`. docs/shards.md lists them.
+`weights`, and the settings that the features depend on, such as `band`.
 """
 
 import json

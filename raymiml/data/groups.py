@@ -10,6 +10,7 @@ from raymiml.data.label_lists import spelling_key
 
 # The roles of `Origin.split_columns`.
 PERSON, SITE, SPLIT = "person", "site", "split"
+SPLIT_NAMES = ("train", "validation", "test")
 # The value of the option `group` which says that samples are independent.
 NO_GROUP = "none"
 # With fewer, a held-out part would be one site, and training would lose too much.
@@ -77,3 +78,11 @@ def without_groups(data: LabeledData) -> LabeledData:
     columns = {role: names for role, names in data.origin.columns.items() if role != "group"}
     origin = replace(data.origin, columns=columns, group_role=None)
     return replace(data, groups=None, origin=origin)
+
+
+def as_independent(data: LabeledData) -> LabeledData:
+    """Drop the groups, and the people, who would keep their samples together too."""
+    data = without_groups(data)
+    others = {role: own for role, own in data.origin.split_columns.items() if role != PERSON}
+    data.origin = replace(data.origin, split_columns=others)
+    return data

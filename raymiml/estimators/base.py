@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from raymiml.cluster.connection import require_connection
+from raymiml.cluster.connection import require_usable
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
@@ -271,12 +271,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
 
     def _resources_for(self, X: Any) -> Resources | None:
         """Check the resources. Without any, a Ray Dataset gets what its cluster has."""
-        if self.resources is None:
-            return Resources(None) if is_ray_dataset(X) else None
-        if not isinstance(self.resources, Resources):
-            raise InputError(f"resources is {self.resources!r}. Give a Resources, or None.")
-        require_connection()
-        return self.resources
+        require_usable(self.resources)
+        return self.resources or (Resources(None) if is_ray_dataset(X) else None)
 
     def _predict(self, X: Any) -> Predictions:
         model = fitted_model(self)

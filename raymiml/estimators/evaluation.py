@@ -134,7 +134,7 @@ def evaluate(
         )
     fitted, context = fitted_model(model), FitContext(model.resources)
     data = align_for_scoring(as_data_for(fitted, X, Y, y), fitted.schema, fitted.rule.exclusive)
-    if fitted.trained_on is not None and not include_training:
+    if not include_training:
         was_trained_on = recognise(data, fitted.trained_on, context)
         data = without_training(data, was_trained_on, "include_training=True")
     evaluation = Evaluation(data, fitted.predict(data, context), fitted.scorer)

@@ -22,8 +22,10 @@ def _digests(keys: np.ndarray) -> np.ndarray:
     return hashed(key.to_bytes(8, "little") for key in keys.tolist())
 
 
-def recognise(data: LabeledData, known: np.ndarray, context: FitContext) -> np.ndarray:
-    """Mark the aligned samples that are among those of `digest_samples`."""
+def recognise(data: LabeledData, known: np.ndarray | None, context: FitContext) -> np.ndarray:
+    """Mark the aligned samples that are among those of `digest_samples`, which old models lack."""
+    if known is None:
+        return np.zeros(len(data), bool)
     keys = content_keys(data, context.digests, context.executor)
     return np.isin(_digests(keys), known) | np.isin(_digests(with_ids(keys, data)), known)
 

@@ -58,17 +58,27 @@ class EarlierModel:
             if settings[name] not in ("auto", self.model.parameters.get(name)):
                 raise InputError(f"{problem}which decides {name}. Leave that setting out.")
 
-    def unlearned(self, validation: LabeledData, context: FitContext) -> LabeledData:
-        """Leave out the validation samples that the model was trained on, unless that is all."""
-        known = self.model.trained_on
-        if known is None or not (is_learned := recognise(validation, known, context)).any():
-            return validation
-        problem = f"{self.source} was trained on {is_learned.sum():,} of the validation samples"
+    def unlearned(
+        self,
+        data: LabeledData,
+        context: FitContext,
+        part: str = "validation",
+        is_all_scored: bool = False,
+    ) -> LabeledData:
+        """Leave out a part's samples that the model was trained on, unless that is all of them.
+
+        is_all_scored: the run scores every sample, and so can leave none out.
+        """
+        if not (is_learned := recognise(data, self.model.trained_on, context)).any():
+            return data
+        problem = f"{self.source} was trained on {is_learned.sum():,} of the {part} samples"
+        if is_all_scored or (is_learned.all() and part == "test"):
+            raise InputError(f"{problem}, so their scores would be too high. Give other data.")
         if is_learned.all():
             warn_of_data(f"{problem}, which is all. Its scores and thresholds are too hopeful.")
-            return validation
+            return data
         warn_of_data(f"{problem}. Those are left out.")
-        return validation[~is_learned]
+        return data[~is_learned]
 
     def encoder(self, data: LabeledData) -> Encoder:
         if self.model.encoder:

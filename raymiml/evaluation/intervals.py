@@ -5,7 +5,7 @@ an interval of those, and leaves room for the errors that so few samples could a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -172,15 +172,19 @@ class Jackknife:
         n_pairs = (by_unit**2).sum(axis=0) - n_entries
         return np.asarray(n_entries**2 / np.maximum(1, n_entries + _GROUP_CORRELATION * n_pairs))
 
+    def without_each_block(self) -> Iterator[np.ndarray]:
+        """Mark the rows that stay as each block of units is left out. The blocks never change."""
+        order = np.random.default_rng(0).permutation(np.unique(self.units[self._is_scored]))
+        for block in np.array_split(order, min(len(order), _MAX_BLOCKS)) if len(order) > 1 else ():
+            yield ~np.isin(self.units, block)
+
     def _ends(self, score: Callable[..., Any], n_trials: Any) -> np.ndarray:
         """Compute the ends for each value that `score` gives, with NaN where there are none."""
-        arrays, n_blocks = (self.Y, self.scores, self.predicted), min(self.n_units, _MAX_BLOCKS)
-        if n_blocks < 2:
+        if self.n_units < 2:
             return np.full((2, *np.shape(n_trials)), np.nan)
-        order = np.random.default_rng(0).permutation(np.unique(self.units[self._is_scored]))
-        kept = (~np.isin(self.units, block) for block in np.array_split(order, n_blocks))
+        arrays, kept = (self.Y, self.scores, self.predicted), self.without_each_block()
         left = np.array([score(*(array[rows] for array in arrays)) for rows in kept], dtype=float)
-        whole, dof = np.array(score(*arrays), dtype=float), n_blocks - 1
+        whole, dof = np.array(score(*arrays), dtype=float), len(left) - 1
         bias = dof * (left.mean(axis=0) - whole)
         error = StandardError(np.sqrt(dof * left.var(axis=0)), dof)
         return interval_around(whole, whole - _BIAS_FACTOR * bias, error, np.array(n_trials))

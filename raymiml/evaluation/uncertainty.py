@@ -69,3 +69,15 @@ def holm(p_values: Values) -> list[float | None]:
 
 def defined(values: Values) -> np.ndarray:
     return np.array([value for value in values if value is not None])
+
+
+def difference_margin(
+    difference: float, error: StandardError | None, n_tests: float
+) -> float | None:
+    """Give half the width of a difference's 95% interval, if it is one of `n_tests` that all hold.
+
+    There is none if the difference never varied, and was seen too seldom to go by that.
+    """
+    if not error or (error.value < 1e-12 and n_tests * error.p_value(difference) >= LEVEL):
+        return None
+    return float(error.value * stats.t.isf(LEVEL / 2 / n_tests, error.dof))

@@ -73,7 +73,8 @@ def cross_validate(
     heavy = [pair for pair in missing if inputs[pair][2].resources]
     light = [pair for pair in missing if pair not in heavy]
     has_gpus = bool(context.resources and context.resources.gpus_per_worker)
-    on_gpus = [(c, s) for c, s in light if has_gpus and _can_use_gpu(candidates[c])]
+    can_use_gpu = [isinstance(own, MethodSpec) and own.can_use_gpu for own in candidates]
+    on_gpus = [(c, s) for c, s in light if has_gpus and can_use_gpu[c]]
     on_cpus = [pair for pair in light if pair not in on_gpus]
     executors = context.executor, context.torch_executor, SerialExecutor()
     with stage(stage_name, total=len(pairs)) as progress:
@@ -101,10 +102,6 @@ def read_predictions(file: Location) -> Predictions:
 def read_locations(file: Location) -> np.ndarray | None:
     """Give for each test sample and label its best span or its cells' scores, if it has either."""
     return safetensors.numpy.load(file.read_bytes()).get("locations")
-
-
-def _can_use_gpu(candidate: Candidate) -> bool:
-    return isinstance(candidate, MethodSpec) and candidate.can_use_gpu
 
 
 def _prepare(

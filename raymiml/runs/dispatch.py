@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raymiml.config.job import load_job
-from raymiml.config.job_paths import SPLIT_NAMES
+from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.readers.in_memory import MEMORY_PREFIX, holding
 from raymiml.evaluation import metrics
 from raymiml.runs.auditing.audit import audit

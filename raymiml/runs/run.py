@@ -15,7 +15,6 @@ from raymiml.cluster.connection import connect, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job, JobFromFile, SplitSection, as_arguments
 from raymiml.config.job_paths import named_paths
-from raymiml.config.reading import reading_with
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import listing
@@ -23,6 +22,7 @@ from raymiml.core.process import in_background
 from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
 from raymiml.data.readers.shards.listing import shard_sizes
+from raymiml.data.readers.shards.reader import reading_on
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.evaluation import Evaluation
@@ -90,8 +90,8 @@ def execute(job: Job, output: PathLike, resume: bool, work: Callable[["Run"], No
         if n_bytes := sum(sum(shard_sizes(Location.of(path)).values()) for path in paths):
             gains = job.asks_for_ray or worth_starting(n_bytes * _SECONDS_PER_SHARD_BYTE)
             if job.ray != "off" and stack.enter_context(connect(job.ray, gains, quiet=True)):
-                stack.enter_context(reading_with(job.resources))
                 executor = FitContext(job.resources).executor
+                stack.enter_context(reading_on(executor))
         work(Run.read(job, directory, executor))
         return RunMetrics.read(directory.location)
 

@@ -11,7 +11,7 @@ from raymiml.core.progress import run_silently
 from raymiml.data.copies import content_keys, keys_by_chance, rows_by_key
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded
 from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
-from raymiml.data.passes import map_samples
+from raymiml.data.passes import map_samples, stacked
 from raymiml.evaluation.metrics import imbalance_ratio
 
 # With fewer samples of a class, the usual test part of 20% is likely to get none.
@@ -81,7 +81,7 @@ def _find_constant_features(data: LabeledData) -> list[object]:
 
 
 def _feature_ranges(_: None, X: Any) -> list[np.ndarray]:
-    values = np.vstack(X) if isinstance(X, list) else X
+    values = stacked(X)
     return [values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)]
 
 
@@ -96,7 +96,7 @@ def _loaded_sample(data: LabeledData) -> LabeledData:
 
 def _describe_outliers(data: LabeledData) -> Iterator[str]:
     """Name the values that a fit would compress, and the features that it would shift."""
-    fitted, values = OutlierCompressor.fit(data.X), np.concatenate(kind_of(data).matrices(data.X))
+    fitted, values = OutlierCompressor.fit(data.X), stacked(data.X)
     names = data.feature_names or range(1, data.n_features + 1)
     sample_of = np.repeat(np.arange(len(data)), bag_sizes(data))
 

@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, ClassVar
@@ -14,6 +14,7 @@ import yaml
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError, refusing
+from raymiml.core.process import set_within
 from raymiml.storage.location import Location
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
@@ -21,14 +22,9 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
 _opened: ContextVar[list[Location]] = ContextVar("opened")
 
 
-@contextmanager
-def recording_documents() -> Iterator[list[Location]]:
+def recording_documents() -> AbstractContextManager[list[Location]]:
     """List the files that this module opens in the block, such as those a reader finds itself."""
-    token = _opened.set([])
-    try:
-        yield _opened.get()
-    finally:
-        _opened.reset(token)
+    return set_within(_opened, [])
 
 
 def record_documents(files: Iterable[Location]) -> None:

@@ -47,3 +47,8 @@ class Uri(NamedTuple):
 def normalize(path: str) -> str:
     """Resolve `.` and `..` in a URI's path. An object store would take them for names."""
     return posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
+
+
+def has_ending(name: str, endings: tuple[str, ...]) -> bool:
+    """Tell whether a path ends so in any case, or a URI does before its options."""
+    return (name.partition("?")[0] if is_uri(name) else name).lower().endswith(endings)

@@ -90,7 +90,9 @@ def _write_onnx(file, nodes, given, outputs, weights, **options):
     return file
 
 
-def write_perch(file, outputs=("spectrogram", "embedding", "label"), batch="batch", n_tones=1536, **options):
+def write_perch(
+    file, outputs=("spectrogram", "embedding", "label"), batch="batch", n_tones=1536, **options
+):
     """Perch 2's inputs and outputs. The embedding is each tone's highest response."""
     phases = np.outer(np.arange(400) / 32_000, np.linspace(100, 4000, n_tones)) * 2 * np.pi
     weights = {

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from raymiml.core.executor import batch_slices
-from raymiml.storage.uri import is_uri
+from raymiml.storage.uri import has_ending
 
 _ROWS_PER_UPDATE = 4096
 
@@ -89,7 +89,7 @@ class SampleKind:
 
     def has_name(self, name: str) -> bool:
         """Tell whether a path or URI ends as the files of this kind do."""
-        return (name.partition("?")[0] if is_uri(name) else name).lower().endswith(self.endings)
+        return has_ending(name, self.endings)
 
     def matrices(self, X: Any) -> list[np.ndarray]:
         """List the (rows, features) arrays that hold the samples' numbers, if they have any."""

@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from raymiml.core import silence
 from raymiml.core.errors import InputError
+from raymiml.core.process import set_within
 from raymiml.data.readers.options import ReadOptions
 
 _MAX_READINGS = 8
@@ -57,14 +58,9 @@ def with_commands(problem: str, readings: Sequence[Reading], options: ReadOption
     return "\n".join(lines)
 
 
-@contextmanager
-def called_as(arguments: Sequence[str], keywords: Mapping[str, Any]) -> Iterator[None]:
+def called_as(arguments: Sequence[str], keywords: Mapping[str, Any]) -> AbstractContextManager[Any]:
     """Have messages print the user's own command: its other arguments, and its reader's flags."""
-    token = _command.set((arguments, keywords))
-    try:
-        yield
-    finally:
-        _command.reset(token)
+    return set_within(_command, (arguments, keywords))
 
 
 def running_command(keywords: Mapping[str, Any]) -> str | None:

@@ -87,7 +87,12 @@ def decode_bag(
         require_names([array], [], file, "column in its list, nor an array")
         if ending == "npy":
             return _decode_npy(file)
-        table = _open_parquet(file) if ending == "parquet" else _open_text(file)
+        if ending == "parquet":
+            table = (
+                Table.of(own, str(file), file.parent) if len(own := parquet_table(file)) else None
+            )
+        else:
+            table = _open_text(file)
         return _from_table(table, labels) if table else _EMPTY
     except (InputError, MemoryError):
         raise
@@ -157,10 +162,6 @@ def _decode_torch(file: Location, array: str | None) -> DecodedBag:
     name = _find_features(saved, array, file)
     coordinates = as_array(saved[_COORDINATES]) if _COORDINATES in saved else None
     return _as_bag(as_array(saved[name]), coordinates, file)
-
-
-def _open_parquet(file: Location) -> Table | None:
-    return Table.of(cells, str(file), file.parent) if len(cells := parquet_table(file)) else None
 
 
 def _open_text(file: Location) -> Table | None:

@@ -19,6 +19,7 @@ from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 
 DEMO_PREFIX = "demo:"
+_N_PICTURES = 1500
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
@@ -34,13 +35,13 @@ def open_demo(name: str, options: ReadOptions) -> Table:
     return listed_samples(name, samples, from_lists(names, name, _NAMES), options)
 
 
-def write_digit_pictures(folder: Location, n_pictures: int = 1500) -> Location:
+def write_digit_pictures(folder: Location) -> Location:
     """Write pictures with scans in one to three corners, and return the CSV that lists them."""
     from PIL import Image
 
     rng = np.random.default_rng(1)
-    draws = list(_sample_scans(n_pictures, max_digits=3, decay=0.9, n_pools=30))
-    names = [f"{number:04}.png" for number in range(1, n_pictures + 1)]
+    draws = list(_sample_scans(_N_PICTURES, max_digits=3, decay=0.9, n_pools=30))
+    names = [f"{number:04}.png" for number in range(1, _N_PICTURES + 1)]
     for name, (scans, _, _) in zip(names, draws, strict=True):
         corners = rng.permutation(np.concatenate([scans, np.zeros((4 - len(scans), 8, 8))]))
         pixels = corners.reshape(2, 2, 8, 8).swapaxes(1, 2).reshape(16, 16)

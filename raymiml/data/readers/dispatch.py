@@ -13,7 +13,7 @@ from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, first_and_last, listing
 from raymiml.data import kinds
 from raymiml.data.dataset import LabeledData
-from raymiml.data.groups import NO_GROUP, grouped_by, inferred_role
+from raymiml.data.groups import NO_GROUP, as_independent, grouped_by, inferred_role
 from raymiml.data.readers import folders, libsvm, picture_sets
 from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, with_tried_readings
 from raymiml.data.readers.annotated_recordings import open_recordings
@@ -36,7 +36,6 @@ from raymiml.data.readers.options import (
 from raymiml.data.readers.shards.blocks import SOURCE, block_files, is_ray_dataset
 from raymiml.data.readers.shards.listing import is_pattern, list_shards, shard_sizes
 from raymiml.data.readers.shards.reader import open_shards
-from raymiml.data.readers.split_columns import as_independent
 from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.reader import read_table

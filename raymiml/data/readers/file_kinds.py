@@ -10,7 +10,7 @@ from raymiml.data import kinds
 from raymiml.data.align import Schema
 from raymiml.data.label_lists import in_natural_order
 from raymiml.storage.location import Location
-from raymiml.storage.uri import is_uri
+from raymiml.storage.uri import has_ending, is_uri
 
 # Hidden files, and the thumbnails and bins of Synology, QNAP, macOS, Windows and Linux.
 _SYSTEM_FILE = re.compile(
@@ -21,16 +21,12 @@ _SYSTEM_FILE = re.compile(
 _CLAM_BY_PRODUCTS = ("patches", "masks", "stitches")
 
 
-def _path_of(name: str) -> str:
-    return (name.partition("?")[0] if is_uri(name) else name).lower()
-
-
 def is_array_name(name: str) -> bool:
-    return _path_of(name).endswith((".npy", ".h5", ".hdf5", ".pt", ".pth"))
+    return has_ending(name, (".npy", ".h5", ".hdf5", ".pt", ".pth"))
 
 
 def is_bag_name(name: str) -> bool:
-    return is_array_name(name) or _path_of(name).endswith((".csv", ".tsv", ".parquet"))
+    return is_array_name(name) or has_ending(name, (".csv", ".tsv", ".parquet"))
 
 
 def is_sample_name(name: str) -> bool:

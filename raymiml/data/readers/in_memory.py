@@ -1,29 +1,25 @@
 """Let a job name data that is in memory by a placeholder, which passes wherever a path does."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 from raymiml.core.errors import InputError
+from raymiml.core.process import set_within
 from raymiml.data.dataset import IN_MEMORY, LabeledData
+from raymiml.data.groups import as_independent
 from raymiml.data.readers.options import ReadOptions, UnknownNameError
-from raymiml.data.readers.split_columns import as_independent
 
 MEMORY_PREFIX = "in-memory:"
 
 _held: ContextVar[Mapping[str, Any] | None] = ContextVar("held", default=None)
 
 
-@contextmanager
-def holding(by_placeholder: Mapping[str, Any]) -> Iterator[None]:
+def holding(by_placeholder: Mapping[str, Any]) -> AbstractContextManager[object]:
     """Have the placeholders stand for these objects within the block."""
-    token = _held.set(by_placeholder)
-    try:
-        yield
-    finally:
-        _held.reset(token)
+    return set_within(_held, by_placeholder)
 
 
 def held(path: str) -> Any:
@@ -41,7 +37,7 @@ def held(path: str) -> Any:
 
 def own_copy(data: LabeledData, name: str, options: ReadOptions) -> LabeledData:
     """Copy a caller's data for a run, without its samples. Of the keywords, only `group` counts."""
-    origin = replace(data.origin, split_columns=dict(data.origin.split_columns))
+    origin = data.origin
     if origin.source == IN_MEMORY:
         # Its groups then keep training and held-out data apart, as a file's column does.
         columns = {"group": "group"} if data.groups else {}

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.data.label_lists import LabelMatrix, NameLists, from_lists
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import as_text
@@ -37,10 +37,8 @@ def open_libsvm(source: Location, options: ReadOptions) -> Table:
     counts = _COUNTS.match(text)
     n_rows, n_features, n_labels = map(int, counts.groups()) if counts else (None, 0, 0)
     content = io.BytesIO(text[counts.end() if counts else 0 :].encode())
-    try:
+    with refusing(f"{source}: this is not LIBSVM's format", "", ValueError, OverflowError):
         sparse, classes = load_svmlight_file(content, multilabel=True, zero_based=True)
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{source}: this is not LIBSVM's format: {error}") from error
     if n_rows not in (None, len(classes)):
         raise InputError(f"{source}: line 1 counts {n_rows:,} rows, but {len(classes):,} follow.")
     is_zero_based = (sparse.indices == 0).any() or sparse.shape[1] <= n_features

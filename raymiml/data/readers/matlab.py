@@ -14,9 +14,9 @@ import scipy.io
 from scipy import sparse
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.core.messages import counted, listing, quoted
-from raymiml.data.checks import as_floats
+from raymiml.data.checks import as_dense, as_floats
 from raymiml.data.label_lists import LabelMatrix, in_natural_order, numbered_labels
 from raymiml.data.readers.bag_rows import factorize
 from raymiml.data.readers.options import ReadOptions, require_names
@@ -91,7 +91,7 @@ def _joined(variables: Variables, options: ReadOptions, source: Location) -> tup
     X, Y = [], []
     for name, labels in zip(options.features or (), options.labels or (), strict=True):
         _require_samples(variables, name, source)
-        value = _dense(variables[name])
+        value = as_dense(variables[name])
         X.append(value if _is_matrix(value) else value.reshape(-1, 1))
         Y.append(_label_matrix(variables, labels, len(X[-1]), source))
     if len({(_is_matrix(x), x.shape[1], y.shape[1]) for x, y in zip(X, Y, strict=True)}) > 1:
@@ -145,7 +145,7 @@ def _refuse_possible_bag_index(others: Variables, n_rows: int, name: str, source
     """Raise if a variable looks like the rows' bag numbers, though no id was named."""
     matrices = {key: value for key, value in others.items() if _is_matrix(value)}
     for key, value in matrices.items():
-        n_bags = len(np.unique(_dense(value))) if sorted(value.shape) == [1, n_rows] else n_rows
+        n_bags = len(np.unique(as_dense(value))) if sorted(value.shape) == [1, n_rows] else n_rows
         by_bag = [n for n, v in matrices.items() if n_bags in v.shape and _is_binary(v)]
         if 2 < n_bags < n_rows and (by_bag or "bag" in key.lower()):
             raise InputError(
@@ -162,7 +162,7 @@ def _is_column(value: Any, n_rows: int) -> bool:
 
 
 def _is_binary(value: Any) -> bool:
-    matrix = _dense(value)
+    matrix = as_dense(value)
     return bool((np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all())
 
 
@@ -175,10 +175,6 @@ def _holds_bags(value: Any) -> bool:
     """Tell whether this is a one-dimensional cell array of numeric matrices."""
     is_cells = isinstance(value, np.ndarray) and value.dtype == object and 1 in value.shape
     return is_cells and all(_is_matrix(cell) for cell in value.flat)
-
-
-def _dense(value: Any) -> np.ndarray:
-    return np.asarray(value.toarray() if sparse.issparse(value) else value)
 
 
 def _label_candidates(variables: Variables, n_bags: int) -> list[str]:
@@ -200,7 +196,7 @@ def _label_matrix(variables: Variables, name: str, n_bags: int, source: Location
     """Return a label matrix with a row per sample, transposing it if need be."""
     if not _is_matrix(variables[name]):
         raise InputError(f'{source}: "{name}" is not a matrix of numbers, so it cannot be labels.')
-    matrix = _dense(variables[name])
+    matrix = as_dense(variables[name])
     if n_bags not in matrix.shape:
         raise InputError(
             f'{source}: there are {counted(n_bags, "sample")}, but "{name}" is {matrix.shape[0]} '
@@ -217,7 +213,7 @@ def _label_matrix(variables: Variables, name: str, n_bags: int, source: Location
 def _as_texts(variables: Variables, name: str, source: Location) -> list[str]:
     """Convert a vector of numbers, a cell array or a char matrix to one text per item."""
     texts: list[str] = []
-    for number, item in enumerate(_dense(variables[name]).flat, start=1):
+    for number, item in enumerate(as_dense(variables[name]).flat, start=1):
         if np.size(item) > 1:
             raise InputError(f'{source}: cell {number} of "{name}" holds more than one value.')
         scalar = np.asarray(item).flat[0] if np.size(item) else np.nan
@@ -231,14 +227,9 @@ def _as_texts(variables: Variables, name: str, source: Location) -> list[str]:
 def _load_variables(source: Location) -> Variables:
     """Load all variables by name. A struct's fields are called `outer.inner`."""
     content = source.read_bytes()
-    try:
+    with refusing(f"{source}: this is not a MAT file, or it is damaged or cut short"):
         is_hdf5 = b"\x89HDF" in (content[:4], content[512:516])
         return dict(_flatten((_load_hdf5 if is_hdf5 else _loadmat)(content, source), "", source))
-    except InputError:
-        raise
-    except Exception as error:  # Both libraries raise a dozen kinds of error for a damaged file.
-        problem = f"this is not a MAT file, or it is damaged or cut short ({error})."
-        raise InputError(f"{source}: {problem}") from error
 
 
 def _loadmat(content: bytes, source: Location) -> Variables:

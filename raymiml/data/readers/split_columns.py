@@ -5,16 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from raymiml.data.dataset import LabeledData, SplitColumn
-from raymiml.data.groups import (
-    PERSON,
-    SITE,
-    SPLIT,
-    bare_name,
-    can_group,
-    part_named,
-    without_groups,
-)
+from raymiml.data.dataset import SplitColumn
+from raymiml.data.groups import PERSON, SITE, SPLIT, bare_name, can_group, part_named
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.tables.cells import MISSING, Column
 
@@ -106,9 +98,3 @@ def per_sample(column: Column, rows: np.ndarray, n_samples: int, joins: bool = F
         return np.full(n_samples, "", dtype=object)
     result[samples[differs]] = values[codes[differs]] + " and " + result[samples[differs]]
     return np.asarray(result)
-
-
-def as_independent(data: LabeledData) -> LabeledData:
-    """Drop the groups, and the people, who would keep their samples together too."""
-    data.origin.split_columns.pop(PERSON, None)
-    return without_groups(data)

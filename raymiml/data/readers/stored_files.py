@@ -1,7 +1,7 @@
 """What shards and the files of bags share: they are compared with each other, and loaded late."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from statistics import mode
@@ -15,7 +15,6 @@ from raymiml.core.messages import counted, quoted
 from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, kind_of
 from raymiml.data.stored_samples import InstanceColumns
-from raymiml.storage import parquet
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import in_memory
 
@@ -135,11 +134,3 @@ def odd_ones(traits: Mapping[Key, Mapping[str, Any]], most: str) -> dict[Key, st
                 surplus = quoted(sorted(own - usual), 5)
                 faults[file] = f"it has the {what} {surplus}, which {most} lack."
     return faults
-
-
-def parquet_batches(source: Location, n_numbers: int, max_rows: int) -> Iterator[pa.Table]:
-    """Yield a Parquet file's rows in tables of about `n_numbers` values, without reading ahead."""
-    with parquet.opened(source, buffer_size=2**20, pre_buffer=False) as file:
-        n_rows = n_numbers * file.metadata.num_rows // max(1, parquet.n_values(file))
-        batches = file.iter_batches(max(1, min(n_rows, max_rows)), use_threads=False)
-        yield from map(parquet.as_table, batches)

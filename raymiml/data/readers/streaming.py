@@ -12,7 +12,6 @@ from raymiml.data.readers import libsvm, native
 from raymiml.data.readers.dispatch import log_roles, read_with
 from raymiml.data.readers.hugging_face import embedded_columns, with_class_names
 from raymiml.data.readers.options import TEXT_SUFFIXES, ReadOptions
-from raymiml.data.readers.stored_files import parquet_batches
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.delimited import iter_text_tables
 from raymiml.data.readers.tables.reader import read_table
@@ -20,6 +19,7 @@ from raymiml.data.readers.tables.roles import find_roles
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.stored_samples import split_rows
 from raymiml.storage.location import Location
+from raymiml.storage.parquet import parquet_batches
 
 MIN_BYTES = 2**22
 _NUMBERS_PER_CHUNK, _MAX_SAMPLES = 2**20, 4096

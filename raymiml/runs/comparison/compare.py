@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.config.job import CompareSection, Job
-from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError
 from raymiml.core.messages import counted, listing
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
+from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec

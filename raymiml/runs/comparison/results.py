@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
-from scipy import stats
 
 from raymiml.core.errors import InputError
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import uncertainty
 from raymiml.evaluation.intervals import Intervals, interval_around
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
-from raymiml.evaluation.uncertainty import LEVEL, StandardError
+from raymiml.evaluation.uncertainty import LEVEL, StandardError, difference_margin
 from raymiml.storage.location import Location
 from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
@@ -180,15 +179,3 @@ def _with_test(
     if (margin := difference_margin(difference, error, adjusted / p if p else 1)) is None:
         return row
     return row._replace(difference_low=difference - margin, difference_high=difference + margin)
-
-
-def difference_margin(
-    difference: float, error: StandardError | None, n_tests: float
-) -> float | None:
-    """Give half the width of a difference's 95% interval, if it is one of `n_tests` that all hold.
-
-    There is none if the difference never varied, and was seen too seldom to go by that.
-    """
-    if not error or (error.value < 1e-12 and n_tests * error.p_value(difference) >= LEVEL):
-        return None
-    return float(error.value * stats.t.isf(LEVEL / 2 / n_tests, error.dof))

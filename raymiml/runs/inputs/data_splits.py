@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.config.job import Job, SplitSection
-from raymiml.config.job_paths import SPLIT_NAMES
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.core.executor import Executor
 from raymiml.core.messages import counted, listing, quoted
@@ -23,7 +22,16 @@ from raymiml.data.align import Schema, align
 from raymiml.data.copies import has_copy_among, with_copy_keys
 from raymiml.data.dataset import LabeledData, concatenate, fingerprint, kind_of, require_loadable
 from raymiml.data.gaps import filled_from_first
-from raymiml.data.groups import NO_GROUP, PERSON, SITE, SPLIT, has_same, part_named, without_groups
+from raymiml.data.groups import (
+    NO_GROUP,
+    PERSON,
+    SITE,
+    SPLIT,
+    SPLIT_NAMES,
+    has_same,
+    part_named,
+    without_groups,
+)
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.files import load_samples
 from raymiml.data.kinds.pictures import Pictures
@@ -33,7 +41,6 @@ from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import require_labels
-from raymiml.estimators.training_samples import recognise
 from raymiml.estimators.warm_start import EarlierModel
 from raymiml.evaluation.splits import split_groups, stratified_split
 from raymiml.labels.noise_injection import with_noise
@@ -348,31 +355,16 @@ def _with_drawn_parts(job: Job, given: DataSplits, stored: pa.Table | None) -> D
             split_of = stratified_split(data.Y, shares, rng, split_groups(data))
         for number in np.unique(split_of):
             drawn[SPLIT_NAMES[number]] = _take(data, np.flatnonzero(split_of == number))
-    parts: dict[str, Any] = _unseen_by_earlier_model(job, given.by_name() | drawn, given.digests)
+    parts: dict[str, Any] = given.by_name() | drawn
+    if earlier := EarlierModel.named_by(job.model.get("pretrained")):
+        is_all_scored, context = job.task in _FOLDED_TASKS, FitContext(digests=given.digests)
+        for name in filter(parts.get, SPLIT_NAMES if is_all_scored else SPLIT_NAMES[1:]):
+            parts[name] = earlier.unlearned(parts[name], context, name, is_all_scored)
     for number, name in enumerate(SPLIT_NAMES[:2]):
         if name in drawn:
             parts[name] = with_job_noise(parts[name], job, number)
     notes = [*given.notes, *_note_shared_sites(job, parts)]
     return replace(given, **parts, notes=notes, has_split_validation="validation" in drawn)
-
-
-def _unseen_by_earlier_model(job: Job, parts: ByName, digests: dict[str, str]) -> ByName:
-    """Keep what a `pretrained` model has learned out of the parts that are scored."""
-    earlier = EarlierModel.named_by(job.model.get("pretrained"))
-    if not earlier or (known := earlier.model.trained_on) is None:
-        return parts
-    is_all_scored = job.task in _FOLDED_TASKS
-    for name in filter(parts.get, SPLIT_NAMES if is_all_scored else SPLIT_NAMES[1:]):
-        is_seen = recognise(parts[name], known, FitContext(digests=digests))
-        problem = f"{earlier.source} was trained on {is_seen.sum():,} of the {name} samples"
-        if is_seen.any() and (is_all_scored or (is_seen.all() and name == "test")):
-            raise InputError(f"{problem}, so their scores would be too high. Give other data.")
-        if is_seen.all():
-            warn_of_data(f"{problem}, which is all. Its scores and thresholds are too hopeful.")
-        elif is_seen.any():
-            warn_of_data(f"{problem}. Those are left out.")
-            parts = parts | {name: parts[name][~is_seen]}
-    return parts
 
 
 def _note_shared_sites(job: Job, parts: ByName) -> Iterator[str]:

@@ -13,7 +13,8 @@ from raymiml.core.errors import InputError, MissingExtraError
 from raymiml.core.messages import counted
 from raymiml.core.progress import Stage, run_within, stage
 from raymiml.data.align import align_features
-from raymiml.data.dataset import LabeledData, is_on_storage, kind_of, pieces
+from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
+from raymiml.data.passes import batch_rows
 from raymiml.data.readers import streaming
 from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.fitted import FittedModel
@@ -101,7 +102,7 @@ def require_any_readable(n_samples: int, problems: list[str]) -> None:
 def _chunk_rows(data: LabeledData, amounts: np.ndarray) -> list[np.ndarray]:
     """Divide the samples. Parts of one file stay together, since each chunk checks whole files."""
     if is_on_storage(data):
-        return [rows for rows, _ in pieces(data)]
+        return batch_rows(data.X)
     kind, files = kind_of(data), kind_of(data).groups(data.X)
     starts = [own.start for own in kind.batches(amounts, kind.batch_size)]
     starts = [row for row in starts if not (row and files and files[row] == files[row - 1])]

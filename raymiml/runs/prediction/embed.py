@@ -30,8 +30,8 @@ from raymiml.estimators.encoding import encode_backgrounds, fit_encoder, trainin
 from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.runs.duration import estimate_work
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
-from raymiml.storage import parquet
 from raymiml.storage.location import Location, PathLike
+from raymiml.storage.parquet import open_parquet
 from raymiml.storage.tables import table_without_credentials
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def _earlier_shards(folder: Location, job_digest: str) -> dict[str, Encoding]:
         if name in _NO_SHARDS or not (folder / name).size():
             continue
         schema = pa.schema([])
-        with suppress(InputError), parquet.opened(folder / name) as file:
+        with suppress(InputError), open_parquet(folder / name) as file:
             schema = file.schema_arrow
         encoding = read_encoding(schema, folder / name)
         if not encoding or schema.metadata.get(_JOB_KEY) != job_digest.encode():

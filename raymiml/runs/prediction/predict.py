@@ -21,7 +21,6 @@ from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
 from raymiml.config.job_paths import named_paths
-from raymiml.config.reading import reading_with
 from raymiml.core.errors import GapError, InputError
 from raymiml.core.messages import counted, did_you_mean, listing
 from raymiml.core.progress import stage
@@ -32,9 +31,11 @@ from raymiml.data.kinds.base import digest
 from raymiml.data.readers import streaming
 from raymiml.data.readers.digits import DEMO_PREFIX
 from raymiml.data.readers.shards.listing import parquet_files
+from raymiml.data.readers.shards.reader import reading_on
 from raymiml.data.readers.tables.feature_cells import AmbiguousDecimalSeparatorError
 from raymiml.data.trusted import find_label
 from raymiml.estimators.base import fitted_model
+from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.registry import load_model
@@ -155,7 +156,7 @@ def on_samples(
     """Call `work(samples, on_ray)` with a file's samples: in chunks, if it can be read so."""
     with (
         connect(ray, start_local=False, quiet=True) as on_ray,
-        reading_with(Resources(None) if on_ray else None),
+        reading_on(FitContext(Resources(None) if on_ray else None).executor),
     ):
         try:
             return work(read_for(model, path, reader, streaming.read_lazily), on_ray)

@@ -20,8 +20,8 @@ from raymiml.data.kinds.recordings import Part, duration
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.estimators.fitted import FittedModel
 from raymiml.runs.prediction.places import instance_spans
-from raymiml.storage import parquet
 from raymiml.storage.location import Location
+from raymiml.storage.parquet import open_parquet
 from raymiml.storage.tables import csv_lines
 from raymiml.storage.uri import Uri, is_uri
 
@@ -50,7 +50,7 @@ def what_was_heard(model: FittedModel, source: Location) -> Heard:
     encoding = model.schema.encoding
     files: dict[str, tuple[str, float]] = {}
     for shard in parquet_files(source):
-        with parquet.opened(shard) as file:
+        with open_parquet(shard) as file:
             own = read_encoding(file.schema_arrow, shard)
             encoding = own or encoding
             if own and set(_SHARD_COLUMNS) <= set(file.schema_arrow.names):

@@ -174,7 +174,7 @@ def _candidates(
     else:
         keys = drawing_keys(new_sample_weights(scores) * (scores >= _MIN_PROBABILITY), rng)
     is_open = np.isin(range(scores.shape[1]), search.labels) & _is_peak(merits, owners)
-    is_open &= (is_nonempty(bags) & ~_was_trained_on(model, samples, context))[owners, None]
+    is_open &= (is_nonempty(bags) & ~recognise(samples, model.trained_on, context))[owners, None]
     spans = instance_spans(bags) if instances and model.source_kind.has_spans else None
     # A single sample of a shard would cost the loading of all of it.
     is_file, found = kind_of(samples).is_file, []
@@ -222,16 +222,11 @@ def _is_peak(merits: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return is_peak
 
 
-def _was_trained_on(model: FittedModel, samples: LabeledData, context: FitContext) -> np.ndarray:
-    known = model.trained_on
-    return np.zeros(len(samples), bool) if known is None else recognise(samples, known, context)
-
-
 def _was_answered(model: FittedModel, sample: LabeledData, span: Any, context: FitContext) -> bool:
     """Tell whether the model has learned from this very window of a recording."""
     if not kind_of(sample).is_file:
-        return bool(_was_trained_on(model, checked_part(sample, span), context)[0])
+        return bool(recognise(checked_part(sample, span), model.trained_on, context)[0])
     names = sample.X[0], context.digests[sample.X[0]]
     window, content = (Part(Part.of(name).file, *span).reference for name in names)
     context = replace(context, digests={window: content})
-    return bool(_was_trained_on(model, LabeledData([window]), context)[0])
+    return bool(recognise(LabeledData([window]), model.trained_on, context)[0])

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 
 from raymiml.core.errors import InputError, RunError
@@ -28,7 +27,6 @@ from raymiml.storage.tables import write_table
 # ASHA's rungs: the shares of its epochs after which a trial may be stopped.
 RUNGS = (0.25, 0.5)
 _OUTCOME_COLUMNS = ("cutoffs", "status", "same_as", "rungs", "error", "seconds", "ended")
-_MAX_BLOCKS = 25
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,8 @@ def run_trial(
         spec = inputs.spec.with_settings(trial.changes)
         model = spec.fit(inputs.train, inputs.validation, context)
         scored = Evaluation.of(model, inputs.validation, context)
-        jackknife = _score_without_each_block(scored, inputs.metric)
+        Y, kept = scored.data.Y, scored.jackknife.without_each_block()
+        jackknife = [scored.predictions.take(rows).metrics(Y[rows])[inputs.metric] for rows in kept]
         return replace(trial, status="done", scores=scored.overall, jackknife=jackknife)
 
     try:
@@ -110,15 +109,6 @@ def run_trial(
         message = str(error) if isinstance(error, InputError | RunError) else repr(error)
         outcome = replace(trial, status="failed", error=message)
     return replace(outcome, rungs=rungs, seconds=time.perf_counter() - started)
-
-
-def _score_without_each_block(scored: Evaluation, metric: str) -> list[float | None]:
-    """Leave out blocks of whole groups in turn. They are the same for every trial."""
-    Y, units = scored.data.Y, scored.jackknife.units
-    order = np.random.default_rng(0).permutation(np.unique(units[~np.isnan(Y).all(axis=1)]))
-    blocks = np.array_split(order, min(len(order), _MAX_BLOCKS)) if len(order) > 1 else []
-    kept = (~np.isin(units, block) for block in blocks)
-    return [scored.predictions.take(rows).metrics(Y[rows])[metric] for rows in kept]
 
 
 def write_trials(file: Location, trials: list[Trial]) -> None:

@@ -9,6 +9,7 @@ from itertools import product
 
 from raymiml.cluster.connection import START_UP_SECONDS
 from raymiml.cluster.resources import Resources
+from raymiml.coasl.config import CHECKPOINT_NAMES
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
 from raymiml.core.errors import InputError
@@ -85,7 +86,7 @@ def _keep_refit(run: Run) -> bool:
     if (run.directory / "trials.parquet").is_file():
         return run.directory.is_intact(FILE_NAME)
     for name in run.directory.scratch.names():
-        is_checkpoint = fnmatch(name, "checkpoint*.pt") or fnmatch(name, "stage-*")
+        is_checkpoint = fnmatch(name, CHECKPOINT_NAMES) or fnmatch(name, "stage-*")
         if is_checkpoint and (file := run.directory.scratch / name).is_file():
             file.delete()
     (run.directory.scratch / TRAIN_FOLDER).delete_folder()

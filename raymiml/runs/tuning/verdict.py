@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raymiml.core.messages import counted
-from raymiml.evaluation.uncertainty import StandardError
-from raymiml.runs.comparison.results import difference_margin
+from raymiml.evaluation.uncertainty import StandardError, difference_margin
 from raymiml.runs.tuning.sweep import Sweep
 from raymiml.runs.tuning.trial import Trial
 

@@ -11,11 +11,11 @@ from raymiml.core.errors import InputError
 from raymiml.core.messages import quoted
 from raymiml.data.copies import are_identical, rows_by_key
 from raymiml.data.dataset import LabeledData
+from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.readers.labels.label_file import in_spelling_of
 from raymiml.data.readers.tables.delimited import PADDING
 from raymiml.storage.tables import without_guard
 
-_PARTS = ("train", "validation", "test")
 _MAX_SUGGESTED_FROM = 20_000
 
 
@@ -112,7 +112,7 @@ class SampleNames:
         if parts := self._parts_with(key):
             return parts[0], key
         part, _, rest = key.partition(":")
-        part = _PARTS[0] if part in _PARTS and part not in self._rows else part
+        part = "train" if part in SPLIT_NAMES and part not in self._rows else part
         return (part, cell_key(rest)) if part in self._parts_with(cell_key(rest)) else None
 
 

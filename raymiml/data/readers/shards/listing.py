@@ -23,9 +23,9 @@ from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
-from raymiml.storage import parquet
 from raymiml.storage.documents import record_documents
 from raymiml.storage.location import Location
+from raymiml.storage.parquet import open_parquet
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _are_shards(folder: Location, names: list[str], options: ReadOptions) -> boo
     ids = []
     with suppress(InputError):
         for name in names[:2]:
-            with parquet.opened(folder / name) as file:
+            with open_parquet(folder / name) as file:
                 if "instances" in file.schema_arrow.names:
                     return True
                 header = Table(name, folder, file.schema_arrow.empty_table(), str)

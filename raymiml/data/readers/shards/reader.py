@@ -3,8 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from statistics import mode
@@ -14,13 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymiml.core.errors import GapError, InputError, warn_of_data
+from raymiml.core.errors import GapError, InputError, refusing, warn_of_data
 from raymiml.core.executor import Executor, SerialExecutor
 from raymiml.core.messages import counted, listing, quoted
+from raymiml.core.process import set_within
 from raymiml.core.progress import stage
-from raymiml.data.dataset import Checked, LabeledData, as_bags, kind_of
+from raymiml.data.dataset import Checked, LabeledData, as_bags
 from raymiml.data.encoding import Encoding, describe_difference, read_encoding
 from raymiml.data.gaps import medians_of
+from raymiml.data.passes import stacked
 from raymiml.data.readers import native
 from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.hugging_face import sample_column, with_class_names
@@ -30,20 +31,14 @@ from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
 from raymiml.data.readers.shards.blocks import read_block
 from raymiml.data.readers.shards.listing import is_pattern
 from raymiml.data.readers.split_columns import may_bear_on_split
-from raymiml.data.readers.stored_files import (
-    SampleFile,
-    StoredFile,
-    in_order,
-    odd_ones,
-    parquet_batches,
-)
+from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
 from raymiml.data.readers.tables.reader import Builder, without_gap_rows
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Samples, Table, is_id_index, is_index
 from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES, normalize_name
 from raymiml.data.stored_samples import StoredSamples
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
+from raymiml.storage.parquet import parquet_batches, parquet_table
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +144,7 @@ def _summarise(layout: ShardLayout, file: SampleFile, cells: pa.Table) -> ShardS
     has_rows, is_native = X.sizes.any(), not layout.roles
     if layout.options.gaps == "median" and has_rows:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            medians = np.nanmedian(np.concatenate(kind_of(data).matrices(data.X)), axis=0)
+            medians = np.nanmedian(stacked(data.X), axis=0)
     declared = native.declared_names(table, "label_names") if is_native else None
     traits = {
         "columns": frozenset(name for name in cells.column_names if not is_index(name)),
@@ -176,14 +171,9 @@ def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-@contextmanager
-def reading_on(executor: Executor) -> Iterator[None]:
+def reading_on(executor: Executor) -> AbstractContextManager[object]:
     """Have this executor's workers check the shards that are read within the block."""
-    token = _executor.set(executor)
-    try:
-        yield
-    finally:
-        _executor.reset(token)
+    return set_within(_executor, executor)
 
 
 def open_shards(source: Location, files: list[SampleFile], options: ReadOptions) -> Table:
@@ -314,10 +304,8 @@ def _joined(source: Location, tables: dict[SampleFile, pa.Table]) -> pa.Table:
         problem = f"{file.shown}: its columns do not go with those of most shards of {source}"
         if differing := sorted(set(table.column_names) ^ set(usual.names)):
             raise InputError(f"{problem}. They differ in {quoted(differing, 5)}.")
-        try:
+        with refusing(problem, "", pa.ArrowException):
             pa.unify_schemas([usual, table.schema], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise InputError(f"{problem}: {error}.") from None
     metadata = (table.schema.metadata or {} for table in tables.values())
     joined = pa.concat_tables(tables.values(), promote_options="permissive")
     return joined.replace_schema_metadata(max(metadata, key=lambda own: b"label_names" in own))

@@ -19,6 +19,7 @@ from raymiml.data.gaps import filled, medians_of
 from raymiml.data.kinds.texts import Text, read_each_text
 from raymiml.data.label_lists import LabelMatrix
 from raymiml.data.numbered_columns import numbered_places
+from raymiml.data.passes import stacked
 from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping, factorize, joint_codes, n_distinct_per_code
@@ -357,7 +358,7 @@ def _mend_gaps(data: LabeledData, medians: Any, options: ReadOptions) -> Labeled
         # A shard drops such rows as it is loaded, which leaves a vector without any.
         return data if kind_of(data).has_instances else data[bag_sizes(data) > 0]
     if not is_on_storage(data):
-        values = np.concatenate(kind_of(data).matrices(data.X))
+        values = stacked(data.X)
         is_gap, source = np.isnan(values), data.origin.source
         names = np.array(data.feature_names or range(1, data.n_features + 1), dtype=str)
         found = f"{counted(is_gap.sum(), 'gap')} in {quoted(names[is_gap.any(axis=0)])}"

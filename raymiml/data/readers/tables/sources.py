@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.file_kinds import SAMPLE_FILES
 from raymiml.data.readers.hugging_face import with_class_names
@@ -182,14 +182,10 @@ def _read_workbook(source: Location, options: ReadOptions, ids: Collection[str] 
     """Read the sheet that `options` names, or the only visible one that holds anything."""
     with open_decompressed(source) as file:
         content = file.read()
-    try:
-        # openpyxl warns of styles and extensions that it would drop on saving.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            rows = _read_rows(content, source, options)
-    except InputError:
-        raise
-    except _READ_ERRORS as error:
-        raise InputError(f"{source}: this is not a readable Excel workbook: {error}") from error
+    readable = refusing(f"{source}: this is not a readable Excel workbook", "", *_READ_ERRORS)
+    # openpyxl warns of styles and extensions that it would drop on saving.
+    with readable, warnings.catch_warnings(action="ignore", category=UserWarning):
+        rows = _read_rows(content, source, options)
     left = min(next(n for n, cell in enumerate(row.cells) if cell) for row in rows)
     width = max(len(row.cells) for row in rows) - left
     limits.require_within(len(rows) * width, limits.MAX_SHEET_CELLS, "cells in a sheet", source)

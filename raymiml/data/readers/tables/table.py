@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, refusing
 from raymiml.core.messages import quoted
 from raymiml.data import checks
 from raymiml.data.dataset import Checked, LabeledData, Origin
@@ -300,10 +300,8 @@ class Table:
 
 
 def text_cells(columns: Mapping[str, Iterable[str]], source: object) -> pa.Table:
-    try:
+    with refusing(f"{source}: it holds text that is not valid Unicode", "", UnicodeError):
         return pa.table({name: pa.array(texts, pa.string()) for name, texts in columns.items()})
-    except UnicodeError as error:
-        raise InputError(f"{source}: it holds text that is not valid Unicode: {error}.") from error
 
 
 def is_index(name: str) -> bool:
