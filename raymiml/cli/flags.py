@@ -47,7 +47,7 @@ reader_options = _combine(
     option("--sheet", "NAME", "The sheet of a workbook."),
     option("--separator", "TEXT", "What separates the labels within a cell."),
     repeatable("--no-label", "WORD", 'A word for none, such as "No Finding".'),
-    _choice("--minus-one", "absent|unchecked|present", "What -1 means as a label's mark."),
+    _choice("--minus-one", "absent|unchecked|present", "What -1 means in a label cell."),
     _choice("--blank", "absent|unchecked", "What an empty label cell means."),
     _choice(
         "--gaps", "refuse|median|drop", "What to do about missing features.  [default: refuse]"

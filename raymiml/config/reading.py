@@ -69,14 +69,14 @@ def read_dataset(
     no_label : str or sequence of str, optional
         A word that stands for no label, such as "No Finding".
     minus_one : {"absent", "unchecked", "present"}, optional
-        What -1 means as a label's mark. By default it is absent, and refused beside 0.
+        What -1 means in a label cell. By default it is absent, and refused beside 0.
     blank : {"absent", "unchecked"}, optional
         What an empty label cell means, and a row that the second file lacks.
     gaps : {"refuse", "median", "drop"}, default="refuse"
         What to do about missing features: fill in each one's median, or leave out the rows.
     annotator : str, optional
         The column that says who voted, in a table with a row per ballot or per single vote. `Y` is
-        then the votes' consensus, and `weights` says how sure each of its marks is. "none"
+        then the votes' consensus, and `weights` says how sure each of its labels is. "none"
         gives a sample the labels of all its rows, though they look like votes.
     text : str, optional
         The column whose cells are texts. Each becomes a bag of sentences.

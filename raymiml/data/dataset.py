@@ -147,9 +147,9 @@ class LabeledData:
     instance_labels : list of lists, optional
         Per bag, the label of each instance or None. They are never used for training.
     trusted : array of shape (n_samples, n_labels), optional
-        An expert's marks, which override `Y`: 1 or 0, and NaN where no expert looked.
+        An expert's answers, which override `Y`: 1 or 0, and NaN where no expert looked.
     weights : array of shape (n_samples, n_labels), optional
-        How sure each mark of `Y` is, from 0 for a toss-up to 1. Votes are read into these.
+        How sure each label in `Y` is, from 0 for a toss-up to 1. Votes are read into these.
     origin : Origin, optional
         Set by `read_dataset`: the file that the data came from. Its fields are internal.
 

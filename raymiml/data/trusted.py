@@ -86,8 +86,8 @@ def align_marks(labels: LabelMatrix, data: LabeledData, source: str) -> np.ndarr
     is_checked = ~np.isnan(labels.Y)
     if not is_checked.any():
         raise InputError(
-            f"{source}: nothing is checked. Mark an entry 1 if the label is truly present, or 0 "
-            "if it is absent."
+            f"{source}: nothing is checked. Write 1 where a label is truly present, and 0 where "
+            "it is absent."
         )
     columns = [find_label(name, wanted) for name in names]
     is_unrelated = all(column is None for column in columns)
@@ -139,7 +139,7 @@ def merge_marks(data: LabeledData, sources: Sequence[MatchedMarks]) -> LabeledDa
             other = next(s.source for s in sources if (s.marks[s.rows == row, label] == 1).any())
             again = "again " if other == source.source else ""
             raise InputError(
-                f'The trusted marks for "{data.label_names[label]}" of "{data.ids[row]}" disagree: '
+                f'The answers for "{data.label_names[label]}" of "{data.ids[row]}" disagree: '
                 f"it is present in {other}, and absent {again}in {source.source}. Correct or "
                 "remove one of the two."
             )

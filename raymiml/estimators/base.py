@@ -77,8 +77,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):
         validation : LabeledData or tuple (X, Y), optional
             Held-out data for the model's own choices. It is never trained on, nor are its copies.
         trusted : array of shape (n_samples, n_labels) or LabeledData, optional
-            An expert's marks, with NaN where no expert looked. They override `Y`, and teach how to
-            correct the rest of it. A `LabeledData` is matched by id, and may add samples.
+            An expert's answers, with NaN where no expert looked. They override `Y`, and teach how
+            to correct the rest of it. A `LabeledData` is matched by id, and may add samples.
         callback : callable, optional
             Gets a dict after each epoch of Co-ASL's peers, with its `epoch` and validation `map`,
             or after each `stage` of IMIMLC. `ray.tune.report` will do. An exception ends the fit.

@@ -188,7 +188,7 @@ def require_one_class(data: LabeledData) -> None:
     if is_in_doubt or not len(rows := not_one_class(data.Y)):
         return
     present = [data.label_names[label] for label in np.flatnonzero(data.Y[rows[0]] == 1)]
-    mend = "Keep one" if present else "Give it one, or mark it as not checked (--blank unchecked)"
+    mend = "Keep one" if present else "Give it one, or count it as not checked (--blank unchecked)"
     raise InputError(
         f"{data.origin.source}: the classes are exclusive, but it has "
         f'{counted(len(rows), "sample")} without exactly one: "{data.ids[rows[0]]}" has '
@@ -213,7 +213,7 @@ def drop_unchecked(data: LabeledData) -> LabeledData:
     """Drop the samples in which no entry was checked."""
     keep = is_checked(data)
     if not keep.any():
-        raise InputError(f"{data.origin.source}: no entry of the labels was checked.")
+        raise InputError(f"{data.origin.source}: no label of any sample was checked.")
     return data if keep.all() else data[keep]
 
 

@@ -1,4 +1,4 @@
-"""Correct the given marks, from the trusted entries and from out-of-fold scores.
+"""Correct the given marks, from the trusted labels and from out-of-fold scores.
 
 The scores are those of a kernel ridge regression, which suits any kind of sample. Its leave-one-out
 scores have a closed form, so they cost far less than folds of a real fit would.
@@ -214,12 +214,12 @@ def _log_changes(given: np.ndarray, corrected: np.ndarray, truth: np.ndarray) ->
     if np.array_equal(given[is_open], corrected[is_open]):
         if is_open.any():
             log.info(
-                "The trusted entries override their own marks and correct no others. For that, "
-                "they have to include marks that were found right."
+                "The trusted labels override the given ones, but correct no others. For that, "
+                "they have to include labels that were found right."
             )
         return
     log.info(
-        "Learned from the trusted entries: of the other %s given, about %d are false, and about "
+        "Learned from the trusted labels: of the other %s given, about %d are false, and about "
         "%d more are missing.",
         counted(len(ones), "label"),
         round(float((1 - ones).sum())),

@@ -166,7 +166,7 @@ def _annotations(table: Table, spans: list[list[Span]], options: ReadOptions) ->
         if not (has_label[row] or options.blank):
             readings = [
                 Reading("such a sound as none of the labels", {"blank": "absent"}),
-                Reading("its stretch as not checked", {"blank": "unchecked"}),
+                Reading("its segment as not checked", {"blank": "unchecked"}),
             ]
             problem = f"{table.place(row)}: this annotation has no label in {quoted(columns)}."
             raise ambiguity(problem, readings, options)

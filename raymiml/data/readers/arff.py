@@ -167,7 +167,7 @@ def _split_sparse_row(line: str, attributes: list[_Attribute], place: str) -> di
         if not match or int(match[1]) >= len(attributes) or int(match[1]) in values:
             raise InputError(
                 f'{place}: cannot read the sparse row at "{body[position:][:30].strip()}". Each '
-                f"entry is a new index from 0 to {len(attributes) - 1}, a space and a value."
+                f"item is a new index from 0 to {len(attributes) - 1}, a space and a value."
             )
         values[int(match[1])] = _parse_value(match[2])
         position = match.end()

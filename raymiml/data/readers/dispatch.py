@@ -100,7 +100,8 @@ def log_roles(data: LabeledData, options: ReadOptions) -> None:
     roles = data.origin.columns
     has_others = any(role.endswith(("carried", "unused")) for role in roles)
     if roles and (has_others or not options.schema):
-        lines = (f"\n  {role}: {first_and_last(names)}" for role, names in roles.items())
+        shown = {"metadata" if role == "carried" else role: own for role, own in roles.items()}
+        lines = (f"\n  {role}: {first_and_last(names)}" for role, names in shown.items())
         log.info("%s is read with these columns:%s", data.origin.source, "".join(lines))
     if annotators := data.origin.annotators:
         n_votes = counted(annotators.n_votes.sum(), "vote")

@@ -83,7 +83,7 @@ def _write_lists(run: Run, data: LabeledData, p_wrong: np.ndarray, to_check: lis
     run.directory.confirm()
     for name, columns, rows in lists:
         if is_reviewed(file := run.directory / name):
-            log.info("%s holds a reviewer's marks, and is kept as it is.", file)
+            log.info("%s holds a reviewer's answers, and is kept as it is.", file)
         else:
             header = "id", "label", "given", *columns, "checked"
             file.write(csv_lines([header, *((*row, None) for row in rows)]))

@@ -310,7 +310,7 @@ def _marked_rows(job: Job, files: ByName) -> tuple[dict[str, np.ndarray], list[s
     for name in SPLIT_NAMES[1:]:
         if not len(rows := np.flatnonzero(marks == name)):
             continue
-        marked = f'"{column.name}" marks {counted(len(rows), kind_of(data).noun)} for {name}'
+        marked = f'"{column.name}" assigns {counted(len(rows), kind_of(data).noun)} to {name}'
         is_folded = name == "test" and _has_test_folds(job)
         if name in files:
             notes.append(f"{marked}. They are left out, since there is a {name} file.")
@@ -323,7 +323,7 @@ def _marked_rows(job: Job, files: ByName) -> tuple[dict[str, np.ndarray], list[s
             by_part[name] = rows
         is_left[rows] = False
     if not is_left.any():
-        raise InputError(f'{data.origin.source}: "{column.name}" marks no sample for training.')
+        raise InputError(f'{data.origin.source}: "{column.name}" assigns no sample to train.')
     return by_part | {"train": np.flatnonzero(is_left)}, notes
 
 

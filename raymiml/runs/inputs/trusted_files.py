@@ -149,7 +149,7 @@ def may_teach(
 def log_trusted(parts: Mapping[str, LabeledData]) -> None:
     counts = {name: TrustedCounts.of(data) for name, data in parts.items()}
     lines = (f"{c.n_trusted:,} {name} ({c.n_overridden:,})" for name, c in counts.items())
-    log.info("Trusted entries, and how many override the given mark: %s.", ", ".join(lines))
+    log.info("Trusted labels, and how many override the given ones: %s.", ", ".join(lines))
 
 
 def _reviewed_files(path: str) -> list[str]:
@@ -183,7 +183,7 @@ def _require_same_marks(
     if len(differing := np.argwhere(seen.marks == 1 - Y)) and (checked.marks == 1 - Y).any():
         number, label = differing[0]
         raise InputError(
-            f'{seen.source}: "given" is not the data\'s mark in {counted(len(differing), "row")}, '
+            f'{seen.source}: "given" is not the data\'s label in {counted(len(differing), "row")}, '
             f'such as "{data.label_names[label]}" of "{names.names[seen.rows[number]]}", so the '
             "data has changed since that audit. If the ids still name the same samples, remove "
             'the column "given". If not, use the data that was audited.'

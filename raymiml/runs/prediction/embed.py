@@ -95,7 +95,7 @@ def _checked_spec(job: Job, data: LabeledData) -> MethodSpec:
     if not kind_of(data).encoder:
         raise InputError(f"{data.origin.source} holds {data.kind}, which are features already.")
     if data.weights is not None:
-        log.info("The shards get the votes' consensus, without how sure each mark is.")
+        log.info("The shards get the votes' consensus, without how sure each label is.")
     spec = job.resolve(data.kind).spec
     require_kind(spec, data)
     if spec.trains_backbone(data):

@@ -196,7 +196,7 @@ def test_voting_again_adds_no_weight(write):
 
 
 def test_a_lone_annotator_is_taken_at_their_word(write):
-    with pytest.warns(DataWarning, match="no entry has the votes of two"):
+    with pytest.warns(DataWarning, match="no label of any sample has the votes of two"):
         data = read("id,worker,tags\na,1,cat\nb,1,dog\nc,1,\nd,1,cat;dog", write)
     assert (tags(data), data.weights.min()) == (CONSENSUS, 1)
 

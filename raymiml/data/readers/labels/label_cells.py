@@ -235,7 +235,7 @@ def _marks_in_cells(lists: NameLists, table: Table) -> np.ndarray | None:
     if any(len(row) > 2 and len(set(row)) < len(row) for row in marks):
         raise InputError(
             f"{table.source}: the labels are lists of 0 and 1, but of {min(lengths)} to "
-            f"{max(lengths)} marks. Give every sample one for each label."
+            f"{max(lengths)} values. Give every sample one for each label."
         )
     return None
 

@@ -168,8 +168,8 @@ def _read_votes(
     Y, weights, annotators = file.consensus
     if np.isnan(annotators.sensitivity).all() and not options.schema:
         warn_of_data(
-            f"{table.source}: no entry has the votes of two annotators, so each vote is taken as "
-            "it is. If there should be, check --annotator and --id: the ids are such as "
+            f"{table.source}: no label of any sample has the votes of two annotators, so each vote "
+            "is taken as it is. If some should, check --annotator and --id: the ids are such as "
             f"{quoted(grouping.ids[:3])}."
         )
     if isinstance(parsed, RowNames):
@@ -265,7 +265,7 @@ def counted_rows(table: Table, options: ReadOptions) -> np.ndarray:
             log.info('%s: %s left out, as "%s" is %s.', table.source, n_rows, column.name, word)
             is_rejected |= is_marked
     if is_rejected.all():
-        raise InputError(f"{table.source}: every row is marked as rejected, so no label is left.")
+        raise InputError(f"{table.source}: every row is rejected, so no label is left.")
     return np.flatnonzero(~is_rejected)
 
 

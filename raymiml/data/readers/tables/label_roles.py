@@ -114,7 +114,7 @@ def find_labels(
     readings = vote_readings(table, key, [c.name for c in names + marks], options)
     readings += [reading("the names in", [column]) for column in names]
     for column in entries:
-        readings.append(reading("a row per label, with its name and mark in", [column, *marks]))
+        readings.append(reading("a row per label, with its name and answer in", [column, *marks]))
     readings += [reading("all names in", names)] if len(names) > 1 else []
     readings += [reading("the labels", own) for own in choices if own]
     other = "something else" if names or has_samples else "a feature"
@@ -247,7 +247,7 @@ def with_confidence(table: Table, options: ReadOptions, keyword: str) -> tuple[T
         if values and min(values) == 0 and max(values) <= 1:
             raise InputError(
                 f'{table.source}: "{confidence}" holds fractions and 0, so it is not clear which '
-                "rows mark a label as present. Round it to 1 and 0."
+                "rows say that a label is present. Round it to 1 and 0."
             )
         return table, options
     labels = [*names, confidence]
