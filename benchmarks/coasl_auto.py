@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import coco_vectors, output, protocol
 from raymiml import CoASL, LabeledData, evaluate
 from raymiml.core.errors import DataWarning
-from raymiml.labels.noise_injection import with_noise
+from raymiml.labels.noise_rates import with_noise
 
 Pair = tuple[LabeledData, LabeledData]
 

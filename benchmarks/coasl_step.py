@@ -12,8 +12,8 @@ from benchmarks import output
 from raymiml import LabeledData
 from raymiml.coasl.config import TrainingInputs
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.epoch_metrics import EpochMetrics
 from raymiml.coasl.inputs import build_inputs
+from raymiml.coasl.loop import EpochMetrics
 from raymiml.coasl.networks import PeerNetwork
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.executor import SerialExecutor

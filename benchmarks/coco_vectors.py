@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from raymiml import LabeledData, read_dataset
-from raymiml.labels.noise_injection import NoiseKind, with_noise
+from raymiml.labels.noise_rates import NoiseKind, with_noise
 
 
 def load(folder: Path, kind: NoiseKind, rate: float, seed: int) -> tuple[LabeledData, LabeledData]:

@@ -17,9 +17,9 @@ from raymiml.core.executor import SerialExecutor
 from raymiml.data.targets import Targets
 from raymiml.estimators.imimlc import IMIMLCSpec
 from raymiml.evaluation import metrics
-from raymiml.imimlc import auto, kernels, recipes, sampling, stacking
+from raymiml.imimlc import auto, recipes, sampling, stacking
 from raymiml.imimlc.config import IMIMLCConfig
-from raymiml.imimlc.features import scaler_choice
+from raymiml.imimlc.features import featurizer
 from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.ragged import RaggedBags
 
@@ -48,7 +48,7 @@ class Ablations:
         features = featurize(*inputs)
         meta_features = self._meta_features(features, self._folds)
         yield "", self._scores(*meta_features)
-        with patch.object(scaler_choice, "SCALERS", ["standard"]):
+        with patch.object(featurizer, "SCALERS", ["standard"]):
             standardised = featurize(*inputs)
         yield "Choice of scaling", self._scores(*self._meta_features(standardised, self._folds))
         for name, columns in _META_FEATURES_OF.items():
@@ -62,7 +62,7 @@ class Ablations:
 
     def _meta_features(self, features: BagFeatures, folds: np.ndarray) -> tuple[Any, Any]:
         """Fit the base learners, and return the training and the test bags' meta-features."""
-        bag_kernels = kernels.fit_kernels(features, self._config.kernel_gamma)
+        bag_kernels = auto.fit_kernels(features, self._config.kernel_gamma)
         learners, meta_features = auto.fit_base_learners(
             features, bag_kernels, self._train.Y, folds, self._config, SerialExecutor()
         )

@@ -11,7 +11,7 @@ from scipy.special import expit, ndtri
 from benchmarks import output
 from raymiml import LabeledData
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.labels.decision_rule import Predictions
 
 

@@ -13,8 +13,8 @@ from scipy import stats
 from benchmarks import output, protocol
 from raymiml import run
 from raymiml.core.errors import DataWarning
+from raymiml.evaluation.intervals import LEVEL
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS
-from raymiml.evaluation.uncertainty import LEVEL
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
 from raymiml.storage.location import Location
 

@@ -15,8 +15,7 @@ import click
 
 from raymiml.cli import flags
 from raymiml.core.credentials import without_credentials
-from raymiml.core.errors import InputError, RunError
-from raymiml.core.messages import counted, printable
+from raymiml.core.errors import InputError, RunError, counted, printable
 from raymiml.core.version import VERSION
 
 _HOW_TO_ANSWER = (
@@ -29,7 +28,7 @@ class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         """Show progress while the command runs, and turn a known failure into one message."""
         from raymiml.cli.reporter import ConsoleReporter
-        from raymiml.cluster.working_directory import working_directory_kept
+        from raymiml.cluster.connection import working_directory_kept
 
         reporter = ConsoleReporter()
         try:

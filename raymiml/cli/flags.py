@@ -94,8 +94,7 @@ def _reader_keys(options: dict[str, Any]) -> dict[str, Any]:
 
 def with_own_command(context: click.Context, program: list[str]) -> AbstractContextManager[None]:
     """Have a reader's messages print the running command, with the flags that they advise."""
-    from raymiml.data.readers.ambiguity import called_as
-    from raymiml.data.readers.options import KEYWORDS
+    from raymiml.data.readers.options import KEYWORDS, called_as
 
     if "labels" not in context.params:
         return nullcontext()

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from raymiml.core import progress
 from raymiml.core.credentials import without_credentials
-from raymiml.core.messages import format_duration, printable
+from raymiml.core.errors import format_duration, printable
 
 _LOG_EVERY_SECONDS = 30
 _MAX_EPOCH_LINES = 20

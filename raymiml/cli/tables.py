@@ -8,14 +8,13 @@ from rich.console import Console
 from rich.table import Table
 
 from raymiml.cli.reporter import as_text
-from raymiml.core.messages import first_and_last, format_value, listing
+from raymiml.core.errors import first_and_last, format_value, listing
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.intervals import format_interval
-from raymiml.evaluation.metrics import LOWER_IS_BETTER
-from raymiml.evaluation.scorer import Scorer
-from raymiml.runs.auditing.error_counts import ErrorCounts, format_range
+from raymiml.evaluation.metrics import LOWER_IS_BETTER, Scorer
+from raymiml.runs.auditing.findings import ErrorCounts, format_range
 from raymiml.runs.comparison.results import ComparisonResults, ComparisonRow
-from raymiml.runs.prediction.checked_precision import Precisions
+from raymiml.runs.prediction.evaluate import Precisions
 from raymiml.runs.run import RunMetrics
 
 _MAX_LABELS, _MAX_CLASSES = 40, 15

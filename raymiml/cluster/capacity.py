@@ -12,8 +12,7 @@ import ray
 from raymiml.cluster import gpus
 from raymiml.cluster.connection import is_worker
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError, RunError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, RunError, counted
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,8 @@
-"""Map a function over items with Ray tasks, keeping their order."""
+"""Map a function over items with Ray tasks, in order, and give up on one that kills its workers.
+
+The losses are counted here, since Ray repeats a task for ever if its memory monitor ended the
+worker, whatever `max_retries` above 0 says, and its errors name no item.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
@@ -9,11 +13,15 @@ from typing import Any
 
 import ray
 
-from raymiml.cluster import capacity, gpus, lost_work
+from raymiml.cluster import capacity, gpus
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError, RunError
+from raymiml.core.credentials import without_credentials
+from raymiml.core.errors import InputError, RunError, counted, first_and_last, quoted
 from raymiml.core.executor import Handle, Item, Result, thread_limit
 from raymiml.core.progress import count_in_stage
+from raymiml.data.dataset import LabeledData
+from raymiml.data.passes import StoredSamples
+from raymiml.storage.location import Location
 
 # A chunk takes this share of what is left for each worker, so that all end together.
 _SHARE_OF_REST, _MAX_CHUNK_SIZE = 1 / 8, 8
@@ -24,6 +32,9 @@ _IN_FLIGHT_PER_WORKER = 2
 _BACKLOG = 4
 # An item that was lost so often runs alone, in case the others took the memory that it needs.
 _LOSSES_BEFORE_ALONE = 2
+
+MAX_TRIES = 5
+_MAX_NAMES, _MAX_NAME_LENGTH = 32, 200
 
 
 @ray.remote(scheduling_strategy="SPREAD", max_retries=0)
@@ -63,8 +74,8 @@ class _ObjectHandle:
         try:
             return _get_result(self.reference)[1][0]
         except ray.exceptions.RayError as error:
-            if lost_work.is_loss(error):
-                raise lost_work.death_error(self.number, None, error) from error
+            if is_loss(error):
+                raise death_error(self.number, None, error) from error
             raise
 
 
@@ -106,12 +117,12 @@ class RayExecutor:
                 try:
                     node, finished[start] = _get_result(reference)
                 except Exception as error:
-                    if not lost_work.is_loss(error):
+                    if not is_loss(error):
                         raise
                     for number, item in enumerate(sent, start):
                         losses[number] += 1
-                        if losses[number] >= lost_work.MAX_TRIES:
-                            raise lost_work.death_error(number, item, error) from error
+                        if losses[number] >= MAX_TRIES:
+                            raise death_error(number, item, error) from error
                         lost.append((number, [item]))
                 else:
                     del losses[start]
@@ -136,7 +147,7 @@ class RayExecutor:
     ) -> list[Handle[Result]]:
         """Run a task per item, whose result stays on its node. Ray repeats it if that is lost."""
         work = function, ray.put(shared), (n_threads := self._resources.cpus_per_worker), False
-        task = _run_chunk.options(num_cpus=n_threads, max_retries=lost_work.MAX_TRIES - 1)
+        task = _run_chunk.options(num_cpus=n_threads, max_retries=MAX_TRIES - 1)
         waiter = capacity.CapacityWaiter(self._resources, 1)
         references, running = list[Any](), list[Any]()
         while running or len(references) < len(items):
@@ -148,3 +159,33 @@ class RayExecutor:
             if not ready:
                 waiter.has_room()
         return [_ObjectHandle(*numbered) for numbered in enumerate(references)]
+
+
+def is_loss(error: BaseException) -> bool:
+    """Tell the loss of a worker, or of its node, from an error that the work itself raised."""
+    return isinstance(error, ray.exceptions.RayError) and not isinstance(
+        error, ray.exceptions.RayTaskError
+    )
+
+
+def death_error(number: int, item: Any, error: BaseException) -> RunError:
+    return RunError(
+        f"A Ray worker died {MAX_TRIES} times while on {_describe(item) or f'part {number + 1:,}'} "
+        f"({type(error).__name__}). That may need more memory than a node has, or a damaged file "
+        "may crash its decoder. Leave it out, lower resources.n_workers, or use larger nodes."
+    )
+
+
+def _describe(item: Any) -> str | None:
+    """Name the samples or the files that an item stands for, if it has any."""
+    if isinstance(item, tuple) and item:
+        item = getattr(item, "samples", item[0])
+    if isinstance(item, LabeledData):
+        ids = first_and_last(item.ids, _MAX_NAMES)
+        return f"the chunk of {item.origin.source} with {counted(len(item), 'sample')}, {ids}"
+    names = item.files if isinstance(item, StoredSamples) else item
+    names = names if isinstance(names, list) else [names]
+    if names and all(isinstance(name, str | Location) for name in names):
+        shown = (without_credentials(str(name))[:_MAX_NAME_LENGTH] for name in names)
+        return f"the chunk of {quoted(shown, _MAX_NAMES)}"
+    return None

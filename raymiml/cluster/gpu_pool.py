@@ -14,8 +14,7 @@ import ray.data
 from ray import cloudpickle
 
 from raymiml.cluster import capacity, gpus
-from raymiml.cluster.executor import RayExecutor
-from raymiml.cluster.lost_work import MAX_TRIES, death_error, is_loss
+from raymiml.cluster.executor import MAX_TRIES, RayExecutor, death_error, is_loss
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, RunError
 from raymiml.core.executor import Item, Result, thread_limit

@@ -8,8 +8,7 @@ import ray
 
 from raymiml.cluster.capacity import wait_for_nodes
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import InputError, counted, listing
 from raymiml.storage.location import Location
 
 _N_FILES_TO_TRY = 16

@@ -21,8 +21,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.cluster.shared_files import unshared_folder
 from raymiml.cluster.train_worker import LoopbackConfig, ReportToFile, train
 from raymiml.coasl.config import CHECKPOINT_NAMES, Recipe, Update
-from raymiml.core.errors import InputError, RunError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, RunError, counted
 from raymiml.core.process import in_background, process_state_restored
 from raymiml.core.progress import stage
 from raymiml.storage.folderless import without_folders
@@ -61,10 +60,12 @@ def train_on_ray(
         folder = run or storage / f"raymiml-coasl-{uuid.uuid4().hex[:8]}"
         if not run:
             stack.callback(folder.delete_folder)
-        saves = _can_save(folder, resources)
+        if problem := unshared_folder(folder, resources):
+            remedy = "Set resources.storage_path to a URI, or to a folder that all nodes mount."
+            log.warning("%s So the loss of a worker would start training anew. %s", problem, remedy)
         names = [n for n in run.parent.names() if fnmatch(n, CHECKPOINT_NAMES)] if run else []
         saved = {name: (folder.parent / name).read_bytes() for name in names}
-        config = train_worker.loop_config(recipe, resources, saved if saves else None)
+        config = train_worker.loop_config(recipe, resources, None if problem else saved)
         reports = stack.enter_context(tempfile.NamedTemporaryFile("r", prefix="raymiml-"))
         switches = dict.fromkeys(_FOR_CLUSTERS, str(int(not capacity.is_local())))
         stack.enter_context(process_state_restored(**_ENVIRONMENT | switches | os.environ))
@@ -87,13 +88,6 @@ def train_on_ray(
     for note in notes:
         log.info("%s", note)
     return trained
-
-
-def _can_save(folder: Location, resources: Resources) -> bool:
-    if problem := unshared_folder(folder, resources):
-        remedy = "Set resources.storage_path to a URI, or to a folder that all nodes mount."
-        log.warning("%s So the loss of a worker would start training anew. %s", problem, remedy)
-    return not problem
 
 
 def _trainer(config: dict[str, Any], resources: Resources, run: Location, reports: str) -> Any:

@@ -9,8 +9,7 @@ import torch
 from raymiml.coasl.config import Architecture
 from raymiml.coasl.networks import BagBatch, PeerEnsemble, as_float_tensor
 from raymiml.core.executor import batch_slices
-from raymiml.data.passes import sizes_of
-from raymiml.data.stored_samples import load_if_stored
+from raymiml.data.passes import load_if_stored, sizes_of
 from raymiml.encoders.torch_network import TorchNetwork
 from raymiml.storage.model_file import Arrays
 

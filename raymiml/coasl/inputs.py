@@ -13,8 +13,7 @@ from raymiml.core.executor import Executor
 from raymiml.data.dataset import LabeledData, bag_sizes, is_on_storage, kind_of
 from raymiml.data.encoding import n_cells
 from raymiml.data.outliers import IDENTITY, N_SAMPLED_INSTANCES, OutlierCompressor
-from raymiml.data.passes import sample_instances, take
-from raymiml.data.stored_samples import load_if_stored
+from raymiml.data.passes import load_if_stored, sample_instances, take
 from raymiml.data.targets import Targets, is_checked
 from raymiml.encoders.base import Encoder
 from raymiml.evaluation.splits import split_groups, stratified_split

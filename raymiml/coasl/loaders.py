@@ -13,7 +13,7 @@ from raymiml.coasl.config import CoASLConfig
 from raymiml.coasl.networks import BagBatch, as_float_tensor
 from raymiml.coasl.stored_loader import StoredLoader
 from raymiml.core.errors import InputError
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import StoredSamples
 
 BatchLoader = Callable[[list[np.ndarray], int | None], Iterator[Tensor | BagBatch]]
 

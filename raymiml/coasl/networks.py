@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from raymiml.coasl.config import Architecture, TrainingInputs
 from raymiml.coasl.loss import asymmetric_loss
+from raymiml.data.passes import stacked
 from raymiml.labels.calibration import label_log_odds
 
 EMPTY_BAG_LOGIT = -10.0
@@ -245,7 +246,7 @@ def init_peers(inputs: TrainingInputs) -> PeerEnsemble:
     model, X = PeerEnsemble(inputs.config.architecture), inputs.train.X
     if isinstance(model.prepare, FeatureStandardizer | CellStandardizer):
         rows = X if inputs.sample is None else inputs.sample
-        model.prepare.fit(rows if isinstance(rows, np.ndarray) else np.concatenate(rows))
+        model.prepare.fit(stacked(rows))
     for module in model.modules():
         if isinstance(module, PeerNetwork) and inputs.pretrained:
             module.encoder.load_body(inputs.pretrained)

@@ -17,7 +17,7 @@ from torch import Tensor
 from raymiml.coasl.distributed import DataParallelGroup
 from raymiml.coasl.networks import BagBatch, as_float_tensor
 from raymiml.core import memory
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import StoredSamples
 from raymiml.storage.prefetch import map_on_threads
 
 # Up to so many numbers, a worker keeps what it has read, and all samples are shuffled together.

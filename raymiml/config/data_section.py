@@ -16,7 +16,6 @@ from raymiml.data.align import Schema
 from raymiml.data.dataset import LabeledData, Origin
 from raymiml.data.gaps import feature_medians
 from raymiml.data.groups import grouped_by
-from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.in_memory import MEMORY_PREFIX, held, own_copy
 from raymiml.data.readers.options import (
@@ -28,6 +27,7 @@ from raymiml.data.readers.options import (
     ReadOptions,
     UnknownNameError,
     is_label_file,
+    silenced,
 )
 from raymiml.estimators.settings import Whole
 

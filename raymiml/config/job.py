@@ -1,4 +1,4 @@
-"""The schema of a job, its loading, and its form as a command's arguments.
+"""The schema of a job, its loading with its paths, and its form as a command's arguments.
 
 A section's signature defines its keys and defaults.
 """
@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -15,11 +15,15 @@ from pydantic import Field
 
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.config.job_paths import with_absolute_paths, with_paths_beside
 from raymiml.config.search_section import SearchSection
-from raymiml.core.errors import InputError
-from raymiml.core.messages import did_you_mean
+from raymiml.core.errors import InputError, did_you_mean
+from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.kinds import KINDS
+from raymiml.data.readers.digits import DEMO_PREFIX
+from raymiml.data.readers.in_memory import MEMORY_PREFIX
+from raymiml.data.readers.options import is_label_file
+from raymiml.encoders.names import is_onnx
+from raymiml.estimators.coasl import CoASL
 from raymiml.estimators.registry import METHODS
 from raymiml.estimators.settings import (
     SHORT_NAMES,
@@ -31,9 +35,9 @@ from raymiml.estimators.settings import (
     refuse_unknown,
 )
 from raymiml.estimators.spec import MethodSpec
-from raymiml.labels.noise_injection import NoiseKind
+from raymiml.labels.noise_rates import NoiseKind
 from raymiml.storage.documents import parse_yaml, read_text, require_shallow
-from raymiml.storage.location import Location, PathLike
+from raymiml.storage.location import Location, PathLike, is_uri
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,9 @@ _TOP_KEYS = ("task", "seed", "ray", "report_details")
 _DATA_FLAGS = ("validation", "test", "id", "group", "root", "annotator")
 _FLAGS = (*(f"data.{key}" for key in _DATA_FLAGS), "model.method", "ray")
 _PLAIN = re.compile(r"(?!null$)[\w./][\w./:-]*")
+
+_PATH_KEYS = (*SPLIT_NAMES, "root", "trusted")
+_NETWORK_KEYS = ("encoder", "backbone")
 
 
 @dataclass(frozen=True)
@@ -307,3 +314,63 @@ def flatten(content: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         own = content[name]
         flat |= {f"{name}.{k}": v for k, v in own.items()} if isinstance(own, dict) else {name: own}
     return flat
+
+
+def with_absolute_paths(content: Mapping[str, Any]) -> dict[str, Any]:
+    return _map_paths(content, lambda path: Location.of(path).absolute)
+
+
+def with_paths_beside(content: Mapping[str, Any], file: Location) -> dict[str, Any]:
+    """Start each relative path at the folder of the job file."""
+
+    def beside(path: str) -> str:
+        return path if is_uri(path) or path.startswith(("/", "~")) else (file.parent / path).shown
+
+    return _map_paths(content, beside)
+
+
+def named_paths(content: Mapping[str, Any]) -> list[str]:
+    """List the job's values that name files."""
+    paths: list[str] = []
+
+    def collect(path: str) -> str:
+        paths.append(path)
+        return path
+
+    _map_paths(content, collect)
+    return paths
+
+
+def _map_paths(content: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """Apply `change` to each of a job's values that names a file."""
+
+    def is_path(key: str, value: Any) -> bool:
+        if not isinstance(value, str) or value.startswith((DEMO_PREFIX, MEMORY_PREFIX)):
+            return False
+        if key in _NETWORK_KEYS:
+            # A name on the hub has a slash too.
+            return value.startswith((".", "~")) or os.path.isabs(value) or is_onnx(value)
+        if key == "pretrained":
+            return isinstance(check_settings(CoASL, {key: value})[key], str)
+        return "/" in value or is_label_file(value) if key == "labels" else key in _PATH_KEYS
+
+    def visit(key: str, value: Any) -> Any:
+        if key == "space" and isinstance(value, Mapping):
+            return {name: visit(name, values) for name, values in value.items()}
+        if key == "models" and isinstance(value, Mapping):
+            return {name: visit("space", model) for name, model in value.items()}
+        if key in ("pretrained", "trusted", *_NETWORK_KEYS) and isinstance(value, list):
+            return [visit(key, item) for item in value]
+        if not is_path(key, value):
+            return value
+        changed = change(value)
+        if key != "labels" or is_label_file(changed):
+            return changed
+        # A column's name may hold a slash too.
+        return changed + "/" if value.endswith("/") else value
+
+    return dict(content) | {
+        name: {key: visit(key, value) for key, value in content[name].items()}
+        for name in ("data", "model", "search", "compare")
+        if isinstance(content.get(name), Mapping)
+    }

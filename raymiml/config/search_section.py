@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import did_you_mean, quoted
+from raymiml.core.errors import InputError, did_you_mean, quoted
 from raymiml.estimators.settings import (
     Count,
     Positive,

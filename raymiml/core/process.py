@@ -1,8 +1,10 @@
 """Change this process for the length of a block, and keep libraries from doing so for good."""
 
+import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -67,3 +69,16 @@ def set_within(variable: ContextVar[Any], value: Value) -> Iterator[Value]:
         yield value
     finally:
         variable.reset(token)
+
+
+@contextmanager
+def silenced(logger_name: str) -> Iterator[None]:
+    """Ignore all warnings, and this logger's records below ERROR, within the block."""
+    logger = logging.getLogger(logger_name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -7,8 +7,7 @@ from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from raymiml.core.process import set_within
-from raymiml.core.silence import silenced
+from raymiml.core.process import set_within, silenced
 
 Result = TypeVar("Result")
 

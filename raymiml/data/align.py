@@ -1,21 +1,23 @@
 """Match a data set's features and labels to those of a model, or of the training data."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted, warn_of_data
 from raymiml.data import dataset
 from raymiml.data.dataset import IN_MEMORY, LabeledData, bag_sizes, kind_of, with_samples
 from raymiml.data.encoding import Encoding, embedding_hint, n_cells, require_same_encoding
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
 from raymiml.data.label_lists import numbered_labels, spelling_key
-from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.passes import map_instances
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\.0|\D*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -206,3 +208,41 @@ def _with_spellings_apart(data: LabeledData, wanted: list[str]) -> tuple[np.ndar
         return data.Y, data.label_names
     columns = dict(zip(data.label_names, data.Y.T, strict=True)) | apart
     return np.column_stack(list(columns.values())), list(columns)
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    """Give the names' numbers, or none if the names differ in anything else."""
+    found = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    if len(found) < len(names) or len({(match[1], match[3]) for match in found}) != 1:
+        return []
+    return [int(match[2]) for match in found]
+
+
+def numbered_places(names: Sequence[str]) -> list[int] | None:
+    """Give each column's place by its number, if the names only count the columns from 0 or 1.
+
+    The numbers may stand beside one word, as in x0 and x1.
+    """
+    if not (numbers := _numbers(names)):
+        return None
+    first = min(1, *numbers)
+    places = [number - first for number in numbers]
+    return places if sorted(places) == list(range(len(names))) else None
+
+
+def places_among_unnamed(names: Sequence[str], source: object) -> list[int]:
+    """Give each column's place among columns without names: by its number, or else its position.
+
+    A word with a number may be a real name, as those of an alphabetical table are, so neither is
+    safe if the two differ.
+    """
+    if (places := numbered_places(names)) and names[0].removesuffix(".0").isdecimal():
+        return places
+    if (numbers := _numbers(names)) == sorted(numbers):
+        return list(range(len(names)))
+    moved = [n for n, own, due in zip(names, numbers, sorted(numbers), strict=True) if own != due]
+    raise InputError(
+        f"{source} has the numbered columns {quoted(moved, 5)} out of order, and training's had no "
+        "names to match them by. Sort them by their numbers or, if this is the order of training, "
+        "give them without names."
+    )

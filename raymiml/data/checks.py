@@ -9,9 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.core.credentials import without_credentials
-from raymiml.core.errors import GapError, InputError
+from raymiml.core.errors import GapError, InputError, counted, quoted
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted, quoted
 
 # Larger values overflow when squared, and are usually a marker for "no data".
 MAX_MAGNITUDE = 1e30

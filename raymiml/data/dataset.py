@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, counted
 from raymiml.data import checks
-from raymiml.data.classes import as_classes
 from raymiml.data.encoding import Encoding
 from raymiml.data.kinds import check_samples
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.kinds.base import SampleKind, digest
-from raymiml.data.label_lists import as_name_lists, from_lists, join_spellings, numbered_labels
-from raymiml.data.passes import batch_rows, join, take
-from raymiml.data.stored_samples import StoredSamples, split_rows
+from raymiml.data.label_lists import (
+    as_classes,
+    as_name_lists,
+    from_lists,
+    join_spellings,
+    numbered_labels,
+)
+from raymiml.data.passes import StoredSamples, batch_rows, join, split_rows, take
 from raymiml.data.votes.consensus import Annotators, SampleVotes
 
 # The source of data that was made in Python.

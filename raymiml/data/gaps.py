@@ -10,8 +10,7 @@ import numpy as np
 from raymiml.core.executor import Executor
 from raymiml.data.dataset import Checked, LabeledData, as_read
 from raymiml.data.outliers import N_SAMPLED_INSTANCES
-from raymiml.data.passes import map_instances, sample_instances, stacked
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import StoredSamples, map_instances, sample_instances, stacked
 
 
 def medians_of(values: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 
 from raymiml.core.executor import Executor, batch_slices
 from raymiml.data.dataset import Checked, LabeledData
-from raymiml.data.passes import sample_instances, sizes_of, stacked
-from raymiml.data.stored_samples import StoredSamples, split_rows
+from raymiml.data.passes import StoredSamples, sample_instances, sizes_of, split_rows, stacked
 
 # A value is an outlier if it lies this many times as far from the median as the one before it.
 _MIN_GAP = 5

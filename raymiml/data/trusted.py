@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.core.errors import InputError, counted, did_you_mean, quoted, warn_of_data
 from raymiml.data import dataset
-from raymiml.data.align import Schema, align_features
+from raymiml.data.align import Schema, align_features, places_among_unnamed
 from raymiml.data.copies import are_identical, find_copies, rows_by_key
 from raymiml.data.dataset import IN_MEMORY, LabeledData, Origin, bag_sizes, has_row_numbers
 from raymiml.data.label_lists import LabelMatrix, spelling_key
-from raymiml.data.numbered_columns import places_among_unnamed
 from raymiml.data.targets import Targets
 
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from raymiml.core.errors import RunError
 from raymiml.core.executor import batch_slices
-from raymiml.data.stored_samples import INDEX_TYPE, InstanceColumns, StoredSamples, sample_checksums
+from raymiml.data.passes import INDEX_TYPE, InstanceColumns, StoredSamples, sample_checksums
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.storage.location import cache_folder
 

@@ -23,7 +23,7 @@ import safetensors.numpy
 import torch
 
 from raymiml.core.errors import InputError, refusing
-from raymiml.core.silence import silenced
+from raymiml.core.process import silenced
 from raymiml.encoders.torch_network import load_state_arrays, state_arrays
 from raymiml.storage.documents import parse_json
 from raymiml.storage.model_file import Arrays

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raymiml.core.errors import InputError, MissingExtraError, refusing
+from raymiml.core.errors import InputError, MissingExtraError, listing, refusing
 from raymiml.core.executor import batch_slices
 from raymiml.core.limits import require_within
-from raymiml.core.messages import listing
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import Arrays
 

@@ -17,7 +17,7 @@ from raymiml.core import progress
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.core.limits import MAX_IMAGE_SIZE
-from raymiml.data.kinds.files import load_samples
+from raymiml.data.kinds.base import load_samples
 from raymiml.data.kinds.pictures import FULL_SIZE, decode_picture, resolve_range
 from raymiml.encoders import backbones
 from raymiml.encoders.base import Encoded, Encoder

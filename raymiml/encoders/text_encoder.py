@@ -15,12 +15,11 @@ import regex
 import torch
 from torch import nn
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted, quoted
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.texts import TEXT_RULES, Text, rules_of
-from raymiml.data.stored_samples import split_rows
+from raymiml.data.passes import split_rows
 from raymiml.encoders import hub
 from raymiml.encoders.base import Encoded, Encoder
 from raymiml.encoders.names import is_onnx

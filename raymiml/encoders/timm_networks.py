@@ -13,8 +13,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from raymiml.core.errors import InputError, refusing
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted, refusing
 from raymiml.encoders import hub
 from raymiml.storage.location import Location
 

@@ -17,17 +17,21 @@ from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError
 from raymiml.core.progress import Stage, listening
 from raymiml.data.dataset import LabeledData, require_loadable
-from raymiml.data.readers.shards.blocks import is_ray_dataset
-from raymiml.data.readers.shards.reader import reading_on
+from raymiml.data.readers.shards.reader import is_ray_dataset, reading_on
 from raymiml.data.targets import Targets
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import align_for_scoring, as_data, with_trusted, with_validation
+from raymiml.estimators.inputs import (
+    align_for_scoring,
+    as_data,
+    with_trusted,
+    with_validation,
+    without_shared,
+)
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.settings import check_settings, settings_of
 from raymiml.estimators.spec import MethodSpec
-from raymiml.estimators.training_samples import without_shared
 from raymiml.evaluation import metrics
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.thresholds import Objective

@@ -15,7 +15,7 @@ from raymiml.data.dataset import has_row_numbers
 from raymiml.data.readers import native
 from raymiml.data.readers.dispatch import read_with
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.shards.blocks import SOURCE, with_plain_lists
+from raymiml.data.readers.shards.reader import SOURCE, with_plain_lists
 from raymiml.estimators.fitted import FittedModel
 
 

@@ -23,7 +23,7 @@ from raymiml.data.dataset import (
 )
 from raymiml.data.encoding import n_cells
 from raymiml.data.kinds.base import SampleKind
-from raymiml.data.stored_samples import split_rows
+from raymiml.data.passes import split_rows
 from raymiml.encoders import cells
 from raymiml.encoders.base import Encoded, Encoder, Network, encoder_class
 from raymiml.encoders.feature_cache import cached_encodings

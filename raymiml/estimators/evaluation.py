@@ -6,22 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted, warn_of_data
 from raymiml.data.dataset import LabeledData, is_nonempty, kind_of
 from raymiml.data.passes import take
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.base import Estimator, as_data_for, fitted_model
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.inputs import align_for_scoring
-from raymiml.estimators.training_samples import recognise, without_training
+from raymiml.estimators.inputs import align_for_scoring, recognise, without_training
 from raymiml.evaluation import metrics
 from raymiml.evaluation.intervals import Intervals, Jackknife
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.evaluation.splits import split_groups
-from raymiml.labels.decision_rule import Predictions
-from raymiml.labels.false_alarms import FalseAlarms, has_no_label
+from raymiml.labels.decision_rule import FalseAlarms, Predictions, has_no_label
 
 
 @dataclass(frozen=True)

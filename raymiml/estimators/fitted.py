@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError, counted, quoted, warn_of_data
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted, quoted
 from raymiml.data.align import Schema, align_features
-from raymiml.data.classes import positive_class
 from raymiml.data.dataset import (
     Checked,
     LabeledData,
@@ -26,19 +24,18 @@ from raymiml.data.dataset import (
 from raymiml.data.encoding import n_cells
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import SampleKind
+from raymiml.data.label_lists import positive_class
 from raymiml.data.outliers import IDENTITY
-from raymiml.data.passes import map_to_rows
-from raymiml.data.stored_samples import split_rows
+from raymiml.data.passes import map_to_rows, split_rows
 from raymiml.encoders.base import Encoder, encoder_class
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode, without_silence
-from raymiml.estimators.predictor import Predictor
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.labels.decision_rule import DecisionRule, Predictions
 from raymiml.labels.thresholds import Objective
 from raymiml.storage import model_file
 from raymiml.storage.location import Location
-from raymiml.storage.model_file import Arrays
+from raymiml.storage.model_file import Arrays, add_prefix, from_arrays, strip_prefix, to_arrays
 
 _BAGS_PER_BATCH = 128
 _MIN_PROBABILITY = 1e-12
@@ -51,6 +48,31 @@ _SEGMENT_SHARE = 0.4
 
 Bags = list[np.ndarray]
 _SCHEMA_KEYS = ("kind", "n_features", "feature_names", "label_names", "encoding")
+
+
+class Predictor(Protocol):
+    """Turns samples into raw scores, and writes and reads its part of the model file."""
+
+    @property
+    def can_explain(self) -> bool: ...
+
+    def raw_scores(self, data: LabeledData, context: FitContext) -> np.ndarray:
+        """Score (n, L) entries, before thresholds and calibration."""
+
+    def explain(self, data: LabeledData) -> list[np.ndarray]:
+        """Score each bag's (n_i, L) instances from 0 to 1."""
+
+    def instance_shares(self, data: LabeledData) -> list[np.ndarray]:
+        """Score each bag's (n_i, L) instances so that all which show a label are near the best."""
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        """Give the attributes that the estimator shows after a fit, such as `epoch_`."""
+
+    def to_file(self) -> tuple[dict[str, Any], Arrays]:
+        """Give the method's own header entries and arrays of the model file."""
+
+    @classmethod
+    def from_file(cls, header: dict[str, Any], arrays: Arrays) -> Self: ...
 
 
 class BagSizes(NamedTuple):
@@ -223,9 +245,7 @@ class FittedModel:
         """A digest of all that its probabilities depend on."""
         header, arrays = self.predictor.to_file()
         header |= {"labels": self.schema.label_names, "encoder": self.encoder and self.encoder.key}
-        return model_file.checksum(
-            header, arrays | model_file.to_arrays(self.rule.calibration, "calibration")
-        )
+        return model_file.checksum(header, arrays | to_arrays(self.rule.calibration, "calibration"))
 
     @property
     def medians(self) -> np.ndarray | None:
@@ -347,26 +367,17 @@ class FittedModel:
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.config,
         }
-        arrays = own_arrays | model_file.add_prefix(
-            "encoder", self.encoder.weights if self.encoder else {}
-        )
-        arrays |= model_file.to_arrays(self.trained_on, "trained_on")
-        model_file.write_model(
-            target, header, arrays | model_file.to_arrays(self.rule.summarised(), "rule")
-        )
+        arrays = own_arrays | add_prefix("encoder", self.encoder.weights if self.encoder else {})
+        arrays |= to_arrays(self.trained_on, "trained_on")
+        model_file.write_model(target, header, arrays | to_arrays(self.rule.summarised(), "rule"))
 
     @classmethod
     def from_file(cls, header: dict[str, Any], arrays: Arrays, own: type[Predictor]) -> Self:
         """Rebuild a model from the content of its file. `own` is its method's predictor."""
         schema, encoder = Schema(*(header[key] for key in _SCHEMA_KEYS)), None
-        predictor, rule = (
-            own.from_file(header, arrays),
-            model_file.from_arrays(DecisionRule, arrays, "rule"),
-        )
+        predictor, rule = own.from_file(header, arrays), from_arrays(DecisionRule, arrays, "rule")
         if config := header["encoder"]:
-            encoder = encoder_class(schema.sample_kind)(
-                config, model_file.strip_prefix("encoder", arrays)
-            )
+            encoder = encoder_class(schema.sample_kind)(config, strip_prefix("encoder", arrays))
             encoder.check_size()
         sizes = header["bag_sizes"] and BagSizes(*map(int, header["bag_sizes"]))
         of_data = header["reading"], encoder, sizes, header["classes"], arrays.get("trained_on")

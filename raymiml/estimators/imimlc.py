@@ -8,9 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError, counted, warn_of_data
 from raymiml.core.memory import gigabytes, require_memory
-from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, concatenate, is_nonempty
 from raymiml.data.kinds.base import digest

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from raymiml.core.errors import InputError, MissingExtraError
-from raymiml.core.silence import silenced
+from raymiml.core.process import silenced
 from raymiml.core.version import VERSION
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.fitted import FittedModel

@@ -16,9 +16,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted, did_you_mean
 from raymiml.core.limits import MAX_IMAGE_SIZE, MAX_SAMPLE_RATE
-from raymiml.core.messages import counted, did_you_mean
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]

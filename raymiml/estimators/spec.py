@@ -13,24 +13,28 @@ import numpy as np
 from raymiml.cluster.resources import Resources
 from raymiml.core.errors import InputError, warn_of_data
 from raymiml.data.align import Schema, require_whole_grids
-from raymiml.data.classes import positive_class, with_others_absent
 from raymiml.data.copies import with_copy_keys
 from raymiml.data.dataset import LabeledData, bag_sizes, concatenate, is_nonempty, kind_of
 from raymiml.data.kinds import KINDS
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.texts import PATHS_HINT
+from raymiml.data.label_lists import positive_class, with_others_absent
 from raymiml.data.targets import Targets
 from raymiml.data.votes.own_consensus import with_own_consensus
 from raymiml.estimators import encoding, inputs
+from raymiml.estimators.coasl_predictor import EarlierModel
 from raymiml.estimators.context import FitContext
-from raymiml.estimators.fitted import BagSizes, FittedModel
-from raymiml.estimators.predictor import Predictor
+from raymiml.estimators.fitted import BagSizes, FittedModel, Predictor
+from raymiml.estimators.inputs import digest_samples, recognise
 from raymiml.estimators.settings import Settings, check_settings, default_settings
-from raymiml.estimators.training_samples import digest_samples, recognise
-from raymiml.estimators.warm_start import EarlierModel
 from raymiml.labels.correction import correct_labels
-from raymiml.labels.decision_rule import DecisionRule, Predictions, check_class_objective
-from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
+from raymiml.labels.decision_rule import (
+    NO_EMPTY_RECORDINGS,
+    DecisionRule,
+    Predictions,
+    check_class_objective,
+    has_no_label,
+)
 
 log = logging.getLogger(__name__)
 

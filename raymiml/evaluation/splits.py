@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError, counted, warn_of_data
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted
 from raymiml.data.dataset import LabeledData, kind_of
 
 # With few groups, the order of placing them decides the balance, so several orders are tried.

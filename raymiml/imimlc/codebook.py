@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raymiml.data.stored_samples import split_rows
+from raymiml.data.passes import split_rows
 from raymiml.imimlc.ragged import Bags, RaggedBags, bag_batches
 from raymiml.imimlc.sampling import shuffle_rare_first
 from raymiml.imimlc.svm import neg_sq_distances

@@ -56,8 +56,7 @@ def fit_mixture(bags: Bags, n_components: int, seed: int) -> DiagonalGMM:
     n_components = _count_distinct(instances, limit=GROUP_SIZE * n_components) // GROUP_SIZE
     options = {"covariance_type": "diag", "reg_covar": VARIANCE_FLOOR, "random_state": seed}
     while n_components > 1:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fitted = GaussianMixture(n_components, **options)
             component_of = fitted.fit_predict(instances)
         weights, means, variances = fitted.weights_, fitted.means_, fitted.covariances_

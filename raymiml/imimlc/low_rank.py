@@ -19,13 +19,12 @@ from raymiml.core.executor import Executor, batch_slices, single_threaded, threa
 from raymiml.core.progress import stage
 from raymiml.data.passes import map_samples, map_to_rows, sample_instances, sizes_of, take
 from raymiml.imimlc import coding, least_squares, sampling, svm
-from raymiml.imimlc.auto import BaseLearners, stack_scores
+from raymiml.imimlc.auto import BaseLearners, KernelCombination, fit_combination, stack_scores
 from raymiml.imimlc.codebook import N_SAMPLED_INSTANCES, Codebook, fit_codebook
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import FoldFeaturizers, fit_featurizers
 from raymiml.imimlc.features.instance_selection import InstanceSelector, load_reduced, reduce_bags
 from raymiml.imimlc.fisher import DiagonalGMM, fisher_vectors, fit_mixture
-from raymiml.imimlc.kernels import KernelCombination, fit_combination
 from raymiml.imimlc.least_squares import (
     ROWS_PER_TASK,
     OneVsRestTargets,

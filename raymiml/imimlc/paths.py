@@ -15,14 +15,13 @@ import numpy as np
 from raymiml.core.errors import InputError
 from raymiml.core.executor import Executor
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty
-from raymiml.data.passes import map_to_rows
-from raymiml.data.stored_samples import load_if_stored
+from raymiml.data.passes import load_if_stored, map_to_rows
 from raymiml.data.targets import Targets
 from raymiml.imimlc import auto, coding, low_rank, paper, sampling
+from raymiml.imimlc.auto import BagKernels, fit_kernels
 from raymiml.imimlc.config import IMIMLCConfig
 from raymiml.imimlc.features.featurizer import BagFeatures, featurize
 from raymiml.imimlc.features.instance_selection import fit_selectors
-from raymiml.imimlc.kernels import BagKernels, fit_kernels
 from raymiml.imimlc.svm import NystroemKernel, SVMSolution
 from raymiml.storage.location import Location
 from raymiml.storage.model_file import from_arrays, read_model, to_arrays, write_model

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from raymiml.data.stored_samples import split_rows
+from raymiml.data.passes import split_rows
 
 _BAGS_PER_BATCH, _INSTANCES_PER_BATCH = 1024, 16_384
 # So many instances' similarities to the landmarks fit in a CPU's cache.

@@ -18,14 +18,13 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 from scipy.stats import rankdata
 
+from raymiml.core.errors import counted
 from raymiml.core.executor import Executor, SerialExecutor, batch_slices
 from raymiml.core.memory import require_memory
-from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
 from raymiml.data.outliers import N_SAMPLED_INSTANCES, OutlierCompressor
-from raymiml.data.passes import map_to_rows, sample_instances
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import StoredSamples, map_to_rows, sample_instances
 from raymiml.data.targets import Targets, presence_probabilities, with_probabilities
 from raymiml.labels.calibration import fit_logistic, fit_platt
 

@@ -1,16 +1,18 @@
-"""Estimate how often labels are false or missing, from scores that did not train on them.
+"""Label noise: estimate its rates from scores that did not train on the labels, or inject it.
 
 An absent label is recorded as 1 at the rate `false_positive`, and a present one as 0 at the rate
 `false_negative`. So the share of ones levels off at a floor among low scores, and at a ceiling
 among high ones.
 """
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import betaincinv, expit
 
+from raymiml.data.dataset import LabeledData
 from raymiml.evaluation.metrics import auc
 from raymiml.labels.calibration import fit_platt
 
@@ -23,6 +25,8 @@ _TINY = 1e-9
 # Of the number of ones: how many of the highest scores a bound on the missing ones is read from.
 _TOP_SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])
 _BOUND_LEVEL, _MIN_MARKS = 0.05, 10
+
+NoiseKind = Literal["weak", "missing", "wrong"]
 
 
 class NoiseRates(NamedTuple):
@@ -163,3 +167,29 @@ def rank_suspects(p_wrong: np.ndarray, n_entries: int) -> list[tuple[int, int]]:
     top = order[: min(n_entries, (~np.isnan(p_wrong)).sum())]
     rows, labels = np.unravel_index(top, p_wrong.shape)
     return list(zip(rows.tolist(), labels.tolist(), strict=True))
+
+
+def noisy_labels(
+    Y: np.ndarray, kind: NoiseKind, rate: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Corrupt each present label with probability `rate`. Unchecked entries are left alone.
+
+    weak: it turns on an absent label of its sample, as in the Co-ASL paper. missing: it is turned
+    off. wrong: both. A sample that runs out of absent labels gains no more.
+    """
+    selected = (Y == 1) & (rng.random(Y.shape) < rate)
+    noisy = Y.copy()
+    if kind != "weak":
+        noisy[selected] = 0
+    if kind != "missing":
+        rank = np.where(Y == 0, rng.random(Y.shape), np.inf).argsort(axis=1).argsort(axis=1)
+        noisy[(Y == 0) & (rank < selected.sum(axis=1, keepdims=True))] = 1
+    return noisy
+
+
+def with_noise(
+    data: LabeledData, kind: NoiseKind, rate: float, rng: np.random.Generator
+) -> LabeledData:
+    """Copy `data` with noisy labels, and keep the clean ones in its origin."""
+    origin = replace(data.origin, clean_Y=data.Y)
+    return replace(data, Y=noisy_labels(data.Y, kind, rate, rng), origin=origin)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import counted, listing
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation import metrics
 from raymiml.evaluation.intervals import Intervals, format_interval
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 from raymiml.core.errors import InputError, RunError
-from raymiml.storage.location import Location
-from raymiml.storage.uri import is_uri
+from raymiml.storage.location import Location, is_uri
 
 
 def copy_cluster_files(output: str) -> list[str]:

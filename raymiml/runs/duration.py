@@ -11,7 +11,7 @@ import joblib
 from raymiml.cluster.connection import connect, worth_starting
 from raymiml.cluster.resources import Resources
 from raymiml.config.job import Job
-from raymiml.core.messages import counted, format_duration
+from raymiml.core.errors import counted, format_duration
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.encoders.base import encoder_class
 from raymiml.estimators.context import FitContext

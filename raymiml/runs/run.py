@@ -13,14 +13,12 @@ from scipy.special import expit
 
 from raymiml.cluster.connection import connect, worth_starting
 from raymiml.cluster.resources import Resources
-from raymiml.config.job import Job, JobFromFile, SplitSection, as_arguments
-from raymiml.config.job_paths import named_paths
-from raymiml.core.errors import InputError
+from raymiml.config.job import Job, JobFromFile, SplitSection, as_arguments, named_paths
+from raymiml.core.errors import InputError, listing
 from raymiml.core.executor import Executor, SerialExecutor
-from raymiml.core.messages import listing
 from raymiml.core.process import in_background
-from raymiml.data.classes import not_one_class
 from raymiml.data.dataset import kind_of
+from raymiml.data.label_lists import not_one_class
 from raymiml.data.readers.shards.listing import shard_sizes
 from raymiml.data.readers.shards.reader import reading_on
 from raymiml.estimators.context import FitContext
@@ -28,7 +26,7 @@ from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.evaluation import metrics
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.runs.baseline_check import baseline_scores
 from raymiml.runs.duration import estimate_work, log_estimate, should_freeze
 from raymiml.runs.inputs.data_splits import DataSplits, read_files, split_files

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from raymiml.core.errors import counted, listing, quoted
 from raymiml.core.executor import SerialExecutor
-from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.progress import run_silently
 from raymiml.data.copies import content_keys, keys_by_chance, rows_by_key
 from raymiml.data.dataset import LabeledData, bag_sizes, is_nonempty, is_on_storage, kind_of, loaded

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.core.limits import LimitError
-from raymiml.core.messages import counted, quoted
 from raymiml.data import checks
 from raymiml.data.kinds.pictures import measure_picture
 from raymiml.data.kinds.recordings import measure_sound

@@ -1,7 +1,10 @@
 """`raymiml serve`, and the application that Ray Serve's own commands deploy."""
 
+import http.client
 import logging
 import socket
+import time
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -10,10 +13,13 @@ from raymiml.cluster.connection import connect
 from raymiml.core.errors import InputError, MissingExtraError, RunError
 from raymiml.estimators.settings import refuse_unknown
 from raymiml.runs.prediction.predict import open_model
-from raymiml.serving import health
 from raymiml.storage.location import Location
 
 log = logging.getLogger(__name__)
+
+# How long Ray gets to bring back a server whose port is closed, and one that gives no answer.
+_MAX_CLOSED_SECONDS, _MAX_SILENT_SECONDS = 30, 120
+_PROBE_EVERY_SECONDS, _PROBE_TIMEOUT_SECONDS = 2, 20
 
 
 def app(args: dict[str, Any]) -> Any:
@@ -44,7 +50,7 @@ def serve_model(model_path: str, host: str, port: int, threshold: str | None) ->
         log_folder = serve_locally(open_service, host, port)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info(f"Serving {model_path} at {url}/predict. {url}/docs describes it. Ctrl-C ends it.")
-        cause = health.wait_until_down(host, port)
+        cause = wait_until_down(host, port)
         raise RunError(
             f"The server has stopped answering at port {port} ({cause}), and Ray did not bring it "
             f"back. The machine may have run out of memory. Ray's logs: {log_folder}"
@@ -59,3 +65,34 @@ def _checked_service(model_path: str, threshold: str | None) -> Any:
 
     open_model(model_path, threshold)
     return partial(PredictionService, Location.of(model_path).absolute, threshold)
+
+
+def wait_until_down(host: str, port: int) -> Exception:
+    """Ask for /health until it has failed for longer than a restart takes, and give the cause."""
+    failing_since = None
+    while True:
+        time.sleep(_PROBE_EVERY_SECONDS)
+        error = _probe(host, port)
+        if error is None:
+            if failing_since is not None:
+                log.info("The server answers again.")
+            failing_since = None
+        elif failing_since is None:
+            log.info("The server does not answer (%s). Waiting for Ray to restart it.", error)
+            failing_since = time.monotonic()
+        else:
+            is_closed = isinstance(error, ConnectionRefusedError)
+            limit = _MAX_CLOSED_SECONDS if is_closed else _MAX_SILENT_SECONDS
+            if time.monotonic() - failing_since > limit:
+                return error
+
+
+def _probe(host: str, port: int) -> Exception | None:
+    """Give the reason why /health fails, if it does. A server that says it is busy is alive."""
+    try:
+        with closing(http.client.HTTPConnection(host, port, _PROBE_TIMEOUT_SECONDS)) as connection:
+            connection.request("GET", "/health")
+            status = connection.getresponse().status
+    except (OSError, http.client.HTTPException) as error:
+        return error
+    return None if status in (200, 503) else RunError(f"status {status}")

@@ -22,9 +22,8 @@ from pydantic import BaseModel
 from scipy.special import expit
 from starlette.requests import ClientDisconnect
 
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, printable
 from raymiml.core.limits import MAX_OPEN_REQUESTS, LimitError
-from raymiml.core.messages import printable
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData
 from raymiml.data.kinds.pictures import as_picture_files, decode_picture

@@ -1,15 +1,16 @@
-"""Read a file as bytes, text, JSON, XML or YAML: decompressed if need be, within the limits."""
+"""Read a file as bytes, text, JSON, XML, YAML or Parquet, within the limits."""
 
 import io
 import json
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 
 from raymiml.core import limits
@@ -164,3 +165,39 @@ def _check_yaml_size(text: str, source: object) -> None:
         n_values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         limits.require_within(len(stack), limits.MAX_NESTING, "levels of nesting", source)
         limits.require_within(n_values, limits.MAX_YAML_VALUES, "values, aliases expanded", source)
+
+
+@contextmanager
+def open_parquet(source: Location, **options: object) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file after checking its declared sizes. A read error is an `InputError`."""
+    errors = pa.ArrowException, OSError, UnicodeDecodeError
+    readable = refusing(f"{source}: this is not a readable Parquet file", "", *errors)
+    with source.open() as file, readable:
+        parquet = pq.ParquetFile(file, **options)
+        groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
+        limits.require_numbers(_n_values(parquet), source, file.size())
+        limits.require_decompressed(sum(g.total_byte_size for g in groups), file.size(), source)
+        yield parquet
+
+
+def _n_values(parquet: pq.ParquetFile) -> int:
+    """Count the values that the file's metadata declares, over all columns."""
+    groups = (parquet.metadata.row_group(n) for n in range(parquet.num_row_groups))
+    return sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
+
+
+def parquet_table(source: Location, use_threads: bool = True) -> pa.Table:
+    """Read and validate a whole Parquet file."""
+    with open_parquet(source) as parquet:
+        table = parquet.read(use_threads=use_threads)
+        table.validate(full=True)
+    return table
+
+
+def parquet_batches(source: Location, n_numbers: int, max_rows: int) -> Iterator[pa.Table]:
+    """Yield a Parquet file's rows in tables of about `n_numbers` values, without reading ahead."""
+    with open_parquet(source, buffer_size=2**20, pre_buffer=False) as file:
+        n_rows = n_numbers * file.metadata.num_rows // max(1, _n_values(file))
+        for batch in file.iter_batches(max(1, min(n_rows, max_rows)), use_threads=False):
+            batch.validate(full=True)
+            yield pa.Table.from_batches([batch])

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 from raymiml import IMIMLC, LabeledData, Resources
-from raymiml.cluster import lost_work
+from raymiml.cluster import executor
 from raymiml.cluster.executor import RayExecutor
 from raymiml.core.errors import RunError
 from raymiml.runs.prediction import chunks
@@ -20,7 +20,7 @@ FILES = [f"night{number}.wav" for number in range(70)]
 
 @pytest.fixture(autouse=True)
 def few_tries(monkeypatch):
-    monkeypatch.setattr(lost_work, "MAX_TRIES", 2)
+    monkeypatch.setattr(executor, "MAX_TRIES", 2)
 
 
 def dying(n_times):
@@ -57,5 +57,5 @@ def test_predict_stops_at_a_chunk_that_kills_its_worker(bag_file, tmp_path, monk
 
 def test_a_long_chunk_is_named_by_its_first_and_last_samples():
     chunk = LabeledData(np.zeros((500, 2)), ids=[f"s{number}" for number in range(500)])
-    error = lost_work.death_error(3, chunk, ray.exceptions.WorkerCrashedError())
+    error = executor.death_error(3, chunk, ray.exceptions.WorkerCrashedError())
     assert re.search(r'"s0", .* \.\.\. .*"s499"', str(error))

@@ -19,7 +19,7 @@ import pytest
 from raymiml import IMIMLC
 from raymiml.cluster import serve
 from raymiml.core.errors import RunError
-from raymiml.serving import health
+from raymiml.serving.server import wait_until_down
 from tests.helpers import ROOT, cli, free_port, refused, separable_bags
 
 pytestmark = pytest.mark.ray
@@ -145,17 +145,17 @@ def test_a_server_is_given_up_only_after_failing_for_longer_than_a_restart(monke
     closed, silent, clock = ConnectionRefusedError(), TimeoutError(), [0]
     probes = iter([closed] * 10 + [None] + [silent] * 50 + [None] + [closed] * 20)
     fake_time = SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append)
-    monkeypatch.setattr(health, "time", fake_time)
-    monkeypatch.setattr(health, "_probe", lambda host, port: next(probes))
-    assert health.wait_until_down("127.0.0.1", 0) is closed
+    monkeypatch.setattr("raymiml.serving.server.time", fake_time)
+    monkeypatch.setattr("raymiml.serving.server._probe", lambda host, port: next(probes))
+    assert wait_until_down("127.0.0.1", 0) is closed
     assert len(list(probes)) == 3
 
 
 def test_a_closed_port_ends_the_command_with_its_cause(model, tmp_path):
     program = (
-        "import ray.serve; from raymiml.cli import main; from raymiml.serving import health;"
-        "health._MAX_CLOSED_SECONDS = 0; run = health.wait_until_down;"
-        "health.wait_until_down = lambda *own: ray.serve.shutdown() or run(*own); main()"
+        "import ray.serve; from raymiml.cli import main; from raymiml.serving import server;"
+        "server._MAX_CLOSED_SECONDS = 0; run = server.wait_until_down;"
+        "server.wait_until_down = lambda *own: ray.serve.shutdown() or run(*own); main()"
     )
     arguments = "serve", tmp_path / "model", "--port", str(free_port())
     done = subprocess.run(

@@ -12,7 +12,7 @@ from raymiml.coasl.selection import SELECTION_RULES
 from raymiml.coasl.train_state import TrainState
 from raymiml.core.errors import InputError, RunError
 from raymiml.data.dataset import Origin
-from raymiml.labels.noise_injection import with_noise
+from raymiml.labels.noise_rates import with_noise
 from tests.coasl.helpers import assert_close, in_group, inputs_for, train, with_config
 from tests.helpers import TINY, separable_bags, separable_vectors, write_pictures
 

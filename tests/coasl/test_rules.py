@@ -10,7 +10,7 @@ from raymiml.coasl.selection import (
     PeerOutputs,
     exchange_selections,
 )
-from raymiml.labels.noise_injection import with_noise
+from raymiml.labels.noise_rates import with_noise
 from tests.coasl.helpers import inputs_for, with_config
 from tests.helpers import separable_vectors
 

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from raymiml.coasl import train_state
 from raymiml.coasl.distributed import DataParallelGroup
-from raymiml.coasl.epoch_metrics import EpochMetrics
+from raymiml.coasl.loop import EpochMetrics
 from raymiml.coasl.loss import asymmetric_loss
 from raymiml.coasl.selection import SELECTION_RULES
 from tests.coasl.helpers import inputs_for

@@ -9,7 +9,7 @@ import pytest
 from raymiml import load_model, read_dataset
 from raymiml.core.errors import InputError
 from raymiml.data.kinds import KINDS
-from raymiml.data.kinds.files import FileKind, load_samples
+from raymiml.data.kinds.base import FileKind, load_samples
 from raymiml.encoders.base import Encoded, Encoder
 from tests.helpers import cli, read_json, refused
 

@@ -6,9 +6,8 @@ import pytest
 
 from raymiml import IMIMLC, LabeledData, read_dataset
 from raymiml.core.errors import InputError
-from raymiml.data.align import Schema, align
-from raymiml.data.numbered_columns import numbered_places, places_among_unnamed
-from raymiml.data.readers import streaming
+from raymiml.data.align import Schema, align, numbered_places, places_among_unnamed
+from raymiml.data.readers import dispatch
 from raymiml.estimators.inputs import as_data, with_trusted
 from tests.helpers import cli
 
@@ -95,7 +94,7 @@ def test_numbers_after_a_word_are_refused_out_of_order_since_they_may_be_names(m
 @pytest.mark.parametrize("form", ["csv", "indexed csv", "streamed csv", "parquet"])
 def test_a_files_columns_match_by_number(model, form, first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(streaming, "MIN_BYTES", 0 if form == "streamed csv" else 2**30)
+    monkeypatch.setattr(dispatch, "MIN_BYTES", 0 if form == "streamed csv" else 2**30)
     frame = turned(X, first, str)
     if form == "parquet":
         frame.to_parquet(name := "new.parquet")

@@ -7,9 +7,7 @@ import pytest
 
 from raymiml import read_dataset
 from raymiml.data.targets import presence_probabilities
-from raymiml.data.votes import layout
-from raymiml.data.votes.consensus import consensus
-from raymiml.data.votes.layout import Votes
+from raymiml.data.votes.consensus import Votes, consensus
 
 
 def draw_crowd(sensitivity, specificity, n_samples=600, prevalence=(0.3, 0.15), seed=0):
@@ -97,7 +95,7 @@ def draw_long_tail(n_samples, n_annotators, n_labels, seed):
 def test_labels_that_share_tiers_are_decided_as_well(seed, monkeypatch):
     truth, marks, votes = draw_long_tail(500, 15, 80, seed)
     apart = consensus(votes)
-    monkeypatch.setattr(layout, "_MAX_RATERS", 0)
+    monkeypatch.setattr("raymiml.data.votes.consensus._MAX_RATERS", 0)
     in_tiers = consensus(votes)
     assert not np.array_equal(in_tiers.weights, apart.weights)
     n_wrong = [np.sum(truth != Y) for Y in (in_tiers.Y, apart.Y, marks.sum(axis=1) > 1)]
@@ -106,7 +104,7 @@ def test_labels_that_share_tiers_are_decided_as_well(seed, monkeypatch):
 
 
 def test_ballots_equal_their_single_votes_in_tiers_too(monkeypatch):
-    monkeypatch.setattr(layout, "_MAX_RATERS", 0)
+    monkeypatch.setattr("raymiml.data.votes.consensus._MAX_RATERS", 0)
     _, marks = draw_crowd([0.9, 0.6, 0.5], [0.99, 0.9, 0.8], 100, np.linspace(0.02, 0.3, 40))
     votes = Votes.of_ballots(
         np.nonzero(marks[:, :, 0] >= 0), np.nonzero(marks), marks.shape, list("abc")

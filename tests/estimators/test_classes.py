@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 
 from raymiml import IMIMLC, CoASL, LabeledData, evaluate, load_model
 from raymiml.core.errors import InputError
-from raymiml.data.classes import positive_class
+from raymiml.data.label_lists import positive_class
 
 X, NUMBERS = load_iris(return_X_y=True)
 NAMES = np.array(["setosa", "versicolor", "virginica"])[NUMBERS]

@@ -6,7 +6,7 @@ from benchmarks.intervals import DESIGNS, measure
 from raymiml import LabeledData
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.evaluation.intervals import format_interval
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.labels.decision_rule import Predictions
 
 

@@ -4,7 +4,7 @@ from sklearn import metrics as reference
 from sklearn.metrics import precision_recall_curve
 
 from raymiml.evaluation import metrics
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 
 
 def case(seed):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from raymiml.evaluation import uncertainty
+from raymiml.evaluation import intervals
 
 
 def p_value(differences, test_ratio, n_units=1000):
-    error = uncertainty.corrected_resampled_error(differences, test_ratio, n_units)
-    return error and error.p_value(uncertainty.defined(differences).mean())
+    error = intervals.corrected_resampled_error(differences, test_ratio, n_units)
+    return error and error.p_value(intervals.defined(differences).mean())
 
 
 def test_without_overlap_the_test_is_students():
@@ -44,13 +44,13 @@ def test_more_splits_than_groups_add_nothing():
 
 
 def test_holm():
-    adjusted = uncertainty.holm([0.04, None, 0.01, 0.03, 0.9])
+    adjusted = intervals.holm([0.04, None, 0.01, 0.03, 0.9])
     assert adjusted == pytest.approx([0.09, None, 0.04, 0.09, 0.9])
 
 
 def test_a_bootstrap_of_four_groups_has_the_standard_error_of_their_means():
     means = np.array([0.2, 0.5, 0.6, 0.9])
     units = np.repeat(np.arange(4), 10)
-    draws = [means[units[rows]].mean() for rows in uncertainty.bootstrap_rows(units, 1)]
-    assert uncertainty.bootstrap_error(draws, 4) == pytest.approx((stats.sem(means), 3), rel=0.1)
-    assert uncertainty.bootstrap_error(draws, 1) is None
+    draws = [means[units[rows]].mean() for rows in intervals.bootstrap_rows(units, 1)]
+    assert intervals.bootstrap_error(draws, 4) == pytest.approx((stats.sem(means), 3), rel=0.1)
+    assert intervals.bootstrap_error(draws, 1) is None

@@ -10,7 +10,7 @@ from raymiml.cli.reporter import ConsoleReporter
 from raymiml.coasl.inference import InferenceNetwork
 from raymiml.config.job import load_job
 from raymiml.core import progress
-from raymiml.core.messages import format_duration
+from raymiml.core.errors import format_duration
 from raymiml.data.dataset import LabeledData
 from raymiml.encoders import timm_networks
 from raymiml.runs.duration import should_freeze

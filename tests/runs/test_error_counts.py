@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.audit_ranges import NOISES, SIZES, trials
 from raymiml import LabeledData
-from raymiml.runs.auditing.error_counts import count_errors, describe_errors, format_range
+from raymiml.runs.auditing.findings import count_errors, describe_errors, format_range
 from tests.helpers import cli, read_json, separable_bags, write_native
 
 

@@ -12,14 +12,13 @@ from raymiml.encoders.picture_encoder import PictureEncoder
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.registry import METHODS
-from raymiml.evaluation.scorer import Scorer
+from raymiml.evaluation.metrics import Scorer
 from raymiml.imimlc import paper
-from raymiml.imimlc.features import scaler_choice
+from raymiml.imimlc.features import featurizer
 from raymiml.labels import correction
 from raymiml.labels.decision_rule import Predictions
-from raymiml.runs.tuning.sweep import Sweep, optuna_point, random_point
+from raymiml.runs.tuning.sweep import Sweep, judge, optuna_point, random_point
 from raymiml.runs.tuning.trial import TrialInputs, _score_without_each_block
-from raymiml.runs.tuning.verdict import judge
 from raymiml.storage.location import Location
 from tests.helpers import (
     TINY,
@@ -290,12 +289,12 @@ def test_a_resume_notices_a_space_in_another_order(job, tmp_path):
 def test_the_default_recipe_featurizes_once_for_the_trials_and_once_for_the_refit(
     job, tmp_path, monkeypatch
 ):
-    calls = counted_calls(monkeypatch, scaler_choice, "score_scaler")
+    calls = counted_calls(monkeypatch, featurizer, "score_scaler")
     space = {"threshold": ["hamming", {"recall": 0.9}], "base_cost": {"low": 1, "high": 9}}
     search = {"space": space, "n_trials": 8, "n_parallel": 1}
     run(job | {"model": {"n_components": 2}, "search": search}, tmp_path / "run")
     assert [trial["status"] for trial in trials(tmp_path / "run")] == ["done"] * 9
-    assert len(calls) == 2 * len(scaler_choice.SCALERS)
+    assert len(calls) == 2 * len(featurizer.SCALERS)
 
 
 def test_the_trials_of_a_sweep_share_one_correction_of_the_labels(tmp_path, monkeypatch):

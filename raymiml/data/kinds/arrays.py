@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, counted
 from raymiml.data import checks
 from raymiml.data.kinds.base import SampleKind, digest
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.data.passes import StoredSamples, sizes_of
 
 
 def _as_floats(X: list[Any], ids: list[str]) -> list[np.ndarray]:
@@ -55,7 +54,7 @@ class Bags(SampleKind):
         return X
 
     def bag_sizes(self, X: Any) -> np.ndarray:
-        return np.array([len(bag) for bag in X])
+        return sizes_of(X)
 
 
 class Vectors(SampleKind):

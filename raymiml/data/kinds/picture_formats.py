@@ -22,9 +22,8 @@ from PIL.TiffImagePlugin import PREFIXES, TILELENGTH, TILEWIDTH
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted, listing
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted, listing
 
 # Only these formats can have more than 8 bits.
 _DEEP = {

@@ -16,8 +16,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 from raymiml.core.errors import InputError
 from raymiml.core.executor import batch_slices
 from raymiml.data.kinds import picture_formats as formats
-from raymiml.data.kinds.base import digest
-from raymiml.data.kinds.files import FileKind, as_paths, load_samples
+from raymiml.data.kinds.base import FileKind, as_paths, digest, load_samples
 from raymiml.data.kinds.picture_formats import FULL_RANGE, MAX_SIDE, PixelRange, open_picture
 from raymiml.storage.location import Location
 

@@ -7,19 +7,19 @@ import hashlib
 import io
 import logging
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
-from raymiml.data.kinds.base import EmbeddedMedia, LoadCheck
-from raymiml.data.kinds.files import N_CORES, FileKind
+from raymiml.core.errors import InputError, counted
+from raymiml.data.kinds.base import N_CORES, EmbeddedMedia, FileKind, LoadCheck
 from raymiml.data.kinds.sound_containers import FLAC_START, Content
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import map_on_threads
@@ -40,6 +40,18 @@ _NUMBERS_PER_BLOCK, _BYTES_PER_READ, _BYTES_PER_REQUEST = 2**19, 2**17, 2**22
 _MIN_REMAINDER = 0.1
 # One value for this share of a window is digital silence.
 _MIN_DROPOUT, _N_SAMPLED_FILES = 0.05, 20
+
+_DATE = r"(?P<year>(19|20)\d\d)[-_.]?(?P<month>\d\d)[-_.]?(?P<day>\d\d)"
+_TIME = r"(?P<hour>\d\d)[-_.:]?(?P<minute>\d\d)[-_.:]?(?P<second>\d\d)"
+# As in 20240501_053000.WAV of AudioMoth, and NORTH_20240501$053000.wav of an older Song Meter.
+_IN_NAME = re.compile(rf"(?<!\d){_DATE}[-_$T ]?{_TIME}(?!\d)")
+_IN_HEADER = (
+    # AudioMoth's comment, and the GUANO metadata of Song Meter and of bat detectors.
+    re.compile(rf"Recorded at {_TIME} (?P<day>\d\d)/(?P<month>\d\d)/(?P<year>\d{{4}})"),
+    re.compile(rf"(?m)^Timestamp: *{_DATE}[T ]{_TIME}"),
+)
+# Metadata lies before the sound or after it.
+_N_BYTES = 8192
 
 
 class Part(NamedTuple):
@@ -292,3 +304,25 @@ def sound_of(clip: Part) -> EmbeddedMedia:
     times = f"{clip.start:,.1f} to {end:,.1f} s of" if end - clip.start < whole else "All"
     content = as_mp3(clip.reference, end - clip.start)
     return EmbeddedMedia(content, "audio/mpeg", f"{times} {whole:,.1f} s")
+
+
+def start_in_name(file: str) -> datetime | None:
+    return _as_time(_IN_NAME.search(posixpath.basename(file.partition("?")[0])))
+
+
+def start_of(file: str) -> datetime | None:
+    """Give the time in a file's name, or else that in its header, if either has one."""
+    if found := start_in_name(file):
+        return found
+    with Location.of(file).open() as stream:
+        size = min(_N_BYTES, stream.size())
+        ends = stream.read_at(size, 0) + stream.read_at(size, stream.size() - size)
+    times = (_as_time(pattern.search(ends.decode("latin-1"))) for pattern in _IN_HEADER)
+    return next(filter(None, times), None)
+
+
+def _as_time(found: re.Match[str] | None) -> datetime | None:
+    parts = "year", "month", "day", "hour", "minute", "second"
+    with suppress(ValueError):
+        return found and datetime.strptime(" ".join(map(found.group, parts)), "%Y %m %d %H %M %S")
+    return None

@@ -10,10 +10,8 @@ import numpy as np
 import regex
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
-from raymiml.data.kinds.base import SampleKind, digest
-from raymiml.data.kinds.files import as_paths
+from raymiml.core.errors import InputError, counted
+from raymiml.data.kinds.base import SampleKind, as_paths, digest
 from raymiml.storage.documents import read_text, record_documents
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import prefetch

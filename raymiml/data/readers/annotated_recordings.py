@@ -17,13 +17,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.data.groups import SPLIT
 from raymiml.data.kinds import recordings
 from raymiml.data.label_lists import LabelMatrix, from_lists, spelling_key
-from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
-from raymiml.data.readers.file_kinds import RECORDINGS, list_files
+from raymiml.data.readers.file_search import RECORDINGS, list_files
 from raymiml.data.readers.folders import (
     FOLDER,
     name_left_out,
@@ -33,7 +31,7 @@ from raymiml.data.readers.folders import (
 )
 from raymiml.data.readers.labels.label_cells import parse_together
 from raymiml.data.readers.labels.label_file import FILE_COLUMN, read_label_folder
-from raymiml.data.readers.options import MARK_OF, ReadOptions
+from raymiml.data.readers.options import BLANK_READINGS, MARK_OF, Reading, ReadOptions, ambiguity
 from raymiml.data.readers.split_columns import per_sample, role_of
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.feature_cells import number_columns

@@ -12,11 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core import limits
-from raymiml.core.errors import GapError, InputError
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import GapError, InputError, counted, quoted
 from raymiml.data.checks import MAX_MAGNITUDE
-from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity, require_names
 from raymiml.data.readers.split_columns import may_bear_on_split, role_of
 from raymiml.data.readers.tables.table import Samples, Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, in_series

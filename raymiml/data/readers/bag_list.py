@@ -18,25 +18,35 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core import limits, memory
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, listing, quoted
+from raymiml.core.errors import InputError, counted, listing, quoted, warn_of_data
 from raymiml.core.progress import stage
 from raymiml.data import checks
+from raymiml.data.align import places_among_unnamed
 from raymiml.data.dataset import Checked, LabeledData
-from raymiml.data.numbered_columns import places_among_unnamed
-from raymiml.data.readers.ambiguity import AmbiguityError, Reading, ambiguity, silenced
-from raymiml.data.readers.file_kinds import is_array_name
-from raymiml.data.readers.options import ReadOptions, UnknownNameError, require_names
+from raymiml.data.passes import INDEX_TYPE, StoredSamples, sample_checksums, split_rows
+from raymiml.data.readers.file_search import is_array_name
+from raymiml.data.readers.options import (
+    AmbiguityError,
+    Reading,
+    ReadOptions,
+    UnknownNameError,
+    ambiguity,
+    require_names,
+    silenced,
+)
 from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
 from raymiml.data.readers.tables.cells import is_number, names_of
 from raymiml.data.readers.tables.delimited import numbers_columns, read_text_table, sniff_delimiter
 from raymiml.data.readers.tables.feature_cells import feature_columns
 from raymiml.data.readers.tables.table import Samples, Table
 from raymiml.data.readers.tables.usual_names import is_usual_name
-from raymiml.data.stored_samples import INDEX_TYPE, StoredSamples, sample_checksums, split_rows
-from raymiml.storage.documents import read_text, record_documents, recording_documents
+from raymiml.storage.documents import (
+    parquet_table,
+    read_text,
+    record_documents,
+    recording_documents,
+)
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
 from raymiml.storage.prefetch import in_memory, prefetch
 
 _FEATURES, _COORDINATES = "features", "coords"

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import did_you_mean
+from raymiml.core.errors import InputError, did_you_mean
 from raymiml.data.label_lists import NameLists, from_lists
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.table import Samples, Table, listed_samples

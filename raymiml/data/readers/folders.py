@@ -9,11 +9,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, listing, quoted
+from raymiml.core.errors import InputError, counted, listing, quoted, warn_of_data
 from raymiml.data.label_lists import LabelMatrix, from_lists
-from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
-from raymiml.data.readers.file_kinds import (
+from raymiml.data.readers.file_search import (
     BAG_FILES,
     PICTURES,
     RECORDINGS,
@@ -25,7 +23,7 @@ from raymiml.data.readers.file_kinds import (
     list_files,
     without_clam_copies,
 )
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity, with_commands
 from raymiml.data.readers.tables import raven
 from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.location import Location

@@ -13,12 +13,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
+from raymiml.core.errors import InputError, quoted
 from raymiml.data.kinds.pictures import measure_picture
-from raymiml.data.readers.ambiguity import Reading, which_samples
-from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS, FileType, file_kinds, resolve_path
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.file_search import (
+    PICTURES,
+    RECORDINGS,
+    FileType,
+    file_kinds,
+    resolve_path,
+)
+from raymiml.data.readers.options import Reading, ReadOptions, which_samples
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import Column, is_list, parse_mark
 from raymiml.data.readers.tables.table import Table, is_vector

@@ -14,8 +14,7 @@ import scipy.io
 from scipy import sparse
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError, refusing
-from raymiml.core.messages import counted, listing, quoted
+from raymiml.core.errors import InputError, counted, listing, quoted, refusing
 from raymiml.data.checks import as_dense, as_floats
 from raymiml.data.label_lists import LabelMatrix, in_natural_order, numbered_labels
 from raymiml.data.readers.bag_rows import factorize

@@ -8,18 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.core.errors import InputError, counted, did_you_mean, quoted
 from raymiml.data.dataset import Origin
 from raymiml.data.encoding import read_encoding
 from raymiml.data.label_lists import LabelMatrix, in_natural_order
+from raymiml.data.passes import split_rows
 from raymiml.data.readers import hugging_face
-from raymiml.data.readers.file_kinds import BAG_FILES, kind_of_files
-from raymiml.data.readers.file_search import FileSearch
+from raymiml.data.readers.file_search import BAG_FILES, FileSearch, kind_of_files
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.tables.cells import is_list
 from raymiml.data.readers.tables.table import Samples, Table, is_vector
-from raymiml.data.stored_samples import split_rows
 from raymiml.storage.documents import parse_json
 from raymiml.storage.location import Location
 

@@ -11,21 +11,17 @@ from urllib.parse import unquote
 import numpy as np
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
+from raymiml.core.errors import InputError, quoted
 from raymiml.data.label_lists import LabelMatrix, NameLists, from_lists, in_natural_order
-from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import factorize
-from raymiml.data.readers.file_kinds import PICTURES, list_files, resolve_path
-from raymiml.data.readers.file_search import FileSearch
+from raymiml.data.readers.file_search import PICTURES, FileSearch, list_files, resolve_path
 from raymiml.data.readers.folders import name_left_out
 from raymiml.data.readers.labels.label_cells import names_in
-from raymiml.data.readers.options import ReadOptions, require_names
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity, require_names
 from raymiml.data.readers.tables.table import Samples, Table, listed_samples
 from raymiml.storage.documents import parse_yaml, read_text, read_xml
-from raymiml.storage.location import Location
+from raymiml.storage.location import Location, is_uri
 from raymiml.storage.prefetch import prefetch
-from raymiml.storage.uri import is_uri
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.data.align import take_columns
 from raymiml.data.dataset import LabeledData, as_bags, bag_sizes, kind_of
-from raymiml.data.stored_samples import InstanceColumns
+from raymiml.data.passes import InstanceColumns
 from raymiml.storage.location import Location
 from raymiml.storage.prefetch import in_memory
 

@@ -21,8 +21,14 @@ from raymiml.labels.correction import correct_labels
 from raymiml.labels.decision_rule import Predictions
 from raymiml.labels.noise_rates import error_probabilities, rank_suspects
 from raymiml.labels.questions import draw_entries, drawing_keys, given_label_weights
-from raymiml.runs.auditing.error_counts import count_errors, describe_errors
-from raymiml.runs.auditing.suspects_file import SUSPECTS, TO_CHECK, is_reviewed, without_trusted
+from raymiml.runs.auditing.findings import (
+    SUSPECTS,
+    TO_CHECK,
+    count_errors,
+    describe_errors,
+    is_reviewed,
+    without_trusted,
+)
 from raymiml.runs.cross_validation import CVSplit, cross_validate, read_locations, read_predictions
 from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.report.review import Entry

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from raymiml.config.job import CompareSection, Job, load_job
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, did_you_mean, listing
 from raymiml.core.memory import require_memory
-from raymiml.core.messages import did_you_mean, listing
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of
 from raymiml.estimators import baselines
 from raymiml.estimators.spec import MethodSpec

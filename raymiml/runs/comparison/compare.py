@@ -9,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.config.job import CompareSection, Job
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import InputError, counted, listing
 from raymiml.data.dataset import LabeledData, concatenate, is_nonempty
 from raymiml.data.groups import SPLIT_NAMES
 from raymiml.data.targets import with_trusted_marks
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
+from raymiml.evaluation.intervals import bootstrap_rows
 from raymiml.evaluation.metrics import METRICS, Scores
 from raymiml.evaluation.splits import split_groups, stratified_folds, stratified_split
-from raymiml.evaluation.uncertainty import bootstrap_rows
 from raymiml.labels.decision_rule import Predictions
 from raymiml.runs.baseline_check import describe_scored, log_intervals, size_caution
 from raymiml.runs.comparison.candidates import default_baselines, make_candidates

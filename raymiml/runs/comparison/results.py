@@ -8,12 +8,21 @@ import pyarrow as pa
 
 from raymiml.core.errors import InputError
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.evaluation import uncertainty
-from raymiml.evaluation.intervals import Intervals, interval_around
+from raymiml.evaluation.intervals import (
+    LEVEL,
+    Intervals,
+    StandardError,
+    Values,
+    bootstrap_error,
+    corrected_resampled_error,
+    defined,
+    difference_margin,
+    holm,
+    interval_around,
+)
 from raymiml.evaluation.metrics import LOWER_IS_BETTER, METRICS, Scores
-from raymiml.evaluation.uncertainty import LEVEL, StandardError, difference_margin
+from raymiml.storage.documents import parquet_table
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
 _SCORES, _DRAWS = "scores.parquet", "draws.parquet"
@@ -107,7 +116,7 @@ class ComparisonResults:
             rows.append(ComparisonRow(model, metric, *summary, difference))
             errors.append(error)
             p_values.append(error.p_value(difference) if error and difference is not None else None)
-        return list(map(_with_test, rows, errors, p_values, uncertainty.holm(p_values)))
+        return list(map(_with_test, rows, errors, p_values, holm(p_values)))
 
     def _differences(self, records: Records, model: str, metric: str) -> list[float]:
         if model == self.reference:
@@ -116,10 +125,10 @@ class ComparisonResults:
         values = ((ours[metric], theirs[metric]) for ours, theirs in pairs)
         return [theirs - ours for ours, theirs in values if ours is not None and theirs is not None]
 
-    def _standard_error(self, values: uncertainty.Values) -> StandardError | None:
+    def _standard_error(self, values: Values) -> StandardError | None:
         if self.test_ratio is None:
-            return uncertainty.bootstrap_error(values, self.n_units)
-        return uncertainty.corrected_resampled_error(values, self.test_ratio, self.n_units)
+            return bootstrap_error(values, self.n_units)
+        return corrected_resampled_error(values, self.test_ratio, self.n_units)
 
     def by_model(self, metrics: Sequence[str]) -> dict[str, tuple[ComparisonRow, ...]]:
         return dict(zip(self.scores, zip(*map(self.rows_for, metrics), strict=True), strict=True))
@@ -162,8 +171,8 @@ def _from_table(table: pa.Table) -> Records:
     return records
 
 
-def _mean_and_deviation(values: uncertainty.Values) -> tuple[float | None, float | None]:
-    known = uncertainty.defined(values)
+def _mean_and_deviation(values: Values) -> tuple[float | None, float | None]:
+    known = defined(values)
     mean = float(known.mean()) if len(known) else None
     return mean, float(known.std(ddof=1)) if len(known) > 1 else None
 

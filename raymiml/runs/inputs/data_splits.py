@@ -15,9 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.config.job import Job, SplitSection
-from raymiml.core.errors import InputError, warn_of_data
+from raymiml.core.errors import InputError, counted, listing, quoted, warn_of_data
 from raymiml.core.executor import Executor
-from raymiml.core.messages import counted, listing, quoted
 from raymiml.data.align import Schema, align
 from raymiml.data.copies import has_copy_among, with_copy_keys
 from raymiml.data.dataset import LabeledData, concatenate, fingerprint, kind_of, require_loadable
@@ -32,18 +31,17 @@ from raymiml.data.groups import (
     part_named,
     without_groups,
 )
-from raymiml.data.kinds.base import digest
-from raymiml.data.kinds.files import load_samples
+from raymiml.data.kinds.base import digest, load_samples
 from raymiml.data.kinds.pictures import Pictures
-from raymiml.data.readers.ambiguity import running_command
-from raymiml.data.readers.labels.sample_names import SampleNames
+from raymiml.data.readers.labels.trusted import SampleNames
+from raymiml.data.readers.options import running_command
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import append_unmarked
+from raymiml.estimators.coasl_predictor import EarlierModel
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.inputs import require_labels
-from raymiml.estimators.warm_start import EarlierModel
 from raymiml.evaluation.splits import split_groups, stratified_split
-from raymiml.labels.noise_injection import with_noise
+from raymiml.labels.noise_rates import with_noise
 from raymiml.runs.inputs.trusted_files import apply_trusted, by_file, log_trusted, may_teach
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import Job
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted
 from raymiml.core.executor import SerialExecutor
-from raymiml.core.messages import counted
 from raymiml.data.align import Schema, align_features
 from raymiml.data.copies import content_keys, find_copies, rows_by_key
 from raymiml.data.dataset import (
@@ -36,12 +35,12 @@ from raymiml.data.kinds.recordings import Part
 from raymiml.data.kinds.texts import Text
 from raymiml.data.label_lists import spelling_key
 from raymiml.data.readers.digits import DEMO_PREFIX
-from raymiml.data.readers.dispatch import read_with
-from raymiml.data.readers.file_kinds import PICTURES, RECORDINGS, is_sample_name
-from raymiml.data.readers.file_search import FileSearch
-from raymiml.data.readers.labels.sample_names import SampleNames, cell_key
+from raymiml.data.readers.dispatch import read_samples, read_with
+from raymiml.data.readers.file_search import PICTURES, RECORDINGS, FileSearch, is_sample_name
 from raymiml.data.readers.labels.trusted import (
+    SampleNames,
     TrustedRows,
+    cell_key,
     checked_rows,
     entry_columns,
     label_columns,
@@ -49,12 +48,11 @@ from raymiml.data.readers.labels.trusted import (
 )
 from raymiml.data.readers.options import ReadOptions
 from raymiml.data.readers.shards.listing import parquet_files
-from raymiml.data.readers.streaming import read_samples
 from raymiml.data.readers.tables.cells import is_number
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.targets import Targets
 from raymiml.data.trusted import MatchedMarks, match_data, merge_marks
-from raymiml.runs.auditing.suspects_file import SUSPECTS, TO_CHECK, is_reviewed
+from raymiml.runs.auditing.findings import SUSPECTS, TO_CHECK, is_reviewed
 from raymiml.runs.prediction.places import instance_spans
 from raymiml.storage.location import Location
 

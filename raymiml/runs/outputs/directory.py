@@ -18,18 +18,16 @@ import yaml
 from raymiml.cluster.connection import refuse_temporary
 from raymiml.config.job import Job, flatten, load_job
 from raymiml.core.credentials import values_without_credentials
-from raymiml.core.errors import InputError, RunError
-from raymiml.core.messages import listing
+from raymiml.core.errors import InputError, RunError, listing
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import kind_of
 from raymiml.data.kinds.base import digest
-from raymiml.runs.auditing.suspects_file import is_reviewed
+from raymiml.runs.auditing.findings import is_reviewed
 from raymiml.runs.inputs.data_splits import DataSplits
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, FolderInUseError, hold_folder
-from raymiml.storage.documents import parse_json, parse_yaml, read_text
+from raymiml.storage.documents import parquet_table, parse_json, parse_yaml, read_text
 from raymiml.storage.location import Location, PathLike
 from raymiml.storage.model_file import FILE_NAME, read_model
-from raymiml.storage.parquet import parquet_table
 
 log = logging.getLogger(__name__)
 

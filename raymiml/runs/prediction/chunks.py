@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raymiml.cluster.resources import Resources
-from raymiml.core.errors import InputError, MissingExtraError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, MissingExtraError, counted
 from raymiml.core.progress import Stage, run_within, stage
 from raymiml.data.align import align_features
 from raymiml.data.dataset import LabeledData, is_on_storage, kind_of
 from raymiml.data.passes import batch_rows
-from raymiml.data.readers import streaming
+from raymiml.data.readers.dispatch import drop_unused_rows
 from raymiml.estimators.context import FitContext, check_own_gpu
 from raymiml.estimators.fitted import FittedModel
 
@@ -76,7 +75,7 @@ def map_chunks(
                 n_done += amount
                 progress.advance(amount)
             else:
-                yield _Chunk(key, streaming.drop_unused_rows(aligned), amount)
+                yield _Chunk(key, drop_unused_rows(aligned), amount)
 
     with stage("Predictions", total, unit) as progress:
         shared = work, model, FitContext()

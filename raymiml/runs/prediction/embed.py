@@ -15,23 +15,22 @@ import pyarrow.parquet as pq
 from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.config.job import Job
 from raymiml.core.credentials import values_without_credentials
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted
 from raymiml.core.executor import batch_slices
-from raymiml.core.messages import counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, fingerprint, kind_of, loaded, require_loadable
 from raymiml.data.encoding import Encoding, as_metadata, describe_difference, read_encoding
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import DEFAULT_BAND, duration
-from raymiml.data.readers.shards import backgrounds
+from raymiml.data.readers.shards.reader import BACKGROUNDS_FILE, write_backgrounds
 from raymiml.encoders.base import Encoder
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.encoding import encode_backgrounds, fit_encoder, training_arrays
 from raymiml.estimators.spec import MethodSpec, require_kind
 from raymiml.runs.duration import estimate_work
 from raymiml.runs.outputs.lock import LOCK_NAME, Confirm, hold_folder
+from raymiml.storage.documents import open_parquet
 from raymiml.storage.location import Location, PathLike
-from raymiml.storage.parquet import open_parquet
 from raymiml.storage.tables import table_without_credentials
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ log = logging.getLogger(__name__)
 _SHARD_NAME = re.compile(r"part-\d+-of-\d+\.parquet")
 # Holds a digest of the data and the settings, by which a rerun knows its own shards.
 _JOB_KEY = b"raymiml.job"
-_NO_SHARDS = {LOCK_NAME, backgrounds.FILE_NAME}
+_NO_SHARDS = {LOCK_NAME, BACKGROUNDS_FILE}
 
 
 def embed(job: Job, output: PathLike) -> tuple[int, int]:
@@ -79,7 +78,7 @@ def _write_shards(job: Job, data: LabeledData, folder: Location, confirm: Confir
             if difference := describe_difference(own, encoding):
                 raise InputError(f"{folder}: its shards have {difference}. Name a new folder.")
         if missing and (bags := encode_backgrounds(encoder, context)):
-            backgrounds.write_backgrounds(folder, bags, encoding)
+            write_backgrounds(folder, bags, encoding)
         with stage("Writing shards", total=len(missing)) as progress:
             for name in progress.track(missing):
                 table = _shard_table(encoder, data[shards[name]], context)

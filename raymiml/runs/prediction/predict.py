@@ -20,16 +20,15 @@ import pyarrow as pa
 from raymiml.cluster.connection import connect, refuse_temporary
 from raymiml.cluster.resources import Resources
 from raymiml.config.data_section import DataSection
-from raymiml.config.job_paths import named_paths
-from raymiml.core.errors import GapError, InputError
-from raymiml.core.messages import counted, did_you_mean, listing
+from raymiml.config.job import named_paths
+from raymiml.core.errors import GapError, InputError, counted, did_you_mean, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.encoding import embedding_hint
 from raymiml.data.kinds.base import digest
-from raymiml.data.readers import streaming
 from raymiml.data.readers.digits import DEMO_PREFIX
+from raymiml.data.readers.dispatch import NonContiguousBagError, read_lazily, read_samples
 from raymiml.data.readers.shards.listing import parquet_files
 from raymiml.data.readers.shards.reader import reading_on
 from raymiml.data.readers.tables.feature_cells import AmbiguousDecimalSeparatorError
@@ -40,7 +39,7 @@ from raymiml.estimators.fitted import FittedModel
 from raymiml.estimators.onnx_export import export_onnx, is_onnx_name
 from raymiml.estimators.registry import load_model
 from raymiml.runs.inputs.trusted_files import options_cell
-from raymiml.runs.prediction import events, raven
+from raymiml.runs.prediction import events
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
 from raymiml.runs.prediction.prediction_tables import Wanted, prediction_tables, with_problems
 from raymiml.storage.documents import parse_json
@@ -159,10 +158,10 @@ def on_samples(
         reading_on(FitContext(Resources(None) if on_ray else None).executor),
     ):
         try:
-            return work(read_for(model, path, reader, streaming.read_lazily), on_ray)
-        except (streaming.NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
+            return work(read_for(model, path, reader, read_lazily), on_ray)
+        except (NonContiguousBagError, AmbiguousDecimalSeparatorError, GapError):
             log.info("%s cannot be taken in pieces, so it is read whole.", Location.of(path))
-            return work(read_for(model, path, reader, streaming.read_samples), on_ray)
+            return work(read_for(model, path, reader, read_samples), on_ray)
 
 
 def read_for(
@@ -329,8 +328,8 @@ def _write_outputs(saved: SavedChunks, model: FittedModel, source: Location) -> 
             if name == "tiles":
                 writers[name] = partial(_write_geojson, target, saved.n_samples == 1)
             elif name == "raven":
-                heard = raven.what_was_heard(model, source)
-                writers[name] = files.enter_context(raven.raven_writer(target, heard))
+                heard = events.what_was_heard(model, source)
+                writers[name] = files.enter_context(events.raven_writer(target, heard))
             else:
                 writers[name] = files.enter_context(table_writer(target))
         for name, table in saved.tables():

@@ -11,7 +11,7 @@ from raymiml.core.errors import InputError
 from raymiml.data.dataset import LabeledData, kind_of, loaded
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.runs.prediction import events, raven
+from raymiml.runs.prediction import events
 from raymiml.runs.prediction.places import find_spans, instance_boxes
 
 _MAX_INSTANCES = 3
@@ -65,7 +65,7 @@ def prediction_tables(
     if "summary" in asked:
         tables["summary"] = events.daily_counts(samples, data, starts, found, names)
     if "raven" in asked:
-        tables["raven"] = raven.with_files(found.drop_columns("row"), samples, data)
+        tables["raven"] = events.with_files(found.drop_columns("row"), samples, data)
     if "events" in asked:
         paths = pa.array(sample_paths(samples, wanted.source)).take(found["row"])
         found = found.drop_columns("row").append_column("path", paths)

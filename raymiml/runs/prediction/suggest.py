@@ -13,19 +13,18 @@ from scipy.special import expit
 from raymiml.cluster.connection import refuse_temporary
 from raymiml.config.data_section import DataSection
 from raymiml.config.job import load_job
-from raymiml.core.errors import InputError
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.core.executor import SerialExecutor
-from raymiml.core.messages import counted, quoted
 from raymiml.data.copies import content_keys
 from raymiml.data.dataset import LabeledData, as_bags, is_nonempty, kind_of, loaded
 from raymiml.data.kinds.base import digest
 from raymiml.data.kinds.recordings import Part
-from raymiml.data.readers import streaming
+from raymiml.data.readers.dispatch import read_samples
 from raymiml.estimators.context import FitContext
 from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.training_samples import recognise
+from raymiml.estimators.inputs import recognise
 from raymiml.labels.questions import draw_entries, drawing_keys, in_turns, new_sample_weights
-from raymiml.runs.auditing.suspects_file import TO_CHECK
+from raymiml.runs.auditing.findings import TO_CHECK
 from raymiml.runs.inputs.trusted_files import checked_part, content_name, options_cell
 from raymiml.runs.prediction import predict
 from raymiml.runs.prediction.chunks import Samples, map_chunks, require_any_readable
@@ -129,7 +128,7 @@ def _with_examples(search: _Search, model: FittedModel, path: str, reader: DataS
         raise InputError(
             "--like needs a model whose encoder is frozen, and this one is fine-tuned."
         )
-    samples = predict.read_for(model, path, replace(reader, root=None), streaming.read_samples)
+    samples = predict.read_for(model, path, replace(reader, root=None), read_samples)
     bags = loaded(model.encode(samples), with_instance_columns=True)
     if not is_nonempty(bags).any():
         raise InputError(f"{Location.of(path)}: this example is empty.")

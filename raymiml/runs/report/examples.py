@@ -15,7 +15,7 @@ from raymiml.data.targets import Targets
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.fitted import FittedModel
 from raymiml.labels.noise_rates import error_probabilities, rank_suspects
-from raymiml.runs.auditing.suspects_file import without_trusted
+from raymiml.runs.auditing.findings import without_trusted
 from raymiml.runs.prediction.events import best_spans, events_table
 from raymiml.runs.prediction.places import instance_boxes
 from raymiml.runs.prediction.prediction_tables import find_key_instances

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from raymiml.core.messages import counted, format_value, listing, printable
+from raymiml.core.errors import counted, format_value, listing, printable
 from raymiml.evaluation.intervals import format_interval
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 

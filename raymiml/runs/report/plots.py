@@ -10,7 +10,7 @@ import numpy as np
 
 from raymiml.config.search_section import Range
 from raymiml.core.credentials import without_credentials
-from raymiml.core.messages import printable
+from raymiml.core.errors import printable
 from raymiml.data.kinds.base import EmbeddedMedia
 from raymiml.evaluation import metrics
 

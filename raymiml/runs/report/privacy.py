@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 
-from raymiml.config.job import Job
-from raymiml.config.job_paths import named_paths
-from raymiml.data.readers.file_kinds import is_absolute
+from raymiml.config.job import Job, named_paths
+from raymiml.data.readers.file_search import is_absolute
 from raymiml.data.readers.tables.usual_names import END_TIMES, START_TIMES, is_named
 
 _COORDINATES = re.compile("[xy]")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import counted, listing
 from raymiml.data.dataset import LabeledData, bag_sizes, kind_of, loaded
 from raymiml.data.kinds.base import EmbeddedMedia, digest
 from raymiml.data.kinds.recordings import part_around

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import counted, listing
 from raymiml.core.progress import stage
 from raymiml.core.version import VERSION
 from raymiml.data.dataset import LabeledData, kind_of
@@ -13,13 +13,11 @@ from raymiml.data.targets import Targets
 from raymiml.estimators.coasl_predictor import CoASLPredictor
 from raymiml.estimators.encoding import open_encoder
 from raymiml.estimators.evaluation import Evaluation
-from raymiml.estimators.fitted import FittedModel
-from raymiml.estimators.predictor import Predictor
+from raymiml.estimators.fitted import FittedModel, Predictor
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
-from raymiml.labels.decision_rule import MIN_NEAREST_PROBABILITY
-from raymiml.labels.false_alarms import NO_EMPTY_RECORDINGS, has_no_label
-from raymiml.runs.auditing.error_counts import ErrorCounts, describe_errors, format_range
+from raymiml.labels.decision_rule import MIN_NEAREST_PROBABILITY, NO_EMPTY_RECORDINGS, has_no_label
+from raymiml.runs.auditing.findings import ErrorCounts, describe_errors, format_range
 from raymiml.runs.baseline_check import (
     baseline_cautions,
     baseline_scores,
@@ -34,8 +32,7 @@ from raymiml.runs.report.privacy import folder_remover, without_shared_folder
 from raymiml.runs.report.review import Entry, Locate, review_section
 from raymiml.runs.run import Run
 from raymiml.runs.summary import MIN_SUPPORT
-from raymiml.runs.tuning.sweep import Sweep
-from raymiml.runs.tuning.verdict import Verdict
+from raymiml.runs.tuning.sweep import Sweep, Verdict
 from raymiml.storage.location import Location
 
 _MAX_CURVES, _N_CONFUSIONS = 6, 10

@@ -1,4 +1,4 @@
-"""`Sweep`: the samplers and the early stopping that choose a sweep's trials, and its winner.
+"""`Sweep`: choose a sweep's trials and its winner, and judge that against the defaults.
 
 A trial's settings and cutoffs depend only on the seed and on the trials that are at least
 `n_parallel` places before it, and it waits for those. So neither the workers' speed nor a resume
@@ -15,14 +15,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raymiml.config.search_section import Range, SearchSection, Space, parse_space
 from raymiml.core import progress
-from raymiml.core.errors import RunError
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import RunError, counted, listing
+from raymiml.evaluation.intervals import StandardError, difference_margin
 from raymiml.evaluation.metrics import LOWER_IS_BETTER
 from raymiml.runs.tuning.trial import RUNGS, Trial, TrialInputs, read_trials, write_trials
 from raymiml.storage.location import Location
@@ -234,3 +234,55 @@ def optuna_point(
         study.add_trial(trial)
     asked = study.ask(parameters).params
     return {n: v.round(asked[n]) if isinstance(v, Range) else v[asked[n]] for n, v in space.items()}
+
+
+class Verdict(NamedTuple):
+    """The answer, the figures behind it, and the `margin` of a lead that noise explains."""
+
+    answer: str
+    evidence: str
+    margin: float | None = None
+
+
+def judge(sweep: Sweep) -> Verdict:
+    """Compare the best searched trial with trial 0, on the same validation samples.
+
+    The best of many is likely to have been lucky. So the interval is Bonferroni's, which holds for
+    all of them at once. A trial that was stopped early had its chance too.
+    """
+    tried = [t for t in sweep.trials.values() if t.number and t.status in ("done", "stopped")]
+    defaults, ranked = sweep.trials.get(0), sweep.ranked(tried)
+    if not defaults or (reference := sweep.score(defaults)) is None:
+        cause = defaults and defaults.error
+        return Verdict("The defaults have no score to judge the tuning by.", cause or "")
+    if not ranked:
+        return Verdict("Tuning did not beat the defaults.", "No other settings gave a score.")
+    best, score = ranked[0], sweep.score(ranked[0]) or 0
+    difference = score - reference
+    margin = difference_margin(difference, _paired_error(best, defaults), len(tried))
+    evidence = (
+        f"On the validation part, the best of {counted(len(tried), 'trial')} with other settings "
+        f"has {sweep.metric} {score:.3f}, and the defaults have {reference:.3f}."
+    )
+    if margin is not None:
+        evidence += (
+            f" The difference is {difference:+.3f} (95% interval {difference - margin:+.3f} to "
+            f"{difference + margin:+.3f}, which allows for the number of trials)."
+        )
+    if sweep.ranked([defaults, best])[0] is defaults:
+        answer = "Tuning did not beat the defaults."
+    elif margin is None:
+        answer = "The validation part is too small to tell whether tuning beat the defaults."
+    elif abs(difference) <= margin:
+        answer = "Tuning did not beat the defaults by more than noise."
+    else:
+        answer = "Tuning beat the defaults by more than noise."
+    return Verdict(answer, evidence, margin)
+
+
+def _paired_error(trial: Trial, defaults: Trial) -> StandardError | None:
+    """Estimate the standard error of the difference between two trials' scores by the jackknife."""
+    differences = np.array(trial.jackknife, float) - np.array(defaults.jackknife, float)
+    if (dof := differences.size - 1) < 1 or np.isnan(differences).any():
+        return None
+    return StandardError(float(np.sqrt(dof * differences.var())), dof)

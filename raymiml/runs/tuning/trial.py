@@ -19,9 +19,8 @@ from raymiml.estimators.context import FitContext
 from raymiml.estimators.evaluation import Evaluation
 from raymiml.estimators.spec import MethodSpec
 from raymiml.evaluation.metrics import METRICS, Scores
-from raymiml.storage.documents import parse_json
+from raymiml.storage.documents import parquet_table, parse_json
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
 from raymiml.storage.tables import write_table
 
 # ASHA's rungs: the shares of its epochs after which a trial may be stopped.

@@ -12,8 +12,7 @@ from raymiml.cluster.resources import Resources
 from raymiml.coasl.config import CHECKPOINT_NAMES
 from raymiml.config.job import Job
 from raymiml.config.search_section import SearchSection
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
+from raymiml.core.errors import InputError, counted
 from raymiml.core.progress import stage
 from raymiml.data.dataset import LabeledData, kind_of
 from raymiml.data.votes.own_consensus import with_own_consensus
@@ -24,9 +23,8 @@ from raymiml.estimators.spec import MethodSpec
 from raymiml.runs.report.write import sweep_sections
 from raymiml.runs.run import Run, RunMetrics, execute
 from raymiml.runs.train import fit_and_score
-from raymiml.runs.tuning.sweep import Sweep
+from raymiml.runs.tuning.sweep import Sweep, judge
 from raymiml.runs.tuning.trial import TrialInputs, run_trial
-from raymiml.runs.tuning.verdict import judge
 from raymiml.storage.location import PathLike
 from raymiml.storage.model_file import FILE_NAME
 

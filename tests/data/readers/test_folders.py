@@ -13,9 +13,9 @@ import soundfile
 
 from raymiml import read_dataset
 from raymiml.core.errors import DataWarning, InputError
+from raymiml.data.readers.dispatch import read_samples
 from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.streaming import read_samples
-from raymiml.runs.prediction.raven import Heard, raven_writer
+from raymiml.runs.prediction.events import Heard, raven_writer
 from raymiml.storage.location import Location
 from raymiml.storage.tables import write_table
 

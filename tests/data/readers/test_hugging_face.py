@@ -14,7 +14,7 @@ from datasets import ClassLabel, Dataset, Features, List, Value
 
 from raymiml import read_dataset
 from raymiml.core.errors import InputError
-from raymiml.data.readers import streaming
+from raymiml.data.readers import dispatch
 from raymiml.data.readers.options import ReadOptions
 from tests import media
 from tests.helpers import cli, refused, write_pictures
@@ -108,8 +108,8 @@ def test_shards_and_chunks_of_features_get_the_names_too(tmp_path, monkeypatch):
     data = read_dataset(tmp_path)
     assert names_of(data) == [{"owl"}, {"owl", "wren"}] * 4
     assert data.feature_names == ["f", "sky=clear", "sky=dull"]
-    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
-    chunks = streaming.read_lazily(str(file), ReadOptions(features=["f", "sky"]))
+    monkeypatch.setattr(dispatch, "MIN_BYTES", 0)
+    chunks = dispatch.read_lazily(str(file), ReadOptions(features=["f", "sky"]))
     assert next(chunks).feature_names == data.feature_names
 
 
@@ -161,7 +161,7 @@ def test_the_cache_loses_only_the_sounds_that_were_not_read_for_long(tmp_path, m
 
 
 def test_a_model_goes_through_the_review_loop_on_embedded_pictures(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
+    monkeypatch.setattr(dispatch, "MIN_BYTES", 0)
     old = written(embedded(pictures[:30], named=False), tmp_path / "old.parquet")
     new = written(embedded(pictures[30:], named=False), tmp_path / "new.parquet")
     cli("train", old, *QUICK, "-o", run := tmp_path / "run")

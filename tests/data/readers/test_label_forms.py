@@ -10,8 +10,7 @@ import scipy.io
 
 from raymiml import IMIMLC, LabeledData, evaluate, load_model, read_dataset
 from raymiml.core.errors import DataWarning
-from raymiml.data.readers.ambiguity import Reading, ambiguity, with_tried_readings
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity, with_tried_readings
 from tests.data.readers.helpers import follow, quietly, tags
 from tests.helpers import cli, separable_bags
 

@@ -5,7 +5,7 @@ import pytest
 
 from raymiml import read_dataset
 from raymiml.config.job import load_job
-from raymiml.labels.noise_injection import noisy_labels
+from raymiml.labels.noise_rates import noisy_labels
 from tests.helpers import ROOT, separable_bags, write_native
 from tests.runs.helpers import load_splits
 

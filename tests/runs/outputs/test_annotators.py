@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raymiml.data.readers import streaming
+from raymiml.data.readers import dispatch
 from tests.helpers import cli, refused
 
 QUICK = ("--ray=off", "--method=imimlc")
@@ -80,7 +80,7 @@ def test_an_audit_rates_the_annotators_too():
 
 
 def test_a_model_reads_later_files_with_votes_or_without(monkeypatch):
-    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
+    monkeypatch.setattr(dispatch, "MIN_BYTES", 0)
     cli("train", "train-votes.csv", *VOTES, *QUICK, "-o", "run")
     for name in ("test", "test-votes"):
         cli("predict", "run", f"{name}.csv", "-o", f"p-{name}.csv", "--ray=off")

@@ -13,8 +13,7 @@ import pytest
 import soundfile
 
 from raymiml import IMIMLC, LabeledData, load_model
-from raymiml.data.kinds.recording_times import start_of
-from raymiml.data.kinds.recordings import Recordings
+from raymiml.data.kinds.recordings import Recordings, start_of
 from raymiml.encoders.recording_encoder import RecordingEncoder
 from raymiml.estimators.base import fitted_model
 from tests import media

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from raymiml import IMIMLC
-from raymiml.data.readers import streaming
+from raymiml.data.readers import dispatch
 from tests.helpers import cli, refused, separable_bags, write_native
 
 
@@ -23,8 +23,8 @@ def rows(tmp_path):
 
 
 def in_small_pieces(monkeypatch):
-    monkeypatch.setattr(streaming, "MIN_BYTES", 0)
-    monkeypatch.setattr(streaming, "_NUMBERS_PER_CHUNK", 100)
+    monkeypatch.setattr(dispatch, "MIN_BYTES", 0)
+    monkeypatch.setattr(dispatch, "_NUMBERS_PER_CHUNK", 100)
 
 
 @pytest.mark.parametrize("name", ["d.csv", "d.parquet", "native.parquet", "scattered.csv"])
@@ -36,7 +36,7 @@ def test_pieces_give_what_the_whole_file_does(name, rows, tmp_path, monkeypatch)
     cli(*command, tmp_path / "whole.csv")
     in_small_pieces(monkeypatch)
     if name != "scattered.csv":
-        monkeypatch.setattr(streaming, "read_with", None)
+        monkeypatch.setattr(dispatch, "read_with", None)
     assert ("read whole" in cli(*command, tmp_path / "cut.csv").stderr) == ("scattered" in name)
     for ending in ("csv", "explained.csv"):
         assert (tmp_path / f"cut.{ending}").read_text() == (

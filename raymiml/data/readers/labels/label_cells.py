@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted
 from raymiml.data.label_lists import LabelMatrix, NameLists, numbered_labels, spelling_key
-from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
 from raymiml.data.readers.bag_rows import factorize
-from raymiml.data.readers.options import MARK_OF, ReadOptions
+from raymiml.data.readers.options import BLANK_READINGS, MARK_OF, Reading, ReadOptions, ambiguity
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import MISSING, Column, as_text, parse_mark
 from raymiml.data.readers.tables.table import Table

@@ -15,19 +15,20 @@ import numpy as np
 import pyarrow as pa
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import InputError, counted, quoted, warn_of_data
 from raymiml.data.groups import bare_name
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.readers.ambiguity import BLANK_READINGS, Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping
-from raymiml.data.readers.file_kinds import list_files
+from raymiml.data.readers.file_search import list_files
 from raymiml.data.readers.labels.label_cells import name_columns
 from raymiml.data.readers.labels.label_rows import counted_rows, read_labels
 from raymiml.data.readers.options import (
+    BLANK_READINGS,
     MARK_OF,
     TEXT_SUFFIXES,
+    Reading,
     ReadOptions,
+    ambiguity,
     has_suffix,
     require_names,
 )

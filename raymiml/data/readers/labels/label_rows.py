@@ -11,8 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError, warn_of_data
-from raymiml.core.messages import counted, did_you_mean, quoted
+from raymiml.core.errors import InputError, counted, did_you_mean, quoted, warn_of_data
 from raymiml.data.dataset import LabeledData
 from raymiml.data.label_lists import (
     LabelMatrix,
@@ -23,15 +22,13 @@ from raymiml.data.label_lists import (
     numbered_labels,
     spelling_key,
 )
-from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import RowGrouping, factorize, joint_codes, n_distinct_per_code
 from raymiml.data.readers.labels.label_cells import ParsedRows, RowNames, parse_labels, union
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity
 from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.label_roles import annotators_of, refuse_votes, vote_readings
 from raymiml.data.readers.tables.table import Table
-from raymiml.data.votes.consensus import FileVotes, SampleVotes, consensus
-from raymiml.data.votes.layout import Votes
+from raymiml.data.votes.consensus import FileVotes, SampleVotes, Votes, consensus
 
 log = logging.getLogger(__name__)
 

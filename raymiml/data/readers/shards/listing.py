@@ -7,10 +7,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted, listing
+from raymiml.core.errors import InputError, counted, listing
 from raymiml.data.label_lists import in_natural_order
-from raymiml.data.readers.file_kinds import (
+from raymiml.data.readers.file_search import (
     BAG_FILES,
     file_kinds,
     file_sizes,
@@ -23,9 +22,8 @@ from raymiml.data.readers.stored_files import SampleFile
 from raymiml.data.readers.tables.cells import Column
 from raymiml.data.readers.tables.table import Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, ID_NAMES, normalize_name
-from raymiml.storage.documents import record_documents
+from raymiml.storage.documents import open_parquet, record_documents
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import open_parquet
 
 log = logging.getLogger(__name__)
 

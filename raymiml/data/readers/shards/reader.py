@@ -1,8 +1,13 @@
-"""Check all shards where the workers are, and gather their ids, labels and groups in one table."""
+"""Open shards, or a Ray Dataset's blocks, as one table of their ids, labels and groups.
+
+They are checked where the workers are. Blocks stay in Ray's object store.
+"""
 
 import json
 import logging
+import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -13,22 +18,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymiml.core.errors import GapError, InputError, refusing, warn_of_data
+from raymiml.core.errors import (
+    GapError,
+    InputError,
+    counted,
+    listing,
+    quoted,
+    refusing,
+    warn_of_data,
+)
 from raymiml.core.executor import Executor, SerialExecutor
-from raymiml.core.messages import counted, listing, quoted
 from raymiml.core.process import set_within
 from raymiml.core.progress import stage
 from raymiml.data.dataset import Checked, LabeledData, as_bags
 from raymiml.data.encoding import Encoding, describe_difference, read_encoding
 from raymiml.data.gaps import medians_of
-from raymiml.data.passes import stacked
+from raymiml.data.passes import StoredSamples, split_rows, stacked
 from raymiml.data.readers import native
-from raymiml.data.readers.ambiguity import silenced
 from raymiml.data.readers.hugging_face import sample_column, with_class_names
 from raymiml.data.readers.labels.label_rows import word_for_rejected
-from raymiml.data.readers.options import ReadOptions
-from raymiml.data.readers.shards.backgrounds import with_backgrounds_of
-from raymiml.data.readers.shards.blocks import read_block
+from raymiml.data.readers.options import ReadOptions, silenced
 from raymiml.data.readers.shards.listing import is_pattern
 from raymiml.data.readers.split_columns import may_bear_on_split
 from raymiml.data.readers.stored_files import SampleFile, StoredFile, in_order, odd_ones
@@ -36,9 +45,9 @@ from raymiml.data.readers.tables.reader import Builder, without_gap_rows
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles
 from raymiml.data.readers.tables.table import Samples, Table, is_id_index, is_index
 from raymiml.data.readers.tables.usual_names import ID_NAMES, LABEL_NAMES, normalize_name
-from raymiml.data.stored_samples import StoredSamples
+from raymiml.storage.documents import parquet_batches, parquet_table
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_batches, parquet_table
+from raymiml.storage.model_file import read_model, write_model
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +55,11 @@ log = logging.getLogger(__name__)
 _N_SAMPLED_SHARDS, _N_SAMPLED_ROWS = 8, 2048
 _MAX_FAULTS_SHOWN = 20
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
+
+SOURCE = "the Ray Dataset"
+
+# Readers of Parquet folders pass over a name that starts so.
+BACKGROUNDS_FILE = "_backgrounds.safetensors"
 
 
 def _with_partitions(cells: pa.Table, file: SampleFile, options: ReadOptions) -> pa.Table:
@@ -357,3 +371,67 @@ def _refuse_scattered_bag(table: Table, key: str, ends: np.ndarray) -> None:
             f"{table.place(first[row]).rpartition(', row')[0]}. Sort the rows by their id before "
             "they are cut into shards or, if these are different samples, give each its own id."
         )
+
+
+def is_ray_dataset(given: Any) -> bool:
+    # Whoever has one has imported its package.
+    return isinstance(given, getattr(sys.modules.get("ray.data"), "Dataset", ()))
+
+
+def block_files(dataset: Any) -> list[SampleFile]:
+    """Run a Dataset, with its rows in their order, so that a seed gives one model."""
+    options = dataset.context.execution_options
+    kept_order, options.preserve_order = options.preserve_order, True
+    try:
+        blocks = dataset.to_arrow_refs()
+    finally:
+        options.preserve_order = kept_order
+    if not blocks:
+        raise InputError(f"There are no samples in {SOURCE}.")
+    return [SampleFile("", f"block {n} of {SOURCE}", block=own) for n, own in enumerate(blocks, 1)]
+
+
+def read_block(file: SampleFile) -> pa.Table:
+    return with_plain_lists(file.block.future().result())
+
+
+def with_plain_lists(block: pa.Table) -> pa.Table:
+    """Turn the tensor columns that Ray makes of NumPy arrays into lists, or lists of lists."""
+    for number, field in enumerate(block.schema):
+        if "tensor" in getattr(field.type, "extension_name", ""):
+            arrays = [array for chunk in block[number].chunks for array in _arrays(chunk)]
+            block = block.set_column(number, field.name, _as_lists(arrays))
+    return block
+
+
+def _arrays(chunk: Any) -> Any:
+    is_arrows_own = isinstance(chunk, pa.FixedShapeTensorArray)
+    return chunk.to_numpy_ndarray() if is_arrows_own else chunk.to_numpy(zero_copy_only=False)
+
+
+def _as_lists(arrays: list[Any]) -> pa.Array:
+    if not arrays or np.ndim(arrays[0]) == 0:
+        return pa.array(arrays)
+    offsets = np.cumsum([0, *map(len, arrays)])
+    rows = np.concatenate(arrays) if arrays[0].ndim == 1 else [row for own in arrays for row in own]
+    values = pa.array(rows) if isinstance(rows, np.ndarray) else _as_lists(rows)
+    return pa.LargeListArray.from_arrays(offsets, values)
+
+
+def write_backgrounds(folder: Location, bags: Sequence[np.ndarray], encoding: Encoding) -> None:
+    arrays = {"instances": np.concatenate(bags), "sizes": np.array([len(bag) for bag in bags])}
+    write_model(folder / BACKGROUNDS_FILE, {"encoding": encoding}, arrays)
+
+
+def with_backgrounds_of(folder: Location, samples: Samples) -> Samples:
+    """Give shards of recordings their seconds, and the backgrounds that were embedded like them."""
+    if not (encoding := samples.origin.encoding) or "hop" not in encoding:
+        return samples
+    sizes, bags = samples.X.sizes, []
+    # The last window ends with the recording, and so adds half a hop on average.
+    seconds = np.where(sizes, encoding["window"] + encoding["hop"] * (sizes - 1.5).clip(0), 0)
+    if (file := folder / BACKGROUNDS_FILE).is_file():
+        header, arrays = read_model(file)
+        if not describe_difference(header["encoding"], encoding):
+            bags = split_rows(arrays["instances"], arrays["sizes"])
+    return samples.with_origin(seconds=seconds, backgrounds=bags)

@@ -19,12 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from raymiml.core import limits
-from raymiml.core.errors import InputError
-from raymiml.core.messages import counted
-from raymiml.data.numbered_columns import numbered_places
-from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import SAMPLE_FILES
-from raymiml.data.readers.options import ReadOptions
+from raymiml.core.errors import InputError, counted
+from raymiml.data.align import numbered_places
+from raymiml.data.readers.file_search import SAMPLE_FILES
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity
 from raymiml.data.readers.tables.cells import MISSING, is_number, parse_mark
 from raymiml.data.readers.tables.table import Table, is_id_index, refuse_duplicate_names
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, is_usual_name, normalize_name

@@ -6,18 +6,16 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import quoted
+from raymiml.core.errors import InputError, quoted
 from raymiml.data.groups import SPLIT
 from raymiml.data.label_lists import spelling_key
-from raymiml.data.readers.ambiguity import Reading, ambiguity
 from raymiml.data.readers.bag_rows import factorize, joint_codes, n_distinct_per_code
 from raymiml.data.readers.labels.label_cells import (
     complement_each_other,
     is_vote_column,
     lists_names,
 )
-from raymiml.data.readers.options import NO_ANNOTATOR, ReadOptions
+from raymiml.data.readers.options import NO_ANNOTATOR, Reading, ReadOptions, ambiguity
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import Column, is_number, names_of

@@ -12,19 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from raymiml.core.errors import GapError, InputError, warn_of_data
-from raymiml.core.messages import counted, quoted
+from raymiml.core.errors import GapError, InputError, counted, quoted, warn_of_data
+from raymiml.data.align import numbered_places
 from raymiml.data.dataset import Checked, LabeledData, Origin, bag_sizes, is_on_storage, kind_of
 from raymiml.data.gaps import filled, medians_of
 from raymiml.data.kinds.texts import Text, read_each_text
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.numbered_columns import numbered_places
-from raymiml.data.passes import stacked
-from raymiml.data.readers.ambiguity import Reading, ambiguity, with_commands
+from raymiml.data.passes import StoredSamples, sample_checksums, stacked
 from raymiml.data.readers.bag_list import load_bags
 from raymiml.data.readers.bag_rows import RowGrouping, factorize, joint_codes, n_distinct_per_code
-from raymiml.data.readers.file_kinds import BAG_FILES, TEXT_FILES
-from raymiml.data.readers.file_search import FileSearch
+from raymiml.data.readers.file_search import BAG_FILES, TEXT_FILES, FileSearch
 from raymiml.data.readers.labels.label_cells import is_vote_column, name_columns
 from raymiml.data.readers.labels.label_file import (
     FileLabels,
@@ -33,7 +30,7 @@ from raymiml.data.readers.labels.label_file import (
     take_labels,
 )
 from raymiml.data.readers.labels.label_rows import counted_rows, read_labels
-from raymiml.data.readers.options import ReadOptions
+from raymiml.data.readers.options import Reading, ReadOptions, ambiguity, with_commands
 from raymiml.data.readers.split_columns import read_split_columns
 from raymiml.data.readers.tables.cells import as_text, names_of
 from raymiml.data.readers.tables.feature_cells import feature_columns, feature_matrix, not_a_number
@@ -41,7 +38,6 @@ from raymiml.data.readers.tables.label_roles import annotators_of, with_confiden
 from raymiml.data.readers.tables.roles import ColumnRoles, find_roles, question_leaks
 from raymiml.data.readers.tables.table import Samples, Table
 from raymiml.data.readers.tables.usual_names import BAG_NAMES, LABEL_WORD, ROW_NUMBER, is_named
-from raymiml.data.stored_samples import StoredSamples, sample_checksums
 
 log = logging.getLogger(__name__)
 

@@ -13,21 +13,26 @@ from statistics import median
 
 import numpy as np
 
-from raymiml.core.errors import InputError
-from raymiml.core.messages import listing, quoted
-from raymiml.data.readers.ambiguity import Reading, ambiguity, silenced, which_samples
+from raymiml.core.errors import InputError, listing, quoted
 from raymiml.data.readers.bag_rows import joint_codes, n_distinct_per_code
-from raymiml.data.readers.file_kinds import (
+from raymiml.data.readers.file_search import (
     BAG_FILES,
     PICTURES,
     SAMPLE_FILES,
+    FileSearch,
     FileType,
     file_kinds,
     kind_of_files,
 )
-from raymiml.data.readers.file_search import FileSearch
 from raymiml.data.readers.labels.label_file import is_in_label_file
-from raymiml.data.readers.options import ReadOptions, UnknownNameError
+from raymiml.data.readers.options import (
+    Reading,
+    ReadOptions,
+    UnknownNameError,
+    ambiguity,
+    silenced,
+    which_samples,
+)
 from raymiml.data.readers.split_columns import role_of
 from raymiml.data.readers.tables import usual_names as usual
 from raymiml.data.readers.tables.cells import Column, names_of

@@ -16,15 +16,16 @@ import pyarrow.compute as pc
 
 from raymiml.core import limits
 from raymiml.core.errors import InputError, refusing
-from raymiml.data.readers.ambiguity import Reading, ambiguity
-from raymiml.data.readers.file_kinds import SAMPLE_FILES
+from raymiml.data.readers.file_search import SAMPLE_FILES
 from raymiml.data.readers.hugging_face import with_class_names
 from raymiml.data.readers.labels.label_cells import names_in
 from raymiml.data.readers.options import (
     JSON_SUFFIXES,
     OTHER_SUFFIXES,
     WORKBOOK_SUFFIXES,
+    Reading,
     ReadOptions,
+    ambiguity,
     has_suffix,
     require_names,
 )
@@ -39,9 +40,8 @@ from raymiml.data.readers.tables.delimited import (
     read_text_table,
 )
 from raymiml.data.readers.tables.table import Table, text_cells
-from raymiml.storage.documents import open_decompressed, parse_json, read_text
+from raymiml.storage.documents import open_decompressed, parquet_table, parse_json, read_text
 from raymiml.storage.location import Location
-from raymiml.storage.parquet import parquet_table
 
 _BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 # What Label Studio's server puts before a file that was uploaded, or that it serves from a folder.

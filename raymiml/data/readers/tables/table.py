@@ -13,19 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymiml.core.errors import InputError, refusing
-from raymiml.core.messages import quoted
+from raymiml.core.errors import InputError, quoted, refusing
 from raymiml.data import checks
 from raymiml.data.dataset import Checked, LabeledData, Origin
 from raymiml.data.gaps import filled
 from raymiml.data.kinds.arrays import array_kind
 from raymiml.data.label_lists import LabelMatrix
-from raymiml.data.passes import join, take
+from raymiml.data.passes import StoredSamples, join, split_rows, take
 from raymiml.data.readers.file_search import Lookups
 from raymiml.data.readers.options import ReadOptions, require_names
 from raymiml.data.readers.tables.cells import Column, as_text, is_list
 from raymiml.data.readers.tables.usual_names import ROW_NAMES, normalize_name
-from raymiml.data.stored_samples import StoredSamples, split_rows
 from raymiml.storage.location import Location
 
 _PER_SAMPLE = ("X", "ids", "groups", "instance_ids", "instance_labels")
