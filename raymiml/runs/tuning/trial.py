@@ -96,8 +96,7 @@ def run_trial(
         spec = inputs.spec.with_settings(trial.changes)
         model = spec.fit(inputs.train, inputs.validation, context)
         scored = Evaluation.of(model, inputs.validation, context)
-        Y, kept = scored.data.Y, scored.jackknife.without_each_block()
-        jackknife = [scored.predictions.take(rows).metrics(Y[rows])[inputs.metric] for rows in kept]
+        jackknife = _score_without_each_block(scored, inputs.metric)
         return replace(trial, status="done", scores=scored.overall, jackknife=jackknife)
 
     try:
@@ -108,6 +107,11 @@ def run_trial(
         message = str(error) if isinstance(error, InputError | RunError) else repr(error)
         outcome = replace(trial, status="failed", error=message)
     return replace(outcome, rungs=rungs, seconds=time.perf_counter() - started)
+
+
+def _score_without_each_block(scored: Evaluation, metric: str) -> list[float | None]:
+    Y, kept = scored.data.Y, scored.jackknife.without_each_block()
+    return [scored.predictions.take(rows).metrics(Y[rows])[metric] for rows in kept]
 
 
 def write_trials(file: Location, trials: list[Trial]) -> None:
