@@ -141,7 +141,7 @@ def test_a_workbook_and_a_folder_are_read(read, tmp_path):
         ("owl,wren\n1,0\n0,1", "no column holds the ids"),
         ("id,labels\nr3,owl\nr4,", "none or not checked"),
         (f"clip,f1,f2,f3,labels\nr3,{features(3)},owl\nr4,{features(4)},", "none or not checked"),
-        ("id,label,given,checked\nr3,owl,0,1\nr4,owl,0,1", 'mark in 1 row, such as "owl" of "r3"'),
+        ("id,label,given,checked\nr3,owl,0,1\nr4,owl,0,1", 'label in 1 row, such as "owl" of "r3"'),
         (f"clip,f1,f2,f3,owl,wren\nr5,{features(6)},1,0", '"r5" is another sample'),
     ],
 )
