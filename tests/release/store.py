@@ -4,6 +4,7 @@ The folder lies beside this file, whose older folders give some of the generated
 """
 
 import contextlib
+import hashlib
 import json
 import shutil
 import sys
@@ -17,7 +18,7 @@ import tifffile
 from raymiml import IMIMLC, CoASL, read_dataset, run
 from tests import media
 from tests.encoders import networks
-from tests.helpers import TINY, cli, separable_bags, write_shards
+from tests.helpers import TINY, cli, read_json, separable_bags, write_shards
 
 BAGS, VECTORS = "../format-1/bags.csv", "../format-1/vectors.csv"
 PICTURES, RECORDINGS = "../format-1/pictures/list.csv", "../format-2/recordings/list.csv"
@@ -33,25 +34,25 @@ MODELS = {
     "imimlc-low-rank": (IMIMLC(rank=16), BAGS, {}),
     "imimlc-large-bags": (IMIMLC(), "slides/list.csv", {}),
     "imimlc-classes": (IMIMLC(exclusive=True), CLASSES, {}),
-    "imimlc-pictures-cells": (IMIMLC(encoder="./encoders/dinov2", **FEW), PICTURES, {}),
-    "imimlc-recordings-hub": (IMIMLC(encoder="./encoders/wav2vec2"), RECORDINGS, {}),
-    "imimlc-texts": (IMIMLC(encoder="./encoders/bert"), TEXTS, {}),
+    "imimlc-pictures-cells": (IMIMLC(encoder="encoders/dinov2", **FEW), PICTURES, {}),
+    "imimlc-recordings-hub": (IMIMLC(encoder="encoders/wav2vec2", **FEW), RECORDINGS, {}),
+    "imimlc-texts": (IMIMLC(encoder="encoders/bert"), TEXTS, {}),
     "imimlc-embedded": (IMIMLC(**FEW), "embedded", {}),
     "coasl-vectors": (CoASL(**SMALL), VECTORS, LABELS),
     "coasl-bags": (CoASL(**SMALL), BAGS, {}),
-    "coasl-pictures-cells": (CoASL(encoder="./encoders/dinov2", **SMALL), PICTURES, {}),
+    "coasl-pictures-cells": (CoASL(encoder="encoders/dinov2", **SMALL), PICTURES, {}),
     "coasl-pictures-timm": (CoASL(**TINY | SMALL, freeze_backbone=True), PICTURES, {}),
-    "coasl-pictures-onnx": (CoASL(encoder="./encoders/colours.onnx", **SMALL), PICTURES, {}),
+    "coasl-pictures-onnx": (CoASL(encoder="encoders/colours.onnx", **SMALL), PICTURES, {}),
     "coasl-fine-tuned-timm": (CoASL("none", **TINY | SMALL), PICTURES, {}),
-    "coasl-fine-tuned-hub": (CoASL(backbone="./encoders/dinov2", **SMALL), PICTURES, {}),
-    "coasl-deep-pictures": (CoASL(encoder="./encoders/resnet", **SMALL), "deep/list.csv", {}),
+    "coasl-fine-tuned-hub": (CoASL(backbone="encoders/dinov2", **SMALL), PICTURES, {}),
+    "coasl-deep-pictures": (CoASL(encoder="encoders/resnet", **SMALL), "deep/list.csv", {}),
     "coasl-recordings-timm": (CoASL(**media.SOUND, **SMALL), RECORDINGS, {}),
     "coasl-recordings-onnx": (
-        CoASL(encoder="./encoders/tones.onnx", sample_rate=32_000, **SMALL),
+        CoASL(encoder="encoders/tones.onnx", sample_rate=32_000, **SMALL),
         RECORDINGS,
         {},
     ),
-    "coasl-texts": (CoASL(encoder="./encoders/bert", **SMALL), TEXTS, {}),
+    "coasl-texts": (CoASL(encoder="encoders/bert", **SMALL), TEXTS, {}),
 }
 # A run's name starts with its task.
 RUNS = {
@@ -63,13 +64,13 @@ RUNS = {
     "train-slides": {"data": {"train": "slides/list.csv"}, "model": FEW},
     "train-pictures": {
         "data": {"train": PICTURES},
-        "model": SMALL | {"encoder": "./encoders/dinov2"},
+        "model": SMALL | {"encoder": "encoders/dinov2"},
     },
     "train-recordings": {
         "data": {"train": RECORDINGS},
-        "model": FEW | {"encoder": "./encoders/wav2vec2"},
+        "model": FEW | {"encoder": "encoders/wav2vec2"},
     },
-    "train-texts": {"data": {"train": TEXTS}, "model": FEW | {"encoder": "./encoders/bert"}},
+    "train-texts": {"data": {"train": TEXTS}, "model": FEW | {"encoder": "encoders/bert"}},
     "tune": {"data": {"train": BAGS}, "model": FEW, "search": {"space": {"k": [2, 3]}}},
     "compare": {"data": {"train": BAGS}, "model": FEW, "compare": {"n_repeats": 2}},
     "audit": {"data": {"train": BAGS}, "model": FEW, "split": {"n_folds": 2}},
@@ -103,15 +104,26 @@ def write_data():
     answers = {"id": data.ids[:8], "label": data.label_names[0], "checked": 1 - data.Y[:8, 0]}
     pd.DataFrame(answers).astype({"checked": int}).to_csv("checked.csv", index=False)
     write_shards(Path("shards"), separable_bags(40), n_shards=2)
-    cli("embed", TEXTS, "-o", "embedded", "--set", "model.encoder=./encoders/bert")
+    cli("embed", TEXTS, "-o", "embedded", "--set", "model.encoder=encoders/bert")
 
 
 def outputs(model, data):
     found = {"predict": model.predict(data), "predict_proba": model.predict_proba(data)}
-    found["f1_macro"] = model.with_threshold("f1_macro").predict(data)
+    with contextlib.suppress(ValueError):  # It has no held-out scores.
+        found["f1_macro"] = model.with_threshold("f1_macro").predict(data)
     with contextlib.suppress(ValueError):  # Its samples have no instances.
         found["predict_instances"] = model.predict_instances(data)[1][:8]
     return {name: array.astype(float).round(5).tolist() for name, array in found.items()}
+
+
+def make_paths_relative(folder):
+    record = read_json(folder / "run.json")
+    for job in folder.glob("*.yaml"):
+        text = job.read_text().replace(str(Path.cwd()), "..")
+        job.write_text(text.replace(str(Path.cwd().parent), "../.."))
+        if job.name in record["checksums"]:
+            record["checksums"][job.name] = hashlib.sha256(job.read_bytes()).hexdigest()
+    (folder / "run.json").write_text(json.dumps(record, indent=2))
 
 
 def store():
@@ -127,6 +139,7 @@ def store():
     for name, job in RUNS.items():
         run(job | {"task": name.partition("-")[0], "ray": "off"}, name)
         shutil.rmtree(f"{name}/ray", ignore_errors=True)
+        make_paths_relative(Path(name))
     shutil.rmtree("encoders")
 
 

@@ -1,0 +1,74 @@
+task: train
+seed: 0
+ray: 'off'
+report_details: false
+data:
+  train: ../../format-2/classes.csv
+  validation: null
+  test: null
+  labels: null
+  features: null
+  id: null
+  group: null
+  min_labels: 0
+  subsample: 1.0
+  root: null
+  label_columns: null
+  header: null
+  sheet: null
+  separator: null
+  no_label: null
+  minus_one: null
+  blank: null
+  gaps: null
+  annotator: null
+  trusted: null
+  text: null
+split:
+  validation: 0.2
+  test: 0.2
+  n_folds: null
+noise:
+  kind: weak
+  rate: 0.0
+model:
+  method: coasl
+  selection: entry
+  blend: true
+  forget_rate: auto
+  ramp_epochs: auto
+  gamma_pos: 0.0
+  gamma_neg: 4.0
+  margin: 0.05
+  backbone: auto
+  pretrained: true
+  freeze_backbone: auto
+  image_size: auto
+  pixel_range: auto
+  augment: true
+  hidden_size: 8
+  dropout: auto
+  n_epochs: 2
+  batch_size: auto
+  learning_rate: auto
+  weight_decay: 0.0001
+  ema_decay: 0.9997
+  keep: best
+  validation_fraction: 0.1
+  threshold: f1_micro
+  mixed_precision: true
+  compile: false
+  sync_batch_norm: false
+  encoder: auto
+  sample_rate: auto
+  window: auto
+  hop: auto
+  band: auto
+  exclusive: true
+resources:
+  n_workers: null
+  cpus_per_worker: 1
+  gpus_per_worker: 0
+  min_workers: 1
+  storage_path: null
+  wait_seconds: 1200
