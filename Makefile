@@ -16,12 +16,14 @@ demo: install
 docs: install
 	$(BIN)/python -m tests.api_reference
 
-test: test-quick
-	$(BIN)/python -m pytest -m "ray or browser"
+# A process per core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist loadgroup
 
-# All but the tests that start Ray or a browser, in a process per core.
+test: install
+	$(PYTEST) --durations 25
+
 test-quick: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not ray and not browser" --numprocesses auto
+	$(PYTEST) -m "not ray and not browser"
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,6 +20,14 @@ os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
 ALL_BACKGROUNDS, backgrounds.N_BACKGROUNDS = backgrounds.N_BACKGROUNDS, 12
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that start Ray in one process, since they share a cluster and ports."""
+    for item in items:
+        if item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.xdist_group("ray"))
+
+
 @pytest.fixture
 def all_backgrounds(monkeypatch):
     monkeypatch.setattr(backgrounds, "N_BACKGROUNDS", ALL_BACKGROUNDS)

@@ -21,7 +21,11 @@ _MAX_LABELS, _MAX_CLASSES = 40, 15
 _COMPARED = ("f1_micro", "f1_macro", "auc_macro")
 _MARKS: dict[str | None, str] = {"worse": " <", "better": " >"}
 _SHOWN_APART = ("label_counts", "columns", "warnings")
-_PLAIN_WORDS = {"n_unchecked_entries": "unchecked labels", "carried": "metadata"}
+_PLAIN_WORDS = {
+    "n_unchecked_entries": "unchecked labels",
+    "carried": "metadata",
+    "imbalance_ratio": "imbalance ratio (1 is balanced)",
+}
 _ACCURACIES = (
     "class_accuracy is the share of samples that get their class. The key `accuracy` in the files "
     "is another metric, which counts a yes or no for each class of each sample."

@@ -213,8 +213,8 @@ def _log_changes(given: np.ndarray, corrected: np.ndarray, truth: np.ndarray) ->
     if np.array_equal(given[is_open], corrected[is_open]):
         if is_open.any():
             log.info(
-                "The trusted labels override the given ones, but correct no others. For that, "
-                "they have to include labels that were found right."
+                "The trusted labels are learned from as they are. To correct the unchecked labels "
+                "too, check some of those and record the ones that were right."
             )
         return
     log.info(

@@ -49,12 +49,11 @@ class FalseAlarms(NamedTuple):
             return f"False alarms: {self.n_alarms:,} on {samples}."
         hours = self.seconds / 3600
         # With no event in a time, the rate is below three in that time, at a level of 95%.
-        rate = f"about {_rounded(self.n_alarms / hours)}" if self.n_alarms else ""
-        rate = rate or f"under {_rounded(3 / hours)}"
-        return (
-            f"False alarms: {self.n_alarms:,} on {samples} ({self.seconds:,.0f} s), "
-            f"which is {rate} per hour."
-        )
+        rate = f"which shows only that they are fewer than {_rounded(3 / hours)}"
+        if self.n_alarms:
+            rate = f"which is about {_rounded(self.n_alarms / hours)}"
+        counts = f"{self.n_alarms:,} on {samples} ({self.seconds:,.0f} s)"
+        return f"False alarms: {counts}, {rate} per hour."
 
 
 class UnlabelledScores(NamedTuple):

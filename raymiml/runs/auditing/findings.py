@@ -67,8 +67,9 @@ def format_range(row: Mapping[str, Any], kind: str) -> str:
 
 def describe_errors(counts: ErrorCounts) -> str:
     """Sum the labels' ranges in two sentences."""
-    n_given = sum(row["n_given"] for row in counts.values())
-    are_false, sentences = f"of the {counted(n_given, 'label')} given are false", []
+    n_given = sum(row["n_given"] for row in counts.values() if row["max_false"] is not None)
+    given = counted(n_given, "label") if n_given else "labels"
+    are_false, sentences = f"of the {given} given are false", []
     for kind, claim in ("false", are_false), ("missing", "more are missing"):
         unknown = [name for name, row in counts.items() if row[f"max_{kind}"] is None]
         total = sum(row[f"max_{kind}"] or 0 for row in counts.values())

@@ -187,4 +187,5 @@ def _with_test(
     row = row._replace(p_value=adjusted, verdict=verdict if adjusted < LEVEL else "unclear")
     if (margin := difference_margin(difference, error, adjusted / p if p else 1)) is None:
         return row
-    return row._replace(difference_low=difference - margin, difference_high=difference + margin)
+    low, high = max(-1.0, difference - margin), min(1.0, difference + margin)
+    return row._replace(difference_low=low, difference_high=high)

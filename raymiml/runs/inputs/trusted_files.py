@@ -146,8 +146,10 @@ def may_teach(
 
 def log_trusted(parts: Mapping[str, LabeledData]) -> None:
     counts = {name: TrustedCounts.of(data) for name, data in parts.items()}
-    lines = (f"{c.n_trusted:,} {name} ({c.n_overridden:,})" for name, c in counts.items())
-    log.info("Trusted labels, and how many override the given ones: %s.", ", ".join(lines))
+    lines = (
+        f"{c.n_trusted:,} in {name} ({c.n_overridden:,} changed)" for name, c in counts.items()
+    )
+    log.info("Trusted labels: %s.", ", ".join(lines))
 
 
 def _reviewed_files(path: str) -> list[str]:

@@ -29,6 +29,8 @@ _TOTAL_BYTES, _TOTAL_SECONDS, _TOTAL_CHARACTERS = 6_000_000, 1200, 8_000_000
 _PICTURE_SIDE, _PICTURE_BYTES, _MAX_SECONDS = 480, 30_000, 30
 # A clip has at least so many times the marked length, for the sound around that.
 _MIN_CONTEXT = 3
+# The key that plays a clip starts this long before the marked window.
+_LEAD_SECONDS = 1
 _MAX_COLUMNS, _MAX_VALUES, _MAX_CHARACTERS = 8, 4, 300
 
 Entry = tuple[int, int]
@@ -149,6 +151,7 @@ def _rows(
             edges = (np.array(place) - part.start) / max((part.end or 0) - part.start, 1e-9)
             row["sound"], row["spectrogram"] = clip(part)
             row["window"] = edges.clip(0, 1).round(4).tolist()
+            row["start"] = round(max(0, float(place[0]) - part.start - _LEAD_SECONDS), 2)
         elif place is not None and isinstance(content, str):
             row["excerpt"] = excerpt_of(content, place, _TOTAL_CHARACTERS // len(distinct))
         yield row | {"facts": [tuple(map(_shortened, f)) for f in _facts(sample, with_details)]}

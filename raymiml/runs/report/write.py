@@ -124,6 +124,9 @@ def report_comparison(run: Run, results: ComparisonResults, pooled: Evaluation) 
     _write(run, job.spec, "Comparison on", sections)
 
 
+_FEW_SAMPLES = "A good model may get that warning if few samples were scored."
+
+
 def _write(run: Run, spec: MethodSpec, title: str, sections: list[Section]) -> None:
     """Add the lead, the trusted labels and the settings, and write the page."""
     job, train, parts = run.job, run.splits.train, run.splits.by_name()
@@ -163,7 +166,8 @@ def _score_sections(
     if may_have_no_label and not (false_alarms or has_no_label(train).any()):
         cautions = [*cautions, NO_EMPTY_RECORDINGS]
     if not (too_few := size_caution(scored, part)):
-        cautions = [*cautions, *baseline_cautions(scored, baseline).values()]
+        doubts = list(baseline_cautions(scored, baseline).values())
+        cautions = [*cautions, *doubts, *([_FEW_SAMPLES] if doubts else [])]
     yield Section(
         "scores",
         "Scores",

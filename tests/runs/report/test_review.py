@@ -266,6 +266,19 @@ def test_a_key_plays_the_current_row_and_stops_the_one_before(page, long_calls):
     assert not any(are_playing())
 
 
+def test_the_key_starts_a_second_before_the_marked_window(page, long_calls):
+    page.goto(long_calls)
+    row = page.locator("#review tbody tr", has_text="long.wav").first
+    row.focus()
+    page.keyboard.press("p")
+    sound = row.locator("audio")
+    share = row.locator(".window").evaluate("(w) => Number(w.style.getPropertyValue('--start'))")
+    page.wait_for_function("[...document.querySelectorAll('audio')].some((s) => s.played.length)")
+    began, seconds = sound.evaluate("(s) => [s.played.start(0), s.duration]")
+    assert began > 0
+    assert began == pytest.approx(share * seconds - 1, abs=0.2)
+
+
 def test_a_clip_is_in_the_page_once_however_many_rows_play_it(page, long_calls):
     html = Path(unquote(long_calls.removeprefix("file://"))).read_text()
     sounds = re.findall(r'"data:audio[^"]+"', html)

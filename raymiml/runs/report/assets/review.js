@@ -78,6 +78,7 @@
 
   function playOrPause() {
     const sound = rows[current].querySelector("audio");
+    if (sound?.paused && (sound.ended || !sound.currentTime)) sound.currentTime = Number(sound.dataset.start);
     // An answer may pause the sound before it has begun, which rejects the promise.
     if (sound?.paused) sound.play().catch(() => {});
     else sound?.pause();
