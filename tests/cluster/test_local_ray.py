@@ -50,8 +50,9 @@ class Watched:
                 sockets = [s for s in psutil.net_connections("tcp") if s.pid in pids]
                 self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
                 for process in root.children():
-                    if process.name() == "raylet":
-                        self.usage_statistics.add(process.environ().get("RAY_USAGE_STATS_ENABLED"))
+                    # A process that is ending has no environment.
+                    if process.name() == "raylet" and (variables := process.environ()):
+                        self.usage_statistics.add(variables.get("RAY_USAGE_STATS_ENABLED"))
             time.sleep(0.5)
 
     def survivors(self):

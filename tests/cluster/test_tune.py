@@ -59,7 +59,7 @@ def test_a_killed_sweep_resumes_to_the_trials_of_one_that_ran_in_one_process(
 
 
 @pytest.mark.parametrize(
-    ("make", "space"), [(separable_bags, {"k": [2, 3, 4]}), (separable_vectors, {"m": [0, 0.1]})]
+    ("make", "space"), [(separable_bags, {"k": [2, 3, 4]}), (separable_vectors, {"m": [0.05, 0.1]})]
 )
 def test_trials_that_each_need_every_cpu_take_turns(make, space, tmp_path):
     job = {
@@ -71,8 +71,8 @@ def test_trials_that_each_need_every_cpu_take_turns(make, space, tmp_path):
         "search": {"space": space},
     }
     run(job, tmp_path / "run")
-    # The defaults are trial 0. Their k is 3, so that point of the grid is not run again.
-    expected = ["done", "done", "same", "done"] if "k" in space else ["done"] * 3
+    # The defaults are trial 0, so their point of the grid is not run again.
+    expected = ["done", "done", "same", "done"] if "k" in space else ["done", "same", "done"]
     assert [trial["status"] for trial in trials(tmp_path / "run")] == expected
 
 

@@ -96,7 +96,7 @@ def test_a_run_scores_validation_before_the_refit_and_resumes_within_it(training
     assert scores["validation"] == pytest.approx(first.metrics(validation.Y))
     refitted = evaluate(load_model(tmp_path / "whole"), validation, include_training=True)
     assert scores["validation"] != refitted
-    assert "50% the peers and 50% a network" in (tmp_path / "whole/report.html").read_text()
+    assert "the peers, and 50% a network" in (tmp_path / "whole/report.html").read_text()
 
     def interrupt(stage):
         if stage.name == "Refitting cross-entropy" and stage.done:

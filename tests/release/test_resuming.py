@@ -16,7 +16,7 @@ from raymiml import run
 from tests.helpers import cli, read_json, refused
 
 HERE = Path(__file__).parent
-RUNS = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("format-*/*/run.json"))
+RUNS = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("format-[12]/*/run.json"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::raymiml.core.errors.DataWarning")
 

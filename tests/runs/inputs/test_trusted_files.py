@@ -285,7 +285,7 @@ def test_the_test_parts_trusted_entries_teach_nothing(quick_job, tmp_path, caplo
             run(job | {"data": job["data"] | {"trusted": trusted}}, tmp_path / name)
         results.append(load_model(tmp_path / name).decision_function(test))
     assert np.array_equal(*results)
-    assert "0 train (0), 0 validation (0), 24 test (24)" in caplog.text
+    assert "0 in validation (0 changed), 24 in test (24 changed)" in caplog.text
 
 
 def test_a_comparison_scores_and_trains_its_baselines_on_trusted_marks(
