@@ -273,7 +273,7 @@ def test_the_key_starts_a_second_before_the_marked_window(page, long_calls):
     page.keyboard.press("p")
     sound = row.locator("audio")
     share = row.locator(".window").evaluate("(w) => Number(w.style.getPropertyValue('--start'))")
-    page.wait_for_function("[...document.querySelectorAll('audio')].some((s) => s.readyState > 2)")
+    sound.evaluate("(s) => s.readyState > 2 || new Promise((go) => (s.oncanplay = go))")
     now, seconds = sound.evaluate("(s) => [s.currentTime, s.duration]")
     assert 5 < share * seconds - 1.2 < now
 
