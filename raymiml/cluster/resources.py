@@ -17,7 +17,7 @@ class Resources:
     cpus_per_worker : int, default=1
         The CPUs that each worker reserves. Its numerical libraries get as many threads.
     gpus_per_worker : int, default=0
-        The GPUs that each worker reserves. IMIMLC uses them only to encode recordings or texts.
+        The GPUs that each worker reserves. IMIMLC uses them only for its encoder.
     min_workers : int, default=1
         Co-ASL starts on all its workers. If nodes leave, it goes on with at least this many.
     storage_path : str, optional
