@@ -59,6 +59,18 @@ def is_running_on_ray() -> bool:
     return bool(_open_connections)
 
 
+def get_result(references: Any) -> Any:
+    """Call `ray.get`, and raise raymiml's own errors as they were raised in the task."""
+    import ray
+
+    try:
+        return ray.get(references)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | RunError | MemoryError):
+            raise error.cause from None
+        raise
+
+
 def refuse_temporary(output: Location) -> None:
     """Refuse an output inside the copy of `ray job submit --working-dir`, which Ray deletes."""
     if output.is_local and is_in_rays_copy(os.path.realpath(output.path)):

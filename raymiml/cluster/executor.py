@@ -14,9 +14,10 @@ from typing import Any
 import ray
 
 from raymiml.cluster import capacity, gpus
+from raymiml.cluster.connection import get_result
 from raymiml.cluster.resources import Resources
 from raymiml.core.credentials import without_credentials
-from raymiml.core.errors import InputError, RunError, counted, first_and_last, quoted
+from raymiml.core.errors import RunError, counted, first_and_last, quoted
 from raymiml.core.executor import Handle, Item, Result, thread_limit
 from raymiml.core.progress import count_in_stage
 from raymiml.data.dataset import LabeledData
@@ -53,16 +54,6 @@ def get_cached(reference: Any) -> Any:
     return ray.get(reference)
 
 
-def _get_result(reference: Any) -> Any:
-    """Get a task's result, raising raymiml's own errors as they were raised in the task."""
-    try:
-        return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError | RunError | MemoryError):
-            raise error.cause from None
-        raise
-
-
 @dataclass(frozen=True)
 class _ObjectHandle:
     """Refers to what `_run_chunk` has returned for one item."""
@@ -72,7 +63,7 @@ class _ObjectHandle:
 
     def get(self) -> Any:
         try:
-            return _get_result(self.reference)[1][0]
+            return get_result(self.reference)[1][0]
         except ray.exceptions.RayError as error:
             if is_loss(error):
                 raise death_error(self.number, None, error) from error
@@ -115,7 +106,7 @@ class RayExecutor:
             for reference in ready:
                 start, sent = running.pop(reference)
                 try:
-                    node, finished[start] = _get_result(reference)
+                    node, finished[start] = get_result(reference)
                 except Exception as error:
                     if not is_loss(error):
                         raise

@@ -63,7 +63,4 @@ def check_group(group: Any, n_gpus: int) -> None:
 
     task = ray.remote(num_cpus=0, num_gpus=n_gpus)(lambda: prepare_worker())
     places = [PlacementGroupSchedulingStrategy(group, n) for n in range(group.bundle_count)]
-    try:
-        ray.get([task.options(scheduling_strategy=place).remote() for place in places])
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from None
+    connection.get_result([task.options(scheduling_strategy=place).remote() for place in places])
